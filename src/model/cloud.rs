@@ -1,0 +1,123 @@
+//! Volumes, instances and snapshots, as far as they bear on a verdict or a restore.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
+use super::{InstanceId, SnapshotId, Tags, Timestamp, VolumeId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    pub id: VolumeId,
+    pub state: VolumeState,
+    pub shape: Shape,
+    pub created: Timestamp,
+    /// Operated by AWS itself, as under EKS Auto Mode.
+    pub managed: bool,
+    pub attachments: Vec<Attachment>,
+    pub tags: Tags,
+}
+
+impl Volume {
+    pub fn attachment_to(&self, instance: &InstanceId) -> Option<&Attachment> {
+        self.attachments.iter().find(|attachment| attachment.instance.as_ref() == Some(instance))
+    }
+
+    pub fn last_attached(&self) -> Option<Timestamp> {
+        self.attachments.iter().map(|attachment| attachment.since).max()
+    }
+}
+
+/// What it takes to make the same disk again. Stored in snapshot tags.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shape {
+    pub zone: String,
+    #[serde(rename = "type")]
+    pub volume_type: String,
+    #[serde(rename = "sizeGiB")]
+    pub size_gib: i32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iops: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub throughput: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kms_key: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multi_attach: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum VolumeState {
+    Creating,
+    Available,
+    InUse,
+    #[strum(to_string = "deleting", serialize = "deleted")]
+    Deleting,
+    /// Also any state that this release does not know.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    /// None for ECS and Fargate tasks.
+    pub instance: Option<InstanceId>,
+    pub device: String,
+    pub state: AttachmentState,
+    pub since: Timestamp,
+    pub delete_on_termination: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum AttachmentState {
+    Attaching,
+    Attached,
+    Detaching,
+    /// A detach was asked for, but the instance has not let go.
+    Busy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub state: InstanceState,
+    pub root_device: Option<String>,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum InstanceState {
+    Pending,
+    /// Also any state that this release does not know.
+    Running,
+    ShuttingDown,
+    Stopping,
+    Stopped,
+    Terminated,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Snapshot {
+    pub id: SnapshotId,
+    /// None for a copy or an import, which EC2 gives no real source.
+    pub volume: Option<VolumeId>,
+    pub state: SnapshotState,
+    pub started: Timestamp,
+    pub percent: u8,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum SnapshotState {
+    Pending,
+    Completed,
+    /// Also any state that this release does not know.
+    Error,
+}

@@ -1,0 +1,13 @@
+//! The slim view of EC2 and Kubernetes that everything else reasons about.
+
+mod cloud;
+mod cluster;
+mod ids;
+pub mod tags;
+mod time;
+
+pub use cloud::*;
+pub use cluster::*;
+pub use ids::*;
+pub use tags::Tags;
+pub use time::*;

@@ -1,0 +1,92 @@
+//! The EC2 calls that the janitor makes.
+
+use async_trait::async_trait;
+use serde::Serialize;
+use strum::{Display, EnumString, IntoStaticStr};
+
+use super::Fault;
+use crate::model::{Instance, InstanceId, Shape, Snapshot, SnapshotId, Tags, Timestamp, Volume, VolumeId};
+
+/// EC2 takes 200 filter values in a call, and a query may spend one on a tag.
+pub const IDS_PER_CALL: usize = 199;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, IntoStaticStr)]
+pub enum Ec2Action {
+    DescribeVolumes,
+    DescribeInstances,
+    DescribeSnapshots,
+    DetachVolume,
+    CreateSnapshot,
+    DeleteVolume,
+    CreateTags,
+    DeleteTags,
+    DeleteSnapshot,
+    CreateVolume,
+}
+
+impl Ec2Action {
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::DescribeVolumes | Self::DescribeInstances | Self::DescribeSnapshots)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+    /// EC2's `Date` header.
+    pub date: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum VolumeQuery<'a> {
+    All,
+    /// By filter, which omits ids that EC2 does not know.
+    Among(&'a [VolumeId]),
+    /// By id, which fails with NotFound. Only that proves a volume gone.
+    Lookup(&'a VolumeId),
+    RestoredFrom(&'a SnapshotId),
+}
+
+#[async_trait(?Send)]
+pub trait CloudRead {
+    async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault>;
+
+    async fn instances(&self, among: &[InstanceId], page: Option<&str>) -> Result<Page<Instance>, Fault>;
+
+    /// The account's safety snapshots: all of them, or those of some volumes.
+    async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault>;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "call", rename_all_fields = "camelCase")]
+pub enum CloudChange {
+    CreateSnapshot { volume: VolumeId, description: String, tags: Tags },
+    DetachVolume { volume: VolumeId, instance: InstanceId, force: bool },
+    DeleteVolume { volume: VolumeId },
+    /// One tag, on volumes or snapshots.
+    CreateTags { resources: Vec<String>, key: String, value: String },
+    DeleteTags { resources: Vec<String>, key: String },
+    DeleteSnapshot { snapshot: SnapshotId },
+    CreateVolume { snapshot: SnapshotId, shape: Shape, tags: Tags, client_token: String },
+}
+
+impl CloudChange {
+    pub fn action(&self) -> Ec2Action {
+        match self {
+            Self::CreateSnapshot { .. } => Ec2Action::CreateSnapshot,
+            Self::DetachVolume { .. } => Ec2Action::DetachVolume,
+            Self::DeleteVolume { .. } => Ec2Action::DeleteVolume,
+            Self::CreateTags { .. } => Ec2Action::CreateTags,
+            Self::DeleteTags { .. } => Ec2Action::DeleteTags,
+            Self::DeleteSnapshot { .. } => Ec2Action::DeleteSnapshot,
+            Self::CreateVolume { .. } => Ec2Action::CreateVolume,
+        }
+    }
+}
+
+#[async_trait(?Send)]
+pub trait CloudWrite {
+    /// Returns the id of what the call created, if it created anything.
+    async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault>;
+}

@@ -1,0 +1,37 @@
+//! A failed call, classified once by the adapter that made it.
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub cause: Cause,
+    /// One sentence that names the call and, where a person can fix it, the fix.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Refused for its rate, or for too many snapshots at once. Nothing happened.
+    Throttled,
+    /// Refused because this volume had a snapshot moments ago. Nothing happened.
+    TooSoon,
+    /// A timeout, a broken connection or a server error. A write may have taken effect.
+    Unavailable,
+    /// The credentials are missing, wrong or expired, or lack the permission.
+    Denied,
+    NotFound,
+    /// The object is not in the state, or at the version, that the call assumed.
+    Conflict,
+    /// Refused for a reason that repeating the call will not change.
+    Refused,
+}
+
+impl Fault {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+
+    /// Whether the same call may succeed if it is simply made again later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.cause, Cause::Throttled | Cause::TooSoon | Cause::Unavailable)
+    }
+}
