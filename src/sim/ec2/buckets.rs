@@ -1,0 +1,56 @@
+//! EC2's request throttling: a token bucket for each action, shared by every caller.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    model::{Moment, Timestamp},
+    ports::Ec2Action,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Buckets(BTreeMap<Ec2Action, Bucket>);
+
+#[derive(Clone, Debug)]
+struct Bucket {
+    size: f64,
+    refill_per_second: f64,
+    tokens: f64,
+    filled: Timestamp,
+}
+
+impl Buckets {
+    /// Replaces an action's bucket with a full one.
+    pub fn set(&mut self, action: Ec2Action, size: u32, refill_per_second: f64) {
+        self.0.insert(action, Bucket::full(size, refill_per_second));
+    }
+
+    /// Spends a token, if there is one. A refused call costs nothing.
+    pub fn take(&mut self, action: Ec2Action, now: Timestamp) -> bool {
+        let bucket = self.0.entry(action).or_insert_with(|| Bucket::documented(action));
+        let refill = now.after(bucket.filled).as_secs_f64() * bucket.refill_per_second;
+        bucket.tokens = bucket.size.min(bucket.tokens + refill);
+        bucket.filled = bucket.filled.max(now);
+        let granted = bucket.tokens >= 1.0;
+        if granted {
+            bucket.tokens -= 1.0;
+        }
+        granted
+    }
+}
+
+impl Bucket {
+    fn full(size: u32, refill_per_second: f64) -> Self {
+        Self { size: size.into(), refill_per_second, tokens: size.into(), filled: Timestamp::UNIX_EPOCH }
+    }
+
+    /// The limits of a new account.
+    fn documented(action: Ec2Action) -> Self {
+        use Ec2Action::*;
+        match action {
+            DescribeVolumes | DescribeInstances | DescribeSnapshots => Self::full(100, 20.0),
+            DetachVolume => Self::full(50, 5.0),
+            DeleteVolume | CreateVolume | CreateSnapshot | DeleteSnapshot => Self::full(100, 5.0),
+            CreateTags | DeleteTags => Self::full(100, 10.0),
+        }
+    }
+}

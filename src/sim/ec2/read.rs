@@ -1,0 +1,202 @@
+//! The Describe calls, with their filters and pages.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    ops::Bound,
+    str::FromStr,
+};
+
+use super::{Code, Ec2, Error};
+use crate::{
+    model::{Instance, InstanceId, Moment, Snapshot, SnapshotId, Tags, Timestamp, Volume, VolumeId, tags},
+    ports::{Ec2Action, Page, VolumeQuery},
+};
+
+const MAX_FILTER_VALUES: usize = 200;
+
+/// The parameters that the Describe calls share.
+#[derive(Clone, Debug)]
+pub struct Select<'a, Id> {
+    /// `VolumeId.N` and its like. One unknown id fails the call, and none means all.
+    pub ids: &'a [Id],
+    /// The `volume-id` filter and its like, which omits unknown ids.
+    pub among: Option<&'a [Id]>,
+    pub filters: Vec<Filter>,
+    pub max_results: Option<usize>,
+    pub token: Option<&'a str>,
+    pub include_managed: bool,
+}
+
+/// Passes a resource that matches any one of its values.
+#[derive(Clone, Debug)]
+pub enum Filter {
+    TagKey(Vec<String>),
+    Tag(String, Vec<String>),
+    /// The snapshot that a volume was made from, or the volume that a snapshot was taken of.
+    Source(Vec<String>),
+}
+
+impl Filter {
+    fn values(&self) -> &[String] {
+        let (Self::TagKey(values) | Self::Tag(_, values) | Self::Source(values)) = self;
+        values
+    }
+
+    fn passes(&self, tags: &Tags, source: Option<&str>) -> bool {
+        self.values().iter().any(|value| match self {
+            Self::TagKey(_) => tags.contains_key(value),
+            Self::Tag(key, _) => tags.get(key) == Some(value),
+            Self::Source(_) => source == Some(value),
+        })
+    }
+}
+
+impl<'a, Id: Clone + Display + FromStr + Ord> Select<'a, Id> {
+    fn paged(token: Option<&'a str>) -> Self {
+        Self { ids: &[], among: None, filters: Vec::new(), max_results: Some(500), token, include_managed: true }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let values = self.filters.iter().map(|filter| filter.values().len()).sum::<usize>();
+        if values + self.among.map_or(0, <[Id]>::len) > MAX_FILTER_VALUES {
+            return Err(Error::new(Code::FilterLimitExceeded, "The filters have more than 200 values."));
+        }
+        match self.max_results {
+            Some(_) if !self.ids.is_empty() => {
+                Err(Error::new(Code::InvalidParameterCombination, "MaxResults cannot be given together with ids."))
+            }
+            Some(..5) => Err(Error::new(Code::InvalidParameterValue, "MaxResults is smaller than 5.")),
+            _ => Ok(()),
+        }
+    }
+
+    fn passes(&self, tags: &Tags, source: Option<&str>) -> bool {
+        self.filters.iter().all(|filter| filter.passes(tags, source))
+    }
+}
+
+/// The calls as the janitor's ports phrase them.
+impl Ec2 {
+    pub fn read_volumes(
+        &mut self,
+        caller: &str,
+        now: Timestamp,
+        query: VolumeQuery<'_>,
+        page: Option<&str>,
+    ) -> Result<Page<Volume>, Error> {
+        let all = Select::paged(page);
+        let select = match query {
+            VolumeQuery::All => all,
+            VolumeQuery::Among(ids) => Select { among: Some(ids), ..all },
+            VolumeQuery::Lookup(id) => Select { ids: std::slice::from_ref(id), max_results: None, ..all },
+            VolumeQuery::RestoredFrom(id) => Select { filters: vec![Filter::Source(vec![id.to_string()])], ..all },
+        };
+        self.describe_volumes(caller, now, &select)
+    }
+
+    pub fn read_instances(
+        &mut self,
+        caller: &str,
+        now: Timestamp,
+        among: &[InstanceId],
+        page: Option<&str>,
+    ) -> Result<Page<Instance>, Error> {
+        self.describe_instances(caller, now, &Select { among: Some(among), ..Select::paged(page) })
+    }
+
+    pub fn read_snapshots(
+        &mut self,
+        caller: &str,
+        now: Timestamp,
+        of: Option<&[VolumeId]>,
+        page: Option<&str>,
+    ) -> Result<Page<Snapshot>, Error> {
+        let mut filters = vec![Filter::TagKey(vec![tags::SNAPSHOT_FORMAT.to_owned()])];
+        filters.extend(of.map(|ids| Filter::Source(ids.iter().map(VolumeId::to_string).collect())));
+        self.describe_snapshots(caller, now, &Select { filters, ..Select::paged(page) })
+    }
+}
+
+/// The calls as EC2 takes them.
+impl Ec2 {
+    pub fn describe_volumes(
+        &mut self,
+        caller: &str,
+        now: Timestamp,
+        select: &Select<VolumeId>,
+    ) -> Result<Page<Volume>, Error> {
+        self.serve(caller, now, Ec2Action::DescribeVolumes, None, |ec2| {
+            let visible = |volume: &Volume| select.include_managed || !volume.managed;
+            let source = |volume: &Volume| ec2.source_of(&volume.id).map(SnapshotId::as_str);
+            let passes = |volume: &Volume| select.passes(&volume.tags, source(volume));
+            ec2.page(now, &ec2.volumes, select, Code::VolumeNotFound, visible, passes)
+        })
+    }
+
+    pub fn describe_instances(
+        &mut self,
+        caller: &str,
+        now: Timestamp,
+        select: &Select<InstanceId>,
+    ) -> Result<Page<Instance>, Error> {
+        self.serve(caller, now, Ec2Action::DescribeInstances, None, |ec2| {
+            let visible = |instance: &Instance| select.include_managed || !ec2.managed_instances.contains(&instance.id);
+            let passes = |instance: &Instance| select.passes(&instance.tags, None);
+            ec2.page(now, &ec2.instances, select, Code::InstanceNotFound, visible, passes)
+        })
+    }
+
+    pub fn describe_snapshots(
+        &mut self,
+        caller: &str,
+        now: Timestamp,
+        select: &Select<SnapshotId>,
+    ) -> Result<Page<Snapshot>, Error> {
+        self.serve(caller, now, Ec2Action::DescribeSnapshots, None, |ec2| {
+            let visible = |snapshot: &Snapshot| now.after(snapshot.started) >= ec2.behaviour.snapshot_unlisted_for;
+            let passes =
+                |snapshot: &Snapshot| select.passes(&snapshot.tags, snapshot.volume.as_ref().map(VolumeId::as_str));
+            ec2.page(now, &ec2.snapshots, select, Code::SnapshotNotFound, visible, passes)
+        })
+    }
+
+    /// A token is the last id served, led by `+` once the empty page that follows it has been served too.
+    fn page<Id: Clone + Display + FromStr + Ord, T: Clone>(
+        &self,
+        now: Timestamp,
+        table: &BTreeMap<Id, T>,
+        select: &Select<Id>,
+        not_found: Code,
+        visible: impl Fn(&T) -> bool,
+        passes: impl Fn(&T) -> bool,
+    ) -> Result<Page<T>, Error> {
+        select.check()?;
+        if let Some(unknown) = select.ids.iter().find(|id| !table.get(id).is_some_and(&visible)) {
+            return Err(Error::not_found(not_found, unknown));
+        }
+        let token = select.token.unwrap_or_default();
+        if self.behaviour.empty_pages && select.max_results.is_some() && !token.starts_with('+') {
+            return Ok(Page { items: Vec::new(), next: Some(format!("+{token}")), date: Some(now) });
+        }
+        let bad_token = |_| Error::new(Code::InvalidParameterValue, "The NextToken is not valid.");
+        let start = match token.trim_start_matches('+') {
+            "" => Bound::Unbounded,
+            last => Bound::Excluded(last.parse::<Id>().map_err(bad_token)?),
+        };
+        let rest = (start, Bound::Unbounded);
+        let named: Option<BTreeSet<&Id>> = match (select.ids, select.among) {
+            ([], among) => among.map(|ids| ids.iter().collect()),
+            (ids, among) => Some(ids.iter().filter(|id| among.is_none_or(|among| among.contains(id))).collect()),
+        };
+        let candidates: Box<dyn Iterator<Item = (&Id, &T)>> = match &named {
+            Some(ids) => Box::new(ids.range::<Id, _>(rest).filter_map(|id| table.get_key_value(id))),
+            None => Box::new(table.range(rest)),
+        };
+        let mut found = candidates.filter(|(_, item)| visible(item) && passes(item));
+        let size = select.max_results.map_or(usize::MAX, |asked| asked.min(self.behaviour.page_size));
+        let served: Vec<_> = found.by_ref().take(size).collect();
+        let next = found.next().and(served.last()).map(|(id, _)| id.to_string());
+        Ok(Page { items: served.into_iter().map(|(_, item)| item.clone()).collect(), next, date: Some(now) })
+    }
+}

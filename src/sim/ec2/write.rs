@@ -1,0 +1,219 @@
+//! The calls that change the account.
+
+use super::{Code, Ec2, Error, Grip, Transition};
+use crate::{
+    model::{
+        AttachmentState, InstanceId, InstanceState, Moment, Shape, Snapshot, SnapshotId, SnapshotState, Tags,
+        Timestamp, Volume, VolumeId, VolumeState,
+    },
+    ports::CloudChange,
+};
+
+const MAX_TAGS: usize = 50;
+const MAX_TAGGED_RESOURCES: usize = 1000;
+
+impl Ec2 {
+    /// Returns the id of what the call created, if it created anything.
+    pub fn apply(&mut self, caller: &str, now: Timestamp, change: &CloudChange) -> Result<Option<String>, Error> {
+        self.serve(caller, now, change.action(), Some(change), |ec2| {
+            match change {
+                CloudChange::CreateSnapshot { volume, tags, .. } => {
+                    return ec2.create_snapshot(now, volume, tags).map(|id| Some(id.to_string()));
+                }
+                CloudChange::CreateVolume { snapshot, shape, tags, client_token } => {
+                    let id = match ec2.made_before(client_token, change)? {
+                        Some(id) => id,
+                        None => ec2.create_volume(now, snapshot, shape, tags)?,
+                    };
+                    ec2.client_tokens.insert(client_token.clone(), (change.clone(), id.clone()));
+                    return Ok(Some(id.to_string()));
+                }
+                CloudChange::DetachVolume { volume, instance, force } => ec2.detach(now, volume, instance, *force)?,
+                CloudChange::DeleteVolume { volume } => ec2.delete_volume(now, volume)?,
+                CloudChange::CreateTags { resources, key, value } => ec2.retag(resources, key, Some(value))?,
+                CloudChange::DeleteTags { resources, key } => ec2.retag(resources, key, None)?,
+                CloudChange::DeleteSnapshot { snapshot } => {
+                    ec2.snapshots.remove(snapshot).ok_or_else(|| Error::not_found(Code::SnapshotNotFound, snapshot))?;
+                }
+            }
+            Ok(None)
+        })
+    }
+
+    fn detach(&mut self, now: Timestamp, id: &VolumeId, instance: &InstanceId, force: bool) -> Result<(), Error> {
+        let host = self.instances.get(instance);
+        let host_is_up = host.is_some_and(|h| !matches!(h.state, InstanceState::Stopped | InstanceState::Terminated));
+        let root_device = host.and_then(|host| host.root_device.clone());
+        let lets_go_after = match self.grips.get(id).filter(|_| host_is_up) {
+            Some(Grip::Hopeless) => None,
+            Some(Grip::Stuck) if !force => None,
+            Some(Grip::Slow(delay)) if !force => Some(*delay),
+            _ => Some(self.behaviour.detach_takes),
+        };
+
+        let volume = self.unmanaged_volume(id)?;
+        if volume.attachments.is_empty() {
+            return Err(Error::incorrect_state(volume));
+        }
+        let Some(attachment) = volume.attachments.iter_mut().find(|a| a.instance.as_ref() == Some(instance)) else {
+            return Err(Error::new(Code::AttachmentNotFound, format!("'{instance}' does not have '{id}' attached.")));
+        };
+        if host_is_up && root_device.as_ref() == Some(&attachment.device) {
+            return Err(Error::new(Code::IncorrectState, format!("'{id}' is the root volume of '{instance}'.")));
+        }
+        match lets_go_after {
+            Some(delay) => {
+                attachment.state = AttachmentState::Detaching;
+                self.schedule(now, delay, Transition::Detached(id.clone(), instance.clone()));
+            }
+            None if attachment.state == AttachmentState::Detaching => {}
+            None => attachment.state = AttachmentState::Busy,
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_volume(&mut self, now: Timestamp, id: &VolumeId) -> Result<(), Error> {
+        let volume = self.unmanaged_volume(id)?;
+        match volume.state {
+            VolumeState::InUse => return Err(Error::in_use(volume)),
+            VolumeState::Creating | VolumeState::Deleting => return Err(Error::incorrect_state(volume)),
+            VolumeState::Available | VolumeState::Error => volume.state = VolumeState::Deleting,
+        }
+        self.deleted.insert(id.clone(), now);
+        self.schedule(now, self.behaviour.deleting_lasts, Transition::Deleted(id.clone()));
+        Ok(())
+    }
+
+    fn create_snapshot(&mut self, now: Timestamp, id: &VolumeId, tags: &Tags) -> Result<SnapshotId, Error> {
+        let volume = self.volume_mut(id)?;
+        if !matches!(volume.state, VolumeState::Available | VolumeState::InUse) {
+            return Err(Error::incorrect_state(volume));
+        }
+        check_new_tags(tags)?;
+        if self.last_snapshots.get(id).is_some_and(|last| now.after(*last) < self.behaviour.snapshot_spacing) {
+            let message = format!("'{id}' had a snapshot moments ago.");
+            return Err(Error::new(Code::SnapshotCreationPerVolumeRateExceeded, message));
+        }
+        let pending = self.snapshots.values().filter(|snapshot| snapshot.state == SnapshotState::Pending);
+        if pending.count() >= self.behaviour.concurrent_snapshots {
+            return Err(Error::new(Code::ConcurrentSnapshotLimitExceeded, "Too many snapshots are in progress."));
+        }
+
+        let snapshot = Snapshot {
+            id: self.new_id("snap"),
+            volume: Some(id.clone()),
+            state: SnapshotState::Pending,
+            started: now,
+            percent: 0,
+            tags: tags.clone(),
+        };
+        let made = snapshot.id.clone();
+        self.snapshots.insert(made.clone(), snapshot);
+        self.last_snapshots.insert(id.clone(), now);
+        let end = Transition::SnapshotEnded { snapshot: made.clone(), failed: self.failing_snapshots.contains(id) };
+        self.schedule(now, self.behaviour.snapshot_takes, end);
+        Ok(made)
+    }
+
+    /// The volume that an earlier call with this client token made.
+    fn made_before(&self, client_token: &str, change: &CloudChange) -> Result<Option<VolumeId>, Error> {
+        match self.client_tokens.get(client_token) {
+            Some((earlier, _)) if earlier != change => {
+                Err(Error::new(Code::IdempotentParameterMismatch, "The client token was used with other parameters."))
+            }
+            earlier => Ok(earlier.map(|(_, id)| id.clone())),
+        }
+    }
+
+    fn create_volume(
+        &mut self,
+        now: Timestamp,
+        source: &SnapshotId,
+        shape: &Shape,
+        tags: &Tags,
+    ) -> Result<VolumeId, Error> {
+        let snapshot = self.snapshots.get(source).ok_or_else(|| Error::not_found(Code::SnapshotNotFound, source))?;
+        if snapshot.state != SnapshotState::Completed {
+            return Err(Error::new(Code::IncorrectState, format!("The snapshot '{source}' is {}.", snapshot.state)));
+        }
+        let takes_iops = matches!(shape.volume_type.as_str(), "gp3" | "io1" | "io2");
+        if (shape.iops.is_some() && !takes_iops) || (shape.throughput.is_some() && shape.volume_type != "gp3") {
+            let message = format!("A {} volume does not take that Iops or Throughput.", shape.volume_type);
+            return Err(Error::new(Code::InvalidParameterCombination, message));
+        }
+        check_new_tags(tags)?;
+
+        let id: VolumeId = self.new_id("vol");
+        let volume = Volume {
+            id: id.clone(),
+            state: VolumeState::Creating,
+            shape: shape.clone(),
+            created: now,
+            managed: false,
+            attachments: Vec::new(),
+            tags: tags.clone(),
+        };
+        self.volumes.insert(id.clone(), volume);
+        self.sources.insert(id.clone(), source.clone());
+        self.schedule(now, self.behaviour.creating_lasts, Transition::Created(id.clone()));
+        Ok(id)
+    }
+
+    /// Sets or removes a tag on all of the resources, or on none.
+    fn retag(&mut self, resources: &[String], key: &str, value: Option<&str>) -> Result<(), Error> {
+        if !(1..=MAX_TAGGED_RESOURCES).contains(&resources.len()) {
+            return Err(Error::new(Code::InvalidParameterValue, "A call takes from 1 to 1,000 resources."));
+        }
+        check_tag(key, value.unwrap_or_default())?;
+        for resource in resources {
+            let tags = self.tags_mut(resource)?;
+            if value.is_some() && !tags.contains_key(key) {
+                check_tag_count(1 + tags.keys().filter(|key| !key.starts_with("aws:")).count())?;
+            }
+        }
+        for resource in resources {
+            let tags = self.tags_mut(resource)?;
+            match value {
+                Some(value) => tags.insert(key.to_owned(), value.to_owned()),
+                None => tags.remove(key),
+            };
+        }
+        Ok(())
+    }
+
+    fn tags_mut(&mut self, resource: &str) -> Result<&mut Tags, Error> {
+        if let Ok(id) = resource.parse::<SnapshotId>() {
+            let snapshot = self.snapshots.get_mut(&id).ok_or_else(|| Error::not_found(Code::SnapshotNotFound, id))?;
+            return Ok(&mut snapshot.tags);
+        }
+        let id = resource.parse().map_err(|why: String| Error::new(Code::InvalidParameterValue, why))?;
+        Ok(&mut self.volume_mut(&id)?.tags)
+    }
+
+    fn unmanaged_volume(&mut self, id: &VolumeId) -> Result<&mut Volume, Error> {
+        let volume = self.volume_mut(id)?;
+        if volume.managed {
+            return Err(Error::new(Code::OperationNotPermitted, format!("'{id}' is managed by AWS.")));
+        }
+        Ok(volume)
+    }
+}
+
+fn check_new_tags(tags: &Tags) -> Result<(), Error> {
+    check_tag_count(tags.len())?;
+    tags.iter().try_for_each(|(key, value)| check_tag(key, value))
+}
+
+fn check_tag_count(count: usize) -> Result<(), Error> {
+    if count > MAX_TAGS {
+        return Err(Error::new(Code::TagLimitExceeded, "The resource would have more than 50 tags."));
+    }
+    Ok(())
+}
+
+fn check_tag(key: &str, value: &str) -> Result<(), Error> {
+    if key.starts_with("aws:") || !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
+        return Err(Error::new(Code::InvalidParameterValue, format!("The tag '{key}' is not allowed.")));
+    }
+    Ok(())
+}
