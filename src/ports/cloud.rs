@@ -61,14 +61,38 @@ pub trait CloudRead {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "call", rename_all_fields = "camelCase")]
 pub enum CloudChange {
-    CreateSnapshot { volume: VolumeId, description: String, tags: Tags },
-    DetachVolume { volume: VolumeId, instance: InstanceId, force: bool },
-    DeleteVolume { volume: VolumeId },
+    CreateSnapshot {
+        volume: VolumeId,
+        description: String,
+        tags: Tags,
+    },
+    DetachVolume {
+        volume: VolumeId,
+        instance: InstanceId,
+        force: bool,
+    },
+    DeleteVolume {
+        volume: VolumeId,
+    },
     /// One tag, on volumes or snapshots.
-    CreateTags { resources: Vec<String>, key: String, value: String },
-    DeleteTags { resources: Vec<String>, key: String },
-    DeleteSnapshot { snapshot: SnapshotId },
-    CreateVolume { snapshot: SnapshotId, shape: Shape, tags: Tags, client_token: String },
+    CreateTags {
+        resources: Vec<String>,
+        key: String,
+        value: String,
+    },
+    DeleteTags {
+        resources: Vec<String>,
+        key: String,
+    },
+    DeleteSnapshot {
+        snapshot: SnapshotId,
+    },
+    CreateVolume {
+        snapshot: SnapshotId,
+        shape: Shape,
+        tags: Tags,
+        client_token: String,
+    },
 }
 
 impl CloudChange {

@@ -1,0 +1,179 @@
+//! Real etcd and kube-apiserver processes. They are slow to start, so tests take turns with a few.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::{self, File},
+    ops::Deref,
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::{Condvar, Mutex},
+};
+
+use super::{Kube, Port, Rights, Scratch, Tethered, await_some, json, output_of, until};
+
+/// Each takes about 400 MiB.
+const POOL_SIZE: usize = 6;
+pub const ADMIN_TOKEN: &str = "token-of-the-admin";
+
+pub struct ControlPlane {
+    pub kube: Kube,
+    pub authority: PathBuf,
+    tokens: Mutex<BTreeMap<Rights, String>>,
+    _processes: [Tethered; 2],
+    _ports: [Port; 3],
+    folder: Scratch,
+}
+
+impl ControlPlane {
+    fn start() -> Self {
+        let folder = Scratch::create();
+        let ports = [(); 3].map(|()| Port::reserve());
+        let [api, etcd, peers] = &ports;
+        let path = |name| folder.join(name).display().to_string();
+        let signing_key = path("accounts.key");
+        output_of(Command::new("openssl").args([
+            "ecparam",
+            "-name",
+            "prime256v1",
+            "-genkey",
+            "-noout",
+            "-out",
+            &signing_key,
+        ]));
+        fs::write(path("users.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n")).unwrap();
+
+        let etcd_flags = [
+            format!("--data-dir={}", path("etcd")),
+            format!("--listen-client-urls={}", etcd.url()),
+            format!("--advertise-client-urls={}", etcd.url()),
+            format!("--listen-peer-urls={}", peers.url()),
+            "--unsafe-no-fsync".to_owned(),
+        ];
+        let api_flags = [
+            format!("--etcd-servers={}", etcd.url()),
+            format!("--secure-port={}", api.address.port()),
+            format!("--cert-dir={}", path("tls")),
+            format!("--token-auth-file={}", path("users.csv")),
+            format!("--service-account-key-file={signing_key}"),
+            format!("--service-account-signing-key-file={signing_key}"),
+            "--service-account-issuer=https://127.0.0.1".to_owned(),
+            "--bind-address=127.0.0.1".to_owned(),
+            // A loopback address may be advertised only if it is never published as an endpoint.
+            "--advertise-address=127.0.0.1".to_owned(),
+            "--endpoint-reconciler-type=none".to_owned(),
+            "--service-cluster-ip-range=10.0.0.0/24".to_owned(),
+            "--authorization-mode=RBAC".to_owned(),
+            // No controller makes the default service account that this plugin demands of a pod.
+            "--disable-admission-plugins=ServiceAccount".to_owned(),
+        ];
+        let mut processes = [launch(&folder, "etcd", &etcd_flags), launch(&folder, "kube-apiserver", &api_flags)];
+        let mut assert_alive = || {
+            for (process, name) in processes.iter_mut().zip(["etcd", "kube-apiserver"]) {
+                let log = || fs::read_to_string(folder.join(format!("{name}.log"))).unwrap();
+                assert!(process.status().is_none(), "{name} exited:\n{}", log());
+            }
+        };
+
+        let authority = folder.join("tls/apiserver.crt");
+        let kube = await_some("kube-apiserver listens", || {
+            assert_alive();
+            std::net::TcpStream::connect(api.address).ok()?;
+            // The key is written after the certificate, which is therefore whole.
+            folder.join("tls/apiserver.key").exists().then(|| Kube::new(format!("https://{}", api.address), &authority))
+        });
+        until("kube-apiserver is ready", || {
+            assert_alive();
+            ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default"]
+                .iter()
+                .all(|path| kube.try_send("GET", path, None).is_ok_and(|(status, _)| status == 200))
+        });
+        Self { kube, authority, tokens: Mutex::default(), _processes: processes, _ports: ports, folder }
+    }
+
+    /// A bearer token with these rights. Roles survive from one test to the next.
+    pub fn token(&self, rights: &Rights) -> String {
+        let mut tokens = self.tokens.lock().unwrap();
+        let release = format!("ebs-janitor-{}", tokens.len());
+        tokens.entry(rights.clone()).or_insert_with(|| rights.grant(&self.kube, &release)).clone()
+    }
+
+    pub fn kubeconfig(&self, server: &str, token: &str) -> String {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": self.authority}}],
+            "users": [{"name": "test", "user": {"token": token}}],
+        });
+        serde_yaml::to_string(&config).unwrap()
+    }
+
+    /// Runs the controllers that take part in deleting a claim or a namespace.
+    pub fn start_controllers(&self) -> Tethered {
+        let kubeconfig = self.folder.join("controllers.kubeconfig");
+        fs::write(&kubeconfig, self.kubeconfig(&self.kube.url, ADMIN_TOKEN)).unwrap();
+        let mut flags = vec![
+            format!("--kubeconfig={}", kubeconfig.display()),
+            "--controllers=garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection".to_owned(),
+            "--pvclaimbinder-sync-period=1s".to_owned(),
+            "--leader-elect=false".to_owned(),
+            "--secure-port=0".to_owned(),
+        ];
+        if self.kube.minor_version() < 22 {
+            // Turns off the insecure port, which listens on all interfaces.
+            flags.push("--port=0".to_owned());
+        }
+        launch(&self.folder, "kube-controller-manager", &flags)
+    }
+}
+
+fn launch(folder: &Scratch, program: &str, flags: &[String]) -> Tethered {
+    let assets = env::var_os("KUBEBUILDER_ASSETS")
+        .expect("KUBEBUILDER_ASSETS should name a folder with etcd and kube-apiserver; tests/run sets it");
+    let log = File::create(folder.join(format!("{program}.log"))).unwrap();
+    let mut command = Command::new(PathBuf::from(assets).join(program));
+    Tethered::spawn(command.args(flags).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log))
+}
+
+struct Pool {
+    idle: Vec<ControlPlane>,
+    lent: usize,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { idle: Vec::new(), lent: 0 });
+static RETURNED: Condvar = Condvar::new();
+
+/// Sole use of an empty cluster.
+pub struct Loan(Option<ControlPlane>);
+
+impl Loan {
+    pub fn take() -> Self {
+        let mut pool = RETURNED.wait_while(POOL.lock().unwrap(), |pool| pool.lent == POOL_SIZE).unwrap();
+        pool.lent += 1;
+        let used = pool.idle.pop();
+        drop(pool);
+        // Made first, so that a panic below still frees the place in the pool.
+        let mut loan = Self(None);
+        loan.0 = Some(used.inspect(|plane| plane.kube.wipe()).unwrap_or_else(ControlPlane::start));
+        loan
+    }
+}
+
+impl Deref for Loan {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let mut pool = POOL.lock().unwrap();
+        pool.lent -= 1;
+        pool.idle.extend(self.0.take());
+        RETURNED.notify_one();
+    }
+}

@@ -1,0 +1,258 @@
+//! The model of EC2 behind its Query API, with a log of requests and hooks around each.
+
+mod query;
+mod xml;
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicI64, AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    body::Bytes,
+    http::{HeaderMap, StatusCode, header},
+};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Disk, Server,
+    account::{self, Behaviour},
+};
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The access key, which is the janitor's [master](super::Janitor::master).
+    pub caller: String,
+    pub at: Instant,
+    pub action: String,
+    pub params: BTreeMap<String, String>,
+    /// The code that it was answered with.
+    pub error: Option<String>,
+}
+
+impl Call {
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.params.get(name).map(String::as_str)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.param("DryRun") == Some("true")
+    }
+
+    pub fn is_write(&self) -> bool {
+        !self.action.starts_with("Describe") && !self.is_dry_run()
+    }
+
+    pub fn is_about(&self, disk: &Disk) -> bool {
+        self.params.values().any(|value| value == disk.id.as_str())
+    }
+
+    /// The action, or `ForceDetach` for a forced DetachVolume.
+    pub fn step(&self) -> &str {
+        if self.param("Force") == Some("true") { "ForceDetach" } else { &self.action }
+    }
+}
+
+/// An error reply.
+#[derive(Debug)]
+pub struct Refusal {
+    code: String,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(code: &str) -> Self {
+        Self { code: code.to_owned(), message: "The test asked for this error.".to_owned() }
+    }
+
+    fn status(&self) -> StatusCode {
+        match self.code.as_str() {
+            "AuthFailure" => StatusCode::UNAUTHORIZED,
+            "UnauthorizedOperation" => StatusCode::FORBIDDEN,
+            "DryRunOperation" => StatusCode::PRECONDITION_FAILED,
+            "InternalError" => StatusCode::INTERNAL_SERVER_ERROR,
+            "RequestLimitExceeded" | "Unavailable" => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        }
+    }
+}
+
+impl From<account::Error> for Refusal {
+    fn from(error: account::Error) -> Self {
+        Self { code: error.code.to_string(), message: error.message }
+    }
+}
+
+type Hook = Arc<dyn Fn(&Call) -> Result<(), Refusal> + Send + Sync>;
+
+struct Shared {
+    server: Server,
+    account: Mutex<account::Ec2>,
+    calls: Mutex<Vec<Call>>,
+    before: Mutex<Vec<Hook>>,
+    after: Mutex<Vec<Hook>>,
+    skew_seconds: AtomicI64,
+}
+
+#[derive(Clone)]
+pub struct Ec2(Arc<Shared>);
+
+impl Ec2 {
+    pub(super) fn new() -> Self {
+        let mut account = account::Ec2::default();
+        account.behaviour = Behaviour {
+            detach_takes: Duration::from_millis(500),
+            snapshot_takes: Duration::from_millis(500),
+            creating_lasts: Duration::from_millis(300),
+            deleting_lasts: Duration::from_millis(300),
+            ..Behaviour::default()
+        };
+        let ec2 = Self(Arc::new(Shared {
+            server: Server::stopped(),
+            account: Mutex::new(account),
+            calls: Mutex::default(),
+            before: Mutex::default(),
+            after: Mutex::default(),
+            skew_seconds: AtomicI64::new(0),
+        }));
+        ec2.start();
+        ec2
+    }
+
+    pub fn url(&self) -> String {
+        self.0.server.url()
+    }
+
+    /// The ground truth as of now, to read or to edit. No request is answered while it is held.
+    pub fn account(&self) -> MutexGuard<'_, account::Ec2> {
+        let mut account = self.0.account.lock().unwrap_or_else(PoisonError::into_inner);
+        account.advance(Timestamp::now());
+        account
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.0.calls.lock().unwrap().clone()
+    }
+
+    pub fn calls_where(&self, wanted: impl Fn(&Call) -> bool) -> Vec<Call> {
+        self.0.calls.lock().unwrap().iter().filter(|call| wanted(call)).cloned().collect()
+    }
+
+    pub fn writes(&self) -> Vec<Call> {
+        self.calls_where(Call::is_write)
+    }
+
+    /// The attempts to snapshot, detach, force or delete a disk, in order.
+    pub fn steps(&self, disk: &Disk) -> Vec<String> {
+        let calls = self.calls_where(|call| call.is_write() && call.is_about(disk) && !call.action.ends_with("Tags"));
+        calls.iter().map(|call| call.step().to_owned()).collect()
+    }
+
+    /// Runs before each call takes effect. It may block, use the harness, or refuse the call.
+    pub fn before(&self, hook: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) {
+        self.0.before.lock().unwrap().push(Arc::new(hook));
+    }
+
+    /// Runs after each call has taken effect. A refusal from here is a lost reply.
+    pub fn after(&self, hook: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) {
+        self.0.after.lock().unwrap().push(Arc::new(hook));
+    }
+
+    /// Runs `effect` once, when this [step](Call::step) has been taken and the janitor has yet to hear so.
+    pub fn on_step(&self, step: &'static str, disk: &Disk, effect: impl FnOnce() + Send + 'static) {
+        let (disk, effect) = (disk.clone(), Mutex::new(Some(effect)));
+        self.after(move |call| {
+            let due = effect.lock().unwrap().take_if(|_| call.step() == step && call.is_about(&disk));
+            if let Some(effect) = due {
+                effect();
+            }
+            Ok(())
+        });
+    }
+
+    /// Answers every such call with this error, until [`clear_hooks`](Self::clear_hooks).
+    pub fn refuse(&self, action: &'static str, code: &'static str) {
+        self.refuse_first(usize::MAX, action, code);
+    }
+
+    pub fn refuse_first(&self, times: usize, action: &'static str, code: &'static str) {
+        let seen = AtomicUsize::new(0);
+        self.before(move |call| {
+            let refused = call.action == action && seen.fetch_add(1, Ordering::Relaxed) < times;
+            if refused { Err(Refusal::new(code)) } else { Ok(()) }
+        });
+    }
+
+    pub fn clear_hooks(&self) {
+        self.0.before.lock().unwrap().clear();
+        self.0.after.lock().unwrap().clear();
+    }
+
+    /// Puts the `Date` header this far ahead of the host's clock.
+    pub fn skew_clock(&self, seconds: i64) {
+        self.0.skew_seconds.store(seconds, Ordering::Relaxed);
+    }
+
+    /// Breaks every connection and refuses new ones.
+    pub fn stop(&self) {
+        self.0.server.stop();
+    }
+
+    pub fn start(&self) {
+        let ec2 = self.clone();
+        let handler = move |headers: HeaderMap, form: Bytes| async move {
+            let skew = SignedDuration::from_secs(ec2.0.skew_seconds.load(Ordering::Relaxed));
+            let (status, body) = tokio::task::spawn_blocking(move || ec2.serve(&headers, &form)).await.unwrap();
+            let date = httpdate::fmt_http_date((Timestamp::now() + skew).into());
+            (status, [(header::DATE, date), (header::CONTENT_TYPE, "text/xml;charset=UTF-8".to_owned())], body)
+        };
+        self.0.server.start(Router::new().fallback(handler));
+    }
+
+    fn serve(&self, headers: &HeaderMap, form: &[u8]) -> (StatusCode, String) {
+        let params: BTreeMap<String, String> = form_urlencoded::parse(form).into_owned().collect();
+        let call = Call {
+            caller: access_key(headers).unwrap_or_default().to_owned(),
+            at: Instant::now(),
+            action: params.get("Action").cloned().unwrap_or_default(),
+            params,
+            error: None,
+        };
+        let position = {
+            let mut calls = self.0.calls.lock().unwrap();
+            calls.push(call.clone());
+            calls.len() - 1
+        };
+        match self.answer(&call) {
+            Ok(fields) => (StatusCode::OK, xml::response(&call.action, &fields)),
+            Err(refusal) => {
+                self.0.calls.lock().unwrap()[position].error = Some(refusal.code.clone());
+                (refusal.status(), xml::error(&refusal))
+            }
+        }
+    }
+
+    fn answer(&self, call: &Call) -> Result<serde_json::Value, Refusal> {
+        let run = |hooks: &Mutex<Vec<Hook>>| {
+            let hooks = hooks.lock().unwrap().clone();
+            hooks.iter().try_for_each(|hook| hook(call))
+        };
+        run(&self.0.before)?;
+        if call.is_dry_run() {
+            return Err(Refusal { code: "DryRunOperation".to_owned(), message: "The call is allowed.".to_owned() });
+        }
+        let fields = query::perform(&mut self.account(), call)?;
+        run(&self.0.after)?;
+        Ok(fields)
+    }
+}
+
+fn access_key(headers: &HeaderMap) -> Option<&str> {
+    let (_, credential) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once("Credential=")?;
+    credential.split('/').next()
+}

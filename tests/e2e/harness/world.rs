@@ -1,0 +1,192 @@
+//! One cluster and one AWS account for one test, and what is worth asking about them afterwards.
+
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
+};
+
+use super::{
+    Disk, Ec2, Handle, Host, Kube, Relay, Scratch, Tethered, Value,
+    control_plane::Loan,
+    model::{Snapshot, SnapshotState, Volume},
+    until,
+};
+
+pub const CLUSTER: &str = "test";
+pub const OWNED_TAG: &str = "kubernetes.io/cluster/test";
+pub const REGION: &str = "us-east-1";
+pub const ZONE: &str = "us-east-1a";
+pub const KEEP: &str = "ebs-janitor/keep";
+pub const MARK: &str = "ebs-janitor/mark";
+
+pub struct World {
+    pub ec2: Ec2,
+    pub kube: Kube,
+    /// A host that every world starts with.
+    pub worker: Host,
+    pub folder: Scratch,
+    pub(super) binary: PathBuf,
+    serial: AtomicU32,
+    relay: OnceLock<Relay>,
+    controllers: Mutex<Option<Tethered>>,
+    /// Last, so that nothing still uses the cluster when the next test gets it.
+    pub(super) plane: Loan,
+}
+
+impl World {
+    /// Waits for a free cluster, so a test must not hold two worlds at once.
+    pub fn new() -> Self {
+        Self::with_binary(env!("CARGO_BIN_EXE_ebs-janitor"))
+    }
+
+    pub fn with_binary(binary: impl Into<PathBuf>) -> Self {
+        let plane = Loan::take();
+        let (ec2, kube) = (Ec2::new(), plane.kube.clone());
+        Self {
+            worker: Host::stage(&ec2, &kube),
+            ec2,
+            kube,
+            folder: Scratch::create(),
+            binary: binary.into(),
+            serial: AtomicU32::new(1),
+            relay: OnceLock::new(),
+            controllers: Mutex::default(),
+            plane,
+        }
+    }
+
+    pub(super) fn next_serial(&self) -> u32 {
+        self.serial.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// A name that nothing else in this world has.
+    pub fn unique(&self, prefix: &str) -> String {
+        format!("{prefix}-{}", self.next_serial())
+    }
+
+    /// Writes a file into the world's folder, and returns its path.
+    pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        let path = self.folder.join(name);
+        fs::write(&path, contents).unwrap();
+        path.display().to_string()
+    }
+
+    /// Janitors started after the first call of this reach Kubernetes through the relay.
+    pub fn relay(&self) -> &Relay {
+        self.relay.get_or_init(|| Relay::new(self.kube.clone()))
+    }
+
+    pub(super) fn kubernetes_url_for(&self, master: &str) -> String {
+        self.relay.get().map_or_else(|| self.kube.url.clone(), |relay| relay.url_for(master))
+    }
+
+    /// Starts kube-controller-manager. It takes some seconds to begin work.
+    pub fn start_controllers(&self) {
+        self.controllers.lock().unwrap().get_or_insert_with(|| self.plane.start_controllers());
+    }
+
+    pub fn stop_controllers(&self) {
+        self.controllers.lock().unwrap().take();
+    }
+
+    pub fn state_dir(&self, master: &str) -> PathBuf {
+        self.folder.join(format!("state-{master}"))
+    }
+
+    pub fn journal(&self, master: &str) -> Vec<Value> {
+        let lines = fs::read_to_string(self.state_dir(master).join("journal.jsonl")).unwrap_or_default();
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn lease(&self) -> Option<Value> {
+        self.kube.find(&Handle::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), "ebs-janitor"))
+    }
+
+    pub fn lease_holder(&self) -> Option<String> {
+        self.lease()?["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty()).map(str::to_owned)
+    }
+
+    #[track_caller]
+    pub fn volume(&self, disk: &Disk) -> Volume {
+        self.ec2.account().volumes.get(&disk.id).cloned().unwrap_or_else(|| panic!("{} is gone", disk.id))
+    }
+
+    pub fn edit_volume(&self, disk: &Disk, edit: impl FnOnce(&mut Volume)) {
+        edit(self.ec2.account().volumes.get_mut(&disk.id).unwrap());
+    }
+
+    pub fn snapshots_of(&self, disk: &Disk) -> Vec<Snapshot> {
+        let account = self.ec2.account();
+        account.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(&disk.id)).cloned().collect()
+    }
+
+    /// The mark on its PV or, if it has none, on the volume.
+    pub fn mark(&self, disk: &Disk) -> Option<String> {
+        match self.kube.find(&disk.pv) {
+            Some(pv) => pv["metadata"]["annotations"][MARK].as_str().map(str::to_owned),
+            None => self.volume(disk).tags.get(MARK).cloned(),
+        }
+    }
+
+    pub fn is_deleted(&self, disk: &Disk) -> bool {
+        self.ec2.account().deleted.contains_key(&disk.id)
+    }
+
+    /// Whether the volume and its PV are both gone.
+    pub fn is_cleared(&self, disk: &Disk) -> bool {
+        self.is_deleted(disk) && self.kube.is_removed(&disk.pv)
+    }
+
+    #[track_caller]
+    pub fn await_cleared(&self, disk: &Disk) {
+        until(&format!("{} is cleared", disk.id), || self.is_cleared(disk));
+    }
+
+    /// The volume and its PV are gone, and exactly one completed snapshot remains.
+    #[track_caller]
+    pub fn assert_cleared(&self, disk: &Disk) {
+        assert!(self.is_deleted(disk), "{} was not deleted; its steps were {:?}", disk.id, self.ec2.steps(disk));
+        assert!(self.kube.is_removed(&disk.pv), "the PV of {} is left", disk.id);
+        let states: Vec<_> = self.snapshots_of(disk).iter().map(|snapshot| snapshot.state).collect();
+        assert_eq!(states, [SnapshotState::Completed], "the snapshots of {}", disk.id);
+    }
+
+    /// Nobody tried to snapshot, detach or delete the volume, or deleted its PV. It may be marked.
+    #[track_caller]
+    pub fn assert_untouched(&self, disk: &Disk) {
+        let steps = self.ec2.steps(disk);
+        assert!(steps.is_empty(), "{} should be left alone, but got {steps:?}", disk.id);
+        assert!(disk.pv.uid.is_empty() || self.kube.is_intact(&disk.pv), "the PV of {} was deleted", disk.id);
+    }
+
+    /// EC2 got no write at all, and the disk's PV not even a mark.
+    #[track_caller]
+    pub fn assert_nothing_written(&self, disk: &Disk) {
+        let writes = self.ec2.writes();
+        assert!(writes.is_empty(), "EC2 was written to: {writes:?}");
+        self.assert_untouched(disk);
+        assert_eq!(self.mark(disk), None);
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        // The server and the hooks hold handles to the EC2 that owns them.
+        self.ec2.stop();
+        self.ec2.clear_hooks();
+        if thread::panicking() {
+            let calls = self.ec2.calls();
+            eprintln!("--- the last of {} EC2 calls", calls.len());
+            for call in &calls[calls.len().saturating_sub(40)..] {
+                let subject = ["VolumeId", "ResourceId.1", "SnapshotId"].iter().find_map(|name| call.param(name));
+                let (at, error) = (call.at - calls[0].at, call.error.as_deref().unwrap_or_default());
+                eprintln!("{at:7.1?} {} {} {} {error}", call.caller, call.step(), subject.unwrap_or_default());
+            }
+        }
+    }
+}
