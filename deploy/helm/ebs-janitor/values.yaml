@@ -1,0 +1,60 @@
+image:
+  # No image is published. Build one from deploy/Containerfile, push it, and name it here.
+  repository: localhost/ebs-janitor
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# One leads and the rest stand by.
+replicas: 2
+
+# The janitor's configuration file: any key of config/config.yaml. The roles follow it.
+config:
+  # While true, the janitor is granted nothing that writes.
+  dryRun: true
+  # `delete` also grants the deletion of pods.
+  stuckPods:
+    action: report
+  # `pause`, `resume` and `expedite` look in kube-system unless their own configuration says
+  # otherwise, so this is best left alone whatever namespace the chart is installed in.
+  leaderElection:
+    namespace: kube-system
+  # The kubelet probes the pod's address. On an IPv6 cluster use "[::]:9750".
+  listen: 0.0.0.0:9750
+
+# text or json
+logFormat: json
+
+serviceAccount:
+  # For IRSA: {eks.amazonaws.com/role-arn: ROLE}. EKS Pod Identity needs no annotation.
+  annotations: {}
+
+# For clusters with neither: a Secret whose key `credentials` is an AWS credentials file.
+awsCredentialsSecret: ""
+
+# A Secret whose key `url` is the webhook to notify.
+webhookSecret: ""
+
+# These two need the Prometheus operator.
+podMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  # The text of a rules file: --set-file prometheusRule.rules=deploy/prometheus/alerts.yaml
+  rules: ""
+  labels: {}
+
+# Memory grows with the cluster, so set a limit only after measuring.
+resources:
+  requests:
+    cpu: 10m
+    memory: 128Mi
+
+env: []
+volumes: []
+volumeMounts: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""

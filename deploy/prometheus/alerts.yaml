@@ -1,0 +1,62 @@
+# docs/operations.md says what to do about each alert. The rules expect one cluster's janitors,
+# scraped as job "ebs-janitor"; where one Prometheus sees several clusters, add the cluster's label
+# to each aggregation.
+groups:
+  - name: ebs-janitor
+    rules:
+      - alert: EbsJanitorDown
+        expr: absent(up{job="ebs-janitor"} == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No janitor answers Prometheus, so none of the other alerts can fire.
+
+      # Any one replica: a blind leader keeps its Lease while the standbys look healthy.
+      - alert: EbsJanitorBlind
+        expr: ebs_janitor_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The janitor on {{ $labels.instance }} cannot read Kubernetes or EC2.
+
+      # A dry run takes no Lease.
+      - alert: EbsJanitorNoLeader
+        expr: max(ebs_janitor_leader) == 0 and min(ebs_janitor_dry_run) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No janitor holds the Lease, so nothing is being cleared.
+
+      - alert: EbsJanitorVolumeFailed
+        expr: max(ebs_janitor_failed_volumes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Volumes that the janitor failed to clear: {{ $value }}."
+
+      - alert: EbsJanitorHoldTooOld
+        expr: max by (reason) (ebs_janitor_oldest_hold_age_seconds{reason!~"keep|protected"}) > 7 * 86400
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: An orphan has been held by {{ $labels.reason }} for over a week.
+
+      - alert: EbsJanitorThrottled
+        expr: sum by (action) (rate(ebs_janitor_aws_throttles_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: EC2 has been throttling {{ $labels.action }} for half an hour.
+
+      - alert: EbsJanitorPausedTooLong
+        expr: time() - max(ebs_janitor_paused_since_timestamp_seconds and ebs_janitor_paused == 1) > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The janitor has been paused for over a day.
+
+      - alert: EbsJanitorConfigMismatch
+        expr: ebs_janitor_config_mismatch == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The standby on {{ $labels.instance }} is configured differently from the leader.
