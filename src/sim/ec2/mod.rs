@@ -89,7 +89,7 @@ impl Default for Behaviour {
     }
 }
 
-/// How an instance that is up answers a detach. Until it lets go, the attachment is `busy`.
+/// How an instance, even one that has stopped, answers a detach. Until it lets go, the attachment is `busy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grip {
     /// Lets go after this long, in place of [`Behaviour::detach_takes`].

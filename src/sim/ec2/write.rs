@@ -44,7 +44,7 @@ impl Ec2 {
         let host = self.instances.get(instance);
         let host_is_up = host.is_some_and(|h| !matches!(h.state, InstanceState::Stopped | InstanceState::Terminated));
         let root_device = host.and_then(|host| host.root_device.clone());
-        let lets_go_after = match self.grips.get(id).filter(|_| host_is_up) {
+        let lets_go_after = match self.grips.get(id) {
             Some(Grip::Hopeless) => None,
             Some(Grip::Stuck) if !force => None,
             Some(Grip::Slow(delay)) if !force => Some(*delay),
