@@ -15,7 +15,7 @@ pub struct Janitor<'a> {
     world: &'a World,
     args: Vec<String>,
     config: Value,
-    config_text: Option<Vec<u8>>,
+    config_path: Option<String>,
     master: String,
     rights: Option<Rights>,
     env: BTreeMap<String, Option<String>>,
@@ -35,7 +35,7 @@ impl World {
             world: self,
             args: Vec::new(),
             config,
-            config_text: None,
+            config_path: None,
             master: "a".to_owned(),
             rights: None,
             env: BTreeMap::new(),
@@ -72,7 +72,12 @@ impl<'a> Janitor<'a> {
 
     /// Replaces the whole configuration file.
     pub fn config_text(self, text: impl Into<Vec<u8>>) -> Self {
-        Self { config_text: Some(text.into()), ..self }
+        let path = self.config_file(text.into());
+        self.config_path(&path)
+    }
+
+    pub fn config_path(self, path: &str) -> Self {
+        Self { config_path: Some(path.to_owned()), ..self }
     }
 
     /// The machine to run on, `a` by default. It names the state folder, and the caller in logs of calls.
@@ -144,7 +149,10 @@ impl<'a> Janitor<'a> {
     }
 
     fn write_config(&self) -> String {
-        let text = self.config_text.clone().unwrap_or_else(|| serde_yaml::to_string(&self.config).unwrap().into());
+        self.config_path.clone().unwrap_or_else(|| self.config_file(serde_yaml::to_string(&self.config).unwrap()))
+    }
+
+    fn config_file(&self, text: impl AsRef<[u8]>) -> String {
         self.world.file(&format!("{}.yaml", self.world.unique("config")), text)
     }
 

@@ -104,6 +104,11 @@ impl Port {
     }
 }
 
+/// Takes the name without `SIG`.
+pub fn send_signal(pid: u32, name: &str) {
+    output_of(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]));
+}
+
 /// Runs a program to its end, and returns what it printed.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use super::{Disk, Port, Tethered, Value, World, await_some, elements, http_get, merge, output_of, text, until};
+use super::{Disk, Port, Tethered, Value, World, await_some, elements, http_get, merge, send_signal, text, until};
 
 /// Killed when dropped. It borrows the world, so that it cannot live on into the next test's turn.
 pub struct Process<'a> {
@@ -35,9 +35,8 @@ impl<'a> Process<'a> {
         self.process.status().is_none()
     }
 
-    /// Takes the name without `SIG`.
     pub fn signal(&self, name: &str) {
-        output_of(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]));
+        send_signal(self.pid(), name);
     }
 
     /// What it has printed so far.

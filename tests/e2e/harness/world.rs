@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    Disk, Ec2, Handle, Host, Kube, Relay, Scratch, Tethered, Value,
+    DETACH_TIMEOUT_SECONDS, Disk, Ec2, Handle, Host, Kube, Relay, Scratch, Tethered, Value, await_some,
     control_plane::Loan,
     model::{Snapshot, SnapshotState, Volume},
     until,
@@ -103,8 +103,18 @@ impl World {
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    pub fn lease_handle() -> Handle {
+        Handle::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), "ebs-janitor")
+    }
+
     pub fn lease(&self) -> Option<Value> {
-        self.kube.find(&Handle::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), "ebs-janitor"))
+        self.kube.find(&Self::lease_handle())
+    }
+
+    /// Waits until someone holds the Lease, and says who.
+    #[track_caller]
+    pub fn await_leader(&self) -> String {
+        await_some("a janitor holds the Lease", || self.lease_holder())
     }
 
     pub fn lease_holder(&self) -> Option<String> {
@@ -145,6 +155,26 @@ impl World {
     #[track_caller]
     pub fn await_cleared(&self, disk: &Disk) {
         until(&format!("{} is cleared", disk.id), || self.is_cleared(disk));
+    }
+
+    #[track_caller]
+    pub fn await_step(&self, disk: &Disk, step: &str) {
+        until(&format!("{} gets {step}", disk.id), || self.ec2.steps(disk).iter().any(|taken| taken == step));
+    }
+
+    /// Its snapshot had completed before any other step, and a plain detach had its time before any force.
+    #[track_caller]
+    pub fn assert_steps_kept_their_order(&self, disk: &Disk) {
+        let accepted = self.ec2.calls_where(|call| call.is_write() && call.is_about(disk) && call.error.is_none());
+        let first = |step: &str| accepted.iter().find(|call| call.step() == step).map(|call| call.at);
+        let saved = first("CreateSnapshot").unwrap() + self.ec2.account().behaviour.snapshot_takes;
+        if let Some(next) = first("DetachVolume").or(first("DeleteVolume")) {
+            assert!(next >= saved, "{} was let go before its snapshot completed", disk.id);
+        }
+        if let Some(forced) = first("ForceDetach") {
+            let waited = forced - first("DetachVolume").unwrap();
+            assert!(waited.as_secs() >= DETACH_TIMEOUT_SECONDS, "{} was forced after only {waited:?}", disk.id);
+        }
     }
 
     /// The volume and its PV are gone, and exactly one completed snapshot remains.
