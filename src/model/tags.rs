@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::Key;
+
 pub type Tags = BTreeMap<String, String>;
 
 /// Every tag and annotation of ours starts with this, so that IAM can confine us to it.
@@ -49,6 +51,11 @@ pub fn clusters_marked<'a>(tags: &'a Tags, relation: &'a str) -> impl Iterator<I
 /// The names that a provisioner gave the volume. Empty if no provisioner made it.
 pub fn provisioned_as(tags: &Tags) -> impl Iterator<Item = &str> {
     [FOR_PV, CSI_VOLUME_NAME].into_iter().filter_map(|key| tags.get(key)).map(String::as_str)
+}
+
+/// The claim that a provisioner made the volume for.
+pub fn provisioned_for(tags: &Tags) -> Option<Key> {
+    Some(Key::new(tags.get(FOR_NAMESPACE)?, tags.get(FOR_CLAIM)?))
 }
 
 /// Whether a value of [`KEEP`] keeps. A typo must err towards keeping.

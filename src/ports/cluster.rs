@@ -63,9 +63,9 @@ pub trait ClusterRead {
 pub enum ClusterChange {
     /// Sets or removes the mark annotation, and touches nothing else.
     Annotate { pv: ObjectRef, mark: Option<String> },
-    /// With no grace period.
+    /// With no grace period. An object that is gone already is no error.
     Delete { object: ObjectRef },
-    /// Fails with Conflict unless the finalizers are still `from`.
+    /// Fails with Conflict unless the finalizers are still `from`, or the object is gone.
     ReplaceFinalizers { object: ObjectRef, from: Vec<String>, to: Vec<String> },
     /// A Retain PV. Fails with Conflict if the name is taken.
     CreatePv { name: String, handle: String, size_gib: i32, reserved_for: Option<Key>, spec: PvSpec },

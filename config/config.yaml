@@ -1,0 +1,73 @@
+# ebs-janitor's configuration, with every key at its default.
+# Unknown or repeated keys, and durations without a unit (s, m, h, d), are refused.
+
+# The NAME in kubernetes.io/cluster/NAME tags. null: from the nodes' instance tags, where
+# they agree. With no name, a volume that has any cluster's tag is held as another's.
+clusterName: null
+
+# null: AWS_REGION or the AWS profile, else the nodes' region label.
+region: null
+
+# Judge and report, but write nothing to AWS or Kubernetes. Read an audit before you change this.
+dryRun: true
+
+# Between full listings. Watches find new orphans sooner.
+interval: 5m
+
+# How long a released volume or a stale attachment must stay an orphan before it is touched.
+gracePeriod: 30m
+
+detach:
+  timeout: 6m # for a plain detach, and as long again for a forced one
+  force: true # force skips flushing, and can wedge the device name until a reboot
+  pollInterval: 5s # between reads of the volumes in flight
+
+snapshot:
+  enabled: true # without a snapshot, `ebs-janitor restore` has nothing to work from
+  retention: 7d
+
+limits:
+  # EC2's own limits are shared with the cluster's driver, so stay well below them.
+  reads: { perSecond: 5, burst: 20 }
+  writes: { perSecond: 2, burst: 5 }
+  deletesPerHour: 100 # for the whole cluster, across hosts and restarts
+
+# A volume that matches any of these is held.
+protect:
+  namespaces: [] # exact names
+  tags: {} # such as {team: payments}; "*" matches every value
+  storageClasses: [] # exact names
+
+# Volumes that Kubernetes decided to delete, and could not.
+released:
+  action: delete # report | detach (Kubernetes then deletes) | delete
+
+# Volumes that this cluster provisioned and that no PV names. A disk whose Retain PV was
+# deleted before a janitor saw it looks just the same, so review these with --plan.
+untracked:
+  action: report # report | delete
+  gracePeriod: 7d
+  maxShare: 0.5 # above this share of the cluster's volumes, none is deleted
+
+# Wanted volumes that are attached to a node that does not want them. Never deleted.
+staleAttachments:
+  action: report # report | detach
+
+# Pods past their deletion deadline on a stopped or terminated instance.
+stuckPods:
+  action: report # report | delete
+
+leaderElection:
+  namespace: kube-system # holds the Lease and the shared state
+  leaseDuration: 15s
+
+# Digests of what was marked, deleted or failed.
+notify:
+  urlFile: null # a file that holds the webhook's URL. null: $EBS_JANITOR_WEBHOOK_URL, if set
+  format: json # json | slack
+
+# Where the service answers /healthz, /readyz and /metrics.
+listen: 127.0.0.1:9750
+
+# The journal's folder. null: $STATE_DIRECTORY, else ~/.local/state/ebs-janitor.
+stateDir: null

@@ -1,0 +1,58 @@
+//! The limits on settings that their types do not express.
+
+use std::time::Duration;
+
+use super::{Config, Span};
+
+impl Config {
+    /// The first setting that is out of range, named by its key.
+    pub fn validate(&self) -> Result<(), String> {
+        for (key, rate) in [("reads", self.limits.reads), ("writes", self.limits.writes)] {
+            within(&format!("limits.{key}.perSecond"), rate.per_second, 0.01, 1000.0)?;
+            within(&format!("limits.{key}.burst"), rate.burst.into(), 1.0, 1000.0)?;
+        }
+        within("untracked.maxShare", self.untracked.max_share, 0.0, 1.0)?;
+        at_least("interval", self.interval, Duration::from_secs(1))?;
+        at_least("detach.timeout", self.detach.timeout, Duration::from_secs(1))?;
+        at_least("detach.pollInterval", self.detach.poll_interval, Duration::from_millis(100))?;
+        at_least("snapshot.retention", self.snapshot.retention, Duration::from_secs(1))?;
+        at_least("leaderElection.leaseDuration", self.leader_election.lease_duration, Duration::from_secs(2))?;
+
+        // A pattern or a comma-separated list would silently protect nothing.
+        let names = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name)))
+            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name)))
+            .chain([("leaderElection.namespace", &self.leader_election.namespace)])
+            .chain(self.region.iter().map(|name| ("region", name)));
+        for (key, name) in names {
+            plain_name(name).map_err(|why| format!("{key}: {why}"))?;
+        }
+        match &self.cluster_name {
+            Some(name) if name.is_empty() || name.trim() != name => {
+                Err(format!("clusterName: {name:?} is not a cluster's name; use null to have it detected"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Accepts what could be the name of a Kubernetes object or an AWS region.
+pub fn plain_name(name: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed) {
+        Ok(name.to_owned())
+    } else {
+        Err(format!("{name:?} is not a name; give one exact name, in lower case, with no pattern"))
+    }
+}
+
+fn within(key: &str, value: f64, least: f64, most: f64) -> Result<(), String> {
+    if (least..=most).contains(&value) {
+        Ok(())
+    } else {
+        Err(format!("{key}: {value} is not between {least} and {most}"))
+    }
+}
+
+fn at_least(key: &str, value: Span, least: Duration) -> Result<(), String> {
+    if value.0 >= least { Ok(()) } else { Err(format!("{key}: {value} is under the minimum of {}", Span(least))) }
+}
