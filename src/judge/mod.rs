@@ -1,0 +1,125 @@
+//! Decides what each volume is. Pure: the same inventory, policy and time give the same verdicts.
+
+mod case;
+mod classify;
+mod holds;
+mod index;
+mod pods;
+mod standing;
+mod verdict;
+
+use std::collections::BTreeSet;
+
+pub use case::Case;
+pub use classify::doubt_about;
+pub use index::Index;
+pub use verdict::{Finding, Reason, Verdict};
+
+use crate::{
+    inventory::{Absence, Inventory},
+    model::{InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
+    policy::Policy,
+};
+
+pub struct Judge<'a> {
+    pub inventory: &'a Inventory,
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+    pub index: Index<'a>,
+    pub cluster_name: Option<&'a str>,
+    /// Says so if untracked volumes exceed `untracked.maxShare`.
+    pub share_exceeded: Option<String>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(inventory: &'a Inventory, policy: &'a Policy, now: Timestamp) -> Self {
+        let cluster_name = policy.config.cluster_name.as_deref().or_else(|| name_on_nodes(inventory));
+        let mut judge =
+            Self { inventory, policy, now, index: Index::new(inventory), cluster_name, share_exceeded: None };
+        judge.share_exceeded = judge.check_untracked_share();
+        judge
+    }
+
+    /// Every volume that a PV names, that carries this cluster's tag, or that some provisioner
+    /// made for a cluster it does not name.
+    pub fn volume_ids(&self) -> BTreeSet<&'a VolumeId> {
+        let mut ids = self.index.pvs_by_volume.keys();
+        let concerns_us = |volume: &&Volume| self.has_our_tag(&volume.tags) || is_unattributed(volume);
+        ids.extend(self.inventory.current_volumes().filter(concerns_us).map(|volume| &volume.id));
+        ids
+    }
+
+    pub fn case(&'a self, id: &'a VolumeId) -> Case<'a> {
+        Case { judge: self, id, volume: self.inventory.volume(id), pvs: self.index.pvs_by_volume.get(id) }
+    }
+
+    /// The PVs of an EBS driver in whose handle there is no volume id at all.
+    pub fn odd_pvs(&self) -> impl Iterator<Item = &'a Pv> {
+        self.inventory.pvs.values().map(Box::as_ref).filter(|pv| pv.has_ebs_driver() && pv.volume.is_none())
+    }
+
+    /// Only EC2's word counts. NotReady, a missing Node and an unlisted instance prove nothing.
+    pub fn is_down(&self, id: &InstanceId) -> bool {
+        let state = self.inventory.instances.get(id).map(|instance| instance.state);
+        matches!(state, Some(InstanceState::Stopped | InstanceState::Terminated))
+            || self.inventory.state.terminated.contains_key(id)
+    }
+
+    pub fn instance_of(&self, node: &str) -> Option<&'a InstanceId> {
+        self.inventory.nodes.get(node)?.instance.as_ref()
+    }
+
+    pub fn node_is_down(&self, node: &str) -> bool {
+        self.instance_of(node).is_some_and(|instance| self.is_down(instance))
+    }
+
+    pub fn has_our_tag(&self, tags: &Tags) -> bool {
+        tags::clusters_named(tags).any(|name| Some(name) == self.cluster_name)
+    }
+
+    pub fn instance_is_ours(&self, id: &InstanceId) -> bool {
+        match self.inventory.instances.get(id) {
+            Some(instance) if self.has_our_tag(&instance.tags) => true,
+            _ => self.inventory.state.terminated.get(id).is_some_and(|terminated| terminated.ours),
+        }
+    }
+
+    pub fn owns(&self, volume: &Volume) -> bool {
+        tags::clusters_marked(&volume.tags, "owned").any(|name| Some(name) == self.cluster_name)
+    }
+
+    /// Assumes that no PV names the volume.
+    fn looks_untracked(&self, volume: &Volume) -> bool {
+        self.owns(volume)
+            && tags::provisioned_as(&volume.tags).next().is_some()
+            && !volume.tags.contains_key(tags::RESTORED_FROM)
+    }
+
+    /// Many untracked volumes at once mean that the PVs were lost, as after an etcd restore,
+    /// and not that the disks were. Root disks and the like count on neither side.
+    fn check_untracked_share(&self) -> Option<String> {
+        let with_pv = self.index.pvs_by_volume.keys();
+        let missing = |id: &VolumeId| matches!(self.inventory.absent.get(id), Some(Absence::Unlisted | Absence::Gone));
+        let tracked = with_pv.iter().filter(|id| !missing(id)).count();
+        let volumes = self.inventory.current_volumes();
+        let untracked = volumes.filter(|volume| !with_pv.contains(&volume.id) && self.looks_untracked(volume)).count();
+        let (total, most) = (tracked + untracked, self.policy.config.untracked.max_share);
+        (untracked as f64 > most * total as f64).then(|| {
+            format!(
+                "{untracked} of the cluster's {total} volumes have no PV, which is over untracked.maxShare ({most}) \
+                 and looks like lost PVs, so none of them is deleted"
+            )
+        })
+    }
+}
+
+fn is_unattributed(volume: &Volume) -> bool {
+    tags::provisioned_as(&volume.tags).next().is_some() && tags::clusters_named(&volume.tags).next().is_none()
+}
+
+/// The one cluster that the nodes' instances are tagged with, if there is just one.
+fn name_on_nodes(inventory: &Inventory) -> Option<&str> {
+    let instances = inventory.nodes.values().filter_map(|node| inventory.instances.get(node.instance.as_ref()?));
+    let names: BTreeSet<&str> = instances.flat_map(|instance| tags::clusters_named(&instance.tags)).collect();
+    names.first().copied().filter(|_| names.len() == 1)
+}
