@@ -1,1 +1,33 @@
+//! Finds and safely clears the EBS volumes that Kubernetes leaves behind on AWS.
+//!
+//! The product is the `ebs-janitor` command; this library exposes nothing but its entry point.
+//! `docs/architecture.md` describes the layers, which are listed here from the inside out.
 
+#![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "live"), allow(dead_code, unused_imports))]
+
+// Pure: no I/O and no clock.
+mod inventory;
+mod judge;
+mod model;
+mod plan;
+mod policy;
+mod report;
+mod stored;
+
+// Files that users bring.
+mod config;
+mod text;
+mod yaml;
+
+// Orchestration, through the ports and on an injected clock.
+mod clock;
+mod execute;
+mod janitor;
+mod lease;
+mod observe;
+mod pace;
+mod ports;
+mod shared_state;
+mod sweep;
+mod witness;

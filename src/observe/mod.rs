@@ -1,0 +1,170 @@
+//! Reads EC2 and Kubernetes: paced, paged, retried, and checked for a skewed clock.
+
+mod listing;
+mod round;
+mod watch;
+
+use std::{rc::Rc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+pub use listing::{Listing, WATCHED};
+pub use round::{Confirmation, Poll};
+pub use watch::Signal;
+
+use crate::{
+    clock::{Clock, Instant},
+    model::{Instance, InstanceId, Kind, Moment, Object, Snapshot, Timestamp, Volume, VolumeId, roughly},
+    pace::Pacer,
+    ports::{Cause, Ec2Action, Fault, IDS_PER_CALL, Page, Readers, Versioned, VolumeQuery},
+    shared_state::SharedState,
+    stored::snapshot::SafetySnapshot,
+};
+
+const MOST_SKEW: Duration = Duration::from_secs(60);
+const CALLS_AT_ONCE: usize = 8;
+
+#[derive(Clone)]
+pub struct Observer {
+    pub readers: Readers,
+    pub pacer: Rc<Pacer>,
+    pub shared: Rc<SharedState>,
+}
+
+/// When a read began, by both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Began {
+    pub instant: Instant,
+    pub time: Timestamp,
+}
+
+impl Began {
+    pub fn now(clock: Clock) -> Self {
+        Self { instant: clock.instant(), time: clock.now() }
+    }
+}
+
+impl Observer {
+    pub fn new(readers: Readers, pacer: Rc<Pacer>) -> Self {
+        let shared = Rc::new(SharedState::new(readers.cluster.clone(), pacer.clock));
+        Self { readers, pacer, shared }
+    }
+
+    /// Every page, or an error. Also says when the attempt that got the first page began.
+    async fn pages<T, Kept>(
+        &self,
+        action: Ec2Action,
+        call: impl AsyncFn(Option<&str>) -> Result<Page<T>, Fault>,
+        keep: impl Fn(T) -> Option<Kept>,
+    ) -> Result<(Vec<Kept>, Began), Fault> {
+        let (pacer, clock) = (&self.pacer, self.pacer.clock);
+        let (mut kept, mut token, mut first) = (Vec::new(), None::<String>, None);
+        loop {
+            let attempt = async || {
+                let permit = pacer.permit(action, 0).await;
+                let began = Began::now(clock);
+                Ok((pacer.attempt(permit, call(token.as_deref())).await?, began))
+            };
+            let (page, began) = pacer.patiently(attempt).await?;
+            check_clock(page.date, began.time, clock.now())?;
+            let first = *first.get_or_insert(began);
+            kept.extend(page.items.into_iter().filter_map(&keep));
+            token = page.next;
+            if token.is_none() {
+                return Ok((kept, first));
+            }
+        }
+    }
+
+    pub async fn volumes(&self, query: VolumeQuery<'_>) -> Result<(Vec<Volume>, Began), Fault> {
+        self.pages(Ec2Action::DescribeVolumes, async |page| self.readers.cloud.volumes(query, page).await, Some).await
+    }
+
+    /// None only if EC2 says NotFound.
+    pub async fn look_up(&self, id: &VolumeId) -> Result<Option<Volume>, Fault> {
+        match self.volumes(VolumeQuery::Lookup(id)).await {
+            Ok((mut found, _)) => match found.pop() {
+                Some(volume) => Ok(Some(volume)),
+                None => Err(Fault::new(
+                    Cause::Unavailable,
+                    format!("DescribeVolumes neither listed {id} nor said that it is gone"),
+                )),
+            },
+            Err(fault) if fault.cause == Cause::NotFound => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    async fn look_up_each(&self, ids: Vec<VolumeId>) -> Result<Vec<(VolumeId, Option<Volume>)>, Fault> {
+        each(ids, async |id| Ok((id.clone(), self.look_up(&id).await?))).await
+    }
+
+    /// Those of `ids` that exist, and when the read began if it took any call.
+    async fn volumes_among(&self, ids: &[VolumeId]) -> Result<(Vec<Volume>, Option<Began>), Fault> {
+        let (mut found, mut first) = (Vec::new(), None);
+        for some in ids.chunks(IDS_PER_CALL) {
+            let asked = Began::now(self.pacer.clock);
+            let (volumes, began) = match self.volumes(VolumeQuery::Among(some)).await {
+                // AWS does not document that a filter passes over an unknown id.
+                Err(fault) if fault.cause == Cause::NotFound => (
+                    self.look_up_each(some.to_vec()).await?.into_iter().filter_map(|(_, volume)| volume).collect(),
+                    asked,
+                ),
+                result => result?,
+            };
+            first.get_or_insert(began);
+            found.extend(volumes);
+        }
+        Ok((found, first))
+    }
+
+    pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, Fault> {
+        let read = async |some: &[InstanceId]| {
+            self.pages(Ec2Action::DescribeInstances, async |page| self.readers.cloud.instances(some, page).await, Some)
+                .await
+        };
+        Ok(each(ids.chunks(IDS_PER_CALL), read).await?.into_iter().flat_map(|(instances, _)| instances).collect())
+    }
+
+    /// The snapshots of some volumes or of all, each passed through `keep`.
+    pub async fn snapshots_as<Kept>(
+        &self,
+        of: Option<&[VolumeId]>,
+        keep: impl Fn(Snapshot) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, Fault> {
+        let call = async |page: Option<&str>| self.readers.cloud.snapshots(of, page).await;
+        Ok(self.pages(Ec2Action::DescribeSnapshots, call, keep).await?.0)
+    }
+
+    async fn snapshots(&self, of: Option<&[VolumeId]>) -> Result<Vec<SafetySnapshot>, Fault> {
+        self.snapshots_as(of, |snapshot| SafetySnapshot::recognise(&snapshot)).await
+    }
+
+    pub async fn objects(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
+        self.pacer.patiently(async || self.readers.cluster.list(kind, namespace).await).await
+    }
+
+    pub async fn refresh_state(&self) -> Result<(), Fault> {
+        self.pacer.patiently(async || self.shared.refresh(Duration::ZERO).await).await.map(drop)
+    }
+}
+
+/// A few reads at a time, with their results in order.
+async fn each<Item, T>(
+    items: impl IntoIterator<Item = Item>,
+    read: impl AsyncFn(Item) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    stream::iter(items).map(|item| read(item)).buffered(CALLS_AT_ONCE).try_collect().await
+}
+
+/// Grace, timeouts and retention are wall-clock times that hosts pass to each other.
+fn check_clock(ec2: Option<Timestamp>, sent: Timestamp, received: Timestamp) -> Result<(), Fault> {
+    let Some(ec2) = ec2 else { return Ok(()) };
+    let (skew, side) = if ec2 > received { (ec2.after(received), "behind") } else { (sent.after(ec2), "ahead of") };
+    if skew <= MOST_SKEW {
+        return Ok(());
+    }
+    Err(Fault::new(
+        Cause::Refused,
+        format!("this host's clock is {} {side} EC2's; synchronise it, with chrony for example", roughly(skew)),
+    ))
+}

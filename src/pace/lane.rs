@@ -1,0 +1,157 @@
+//! One rate limit, shared in order of priority by several actions that EC2 throttles apart.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    num::NonZeroU32,
+    time::Duration,
+};
+
+use governor::{
+    Quota, RateLimiter,
+    clock::Clock as _,
+    middleware::NoOpMiddleware,
+    state::{InMemoryState, NotKeyed},
+};
+use tokio::sync::Notify;
+
+use crate::{
+    clock::{Clock, Instant},
+    policy::Rate,
+    ports::Ec2Action,
+};
+
+/// The bounds of the gap between attempts at a throttled action. The longest is within the life
+/// of a read's evidence, so that the action is still tried.
+const FIRST_GAP: Duration = Duration::from_millis(500);
+const LONGEST_GAP: Duration = Duration::from_secs(8);
+/// Each success shortens the gap to this share.
+const RECOVERY: f64 = 0.85;
+
+#[derive(Clone)]
+struct Stopwatch(Clock, Instant);
+
+impl governor::clock::Clock for Stopwatch {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.instant() - self.1
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Brake {
+    gap: Duration,
+    next_attempt: Instant,
+    slowed_at: Option<Instant>,
+}
+
+pub struct Lane {
+    clock: Clock,
+    rate: Rate,
+    limiter: RateLimiter<NotKeyed, InMemoryState, Stopwatch, NoOpMiddleware<Duration>>,
+    brakes: RefCell<BTreeMap<Ec2Action, Brake>>,
+    /// By priority, then arrival.
+    waiting: RefCell<BTreeMap<(u8, u64), Ec2Action>>,
+    arrivals: Cell<u64>,
+    changed: Notify,
+}
+
+/// Gives up its place in the queue when dropped, granted or not.
+struct Ticket<'a>(&'a Lane, (u8, u64));
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.borrow_mut().remove(&self.1);
+        self.0.changed.notify_waiters();
+    }
+}
+
+impl Lane {
+    pub fn new(rate: Rate, clock: Clock) -> Self {
+        let quota = Quota::with_period(Duration::from_secs_f64(1.0 / rate.per_second)).expect("the rate was validated");
+        let quota = quota.allow_burst(NonZeroU32::new(rate.burst).expect("the burst was validated"));
+        let limiter = RateLimiter::direct_with_clock(quota, Stopwatch(clock, clock.instant()));
+        let (brakes, waiting, arrivals, changed) = Default::default();
+        Self { clock, rate, limiter, brakes, waiting, arrivals, changed }
+    }
+
+    /// Even an unthrottled action spreads its burst a little, so that the first refusal comes
+    /// back before the whole burst is spent on more.
+    fn least_gap(&self) -> Duration {
+        Duration::from_secs_f64(0.25 / self.rate.per_second).min(FIRST_GAP / 10)
+    }
+
+    fn brake(&self, action: Ec2Action) -> Brake {
+        let idle = || Brake { gap: self.least_gap(), next_attempt: self.limiter.clock().1, slowed_at: None };
+        self.brakes.borrow().get(&action).copied().unwrap_or_else(idle)
+    }
+
+    pub async fn take(&self, action: Ec2Action, priority: u8) {
+        let ticket = Ticket(self, (priority, self.arrivals.replace(self.arrivals.get() + 1)));
+        self.waiting.borrow_mut().insert(ticket.1, action);
+        loop {
+            let changed = self.changed.notified();
+            match self.try_take(ticket.1, action) {
+                Ok(()) => return,
+                Err(Some(retry)) => drop(self.clock.before(retry, changed).await),
+                Err(None) => changed.await,
+            }
+        }
+    }
+
+    /// On refusal, when to try again; None means when the queue changes.
+    fn try_take(&self, place: (u8, u64), action: Ec2Action) -> Result<(), Option<Instant>> {
+        let (now, brake) = (self.clock.instant(), self.brake(action));
+        // A throttled action does not hold up those behind it; a merely spaced one does.
+        let blocks = |other: &Ec2Action| {
+            let theirs = self.brake(*other);
+            *other == action || theirs.next_attempt <= now || theirs.gap <= self.least_gap()
+        };
+        if self.waiting.borrow().range(..place).any(|(_, other)| blocks(other)) {
+            return Err(None);
+        }
+        if now < brake.next_attempt {
+            return Err(Some(brake.next_attempt));
+        }
+        self.limiter.check().map_err(|refusal| Some(now + refusal.wait_time_from(self.limiter.clock().now())))?;
+        self.brakes.borrow_mut().insert(action, Brake { next_attempt: now + brake.gap, ..brake });
+        Ok(())
+    }
+
+    pub fn slow_down(&self, action: Ec2Action, attempted: Instant, jitter: f64) {
+        let (now, brake) = (self.clock.instant(), self.brake(action));
+        // Attempts that were already on their way say nothing about the new gap.
+        if brake.slowed_at.is_none_or(|slowed| attempted > slowed) {
+            let gap = (brake.gap * 2).clamp(FIRST_GAP, LONGEST_GAP);
+            self.brakes
+                .borrow_mut()
+                .insert(action, Brake { gap, next_attempt: now + gap.mul_f64(jitter), slowed_at: Some(now) });
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub fn speed_up(&self, action: Ec2Action) {
+        if let Some(brake) = self.brakes.borrow_mut().get_mut(&action) {
+            brake.gap = brake.gap.mul_f64(RECOVERY).max(self.least_gap());
+        }
+    }
+
+    /// How many permits the lane as a whole can grant within `window`.
+    pub fn capacity(&self, window: Duration) -> usize {
+        let saved = if self.waiting.borrow().is_empty() { self.rate.burst as usize } else { 0 };
+        saved + (self.rate.per_second * window.as_secs_f64()) as usize
+    }
+
+    /// How many of them can go to one action, as throttled as it is now.
+    pub fn capacity_of(&self, action: Ec2Action, window: Duration) -> usize {
+        1 + window.div_duration_f64(self.brake(action).gap) as usize
+    }
+
+    /// How long it will take to serve those who wait and are not throttled.
+    pub fn backlog(&self) -> Duration {
+        let waiting =
+            self.waiting.borrow().values().filter(|action| self.brake(**action).gap <= self.least_gap()).count();
+        Duration::from_secs_f64(waiting as f64 / self.rate.per_second)
+    }
+}

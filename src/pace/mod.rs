@@ -1,0 +1,90 @@
+//! Gives every AWS attempt a permit, slows an action that EC2 throttles, and retries reads.
+
+mod delay;
+mod lane;
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+pub use lane::Lane;
+
+use crate::{
+    clock::{Clock, Instant},
+    policy::Limits,
+    ports::{Cause, Ec2Action, Fault},
+    witness::{Sighting, Witness},
+};
+
+/// No retry of a read starts later than this after its first attempt. With the adapters' own
+/// timeouts, that ends a run against a dead endpoint within a minute.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_secs(45);
+
+pub struct Pacer {
+    pub clock: Clock,
+    reads: Lane,
+    pub writes: Lane,
+    dice: RefCell<fastrand::Rng>,
+    witness: Rc<dyn Witness>,
+}
+
+/// Allows one attempt. Only the pacer makes one, and the attempt uses it up.
+pub struct Permit {
+    action: Ec2Action,
+    granted: Instant,
+}
+
+impl Pacer {
+    pub fn new(limits: &Limits, clock: Clock, seed: u64, witness: Rc<dyn Witness>) -> Self {
+        let (reads, writes) = (Lane::new(limits.reads, clock), Lane::new(limits.writes, clock));
+        Self { clock, reads, writes, dice: fastrand::Rng::with_seed(seed).into(), witness }
+    }
+
+    fn lane(&self, action: Ec2Action) -> &Lane {
+        if action.is_read() { &self.reads } else { &self.writes }
+    }
+
+    fn jitter(&self) -> f64 {
+        0.75 + self.dice.borrow_mut().f64() / 2.0
+    }
+
+    pub fn delay_after(&self, failures: u32) -> Duration {
+        delay::after(failures).mul_f64(self.jitter())
+    }
+
+    pub async fn permit(&self, action: Ec2Action, priority: u8) -> Permit {
+        self.lane(action).take(action, priority).await;
+        Permit { action, granted: self.clock.instant() }
+    }
+
+    pub async fn attempt<T>(&self, permit: Permit, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let Permit { action, granted } = permit;
+        let result = call.await;
+        let throttled = result.as_ref().is_err_and(|fault| fault.cause == Cause::Throttled);
+        if throttled {
+            self.lane(action).slow_down(action, granted, self.jitter());
+        } else if result.is_ok() {
+            self.lane(action).speed_up(action);
+        }
+        self.witness.saw(Sighting::Call { action, throttled });
+        result
+    }
+
+    /// Repeats a read while its fault is of a kind that passes.
+    pub async fn patiently<T>(&self, read: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+        let (began, mut failures) = (self.clock.instant(), 0);
+        loop {
+            let fault = match read().await {
+                Err(fault) if fault.is_passing() => fault,
+                result => return result,
+            };
+            failures += 1;
+            let delay = self.delay_after(failures) / 2;
+            let patience = if fault.cause == Cause::Throttled { PATIENCE_WHEN_THROTTLED } else { PATIENCE };
+            if self.clock.instant() + delay > began + patience {
+                return Err(fault);
+            }
+            tracing::debug!("{fault}; trying again");
+            self.clock.sleep(delay).await;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What remains after a run, and the command that deals with it.
+
+use super::{Outcome, Report, Row, WaitingFor};
+use crate::{
+    model::{Action, Class, Moment, roughly, to_the_second},
+    text::count,
+};
+
+pub struct Advice {
+    pub text: String,
+    pub command: String,
+}
+
+impl Report {
+    pub fn advice(&self) -> Vec<Advice> {
+        let mut advice = Vec::new();
+        let mut say = |text: String, command: String| advice.push(Advice { text, command });
+        let janitor = |words: &str| format!("ebs-janitor {words}{}", self.flags.connection);
+        let sweep = |words: &str| janitor(&format!("--once --no-dry-run{words}{}", self.flags.scope));
+        let waiting =
+            |what: WaitingFor| -> Vec<&Row> { self.remaining().filter(|row| row.waiting_for == Some(what)).collect() };
+        let volumes = |rows: &[&Row]| count(rows.len(), "volume");
+        let first_due = |rows: &[&Row]| match rows.iter().filter_map(|row| row.waiting_until).min() {
+            Some(due) => {
+                format!(", the first until {} (in {})", to_the_second(due), roughly(due.after(self.generated_at)))
+            }
+            None => String::new(),
+        };
+        let remaining: Vec<&Row> = self.remaining().collect();
+        let skips_grace = self.has(Class::Released);
+
+        if let Some(pause) = &self.pause {
+            let until = pause.until.map_or("it is resumed".to_owned(), to_the_second);
+            let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+            say(format!("{} paused the janitor{reason} until {until}. To lift that:", pause.by), janitor("resume"));
+        } else if remaining.is_empty() {
+        } else if let Some(leader) = &self.leader {
+            say(
+                format!("{leader} leads, with {} to clear. To have it skip the grace period:", volumes(&remaining)),
+                janitor("expedite --all"),
+            );
+        } else if self.dry_run {
+            say("This was a dry run. To mark these, and act on those whose grace period is over:".into(), sweep(""));
+            if skips_grace && !waiting(WaitingFor::Grace).is_empty() {
+                say("To act on released volumes at once:".into(), sweep(" --grace-period 0s"));
+            }
+        } else {
+            let (grace, budget, back_off) =
+                (waiting(WaitingFor::Grace), waiting(WaitingFor::Budget), waiting(WaitingFor::BackOff));
+            if grace.iter().any(|row| row.class == Some(Class::Released)) {
+                say(
+                    format!("In their grace period: {}{}. To act now:", volumes(&grace), first_due(&grace)),
+                    sweep(" --grace-period 0s"),
+                );
+            } else if !grace.is_empty() {
+                say(
+                    format!("In their grace period: {}{}. After that, run:", volumes(&grace), first_due(&grace)),
+                    sweep(""),
+                );
+            }
+            if !budget.is_empty() {
+                let enough = self.budget.spent + budget.len();
+                let text = format!(
+                    "The budget of {} an hour is spent. Waiting: {}{}. To act now:",
+                    self.budget.per_hour,
+                    volumes(&budget),
+                    first_due(&budget)
+                );
+                say(text, sweep(&format!(" --grace-period 0s --deletes-per-hour {enough}")));
+            }
+            let backing_off: Vec<&Row> = back_off
+                .into_iter()
+                .filter(|row| row.waiting_until.is_some() && row.class == Some(Class::Released))
+                .collect();
+            if let Some(first) = backing_off.first() {
+                let text = format!(
+                    "Backing off after a failure: {}{}. To have the next sweep retry one:",
+                    volumes(&backing_off),
+                    first_due(&backing_off)
+                );
+                say(text, janitor(&format!("expedite {}", first.id)));
+            }
+            let unfinished: Vec<&Row> =
+                self.remaining().filter(|row| row.outcome == Some(Outcome::Unfinished)).collect();
+            if !unfinished.is_empty() {
+                say(format!("The sweep ended early, with {} to go. To carry on:", volumes(&unfinished)), sweep(""));
+            }
+        }
+        if let Some(command) = remaining.iter().filter(|row| row.pv.is_some()).find_map(|row| row.keep_command.clone())
+        {
+            let text = "To keep one, set its PV to Retain. ebs-janitor/keep stops the janitor, but not Kubernetes' own provisioner; only Retain does:";
+            say(text.into(), command);
+        }
+        let restorable = |row: &&Row| {
+            row.snapshot.is_some() && row.action == Action::Delete && row.outcome.is_some_and(Outcome::is_success)
+        };
+        if let Some(row) = self.volumes.iter().find(restorable) {
+            say("To undo a deletion while its snapshot lasts:".into(), janitor(&format!("restore {}", row.id)));
+        }
+        advice
+    }
+}

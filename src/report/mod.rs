@@ -1,0 +1,233 @@
+//! What a run found and did, and the ways to show it.
+
+mod advice;
+pub mod cost;
+pub mod csv;
+mod row;
+pub mod table;
+
+use std::collections::BTreeMap;
+
+pub use row::{Outcome, Row, WaitingFor};
+use serde::Serialize;
+
+use crate::{
+    judge::{Judge, Reason},
+    model::{Action, Class, Key, SnapshotId, Timestamp},
+    plan::{Planner, Subject},
+    stored::{
+        plan::{ReviewedPlan, SCHEMA_VERSION},
+        state::Pause,
+    },
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    schema_version: u32,
+    pub generated_at: Timestamp,
+    pub cluster: Cluster,
+    pub dry_run: bool,
+    pub interrupted: bool,
+    /// The live janitor that kept this sweep from running.
+    pub leader: Option<String>,
+    pub pause: Option<Pause>,
+    pub budget: Budget,
+    /// Each makes the run exit 1.
+    pub problems: Vec<String>,
+    /// What the reader should know that is no failure.
+    pub notes: Vec<String>,
+    /// The volumes of a reviewed plan that no longer get its action.
+    pub dropped_from_plan: Vec<Dropped>,
+    /// The pods that `stuckPods.action: delete` would delete, and those that it did.
+    pub pods_to_delete: Vec<Key>,
+    pub deleted_pods: Vec<Key>,
+    pub expired_snapshots: Vec<SnapshotId>,
+    pub volumes: Vec<Row>,
+
+    /// Nothing was read, so there are only problems to show.
+    #[serde(skip)]
+    pub is_empty: bool,
+    #[serde(skip)]
+    pub takes_snapshots: bool,
+    /// The flags that make a suggested command apply to the same cluster and volumes.
+    #[serde(skip)]
+    pub flags: Flags,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    /// `--config`, `--context` and the like, each with a leading space.
+    pub connection: String,
+    /// `--volume`, `--namespace` and `--plan`, likewise.
+    pub scope: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cluster {
+    pub name: Option<String>,
+    pub uid: Option<String>,
+    pub region: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    pub per_hour: u32,
+    pub spent: usize,
+    pub left: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Dropped {
+    pub id: String,
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// What a sweep did that no volume's row shows.
+#[derive(Default)]
+pub struct Tally {
+    pub deleted_pods: Vec<Key>,
+    pub expired_snapshots: Vec<SnapshotId>,
+    /// By message, so that one missing permission is said once.
+    pub failures: BTreeMap<String, Vec<Subject>>,
+}
+
+impl Tally {
+    pub fn failure_of(&self, subject: &Subject) -> Option<&str> {
+        self.failures.iter().find(|(_, subjects)| subjects.contains(subject)).map(|(why, _)| why.as_str())
+    }
+}
+
+impl Report {
+    /// The verdict on every volume in scope, with no sweep.
+    pub fn audit(judge: &Judge) -> Self {
+        let planner = Planner::new(judge);
+        let cases = judge.volume_ids().into_iter().map(|id| judge.case(id)).filter(|case| case.is_in_scope());
+        Self::new(judge, cases.map(|case| Row::new(&planner.assess(case, &Default::default()))).collect(), true)
+    }
+
+    pub fn new(judge: &Judge, mut volumes: Vec<Row>, dry_run: bool) -> Self {
+        let (inventory, policy, now) = (judge.inventory, judge.policy, judge.now);
+        let scope = &policy.scope;
+        let in_scope = |row: &Row| {
+            scope.volumes.is_empty()
+                && (scope.namespaces.is_empty()
+                    || row.claim.as_ref().is_some_and(|claim| scope.namespaces.contains(&claim.namespace)))
+        };
+        volumes.extend(judge.odd_pvs().filter_map(Row::odd).filter(in_scope));
+        let is_complete = inventory.unknown.is_empty() && inventory.cluster_uid().is_some();
+
+        let mut notes = Vec::new();
+        if is_complete {
+            let unknown = scope.volumes.iter().filter(|id| volumes.iter().all(|row| row.id != id.as_str()));
+            notes.extend(unknown.map(|id| format!("--volume {id} matches none of this cluster's volumes in scope")));
+            let empty = scope.namespaces.iter().filter(|name| {
+                volumes.iter().all(|row| row.claim.as_ref().is_none_or(|claim| claim.namespace != **name))
+            });
+            notes.extend(
+                empty.map(|name| format!("--namespace {name} matches none of this cluster's volumes in scope")),
+            );
+        }
+        let refuses_untracked = volumes.iter().any(|row| row.finding.reason == Reason::UntrackedShareExceeded);
+        let per_hour = policy.config.limits.deletes_per_hour;
+        let is_due = |pod| judge.deletable_at(pod).is_some_and(|deadline| deadline <= now);
+        Self {
+            schema_version: SCHEMA_VERSION,
+            generated_at: now,
+            cluster: Cluster {
+                name: judge.cluster_name.map(str::to_owned),
+                uid: inventory.cluster_uid().map(str::to_owned),
+                region: inventory.region.clone(),
+            },
+            dry_run,
+            interrupted: false,
+            leader: None,
+            pause: inventory.state.pause_at(now).cloned(),
+            budget: Budget {
+                per_hour,
+                spent: inventory.state.budget_spent(now),
+                left: inventory.state.budget_left(per_hour, now),
+            },
+            problems: judge.share_exceeded.clone().filter(|_| refuses_untracked).into_iter().collect(),
+            notes,
+            dropped_from_plan: scope
+                .plan
+                .as_ref()
+                .filter(|_| is_complete)
+                .map(|plan| dropped(plan, &volumes))
+                .unwrap_or_default(),
+            pods_to_delete: inventory.pods.values().filter(|pod| is_due(pod)).map(|pod| pod.meta.key.clone()).collect(),
+            deleted_pods: Vec::new(),
+            expired_snapshots: Vec::new(),
+            volumes,
+            is_empty: false,
+            takes_snapshots: policy.config.snapshot.enabled,
+            flags: Flags::default(),
+        }
+    }
+
+    pub fn add_problems(&mut self, problems: impl IntoIterator<Item = String>) {
+        for problem in problems {
+            if !self.problems.contains(&problem) {
+                self.problems.push(problem);
+            }
+        }
+    }
+
+    pub fn add_tally(&mut self, tally: &Tally) {
+        self.deleted_pods.clone_from(&tally.deleted_pods);
+        self.expired_snapshots.clone_from(&tally.expired_snapshots);
+        self.add_problems(tally.failures.iter().map(|(why, subjects)| match subjects.as_slice() {
+            [only] => format!("{only}: {why}"),
+            [first, others @ ..] => format!("{first} and {} more: {why}", others.len()),
+            [] => why.clone(),
+        }));
+    }
+
+    pub fn met_leader(&mut self, leader: String) {
+        self.add_problems([format!("{leader} holds the Lease and is renewing it, so this sweep stood back")]);
+        self.leader = Some(leader);
+    }
+
+    pub fn was_interrupted(&mut self) {
+        self.interrupted = true;
+        if self.is_empty {
+            self.add_problems(["interrupted before the cluster was read".to_owned()]);
+        }
+    }
+
+    pub fn would_act(&self) -> bool {
+        self.volumes.iter().any(|row| row.action != Action::None) || !self.pods_to_delete.is_empty()
+    }
+
+    /// The rows that still have an action to come.
+    fn remaining(&self) -> impl Iterator<Item = &Row> {
+        self.volumes
+            .iter()
+            .filter(|row| row.action != Action::None && row.outcome.is_none_or(|outcome| !outcome.is_success()))
+    }
+
+    fn has(&self, class: Class) -> bool {
+        self.remaining().any(|row| row.class == Some(class))
+    }
+}
+
+fn dropped(plan: &ReviewedPlan, volumes: &[Row]) -> Vec<Dropped> {
+    let rows: BTreeMap<&str, &Row> = volumes.iter().map(|row| (row.id.as_str(), row)).collect();
+    let dropped = plan.rows.iter().filter_map(|(id, reviewed)| {
+        let (reason, message) = match rows.get(id.as_str()) {
+            None => {
+                (Reason::Cleared, "it is gone, or no longer this cluster's, or outside --volume and --namespace".into())
+            }
+            Some(row) if row.action == Action::None => (row.finding.reason, row.finding.message.clone()),
+            Some(row) if row.action < reviewed.action => {
+                (row.finding.reason, format!("the configuration goes no further than {}", row.action))
+            }
+            Some(_) => return None,
+        };
+        Some(Dropped { id: id.to_string(), reason, message })
+    });
+    dropped.collect()
+}
