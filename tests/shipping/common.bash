@@ -1,5 +1,5 @@
 # Loaded before every test. A test runs from the repository's root, fails at its first failing
-# command, and has an empty folder of its own in $SCRATCH.
+# command, and has an empty folder of its own in $SCRATCH. What it leaves in $SHARED lasts the run.
 
 set -o errtrace
 trap 'echo "${BASH_SOURCE[0]:-}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
@@ -29,4 +29,14 @@ refuses() {
 
 crate_version() {
   yq --input-format=toml --output-format=yaml .package.version Cargo.toml
+}
+
+# The debug binary, or $EBS_JANITOR. --tests picks the features that `cargo test` built with.
+janitor_binary() {
+  if [[ -n ${EBS_JANITOR:-} ]]; then
+    realpath --canonicalize-existing "$EBS_JANITOR"
+    return
+  fi
+  cargo build --locked --quiet --tests --message-format=json-render-diagnostics |
+    jq --raw-output --exit-status 'select(.target.kind == ["bin"] and (.profile.test | not)) | .executable'
 }
