@@ -139,7 +139,7 @@ impl Janitor {
                 Err(fault) => {
                     let is_lasting = !fault.is_passing();
                     self.sweep.report_on(Channel::Lease, Some(fault));
-                    if is_lasting || !self.sweep.may_wait_out() {
+                    if !self.sweep.may_wait_out() {
                         // What can still be read goes into the report.
                         if is_lasting && !self.sweep.has_listed() {
                             self.look().await;

@@ -8,6 +8,7 @@ use crate::{
     plan::{Memory, Place, Step, Subject},
     ports::{Cause, CloudChange, ClusterChange, Event},
     stored::mark::{Mark, Stage},
+    text::printable,
 };
 
 /// Failed calls in a row after which the subject has failed. Throttling does not count.
@@ -169,9 +170,9 @@ impl Job {
     pub(super) async fn tell(&self, reason: &'static str, warning: bool, message: String) {
         let subject = &self.order.subject;
         if warning {
-            tracing::warn!("{subject}: {message}");
+            tracing::warn!("{subject}: {}", printable(&message));
         } else {
-            tracing::info!("{subject}: {message}");
+            tracing::info!("{subject}: {}", printable(&message));
         }
         if let Some(Place::Pv(pv)) = &self.order.place {
             self.post(pv, reason, warning, &message).await;

@@ -57,10 +57,13 @@ impl Job {
                 self.cloud(warrant, CloudChange::DeleteSnapshot { snapshot }).await?;
                 self.tell("SnapshotExpired", false, "deleted, because its retention has passed".into()).await;
             }
-            Step::DeletePod(pod) => {
+            Step::DeletePod { pod, node } => {
                 self.cluster(warrant, ClusterChange::Delete { object: pod.clone() }).await?;
                 let message = format!("deleted, because {}", self.order.notice);
-                self.post(&pod, "StuckPodDeleted", true, &message).await;
+                // A Terminating namespace takes no new Event, so the Node gets one too.
+                for object in [&pod, &node] {
+                    self.post(object, "StuckPodDeleted", true, &message).await;
+                }
                 self.tell("StuckPodDeleted", true, message).await;
             }
             Step::RememberRetained(volumes) => {

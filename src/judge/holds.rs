@@ -36,6 +36,11 @@ pub fn on(case: &Case, class: Class) -> Vec<Finding> {
 }
 
 impl Case<'_> {
+    /// As far as the inventory shows them, if the volume were of this class.
+    pub fn holds(&self, class: Class) -> Vec<Finding> {
+        on(self, class)
+    }
+
     /// Whether a person has asked that it be left alone.
     pub fn is_kept_or_protected(&self) -> bool {
         keep(self).or_else(|| protected(self)).is_some()

@@ -37,7 +37,10 @@ impl<'a> Planner<'a> {
         let node = pod.node.as_ref()?;
         let instance = self.judge.instance_of(node)?;
         let next = match self.as_of >= deadline {
-            true => Next::Do(Step::DeletePod(pod.meta.reference(Kind::Pod))),
+            true => Next::Do(Step::DeletePod {
+                pod: pod.meta.reference(Kind::Pod),
+                node: self.judge.inventory.nodes.get(node)?.meta.reference(Kind::Node),
+            }),
             false => Next::Wait(Wait::Grace(deadline)),
         };
         let needs = Coverage {

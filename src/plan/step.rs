@@ -115,7 +115,10 @@ pub enum Step {
     GiveUp(String),
     ExtendSnapshot(SnapshotId),
     ExpireSnapshot(SnapshotId),
-    DeletePod(ObjectRef),
+    DeletePod {
+        pod: ObjectRef,
+        node: ObjectRef,
+    },
     RememberRetained(Vec<VolumeId>),
     ForgetRetained(Vec<VolumeId>),
     UpdateState {

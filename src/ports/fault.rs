@@ -25,6 +25,36 @@ pub enum Cause {
     Refused,
 }
 
+impl Cause {
+    /// By code and never by status: EC2 throttles with a 503.
+    pub fn of_ec2_code(code: &str) -> Self {
+        match code {
+            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "ConcurrentSnapshotLimitExceeded" => {
+                Self::Throttled
+            }
+            "SnapshotCreationPerVolumeRateExceeded" => Self::TooSoon,
+            "InternalError" | "InternalFailure" | "ServerInternal" | "Unavailable" | "ServiceUnavailable" => {
+                Self::Unavailable
+            }
+            "UnauthorizedOperation"
+            | "AuthFailure"
+            | "ExpiredToken"
+            | "RequestExpired"
+            | "InvalidClientTokenId"
+            | "SignatureDoesNotMatch"
+            | "OptInRequired"
+            | "Blocked" => Self::Denied,
+            "InvalidVolume.NotFound" | "InvalidSnapshot.NotFound" | "InvalidInstanceID.NotFound" => Self::NotFound,
+            "IncorrectState"
+            | "IncorrectInstanceState"
+            | "VolumeInUse"
+            | "InvalidAttachment.NotFound"
+            | "IdempotentParameterMismatch" => Self::Conflict,
+            _ => Self::Refused,
+        }
+    }
+}
+
 impl Fault {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self { cause, message: message.into() }

@@ -171,7 +171,7 @@ impl Sweep {
                     self.witness.saw(Sighting::Marked(row));
                 }
             }
-            (Ending::Done, Step::DeletePod(pod)) if self.mode == Mode::Once => {
+            (Ending::Done, Step::DeletePod { pod, .. }) if self.mode == Mode::Once => {
                 self.tally.deleted_pods.push(pod.key.clone())
             }
             (Ending::Done, Step::ExpireSnapshot(id)) if self.mode == Mode::Once => {

@@ -4,6 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{clock::Instant, ports::Fault};
 
+/// An API server that has just restarted refuses everyone until it has loaded their rights.
+const RECOVERY: Duration = Duration::from_secs(30);
+
 /// Each kind of read fails and recovers by itself.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Channel {
@@ -17,6 +20,8 @@ pub enum Channel {
 pub struct Trouble {
     faults: BTreeMap<Channel, Vec<Fault>>,
     since: Option<Instant>,
+    last_passing: Option<Instant>,
+    is_outage: bool,
     /// Failed reads since the last moment without trouble.
     pub failures: u32,
 }
@@ -28,11 +33,16 @@ impl Trouble {
         } else {
             self.failures = self.failures.saturating_add(1);
             self.since.get_or_insert(now);
+            if faults.iter().any(Fault::is_passing) {
+                self.last_passing = Some(now);
+            }
             self.faults.insert(channel, faults);
         }
         if self.faults.is_empty() {
-            (self.since, self.failures) = (None, 0);
+            *self = Self::default();
         }
+        let is_recovering = self.last_passing.is_some_and(|last| now < last + RECOVERY);
+        self.is_outage = is_recovering || self.faults().any(Fault::is_passing);
     }
 
     pub fn has(&self, channel: Channel) -> bool {
@@ -53,6 +63,6 @@ impl Trouble {
 
     /// Whether there is trouble that will pass if it is waited out.
     pub fn is_outage(&self) -> bool {
-        self.faults().any(Fault::is_passing)
+        self.is_outage
     }
 }
