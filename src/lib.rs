@@ -31,3 +31,18 @@ mod ports;
 mod shared_state;
 mod sweep;
 mod witness;
+
+// Adapters to the outside, and the commands that wire them up.
+#[cfg(feature = "live")]
+mod cli;
+#[cfg(feature = "live")]
+mod cluster;
+#[cfg(feature = "live")]
+mod ec2;
+#[cfg(feature = "live")]
+mod journal;
+#[cfg(feature = "live")]
+mod telemetry;
+
+#[cfg(feature = "live")]
+pub use cli::run;

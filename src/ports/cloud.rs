@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde::Serialize;
-use strum::{Display, EnumString, IntoStaticStr};
+use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use super::Fault;
 use crate::model::{Instance, InstanceId, Shape, Snapshot, SnapshotId, Tags, Timestamp, Volume, VolumeId};
@@ -10,7 +10,7 @@ use crate::model::{Instance, InstanceId, Shape, Snapshot, SnapshotId, Tags, Time
 /// EC2 takes 200 filter values in a call, and a query may spend one on a tag.
 pub const IDS_PER_CALL: usize = 199;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, IntoStaticStr)]
 pub enum Ec2Action {
     DescribeVolumes,
     DescribeInstances,

@@ -2,7 +2,7 @@
 
 use super::{Outcome, Report, Row, WaitingFor};
 use crate::{
-    model::{Action, Class, Moment, roughly, to_the_second},
+    model::{Class, Moment, roughly, to_the_second},
     text::count,
 };
 
@@ -91,11 +91,8 @@ impl Report {
             let text = "To keep one, set its PV to Retain. ebs-janitor/keep stops the janitor, but not Kubernetes' own provisioner; only Retain does:";
             say(text.into(), command);
         }
-        let restorable = |row: &&Row| {
-            row.snapshot.is_some() && row.action == Action::Delete && row.outcome.is_some_and(Outcome::is_success)
-        };
-        if let Some(row) = self.volumes.iter().find(restorable) {
-            say("To undo a deletion while its snapshot lasts:".into(), janitor(&format!("restore {}", row.id)));
+        if let Some(command) = self.volumes.iter().find_map(Row::restore_command) {
+            say("To undo a deletion while its snapshot lasts:".into(), command + &self.flags.connection);
         }
         advice
     }

@@ -204,6 +204,12 @@ impl Row {
         }
     }
 
+    /// For a volume that is gone, or left for Kubernetes to delete, and that has a snapshot.
+    pub fn restore_command(&self) -> Option<String> {
+        (self.snapshot.is_some() && self.outcome.is_some_and(Outcome::is_success))
+            .then(|| format!("ebs-janitor restore {}", self.id))
+    }
+
     pub fn is_healthy(&self) -> bool {
         self.finding.reason.is_healthy() && self.outcome.is_none_or(|outcome| outcome == Outcome::Untouched)
     }

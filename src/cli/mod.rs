@@ -1,0 +1,130 @@
+//! The commands. Each wires adapters to the layers below, and prints.
+
+mod args;
+mod generate;
+mod orders;
+mod output;
+mod service;
+mod session;
+mod signals;
+mod sweep;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use indicatif::ProgressBar;
+use tracing::Level;
+
+use self::args::{Cli, Command, SweepArgs};
+use crate::{
+    ports::Fault,
+    telemetry::log::{self, LogFormat},
+    text::printable,
+};
+
+/// Why a command does not exit 0.
+#[derive(Debug)]
+pub enum Failure {
+    /// Exit 1: it could not observe, or a step failed. One sentence for each cause.
+    Run(Vec<String>),
+    /// Exit 2: bad usage or configuration.
+    Usage(String),
+    /// Exit 3, for `--fail-on-orphans`.
+    Orphans,
+}
+
+impl Failure {
+    pub fn run(why: impl ToString) -> Self {
+        Self::Run(vec![why.to_string()])
+    }
+
+    fn code(&self) -> u8 {
+        match self {
+            Self::Run(_) => 1,
+            Self::Usage(_) => 2,
+            Self::Orphans => 3,
+        }
+    }
+
+    pub fn messages(&self) -> &[String] {
+        match self {
+            Self::Run(problems) => problems,
+            Self::Usage(why) => std::slice::from_ref(why),
+            Self::Orphans => &[],
+        }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::run(fault)
+    }
+}
+
+/// Runs the command that the process was started with.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let log_format = cli.global.log_format;
+    let Err(failure) = dispatch(cli) else { return ExitCode::SUCCESS };
+    for message in failure.messages() {
+        match log_format {
+            LogFormat::Json => tracing::error!("{message}"),
+            LogFormat::Text => {
+                _ = writeln!(
+                    io::stderr(),
+                    "{} {}",
+                    console::style("error:").for_stderr().red().bold(),
+                    printable(message)
+                )
+            }
+        }
+    }
+    ExitCode::from(failure.code())
+}
+
+fn dispatch(cli: Cli) -> Result<(), Failure> {
+    let Cli { command, once, no_dry_run, sweep, mut global } = cli;
+    let is_one_sweep =
+        command.as_ref().map_or(once || sweep.plan.is_some(), |command| matches!(command, Command::Audit(_)));
+    let shows_progress = is_one_sweep && global.log_format == LogFormat::Text && io::stderr().is_terminal();
+    let bar = if shows_progress { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    log::start(
+        global.log_format,
+        if shows_progress || command.is_some() { Level::WARN } else { Level::INFO },
+        bar.clone(),
+    );
+
+    let Some(command) = command else {
+        return match is_one_sweep {
+            true => block_on(sweep::run(&global, &sweep, no_dry_run, bar)),
+            false => block_on(service::run(&global, &sweep, no_dry_run)),
+        };
+    };
+    if no_dry_run || (!is_one_sweep && (once || sweep != SweepArgs::default())) {
+        return Err(Failure::Usage(
+            "--once, --no-dry-run and the other flags of a sweep do not go before this command; see its --help".into(),
+        ));
+    }
+    match command {
+        Command::Audit(audit) => {
+            global.dry_run = true;
+            block_on(sweep::run(&global, &sweep.and(audit.sweep), false, bar))
+        }
+        Command::Pause(pause) => block_on(orders::pause(&global, pause)),
+        Command::Resume => block_on(orders::resume(&global)),
+        Command::Expedite(expedite) => block_on(orders::expedite(&global, expedite)),
+        Command::Generate(what) => generate::run(what),
+    }
+}
+
+/// One thread is enough for a process that mostly waits, and keeps it small.
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::run)?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

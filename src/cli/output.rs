@@ -1,0 +1,51 @@
+//! Reports, on stdout.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::Failure;
+use crate::report::Report;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+impl Format {
+    /// Refuses, before any call is made, a format that a command cannot print.
+    pub fn require(self, supported: &[Format]) -> Result<(), Failure> {
+        let names: Vec<String> = supported.iter().map(Format::to_string).collect();
+        let refusal = || Failure::Usage(format!("this command has no --output {self}; use {}", names.join(" or ")));
+        supported.contains(&self).then_some(()).ok_or_else(refusal)
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::run(format!("the report cannot be written: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+pub fn print_report(report: &Report, format: Format, all: bool) -> Result<(), Failure> {
+    print(|out| match format {
+        Format::Table => report.write_table(out, all),
+        Format::Json => write_json(out, report),
+        Format::Csv => report.write_csv(out),
+    })
+}

@@ -1,0 +1,212 @@
+//! From flags and files to a policy and connections.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use async_trait::async_trait;
+
+use super::{
+    Failure,
+    args::{Global, SweepArgs},
+};
+use crate::{
+    clock::Clock,
+    cluster::Cluster,
+    config,
+    ec2::{self, Ec2},
+    execute::{Authority, Gate},
+    journal::{self, FileJournal},
+    model::{Instance, InstanceId, Kind, Object, Snapshot, Volume, VolumeId},
+    observe::Observer,
+    pace::Pacer,
+    policy::{Config, Policy, Scope},
+    ports::{Cause, CloudChange, CloudRead, CloudWrite, Fault, Journal, Page, Readers, VolumeQuery, Writers},
+    stored::plan::ReviewedPlan,
+    witness,
+};
+
+impl Global {
+    pub fn load_config(&self) -> Result<Config, Failure> {
+        let mut config = config::load(self.config.as_deref()).map_err(Failure::Usage)?;
+        config.region = self.region.clone().or(config.region);
+        Ok(config)
+    }
+
+    /// These flags as they would be typed again, each with a leading space.
+    pub fn retyped(&self) -> String {
+        let paths = [("config", &self.config), ("kubeconfig", &self.kubeconfig)];
+        let paths = paths.into_iter().map(|(flag, path)| (flag, path.as_ref().map(|path| path.display().to_string())));
+        let names =
+            [("context", self.context.clone()), ("region", self.region.clone()), ("profile", self.profile.clone())];
+        paths.chain(names).filter_map(|(flag, value)| Some(retyped(flag, &value?))).collect()
+    }
+}
+
+fn retyped(flag: &str, value: &str) -> String {
+    format!(" --{flag} {}", shlex::try_quote(value).unwrap_or_default())
+}
+
+impl SweepArgs {
+    /// The configuration, with the command line laid over it.
+    pub fn policy(&self, global: &Global, no_dry_run: bool) -> Result<Policy, Failure> {
+        let mut config = global.load_config()?;
+        config.dry_run = global.dry_run || (config.dry_run && !no_dry_run);
+        config.snapshot.enabled &= !self.no_snapshot;
+        config.limits.deletes_per_hour = self.deletes_per_hour.unwrap_or(config.limits.deletes_per_hour);
+        let overrides = [
+            self.grace_period.map(|span| format!("--grace-period {span}")),
+            self.deletes_per_hour.map(|count| format!("--deletes-per-hour {count}")),
+            self.no_snapshot.then(|| "--no-snapshot".into()),
+            self.plan.as_ref().map(|path| format!("--plan {}", path.display())),
+        ];
+        let scope = Scope {
+            volumes: self.volumes.iter().cloned().collect(),
+            namespaces: self.namespaces.iter().cloned().collect(),
+            plan: self.plan.as_deref().map(ReviewedPlan::load).transpose().map_err(Failure::Usage)?,
+        };
+        Ok(Policy {
+            config,
+            released_grace: self.grace_period.map(|span| span.0),
+            scope,
+            overrides: overrides.into_iter().flatten().collect(),
+        })
+    }
+
+    /// The flags that narrow the scope, so that no suggested command widens it.
+    pub fn retyped_scope(&self) -> String {
+        let volumes = self.volumes.iter().map(|id| retyped("volume", id.as_str()));
+        let namespaces = self.namespaces.iter().map(|name| retyped("namespace", name));
+        volumes
+            .chain(namespaces)
+            .chain(self.plan.iter().map(|path| retyped("plan", &path.display().to_string())))
+            .collect()
+    }
+}
+
+/// Connections to one cluster and, for most commands, to its account.
+#[derive(Clone)]
+pub struct Session {
+    pub cluster: Rc<Cluster>,
+    pub ec2: Option<Rc<Ec2>>,
+    pub region: String,
+}
+
+impl Session {
+    /// Needs no AWS credentials or region, and makes no call.
+    pub async fn without_aws(global: &Global, config: &Config) -> Result<Self, Failure> {
+        let is_named = global.kubeconfig.is_some() || global.context.is_some();
+        let cluster = Cluster::connect(
+            global.kubeconfig.as_deref(),
+            global.context.as_deref(),
+            &config.leader_election.namespace,
+        )
+        .await;
+        let cluster = cluster.map_err(|why| if is_named { Failure::Usage(why) } else { Failure::run(why) })?;
+        Ok(Self { cluster: cluster.into(), ec2: None, region: String::new() })
+    }
+
+    pub async fn open(global: &Global, config: &Config) -> Result<Self, Failure> {
+        Ok(Self::without_aws(global, config).await?.with_aws(global, config).await?)
+    }
+
+    /// Calls Kubernetes only if nothing else gives the region.
+    pub async fn with_aws(&self, global: &Global, config: &Config) -> Result<Self, Fault> {
+        let profile = global.profile.as_deref();
+        let region = match &config.region {
+            Some(region) => region.clone(),
+            None => match ec2::conventional_region(profile).await {
+                Some(region) => region,
+                None => self.region_of_nodes(config).await?,
+            },
+        };
+        Ok(Self { cluster: self.cluster.clone(), ec2: Some(Ec2::new(&region, profile).await.into()), region })
+    }
+
+    async fn region_of_nodes(&self, config: &Config) -> Result<String, Fault> {
+        let region = |object| if let Object::Node(node) = object { node.region } else { None };
+        let mut regions: BTreeSet<String> =
+            self.observer(config).objects(Kind::Node, None).await?.value.into_iter().filter_map(region).collect();
+        let only = regions.pop_first().filter(|_| regions.is_empty());
+        only.ok_or_else(|| {
+            Fault::new(Cause::Refused, "the nodes' labels do not give one AWS region; pass --region or set AWS_REGION")
+        })
+    }
+
+    pub fn readers(&self) -> Readers {
+        let cloud: Rc<dyn CloudRead> = self.ec2.clone().map_or(Rc::new(NoAws), |ec2| ec2);
+        Readers { region: self.region.clone(), cloud, cluster: self.cluster.clone() }
+    }
+
+    pub fn writers(&self, journal: Rc<dyn Journal>) -> Writers {
+        let cloud: Rc<dyn CloudWrite> = self.ec2.clone().map_or(Rc::new(NoAws), |ec2| ec2);
+        Writers { cloud, cluster: self.cluster.clone(), journal }
+    }
+
+    /// None in a dry run.
+    pub fn writers_for(&self, config: &Config) -> Result<Option<Writers>, Failure> {
+        (!config.dry_run).then(|| Ok(self.writers(open_journal(config)?))).transpose()
+    }
+
+    /// For a command that reads, within the configured limits.
+    pub fn observer(&self, config: &Config) -> Observer {
+        Observer::new(
+            self.readers(),
+            Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), witness::nobody()).into(),
+        )
+    }
+
+    /// For a person's explicit order.
+    pub fn gate(&self, observer: &Observer, journal: Rc<dyn Journal>) -> Gate {
+        Gate::new(
+            self.writers(journal),
+            Authority::Person,
+            observer.pacer.clone(),
+            observer.shared.clone(),
+            &identity(),
+            &[],
+        )
+    }
+}
+
+pub fn open_journal(config: &Config) -> Result<Rc<dyn Journal>, Failure> {
+    let journal = FileJournal::new(journal::folder(config.state_dir.as_deref()).map_err(Failure::run)?);
+    journal.check().map_err(Failure::run)?;
+    Ok(Rc::new(journal))
+}
+
+pub fn hostname() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// Unique to the process: a restarted janitor must not take its predecessor's Lease for its own.
+pub fn identity() -> String {
+    format!("{}_{:08x}", hostname(), fastrand::u32(..))
+}
+
+/// Stands where EC2 would in a session that has no AWS.
+struct NoAws;
+
+fn no_aws<T>() -> Result<T, Fault> {
+    Err(Fault::new(Cause::Refused, "this command does not connect to AWS"))
+}
+
+#[async_trait(?Send)]
+impl CloudRead for NoAws {
+    async fn volumes(&self, _: VolumeQuery<'_>, _: Option<&str>) -> Result<Page<Volume>, Fault> {
+        no_aws()
+    }
+
+    async fn instances(&self, _: &[InstanceId], _: Option<&str>) -> Result<Page<Instance>, Fault> {
+        no_aws()
+    }
+
+    async fn snapshots(&self, _: Option<&[VolumeId]>, _: Option<&str>) -> Result<Page<Snapshot>, Fault> {
+        no_aws()
+    }
+}
+
+#[async_trait(?Send)]
+impl CloudWrite for NoAws {
+    async fn apply(&self, _: &CloudChange) -> Result<Option<String>, Fault> {
+        no_aws()
+    }
+}

@@ -1,0 +1,101 @@
+//! `--once`, `--plan` and `audit`.
+
+use std::rc::Rc;
+
+use indicatif::ProgressBar;
+
+use super::{
+    Failure,
+    args::{Global, SweepArgs},
+    output::{Format, print_report},
+    session::{Session, identity},
+    signals,
+};
+use crate::{
+    clock::Clock,
+    janitor::{self, Setup},
+    model::Kind,
+    policy::{Config, Policy},
+    report::{Flags, Report},
+    telemetry::{
+        notify::{self, Notifier},
+        progress::Progress,
+    },
+    text::printable,
+    witness::Witness,
+};
+
+pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: ProgressBar) -> Result<(), Failure> {
+    let policy = args.policy(global, no_dry_run)?;
+    let config = &policy.config;
+    if args.fail_on_orphans && !config.dry_run {
+        return Err(Failure::Usage("--fail-on-orphans is for audits; add --dry-run".into()));
+    }
+    let notifier = if config.dry_run { None } else { start_notifier(config)? };
+    let stop = signals::stop_token()?;
+    let progress: Rc<dyn Witness> = Rc::new(Progress::start(bar));
+
+    let connect = async {
+        let session = Session::open(global, config).await?;
+        check_plan(&session, &policy, args).await.map(|()| session)
+    };
+    let session = stop
+        .run_until_cancelled(connect)
+        .await
+        .ok_or_else(|| Failure::run("interrupted before the cluster was read"))??;
+    let witnesses: Vec<Rc<dyn Witness>> =
+        notifier.iter().map(|notifier| notifier.clone() as _).chain([progress]).collect();
+    let setup = Setup {
+        readers: session.readers(),
+        writers: session.writers_for(config)?,
+        policy,
+        clock: Clock::system(),
+        seed: fastrand::u64(..),
+        identity: identity(),
+        witness: Rc::new(witnesses),
+        stop,
+    };
+    let result = conclude(janitor::once(setup).await, global, args);
+    if let Some(notifier) = notifier {
+        notifier.finish().await;
+    }
+    result
+}
+
+pub fn start_notifier(config: &Config) -> Result<Option<Rc<Notifier>>, Failure> {
+    let url = notify::url(&config.notify).map_err(Failure::Usage)?;
+    url.map(|url| Notifier::start(url, config.notify.format).map(Rc::new).map_err(Failure::run)).transpose()
+}
+
+async fn check_plan(session: &Session, policy: &Policy, args: &SweepArgs) -> Result<(), Failure> {
+    let Some((plan, path)) = policy.scope.plan.as_ref().zip(args.plan.as_ref()) else { return Ok(()) };
+    let namespaces = session.observer(&policy.config).objects(Kind::Namespace, None).await?.value;
+    match namespaces.iter().map(|namespace| namespace.meta()).find(|meta| meta.name() == "kube-system") {
+        Some(meta) if meta.uid == plan.cluster_uid => Ok(()),
+        _ => Err(Failure::Usage(format!(
+            "the plan {} is refused: it is from another cluster, whose kube-system namespace has the UID {}; check --context",
+            path.display(),
+            plan.cluster_uid
+        ))),
+    }
+}
+
+/// Prints the report, and gives the exit that it calls for.
+pub fn conclude(mut report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
+    report.flags = Flags { connection: global.retyped(), scope: args.retyped_scope() };
+    print_report(&report, global.output, args.all)?;
+    // Where stdout is for a program, what remains of a sweep is still said to the person.
+    if global.output != Format::Table && !report.dry_run {
+        report
+            .advice()
+            .iter()
+            .for_each(|advice| tracing::warn!("{} {}", printable(&advice.text), printable(&advice.command)));
+    }
+    if !report.problems.is_empty() {
+        Err(Failure::Run(report.problems))
+    } else if args.fail_on_orphans && report.would_act() {
+        Err(Failure::Orphans)
+    } else {
+        Ok(())
+    }
+}

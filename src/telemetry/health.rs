@@ -1,0 +1,84 @@
+//! Whether the service lives, whether it can observe, and what it would say of itself.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use crate::{
+    model::{Action, MINUTE, Timestamp},
+    text::{count, printable},
+    witness::{Role, Sighting, Witness},
+};
+
+/// Longer than the worst run of timeouts between two turns of the loop.
+const SILENCE: Duration = MINUTE.saturating_mul(2);
+
+#[derive(Clone)]
+pub struct Health(Arc<Mutex<Vitals>>);
+
+struct Vitals {
+    pulse: Instant,
+    blindness: Option<String>,
+    role: Option<Role>,
+    paused: bool,
+    orphans: usize,
+    held: usize,
+}
+
+impl Health {
+    pub fn new() -> Self {
+        let blindness = Some("starting".into());
+        Self(Arc::new(Mutex::new(Vitals {
+            pulse: Instant::now(),
+            blindness,
+            role: None,
+            paused: false,
+            orphans: 0,
+            held: 0,
+        })))
+    }
+
+    fn vitals(&self) -> MutexGuard<'_, Vitals> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.vitals().pulse.elapsed() < SILENCE
+    }
+
+    /// Why it is not ready.
+    pub fn blindness(&self) -> Option<String> {
+        self.vitals().blindness.clone()
+    }
+
+    pub fn status(&self) -> String {
+        let vitals = self.vitals();
+        let counts = format!("{} to clear, {} held", count(vitals.orphans, "volume"), vitals.held);
+        let status = match (&vitals.blindness, &vitals.role) {
+            (Some(why), _) => format!("Not ready: {why}"),
+            (None, Some(Role::Leader)) => format!("Leading: {counts}"),
+            (None, Some(Role::DryRun)) => format!("Dry run: {counts}"),
+            (None, Some(Role::Standby { leader: Some(leader), .. })) => format!("Standing by for {leader}"),
+            (None, _) => "Standing by".into(),
+        };
+        printable(&if vitals.paused { format!("Paused. {status}") } else { status })
+    }
+}
+
+impl Witness for Health {
+    fn saw(&self, sighting: Sighting) {
+        let mut vitals = self.vitals();
+        match sighting {
+            Sighting::Pulse => vitals.pulse = Instant::now(),
+            Sighting::Role(role) => vitals.role = Some(role.clone()),
+            Sighting::Blindness(why) => vitals.blindness = why.map(str::to_owned),
+            Sighting::State(state) => vitals.paused = state.pause_at(Timestamp::now()).is_some(),
+            Sighting::Survey { volumes, .. } => {
+                vitals.orphans = volumes.iter().filter(|volume| volume.verdict.action != Action::None).count();
+                vitals.held = volumes.iter().filter(|volume| !volume.verdict.holds.is_empty()).count();
+            }
+            _ => {}
+        }
+    }
+}
