@@ -253,3 +253,6 @@ impl Coverage {
             && needs.namespaces.is_subset(&self.namespaces)
     }
 }
+
+#[cfg(test)]
+mod tests;

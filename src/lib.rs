@@ -7,6 +7,8 @@
 #![cfg_attr(not(feature = "live"), allow(dead_code, unused_imports))]
 
 // Pure: no I/O and no clock.
+#[cfg(test)]
+mod fixture;
 mod inventory;
 mod judge;
 mod model;

@@ -6,6 +6,8 @@ mod holds;
 mod index;
 mod pods;
 mod standing;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::collections::BTreeSet;

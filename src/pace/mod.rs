@@ -2,6 +2,8 @@
 
 mod delay;
 mod lane;
+#[cfg(test)]
+mod tests;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 

@@ -6,6 +6,8 @@ mod marks;
 mod memory;
 mod removal;
 mod step;
+#[cfg(test)]
+mod tests;
 mod volume;
 
 pub use memory::Memory;

@@ -2,6 +2,8 @@
 
 mod settings;
 mod span;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use std::{collections::BTreeSet, time::Duration};

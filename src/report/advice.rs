@@ -35,10 +35,17 @@ impl Report {
             say(format!("{} paused the janitor{reason} until {until}. To lift that:", pause.by), janitor("resume"));
         } else if remaining.is_empty() {
         } else if let Some(leader) = &self.leader {
-            say(
-                format!("{leader} leads, with {} to clear. To have it skip the grace period:", volumes(&remaining)),
-                janitor("expedite --all"),
-            );
+            let released = remaining.iter().filter(|row| row.class == Some(Class::Released));
+            let which = match self.flags.scope.as_str() {
+                "" => "--all".to_owned(),
+                _ => released.map(|row| row.id.as_str()).collect::<Vec<_>>().join(" "),
+            };
+            if skips_grace {
+                say(
+                    format!("{leader} leads, with {} to clear. To have it skip the grace period:", volumes(&remaining)),
+                    janitor(&format!("expedite {which}")),
+                );
+            }
         } else if self.dry_run {
             say("This was a dry run. To mark these, and act on those whose grace period is over:".into(), sweep(""));
             if skips_grace && !waiting(WaitingFor::Grace).is_empty() {

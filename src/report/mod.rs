@@ -5,6 +5,8 @@ pub mod cost;
 pub mod csv;
 mod row;
 pub mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -6,6 +6,8 @@ pub mod mark;
 pub mod plan;
 pub mod snapshot;
 pub mod state;
+#[cfg(test)]
+mod tests;
 
 use sha2::{Digest, Sha256};
 

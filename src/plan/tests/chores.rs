@@ -1,0 +1,159 @@
+//! Stuck pods, snapshot expiry, and what is remembered for later.
+
+use std::time::Duration;
+
+use crate::{
+    fixture::*,
+    inventory::{Coverage, Source},
+    model::*,
+    plan::{Chore, Next, Planner, Step, Wait},
+    stored::{
+        mark::Stage,
+        state::{EXPEDITE_WINDOW, Expedited, Terminated},
+    },
+};
+
+fn only_chore(scene: &Scene) -> Option<Chore> {
+    let mut chores = Planner::new(&scene.judge()).chores();
+    assert!(chores.len() <= 1, "{chores:?}");
+    chores.pop()
+}
+
+fn next(scene: Scene) -> Option<Next> {
+    only_chore(&scene).map(|chore| chore.next)
+}
+
+fn step(scene: Scene) -> Option<&'static str> {
+    if let Next::Do(step) = next(scene)? { Some(step.name()) } else { None }
+}
+
+fn snapshot_needed(age: Duration) -> impl Fn(&mut Scene) {
+    move |scene| scene.add_snapshot(SnapshotState::Completed).needed_at = ago(age)
+}
+
+fn update(terminated: &[bool], forgotten: &[u32], unexpedited: &[u32]) -> Option<Next> {
+    Some(Next::Do(Step::UpdateState {
+        terminated: terminated.iter().map(|&ours| (host_id(1), Terminated { seen: now(), ours })).collect(),
+        forgotten: forgotten.iter().copied().map(host_id).collect(),
+        unexpedited: unexpedited.iter().copied().map(volume_id).collect(),
+    }))
+}
+
+#[test]
+fn a_stuck_pod_is_deleted_at_its_deadline_on_a_fresh_read_of_its_host() {
+    let stuck = |at| Scene::healthy().with(Scene::stop_host).with(|s| s.add_pod("web", None).meta.deleted = Some(at));
+    assert_eq!(next(stuck(now() + SECOND)), Some(Next::Wait(Wait::Grace(now() + SECOND))));
+    assert_eq!(step(stuck(now())), Some("delete-pod"));
+    let chore = only_chore(&stuck(now())).unwrap();
+    let (volumes, instances) = ([volume_id(1)].into(), [host_id(1)].into());
+    let (nodes, namespaces) = (["node-1".into()].into(), ["shop".into()].into());
+    assert_eq!(chore.needs, Coverage { volumes, instances, nodes, namespaces, ..Coverage::default() });
+    assert_eq!(chore.subject.to_string(), "pod shop/web");
+}
+
+#[test]
+fn only_this_clusters_finished_snapshots_expire_and_only_in_a_whole_run() {
+    assert_eq!(step(Scene::vanished().with(snapshot_needed(7 * DAY - SECOND))), None);
+    let old = Scene::vanished().with(snapshot_needed(7 * DAY));
+    assert_eq!(step(old.clone()), Some("expire-snapshot"));
+    let volume = || [volume_id(1)].into();
+    let needs = Coverage { snapshots_of: volume(), volumes: volume(), ..Coverage::default() };
+    assert_eq!(only_chore(&old).unwrap().needs, needs);
+
+    let changes: [fn(&mut Scene); 6] = [
+        |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.keep = true),
+        |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.cluster_uid.push('x')),
+        |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.state = SnapshotState::Pending),
+        |s| s.policy.scope.volumes = [volume_id(1)].into(),
+        |s| s.policy.scope.namespaces = ["shop".into()].into(),
+        |s| s.cannot_read(Source::Volumes),
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        assert_eq!(step(old.clone().with(change)), None, "change {number}");
+    }
+}
+
+#[test]
+fn a_snapshot_never_expires_while_its_volume_is_being_worked_on() {
+    assert_eq!(step(Scene::due().with(snapshot_needed(DAY - SECOND))), None);
+    let worked_on = Scene::due().with(snapshot_needed(8 * DAY));
+    assert_eq!(step(worked_on.clone()), Some("extend-snapshot"));
+    assert_eq!(step(worked_on.clone().with(|s| s.inventory.outdate(Some(&volume_id(1))))), Some("extend-snapshot"));
+    assert_eq!(
+        step(worked_on.clone().with(|s| s.inventory.take_in_lookup(volume_id(1), None))),
+        Some("expire-snapshot")
+    );
+
+    let marked_anew = worked_on.with(|s| _ = s.mark(MINUTE));
+    assert_eq!(step(marked_anew.clone()), Some("expire-snapshot"));
+    assert_eq!(step(marked_anew.with(|s| _ = s.reach(Stage::Started, SECOND))), None);
+}
+
+#[test]
+fn a_retain_pv_is_remembered_in_a_tag_on_a_volume_that_the_cluster_owns() {
+    let retained = Scene::healthy().with(|s| {
+        s.pv().deletes = false;
+        s.inventory.note_retention(&s.policy.config.protect);
+    });
+    assert_eq!(next(retained.clone()), Some(Next::Do(Step::RememberRetained(vec![volume_id(1)]))));
+    assert_eq!(only_chore(&retained).unwrap().needs.volumes, [volume_id(1)].into());
+    assert_eq!(next(retained.clone().with(|s| s.tag(tags::RETAINED, "true"))), None);
+    assert_eq!(next(retained.clone().with(|s| _ = s.volume().tags.remove(OWNER_TAG))), None);
+    assert_eq!(next(retained.clone().with(|s| s.inventory.volumes.clear())), Some(Next::Identify));
+    assert_eq!(next(retained.with(|s| s.inventory.take_in_lookup(volume_id(1), None))), None);
+}
+
+#[test]
+fn the_tag_goes_only_when_a_pv_no_longer_keeps_the_disk() {
+    let tagged = Scene::healthy().with(|s| s.tag(tags::RETAINED, "true"));
+    assert_eq!(next(tagged.clone()), Some(Next::Do(Step::ForgetRetained(vec![volume_id(1)]))));
+    assert_eq!(only_chore(&tagged).unwrap().needs.volumes, [volume_id(1)].into());
+    let changes: [fn(&mut Scene); 5] = [
+        |s| s.inventory.pvs.clear(),
+        |s| s.pv().keep = true,
+        |s| s.policy.config.protect.namespaces.push("shop".into()),
+        |s| s.policy.config.protect.storage_classes.push("fast".into()),
+        |s| _ = s.volume().tags.remove(OWNER_TAG),
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        assert_eq!(next(tagged.clone().with(change)), None, "change {number}");
+    }
+}
+
+#[test]
+fn a_terminated_host_of_this_cluster_is_remembered_once() {
+    let terminated = || Scene::healthy().with(|s| s.host().state = InstanceState::Terminated);
+    let (untag, drop_node) =
+        (|s: &mut Scene| s.host().tags.clear(), |s: &mut Scene| _ = s.inventory.nodes.remove("node-1"));
+    assert_eq!(next(terminated().with(drop_node)), update(&[true], &[], &[]));
+    assert_eq!(next(terminated().with(untag)), update(&[false], &[], &[]));
+    assert_eq!(next(terminated().with(untag).with(drop_node)), None);
+    let known = Terminated { seen: now(), ours: true };
+    assert_eq!(next(terminated().with(|s| _ = s.state().terminated.insert(host_id(1), known))), None);
+    assert_eq!(next(Scene::healthy().with(Scene::stop_host)), None);
+}
+
+#[test]
+fn it_is_forgotten_after_a_week_once_nothing_refers_to_it() {
+    let seen = |age| Scene::healthy().with(|s| s.remember_host_terminated(age, true));
+    let (old, drop_node) = (7 * DAY + SECOND, |s: &mut Scene| _ = s.inventory.nodes.remove("node-1"));
+    assert_eq!(next(seen(old).with(drop_node).with(Scene::detach)), update(&[], &[1], &[]));
+    assert_eq!(next(seen(7 * DAY).with(drop_node).with(Scene::detach)), None);
+    assert_eq!(next(seen(old).with(drop_node)), None);
+    assert_eq!(next(seen(old).with(Scene::detach)), None);
+}
+
+#[test]
+fn an_order_to_expedite_ends_with_its_orphanhood() {
+    let ordered = |age| {
+        Scene::released().with(|s| {
+            let binding = s.assess(|a| a.case.binding(Class::Released));
+            s.state().expedited.insert(volume_id(1), Expedited { at: ago(age), binding, mark: None, failures: 0 });
+        })
+    };
+    let spent = update(&[], &[], &[1]);
+    assert_eq!(next(ordered(DAY)), None);
+    assert_eq!(next(ordered(SECOND).with(|s| s.pv().keep = true)), spent);
+    assert_eq!(next(ordered(EXPEDITE_WINDOW).with(|s| s.inventory.pvs.clear())), None);
+    assert_eq!(next(ordered(EXPEDITE_WINDOW + SECOND).with(|s| s.inventory.pvs.clear())), spent);
+}

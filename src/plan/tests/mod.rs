@@ -1,0 +1,4 @@
+mod chores;
+mod marks;
+mod removal;
+mod waits;

@@ -1,0 +1,3 @@
+mod golden;
+mod round_trips;
+mod rules;
