@@ -44,6 +44,8 @@ mod ec2;
 #[cfg(feature = "live")]
 mod journal;
 #[cfg(feature = "live")]
+mod offline;
+#[cfg(feature = "live")]
 mod telemetry;
 
 #[cfg(feature = "live")]

@@ -24,6 +24,18 @@ Examples:
 Exit codes:
   0 done   1 could not observe, or a step failed   2 bad usage or configuration   3 --fail-on-orphans";
 
+const AUDIT_EXAMPLES: &str = "\
+Examples:
+  ebs-janitor audit                                See what would go, and what it costs
+  ebs-janitor audit --output html > report.html    Make one page to send or print
+  ebs-janitor audit --fail-on-orphans              Exit 3 if there is anything to clear
+
+Without giving it credentials:
+  aws ec2 describe-volumes --output json > volumes.json
+  aws ec2 describe-instances --output json > instances.json
+  kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc -A -o json > cluster.json
+  ebs-janitor audit --from volumes.json instances.json cluster.json";
+
 /// Finds and safely clears the EBS volumes that Kubernetes leaves behind on AWS.
 ///
 /// With no command it runs as a service. Nothing is written until dryRun is false or
@@ -65,7 +77,12 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[command(after_help = AUDIT_EXAMPLES)]
 pub struct Audit {
+    /// Read what kubectl and the AWS CLI printed, as JSON or YAML, and connect to nothing; - is stdin
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub from: Vec<PathBuf>,
+
     #[command(flatten)]
     pub sweep: SweepArgs,
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod generate;
+mod offline;
 mod orders;
 mod output;
 mod service;
@@ -111,7 +112,10 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
     match command {
         Command::Audit(audit) => {
             global.dry_run = true;
-            block_on(sweep::run(&global, &sweep.and(audit.sweep), false, bar))
+            match audit.from.as_slice() {
+                [] => block_on(sweep::run(&global, &sweep.and(audit.sweep), false, bar)),
+                files => offline::run(&global, &sweep.and(audit.sweep), files),
+            }
         }
         Command::Pause(pause) => block_on(orders::pause(&global, pause)),
         Command::Resume => block_on(orders::resume(&global)),

@@ -15,6 +15,7 @@ pub enum Format {
     Table,
     Json,
     Csv,
+    Html,
 }
 
 impl Format {
@@ -47,5 +48,6 @@ pub fn print_report(report: &Report, format: Format, all: bool) -> Result<(), Fa
         Format::Table => report.write_table(out, all),
         Format::Json => write_json(out, report),
         Format::Csv => report.write_csv(out),
+        Format::Html => report.write_html(out),
     })
 }

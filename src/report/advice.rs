@@ -1,6 +1,6 @@
 //! What remains after a run, and the command that deals with it.
 
-use super::{Outcome, Report, Row, WaitingFor};
+use super::{Offline, Outcome, Report, Row, WaitingFor};
 use crate::{
     model::{Class, Moment, roughly, to_the_second},
     text::count,
@@ -13,7 +13,7 @@ pub struct Advice {
 
 impl Report {
     pub fn advice(&self) -> Vec<Advice> {
-        let mut advice = Vec::new();
+        let mut advice = self.offline.as_ref().map(Offline::advice).unwrap_or_default();
         let mut say = |text: String, command: String| advice.push(Advice { text, command });
         let janitor = |words: &str| format!("ebs-janitor {words}{}", self.flags.connection);
         let sweep = |words: &str| janitor(&format!("--once --no-dry-run{words}{}", self.flags.scope));
@@ -46,6 +46,11 @@ impl Report {
                     janitor(&format!("expedite {which}")),
                 );
             }
+        } else if self.offline.is_some() {
+            say(
+                "Files show the past. Before acting, ask the cluster itself:".into(),
+                janitor("audit") + &self.flags.scope,
+            );
         } else if self.dry_run {
             say("This was a dry run. To mark these, and act on those whose grace period is over:".into(), sweep(""));
             if skips_grace && !waiting(WaitingFor::Grace).is_empty() {

@@ -3,14 +3,17 @@
 mod advice;
 pub mod cost;
 pub mod csv;
+mod html;
+mod offline;
 mod row;
 pub mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-pub use row::{Outcome, Row, WaitingFor};
+pub use offline::Offline;
+pub use row::{Group, Outcome, Row, WaitingFor};
 use serde::Serialize;
 
 use crate::{
@@ -30,6 +33,8 @@ pub struct Report {
     pub generated_at: Timestamp,
     pub cluster: Cluster,
     pub dry_run: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offline: Option<Offline>,
     pub interrupted: bool,
     /// The live janitor that kept this sweep from running.
     pub leader: Option<String>,
@@ -52,6 +57,8 @@ pub struct Report {
     pub is_empty: bool,
     #[serde(skip)]
     pub takes_snapshots: bool,
+    #[serde(skip)]
+    pub snapshot_retention: Duration,
     /// The flags that make a suggested command apply to the same cluster and volumes.
     #[serde(skip)]
     pub flags: Flags,
@@ -144,6 +151,7 @@ impl Report {
                 region: inventory.region.clone(),
             },
             dry_run,
+            offline: None,
             interrupted: false,
             leader: None,
             pause: inventory.state.pause_at(now).cloned(),
@@ -166,6 +174,7 @@ impl Report {
             volumes,
             is_empty: false,
             takes_snapshots: policy.config.snapshot.enabled,
+            snapshot_retention: policy.config.snapshot.retention.0,
             flags: Flags::default(),
         }
     }

@@ -87,6 +87,17 @@ pub enum Outcome {
     Untouched,
 }
 
+/// The parts of a report, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Group {
+    Acted,
+    Held,
+    Amiss,
+    Unreadable,
+    Healthy,
+}
+
 impl Outcome {
     pub fn is_success(self) -> bool {
         matches!(self, Self::Deleted | Self::DeletedByKubernetes | Self::Detached | Self::Cleared)
@@ -208,6 +219,16 @@ impl Row {
     pub fn restore_command(&self) -> Option<String> {
         (self.snapshot.is_some() && self.outcome.is_some_and(Outcome::is_success))
             .then(|| format!("ebs-janitor restore {}", self.id))
+    }
+
+    pub fn group(&self) -> Group {
+        match self.finding.reason {
+            _ if self.action != Action::None => Group::Acted,
+            reason if reason.is_hold() => Group::Held,
+            _ if self.is_healthy() => Group::Healthy,
+            Reason::Unreadable => Group::Unreadable,
+            _ => Group::Amiss,
+        }
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use comfy_table::{Table, presets};
 use console::style;
 
-use super::{Outcome, Report, Row, cost};
+use super::{Group, Outcome, Report, Row, cost};
 use crate::{
-    judge::Reason,
     model::{Action, Moment, roughly, to_the_second},
     text::{count, printable},
 };
@@ -39,17 +38,9 @@ impl Report {
             .map_or("a cluster with no name".into(), |name| format!("cluster {}", printable(name)));
         writeln!(out, "{kind} of {name} in {}, {}", printable(&self.cluster.region), to_the_second(self.generated_at))?;
 
-        let [mut acted, mut held, mut amiss, mut unreadable, mut healthy] = [const { Vec::new() }; 5];
-        for row in &self.volumes {
-            let group = match row.finding.reason {
-                _ if row.action != Action::None => &mut acted,
-                reason if reason.is_hold() => &mut held,
-                _ if row.is_healthy() => &mut healthy,
-                Reason::Unreadable => &mut unreadable,
-                _ => &mut amiss,
-            };
-            group.push(row);
-        }
+        let [mut acted, mut held, mut amiss, unreadable, healthy] =
+            [Group::Acted, Group::Held, Group::Amiss, Group::Unreadable, Group::Healthy]
+                .map(|group| self.volumes.iter().filter(|row| row.group() == group).collect::<Vec<_>>());
         for group in [&mut acted, &mut held, &mut amiss] {
             group.sort_by_key(|row| (row.outcome, row.stuck_since.is_none(), row.stuck_since));
         }
@@ -137,7 +128,7 @@ impl Report {
         Ok(())
     }
 
-    fn status(&self, row: &Row) -> String {
+    pub(super) fn status(&self, row: &Row) -> String {
         let wait = row.waiting_until.map(|until| roughly(until.after(self.generated_at)));
         match (row.outcome, row.waiting_for, wait) {
             (None | Some(Outcome::Untouched), ..) if row.action == Action::None => or_dash(row.state),

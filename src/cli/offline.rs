@@ -1,0 +1,25 @@
+//! `audit --from`.
+
+use std::path::PathBuf;
+
+use super::{
+    Failure,
+    args::{Global, SweepArgs},
+    output::Format,
+    sweep::conclude,
+};
+use crate::{model::Timestamp, offline, text::printable};
+
+pub fn run(global: &Global, args: &SweepArgs, files: &[PathBuf]) -> Result<(), Failure> {
+    if args.plan.is_some() {
+        return Err(Failure::Usage("--plan is checked against a live cluster, and does not go with --from".into()));
+    }
+    let report = offline::audit(files, &args.policy(global, false)?, Timestamp::now()).map_err(Failure::Usage)?;
+    // CSV has no place for what the files lack.
+    if global.output == Format::Csv {
+        let collect = report.offline.iter().flat_map(|offline| offline.advice());
+        let remarks = report.notes.iter().cloned().chain(collect.map(|say| format!("{} {}", say.text, say.command)));
+        remarks.for_each(|remark| tracing::warn!("{}", printable(&remark)));
+    }
+    conclude(report, global, args)
+}
