@@ -12,8 +12,13 @@ mod fixture;
 mod inventory;
 mod judge;
 mod model;
+// Declared here, because the end-to-end tests include `model` by its path.
+#[cfg(test)]
+#[path = "model/tests.rs"]
+mod model_tests;
 mod plan;
 mod policy;
+mod ports;
 mod report;
 mod stored;
 
@@ -29,7 +34,6 @@ mod janitor;
 mod lease;
 mod observe;
 mod pace;
-mod ports;
 mod shared_state;
 mod sweep;
 mod witness;

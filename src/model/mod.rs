@@ -5,8 +5,6 @@ mod cloud;
 mod cluster;
 mod ids;
 pub mod tags;
-#[cfg(test)]
-mod tests;
 mod time;
 
 pub use class::*;

@@ -2,8 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::*;
-use crate::fixture::*;
+use crate::{fixture::*, model::*};
 
 const ID: &str = "vol-([0-9a-f]{8}|[0-9a-f]{17})";
 const ZONE: &str = "[a-z]{2}-[a-z]{4,9}-[1-3][a-f]";
