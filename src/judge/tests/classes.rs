@@ -245,3 +245,11 @@ fn a_fresh_read_covers_the_hosts_whose_being_down_the_verdict_relies_on() {
     assert_eq!(needs(down().with(Scene::detach).with(|s| _ = s.add_record())), with_host);
     assert!(needs(Scene::untracked().with(|s| s.tag(tags::FOR_NAMESPACE, "../secrets"))).namespaces.is_empty());
 }
+
+#[test]
+fn the_manual_explains_every_reason() {
+    let pages = [include_str!("../../../docs/safety.md"), include_str!("../../../docs/reference.md")];
+    for reason in <Reason as strum::IntoEnumIterator>::iter() {
+        assert!(pages[usize::from(!reason.is_hold())].contains(&format!("`{reason}`")), "{reason}");
+    }
+}
