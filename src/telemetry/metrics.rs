@@ -11,6 +11,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 use strum::IntoEnumIterator;
+use tokio::runtime::Handle;
 
 use crate::{
     judge::{Judge, Reason},
@@ -52,6 +53,7 @@ pub struct Metrics {
     paused_since: Gauge,
     observed: Gauge,
     config_mismatch: Gauge,
+    tasks: Gauge,
 
     deletes_per_hour: Cell<u32>,
     /// For volumes that neither a mark nor Kubernetes gives a time for.
@@ -97,6 +99,7 @@ impl Metrics {
             paused_since: add(r, "paused_since_timestamp_seconds", "When the pause began, or 0"),
             observed: add(r, "last_observation_timestamp_seconds", "When a listing or a poll last succeeded, or 0"),
             config_mismatch: add(r, "config_mismatch", "1 on a standby whose configuration differs from the leader's"),
+            tasks: add(r, "runtime_tasks", "Asynchronous tasks that are alive, most of them connections"),
             deletes_per_hour: Cell::default(),
             first_seen: RefCell::default(),
         };
@@ -197,7 +200,8 @@ impl Witness for Metrics {
                     .inc();
             }
             Sighting::Finished(row) => _ = self.deleted.inc_by((row.outcome == Some(Outcome::Deleted)).into()),
-            Sighting::Pulse | Sighting::Marked(_) | Sighting::Idle => {}
+            Sighting::Pulse => _ = self.tasks.set(Handle::current().metrics().num_alive_tasks() as f64),
+            Sighting::Marked(_) | Sighting::Idle => {}
         }
     }
 }

@@ -19,6 +19,7 @@ pub const ADMIN_TOKEN: &str = "token-of-the-admin";
 pub struct ControlPlane {
     pub kube: Kube,
     pub authority: PathBuf,
+    pub etcd_url: String,
     tokens: Mutex<BTreeMap<Rights, String>>,
     _processes: [Tethered; 2],
     _ports: [Port; 3],
@@ -88,7 +89,8 @@ impl ControlPlane {
                 .iter()
                 .all(|path| kube.try_send("GET", path, None).is_ok_and(|(status, _)| status == 200))
         });
-        Self { kube, authority, tokens: Mutex::default(), _processes: processes, _ports: ports, folder }
+        let etcd_url = etcd.url();
+        Self { kube, authority, etcd_url, tokens: Mutex::default(), _processes: processes, _ports: ports, folder }
     }
 
     /// A bearer token with these rights. Roles survive from one test to the next.

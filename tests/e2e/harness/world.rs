@@ -94,6 +94,10 @@ impl World {
         self.controllers.lock().unwrap().take();
     }
 
+    pub fn etcd_url(&self) -> &str {
+        &self.plane.etcd_url
+    }
+
     pub fn state_dir(&self, master: &str) -> PathBuf {
         self.folder.join(format!("state-{master}"))
     }

@@ -1,0 +1,29 @@
+//! The benchmarks behind `docs/figures.md`. `benches/run` installs what they need, and starts them.
+
+#[path = "../../tests/e2e/harness/mod.rs"]
+mod harness;
+
+mod cluster;
+mod drain;
+mod probe;
+mod soak;
+mod stage;
+
+use std::process::ExitCode;
+
+use harness::{model, ports};
+
+fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let size = |default| words.get(1).map_or(Ok(default), |word| word.parse());
+    match (words.first().map(String::as_str), size(5000), size(20)) {
+        (Some("drain"), ..) => drain::run(),
+        (Some("cluster"), Ok(volumes), _) => cluster::run(volumes),
+        (Some("soak"), _, Ok(minutes)) => soak::run(minutes),
+        _ => {
+            eprintln!("usage: benches/run drain | cluster [VOLUMES] | soak [MINUTES]");
+            return ExitCode::from(2);
+        }
+    }
+    ExitCode::SUCCESS
+}
