@@ -6,4 +6,26 @@ mod html;
 mod offline;
 mod saved;
 
+mod bad_input;
+mod crashes;
+mod expiry;
+mod flags;
+mod incident;
+mod journal;
+mod leadership;
+mod marks;
+mod metrics;
+mod moto;
+mod notifications;
+mod orders;
+mod output;
+mod plans;
+mod reads;
+mod service;
+mod setbacks;
+mod stale_attachments;
+mod steps;
+mod untracked;
+mod verdicts;
+
 use harness::{model, ports};

@@ -13,8 +13,23 @@
 // The tests and the benchmarks each use a part of it.
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../../src/model/mod.rs"]
-pub mod model;
+// File by file, to leave out the unit tests, which need the rest of the crate.
+#[path = "../../../src/model"]
+pub mod model {
+    mod class;
+    mod cloud;
+    mod cluster;
+    mod ids;
+    pub mod tags;
+    mod time;
+
+    pub use class::*;
+    pub use cloud::*;
+    pub use cluster::*;
+    pub use ids::*;
+    pub use tags::Tags;
+    pub use time::*;
+}
 
 #[path = "../../../src/ports"]
 pub mod ports {
@@ -51,6 +66,7 @@ pub use disk::*;
 pub use ec2::*;
 pub use host::*;
 pub use janitor::*;
+use jiff::{SignedDuration, Timestamp};
 pub use kube::*;
 pub use os::*;
 pub use process::*;
@@ -121,4 +137,14 @@ pub fn elements(list: &Value) -> &[Value] {
 #[track_caller]
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+#[track_caller]
+pub fn time(value: &Value) -> Timestamp {
+    text(value).parse().unwrap()
+}
+
+#[track_caller]
+pub fn shift(value: &mut Value, minutes: i64) {
+    *value = json!(time(value) + SignedDuration::from_mins(minutes));
 }

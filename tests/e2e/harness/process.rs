@@ -5,9 +5,13 @@ use std::{
     path::PathBuf,
     process::{Command, Stdio},
     thread,
+    time::{Duration, Instant},
 };
 
-use super::{Disk, Port, Tethered, Value, World, await_some, elements, http_get, merge, send_signal, text, until};
+use super::{
+    Disk, Port, Tethered, Value, World, assert_mentions, await_some, elements, http_get, merge, send_signal, text,
+    until,
+};
 
 /// Killed when dropped. It borrows the world, so that it cannot live on into the next test's turn.
 pub struct Process<'a> {
@@ -16,6 +20,7 @@ pub struct Process<'a> {
     stdout: PathBuf,
     stderr: PathBuf,
     port: Port,
+    started: Instant,
     _world: &'a World,
 }
 
@@ -24,7 +29,8 @@ impl<'a> Process<'a> {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| world.folder.join(world.unique(name)));
         // An open pipe, because `script` would pass the end of its input on to the terminal.
         command.stdin(Stdio::piped()).stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        Self { config_path, process: Tethered::spawn(&mut command), stdout, stderr, port, _world: world }
+        let (process, started) = (Tethered::spawn(&mut command), Instant::now());
+        Self { config_path, process, stdout, stderr, port, started, _world: world }
     }
 
     pub fn pid(&self) -> u32 {
@@ -94,7 +100,8 @@ impl<'a> Process<'a> {
     #[track_caller]
     pub fn finish(mut self) -> Finished {
         let status = await_some("the janitor exits", || self.process.status());
-        let finished = Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() };
+        let took = self.started.elapsed();
+        let finished = Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr(), took };
         // The test runner shows this only for a test that fails.
         eprintln!("--- a janitor ended with {status}\n{}", tail(&finished.stderr));
         assert!(!finished.stderr.contains("panicked at"), "the janitor panicked");
@@ -128,6 +135,7 @@ pub struct Finished {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+    pub took: Duration,
 }
 
 impl Finished {
@@ -135,6 +143,18 @@ impl Finished {
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "the exit code, after printing:\n{}", tail(&self.stdout));
         self
+    }
+
+    /// It failed within the promised minute, and its one error is a sentence with these parts, in any case.
+    #[track_caller]
+    pub fn assert_explains(&self, parts: &[&str]) {
+        assert!(matches!(self.code, Some(1 | 2)), "it exited {:?}", self.code);
+        assert!(self.took < Duration::from_secs(60), "it took {:?} to say:\n{}", self.took, self.stderr);
+        let errors: Vec<_> = self.stderr.lines().skip_while(|line| !line.starts_with("error:")).collect();
+        assert!(errors.len() == 1 && errors[0].len() < 300, "this is not one sentence:\n{}", self.stderr);
+        for part in parts {
+            assert_mentions(&errors[0].to_lowercase(), &[&part.to_lowercase()]);
+        }
     }
 
     #[track_caller]
@@ -174,5 +194,13 @@ impl Report {
     #[track_caller]
     pub fn reason(&self, disk: &Disk) -> &str {
         text(&self.row(disk)["reason"])
+    }
+
+    /// No other hold would have saved it, and the row gives a command to run next.
+    #[track_caller]
+    pub fn assert_held_only_by(&self, disk: &Disk, reason: &str) {
+        let row = self.row(disk);
+        let holds: Vec<_> = elements(&row["holds"]).iter().map(|hold| text(&hold["reason"])).collect();
+        assert_eq!((self.action(disk), holds, row["next"].is_string()), ("none", vec![reason], true), "{row}");
     }
 }

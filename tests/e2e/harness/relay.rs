@@ -13,7 +13,7 @@ use axum::{
 };
 use futures::stream;
 
-use super::{Kube, Server};
+use super::{Kube, Server, json};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -38,11 +38,13 @@ impl Request {
 }
 
 type Hook = Arc<dyn Fn(&Request) + Send + Sync>;
+type Refuser = Box<dyn Fn(&Request) -> Option<u16> + Send>;
 
 #[derive(Default)]
 struct Traffic {
     requests: Mutex<Vec<Request>>,
     hooks: Mutex<Vec<Hook>>,
+    refusers: Mutex<Vec<Refuser>>,
 }
 
 pub struct Relay {
@@ -80,6 +82,13 @@ impl Relay {
                 body: String::from_utf8_lossy(&body).into_owned(),
                 status: 0,
             };
+            let refusal = traffic.refusers.lock().unwrap().iter().find_map(|refuser| refuser(&request));
+            if let Some(code) = refusal {
+                traffic.requests.lock().unwrap().push(Request { status: code, ..request });
+                let status =
+                    json!({"kind": "Status", "status": "Failure", "code": code, "message": "as the test asked"});
+                return (StatusCode::from_u16(code).unwrap(), status.to_string()).into_response();
+            }
             let url = format!("{upstream}{}?{}", request.path, request.query);
             let Ok(reply) = client.request(method, url).headers(headers).body(body).send().await else {
                 return StatusCode::BAD_GATEWAY.into_response();
@@ -96,6 +105,16 @@ impl Relay {
     /// Runs once the API server has answered a request, and before the janitor hears the answer.
     pub fn after(&self, hook: impl Fn(&Request) + Send + Sync + 'static) {
         self.traffic.hooks.lock().unwrap().push(Arc::new(hook));
+    }
+
+    /// Answers such requests with this status, in the API server's stead.
+    pub fn refuse(&self, status: u16, is_refused: impl Fn(&Request) -> bool + Send + 'static) {
+        self.traffic.refusers.lock().unwrap().push(Box::new(move |request| is_refused(request).then_some(status)));
+    }
+
+    pub fn clear_hooks(&self) {
+        self.traffic.hooks.lock().unwrap().clear();
+        self.traffic.refusers.lock().unwrap().clear();
     }
 
     pub fn requests(&self) -> Vec<Request> {

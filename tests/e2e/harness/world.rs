@@ -147,6 +147,13 @@ impl World {
         }
     }
 
+    /// Rewrites the mark on a PV. Moving its times is quicker than waiting for them.
+    pub fn edit_mark(&self, disk: &Disk, edit: impl FnOnce(&mut Value)) {
+        let mut mark = serde_json::from_str(&self.mark(disk).unwrap()).unwrap();
+        edit(&mut mark);
+        self.kube.annotate(&disk.pv, MARK, Some(&mark.to_string()));
+    }
+
     pub fn is_deleted(&self, disk: &Disk) -> bool {
         self.ec2.account().deleted.contains_key(&disk.id)
     }

@@ -1,0 +1,163 @@
+//! SIGKILL after each kind of write, before the janitor has heard the reply.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
+
+use crate::harness::*;
+
+/// Kills the running janitor the first time that each kind of write is made.
+#[derive(Default)]
+struct Killer {
+    victim: Option<u32>,
+    kinds: BTreeSet<String>,
+}
+
+impl Killer {
+    fn saw(&mut self, kind: String) {
+        if let Some(pid) = self.victim.take_if(|_| self.kinds.insert(kind)) {
+            send_signal(pid, "KILL");
+        }
+    }
+}
+
+/// The stage of the mark in a write, which makes each a kind of its own.
+fn stage_in(written: &str) -> &'static str {
+    let stages = ["started", "snapshot-asked", "detach-asked", "detaching", "forced", "finalizers"];
+    stages.into_iter().find(|stage| written.contains(stage)).unwrap_or_default()
+}
+
+/// Runs sweeps until one survives, and returns the kinds of write after which the others died.
+fn sweep_through_crashes(world: &World, config: Value) -> BTreeSet<String> {
+    let killer = Arc::new(Mutex::new(Killer::default()));
+    let (for_ec2, for_kubernetes) = (killer.clone(), killer.clone());
+    world.ec2.after(move |call| {
+        if call.is_write() {
+            let stage = if call.action == "CreateTags" { stage_in(call.param("Tag.1.Value").unwrap()) } else { "" };
+            for_ec2.lock().unwrap().saw(format!("{} {stage}", call.step()).trim().to_owned());
+        }
+        Ok(())
+    });
+    world.relay().after(move |request| {
+        let resources = ["persistentvolumes", "volumeattachments", "configmaps", "leases", "events"];
+        if let Some(resource) = resources.iter().find(|name| request.is_write() && request.path.contains(*name)) {
+            let stage = if request.method == "PATCH" { stage_in(&request.body) } else { "" };
+            for_kubernetes.lock().unwrap().saw(format!("{} {resource} {stage}", request.method).trim().to_owned());
+        }
+    });
+
+    loop {
+        let mut armed = killer.lock().unwrap();
+        let sweep = world.sweep().config(config.clone()).config(json!({"limits": {"deletesPerHour": 1}})).spawn();
+        armed.victim = Some(sweep.pid());
+        drop(armed);
+        let finished = sweep.finish();
+        killer.lock().unwrap().victim = None;
+        if finished.code.is_some() {
+            finished.exits(0);
+            return killer.lock().unwrap().kinds.clone();
+        }
+        // This saves each successor the wait for the dead process's Lease to run out.
+        world.kube.patch(&World::lease_handle(), json!({"spec": {"holderIdentity": null}}));
+    }
+}
+
+#[track_caller]
+fn assert_killed_after(kinds: &BTreeSet<String>, expected: &[&str]) {
+    let missed: Vec<_> = expected.iter().filter(|kind| !kinds.contains(**kind)).collect();
+    assert!(missed.is_empty(), "it was not killed after {missed:?}, only after {kinds:?}");
+}
+
+#[track_caller]
+fn assert_ended_once(world: &World, disk: &Disk) {
+    world.assert_cleared(disk);
+    world.assert_steps_kept_their_order(disk);
+    assert_eq!(steps(world, disk), ["CreateSnapshot", "DetachVolume", "ForceDetach", "DeleteVolume"]);
+}
+
+/// EC2 shows no sign of a force, so one whose reply was lost may be sent again.
+fn steps(world: &World, disk: &Disk) -> Vec<String> {
+    let mut steps = world.ec2.steps(disk);
+    steps.dedup_by(|step, before| step == before && step == "ForceDetach");
+    steps
+}
+
+#[test]
+fn a_released_volume_is_cleared_once_though_every_kind_of_write_is_fatal() {
+    let world = World::new();
+    let finalizers = json!({"metadata": {"finalizers": ["external-provisioner.volume.kubernetes.io/finalizer"]}});
+    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).pv(finalizers).released();
+    let attachment = world.volume_attachment(&stuck, &world.worker);
+
+    let kinds = sweep_through_crashes(&world, json!({}));
+
+    let expected = [
+        "POST leases",
+        "PUT leases",
+        "POST events",
+        "POST configmaps",
+        "PATCH persistentvolumes",
+        "PATCH persistentvolumes detach-asked",
+        "PATCH persistentvolumes detaching",
+        "PATCH persistentvolumes snapshot-asked",
+        "CreateSnapshot",
+        "DetachVolume",
+        "ForceDetach",
+        "DeleteVolume",
+        "DELETE volumeattachments",
+        "PATCH volumeattachments finalizers",
+        "DELETE persistentvolumes",
+        "PATCH persistentvolumes finalizers",
+    ];
+    assert_killed_after(&kinds, &expected);
+    assert_ended_once(&world, &stuck);
+    assert!(world.kube.find(&attachment).is_none());
+}
+
+#[test]
+fn an_untracked_volume_is_deleted_once_though_every_kind_of_write_is_fatal() {
+    let world = World::new();
+    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).untracked();
+    let deleting = json!({"untracked": {"action": "delete", "gracePeriod": "0s", "maxShare": 1.0}});
+
+    let kinds = sweep_through_crashes(&world, deleting);
+
+    assert_killed_after(&kinds, &["CreateTags", "CreateTags snapshot-asked", "CreateSnapshot", "DeleteVolume"]);
+    assert_ended_once(&world, &stuck);
+}
+
+#[test]
+fn a_stale_attachment_is_ended_once_though_every_kind_of_write_is_fatal() {
+    let world = World::new();
+    let down = world.stopped_host();
+    let stale = world.disk().on(&down).grip(Grip::Stuck).bound();
+    let attachment = world.volume_attachment(&stale, &down);
+
+    let kinds = sweep_through_crashes(&world, json!({"staleAttachments": {"action": "detach"}}));
+
+    assert_killed_after(&kinds, &["DetachVolume", "ForceDetach", "DELETE volumeattachments"]);
+    assert_eq!(steps(&world, &stale), ["DetachVolume", "ForceDetach"]);
+    assert!(world.kube.find(&attachment).is_none() && world.kube.is_intact(&stale.pv));
+    assert_eq!(world.mark(&stale), None);
+}
+
+#[test]
+fn each_chore_is_done_once_though_every_kind_of_write_is_fatal() {
+    let world = World::new();
+    world.orphan();
+    let relented = world.disk().retain().bound();
+    world.sweep().run().exits(0);
+    world.kube.patch(&relented.pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+    world.disk().retain().bound();
+    let earlier = world.ec2.writes().len();
+
+    let kinds = sweep_through_crashes(&world, json!({"snapshot": {"retention": "1s"}}));
+
+    let chores = ["CreateTags", "DeleteSnapshot", "DeleteTags"];
+    let mut writes: Vec<_> = world.ec2.writes().drain(earlier..).map(|call| call.action).collect();
+    writes.sort();
+    assert_eq!(writes, chores);
+    // They run side by side, so one death can follow two of them.
+    assert!(chores.iter().any(|chore| kinds.contains(*chore)), "{kinds:?}");
+}
