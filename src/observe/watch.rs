@@ -16,7 +16,7 @@ use crate::{
 const STATE_POLL: Duration = Duration::from_secs(2);
 
 pub enum Signal {
-    Changed(Change),
+    Changed(Box<Change>),
     /// A watch cannot resume, so only a listing can tell what it missed.
     Gap,
     /// The shared state was read, or could not be.
@@ -46,7 +46,7 @@ impl Observer {
             let signals = stream::unfold(Some(watch), async |watch| {
                 let mut watch = watch?;
                 Some(match watch.next().await {
-                    Some(change) => (Signal::Changed(change), Some(watch)),
+                    Some(change) => (Signal::Changed(change.into()), Some(watch)),
                     None => (Signal::Gap, None),
                 })
             });

@@ -206,9 +206,9 @@ impl Sweep {
         match signal {
             Signal::Changed(change) => {
                 if let Some(replay) = &mut self.replay {
-                    replay.push(change.clone());
+                    replay.push(Change::clone(&change));
                 }
-                self.absorb(change);
+                self.absorb(*change);
             }
             Signal::Gap => self.schedule.list_again_soon(),
             Signal::State(result) => {
