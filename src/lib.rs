@@ -38,6 +38,9 @@ mod shared_state;
 mod sweep;
 mod witness;
 
+// A simulated world, for the demo and the tests.
+mod sim;
+
 // Adapters to the outside, and the commands that wire them up.
 #[cfg(feature = "live")]
 mod cli;

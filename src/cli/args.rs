@@ -63,6 +63,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Play an incident and its cure in a simulation, with no cluster or account
+    Demo,
     /// Report what would be done, and write nothing
     Audit(Audit),
     /// Stop every janitor of the cluster before its next write

@@ -1,6 +1,7 @@
 //! The commands. Each wires adapters to the layers below, and prints.
 
 mod args;
+mod demo;
 mod generate;
 mod offline;
 mod orders;
@@ -117,6 +118,7 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
                 files => offline::run(&global, &sweep.and(audit.sweep), files),
             }
         }
+        Command::Demo => demo::run(&global),
         Command::Pause(pause) => block_on(orders::pause(&global, pause)),
         Command::Resume => block_on(orders::resume(&global)),
         Command::Expedite(expedite) => block_on(orders::expedite(&global, expedite)),

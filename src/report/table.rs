@@ -30,6 +30,12 @@ impl Report {
         if self.is_empty {
             return Ok(());
         }
+        self.write_groups(out, all, usize::MAX)?;
+        self.write_rest(out)
+    }
+
+    /// The volumes alone, with the `most` first rows of each group.
+    pub fn write_groups(&self, out: &mut dyn Write, all: bool, most: usize) -> io::Result<()> {
         let kind = if self.dry_run { "Audit" } else { "Sweep" };
         let name = self
             .cluster
@@ -47,22 +53,22 @@ impl Report {
 
         match self.headline(&acted) {
             Some(headline) => {
-                self.write_rows(out, &headline, &acted, |row| row.error.is_some() || row.finding.next.is_some())?
+                self.write_rows(out, &headline, &acted, most, |row| row.error.is_some() || row.finding.next.is_some())?
             }
             None if unreadable.is_empty() => writeln!(out, "\n{}", style("Nothing to detach or delete.").bold())?,
             None => {}
         }
-        self.write_rows(out, &format!("Held: {}", totals(&held)), &held, |_| true)?;
-        self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, |_| true)?;
+        self.write_rows(out, &format!("Held: {}", totals(&held)), &held, most, |_| true)?;
+        self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
         for (title, rows) in [("Not judged", &unreadable), ("Healthy", &healthy)] {
             if all {
-                self.write_rows(out, &format!("{title}: {}", totals(rows)), rows, |_| false)?;
+                self.write_rows(out, &format!("{title}: {}", totals(rows)), rows, most, |_| false)?;
             } else if let Some(first) = rows.first() {
                 let why = if first.is_healthy() { "--all lists them" } else { &first.finding.message };
                 writeln!(out, "\n{title}: {} ({why})", count(rows.len(), "volume"))?;
             }
         }
-        self.write_rest(out)
+        Ok(())
     }
 
     fn headline(&self, acted: &[&Row]) -> Option<String> {
@@ -96,12 +102,13 @@ impl Report {
         out: &mut dyn Write,
         title: &str,
         rows: &[&Row],
+        most: usize,
         explains: impl Fn(&Row) -> bool,
     ) -> io::Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let cells = rows.iter().map(|row| {
+        let cells = rows.iter().take(most).map(|row| {
             [
                 row.id.clone(),
                 self.status(row),
@@ -124,6 +131,9 @@ impl Report {
                     writeln!(out, "    {} {}", style("next:").dim(), style(printable(command)).cyan())?;
                 }
             }
+        }
+        if rows.len() > most {
+            writeln!(out, "... and {} more", rows.len() - most)?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Black-box tests of the binary. They are one program so that they can share control planes.
 
 mod browser;
+mod demo;
 mod harness;
 mod html;
 mod offline;

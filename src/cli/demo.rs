@@ -1,0 +1,21 @@
+//! `demo`. It reads no configuration, kubeconfig or credentials.
+
+use std::io::{self, Write};
+
+use super::{
+    Failure,
+    args::Global,
+    output::{Format, print, print_report},
+};
+use crate::sim::demo::{self, DISCLAIMER};
+
+/// The table tells the whole story. Other formats hold the sweep's report, or in a dry run the audit's.
+pub fn run(global: &Global) -> Result<(), Failure> {
+    let demo = demo::play();
+    if global.output == Format::Table {
+        return print(|out| demo.narrate(out));
+    }
+    // CSV has no place for the report's own note.
+    _ = writeln!(io::stderr(), "{DISCLAIMER}");
+    print_report(if global.dry_run { &demo.audit } else { &demo.sweep }, global.output, false)
+}

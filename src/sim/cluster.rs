@@ -1,0 +1,215 @@
+//! A model of the API server: objects, resourceVersions, finalizers and a history to watch.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use tokio::sync::Notify;
+
+use crate::{
+    model::{ClaimRef, Key, Kind, Meta, Node, Object, ObjectRef, Phase, Pv, Timestamp, VolumeId},
+    ports::{Cause, Change, ClusterChange, Fault, LeaseRecord, Versioned},
+};
+
+#[derive(Default)]
+pub struct Cluster {
+    objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    /// Every change so far. A resourceVersion is a length of this.
+    history: Vec<(Kind, Change)>,
+    /// No watch can start before this version.
+    compacted: usize,
+    uids_issued: u64,
+    pub changed: Rc<Notify>,
+    pub lease: Register<LeaseRecord>,
+    pub state: Register<String>,
+}
+
+/// One object that is replaced by resourceVersion.
+#[derive(Default)]
+pub struct Register<T> {
+    pub value: Option<T>,
+    version: u64,
+}
+
+impl<T: Clone> Register<T> {
+    pub fn get(&self) -> Option<Versioned<T>> {
+        Some(Versioned { value: self.value.clone()?, version: self.version.to_string() })
+    }
+
+    pub fn put(&mut self, value: T, version: Option<&str>) -> Result<String, Fault> {
+        match (&self.value, version) {
+            (None, Some(_)) => Err(Fault::new(Cause::NotFound, "the object does not exist")),
+            (Some(_), version) if version.and_then(|text| text.parse().ok()) != Some(self.version) => {
+                Err(Fault::new(Cause::Conflict, "the object has been modified"))
+            }
+            _ => Ok(self.set(value)),
+        }
+    }
+
+    pub fn set(&mut self, value: T) -> String {
+        self.value = Some(value);
+        self.version += 1;
+        self.version.to_string()
+    }
+}
+
+impl Cluster {
+    /// The metadata of a new object. UIDs have one length, so that none ends another.
+    pub fn new_meta(&mut self, key: Key, now: Timestamp) -> Meta {
+        self.uids_issued += 1;
+        let uid = format!("{:08x}", (self.uids_issued as u32).wrapping_mul(0x9e37_79b1));
+        Meta { key, uid, created: now, ..Meta::default() }
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.objects.get(&kind)?.get(key)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn pv(&self, key: &Key) -> Option<&Pv> {
+        if let Object::Pv(pv) = self.get(Kind::PersistentVolume, key)? { Some(pv) } else { None }
+    }
+
+    pub fn node(&self, key: &Key) -> Option<&Node> {
+        if let Object::Node(node) = self.get(Kind::Node, key)? { Some(node) } else { None }
+    }
+
+    pub fn put(&mut self, object: Object) {
+        let (kind, key) = (object.kind(), &object.meta().key);
+        if self.get(kind, key) != Some(&object) {
+            self.objects.entry(kind).or_default().insert(key.clone(), object.clone());
+            self.record(kind, Change::Put(object));
+        }
+    }
+
+    /// Takes an object away, whatever its finalizers.
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        if let Some(object) = self.objects.get_mut(&kind).and_then(|objects| objects.remove(key)) {
+            self.record(kind, Change::Removed(object));
+        }
+    }
+
+    pub fn edit_pv(&mut self, key: &Key, edit: impl FnOnce(&mut Pv)) {
+        if let Some(mut pv) = self.pv(key).cloned() {
+            edit(&mut pv);
+            self.put(Object::Pv(pv.into()));
+        }
+    }
+
+    pub fn edit_node(&mut self, key: &Key, edit: impl FnOnce(&mut Node)) {
+        if let Some(mut node) = self.node(key).cloned() {
+            edit(&mut node);
+            self.put(Object::Node(node));
+        }
+    }
+
+    /// Makes every watch that reconnects from an older version fail.
+    #[cfg(test)]
+    pub fn compact(&mut self) {
+        self.compacted = self.history.len();
+    }
+
+    fn record(&mut self, kind: Kind, change: Change) {
+        self.history.push((kind, change));
+        self.changed.notify_waiters();
+    }
+
+    pub fn list(&self, kind: Kind, namespace: Option<&str>) -> Versioned<Vec<Object>> {
+        let is_listed = |object: &&Object| namespace.map_or(object.matters(), |name| object.meta().namespace() == name);
+        Versioned {
+            value: self.all(kind).filter(is_listed).cloned().collect(),
+            version: self.history.len().to_string(),
+        }
+    }
+
+    /// Where in the history a watch from this version starts.
+    pub fn resume(&self, version: &str) -> Result<usize, Fault> {
+        let position = version.parse().ok().filter(|position| *position >= self.compacted);
+        position.ok_or_else(|| Fault::new(Cause::Conflict, "too old resource version"))
+    }
+
+    /// The next change of a kind. It moves `position` past all that it has looked at.
+    pub fn next_change(&self, kind: Kind, position: &mut usize) -> Option<Versioned<Change>> {
+        self.history[*position..].iter().find_map(|(changed, change)| {
+            *position += 1;
+            (*changed == kind).then(|| Versioned { value: change.clone(), version: position.to_string() })
+        })
+    }
+
+    /// Returns the finalizers that the object has afterwards.
+    pub fn apply(&mut self, change: &ClusterChange, now: Timestamp) -> Result<Vec<String>, Fault> {
+        match change {
+            ClusterChange::Annotate { pv, mark } => {
+                let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
+                self.edit_pv(&pv.key, |pv| pv.mark.clone_from(mark));
+                Ok(found.meta().finalizers.clone())
+            }
+            ClusterChange::Delete { object } => {
+                let Some(mut found) = self.find(object)? else { return Ok(Vec::new()) };
+                meta_mut(&mut found).deleted.get_or_insert(now);
+                if let Object::Pod(pod) = &mut found {
+                    pod.deletion_grace = 0;
+                }
+                Ok(self.finalize(found))
+            }
+            ClusterChange::ReplaceFinalizers { object, from, to } => {
+                let Some(mut found) = self.find(object)? else { return Ok(Vec::new()) };
+                if found.meta().finalizers != *from {
+                    return Err(Fault::new(Cause::Conflict, format!("the finalizers of {object} have changed")));
+                }
+                meta_mut(&mut found).finalizers.clone_from(to);
+                Ok(self.finalize(found))
+            }
+            ClusterChange::CreatePv { name, handle, reserved_for, spec, .. } => {
+                let key = Key::new("", name);
+                if self.pv(&key).is_some() {
+                    return Err(Fault::new(Cause::Conflict, format!("PV {name} exists")));
+                }
+                let pv = Pv {
+                    meta: self.new_meta(key, now),
+                    phase: Phase::Available,
+                    claim: reserved_for.clone().map(|key| ClaimRef { key, uid: None }),
+                    handle: handle.clone(),
+                    volume: VolumeId::mentioned_in(handle),
+                    spec: spec.clone(),
+                    ..Pv::default()
+                };
+                self.put(Object::Pv(pv.into()));
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    fn find(&self, reference: &ObjectRef) -> Result<Option<Object>, Fault> {
+        match self.get(reference.kind, &reference.key) {
+            Some(found) if found.meta().uid != reference.uid => {
+                Err(Fault::new(Cause::Conflict, format!("{reference} has another UID")))
+            }
+            found => Ok(found.cloned()),
+        }
+    }
+
+    /// Stores an object, which goes once it is deleted and has no finalizers.
+    fn finalize(&mut self, object: Object) -> Vec<String> {
+        let meta = object.meta().clone();
+        if meta.deleted.is_some() && meta.finalizers.is_empty() {
+            self.remove(object.kind(), &meta.key);
+        } else {
+            self.put(object);
+        }
+        meta.finalizers
+    }
+}
+
+fn meta_mut(object: &mut Object) -> &mut Meta {
+    match object {
+        Object::Pv(pv) => &mut pv.meta,
+        Object::Claim(claim) => &mut claim.meta,
+        Object::Pod(pod) => &mut pod.meta,
+        Object::Node(node) => &mut node.meta,
+        Object::VolumeAttachment(attachment) => &mut attachment.meta,
+        Object::Namespace(namespace) => &mut namespace.meta,
+        Object::Workload(workload) => &mut workload.meta,
+    }
+}

@@ -1,0 +1,199 @@
+//! `ebs-janitor demo`: the incident, an audit and a sweep, by the real janitor in a simulated world.
+
+use std::{
+    io::{self, Write},
+    rc::Rc,
+    time::Duration,
+};
+
+use console::style;
+
+use super::{ec2::Grip, incident::Incident, link::Steady, scene::Driver, world::simulate};
+use crate::{
+    janitor::{self, Setup},
+    model::{HOUR, Key, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume, roughly},
+    policy::Policy,
+    report::{Outcome, Report, Row},
+};
+
+pub const DISCLAIMER: &str = "This is a simulation. The janitor is real; the cluster, EC2 and the clock are models.";
+
+const ORPHANS: usize = 54;
+/// One orphan in this many ignores a plain detach.
+const STUCK_EVERY: usize = 9;
+const LIVE_VOLUMES: usize = 21;
+const JANITOR: &str = "janitor";
+const ROWS_SHOWN: usize = 4;
+
+pub struct Demo {
+    pub audit: Report,
+    pub sweep: Report,
+    took: Duration,
+    snapshots: usize,
+    calls: usize,
+    live_untouched: usize,
+    /// The provisioner's failing deletes per second, minute by minute.
+    flood: Vec<(String, f64)>,
+}
+
+pub fn play() -> Demo {
+    simulate(async |world| {
+        let mut incident = Incident::stage(&world, ORPHANS);
+        let stuck = incident.orphans.iter().step_by(STUCK_EVERY);
+        world.ec2.borrow_mut().grips.extend(stuck.map(|disk| (disk.id.clone(), Grip::Stuck)));
+        add_held_volumes(&mut incident);
+        let live: Vec<_> = (0..LIVE_VOLUMES).map(|n| add_live_volume(&incident, n)).collect();
+        incident.start_flood();
+        world.clock.sleep(MINUTE).await;
+
+        let setup = |policy| world.janitor(JANITOR, policy, Rc::new(Steady));
+        let mut audit = janitor::once(Setup { writers: None, ..setup(Policy::default()) }).await;
+        let began = world.now();
+        let mut sweep =
+            janitor::once(setup(Policy { released_grace: Some(Duration::ZERO), ..Policy::default() })).await;
+        let ended = world.now();
+        world.clock.sleep(MINUTE).await;
+
+        audit.notes.push(DISCLAIMER.into());
+        sweep.notes.push(DISCLAIMER.into());
+
+        let ec2 = world.ec2.borrow();
+        Demo {
+            audit,
+            sweep,
+            took: ended.after(began),
+            snapshots: ec2.snapshots.values().filter(|snapshot| snapshot.state == SnapshotState::Completed).count(),
+            calls: ec2.calls.iter().filter(|call| call.caller == JANITOR && call.at >= began).count(),
+            live_untouched: live.iter().filter(|before| ec2.volumes.get(&before.id) == Some(before)).count(),
+            flood: chart(&incident, began, ended),
+        }
+    })
+}
+
+/// Volumes that look just like the orphans to EC2, and that must not be touched.
+fn add_held_volumes(incident: &mut Incident) {
+    let (world, host) = (incident.world.clone(), incident.hosts[0].clone());
+
+    // Someone stripped the claim's finalizer while its pod was still shutting down.
+    let ledger = incident.add_orphan(Key::new("billing", "ledger"), 200);
+    world.attach(&ledger, &host.instance);
+    let mut pod = world.add_pod("ledger-0", &ledger, &host);
+    pod.meta.deleted = Some(world.now().plus(HOUR));
+    world.cluster.borrow_mut().put(Object::Pod(pod));
+
+    let silent = world.add_host("node-7");
+    world.cluster.borrow_mut().edit_node(&silent.node, |node| node.ready = false);
+    world.attach(&incident.add_orphan(Key::new("search", "index"), 80), &silent.instance);
+
+    // Someone is copying data off it on a machine of their own.
+    world.attach(&incident.add_orphan(Key::new("reports", "archive"), 500), &world.add_instance(Tags::new()));
+}
+
+fn add_live_volume(incident: &Incident, number: usize) -> Volume {
+    let (world, host) = (&incident.world, &incident.hosts[number % incident.hosts.len()]);
+    world.add_namespace("shop", world.now());
+    let disk = world.provision(Key::new("shop", format!("data-{number}")), Driver::InTree, 20);
+    world.attach(&disk, &host.instance);
+    world.add_pod(&format!("shop-{number}"), &disk, host);
+    world.cluster.borrow_mut().edit_node(&host.node, |node| node.in_use.push(disk.id.clone()));
+    world.ec2.borrow().volumes[&disk.id].clone()
+}
+
+fn chart(incident: &Incident, began: Timestamp, ended: Timestamp) -> Vec<(String, f64)> {
+    let minute_from = |start: Timestamp| incident.failing_deletes(start..start.plus(MINUTE));
+    let during = 0..ended.after(began).as_secs() as u32 / 60;
+    let mut bars = vec![("before".to_owned(), minute_from(began - MINUTE))];
+    bars.extend(during.map(|minute| (format!("minute {}", minute + 1), minute_from(began.plus(MINUTE * minute)))));
+    bars.push(("after".to_owned(), minute_from(ended)));
+    bars
+}
+
+impl Demo {
+    pub fn narrate(&self, out: &mut dyn Write) -> io::Result<()> {
+        let command = |words: &str| style(format!("$ ebs-janitor {words}")).cyan().bold();
+        let count = |is_one: fn(&Row) -> bool| self.sweep.volumes.iter().filter(|row| is_one(row)).count();
+        writeln!(
+            out,
+            "{}\n\n\
+             Projects were deleted while the controllers were down, and their volumes stayed attached.\n\
+             Kubernetes now fails to delete them {:.1} times a second, and EC2 throttles the account.\n\n{}",
+            style(DISCLAIMER).bold(),
+            self.flood[0].1,
+            command("audit"),
+        )?;
+        self.audit.write_groups(out, false, ROWS_SHOWN)?;
+
+        let by_us = count(|row| row.outcome == Some(Outcome::Deleted));
+        let by_kubernetes = count(|row| row.outcome == Some(Outcome::DeletedByKubernetes));
+        writeln!(
+            out,
+            "\n{}\nIn {} of simulated time and {} EC2 calls:",
+            command("--once --no-dry-run --grace-period 0s"),
+            roughly(self.took),
+            self.calls,
+        )?;
+        let timeout = Policy::default().config.detach.timeout;
+        let tally = [
+            (self.snapshots, "snapshots taken first, so that each deletion can be undone".to_owned()),
+            (
+                by_us + by_kubernetes,
+                format!(
+                    "volumes detached and deleted: {by_us} by the janitor, {by_kubernetes} by Kubernetes once free"
+                ),
+            ),
+            (count(|row| row.forced), format!("of them forced off their node, after ignoring a detach for {timeout}")),
+            (count(|row| !row.holds.is_empty()), "held volumes left as they were".to_owned()),
+            (self.live_untouched, "volumes in use, untouched".to_owned()),
+        ];
+        tally.iter().try_for_each(|(number, what)| writeln!(out, "{:>6} {what}", style(number).bold()))?;
+
+        writeln!(out, "\n{}", style("Kubernetes' failing deletes per second").bold())?;
+        for (when, rate) in &self.flood {
+            writeln!(out, "{when:>10} {rate:>5.1} {}", "#".repeat(*rate as usize))?;
+        }
+        writeln!(
+            out,
+            "The deletes that still fail are those of the held volumes, which need a person.\n\n\
+             To look at your own cluster, which writes nothing:\n    {}",
+            style("ebs-janitor audit").cyan()
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::Reason;
+
+    fn narrative(demo: &Demo) -> String {
+        let mut text = Vec::new();
+        demo.narrate(&mut text).unwrap();
+        String::from_utf8(text).unwrap()
+    }
+
+    #[test]
+    fn demo_clears_the_orphans_and_ends_the_flood() {
+        let demo = play();
+        let rows = &demo.sweep.volumes;
+        assert_eq!(demo.sweep.problems, Vec::<String>::new());
+        assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), 54);
+        assert_eq!(rows.iter().filter(|row| row.forced).count(), 6);
+        assert_eq!((demo.snapshots, demo.live_untouched), (54, 21));
+
+        let mut holds: Vec<Reason> = rows.iter().flat_map(|row| &row.holds).map(|hold| hold.reason).collect();
+        holds.sort();
+        assert_eq!(holds, [Reason::UsedByPod, Reason::NodeNotReady, Reason::ForeignInstance]);
+        // The provisioner tries each of 57 volumes, and then of 3, every two seconds.
+        let (before, after) = (demo.flood[0].1, demo.flood.last().unwrap().1);
+        assert!((before - 28.5).abs() < 0.2 && (after - 1.5).abs() < 0.2, "{before} and then {after}");
+    }
+
+    #[test]
+    fn demo_says_that_it_is_simulated_admits_what_it_cuts_and_repeats_exactly() {
+        let text = narrative(&play());
+        assert!(text.lines().next().unwrap().contains("This is a simulation."));
+        assert!(text.contains("Would delete 54 volumes") && text.contains("and 50 more"));
+        assert!(text.lines().count() <= 60);
+        assert_eq!(text, narrative(&play()));
+    }
+}

@@ -1,0 +1,70 @@
+//! The incident: projects were deleted while the controllers were down, so their volumes stayed
+//! attached, and the provisioner now retries each delete for ever.
+
+use std::{ops::Range, rc::Rc, time::Duration};
+
+use super::{
+    scene::{Disk, Driver, Host, PROVISIONER},
+    world::World,
+};
+use crate::model::{HOUR, Key, MINUTE, Moment, Timestamp};
+
+/// How often the provisioner retries one volume.
+const RETRY: Duration = Duration::from_secs(2);
+const CLAIMS: [(&str, i32); 3] = [("postgres", 100), ("uploads", 50), ("cache", 10)];
+
+pub struct Incident {
+    pub world: Rc<World>,
+    pub hosts: Vec<Host>,
+    /// Released and still attached, the longest stuck first.
+    pub orphans: Vec<Disk>,
+}
+
+impl Incident {
+    pub fn stage(world: &Rc<World>, orphans: usize) -> Self {
+        world.found_cluster();
+        let hosts: Vec<Host> = (0..orphans.div_ceil(10)).map(|n| world.add_host(&format!("node-{}", n + 1))).collect();
+        let mut incident = Self { world: world.clone(), hosts, orphans: Vec::new() };
+        for n in 0..orphans {
+            let (name, size_gib) = CLAIMS[n % CLAIMS.len()];
+            let claim = Key::new(format!("project-{}", n / CLAIMS.len() + 1), name);
+            let disk = incident.add_orphan(claim, size_gib);
+            world.attach(&disk, &incident.hosts[n % incident.hosts.len()].instance);
+        }
+        incident
+    }
+
+    /// A released volume that the caller is to attach.
+    pub fn add_orphan(&mut self, claim: Key, size_gib: i32) -> Disk {
+        let disk = self.world.provision(claim, Driver::InTree, size_gib);
+        let stuck_for = (HOUR * 52).saturating_sub(MINUTE * self.orphans.len() as u32);
+        self.world.release(&disk, self.world.now() - stuck_for);
+        self.orphans.push(disk.clone());
+        disk
+    }
+
+    /// Starts the provisioner, which shares EC2's rate limits and deletes a volume once it is free.
+    pub fn start_flood(&self) {
+        let (world, mut orphans) = (self.world.clone(), self.orphans.clone());
+        tokio::task::spawn_local(async move {
+            // A fixed order would give EC2's few tokens to the same volumes every time.
+            let (mut dice, mut next) = (fastrand::Rng::with_seed(0), world.clock.instant());
+            loop {
+                dice.shuffle(&mut orphans);
+                for disk in &orphans {
+                    world.reclaim(disk);
+                    next += RETRY / orphans.len() as u32;
+                    world.clock.sleep_until(next).await;
+                }
+            }
+        });
+    }
+
+    /// The provisioner's failing deletes per second, from EC2's call log.
+    pub fn failing_deletes(&self, during: Range<Timestamp>) -> f64 {
+        let calls = &self.world.ec2.borrow().calls;
+        let failed =
+            calls.iter().filter(|call| call.caller == PROVISIONER && call.error.is_some() && during.contains(&call.at));
+        failed.count() as f64 / during.end.after(during.start).as_secs_f64()
+    }
+}

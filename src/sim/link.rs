@@ -1,0 +1,230 @@
+//! A janitor's ports onto the simulated world, through a network that may delay, refuse or lose calls.
+
+use std::{io, rc::Rc, time::Duration};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+
+use super::world::World;
+use crate::{
+    model::{Instance, InstanceId, Key, Kind, Node, Object, Snapshot, Timestamp, Volume, VolumeId},
+    ports::{
+        Cause, Change, Changes, CloudChange, CloudRead, CloudWrite, ClusterChange, ClusterRead, ClusterWrite, Event,
+        Fault, Journal, LeaseRecord, Page, Versioned, VolumeQuery,
+    },
+    stored::journal::Entry,
+};
+
+#[derive(Clone, Debug)]
+#[cfg_attr(not(test), allow(dead_code, reason = "only the tests' networks look into a call"))]
+pub enum Call {
+    /// None asks for all of them.
+    Volumes(Option<Vec<VolumeId>>),
+    Instances,
+    Snapshots,
+    Cloud(CloudChange),
+    List(Kind),
+    GetNode,
+    GetLease,
+    GetState,
+    Watch,
+    /// The delivery of one change on a watch.
+    Watched,
+    Cluster(ClusterChange),
+    PutLease,
+    PutState(String),
+    Event,
+}
+
+impl Call {
+    pub fn is_to_ec2(&self) -> bool {
+        matches!(self, Call::Volumes(_) | Call::Instances | Call::Snapshots | Call::Cloud(_))
+    }
+}
+
+/// What the network does to one call.
+#[derive(Debug, Default)]
+pub struct Trip {
+    pub out: Duration,
+    pub back: Duration,
+    /// The call fails with this, and never reaches the server.
+    pub refusal: Option<Cause>,
+    pub loses_reply: bool,
+}
+
+pub trait Network {
+    fn send(&self, call: &Call) -> Trip;
+
+    /// Runs just before the server takes a call.
+    fn arriving(&self, _call: &Call, _sent: Timestamp) {}
+
+    /// Runs just after it has.
+    fn served(&self, _call: &Call, _sent: Timestamp, _succeeded: bool) {}
+
+    /// Stands in for the janitor's disk.
+    fn journal(&self, _entry: &Entry) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A network with ordinary latency and no faults.
+pub struct Steady;
+
+impl Network for Steady {
+    fn send(&self, call: &Call) -> Trip {
+        let each_way = Duration::from_millis(if call.is_to_ec2() { 80 } else { 10 });
+        Trip { out: each_way, back: each_way, ..Trip::default() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub world: Rc<World>,
+    pub caller: Rc<str>,
+    pub network: Rc<dyn Network>,
+}
+
+impl Link {
+    async fn read<T>(&self, call: Call, serve: impl FnOnce(&World) -> Result<T, Fault>) -> Result<T, Fault> {
+        let trip = self.network.send(&call);
+        self.travel(call, self.world.now(), trip, serve).await
+    }
+
+    /// A write that has been sent arrives even if its sender freezes, dies or stops waiting.
+    async fn write<T: 'static>(
+        &self,
+        call: Call,
+        serve: impl FnOnce(&World) -> Result<T, Fault> + 'static,
+    ) -> Result<T, Fault> {
+        let (link, sent, trip) = (self.clone(), self.world.now(), self.network.send(&call));
+        let journey = tokio::task::spawn_local(async move { link.travel(call, sent, trip, serve).await });
+        journey.await.expect("the simulated server should not panic")
+    }
+
+    async fn travel<T>(
+        &self,
+        call: Call,
+        sent: Timestamp,
+        trip: Trip,
+        serve: impl FnOnce(&World) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.pass(trip.out).await;
+        let server = if call.is_to_ec2() { "EC2" } else { "the API server" };
+        let result = match trip.refusal {
+            Some(cause) => Err(Fault::new(cause, format!("{server} did not take the call ({cause:?})"))),
+            None => {
+                self.network.arriving(&call, sent);
+                let result = serve(&self.world);
+                self.network.served(&call, sent, result.is_ok());
+                result
+            }
+        };
+        self.pass(trip.back).await;
+        if trip.loses_reply { Err(Fault::new(Cause::Unavailable, format!("{server} did not answer"))) } else { result }
+    }
+
+    async fn pass(&self, span: Duration) {
+        if !span.is_zero() {
+            self.world.clock.sleep(span).await;
+        }
+    }
+
+    async fn next_change(&self, kind: Kind, position: &mut usize) -> Result<Versioned<Change>, Fault> {
+        let changed = self.world.cluster.borrow().changed.clone();
+        loop {
+            let change = self.world.cluster.borrow().next_change(kind, position);
+            match change {
+                Some(change) => return self.read(Call::Watched, |_| Ok(change)).await,
+                None => changed.notified().await,
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl CloudRead for Link {
+    async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
+        let ids = match query {
+            VolumeQuery::Among(ids) => Some(ids.to_vec()),
+            VolumeQuery::Lookup(id) => Some(vec![id.clone()]),
+            VolumeQuery::All | VolumeQuery::RestoredFrom(_) => None,
+        };
+        let serve = |world: &World| Ok(world.ec2.borrow_mut().read_volumes(&self.caller, world.now(), query, page)?);
+        self.read(Call::Volumes(ids), serve).await
+    }
+
+    async fn instances(&self, among: &[InstanceId], page: Option<&str>) -> Result<Page<Instance>, Fault> {
+        let serve =
+            |world: &World| Ok(world.ec2.borrow_mut().read_instances(&self.caller, world.now(), among, page)?);
+        self.read(Call::Instances, serve).await
+    }
+
+    async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
+        let serve = |world: &World| Ok(world.ec2.borrow_mut().read_snapshots(&self.caller, world.now(), of, page)?);
+        self.read(Call::Snapshots, serve).await
+    }
+}
+
+#[async_trait(?Send)]
+impl CloudWrite for Link {
+    async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault> {
+        let (call, change, caller) = (Call::Cloud(change.clone()), change.clone(), self.caller.clone());
+        self.write(call, move |world| Ok(world.ec2.borrow_mut().apply(&caller, world.now(), &change)?)).await
+    }
+}
+
+#[async_trait(?Send)]
+impl ClusterRead for Link {
+    async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
+        self.read(Call::List(kind), |world| Ok(world.cluster.borrow().list(kind, namespace))).await
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>, Fault> {
+        self.read(Call::GetNode, |world| Ok(world.cluster.borrow().node(&Key::new("", name)).cloned())).await
+    }
+
+    async fn watch(&self, kind: Kind, version: &str) -> Result<Changes, Fault> {
+        let position = self.read(Call::Watch, |world| world.cluster.borrow().resume(version)).await?;
+        let changes = stream::unfold((self.clone(), position), move |(link, mut position)| async move {
+            Some((link.next_change(kind, &mut position).await, (link, position)))
+        });
+        Ok(changes.boxed_local())
+    }
+
+    async fn lease(&self) -> Result<Option<Versioned<LeaseRecord>>, Fault> {
+        self.read(Call::GetLease, |world| Ok(world.cluster.borrow().lease.get())).await
+    }
+
+    async fn state(&self) -> Result<Option<Versioned<String>>, Fault> {
+        self.read(Call::GetState, |world| Ok(world.cluster.borrow().state.get())).await
+    }
+}
+
+#[async_trait(?Send)]
+impl ClusterWrite for Link {
+    async fn apply(&self, change: &ClusterChange) -> Result<Vec<String>, Fault> {
+        let (call, change) = (Call::Cluster(change.clone()), change.clone());
+        self.write(call, move |world| world.cluster.borrow_mut().apply(&change, world.now())).await
+    }
+
+    async fn put_lease(&self, lease: &LeaseRecord, version: Option<&str>) -> Result<String, Fault> {
+        let (lease, version) = (lease.clone(), version.map(str::to_owned));
+        self.write(Call::PutLease, move |world| world.cluster.borrow_mut().lease.put(lease, version.as_deref())).await
+    }
+
+    async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
+        let (call, text, version) = (Call::PutState(text.into()), text.to_owned(), version.map(str::to_owned));
+        self.write(call, move |world| world.cluster.borrow_mut().state.put(text, version.as_deref())).await
+    }
+
+    /// Nothing reads Events, so they only take time.
+    async fn post(&self, _event: &Event) -> Result<(), Fault> {
+        self.read(Call::Event, |_| Ok(())).await
+    }
+}
+
+impl Journal for Link {
+    fn record(&self, entry: &Entry) -> io::Result<()> {
+        self.network.journal(entry)
+    }
+}

@@ -1,0 +1,61 @@
+//! One cluster and its account, on a clock that jumps ahead whenever everything waits.
+
+use std::{cell::RefCell, rc::Rc};
+
+use tokio::task::LocalSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    cluster::Cluster,
+    ec2::Ec2,
+    link::{Link, Network},
+};
+use crate::{
+    clock::Clock,
+    janitor::Setup,
+    model::Timestamp,
+    policy::Policy,
+    ports::{Readers, Writers},
+    witness,
+};
+
+pub const REGION: &str = "us-east-1";
+/// 2026-03-02T09:00:00Z.
+pub const START: Timestamp = Timestamp::constant(1_772_442_000, 0);
+
+pub struct World {
+    pub clock: Clock,
+    pub ec2: RefCell<Ec2>,
+    pub cluster: RefCell<Cluster>,
+}
+
+/// Plays a story in an empty world. The runtime has no I/O driver, so it cannot use a socket.
+pub fn simulate<T>(story: impl AsyncFnOnce(Rc<World>) -> T) -> T {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().expect("a runtime with no I/O needs no resources");
+    LocalSet::new().block_on(&runtime, async {
+        let world = World { clock: Clock::simulated(START), ec2: RefCell::default(), cluster: RefCell::default() };
+        story(Rc::new(world)).await
+    })
+}
+
+impl World {
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// A janitor that reaches this world through `network`. EC2's call log knows it by `name`.
+    pub fn janitor(self: &Rc<Self>, name: &str, policy: Policy, network: Rc<dyn Network>) -> Setup {
+        let link = Rc::new(Link { world: self.clone(), caller: name.into(), network });
+        Setup {
+            policy,
+            readers: Readers { region: REGION.into(), cloud: link.clone(), cluster: link.clone() },
+            writers: Some(Writers { cloud: link.clone(), cluster: link.clone(), journal: link }),
+            clock: self.clock,
+            seed: 0,
+            identity: name.into(),
+            witness: witness::nobody(),
+            stop: CancellationToken::new(),
+        }
+    }
+}
