@@ -99,10 +99,9 @@ impl Gate {
     }
 
     pub async fn cloud(&self, warrant: &Warrant, change: &CloudChange) -> Result<Option<String>, Halt> {
-        // Also before the permit, so that a burst is not held back and then let go all at once.
-        self.refresh_pause().await?;
-        let permit = self.queue(warrant, self.pacer.permit(change.action(), warrant.priority)).await?;
-        self.refresh_pause().await?;
+        // Permits that had to wait for a slow read of the pause would all be used at once.
+        let permit = self.pacer.permit_after(change.action(), warrant.priority, async || self.refresh_pause().await);
+        let permit = self.queue(warrant, permit).await??;
         let entry = self.open(warrant, change)?;
         let result = self.pacer.attempt(permit, self.writers.cloud.apply(change)).await;
         self.close(entry, result.clone());

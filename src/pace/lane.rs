@@ -87,13 +87,20 @@ impl Lane {
         self.brakes.borrow().get(&action).copied().unwrap_or_else(idle)
     }
 
-    pub async fn take(&self, action: Ec2Action, priority: u8) {
+    /// `prepare` runs before each try, so that nothing need be awaited between a permit and its use.
+    pub async fn take<E>(
+        &self,
+        action: Ec2Action,
+        priority: u8,
+        prepare: impl AsyncFn() -> Result<(), E>,
+    ) -> Result<(), E> {
         let ticket = Ticket(self, (priority, self.arrivals.replace(self.arrivals.get() + 1)));
         self.waiting.borrow_mut().insert(ticket.1, action);
         loop {
+            prepare().await?;
             let changed = self.changed.notified();
             match self.try_take(ticket.1, action) {
-                Ok(()) => return,
+                Ok(()) => return Ok(()),
                 Err(Some(retry)) => drop(self.clock.before(retry, changed).await),
                 Err(None) => changed.await,
             }

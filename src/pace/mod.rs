@@ -5,7 +5,7 @@ mod lane;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
 
 pub use lane::Lane;
 
@@ -54,8 +54,19 @@ impl Pacer {
     }
 
     pub async fn permit(&self, action: Ec2Action, priority: u8) -> Permit {
-        self.lane(action).take(action, priority).await;
-        Permit { action, granted: self.clock.instant() }
+        let Ok(permit) = self.permit_after(action, priority, async || Ok::<_, Infallible>(())).await;
+        permit
+    }
+
+    /// A permit that is granted the moment `prepare` has succeeded, which may take several tries.
+    pub async fn permit_after<E>(
+        &self,
+        action: Ec2Action,
+        priority: u8,
+        prepare: impl AsyncFn() -> Result<(), E>,
+    ) -> Result<Permit, E> {
+        self.lane(action).take(action, priority, prepare).await?;
+        Ok(Permit { action, granted: self.clock.instant() })
     }
 
     pub async fn attempt<T>(&self, permit: Permit, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
