@@ -45,6 +45,11 @@ impl<'s> Task<'s> {
         }
     }
 
+    /// A mark that is a tag takes a permit of its own, to announce the call.
+    fn permits(&self) -> usize {
+        1 + usize::from(matches!(self.about, About::Volume(assessment) if assessment.case.pvs.is_empty()))
+    }
+
     fn marked_since(&self) -> Option<Timestamp> {
         if let About::Volume(assessment) = self.about { assessment.mark.as_ref().map(|mark| mark.since) } else { None }
     }
@@ -137,17 +142,17 @@ pub fn choose<'t, 's>(
             *by_priority.entry(step.priority()).or_default() += 1;
         }
     }
-    let (capacity, mut unpaced) = (lane.capacity(window).max(1), 0);
-    ready.retain(|(_, step)| {
+    let (capacity, mut unpaced) = (lane.capacity(window), 0);
+    ready.retain(|(task, step)| {
         let Some(action) = step.call() else {
             unpaced += 1;
             return unpaced <= UNPACED_STEPS_PER_READ;
         };
         let ahead: usize = by_priority.range(..=step.priority()).map(|(_, count)| count).sum();
         let alike = by_action.entry(action).or_default();
-        let fits = ahead < capacity && *alike < lane.capacity_of(action, window);
+        let fits = (ahead == 0 || ahead + task.permits() <= capacity) && *alike < lane.capacity_of(action, window);
         *alike += usize::from(fits);
-        *by_priority.entry(step.priority()).or_default() += usize::from(fits);
+        *by_priority.entry(step.priority()).or_default() += usize::from(fits) * task.permits();
         fits
     });
     ready.into_iter().map(|(task, _)| task).collect()
