@@ -75,6 +75,11 @@ impl Cluster {
         if let Object::Node(node) = self.get(Kind::Node, key)? { Some(node) } else { None }
     }
 
+    #[cfg(test)]
+    pub fn pod(&self, key: &Key) -> Option<&crate::model::Pod> {
+        if let Object::Pod(pod) = self.get(Kind::Pod, key)? { Some(pod) } else { None }
+    }
+
     pub fn put(&mut self, object: Object) {
         let (kind, key) = (object.kind(), &object.meta().key);
         if self.get(kind, key) != Some(&object) {

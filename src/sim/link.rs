@@ -1,11 +1,14 @@
 //! A janitor's ports onto the simulated world, through a network that may delay, refuse or lose calls.
 
-use std::{io, rc::Rc, time::Duration};
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
-use super::world::World;
+use super::{
+    ec2::{self, Ec2},
+    world::World,
+};
 use crate::{
     model::{Instance, InstanceId, Key, Kind, Node, Object, Snapshot, Timestamp, Volume, VolumeId},
     ports::{
@@ -18,8 +21,7 @@ use crate::{
 #[derive(Clone, Debug)]
 #[cfg_attr(not(test), allow(dead_code, reason = "only the tests' networks look into a call"))]
 pub enum Call {
-    /// None asks for all of them.
-    Volumes(Option<Vec<VolumeId>>),
+    Volumes,
     Instances,
     Snapshots,
     Cloud(CloudChange),
@@ -32,13 +34,13 @@ pub enum Call {
     Watched,
     Cluster(ClusterChange),
     PutLease,
-    PutState(String),
+    PutState,
     Event,
 }
 
 impl Call {
     pub fn is_to_ec2(&self) -> bool {
-        matches!(self, Call::Volumes(_) | Call::Instances | Call::Snapshots | Call::Cloud(_))
+        matches!(self, Call::Volumes | Call::Instances | Call::Snapshots | Call::Cloud(_))
     }
 }
 
@@ -55,10 +57,12 @@ pub struct Trip {
 pub trait Network {
     fn send(&self, call: &Call) -> Trip;
 
-    /// Runs just before the server takes a call.
-    fn arriving(&self, _call: &Call, _sent: Timestamp) {}
+    /// An outdated copy of EC2, if one is to answer this read.
+    fn replica(&self) -> Option<Rc<RefCell<Ec2>>> {
+        None
+    }
 
-    /// Runs just after it has.
+    /// Runs just after the server has taken a call.
     fn served(&self, _call: &Call, _sent: Timestamp, _succeeded: bool) {}
 
     /// Stands in for the janitor's disk.
@@ -90,6 +94,18 @@ impl Link {
         self.travel(call, self.world.now(), trip, serve).await
     }
 
+    async fn describe<T>(
+        &self,
+        call: Call,
+        serve: impl FnOnce(&mut Ec2, Timestamp) -> Result<T, ec2::Error>,
+    ) -> Result<T, Fault> {
+        let serve = |world: &World| {
+            let replica = self.network.replica();
+            Ok(serve(&mut replica.as_deref().unwrap_or(&world.ec2).borrow_mut(), world.now())?)
+        };
+        self.read(call, serve).await
+    }
+
     /// A write that has been sent arrives even if its sender freezes, dies or stops waiting.
     async fn write<T: 'static>(
         &self,
@@ -113,7 +129,6 @@ impl Link {
         let result = match trip.refusal {
             Some(cause) => Err(Fault::new(cause, format!("{server} did not take the call ({cause:?})"))),
             None => {
-                self.network.arriving(&call, sent);
                 let result = serve(&self.world);
                 self.network.served(&call, sent, result.is_ok());
                 result
@@ -144,24 +159,15 @@ impl Link {
 #[async_trait(?Send)]
 impl CloudRead for Link {
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
-        let ids = match query {
-            VolumeQuery::Among(ids) => Some(ids.to_vec()),
-            VolumeQuery::Lookup(id) => Some(vec![id.clone()]),
-            VolumeQuery::All | VolumeQuery::RestoredFrom(_) => None,
-        };
-        let serve = |world: &World| Ok(world.ec2.borrow_mut().read_volumes(&self.caller, world.now(), query, page)?);
-        self.read(Call::Volumes(ids), serve).await
+        self.describe(Call::Volumes, |ec2, now| ec2.read_volumes(&self.caller, now, query, page)).await
     }
 
     async fn instances(&self, among: &[InstanceId], page: Option<&str>) -> Result<Page<Instance>, Fault> {
-        let serve =
-            |world: &World| Ok(world.ec2.borrow_mut().read_instances(&self.caller, world.now(), among, page)?);
-        self.read(Call::Instances, serve).await
+        self.describe(Call::Instances, |ec2, now| ec2.read_instances(&self.caller, now, among, page)).await
     }
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
-        let serve = |world: &World| Ok(world.ec2.borrow_mut().read_snapshots(&self.caller, world.now(), of, page)?);
-        self.read(Call::Snapshots, serve).await
+        self.describe(Call::Snapshots, |ec2, now| ec2.read_snapshots(&self.caller, now, of, page)).await
     }
 }
 
@@ -213,7 +219,7 @@ impl ClusterWrite for Link {
     }
 
     async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
-        let (call, text, version) = (Call::PutState(text.into()), text.to_owned(), version.map(str::to_owned));
+        let (call, text, version) = (Call::PutState, text.to_owned(), version.map(str::to_owned));
         self.write(call, move |world| world.cluster.borrow_mut().state.put(text, version.as_deref())).await
     }
 

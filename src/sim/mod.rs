@@ -9,3 +9,10 @@ mod incident;
 mod link;
 mod scene;
 mod world;
+
+#[cfg(test)]
+mod chaos;
+#[cfg(test)]
+mod flood;
+#[cfg(test)]
+mod timing;

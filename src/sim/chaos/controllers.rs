@@ -1,0 +1,102 @@
+//! Kubernetes' controllers, which crash, and which often fail to detach: that is the incident.
+
+use super::{Run, users::given};
+use crate::{
+    model::{Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment},
+    ports::CloudChange,
+    sim::ec2::Code,
+};
+
+impl Run {
+    pub(super) fn crash_or_restart_controllers(&mut self) {
+        self.controllers_are_up ^= true;
+        self.note("fault", if self.controllers_are_up { "controllers restart" } else { "controllers crash" }, "");
+    }
+
+    /// Writes or removes Kubernetes' records that the volume is attached to its machine.
+    pub(super) fn set_belief(&mut self, n: usize, is_attached: bool) {
+        let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
+        let (id, node) = (&life.disk.id, &self.machines[life.machine].host.node);
+        life.is_believed_attached = is_attached;
+        cluster.edit_node(node, |node| {
+            node.attached.retain(|other| other != id);
+            node.attached.extend(is_attached.then(|| id.clone()));
+        });
+        let key = Key::new("", format!("{}-{node}", life.disk.pv));
+        cluster.remove(Kind::VolumeAttachment, &key);
+        if is_attached && life.is_csi {
+            let mut meta = cluster.new_meta(key, self.world.now());
+            meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
+            let (node, pv) = (node.name.clone(), Some(life.disk.pv.name.clone()));
+            cluster.put(Object::VolumeAttachment(VolumeAttachment { meta, node, pv, inline: None }));
+        }
+    }
+
+    /// The attach controller's one answer to an unmount.
+    pub(super) fn detach_or_forget(&mut self, n: usize) {
+        if !self.controllers_are_up || !self.one_in(4) {
+            return self.note("fault", "detach is forgotten", self.lives[n].disk.id.clone());
+        }
+        let life = &self.lives[n];
+        let (volume, instance) = (life.disk.id.clone(), self.machines[life.machine].host.instance.clone());
+        if self.call_ec2(CloudChange::DetachVolume { volume, instance, force: false }).is_some() {
+            let now = self.now();
+            self.lives[n].detach_asked.get_or_insert(now);
+        }
+        self.set_belief(n, false);
+    }
+
+    /// A restarted attach controller forgets an attachment that no pod wants, and does not detach it.
+    pub(super) fn drop_stale_records(&mut self, n: usize) -> Option<()> {
+        let life = &self.lives[n];
+        given(life.is_believed_attached && life.pod.is_none() && !life.is_mounted)?;
+        self.set_belief(n, false);
+        Some(())
+    }
+
+    pub(super) fn run_volume_controller(&mut self) {
+        let (now, cluster) = (self.now(), &mut self.world.cluster.borrow_mut());
+        for life in &mut self.lives {
+            match cluster.pv(&life.disk.pv) {
+                None => (life.retained_since, life.is_kept_by_annotation) = (None, false),
+                Some(_) if !self.controllers_are_up => {}
+                Some(pv) if pv.meta.deleted.is_some() && pv.meta.finalizers == [PV_PROTECTION] => {
+                    cluster.remove(Kind::PersistentVolume, &life.disk.pv);
+                }
+                Some(pv) if pv.phase == Phase::Bound && !life.is_claimed => {
+                    cluster.edit_pv(&life.disk.pv, |pv| (pv.phase, pv.last_transition) = (Phase::Released, Some(now)));
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// It knows of no hold, so only an attachment or Retain saves a volume from it.
+    pub(super) fn run_provisioner(&mut self) {
+        if !self.plot.has_provisioner || !self.controllers_are_up {
+            return;
+        }
+        for n in 0..self.lives.len() {
+            let life = &self.lives[n];
+            if life.uids.is_none() || self.is_wanted(life) || (life.is_csi && life.is_believed_attached) {
+                continue;
+            }
+            let (disk, is_csi) = (life.disk.clone(), life.is_csi);
+            let delete = CloudChange::DeleteVolume { volume: disk.id.clone() };
+            let result = self.world.ec2.borrow_mut().apply("provisioner", self.now(), &delete);
+            match result.map_err(|error| error.code) {
+                Ok(_) if self.one_in(4) => self.note("fault", "provisioner dies between volume and PV", &disk.id),
+                Ok(_) | Err(Code::VolumeNotFound) => {
+                    self.note("fault", "provisioner deletes a free volume", &disk.id);
+                    self.world.cluster.borrow_mut().remove(Kind::PersistentVolume, &disk.pv);
+                }
+                Err(_) if !is_csi && self.one_in(12) => {
+                    self.note("fault", "PV flaps between Released and Failed", &disk.id);
+                    let flap = |phase| if phase == Phase::Failed { Phase::Released } else { Phase::Failed };
+                    self.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| pv.phase = flap(pv.phase));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The janitors' processes, which freeze, die and are restarted at any step.
+
+use std::{
+    cell::{Cell, RefCell},
+    future::poll_fn,
+    io,
+    pin::pin,
+    rc::Rc,
+    task::Poll,
+    time::Duration,
+};
+
+use tokio::task::{JoinHandle, spawn_local};
+use tokio_util::sync::CancellationToken;
+
+use super::{Run, Shared, plot::Schedule, referee::Conduct};
+use crate::{
+    janitor::{self, Setup},
+    model::{Kind, Moment, Timestamp},
+    ports::Cause,
+    sim::{
+        ec2::Ec2,
+        link::{Call, Network, Trip},
+    },
+    stored::journal::{Entry, Phase},
+    witness::{Sighting, Witness},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+/// A loop that turns this often with no time passing would hang the run.
+const MOST_TURNS: u32 = 10_000;
+
+struct Process {
+    run: Shared,
+    name: String,
+    master: usize,
+    conduct: RefCell<Conduct>,
+    is_dead: Cell<bool>,
+    frozen_until: Cell<Timestamp>,
+    stop: CancellationToken,
+    turns: Cell<(Timestamp, u32)>,
+}
+
+/// A task for each master. It ends only if its janitor panics.
+pub(super) fn start(run: &Shared) -> Vec<JoinHandle<()>> {
+    let masters = run.borrow().plot.masters.clone().into_iter().enumerate();
+    masters.map(|(master, schedule)| spawn_local(supervise(run.clone(), master, schedule))).collect()
+}
+
+async fn supervise(run: Shared, master: usize, schedule: Schedule) {
+    let (world, config) = (run.borrow().world.clone(), run.borrow().plot.config.clone());
+    for pid in 1.. {
+        let rest = run.borrow_mut().span(SECOND, SECOND * 20);
+        world.clock.sleep(rest).await;
+        if master > 0 && run.borrow().is_calm {
+            // One master is enough from here on, and cheaper.
+            std::future::pending::<()>().await;
+        }
+        let process = Rc::new(Process {
+            run: run.clone(),
+            name: format!("master-{master}/{pid}"),
+            master,
+            conduct: RefCell::default(),
+            is_dead: Cell::default(),
+            frozen_until: Cell::default(),
+            stop: CancellationToken::new(),
+            turns: Cell::default(),
+        });
+        let setup = Setup {
+            seed: run.borrow_mut().dice.u64(..),
+            witness: process.clone(),
+            stop: process.stop.clone(),
+            ..world.janitor(&process.name, config.clone().into(), process.clone())
+        };
+        let work = async {
+            if schedule == Schedule::Timer {
+                janitor::once(setup).await;
+            } else if let Some(lease) = janitor::serve(setup).await {
+                lease.release().await;
+            }
+        };
+        process.host(work).await;
+    }
+}
+
+impl Process {
+    /// Runs `work` except while frozen, until it ends or the process dies.
+    async fn host(&self, work: impl Future<Output = ()>) {
+        let clock = self.run.borrow().world.clock;
+        let (mut work, mut thaw) = (pin!(work), pin!(tokio::time::sleep(Duration::ZERO)));
+        let turn = poll_fn(|context| {
+            let frozen_for = self.frozen_until.get().max(self.run.borrow().suspended_until).after(clock.now());
+            if !frozen_for.is_zero() {
+                thaw.as_mut().reset(clock.instant() + frozen_for);
+                return thaw.as_mut().poll(context).map(|()| unreachable!("the thaw lies ahead"));
+            }
+            let has_ended = work.as_mut().poll(context).is_ready();
+            if has_ended || self.is_dead.get() { Poll::Ready(()) } else { Poll::Pending }
+        });
+        turn.await;
+    }
+
+    fn risk(&self, run: &mut Run, one_in: u32) {
+        if run.is_calm || !run.one_in(one_in) {
+            return;
+        }
+        let what = match run.dice.u8(..5) {
+            0 | 1 => {
+                self.is_dead.set(true);
+                "janitor is killed"
+            }
+            2 | 3 => {
+                self.frozen_until.set(run.now().plus(run.span(SECOND, SECOND * 40)));
+                "janitor freezes"
+            }
+            _ => {
+                self.stop.cancel();
+                "janitor is told to stop"
+            }
+        };
+        run.note("fault", what, &self.name);
+    }
+}
+
+impl Network for Process {
+    fn send(&self, call: &Call) -> Trip {
+        if self.is_dead.get() {
+            return Trip { refusal: Some(Cause::Unavailable), ..Trip::default() };
+        }
+        let run = &mut *self.run.borrow_mut();
+        run.log(format_args!("{} sends {call:?}", self.name));
+        run.check_sent(&self.name, &mut self.conduct.borrow_mut(), call);
+        self.risk(run, if matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutState) { 30 } else { 500 });
+        run.trip(self.master, call)
+    }
+
+    fn served(&self, call: &Call, sent: Timestamp, succeeded: bool) {
+        let run = &mut *self.run.borrow_mut();
+        match call {
+            Call::Cloud(_) | Call::Cluster(_) => {
+                run.log(format_args!("the write that {} sent at {sent} arrives: {succeeded}", self.name));
+                if succeeded {
+                    run.check_done(call, sent);
+                }
+            }
+            Call::List(Kind::PersistentVolume) if !run.is_calm && run.one_in(15) => run.ambush(),
+            _ => {}
+        }
+    }
+
+    fn replica(&self) -> Option<Rc<RefCell<Ec2>>> {
+        self.run.borrow_mut().replica()
+    }
+
+    fn journal(&self, entry: &Entry) -> io::Result<()> {
+        let run = &mut *self.run.borrow_mut();
+        let is_full = run.disk_is_full();
+        self.conduct.borrow_mut().has_intent = entry.phase == Phase::Intent && !is_full;
+        self.risk(run, 200);
+        if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+}
+
+impl Witness for Process {
+    fn saw(&self, sighting: Sighting) {
+        let run = &mut *self.run.borrow_mut();
+        match sighting {
+            Sighting::Pulse => {
+                let (then, turns) = self.turns.get();
+                self.turns.set((run.now(), if then == run.now() { turns + 1 } else { 0 }));
+                assert!(turns < MOST_TURNS, "the loop spins");
+            }
+            Sighting::Survey { volumes, .. } => {
+                for verdict in volumes.iter().map(|assessment| &assessment.verdict) {
+                    run.outcome.tally.saw(verdict.class, verdict.holds.iter().map(|hold| hold.reason));
+                }
+            }
+            Sighting::Step { step, outcome } => run.log(format_args!("{}: {step} is {outcome:?}", self.name)),
+            Sighting::Blindness(Some(why)) => run.log(format_args!("{} is blind: {why}", self.name)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What a seed settles before its run begins.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::{
+    policy::{Config, Rate, ReportDetachOrDelete, ReportOrDelete, ReportOrDetach, Span},
+    sim::ec2::Behaviour,
+};
+
+pub const PROTECTED_NAMESPACE: &str = "vault";
+
+#[derive(Debug)]
+pub struct Plot {
+    pub config: Config,
+    pub behaviour: Behaviour,
+    pub masters: Vec<Schedule>,
+    pub has_provisioner: bool,
+    pub janitors_stay_awake: bool,
+}
+
+/// How one master runs its janitor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Schedule {
+    Service,
+    /// `--once`, again and again.
+    Timer,
+}
+
+impl Plot {
+    pub fn draw(dice: &mut Rng) -> Self {
+        let mut seconds = |least, most| Duration::from_secs(dice.u64(least..=most));
+        let mut config =
+            Config { interval: Span(seconds(30, 90)), grace_period: Span(seconds(0, 40)), ..Config::default() };
+        config.untracked.grace_period = Span(seconds(0, 40));
+        config.detach.timeout = Span(seconds(10, 30));
+        let mut behaviour = Behaviour {
+            detach_takes: seconds(1, 8),
+            snapshot_takes: seconds(1, 20),
+            snapshot_unlisted_for: seconds(0, 4),
+            terminated_listed_for: seconds(20, 300),
+            log_calls: false,
+            ..Behaviour::default()
+        };
+
+        let mut one_in = |times: u32| dice.u32(..times) == 0;
+        config.protect.namespaces.push(PROTECTED_NAMESPACE.into());
+        // The world is so small that a few leaks would always exceed the default.
+        config.untracked.max_share = 1.0;
+        if one_in(8) {
+            config.released.action = ReportDetachOrDelete::Detach;
+        }
+        if !one_in(5) {
+            config.untracked.action = ReportOrDelete::Delete;
+        }
+        if !one_in(5) {
+            config.stale_attachments.action = ReportOrDetach::Detach;
+        }
+        if !one_in(5) {
+            config.stuck_pods.action = ReportOrDelete::Delete;
+        }
+        if one_in(4) {
+            config.limits.writes = Rate { per_second: 0.5, burst: 1 };
+            config.limits.reads = Rate { per_second: 2.0, burst: 4 };
+        }
+        let has_small_budget = one_in(12);
+        if has_small_budget {
+            config.limits.deletes_per_hour = 3;
+        }
+        if one_in(6) {
+            (behaviour.page_size, behaviour.empty_pages) = (5, one_in(2));
+        }
+        if one_in(6) {
+            behaviour.concurrent_snapshots = 1;
+        }
+        let (has_provisioner, janitors_stay_awake) = (one_in(2), !has_small_budget && one_in(16));
+        let count = dice.usize(1..=3);
+        let masters = (0..count).map(|_| if dice.u8(..4) == 0 { Schedule::Timer } else { Schedule::Service }).collect();
+        Self { config, behaviour, masters, has_provisioner, janitors_stay_awake }
+    }
+}

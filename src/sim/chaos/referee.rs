@@ -1,0 +1,186 @@
+//! The invariants, checked at every call that a janitor makes.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{
+    LONGEST_TICK, Run,
+    truth::{Act, Ban, Need, is_saved},
+};
+use crate::{
+    model::{HOUR, Kind, Moment, Timestamp, VolumeId},
+    policy::Rate,
+    ports::{CloudChange, ClusterChange},
+    sim::{link::Call, world::START},
+};
+
+// These repeat the promises rather than import them, so that a change to the product fails here.
+/// How old a read may be when it justifies a call.
+const EVIDENCE_LIFE: Duration = Duration::from_secs(10);
+const PAUSE_LAG: Duration = Duration::from_secs(2);
+/// Templates are read only by the listing, which retries can draw out by this much.
+const LONGEST_LISTING: Duration = Duration::from_secs(75);
+
+#[derive(Default)]
+pub struct Books {
+    started: BTreeSet<VolumeId>,
+    /// The marks, with their count of failures, for which a snapshot was taken.
+    snapshots_for: BTreeSet<String>,
+}
+
+/// What the referee knows of one process.
+#[derive(Default)]
+pub struct Conduct {
+    /// Whether its journal's last entry is an intent that no write has used.
+    pub has_intent: bool,
+    /// When each rate limit will have paid off the calls so far.
+    reads_paid: Timestamp,
+    writes_paid: Timestamp,
+}
+
+fn exceeds(paid: &mut Timestamp, rate: Rate, now: Timestamp) -> bool {
+    let cost = Duration::from_secs_f64(1.0 / rate.per_second);
+    *paid = now.max(*paid).plus(cost);
+    paid.after(now) > cost * rate.burst
+}
+
+impl Run {
+    pub(super) fn check_sent(&mut self, janitor: &str, conduct: &mut Conduct, call: &Call) {
+        let broken = self.check_rate(conduct, call).and_then(|()| match call {
+            Call::Cloud(_) | Call::Cluster(_) | Call::PutState => self.check_write(janitor, conduct, call),
+            _ => Ok(()),
+        });
+        if let Err(why) = broken {
+            self.foul(format!("{why}, when {janitor} sent {call:?}"));
+        }
+    }
+
+    fn check_rate(&self, conduct: &mut Conduct, call: &Call) -> Result<(), String> {
+        let limits = &self.plot.config.limits;
+        let is_over = match call {
+            Call::Cloud(_) => exceeds(&mut conduct.writes_paid, limits.writes, self.now()),
+            _ => call.is_to_ec2() && exceeds(&mut conduct.reads_paid, limits.reads, self.now()),
+        };
+        require(!is_over, "the rate limit is exceeded")
+    }
+
+    fn check_write(&mut self, janitor: &str, conduct: &mut Conduct, call: &Call) -> Result<(), String> {
+        let now = self.now();
+        let holder = self.world.cluster.borrow().lease.value.as_ref().and_then(|lease| lease.holder.clone());
+        require(holder.as_deref() == Some(janitor), "the Lease is another's")?;
+        require(std::mem::take(&mut conduct.has_intent), "the journal has no intent")?;
+        require(self.paused_since.is_none_or(|since| now.after(since) <= PAUSE_LAG), "the janitor is paused")?;
+        match call {
+            Call::Cloud(CloudChange::DeleteSnapshot { .. }) => return Err("a snapshot goes before its time".into()),
+            Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) => {
+                self.books.started.insert(volume.clone());
+                let hours = 1 + now.after(START).as_secs() / HOUR.as_secs();
+                let most = hours * u64::from(self.plot.config.limits.deletes_per_hour);
+                require(self.books.started.len() as u64 <= most, "the budget is exceeded")?;
+            }
+            _ => {}
+        }
+        // A need that arose after the last read began cannot have been seen.
+        let lag = if self.weather.had_stale_reads { LONGEST_TICK } else { Duration::ZERO };
+        let listing = self.plot.config.interval.0 + LONGEST_LISTING;
+        let blind_for = |need| EVIDENCE_LIFE + lag + if need == Need::InTemplate { listing } else { Duration::ZERO };
+        match self.bans_on(call).1.into_iter().find(|ban| now.after(ban.since) > blind_for(ban.need)) {
+            Some(Ban { act, need, since }) => Err(format!("{need:?} has forbidden {act:?} since {since}")),
+            None => Ok(()),
+        }
+    }
+
+    /// The life that a call would act on, and the bans that it would break now.
+    fn bans_on(&mut self, call: &Call) -> (Option<usize>, Vec<Ban>) {
+        self.world.ec2.borrow_mut().advance(self.now());
+        let of_volume = |id: &VolumeId| self.lives.iter().position(|life| life.disk.id == *id);
+        let (n, acts): (_, &[Act]) = match call {
+            Call::Cloud(CloudChange::DeleteVolume { volume }) => (of_volume(volume), &[Act::Delete]),
+            Call::Cloud(CloudChange::DetachVolume { volume, instance, force }) => {
+                let ec2 = self.world.ec2.borrow();
+                let is_there = ec2.volumes.get(volume).is_some_and(|found| found.attachment_to(instance).is_some());
+                (
+                    of_volume(volume).filter(|_| is_there),
+                    if *force { &[Act::Detach, Act::Force] } else { &[Act::Detach] },
+                )
+            }
+            Call::Cluster(ClusterChange::Delete { object }) => {
+                // An object's name starts with that of the PV that it belongs to.
+                let n = self.lives.iter().position(|life| object.key.name.starts_with(&life.disk.pv.name));
+                let cluster = self.world.cluster.borrow();
+                let is_there =
+                    cluster.get(object.kind, &object.key).is_some_and(|found| found.meta().uid == object.uid);
+                let acts: &[Act] = match object.kind {
+                    Kind::Pod => &[Act::DeletePod],
+                    Kind::VolumeAttachment => &[Act::DeleteVolumeAttachment],
+                    Kind::PersistentVolume => &[Act::DeletePv],
+                    _ => panic!("the janitor deletes {object}"),
+                };
+                (n.filter(|_| is_there), acts)
+            }
+            _ => (None, &[]),
+        };
+        let Some(n) = n else { return (None, Vec::new()) };
+        self.update_truth_of(n);
+        (Some(n), self.lives[n].bans.iter().filter(|ban| acts.contains(&ban.act)).copied().collect())
+    }
+
+    /// Runs after EC2 or the API server has carried out a write.
+    pub(super) fn check_done(&mut self, call: &Call, sent: Timestamp) {
+        if let Err(why) = self.check_effect(call, sent) {
+            self.foul(format!("{why}, when {call:?} took effect"));
+        }
+    }
+
+    fn check_effect(&mut self, call: &Call, sent: Timestamp) -> Result<(), String> {
+        let now = self.now();
+        if let Call::Cluster(ClusterChange::Delete { object }) = call {
+            let what = match object.kind {
+                Kind::Pod => "stuck pod deleted",
+                Kind::VolumeAttachment => "VolumeAttachment cleared",
+                _ => "PV cleared",
+            };
+            self.outcome.tally.count("step", what);
+        }
+        let Call::Cloud(change) = call else { return Ok(()) };
+        if let CloudChange::CreateSnapshot { tags, .. } = change {
+            self.outcome.tally.count("step", "snapshot");
+            let is_first = self.books.snapshots_for.insert(tags["ebs-janitor/snapshot-mark"].clone());
+            return require(is_first, "a mark has two snapshots");
+        }
+        let (Some(n), bans) = self.bans_on(call) else { return Ok(()) };
+        let is_wanted = self.is_wanted(&self.lives[n]);
+        let life = &mut self.lives[n];
+        let has_snapshot = is_saved(&self.world.ec2.borrow(), &life.disk.id, None);
+        let was_wanted = life.last_wanted.is_some_and(|last| sent.after(last) <= EVIDENCE_LIFE + LONGEST_TICK * 2);
+        let (step, race) = match change {
+            CloudChange::DeleteVolume { .. } => {
+                require(has_snapshot, "a volume is deleted with no snapshot")?;
+                (if life.uids.is_some() { "released deleted" } else { "untracked deleted" }, "delete, with a snapshot")
+            }
+            CloudChange::DetachVolume { force, .. } => {
+                require(has_snapshot || was_wanted, "an orphan is detached with no snapshot")?;
+                if !force {
+                    life.detach_asked.get_or_insert(now);
+                }
+                let step = match (force, is_wanted) {
+                    (true, _) => "forced",
+                    (false, true) => "stale attachment detached",
+                    (false, false) => "orphan detached",
+                };
+                (step, if has_snapshot { "detach, with a snapshot" } else { "detach of a stale attachment" })
+            }
+            _ => return Ok(()),
+        };
+        self.outcome.tally.count("step", step);
+        if let Some(ban) = bans.iter().filter(|ban| ban.need.is_for_data()).min_by_key(|ban| ban.since) {
+            self.note("race lost", race, <&str>::from(ban.need));
+            let kind = if ban.need == Need::InTemplate { "a template" } else { "any other need" };
+            self.outcome.tally.stretch_window(kind, sent.after(ban.since), now.after(ban.since));
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, or_else: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(or_else.into()) }
+}

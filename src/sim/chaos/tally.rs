@@ -1,0 +1,79 @@
+//! How often each thing happened, in one run or in many.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use crate::{judge::Reason, model::Class, report::table::columns};
+
+/// Of one run.
+#[derive(Default)]
+pub struct Tally {
+    events: BTreeMap<(&'static str, &'static str), u64>,
+    classes: BTreeSet<Class>,
+    holds: BTreeSet<Reason>,
+    windows: Windows,
+}
+
+/// By kind of need, the longest that one had stood when a call that overran it was sent, and when it arrived.
+type Windows = BTreeMap<&'static str, (Duration, Duration)>;
+
+impl Tally {
+    pub fn count(&mut self, group: &'static str, what: &'static str) {
+        *self.events.entry((group, what)).or_default() += 1;
+    }
+
+    pub fn saw(&mut self, class: Option<Class>, holds: impl Iterator<Item = Reason>) {
+        self.classes.extend(class);
+        self.holds.extend(holds);
+    }
+
+    pub fn stretch_window(&mut self, kind: &'static str, sent: Duration, arrived: Duration) {
+        stretch(&mut self.windows, kind, (sent, arrived));
+    }
+}
+
+fn stretch(windows: &mut Windows, kind: &'static str, (sent, arrived): (Duration, Duration)) {
+    let window = windows.entry(kind).or_default();
+    *window = (window.0.max(sent), window.1.max(arrived));
+}
+
+#[derive(Default)]
+pub struct Totals {
+    /// In how many seeds, and how many times in all. A verdict is a state, so it has no times.
+    rows: BTreeMap<(&'static str, String), (u64, u64)>,
+    windows: Windows,
+}
+
+impl Totals {
+    pub fn add(&mut self, tally: Tally) {
+        let events = tally.events.into_iter().map(|((group, what), times)| ((group, what.to_owned()), times));
+        let classes = tally.classes.iter().map(|class| (("class", class.to_string()), 0));
+        let holds = tally.holds.iter().map(|hold| (("hold", hold.to_string()), 0));
+        for (key, times) in events.chain(classes).chain(holds) {
+            let row = self.rows.entry(key).or_default();
+            *row = (row.0 + 1, row.1 + times);
+        }
+        tally.windows.into_iter().for_each(|(kind, window)| stretch(&mut self.windows, kind, window));
+    }
+
+    /// How many different things of a group happened.
+    pub fn variety(&self, group: &str) -> usize {
+        self.rows.keys().filter(|(other, _)| *other == group).count()
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.rows.iter().map(|((group, what), (seeds, times))| {
+            let times = if *times == 0 { "-".into() } else { times.to_string() };
+            [group.to_string(), what.clone(), seeds.to_string(), times]
+        });
+        columns(["GROUP", "WHAT", "SEEDS", "TIMES"], rows).iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        self.windows.iter().try_for_each(|(kind, (sent, arrived))| {
+            writeln!(f, "Longest lost race with {kind}: {sent:?} until the call was sent, {arrived:?} until it arrived")
+        })
+    }
+}

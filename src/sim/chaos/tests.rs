@@ -1,0 +1,68 @@
+//! The ways to run the simulation:
+//!
+//! ```sh
+//! cargo test --lib chaos                                   # the first few hundred seeds
+//! SEED=17 cargo test --lib every_seed -- --nocapture       # one, with all that happens in it
+//! SEEDS=0..100000 cargo test --lib --no-default-features --profile simulation every_seed -- --nocapture
+//! ```
+
+use std::{env, ops::Range, panic::catch_unwind};
+
+use strum::IntoEnumIterator;
+
+use super::{Outcome, play, tally::Totals};
+use crate::{judge::Reason, model::Class};
+
+const USUAL_SEEDS: Range<u64> = 0..300;
+const MOST_FAILURES: usize = 10;
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = env::var("SEEDS").ok()?;
+    let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+    Some(range.filter(|range| !range.is_empty()).expect("SEEDS should be a range, such as 0..1000"))
+}
+
+#[test]
+fn every_seed_keeps_the_invariants() {
+    if let Ok(seed) = env::var("SEED") {
+        let outcome = play(seed.parse().expect("SEED should be a number"), true);
+        println!("{}", outcome.trace.unwrap_or_default().join("\n"));
+        return assert_eq!(outcome.violation, None);
+    }
+    let (mut totals, mut failures, mut played) = (Totals::default(), 0, 0);
+    for seed in chosen_seeds().unwrap_or(USUAL_SEEDS) {
+        let panicked = |_| Outcome { violation: Some("the simulation panicked".into()), ..Outcome::default() };
+        let outcome = catch_unwind(|| play(seed, false)).unwrap_or_else(panicked);
+        totals.add(outcome.tally);
+        played += 1;
+        if let Some(violation) = outcome.violation {
+            println!("SEED={seed} breaks an invariant: {violation}");
+            failures += 1;
+        }
+        if failures == MOST_FAILURES {
+            break;
+        } else if played % 10_000 == 0 {
+            println!("{played} seeds so far, {failures} failed");
+        }
+    }
+    println!("{totals}{played} seeds, {failures} failed");
+    assert_eq!(failures, 0, "set SEED to replay one");
+
+    // A world in which little happens would pass too.
+    if chosen_seeds().is_none() {
+        assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
+        assert_eq!(totals.variety("class"), Class::iter().count());
+        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [9, 29, 23]);
+        assert!(totals.variety("race lost") >= 2);
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let traces = [1, 2, 3].map(|seed| {
+        let trace = play(seed, true).trace.unwrap();
+        assert!(trace.len() > 100 && Some(&trace) == play(seed, true).trace.as_ref(), "seed {seed} differs");
+        trace
+    });
+    assert_ne!(traces[0], traces[1]);
+}

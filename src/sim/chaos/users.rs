@@ -1,0 +1,375 @@
+//! What people do to their volumes. Each deed returns None if it cannot be done just now.
+
+use std::time::Duration;
+
+use super::{
+    Run,
+    plot::PROTECTED_NAMESPACE,
+    truth::{Life, Need, is_saved},
+};
+use crate::{
+    model::{
+        AttachmentState, Claim, ClaimRef, InstanceId, Key, Kind, Moment, Object, PV_PROTECTION, Phase, Pod, Pv,
+        REMOVABLE_FINALIZERS, SnapshotState, Volume, VolumeState, Workload, tags,
+    },
+    ports::CloudChange,
+    sim::{
+        ec2::Grip,
+        scene::{Disk, Driver},
+    },
+    stored::{
+        snapshot::{Recipe, user_tags},
+        state::{Pause, State},
+    },
+};
+
+type Deed = (&'static str, fn(&mut Run, usize) -> Option<()>);
+
+const MOST_LIVES: usize = 14;
+/// Each with its weight.
+const DEEDS: [(usize, Deed); 15] = [
+    (3, ("create", |run, _| run.create())),
+    (4, ("recreate under the same name", Run::recreate)),
+    (20, ("start a pod", Run::start_pod)),
+    (14, ("delete a pod", Run::delete_pod)),
+    (2, ("let a pod finish", Run::finish_pod)),
+    (5, ("force-delete a pod", Run::force_delete_pod)),
+    (10, ("delete a claim", Run::delete_claim)),
+    (2, ("delete a PV by hand", Run::delete_pv)),
+    (2, ("delete a volume by hand", Run::delete_volume)),
+    (6, ("bind a retained PV again", Run::rebind)),
+    (6, ("withdraw a rescue", Run::relent)),
+    (6, ("migrate a retained disk", Run::migrate)),
+    (4, ("restore from a safety snapshot", Run::undelete)),
+    (4, ("restart the attach controller", Run::drop_stale_records)),
+    (2, ("return a borrowed disk", Run::give_back)),
+];
+const RESCUES: [Deed; 7] = [
+    ("retain", Run::retain),
+    ("retain", Run::retain),
+    ("restore a claim from a backup", Run::restore_claim),
+    ("keep by annotation", |run, n| run.annotate_keep(n, true)),
+    ("keep by tag", |run, n| run.tag_keep(n, true)),
+    ("name it in a template", |run, n| run.name_inline(n, true)),
+    ("borrow a disk", Run::borrow_disk),
+];
+/// A careful user gives the janitor this long to note a Retain policy before deleting the PV.
+const NOTICE: Duration = Duration::from_secs(40);
+
+pub fn given(holds: bool) -> Option<()> {
+    holds.then_some(())
+}
+
+impl Run {
+    pub(super) fn some_user_acts(&mut self) {
+        let lots = || DEEDS.iter().flat_map(|(weight, deed)| std::iter::repeat_n(*deed, *weight));
+        for _ in 0..12 {
+            let n = self.dice.usize(..self.lives.len());
+            let deed = lots().nth(self.dice.usize(..lots().count())).expect("the lot exists");
+            let done = if self.one_in(25) { self.rescue(n) } else { self.attempt(deed, n) };
+            if done.is_some() {
+                return;
+            }
+        }
+    }
+
+    /// Rescues a volume whose removal has begun, at whatever moment this is called.
+    pub(super) fn ambush(&mut self) {
+        let ec2 = self.world.ec2.borrow();
+        let is_going = |n: &usize| {
+            ec2.volumes.contains_key(&self.lives[*n].disk.id) && is_saved(&ec2, &self.lives[*n].disk.id, None)
+        };
+        let going: Vec<usize> = (0..self.lives.len()).filter(is_going).collect();
+        drop(ec2);
+        if let Some(n) = self.dice.choice(going)
+            && self.rescue(n).is_some()
+        {
+            self.note("fault", "rescue just after a read", "");
+            self.update_truth_of(n);
+        }
+    }
+
+    fn rescue(&mut self, n: usize) -> Option<()> {
+        self.volume(n, |_| ())?;
+        let deed = self.dice.choice(RESCUES)?;
+        self.attempt(deed, n)
+    }
+
+    fn attempt(&mut self, (name, deed): Deed, n: usize) -> Option<()> {
+        given(self.lives[n].oddity.is_none())?;
+        deed(self, n)?;
+        self.note("user", name, self.lives[n].disk.id.clone());
+        Some(())
+    }
+
+    /// Looks at the volume, unless it is gone or going.
+    pub(super) fn volume<T>(&self, n: usize, look: impl FnOnce(&Volume) -> T) -> Option<T> {
+        let ec2 = self.world.ec2.borrow();
+        ec2.volumes.get(&self.lives[n].disk.id).filter(|volume| volume.state != VolumeState::Deleting).map(look)
+    }
+
+    pub(super) fn phase(&self, n: usize) -> Option<Phase> {
+        self.world.cluster.borrow().pv(&self.lives[n].disk.pv).map(|pv| pv.phase)
+    }
+
+    fn edit_pv(&self, n: usize, edit: impl FnOnce(&mut Pv)) -> Option<()> {
+        self.phase(n)?;
+        self.world.cluster.borrow_mut().edit_pv(&self.lives[n].disk.pv, edit);
+        Some(())
+    }
+
+    pub(super) fn call_ec2(&self, change: CloudChange) -> Option<Option<String>> {
+        self.world.ec2.borrow_mut().apply("user", self.now(), &change).ok()
+    }
+
+    pub(super) fn create(&mut self) -> Option<()> {
+        given(self.lives.len() < MOST_LIVES)?;
+        let namespace = if self.one_in(16) { PROTECTED_NAMESPACE } else { self.dice.choice(["shop", "blog"])? };
+        let n = self.provision(Key::new(namespace, format!("data-{}", self.lives.len())));
+        if !self.one_in(4) {
+            self.start_pod(n);
+        }
+        Some(())
+    }
+
+    fn recreate(&mut self, n: usize) -> Option<()> {
+        given(self.lives.len() < MOST_LIVES && self.name_is_free(n))?;
+        self.provision(self.lives[n].disk.claim.clone());
+        Some(())
+    }
+
+    pub(super) fn provision(&mut self, claim: Key) -> usize {
+        let is_csi = self.dice.bool();
+        let disk = self.world.provision(claim, if is_csi { Driver::Csi } else { Driver::InTree }, 10);
+        let grip = match self.dice.u8(..24) {
+            0 => Some(Grip::Hopeless),
+            1..5 => Some(Grip::Stuck),
+            5..8 => Some(Grip::Slow(Duration::from_secs(self.dice.u64(10..40)))),
+            _ => None,
+        };
+        if let Some(grip) = grip {
+            self.note("fault", "volume that resists a detach", format_args!("{} {grip:?}", disk.id));
+            self.world.ec2.borrow_mut().grips.insert(disk.id.clone(), grip);
+        }
+        if self.one_in(30) {
+            self.note("fault", "volume whose snapshots fail", &disk.id);
+            self.world.ec2.borrow_mut().failing_snapshots.insert(disk.id.clone());
+        }
+        self.log(format_args!("{} is {} for {}", disk.id, disk.pv, disk.claim));
+        self.lives.push(Life::new(disk, is_csi));
+        let n = self.lives.len() - 1;
+        if is_csi {
+            self.edit_pv(n, |pv| pv.meta.finalizers = vec![PV_PROTECTION.into(), REMOVABLE_FINALIZERS[2].into()]);
+        }
+        n
+    }
+
+    fn name_is_free(&self, n: usize) -> bool {
+        self.world.cluster.borrow().get(Kind::PersistentVolumeClaim, &self.lives[n].disk.claim).is_none()
+    }
+
+    /// Returns its UID.
+    fn add_claim(&mut self, n: usize) -> String {
+        let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
+        let meta = cluster.new_meta(life.disk.claim.clone(), self.world.now());
+        cluster.put(Object::Claim(Claim { meta: meta.clone(), volume_name: Some(life.disk.pv.name.clone()) }));
+        life.is_claimed = true;
+        meta.uid
+    }
+
+    pub(super) fn attach(&mut self, n: usize, instance: &InstanceId) -> Option<()> {
+        self.world.ec2.borrow_mut().attach(self.now(), &self.lives[n].disk.id, instance).ok()?;
+        self.lives[n].detach_asked = None;
+        Some(())
+    }
+
+    fn start_pod(&mut self, n: usize) -> Option<()> {
+        let life = &self.lives[n];
+        given(life.is_claimed && life.pod.is_none() && !life.is_mounted && self.phase(n)? == Phase::Bound)?;
+        let attachment = self.volume(n, |volume| volume.attachments.first().cloned())?;
+        let m = if attachment.is_some() { life.machine } else { self.dice.usize(..self.machines.len()) };
+        given(self.controllers_are_up && self.machines[m].is_healthy())?;
+        let host = self.machines[m].host.clone();
+        match attachment {
+            Some(found) => given(found.state == AttachmentState::Attached && found.instance? == host.instance)?,
+            None => {
+                self.attach(n, &host.instance)?;
+                self.set_belief(n, false);
+            }
+        }
+        (self.lives[n].machine, self.lives[n].is_reported) = (m, !self.one_in(3));
+        self.set_belief(n, true);
+        let name = format!("{}-{}", self.lives[n].disk.pv, self.now().as_millisecond());
+        self.lives[n].pod = Some(self.world.add_pod(&name, &self.lives[n].disk, &host).meta.key);
+        Some(())
+    }
+
+    fn edit_pod(&mut self, n: usize, edit: impl FnOnce(&mut Pod) -> Option<()>) -> Option<()> {
+        let cluster = &mut self.world.cluster.borrow_mut();
+        let mut pod = cluster.pod(self.lives[n].pod.as_ref()?)?.clone();
+        edit(&mut pod)?;
+        cluster.put(Object::Pod(pod));
+        Some(())
+    }
+
+    pub(super) fn delete_pod(&mut self, n: usize) -> Option<()> {
+        let grace = self.dice.u32(1..30);
+        let deadline = self.now().plus(Duration::from_secs(grace.into()));
+        self.edit_pod(n, |pod| {
+            given(pod.meta.deleted.is_none())?;
+            (pod.meta.deleted, pod.deletion_grace) = (Some(deadline), grace);
+            Some(())
+        })
+    }
+
+    fn finish_pod(&mut self, n: usize) -> Option<()> {
+        given(self.machines[self.lives[n].machine].is_healthy())?;
+        self.edit_pod(n, |pod| given(!std::mem::replace(&mut pod.finished, true)))?;
+        self.unmount(n);
+        Some(())
+    }
+
+    /// Its process lives on for a while. No tool could know of one that a Ready node does not report.
+    fn force_delete_pod(&mut self, n: usize) -> Option<()> {
+        let life = &mut self.lives[n];
+        given(life.is_reported || !self.machines[life.machine].is_healthy())?;
+        self.world.cluster.borrow_mut().remove(Kind::Pod, &life.pod.take()?);
+        Some(())
+    }
+
+    /// If a pod still names the claim, this strips its finalizer.
+    pub(super) fn delete_claim(&mut self, n: usize) -> Option<()> {
+        given(self.lives[n].is_claimed && (self.lives[n].pod.is_none() || self.one_in(3)))?;
+        self.lives[n].is_claimed = false;
+        self.world.cluster.borrow_mut().remove(Kind::PersistentVolumeClaim, &self.lives[n].disk.claim);
+        Some(())
+    }
+
+    /// If the PV kept its disk, the janitor may or may not have seen that, so either end is allowed.
+    pub(super) fn delete_pv(&mut self, n: usize) -> Option<()> {
+        self.phase(n)?;
+        let life = &mut self.lives[n];
+        given(!life.is_claimed)?;
+        self.world.cluster.borrow_mut().remove(Kind::PersistentVolume, &life.disk.pv);
+        Some(())
+    }
+
+    fn migrate(&mut self, n: usize) -> Option<()> {
+        given(self.now().after(self.lives[n].retained_since?) > NOTICE)?;
+        given(self.volume(n, |volume| volume.tags.contains_key(tags::RETAINED))?)?;
+        self.delete_pv(n)?;
+        self.lives[n].is_migrated = true;
+        Some(())
+    }
+
+    fn delete_volume(&mut self, n: usize) -> Option<()> {
+        given(!self.lives[n].is_claimed)?;
+        self.call_ec2(CloudChange::DeleteVolume { volume: self.lives[n].disk.id.clone() }).map(drop)
+    }
+
+    fn retain(&mut self, n: usize) -> Option<()> {
+        given(self.lives[n].retained_since.is_none())?;
+        self.edit_pv(n, |pv| pv.deletes = false)?;
+        (self.lives[n].retained_since, self.lives[n].was_ever_kept) = (Some(self.now()), true);
+        Some(())
+    }
+
+    fn rebind(&mut self, n: usize) -> Option<()> {
+        let life = &self.lives[n];
+        life.retained_since?;
+        given(self.controllers_are_up && life.pod.is_none() && self.name_is_free(n) && self.phase(n)? != Phase::Bound)?;
+        let claim = ClaimRef { key: life.disk.claim.clone(), uid: Some(self.add_claim(n)) };
+        self.edit_pv(n, |pv| (pv.claim, pv.phase) = (Some(claim), Phase::Bound))
+    }
+
+    /// The claim gets a new UID, so the PV stays Released. The PV may come back too, with its old mark.
+    fn restore_claim(&mut self, n: usize) -> Option<()> {
+        given(self.name_is_free(n) && self.phase(n)? != Phase::Bound)?;
+        self.add_claim(n);
+        if self.one_in(2) {
+            let cluster = &mut self.world.cluster.borrow_mut();
+            let mut pv = cluster.pv(&self.lives[n].disk.pv)?.clone();
+            cluster.remove(Kind::PersistentVolume, &pv.meta.key);
+            pv.meta.uid = cluster.new_meta(Key::default(), self.world.now()).uid;
+            cluster.put(Object::Pv(pv.into()));
+        }
+        Some(())
+    }
+
+    fn annotate_keep(&mut self, n: usize, keeps: bool) -> Option<()> {
+        given(self.lives[n].is_kept_by_annotation != keeps)?;
+        self.edit_pv(n, |pv| pv.keep = keeps)?;
+        (self.lives[n].is_kept_by_annotation, self.lives[n].was_ever_kept) = (keeps, true);
+        Some(())
+    }
+
+    fn tag_keep(&mut self, n: usize, keeps: bool) -> Option<()> {
+        given(self.lives[n].is_kept_by_tag != keeps)?;
+        let resources = vec![self.lives[n].disk.id.to_string()];
+        self.call_ec2(CloudChange::CreateTags { resources, key: tags::KEEP.into(), value: keeps.to_string() })?;
+        self.lives[n].is_kept_by_tag = keeps;
+        Some(())
+    }
+
+    fn name_inline(&mut self, n: usize, names: bool) -> Option<()> {
+        let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
+        given(std::mem::replace(&mut life.is_in_template, names) != names)?;
+        let meta = cluster.new_meta(Key::new("tools", life.disk.id.as_str()), self.world.now());
+        let inline = vec![life.disk.id.clone()];
+        if !names {
+            Kind::WORKLOADS.into_iter().chain([Kind::Pod]).for_each(|kind| cluster.remove(kind, &meta.key));
+        } else if self.dice.u8(..3) == 0 {
+            cluster.put(Object::Pod(Pod { meta, inline, ..Pod::default() }));
+        } else {
+            cluster.put(Object::Workload(Workload { kind: self.dice.choice(Kind::WORKLOADS)?, meta, inline }));
+        }
+        Some(())
+    }
+
+    fn relent(&mut self, n: usize) -> Option<()> {
+        if self.lives[n].retained_since.take().is_some() {
+            return self.edit_pv(n, |pv| pv.deletes = true);
+        }
+        self.annotate_keep(n, false).or_else(|| self.tag_keep(n, false)).or_else(|| self.name_inline(n, false))
+    }
+
+    fn borrow_disk(&mut self, n: usize) -> Option<()> {
+        self.attach(n, &self.laptop.clone())
+    }
+
+    fn give_back(&mut self, n: usize) -> Option<()> {
+        let volume = self.lives[n].disk.id.clone();
+        self.call_ec2(CloudChange::DetachVolume { volume, instance: self.laptop.clone(), force: true }).map(drop)
+    }
+
+    /// Makes a deleted volume again from nothing but its snapshot, as `restore` does.
+    fn undelete(&mut self, n: usize) -> Option<()> {
+        given(self.lives.len() < MOST_LIVES && self.volume(n, |_| ()).is_none())?;
+        let (id, ec2) = (&self.lives[n].disk.id, self.world.ec2.borrow());
+        let mut snapshots = ec2.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(id));
+        let snapshot = snapshots.find(|snapshot| snapshot.state == SnapshotState::Completed)?.clone();
+        drop(ec2);
+        let recipe = Recipe::from_tags(&snapshot.tags).expect("a snapshot should say how to restore it");
+        let mut tags = user_tags(&snapshot.tags);
+        tags.insert(tags::RESTORED_FROM.into(), snapshot.id.to_string());
+        let client_token = self.lives.len().to_string();
+        let made =
+            self.call_ec2(CloudChange::CreateVolume { snapshot: snapshot.id, shape: recipe.disk, tags, client_token });
+        let id = made.flatten().expect("the snapshot should restore");
+        let disk = Disk { pv: Key::new("", &id), id: id.parse().ok()?, claim: recipe.claim? };
+        self.lives.push(Life { oddity: Some(Need::Undeleted), is_claimed: false, ..Life::new(disk, false) });
+        Some(())
+    }
+
+    pub(super) fn set_pause(&mut self, pauses: bool) {
+        if pauses == self.paused_since.is_some() {
+            return;
+        }
+        self.note("user", if pauses { "pause" } else { "resume" }, "");
+        self.paused_since = pauses.then(|| self.now());
+        let register = &mut self.world.cluster.borrow_mut().state;
+        let mut state = register.value.as_deref().map_or_else(State::default, |text| State::parse(text).unwrap());
+        state.pause = self.paused_since.map(|since| Pause { since, until: None, by: "user".into(), reason: None });
+        register.set(state.text());
+    }
+}

@@ -1,0 +1,76 @@
+//! The incident with its flood running, and the chart of it. To draw the chart again:
+//!
+//! ```sh
+//! CHART=docs/flood.svg cargo test --lib --no-default-features flood_ends -- --nocapture
+//! ```
+
+use std::{env, fs, rc::Rc, time::Duration};
+
+use minijinja::{Environment, context};
+
+use super::{
+    ec2::{Call, Code, Grip},
+    incident::Incident,
+    link::Steady,
+    scene::PROVISIONER,
+    world::{START, simulate},
+};
+use crate::{
+    janitor,
+    model::{MINUTE, Moment},
+    policy::Policy,
+};
+
+const ORPHANS: usize = 60;
+const STUCK: usize = 6;
+const JANITOR: &str = "janitor";
+const BUCKET_SECONDS: usize = 10;
+
+/// Calls per second, in each whole bucket of the log.
+fn rates(calls: &[Call], counts: impl Fn(&Call) -> bool, seconds: usize) -> Vec<f64> {
+    let mut buckets = vec![0u32; seconds / BUCKET_SECONDS];
+    for call in calls.iter().filter(|call| counts(call)) {
+        if let Some(bucket) = buckets.get_mut(call.at.after(START).as_secs() as usize / BUCKET_SECONDS) {
+            *bucket += 1;
+        }
+    }
+    buckets.into_iter().map(|count| f64::from(count) / BUCKET_SECONDS as f64).collect()
+}
+
+#[test]
+fn flood_ends_once_every_orphan_is_cleared() {
+    simulate(async |world| {
+        let incident = Incident::stage(&world, ORPHANS);
+        world
+            .ec2
+            .borrow_mut()
+            .grips
+            .extend(incident.orphans[..STUCK].iter().map(|disk| (disk.id.clone(), Grip::Stuck)));
+        incident.start_flood();
+        world.clock.sleep(MINUTE).await;
+        let policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };
+        let report = janitor::once(world.janitor(JANITOR, policy, Rc::new(Steady))).await;
+        let took = world.now().after(START) - MINUTE;
+        world.clock.sleep(MINUTE).await;
+
+        let (ec2, seconds) = (world.ec2.borrow(), world.now().after(START).as_secs() as usize);
+        let failing = rates(&ec2.calls, |call| call.caller == PROVISIONER && call.error.is_some(), seconds);
+        let throttled = rates(&ec2.calls, |call| call.error == Some(Code::RequestLimitExceeded), seconds);
+        let ours = rates(&ec2.calls, |call| call.caller == JANITOR, seconds);
+        let calls = ec2.calls.iter().filter(|call| call.caller == JANITOR).count();
+        let peak = ours.iter().copied().fold(0.0, f64::max);
+        println!("the sweep took {took:?} and {calls} calls, at most {peak} a second");
+        println!("failing deletes a second, in steps of {BUCKET_SECONDS} s: {failing:?}");
+
+        assert_eq!(report.problems, Vec::<String>::new());
+        assert_eq!((ec2.deleted.len(), report.volumes.iter().filter(|row| row.forced).count()), (ORPHANS, STUCK));
+        assert!((failing[5] - 30.0).abs() < 0.2 && throttled[5] > 24.0);
+        assert_eq!(failing.last(), Some(&0.0));
+
+        let series = context! { failing, throttled, ours, step => BUCKET_SECONDS, orphans => ORPHANS, stuck => STUCK };
+        let chart = Environment::new().render_str(include_str!("flood.svg.j2"), series).unwrap();
+        if let Some(path) = env::var_os("CHART") {
+            fs::write(path, chart + "\n").unwrap();
+        }
+    });
+}

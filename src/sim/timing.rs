@@ -1,0 +1,160 @@
+//! How long whole sweeps take on the simulated clock, and how they spend their calls.
+
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
+
+use super::{
+    incident::Incident,
+    link::{Call, Network, Steady, Trip},
+    world::{START, World, simulate},
+};
+use crate::{
+    janitor,
+    model::{HOUR, Kind, MINUTE, Moment, SnapshotState, Timestamp, VolumeState},
+    policy::{Policy, Rate, ReportOrDelete, Span},
+    ports::{Cause, CloudChange},
+    report::Report,
+    stored::journal::{Entry, Phase},
+};
+
+const JANITOR: &str = "janitor";
+
+fn at_once() -> Policy {
+    let mut policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };
+    policy.config.limits.deletes_per_hour = u32::MAX;
+    policy
+}
+
+async fn sweep(world: &Rc<World>, policy: Policy, network: Rc<dyn Network>) -> Report {
+    let run = janitor::once(world.janitor(JANITOR, policy, network));
+    world.clock.before(world.clock.instant() + HOUR, run).await.expect("the sweep should end")
+}
+
+/// The API server is down for the last 30 s of every 120.
+struct Flapping(Rc<World>);
+
+impl Network for Flapping {
+    fn send(&self, call: &Call) -> Trip {
+        let is_down = !call.is_to_ec2() && self.0.now().after(START).as_secs() % 120 >= 90;
+        Trip { refusal: is_down.then_some(Cause::Unavailable), ..Steady.send(call) }
+    }
+}
+
+#[test]
+fn ten_times_the_incident_is_detached_within_25_minutes() {
+    simulate(async |world| {
+        let incident = Incident::stage(&world, 600);
+        world.ec2.borrow_mut().behaviour.log_calls = false;
+        incident.start_flood();
+        let all_detached = async {
+            while world.ec2.borrow().volumes.values().any(|volume| volume.state == VolumeState::InUse) {
+                world.clock.sleep(Duration::from_secs(1)).await;
+            }
+            world.now().after(START)
+        };
+        let (report, took) = tokio::select! {
+            biased;
+            ended = async { futures::join!(sweep(&world, at_once(), Rc::new(Flapping(world.clone()))), all_detached) } => ended,
+            () = world.clock.sleep(HOUR) => panic!("some volumes stay attached"),
+        };
+        println!("all detached after {took:?}, and the sweep ended after {:?}", world.now().after(START));
+        assert!(took <= MINUTE * 25);
+        assert_eq!(report.problems, Vec::<String>::new());
+        let ec2 = world.ec2.borrow();
+        assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (600, 600));
+    });
+}
+
+/// Notes how old its evidence was when each detach and delete was sent, and rescues the first
+/// volume while its delete is on the way.
+struct Rescuer {
+    world: Rc<World>,
+    ages: RefCell<Vec<Duration>>,
+}
+
+impl Network for Rescuer {
+    fn send(&self, call: &Call) -> Trip {
+        if let Call::Cloud(CloudChange::DeleteVolume { volume }) = call
+            && self.world.ec2.borrow().deleted.is_empty()
+        {
+            let cluster = &mut self.world.cluster.borrow_mut();
+            let keys: Vec<_> = cluster.all(Kind::PersistentVolume).map(|pv| pv.meta().key.clone()).collect();
+            keys.iter().for_each(|key| cluster.edit_pv(key, |pv| pv.deletes &= pv.volume.as_ref() != Some(volume)));
+        }
+        Steady.send(call)
+    }
+
+    fn journal(&self, entry: &Entry) -> io::Result<()> {
+        if entry.phase == Phase::Intent && matches!(entry.write["call"].as_str(), Some("DetachVolume" | "DeleteVolume"))
+        {
+            let read: Timestamp = entry.evidence["readAt"].as_str().unwrap().parse().unwrap();
+            self.ages.borrow_mut().push(entry.at.after(read));
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn rescue_after_the_last_read_loses_the_race_but_not_the_data() {
+    for orphans in [1, 54] {
+        simulate(async |world| {
+            let incident = Incident::stage(&world, orphans);
+            let rescuer = Rc::new(Rescuer { world: world.clone(), ages: RefCell::default() });
+            sweep(&world, at_once(), rescuer.clone()).await;
+
+            let (ec2, cluster) = (world.ec2.borrow(), world.cluster.borrow());
+            let rescued: Vec<_> = incident.orphans.iter().filter(|disk| cluster.pv(&disk.pv).is_some()).collect();
+            assert!(!rescued.is_empty());
+            for disk in rescued {
+                assert!(ec2.deleted.contains_key(&disk.id) && !cluster.pv(&disk.pv).unwrap().deletes);
+                let snapshot = ec2.snapshots.values().find(|snapshot| snapshot.volume.as_ref() == Some(&disk.id));
+                assert_eq!(snapshot.unwrap().state, SnapshotState::Completed);
+            }
+            let mut ages = rescuer.ages.take();
+            ages.sort();
+            let (median, longest) = (ages[ages.len() / 2], ages[ages.len() - 1]);
+            println!("{orphans} orphans: from read to call, {median:?} at the median and {longest:?} at most");
+            assert!(longest <= Duration::from_secs(10));
+        });
+    }
+}
+
+#[test]
+fn untracked_volumes_get_through_a_low_write_limit() {
+    simulate(async |world| {
+        for disk in Incident::stage(&world, 12).orphans {
+            world.cluster.borrow_mut().remove(Kind::PersistentVolume, &disk.pv);
+        }
+        let mut policy = at_once();
+        policy.config.limits.writes = Rate { per_second: 0.5, burst: 1 };
+        let untracked = &mut policy.config.untracked;
+        (untracked.action, untracked.grace_period, untracked.max_share) =
+            (ReportOrDelete::Delete, Span(Duration::ZERO), 1.0);
+        sweep(&world, policy, Rc::new(Steady)).await;
+        assert_eq!(world.ec2.borrow().deleted.len(), 12);
+    });
+}
+
+struct SlowState;
+
+impl Network for SlowState {
+    fn send(&self, call: &Call) -> Trip {
+        let delay = if matches!(call, Call::GetState) { Duration::from_millis(900) } else { Duration::ZERO };
+        let trip = Steady.send(call);
+        Trip { back: trip.back + delay, ..trip }
+    }
+}
+
+#[test]
+fn slow_reads_of_the_pause_do_not_bunch_writes() {
+    simulate(async |world| {
+        Incident::stage(&world, 12);
+        let mut policy = at_once();
+        policy.config.limits.writes = Rate { per_second: 2.0, burst: 1 };
+        sweep(&world, policy, Rc::new(SlowState)).await;
+        let ec2 = world.ec2.borrow();
+        let writes: Vec<Timestamp> =
+            ec2.calls.iter().filter(|call| call.change.is_some()).map(|call| call.at).collect();
+        assert_eq!(ec2.deleted.len(), 12);
+        assert!(writes.windows(2).all(|pair| pair[1].after(pair[0]) >= Duration::from_millis(500)));
+    });
+}
