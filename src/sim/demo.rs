@@ -92,7 +92,7 @@ fn add_held_volumes(incident: &mut Incident) {
 fn add_live_volume(incident: &Incident, number: usize) -> Volume {
     let (world, host) = (&incident.world, &incident.hosts[number % incident.hosts.len()]);
     world.add_namespace("shop", world.now());
-    let disk = world.provision(Key::new("shop", format!("data-{number}")), Driver::InTree, 20);
+    let disk = world.provision(Key::new("shop", format!("data-{number}")), Driver::Csi, 20);
     world.attach(&disk, &host.instance);
     world.add_pod(&format!("shop-{number}"), &disk, host);
     world.cluster.borrow_mut().edit_node(&host.node, |node| node.in_use.push(disk.id.clone()));
