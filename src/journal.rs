@@ -38,6 +38,25 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     (1..=OLD_FILES).rev().map(|age| folder.join(format!("{FILE_NAME}.{age}"))).chain([folder.join(FILE_NAME)]).collect()
 }
 
+/// Whether a journal could be written there. It leaves nothing behind, least of all a folder of
+/// root's where a service must write.
+pub fn probe(folder: &Path) -> Result<(), String> {
+    let attempt = || {
+        match File::options().append(true).open(folder.join(FILE_NAME)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        let path = nearest.join(format!(".ebs-janitor-probe-{:08x}", fastrand::u32(..)));
+        File::create_new(&path).and_then(|_| fs::remove_file(&path))
+    };
+    attempt().map_err(|error| unwritable(folder, &error))
+}
+
+fn unwritable(folder: &Path, error: &io::Error) -> String {
+    format!("the journal cannot be written in {} ({error}); fix that folder or set stateDir", folder.display())
+}
+
 impl FileJournal {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, rotate_at: ROTATE_AT }
@@ -45,12 +64,7 @@ impl FileJournal {
 
     /// Opens the file as a write would, so that a run fails before it has taken the Lease.
     pub fn check(&self) -> Result<(), String> {
-        self.open().map(drop).map_err(|error| {
-            format!(
-                "the journal cannot be written in {} ({error}); fix that folder or set stateDir",
-                self.folder.display()
-            )
-        })
+        self.open().map(drop).map_err(|error| unwritable(&self.folder, &error))
     }
 
     /// Opened for each entry and locked, because commands share the file with the service.

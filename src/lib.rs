@@ -7,6 +7,7 @@
 #![cfg_attr(not(feature = "live"), allow(dead_code, unused_imports))]
 
 // Pure: no I/O and no clock.
+mod doctor;
 #[cfg(test)]
 mod fixture;
 mod inventory;
@@ -34,6 +35,7 @@ mod janitor;
 mod lease;
 mod observe;
 mod pace;
+mod recovery;
 mod shared_state;
 mod sweep;
 mod witness;

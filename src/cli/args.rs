@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{generate, orders, output::Format};
+use super::{doctor, generate, history, orders, output::Format, restore};
 use crate::{
     model::VolumeId,
     policy::{Span, plain_name},
@@ -73,6 +73,12 @@ pub enum Command {
     Resume,
     /// Have the leader skip the grace period and back-off of released volumes
     Expedite(orders::Expedite),
+    /// Bring back a deleted volume and its PV from the safety snapshot
+    Restore(restore::Order),
+    /// Show what this host's janitor did, when, and on what evidence
+    History(history::Query),
+    /// Check the configuration, the cluster and the account, and say what to fix
+    Doctor(doctor::Doctor),
     /// Write man pages, shell completions or the configuration's JSON Schema
     #[command(subcommand)]
     Generate(generate::What),

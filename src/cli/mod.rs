@@ -2,10 +2,13 @@
 
 mod args;
 mod demo;
+mod doctor;
 mod generate;
+mod history;
 mod offline;
 mod orders;
 mod output;
+mod restore;
 mod service;
 mod session;
 mod signals;
@@ -122,6 +125,9 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
         Command::Pause(pause) => block_on(orders::pause(&global, pause)),
         Command::Resume => block_on(orders::resume(&global)),
         Command::Expedite(expedite) => block_on(orders::expedite(&global, expedite)),
+        Command::Restore(order) => block_on(restore::run(&global, order)),
+        Command::History(query) => history::run(&global, query),
+        Command::Doctor(doctor) => block_on(doctor::run(&global, doctor)),
         Command::Generate(what) => generate::run(what),
     }
 }

@@ -115,7 +115,7 @@ impl<'a> Desk<'a> {
     }
 }
 
-fn person() -> String {
+pub fn person() -> String {
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
     user.map_or_else(hostname, |user| format!("{user}@{}", hostname()))
 }

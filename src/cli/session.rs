@@ -31,6 +31,14 @@ impl Global {
         Ok(config)
     }
 
+    /// The region, if it is known without asking the cluster.
+    pub async fn named_region(&self, config: &Config) -> Option<String> {
+        match &config.region {
+            Some(region) => Some(region.clone()),
+            None => ec2::conventional_region(self.profile.as_deref()).await,
+        }
+    }
+
     /// These flags as they would be typed again, each with a leading space.
     pub fn retyped(&self) -> String {
         let paths = [("config", &self.config), ("kubeconfig", &self.kubeconfig)];
@@ -110,15 +118,15 @@ impl Session {
 
     /// Calls Kubernetes only if nothing else gives the region.
     pub async fn with_aws(&self, global: &Global, config: &Config) -> Result<Self, Fault> {
-        let profile = global.profile.as_deref();
-        let region = match &config.region {
-            Some(region) => region.clone(),
-            None => match ec2::conventional_region(profile).await {
-                Some(region) => region,
-                None => self.region_of_nodes(config).await?,
-            },
-        };
+        let (region, profile) = (self.region(global, config).await?, global.profile.as_deref());
         Ok(Self { cluster: self.cluster.clone(), ec2: Some(Ec2::new(&region, profile).await.into()), region })
+    }
+
+    pub async fn region(&self, global: &Global, config: &Config) -> Result<String, Fault> {
+        match global.named_region(config).await {
+            Some(region) => Ok(region),
+            None => self.region_of_nodes(config).await,
+        }
     }
 
     async fn region_of_nodes(&self, config: &Config) -> Result<String, Fault> {

@@ -1,5 +1,6 @@
 //! The only user of kube. Each call is one attempt, with a deadline.
 
+mod access;
 mod errors;
 mod read;
 pub mod slim;

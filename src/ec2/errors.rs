@@ -11,6 +11,8 @@ use crate::{
     text::root_cause,
 };
 
+const DENIED: &str = "AWS denied ec2:";
+
 impl Ec2 {
     pub(super) fn fault<E: ProvideErrorMetadata + Error + 'static>(
         &self,
@@ -50,6 +52,11 @@ impl Ec2 {
     }
 }
 
+/// Whether the credentials are good, and only IAM stands in the way.
+pub fn lacks_permission(fault: &Fault) -> bool {
+    fault.message.starts_with(DENIED)
+}
+
 fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -> Fault {
     let cause = match Cause::of_ec2_code(code) {
         Cause::Refused if is_server_error => Cause::Unavailable,
@@ -58,9 +65,9 @@ fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -
     let message = match (code, action) {
         // AWS's own text is an encoded blob.
         ("UnauthorizedOperation", Ec2Action::CreateSnapshot | Ec2Action::CreateVolume) => {
-            format!("AWS denied ec2:{action}; add it, and ec2:CreateTags for tagging on creation, to the IAM policy")
+            format!("{DENIED}{action}; add it, and ec2:CreateTags for tagging on creation, to the IAM policy")
         }
-        ("UnauthorizedOperation", _) => format!("AWS denied ec2:{action}; add it to the IAM policy"),
+        ("UnauthorizedOperation", _) => format!("{DENIED}{action}; add it to the IAM policy"),
         ("RequestExpired", _) => {
             format!("AWS rejected {action} as expired; renew the credentials, or synchronise this host's clock")
         }

@@ -15,6 +15,9 @@ use aws_sdk_ec2::{
     config::{Builder, retry::RetryConfig, timeout::TimeoutConfig},
 };
 
+pub use errors::lacks_permission;
+pub use write::Reply;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The SDK's own is 15 minutes.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);

@@ -3,14 +3,20 @@
 use async_trait::async_trait;
 use aws_sdk_ec2::{
     error::ProvideErrorMetadata,
-    types::{ResourceType, Tag, TagSpecification},
+    types::{ResourceType, Tag, TagSpecification, VolumeState},
 };
 
 use super::Ec2;
 use crate::{
     model::Tags,
-    ports::{CloudChange, CloudWrite, Fault},
+    ports::{Cause, CloudChange, CloudWrite, Fault},
 };
+
+pub enum Reply {
+    /// With the id of what was created, if anything was.
+    Done(Option<String>),
+    WouldSucceed,
+}
 
 fn on_creation(resource: ResourceType, tags: Tags) -> TagSpecification {
     let tags = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
@@ -20,23 +26,25 @@ fn on_creation(resource: ResourceType, tags: Tags) -> TagSpecification {
 #[async_trait(?Send)]
 impl CloudWrite for Ec2 {
     async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault> {
-        self.send(change, None).await
+        Ok(if let Reply::Done(created) = self.send(change, None).await? { created } else { None })
     }
 }
 
 impl Ec2 {
     /// Asks EC2 whether it would allow the change, without making it.
-    pub async fn rehearse(&self, change: &CloudChange) -> Result<(), Fault> {
-        self.send(change, Some(true)).await.map(drop)
+    pub async fn rehearse(&self, change: &CloudChange) -> Result<Reply, Fault> {
+        self.send(change, Some(true)).await
     }
 
-    async fn send(&self, change: &CloudChange, dry_run: Option<bool>) -> Result<Option<String>, Fault> {
+    async fn send(&self, change: &CloudChange, dry_run: Option<bool>) -> Result<Reply, Fault> {
         // The SDK's builders share their methods by name, but through no trait.
         macro_rules! send {
             ($call:expr) => {
                 match $call.set_dry_run(dry_run).send().await {
                     Ok(reply) => reply,
-                    Err(error) if dry_run.is_some() && error.code() == Some("DryRunOperation") => return Ok(None),
+                    Err(error) if dry_run.is_some() && error.code() == Some("DryRunOperation") => {
+                        return Ok(Reply::WouldSucceed);
+                    }
                     Err(error) => return Err(self.fault(change.action(), &error)),
                 }
             };
@@ -45,7 +53,9 @@ impl Ec2 {
         match change.clone() {
             CloudChange::CreateSnapshot { volume, description, tags } => {
                 let call = client.create_snapshot().volume_id(volume.as_str()).description(description);
-                return Ok(send!(call.tag_specifications(on_creation(ResourceType::Snapshot, tags))).snapshot_id);
+                return Ok(Reply::Done(
+                    send!(call.tag_specifications(on_creation(ResourceType::Snapshot, tags))).snapshot_id,
+                ));
             }
             CloudChange::CreateVolume { snapshot, shape, tags, client_token } => {
                 // EC2 reports IOPS for every type, and takes them for only some.
@@ -59,7 +69,13 @@ impl Ec2 {
                     .set_encrypted(shape.kms_key.is_some().then_some(true))
                     .set_kms_key_id(shape.kms_key)
                     .set_multi_attach_enabled(shape.multi_attach.then_some(true));
-                return Ok(send!(call.tag_specifications(on_creation(ResourceType::Volume, tags))).volume_id);
+                let made = send!(call.tag_specifications(on_creation(ResourceType::Volume, tags)));
+                return match made.state {
+                    Some(VolumeState::Deleting | VolumeState::Deleted | VolumeState::Error) => {
+                        Err(Fault::new(Cause::Conflict, "CreateVolume's client token belongs to a volume that is gone"))
+                    }
+                    _ => Ok(Reply::Done(made.volume_id)),
+                };
             }
             CloudChange::DetachVolume { volume, instance, force } => {
                 send!(
@@ -88,6 +104,6 @@ impl Ec2 {
                 send!(client.delete_snapshot().snapshot_id(snapshot.as_str()));
             }
         }
-        Ok(None)
+        Ok(Reply::Done(None))
     }
 }

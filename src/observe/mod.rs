@@ -157,7 +157,7 @@ async fn each<Item, T>(
 }
 
 /// Grace, timeouts and retention are wall-clock times that hosts pass to each other.
-fn check_clock(ec2: Option<Timestamp>, sent: Timestamp, received: Timestamp) -> Result<(), Fault> {
+pub fn check_clock(ec2: Option<Timestamp>, sent: Timestamp, received: Timestamp) -> Result<(), Fault> {
     let Some(ec2) = ec2 else { return Ok(()) };
     let (skew, side) = if ec2 > received { (ec2.after(received), "behind") } else { (sent.after(ec2), "ahead of") };
     if skew <= MOST_SKEW {

@@ -1,0 +1,107 @@
+//! Whether EC2 answers, and what it allows. None of this needs the cluster.
+
+use std::rc::Rc;
+
+use futures::join;
+
+use crate::{
+    cli::{args::Global, session::Session},
+    clock::Clock,
+    doctor::{Check, Needs, Topic, rehearsal},
+    ec2::{self, Ec2, Reply},
+    judge::Judge,
+    model::Timestamp,
+    observe::check_clock,
+    pace::Pacer,
+    policy::Config,
+    ports::{CloudRead, Ec2Action, Fault, VolumeQuery},
+    witness,
+};
+
+pub struct Account {
+    pub ec2: Rc<Ec2>,
+    pub region: String,
+    pub pacer: Rc<Pacer>,
+}
+
+/// The account is None if there is no region to look for it in.
+pub async fn examine(
+    global: &Global,
+    config: &Config,
+    needs: Needs,
+    session: Option<&Session>,
+) -> (Option<Account>, Vec<Check>) {
+    let region = match session {
+        Some(session) => session.region(global, config).await.ok(),
+        None => global.named_region(config).await,
+    };
+    let Some(region) = region else {
+        let message = "neither the configuration, the AWS settings nor the nodes' labels give one";
+        return (None, vec![Topic::Region.failed(message, "pass --region or set AWS_REGION")]);
+    };
+    let pacer = Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), witness::nobody()).into();
+    let account = Account { ec2: Ec2::new(&region, global.profile.as_deref()).await.into(), region, pacer };
+    let checks = [vec![Topic::Region.ok(&account.region)], account.try_reads(needs).await].concat();
+    (Some(account), checks)
+}
+
+impl Account {
+    async fn call<T>(&self, action: Ec2Action, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+        let pacer = &self.pacer;
+        pacer.patiently(async || pacer.attempt(pacer.permit(action, 0).await, call()).await).await
+    }
+
+    /// Each read is made for real, with a filter that matches nothing.
+    async fn try_reads(&self, needs: Needs) -> Vec<Check> {
+        use Ec2Action::*;
+        let (ec2, volumes, instances) = (&self.ec2, [rehearsal::nothing("vol")], [rehearsal::nothing("i")]);
+        let (snapshot, sent) = (rehearsal::nothing("snap"), Timestamp::now());
+        let dates = join!(
+            self.call(DescribeVolumes, async || Ok(ec2
+                .volumes(VolumeQuery::RestoredFrom(&snapshot), None)
+                .await?
+                .date)),
+            self.call(DescribeInstances, async || Ok(ec2.instances(&instances, None).await?.date)),
+            self.call(DescribeSnapshots, async || Ok(ec2.snapshots(Some(&volumes), None).await?.date)),
+        );
+        let answers = [(DescribeVolumes, dates.0), (DescribeInstances, dates.1), (DescribeSnapshots, dates.2)];
+        let mut faults = answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
+        if answers.iter().all(|(_, answer)| answer.is_err())
+            && let Some(fault) = faults.find(|fault| !ec2::lacks_permission(fault))
+        {
+            return vec![Topic::Credentials.error(&fault.message)];
+        }
+
+        let mut checks = vec![Topic::Credentials.ok("EC2 accepts them")];
+        let date = answers.iter().find_map(|(_, answer)| *answer.as_ref().ok()?);
+        checks.push(match check_clock(date, sent, Timestamp::now()) {
+            Ok(()) if date.is_none() => Topic::Clock.skipped("EC2 has not told its time"),
+            Ok(()) => Topic::Clock.ok("within a minute of EC2's"),
+            Err(fault) => Topic::Clock.error(&fault.message),
+        });
+        checks.extend(answers.into_iter().map(|(action, answer)| match answer {
+            Ok(_) => Topic::Iam.ok(format!("ec2:{action} is allowed")),
+            Err(fault) if ec2::lacks_permission(&fault) => {
+                Topic::Iam.failed(format!("ec2:{action} is denied"), format!("attach {}", needs.iam_policy()))
+            }
+            Err(fault) => Topic::Iam.error(&fault.message),
+        }));
+        checks
+    }
+
+    /// One at a time, so that nothing follows a DryRun that the endpoint carried out.
+    pub async fn rehearse(&self, needs: Needs, judge: &Judge<'_>) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for rehearsal in rehearsal::plan(needs, judge) {
+            let (change, action) = (&rehearsal.change, rehearsal.change.action());
+            let answer = self.call(action, async || self.ec2.rehearse(change).await).await;
+            if let Ok(Reply::Done(_)) = answer {
+                let message = format!("the endpoint ignored DryRun and carried out {action}, so no more is tried");
+                checks.push(Topic::Iam.failed(message, "check AWS_ENDPOINT_URL, and any proxy"));
+                break;
+            }
+            checks.push(rehearsal.check(answer.map(drop), needs));
+        }
+        checks
+    }
+}

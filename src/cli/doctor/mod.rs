@@ -1,0 +1,166 @@
+//! `doctor`: checks all that a configuration needs, goes on past each failure, and changes nothing.
+
+mod aws;
+mod kubernetes;
+
+use std::{collections::BTreeSet, path::Path};
+
+use clap::Args;
+use futures::join;
+
+use super::{
+    Failure,
+    args::{Global, SweepArgs},
+    output::{Format, print, write_json},
+    session::Session,
+};
+use crate::{
+    config,
+    doctor::{Check, Diagnosis, Needs, Status, Topic, setup},
+    inventory::Source,
+    journal,
+    judge::Judge,
+    model::Timestamp,
+    observe::Listing,
+    policy::{Config, Policy},
+    ports::Cause,
+    telemetry::notify,
+    text::count,
+};
+
+const EXAMPLES: &str = "\
+Give it the configuration and credentials of the janitor that it is to vouch for. It changes nothing: RBAC is checked
+by access reviews, and IAM by EC2's DryRun. It exits 1 if any check fails.
+
+Examples:
+  ebs-janitor doctor                 What the configuration needs as it stands
+  ebs-janitor doctor --no-dry-run    What going live would need
+  ebs-janitor doctor --restore       Whether you could undo a deletion";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Doctor {
+    /// Check what going live would need, whatever dryRun says; still changes nothing
+    #[arg(long, conflicts_with = "dry_run")]
+    no_dry_run: bool,
+
+    /// Also check the rights that restore needs
+    #[arg(long)]
+    restore: bool,
+}
+
+pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
+    global.output.require(&[Format::Table, Format::Json])?;
+    let policy = SweepArgs::default().policy(global, doctor.no_dry_run)?;
+    let needs = Needs::of(&policy, doctor.restore);
+
+    let mut checks = on_this_host(global, &policy, needs);
+    checks.extend(from_afar(global, &policy, needs).await);
+    let diagnosis = Diagnosis::new(checks, policy.config.dry_run);
+    print(|out| match global.output {
+        Format::Json => write_json(out, &diagnosis),
+        _ => diagnosis.write_text(out, &global.retyped()),
+    })?;
+    match diagnosis.failures {
+        0 => Ok(()),
+        failures => Err(Failure::run(format!("{} failed", count(failures, "check")))),
+    }
+}
+
+fn on_this_host(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
+    let path = global.config.as_deref().or(Some(Path::new(config::DEFAULT_PATH)).filter(|path| path.exists()));
+    let source = path.map_or("the defaults".into(), |path| path.display().to_string());
+    let mut checks = setup::configuration(&source, policy, needs);
+    if needs.writes {
+        checks.extend(notify::url(&policy.config.notify).err().map(|why| {
+            Topic::Configuration.failed(why, "correct or remove notify.urlFile and EBS_JANITOR_WEBHOOK_URL")
+        }));
+    }
+    checks.push(state_folder(&policy.config, needs));
+    checks
+}
+
+fn state_folder(config: &Config, needs: Needs) -> Check {
+    if !needs.writes && !needs.restores {
+        return Topic::StateFolder.ok("a dry run keeps no journal");
+    }
+    match journal::folder(config.state_dir.as_deref()).and_then(|folder| journal::probe(&folder).map(|()| folder)) {
+        Ok(folder) => Topic::StateFolder.ok(format!("the journal can be written in {}", folder.display())),
+        Err(why) => Topic::StateFolder.error(&why),
+    }
+}
+
+async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
+    let config = &policy.config;
+    let (session, mut checks) = match Session::without_aws(global, config).await {
+        Ok(session) => (Some(session), Vec::new()),
+        Err(failure) => (None, failure.messages().iter().map(|why| Topic::Cluster.error(why)).collect()),
+    };
+    let in_cluster = async {
+        match &session {
+            Some(session) => kubernetes::examine(session, config, needs).await,
+            None => Vec::new(),
+        }
+    };
+    let (in_cluster, (account, in_account)) = join!(in_cluster, aws::examine(global, config, needs, session.as_ref()));
+    checks.extend(in_cluster.into_iter().chain(in_account));
+
+    let has_failed = |topic| checks.iter().any(|check| check.topic == topic && check.status == Status::Failed);
+    let lacks_rights = has_failed(Topic::Rbac) || has_failed(Topic::Iam);
+    let obstacle =
+        [Topic::Cluster, Topic::Region, Topic::Credentials, Topic::Clock].into_iter().find(|t| has_failed(*t));
+    let Some((session, account)) = session.zip(account).filter(|_| obstacle.is_none()) else {
+        let why = format!("nor is the rest checked, until the {} check passes", obstacle.unwrap_or(Topic::Cluster));
+        checks.push(Topic::Account.skipped(why));
+        return checks;
+    };
+
+    let session = Session { ec2: Some(account.ec2.clone()), region: account.region.clone(), ..session };
+    let observer = crate::observe::Observer::new(session.readers(), account.pacer.clone());
+    let gone = BTreeSet::new();
+    let lease = observer.pacer.patiently(async || observer.readers.cluster.lease().await);
+    let (listing, lease) = join!(observer.list(true, &gone), lease);
+    let judge = Judge::new(&listing.inventory, policy, Timestamp::now());
+    checks.extend(of_listing(&listing, &judge, lacks_rights));
+    checks.push(match lease {
+        Ok(lease) => setup::lease(lease.as_ref().map(|lease| &lease.value), &judge),
+        Err(fault) if fault.cause == Cause::Denied && lacks_rights => Topic::Lease.skipped("it may not be read"),
+        Err(fault) => Topic::Lease.error(&fault.message),
+    });
+    if !listing.faults.contains_key(&Source::Account) {
+        checks.extend(account.rehearse(needs, &judge).await);
+    }
+    checks
+}
+
+/// A denial that an earlier check has named is not counted twice.
+fn of_listing(listing: &Listing, judge: &Judge, lacks_rights: bool) -> Vec<Check> {
+    let topic_of = |source: &Source| match source {
+        Source::Account => Topic::Account,
+        Source::State => Topic::SharedState,
+        _ => Topic::Listing,
+    };
+    let news = listing.faults.iter().filter(|(_, fault)| !(fault.cause == Cause::Denied && lacks_rights));
+    let mut checks: Vec<Check> = news.map(|(source, fault)| topic_of(source).error(&fault.message)).collect();
+    checks.dedup();
+    if !listing.faults.contains_key(&Source::State) {
+        checks.push(setup::shared_state(judge));
+    }
+
+    let inventory = judge.inventory;
+    let hosts: Vec<_> = inventory.nodes.values().filter_map(|node| node.instance.as_ref()).collect();
+    let found = hosts.iter().filter(|id| inventory.instances.contains_key(id)).count();
+    if found > 0 {
+        checks
+            .push(Topic::Account.ok(format!("it has the instances of {found} of the {}", count(hosts.len(), "node"))));
+    }
+    match listing.faults.keys().find(|source| **source != Source::State) {
+        Some(source) => checks.push(Topic::ClusterTags.skipped(format!("not without reading {source}"))),
+        None => {
+            let (volumes, pvs) = (count(judge.volume_ids().len(), "volume"), count(inventory.pvs.len(), "PV"));
+            checks.push(Topic::Listing.ok(format!("all that a verdict needs can be read: {volumes}, {pvs}")));
+            checks.extend(setup::cluster_tags(judge).into_iter().chain(setup::protected_names(judge)));
+        }
+    }
+    checks
+}

@@ -1,0 +1,138 @@
+//! `restore` and `restore --list`. Only the claim goes to stdout, so that it can be piped to kubectl.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use futures::try_join;
+
+use super::{
+    Failure,
+    args::Global,
+    orders::person,
+    output::{Format, print, write_json},
+    session::{Session, open_journal},
+};
+use crate::{
+    inventory::Inventory,
+    model::{Kind, Timestamp},
+    observe::Observer,
+    policy::{Config, plain_name},
+    ports::Fault,
+    recovery::{Backup, Catalogue, Name, NoChoice, Restorer, choose},
+    text::count,
+};
+
+const EXAMPLES: &str = "\
+It makes the volume and a Retain PV, and prints the claim for you to apply. Running it again makes nothing twice.
+It needs the rights in config/iam/restore.json, and to create PVs.
+
+Examples:
+  ebs-janitor restore --list -n shop                     What can be brought back, and until when
+  ebs-janitor restore shop/data --dry-run                What would be made
+  ebs-janitor restore shop/data | kubectl apply -f -     The volume, its PV and the claim
+  ebs-janitor restore snap-0123456789abcdef0             One of several, or another cluster's";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Order {
+    /// The deleted volume's id, its PV, NAMESPACE/CLAIM, or the id of its snapshot
+    #[arg(value_name = "NAME", required_unless_present = "list")]
+    name: Option<Name>,
+
+    /// List the safety snapshots, or those that fit NAME, and restore nothing
+    #[arg(long)]
+    list: bool,
+
+    /// Only the volumes of claims in this namespace
+    #[arg(long, short = 'n', value_name = "NAME", value_parser = plain_name)]
+    namespace: Option<String>,
+
+    /// List the snapshots of the account's other clusters too
+    #[arg(long, requires = "list")]
+    all_clusters: bool,
+}
+
+pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
+    global.output.require(&[Format::Table, Format::Json])?;
+    let config = global.load_config()?;
+    let session = Session::open(global, &config).await?;
+    let observer = session.observer(&config);
+    let (inventory, backups) = observe(&observer).await?;
+    let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
+        return list(global, &config, &order, &inventory, &backups);
+    };
+
+    let cluster_uid = inventory.cluster_uid().unwrap_or_default();
+    let backup = choose(&backups, name, order.namespace.as_deref(), cluster_uid)
+        .map_err(|why| ask_for_one(why, name, &config, &inventory))?;
+    let journal = (!global.dry_run).then(|| open_journal(&config)).transpose()?;
+    let gate = journal.map(|journal| session.gate(&observer, journal));
+    let receipt =
+        Restorer { observer: &observer, gate, inventory: &inventory, person: person() }.restore(backup).await?;
+
+    if global.output == Format::Json {
+        return print(|out| write_json(out, &receipt));
+    }
+    let printed = print(|out| out.write_all(receipt.claim_manifest.as_bytes()));
+    let again = format!("ebs-janitor restore {}{}", backup.snapshot.id, global.retyped());
+    _ = writeln!(io::stderr()).and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again));
+    printed
+}
+
+async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>), Fault> {
+    let objects = async {
+        let listing =
+            observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]).await;
+        listing.faults.into_values().next().map_or(Ok(listing.inventory), Err)
+    };
+    let (inventory, backups, ()) =
+        try_join!(objects, observer.snapshots_as(None, Backup::recognise), observer.check_account())?;
+    Ok((inventory, backups))
+}
+
+fn list(global: &Global, config: &Config, order: &Order, inventory: &Inventory, all: &[Backup]) -> Result<(), Failure> {
+    let fits = |backup: &&Backup| {
+        backup.is_in(order.namespace.as_deref()) && order.name.as_ref().is_none_or(|name| backup.resembles(name))
+    };
+    let is_shown =
+        |backup: &&Backup| order.all_clusters || inventory.cluster_uid() == Some(&backup.snapshot.cluster_uid);
+    let (shown, hidden): (Vec<_>, Vec<_>) = all.iter().filter(fits).partition(is_shown);
+    let catalogue = Catalogue::new(shown, inventory, config.snapshot.retention, Timestamp::now());
+    print(|out| {
+        if global.output == Format::Json {
+            return write_json(out, &catalogue);
+        }
+        catalogue.write_table(out, &global.retyped())?;
+        match hidden.len() {
+            0 => Ok(()),
+            hidden => writeln!(out, "\nOther clusters took {}; --all-clusters lists them.", count(hidden, "snapshot")),
+        }
+    })
+}
+
+/// Shows the snapshots that the name may have meant.
+fn ask_for_one(why: NoChoice, name: &Name, config: &Config, inventory: &Inventory) -> Failure {
+    let (candidates, failure) = match why {
+        NoChoice::Several(all) => {
+            let message = format!("{name} fits {} snapshots; choose one with: ebs-janitor restore SNAPSHOT", all.len());
+            (all, Failure::Usage(message))
+        }
+        NoChoice::OtherCluster(all) => {
+            let advice = "check --context, or to restore it into this one, give the snapshot's id";
+            (all, Failure::run(format!("only another cluster has a safety snapshot of {name}; {advice}")))
+        }
+        NoChoice::Unknown(similar) if similar.is_empty() => {
+            let advice = "it may have expired, or never been taken; see ebs-janitor restore --list";
+            (similar, Failure::run(format!("there is no safety snapshot of {name}: {advice}")))
+        }
+        NoChoice::Unknown(similar) => {
+            let advice = "for one of those above, give NAMESPACE/CLAIM or its id";
+            (similar, Failure::run(format!("{name} does not name one volume; {advice}")))
+        }
+    };
+    if !candidates.is_empty() {
+        let lines = Catalogue::new(candidates, inventory, config.snapshot.retention, Timestamp::now()).lines();
+        _ = writeln!(io::stderr(), "{}\n", lines.join("\n"));
+    }
+    failure
+}

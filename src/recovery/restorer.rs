@@ -1,0 +1,166 @@
+//! Makes the volume and then its PV, each unless an earlier run has.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{
+    Backup,
+    blueprint::{Blueprint, is_viable},
+    receipt::{Receipt, Scene},
+};
+use crate::{
+    execute::{Gate, Halt, Warrant},
+    inventory::Inventory,
+    model::{Kind, MINUTE, Object, Volume, VolumeId, VolumeState, roughly, to_the_second},
+    observe::Observer,
+    ports::{Cause, Fault, VolumeQuery},
+};
+
+/// How many volumes one snapshot may have been restored to and then lost.
+const GENERATIONS: u32 = 50;
+const POLL: Duration = Duration::from_secs(1);
+/// How long EC2's reads may miss a new volume.
+const UNLISTED_LIMIT: Duration = Duration::from_secs(20);
+const CREATING_LIMIT: Duration = MINUTE.saturating_mul(10);
+
+pub struct Restorer<'a> {
+    pub observer: &'a Observer,
+    /// None in a dry run.
+    pub gate: Option<Gate>,
+    /// PVs, claims and namespaces.
+    pub inventory: &'a Inventory,
+    pub person: String,
+}
+
+impl Restorer<'_> {
+    pub async fn restore(&self, backup: &Backup) -> Result<Receipt, Fault> {
+        let cluster_uid = self.inventory.cluster_uid().unwrap_or_default();
+        let blueprint = &Blueprint { backup, recipe: backup.usable().map_err(refusal)?, cluster_uid };
+        let scene = self.look(blueprint).await?;
+        let existing = scene.volume.as_ref().map(|volume| volume.id.clone());
+        let Some(gate) = &self.gate else { return Ok(Receipt::new(blueprint, &scene, existing, true)) };
+
+        let volume = match existing {
+            Some(id) => id,
+            None => self.create_volume(gate, blueprint).await?,
+        };
+        if scene.pv.is_none() {
+            self.await_volume(blueprint, &volume).await?;
+            self.create_pv(gate, blueprint, &volume).await.map_err(|fault| {
+                refusal(format!("{volume} is restored and safe, but has no PV until this is run again: {fault}"))
+            })?;
+        }
+        Ok(Receipt::new(blueprint, &scene, Some(volume), false))
+    }
+
+    async fn look(&self, blueprint: &Blueprint<'_>) -> Result<Scene<'_>, Fault> {
+        let (pvs, name) = (&self.inventory.pvs, blueprint.pv_name());
+        let volume = match pvs.get(&name) {
+            None => self.made_earlier(blueprint).await?,
+            Some(pv) => Some(self.viable(pv.volume.as_ref()).await?.ok_or_else(|| {
+                refusal(format!(
+                    "PV {name} is left from an earlier restore, and its volume is gone; \
+                     delete it and any claim of it, with kubectl delete pv {name}, and run this again"
+                ))
+            })?),
+        };
+        let pv = volume.as_ref().and_then(|volume| pvs.values().find(|pv| pv.volume.as_ref() == Some(&volume.id)));
+        if let Some(name) = pv.filter(|pv| pv.meta.deleted.is_some()).map(|pv| pv.meta.name()) {
+            return Err(refusal(format!(
+                "PV {name}, from an earlier restore, is being deleted; run this again once it has gone \
+                 (ebs-janitor explain pv/{name} says what it waits for)"
+            )));
+        }
+        let original = self.viable(Some(&blueprint.backup.snapshot.volume)).await?;
+        Ok(Scene { inventory: self.inventory, original, volume, pv: pv.map(Box::as_ref) })
+    }
+
+    async fn viable(&self, id: Option<&VolumeId>) -> Result<Option<Volume>, Fault> {
+        let Some(id) = id else { return Ok(None) };
+        Ok(self.observer.look_up(id).await?.filter(is_viable))
+    }
+
+    async fn made_earlier(&self, blueprint: &Blueprint<'_>) -> Result<Option<Volume>, Fault> {
+        Ok(blueprint.made_earlier(self.observer.volumes(VolumeQuery::RestoredFrom(blueprint.snapshot())).await?.0))
+    }
+
+    /// Every run tries the tokens in the same order, so all of them arrive at the same volume.
+    async fn create_volume(&self, gate: &Gate, blueprint: &Blueprint<'_>) -> Result<VolumeId, Fault> {
+        let (warrant, mut generation) = (self.warrant(blueprint, None), 1);
+        loop {
+            let change = blueprint.create_volume(generation);
+            match self.persistently(async || gate.cloud(&warrant, &change).await).await {
+                Ok(id) => return id.unwrap_or_default().parse().map_err(refusal),
+                Err(fault) if fault.cause == Cause::Conflict && generation < GENERATIONS => generation += 1,
+                Err(fault) => return Err(fault),
+            }
+            // A token is also refused if its volume lives, and the snapshot's tags have changed.
+            if let Some(volume) = self.made_earlier(blueprint).await? {
+                return Ok(volume.id);
+            }
+        }
+    }
+
+    /// EC2 accepts a volume whose key the caller may not use, and then drops it without a word.
+    async fn await_volume(&self, blueprint: &Blueprint<'_>, id: &VolumeId) -> Result<(), Fault> {
+        let clock = self.observer.pacer.clock;
+        let (began, mut last_seen) = (clock.instant(), clock.instant());
+        loop {
+            match self.observer.look_up(id).await?.map(|volume| volume.state) {
+                Some(VolumeState::Available | VolumeState::InUse) => return Ok(()),
+                Some(VolumeState::Creating) if clock.instant() > began + CREATING_LIMIT => {
+                    let limit = roughly(CREATING_LIMIT);
+                    return Err(refusal(format!("EC2 is still creating {id} after {limit}; run this again later")));
+                }
+                Some(VolumeState::Creating) => last_seen = clock.instant(),
+                None if clock.instant() < last_seen + UNLISTED_LIMIT => {}
+                _ => {
+                    let key = blueprint.recipe.disk.kms_key.as_ref();
+                    let check = key.map(|key| format!("check that {key} is enabled and that you may use it, and "));
+                    let check = check.unwrap_or_default();
+                    return Err(refusal(format!("EC2 began {id}, but did not finish it; {check}run this again")));
+                }
+            }
+            clock.sleep(POLL).await;
+        }
+    }
+
+    async fn create_pv(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId) -> Result<(), Fault> {
+        let (warrant, change) = (self.warrant(blueprint, Some(volume)), blueprint.create_pv(volume));
+        match self.persistently(async || gate.cluster(&warrant, &change).await).await {
+            // A reply was lost, or someone else is restoring it too.
+            Err(fault) if fault.cause == Cause::Conflict => {
+                let names_it = |object: &Object| matches!(object, Object::Pv(pv) if pv.volume.as_ref() == Some(volume));
+                let pvs = self.observer.objects(Kind::PersistentVolume, None).await?.value;
+                pvs.iter().any(names_it).then_some(()).ok_or(fault)
+            }
+            result => result.map(drop),
+        }
+    }
+
+    /// Both writes are safe to repeat.
+    async fn persistently<T>(&self, write: impl AsyncFn() -> Result<T, Halt>) -> Result<T, Fault> {
+        let fault = |halt| match halt {
+            Halt::Call(fault) | Halt::Blocked(fault) => fault,
+            Halt::Postponed(why) => refusal(why),
+        };
+        self.observer.pacer.patiently(async || write().await.map_err(fault)).await
+    }
+
+    fn warrant(&self, blueprint: &Blueprint, restored: Option<&VolumeId>) -> Warrant {
+        let snapshot = &blueprint.backup.snapshot;
+        let message =
+            format!("ordered by {}, from {}, taken {}", self.person, snapshot.id, to_the_second(snapshot.started));
+        Warrant {
+            step: "restore",
+            volumes: [&snapshot.volume].into_iter().chain(restored).cloned().collect(),
+            evidence: json!({"message": message, "pv": blueprint.recipe.pv, "claim": blueprint.claim()}),
+            ..Warrant::default()
+        }
+    }
+}
+
+fn refusal(message: impl Into<String>) -> Fault {
+    Fault::new(Cause::Refused, message)
+}

@@ -1,0 +1,135 @@
+//! Each policy in `config/iam` allows every call of its mode, and grants nothing that none needs.
+
+mod evaluator;
+
+pub use evaluator::Policy;
+use evaluator::Request;
+
+use crate::{
+    harness::*,
+    model::{DAY, Tags},
+};
+
+const FOR_PV: &str = "kubernetes.io/created-for/pv/name";
+
+#[track_caller]
+fn assert_fits_exactly(world: &World, policy: &Policy) {
+    let denied = world.ec2.calls_where(|call| call.error.as_deref() == Some("UnauthorizedOperation"));
+    assert!(denied.is_empty(), "the policy denies {denied:#?}");
+    assert_eq!(policy.spare(), [], "no call needed these");
+}
+
+/// Has a janitor with this configuration make every kind of write that it can. Returns the orphans.
+fn exercise(world: &World, config: Value) -> [Disk; 2] {
+    let sweep = || drop(world.sweep().config(config.clone()).run().exits(0));
+    // As the CSI driver's default install tags it: with no cluster and no PV.
+    let csi = world.disk().without_tag(OWNED_TAG).without_tag(FOR_PV).on(&world.worker).grip(Grip::Stuck).released();
+    let in_tree = world.disk().in_tree().tag(KEEP, "false").tag("team", "payments").on(&world.worker).failed();
+    let stale = world.disk().on(&world.host()).bound();
+    let retained = world.disk().without_tag(FOR_PV).without_tag("CSIVolumeName").retain().bound();
+    // Snapshots that look two days old by the time that they complete have their retention extended.
+    let ec2 = world.ec2.clone();
+    world.ec2.after(move |call| {
+        let mut account = ec2.account();
+        let taken = account
+            .snapshots
+            .values_mut()
+            .filter(|s| s.volume.as_ref().map(|id| id.as_str()) == call.param("VolumeId"));
+        taken.filter(|_| call.action == "CreateSnapshot").for_each(|snapshot| snapshot.started -= 2 * DAY);
+        Ok(())
+    });
+    sweep();
+    assert_eq!(world.ec2.steps(&stale), ["DetachVolume"]);
+    assert_eq!(world.ec2.steps(&csi)[..3], ["CreateSnapshot", "DetachVolume", "ForceDetach"]);
+
+    // The provisioner ends what is left, a PV stops being Retain, and the snapshots expire.
+    for disk in [&csi, &in_tree] {
+        world.ec2.account().volumes.remove(&disk.id);
+        world.kube.purge(&disk.pv);
+    }
+    world.kube.patch(&retained.pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+    for snapshot in world.ec2.account().snapshots.values_mut() {
+        snapshot.tags.remove("ebs-janitor/snapshot-needed-at");
+        snapshot.started -= 30 * DAY;
+    }
+    sweep();
+    [csi, in_tree]
+}
+
+#[test]
+fn the_audit_policy_fits_an_audit() {
+    let world = World::new();
+    let policy = Policy::load("audit").attach(&world, "a");
+    let (orphan, _retained) = (world.orphan(), world.disk().retain().bound());
+    assert_eq!(world.audit().run().exits(0).report().action(&orphan), "delete");
+    world.janitor(&["restore", "--list"]).run().exits(0);
+    assert_fits_exactly(&world, &policy);
+}
+
+#[test]
+fn the_detach_policy_fits_a_janitor_that_only_detaches() {
+    let world = World::new();
+    let policy = Policy::load("detach").attach(&world, "a");
+    exercise(&world, json!({"released": {"action": "detach"}, "staleAttachments": {"action": "detach"}}));
+    assert_fits_exactly(&world, &policy);
+}
+
+#[test]
+fn the_enforce_policy_fits_a_janitor_that_deletes() {
+    let world = World::new();
+    let policy = Policy::load("enforce").attach(&world, "a");
+    let (leak, rescued) = (world.disk().on(&world.worker).untracked(), world.disk().untracked());
+    // Marked as untracked, and then kept, so that its mark is removed.
+    world.sweep().config(json!({"untracked": {"action": "delete", "maxShare": 1}})).run().exits(0);
+    assert!(world.mark(&rescued).is_some());
+    world.edit_volume(&rescued, |volume| drop(volume.tags.insert(KEEP.into(), "true".into())));
+
+    let untracked = json!({"action": "delete", "gracePeriod": "0s", "maxShare": 1});
+    let orphans = exercise(&world, json!({"untracked": untracked, "staleAttachments": {"action": "detach"}}));
+    assert!(orphans.iter().chain([&leak]).all(|disk| world.is_deleted(disk)));
+    assert_eq!(world.mark(&rescued), None);
+    assert_fits_exactly(&world, &policy);
+}
+
+#[test]
+fn the_restore_policy_fits_a_restore() {
+    let world = World::new();
+    let disk = world.orphan();
+    world.sweep().run().exits(0);
+    let policy = Policy::load("restore").attach(&world, "person");
+    world.janitor(&["restore", disk.id.as_str()]).master("person").run().exits(0);
+    assert_fits_exactly(&world, &policy);
+}
+
+#[test]
+fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
+    let tags = |keys: &[&str]| -> Tags { keys.iter().map(|&key| (key.to_owned(), "true".to_owned())).collect() };
+    let on = |action, kind, has: &[&str], asks: &[&str]| Request::new(action, kind, "any", &tags(has), &tags(asks));
+    let ours = "ebs-janitor/snapshot-format";
+    let mut forbidden = vec![
+        on("DeleteSnapshot", "snapshot", &[OWNED_TAG], &[]),
+        on("DeleteSnapshot", "snapshot", &[ours, KEEP], &[]),
+        on("CreateSnapshot", "snapshot", &[], &["team"]),
+        on("CreateVolume", "snapshot", &[OWNED_TAG], &[]),
+        on("CreateVolume", "volume", &[], &["team"]),
+        // Nor can it bring them within its reach.
+        on("CreateTags", "volume", &[], &["CSIVolumeName", MARK]),
+        on("CreateTags", "volume", &[FOR_PV, KEEP], &[KEEP]),
+        on("DeleteTags", "volume", &[FOR_PV, KEEP], &[KEEP]),
+        on("DeleteTags", "volume", &[FOR_PV, KEEP], &[]),
+        on("CreateTags", "snapshot", &[], &[ours]),
+        on("CreateTags", "snapshot", &[ours, KEEP], &[KEEP]),
+        on("DeleteTags", "snapshot", &[ours, KEEP], &[KEEP]),
+        on("CreateTags", "instance", &[], &[MARK]),
+    ];
+    for action in ["CreateSnapshot", "DetachVolume", "DeleteVolume"] {
+        forbidden.extend(
+            [&[OWNED_TAG][..], &[FOR_PV, KEEP], &["CSIVolumeName", KEEP]].map(|has| on(action, "volume", has, &[])),
+        );
+    }
+    for name in ["audit", "detach", "enforce", "restore"] {
+        let policy = Policy::load(name);
+        forbidden.iter().for_each(|request| assert!(!policy.allows(request), "{name} allows {request:?}"));
+        assert_eq!(policy.allows(&on("DeleteVolume", "volume", &[FOR_PV], &[])), name == "enforce");
+    }
+}
