@@ -126,8 +126,9 @@ pub fn audit_command() -> Command {
 }
 
 pub fn finish(command: &mut Command) -> Finished {
+    let started = std::time::Instant::now();
     let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     eprintln!("{stderr}");
-    Finished { code: output.status.code(), stdout, stderr }
+    Finished { code: output.status.code(), stdout, stderr, took: started.elapsed() }
 }
