@@ -7,6 +7,7 @@
 #![cfg_attr(not(feature = "live"), allow(dead_code, unused_imports))]
 
 // Pure: no I/O and no clock.
+mod diagnose;
 mod doctor;
 #[cfg(test)]
 mod fixture;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{doctor, generate, history, orders, output::Format, restore};
+use super::{doctor, examine, generate, history, orders, output::Format, restore, wait};
 use crate::{
     model::VolumeId,
     policy::{Span, plain_name},
@@ -19,6 +19,7 @@ Examples:
   ebs-janitor --once --no-dry-run --grace-period 0s    Clear released volumes now
   ebs-janitor audit --output json > plan.json          Save an audit for review, and then:
   ebs-janitor --plan plan.json --no-dry-run            Apply no more than what was reviewed
+  ebs-janitor stuck                                    See what stays Terminating, and why
   ebs-janitor pause --for 2h --reason migration        Stop every janitor of the cluster
 
 Exit codes:
@@ -67,6 +68,12 @@ pub enum Command {
     Demo,
     /// Report what would be done, and write nothing
     Audit(Audit),
+    /// List the pods, claims, PVs and namespaces whose deletion has not finished, with the cause
+    Stuck(examine::Stuck),
+    /// Draw the chain from a namespace to its volumes, and mark the link that blocks
+    Explain(examine::Explain),
+    /// Wait until a namespace, PV or volume is gone, along with the volumes that go with it
+    Wait(wait::Wait),
     /// Stop every janitor of the cluster before its next write
     Pause(orders::Pause),
     /// Lift a pause

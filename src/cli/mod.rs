@@ -3,6 +3,7 @@
 mod args;
 mod demo;
 mod doctor;
+mod examine;
 mod generate;
 mod history;
 mod offline;
@@ -13,6 +14,7 @@ mod service;
 mod session;
 mod signals;
 mod sweep;
+mod wait;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -96,11 +98,8 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
         command.as_ref().map_or(once || sweep.plan.is_some(), |command| matches!(command, Command::Audit(_)));
     let shows_progress = is_one_sweep && global.log_format == LogFormat::Text && io::stderr().is_terminal();
     let bar = if shows_progress { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
-    log::start(
-        global.log_format,
-        if shows_progress || command.is_some() { Level::WARN } else { Level::INFO },
-        bar.clone(),
-    );
+    let is_terse = command.as_ref().is_some_and(|command| !matches!(command, Command::Wait(_)));
+    log::start(global.log_format, if shows_progress || is_terse { Level::WARN } else { Level::INFO }, bar.clone());
 
     let Some(command) = command else {
         return match is_one_sweep {
@@ -122,6 +121,9 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
             }
         }
         Command::Demo => demo::run(&global),
+        Command::Stuck(args) => block_on(examine::stuck(&global, args)),
+        Command::Explain(args) => block_on(examine::explain(&global, args)),
+        Command::Wait(args) => block_on(wait::run(&global, args)),
         Command::Pause(pause) => block_on(orders::pause(&global, pause)),
         Command::Resume => block_on(orders::resume(&global)),
         Command::Expedite(expedite) => block_on(orders::expedite(&global, expedite)),

@@ -12,6 +12,7 @@ use crate::{
     clock::Clock,
     cluster::Cluster,
     config,
+    diagnose::ToolFlags,
     ec2::{self, Ec2},
     execute::{Authority, Gate},
     journal::{self, FileJournal},
@@ -46,6 +47,18 @@ impl Global {
         let names =
             [("context", self.context.clone()), ("region", self.region.clone()), ("profile", self.profile.clone())];
         paths.chain(names).filter_map(|(flag, value)| Some(retyped(flag, &value?))).collect()
+    }
+
+    /// The same for each tool that a suggested command may use.
+    pub fn tool_flags(&self, region: &str) -> ToolFlags {
+        let flag = |name, value: Option<&str>| value.map(|value| retyped(name, value)).unwrap_or_default();
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.display().to_string());
+        let region = Some(region).filter(|region| !region.is_empty());
+        ToolFlags {
+            janitor: self.retyped(),
+            kubectl: flag("kubeconfig", kubeconfig.as_deref()) + &flag("context", self.context.as_deref()),
+            aws: flag("region", region) + &flag("profile", self.profile.as_deref()),
+        }
     }
 }
 

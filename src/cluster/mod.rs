@@ -61,6 +61,12 @@ impl Cluster {
         self.client.default_namespace()
     }
 
+    /// Such as 34, if the server says. EKS writes it as `34+`.
+    pub async fn minor_version(&self) -> Option<u32> {
+        let version = self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await.ok()?;
+        version.minor.trim_end_matches('+').parse().ok()
+    }
+
     fn at_home<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.home)
     }

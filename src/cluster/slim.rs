@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use crate::{
     model::{
-        Claim, ClaimRef, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, Object, Pod, Pv, PvSpec,
-        Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, tags,
+        Claim, ClaimRef, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object, Pod, Pv,
+        PvSpec, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, tags,
     },
     ports::Versioned,
 };
@@ -93,7 +93,8 @@ lenient! {
     Template { spec: PodSpec }
     JobTemplate { spec: WorkloadSpec }
 
-    NodeSpec { #[serde(rename = "providerID")] provider_id: String }
+    NodeSpec { #[serde(rename = "providerID")] provider_id: String, taints: Vec<Taint> }
+    Taint { key: String }
     NodeStatus { conditions: Vec<Condition>, volumes_in_use: Vec<String>, volumes_attached: Vec<Reference> }
 
     AttachmentSpec { node_name: String, source: AttachmentSource }
@@ -237,6 +238,7 @@ fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus
         meta,
         instance: InstanceId::from_provider_id(&spec.provider_id),
         ready: true_condition(&status.conditions, "Ready").is_some(),
+        out_of_service: spec.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE),
         region: region_labels.into_iter().find_map(|key| metadata.labels.remove(key)),
         in_use: status.volumes_in_use.iter().filter_map(|name| VolumeId::mentioned_in(name)).collect(),
         attached: status.volumes_attached.iter().filter_map(|volume| VolumeId::mentioned_in(&volume.name)).collect(),

@@ -10,6 +10,8 @@ use super::{InstanceId, Timestamp, VolumeId};
 pub const CSI_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
 pub const IN_TREE_DRIVER: &str = "kubernetes.io/aws-ebs";
 pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
+/// The taint that tells Kubernetes that a Node's host is down.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// The only finalizers that are ever removed. Each waits for a volume that no longer exists.
 pub const REMOVABLE_FINALIZERS: [&str; 4] = [
     "external-attacher/ebs-csi-aws-com",
@@ -267,6 +269,8 @@ pub struct Node {
     pub meta: Meta,
     pub instance: Option<InstanceId>,
     pub ready: bool,
+    /// Has the taint [`OUT_OF_SERVICE`].
+    pub out_of_service: bool,
     pub region: Option<String>,
     /// `volumesInUse`, which the kubelet writes.
     pub in_use: Vec<VolumeId>,

@@ -14,6 +14,7 @@ use strum::IntoEnumIterator;
 use tokio::runtime::Handle;
 
 use crate::{
+    diagnose::{Cause, Diagnosis, Sort},
     judge::{Judge, Reason},
     model::{Class, Moment, Timestamp, VolumeId},
     plan::Assessment,
@@ -40,6 +41,7 @@ pub struct Metrics {
     orphans: ByReason,
     holds: ByReason,
     failed: Gauge,
+    stuck: Gauges,
     deleted: Counter,
     steps: Counters,
     calls: Counters,
@@ -86,6 +88,7 @@ impl Metrics {
                 cost: add(r, "held_monthly_cost_dollars", "What they cost a month"),
             },
             failed: add(r, "failed_volumes", "Volumes that are backing off after a failure"),
+            stuck: add(r, "stuck_objects", "Objects that are being deleted or are blocked by a deletion, by cause"),
             deleted: add(r, "volumes_deleted", "Volumes that this process deleted"),
             steps: add(r, "steps", "Steps that have ended, by outcome"),
             calls: add(r, "aws_calls", "Attempts at EC2 calls"),
@@ -148,10 +151,21 @@ impl Metrics {
         self.failed.set(failed.into());
     }
 
+    fn show_stuck(&self, judge: &Judge) {
+        let labels = |sort: Sort, cause: Cause| [label("kind", sort), label("cause", cause)].concat();
+        for (sort, causes) in Cause::BY_SORT {
+            causes.iter().for_each(|cause| _ = self.stuck.get_or_create(&labels(sort, *cause)).set(0.0));
+        }
+        for (sort, cause) in Diagnosis::census(judge) {
+            self.stuck.get_or_create(&labels(sort, cause)).inc();
+        }
+    }
+
     /// Only the leader speaks of volumes, so that sums over all hosts are right.
     fn forget_volumes(&self) {
         self.orphans.families().into_iter().chain(self.holds.families()).for_each(Family::clear);
         self.failed.set(0.0);
+        self.stuck.clear();
     }
 }
 
@@ -189,6 +203,7 @@ impl Witness for Metrics {
             Sighting::Survey { judge, volumes } => {
                 self.show_state(&judge.inventory.state, judge.now);
                 self.show_volumes(judge, volumes);
+                self.show_stuck(judge);
             }
             Sighting::Call { action, throttled } => {
                 self.calls.get_or_create(&label("action", action)).inc();

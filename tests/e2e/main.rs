@@ -30,7 +30,10 @@ mod service;
 mod setbacks;
 mod stale_attachments;
 mod steps;
+mod stuck;
+mod stuck_pods;
 mod untracked;
 mod verdicts;
+mod wait;
 
 use harness::{model, ports};

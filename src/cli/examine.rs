@@ -1,0 +1,145 @@
+//! `stuck` and `explain`: one listing, and what it says about deletions.
+
+use clap::Args;
+use futures::join;
+
+use super::{
+    Failure,
+    args::Global,
+    output::{Format, print, write_json},
+    session::Session,
+};
+use crate::{
+    diagnose::{Diagnosis, Leadership, Name, Setting, Sort},
+    inventory::{Inventory, Source},
+    judge::Judge,
+    model::{Kind, Timestamp},
+    observe::Observer,
+    policy::{Policy, plain_name},
+};
+
+const STUCK_EXAMPLES: &str = "\
+It writes nothing, and exits 0 even if something is stuck.
+
+Examples:
+  ebs-janitor stuck                  Everything that is being deleted, or is blocked by a deletion
+  ebs-janitor stuck -n shop          One namespace, and the PVs of its claims
+  ebs-janitor stuck --output json    For a script";
+
+const EXPLAIN_EXAMPLES: &str = "\
+It writes nothing. Give it the service's --config, or it foretells by the defaults.
+
+Examples:
+  ebs-janitor explain vol-0123456789abcdef0    A volume that fails with VolumeInUse
+  ebs-janitor explain namespace/shop           A namespace that stays Terminating; project/shop works too
+  ebs-janitor explain pod/db-0 -n shop         A pod that stays Terminating, or will not start
+  ebs-janitor explain pvc/data -n shop         A claim that \"is being deleted\"
+  ebs-janitor explain pv/pvc-1234 -o json      For a script";
+
+#[derive(Args)]
+#[command(after_help = STUCK_EXAMPLES)]
+pub struct Stuck {
+    /// Only this namespace, and the PVs of its claims; repeatable
+    #[arg(long = "namespace", short = 'n', value_name = "NAME", value_parser = plain_name)]
+    namespaces: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(after_help = EXPLAIN_EXAMPLES)]
+pub struct Explain {
+    /// A volume id, or namespace/NAME, project/NAME, pod/NAME, pvc/NAME or pv/NAME, in any of kubectl's spellings
+    #[arg(value_name = "WHAT", required = true, num_args = 1..=2)]
+    target: Vec<String>,
+
+    /// The namespace of a pod or claim [default: the context's]
+    #[arg(long, short = 'n', value_name = "NAME", value_parser = plain_name)]
+    namespace: Option<String>,
+}
+
+struct Examination {
+    policy: Policy,
+    session: Session,
+    observer: Observer,
+    inventory: Inventory,
+    setting: Setting,
+}
+
+impl Examination {
+    /// Without AWS the pods, claims and namespaces can still be explained, so that only makes a
+    /// problem. Without a kind that causes rest on, any cause could be false.
+    async fn begin(global: &Global) -> Result<Self, Failure> {
+        global.output.require(&[Format::Table, Format::Json])?;
+        let policy = Policy::from(global.load_config()?);
+        let session = Session::without_aws(global, &policy.config).await?;
+        let (session, no_aws) = match session.with_aws(global, &policy.config).await {
+            Ok(session) => (session, None),
+            Err(fault) if fault.is_passing() => return Err(fault.into()),
+            Err(fault) => (session, Some(fault.message)),
+        };
+        let (observer, none_gone) = (session.observer(&policy.config), Default::default());
+        let (listing, lease, minor_version) =
+            join!(observer.list(false, &none_gone), observer.readers.cluster.lease(), session.cluster.minor_version());
+        let mut inventory = listing.inventory;
+        inventory.unknown.extend(no_aws.map(|why| (Source::Volumes, why)));
+        let is_essential = |source: &Source| matches!(source, Source::Objects(kind) if !Kind::WORKLOADS.contains(kind));
+        if let Some((_, why)) = inventory.unknown.iter().find(|(source, _)| is_essential(source)) {
+            return Err(Failure::run(why));
+        }
+        let setting = Setting {
+            minor_version,
+            leadership: lease.map_or(Leadership::Unknown, |lease| {
+                Leadership::of(lease.map(|lease| lease.value), &policy, Timestamp::now())
+            }),
+            flags: global.tool_flags(&session.region),
+        };
+        Ok(Self { policy, session, observer, inventory, setting })
+    }
+
+    /// A listing leaves out the pods and volumes that could not concern the janitor.
+    async fn read_also(&mut self, target: &Name) -> Result<(), Failure> {
+        let inventory = &mut self.inventory;
+        if target.sort == Sort::Pod && !inventory.pods.contains_key(&target.key()) {
+            let pods = self.observer.objects(Kind::Pod, target.namespace.as_deref()).await?;
+            pods.value.into_iter().for_each(|pod| inventory.put(pod));
+        }
+        let is_unnamed = |id: &_| inventory.pvs.values().all(|pv| pv.volume.as_ref() != Some(id));
+        if let Some(id) = target.volume().filter(|id| !inventory.volumes.contains_key(id) && is_unnamed(id)) {
+            // NotFound means nothing in another account.
+            if let Some(why) =
+                [Source::Volumes, Source::Account].iter().find_map(|source| inventory.unknown.get(source))
+            {
+                return Err(Failure::run(why));
+            }
+            let found = self.observer.look_up(&id).await?;
+            inventory.take_in_lookup(id, found);
+        }
+        Ok(())
+    }
+
+    fn diagnose<T>(self, conclude: impl FnOnce(&Diagnosis) -> T) -> T {
+        let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
+        conclude(&Diagnosis { judge: &judge, setting: self.setting })
+    }
+}
+
+pub async fn stuck(global: &Global, args: Stuck) -> Result<(), Failure> {
+    let report = Examination::begin(global).await?.diagnose(|diagnosis| diagnosis.stuck(&args.namespaces));
+    print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_table(out) })?;
+    fail_on(report.problems)
+}
+
+pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
+    let mut target = Name::parse(&args.target).map_err(Failure::Usage)?;
+    let mut examination = Examination::begin(global).await?;
+    if target.sort.is_namespaced() {
+        target.namespace = args.namespace.or_else(|| Some(examination.session.cluster.default_namespace().to_owned()));
+    }
+    examination.read_also(&target).await?;
+    let report = examination.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;
+    print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_tree(out) })?;
+    fail_on(report.problems)
+}
+
+fn fail_on(problems: Vec<String>) -> Result<(), Failure> {
+    if problems.is_empty() { Ok(()) } else { Err(Failure::Run(problems)) }
+}

@@ -1,0 +1,189 @@
+//! `wait`: polls until an object, and the volumes that were to go with it, are gone.
+
+use std::time::Duration;
+
+use clap::Args;
+use futures::join;
+use serde::Serialize;
+
+use super::{
+    Failure,
+    args::Global,
+    output::{Format, print, write_json},
+    session::Session,
+};
+use crate::{
+    clock::Clock,
+    diagnose::{Name, Outlook, Sort, Vigil},
+    inventory::{Absence, Coverage, Inventory},
+    judge::Judge,
+    model::{Kind, Timestamp},
+    observe::Observer,
+    policy::{Policy, Span},
+    ports::Fault,
+};
+
+const EXAMPLES: &str = "\
+It writes nothing. Volumes that are kept, by Retain, ebs-janitor/keep or protect, are named and not awaited.
+
+Examples:
+  oc delete project shop && ebs-janitor wait project/shop && oc new-project shop
+  ebs-janitor wait namespace/shop --no-volumes    Only until the name is free; needs no AWS credentials
+  ebs-janitor wait pv/pvc-1234 --timeout 1h       A PV and its volume
+  ebs-janitor wait vol-0123456789abcdef0          One volume
+
+Exit codes:
+  0 all gone   1 timed out, or could not observe   2 bad usage or configuration";
+
+/// Pauses double from this up to `detach.pollInterval`.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// How long the read that begins at the timeout may take.
+const LAST_READ: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Wait {
+    /// namespace/NAME, project/NAME, pv/NAME or a volume id
+    #[arg(value_name = "WHAT", required = true, num_args = 1..=2)]
+    target: Vec<String>,
+
+    /// Give up after this long; 0s looks once
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    timeout: Span,
+
+    /// Await the object alone, and do not call AWS
+    #[arg(long)]
+    no_volumes: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Conclusion<'a> {
+    schema_version: u32,
+    target: &'a Name,
+    done: bool,
+    #[serde(flatten)]
+    outlook: &'a Outlook,
+}
+
+struct Lookout {
+    target: Name,
+    with_volumes: bool,
+    policy: Policy,
+    observer: Observer,
+    inventory: Inventory,
+    vigil: Vigil,
+    is_account_checked: bool,
+}
+
+pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
+    let clock = Clock::system();
+    let deadline = clock.instant() + args.timeout.0;
+    let mut lookout = Lookout::open(global, &args).await?;
+    let mut outlook = lookout.look().await?;
+    let (mut pause, mut said, mut outage) = (FIRST_PAUSE, String::new(), None);
+
+    while !outlook.remaining.is_empty() && clock.instant() < deadline {
+        let news = outage.as_ref().map_or_else(
+            || format!("waiting for {}", outlook.summary()),
+            |fault| format!("cannot observe, and will try again: {fault}"),
+        );
+        if news != said {
+            tracing::info!("{}", crate::text::printable(&news));
+            said = news;
+        }
+        pause = pause.min(lookout.policy.config.detach.poll_interval.0);
+        clock.sleep_until(deadline.min(clock.instant() + pause)).await;
+        pause *= 2;
+        match clock.before(deadline + LAST_READ, lookout.look()).await {
+            Some(Ok(latest)) => (outlook, outage) = (latest, None),
+            Some(Err(fault)) if fault.is_passing() => outage = Some(fault),
+            Some(Err(fault)) => return Err(fault.into()),
+            None => {}
+        }
+    }
+
+    let (target, done) = (&lookout.target, outlook.remaining.is_empty());
+    print(|out| match global.output {
+        Format::Json => write_json(out, &Conclusion { schema_version: 1, target, done, outlook: &outlook }),
+        _ => outlook.write_table(out, target),
+    })?;
+    if done {
+        return Ok(());
+    }
+    let timed_out = format!(
+        "timed out after {}, waiting for {}; to see why: {}{}",
+        args.timeout,
+        outlook.summary(),
+        target.explain_command(),
+        global.retyped()
+    );
+    Err(Failure::Run(outage.map(|fault| fault.message).into_iter().chain([timed_out]).collect()))
+}
+
+impl Lookout {
+    async fn open(global: &Global, args: &Wait) -> Result<Self, Failure> {
+        global.output.require(&[Format::Table, Format::Json])?;
+        let (target, with_volumes) = (Name::parse(&args.target).map_err(Failure::Usage)?, !args.no_volumes);
+        if target.sort.is_namespaced() {
+            return Err(Failure::Usage(format!(
+                "wait takes a namespace, a PV or a volume; for {target}, use kubectl wait --for=delete"
+            )));
+        }
+        if target.sort == Sort::Volume && !with_volumes {
+            return Err(Failure::Usage(format!("--no-volumes leaves nothing to wait for, since {target} is a volume")));
+        }
+        let policy = Policy::from(global.load_config()?);
+        let session = match with_volumes {
+            true => Session::open(global, &policy.config).await?,
+            false => Session::without_aws(global, &policy.config).await?,
+        };
+        Ok(Self {
+            vigil: Vigil::new(target.clone(), with_volumes),
+            target,
+            with_volumes,
+            observer: session.observer(&policy.config),
+            policy,
+            inventory: Inventory { region: session.region, ..Inventory::default() },
+            is_account_checked: false,
+        })
+    }
+
+    async fn look(&mut self) -> Result<Outlook, Fault> {
+        self.read_cluster().await?;
+        let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
+        self.vigil.follow(&judge);
+        let volumes = self.vigil.volumes(&judge);
+        if !volumes.is_empty() {
+            if !self.is_account_checked {
+                // In another account or region every volume would seem gone.
+                self.observer.check_account().await?;
+                self.is_account_checked = true;
+            }
+            let needs = Coverage { volumes: volumes.clone(), ..Coverage::default() };
+            self.observer.poll(needs, Vec::new()).await?.update(&mut self.inventory);
+            let unlisted = volumes.into_iter().filter(|id| self.inventory.absent.get(id) == Some(&Absence::Unlisted));
+            self.observer.poll(Coverage::default(), unlisted.collect()).await?.update(&mut self.inventory);
+        }
+        Ok(self.vigil.outlook(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
+    }
+
+    async fn read_cluster(&mut self) -> Result<(), Fault> {
+        let (observer, sort) = (&self.observer, self.target.sort);
+        let mut objects = Vec::new();
+        if sort == Sort::Pv || (sort == Sort::Namespace && self.with_volumes) {
+            objects.extend(observer.objects(Kind::PersistentVolume, None).await?.value);
+        }
+        if sort == Sort::Namespace {
+            let contents = |kind| observer.objects(kind, Some(&self.target.name));
+            // They only say what the namespace waits for, so the right to list them is optional.
+            let (pods, claims) = join!(contents(Kind::Pod), contents(Kind::PersistentVolumeClaim));
+            objects.extend([pods, claims].into_iter().flatten().flat_map(|listing| listing.value));
+            objects.extend(observer.objects(Kind::Namespace, None).await?.value);
+        }
+        let Inventory { region, volumes, absent, .. } = std::mem::take(&mut self.inventory);
+        self.inventory = Inventory { region, volumes, absent, ..Inventory::default() };
+        objects.into_iter().for_each(|object| self.inventory.put(object));
+        Ok(())
+    }
+}
