@@ -11,16 +11,36 @@ const MOST_OPEN_BRACKETS: usize = 1024;
 pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
     refuse_deep_brackets(text)?;
     // Only `Value` notices a repeated key in a free-form map.
-    match serde_yaml::from_str(text).map_err(|error| error.to_string())? {
+    match serde_yaml::from_str(text).map_err(|error| explain(text, &error))? {
         serde_yaml::Value::Null => Ok(T::default()),
-        _ => serde_yaml::from_str(text).map_err(|error| error.to_string()),
+        _ => serde_yaml::from_str(text).map_err(|error| explain(text, &error)),
     }
 }
 
 /// Each document of a stream. After one that fails, the caller must stop.
-pub fn documents(text: &str) -> Result<impl Iterator<Item = impl Deserializer<'_>>, String> {
+pub fn documents(text: &str) -> Result<impl Iterator<Item = impl Deserializer<'_, Error = serde_yaml::Error>>, String> {
     refuse_deep_brackets(text)?;
     Ok(serde_yaml::Deserializer::from_str(text))
+}
+
+/// Adds the cause where it is one that pasting brings in, and that the parser's words do not reveal.
+pub fn explain(text: &str, error: &serde_yaml::Error) -> String {
+    if error.to_string().contains("recursion limit") {
+        return TOO_DEEP.into();
+    }
+    // The parser may stumble only on the line after.
+    let last = error.location().map_or(0, |location| location.line());
+    let cause = (1..=last).zip(text.lines()).skip(last.saturating_sub(2)).find_map(|(number, line)| {
+        let flaw = match line.trim_start_matches(' ') {
+            line if line.starts_with("```") => "is a Markdown fence; remove it",
+            line if line.starts_with("//") => "is a comment, which only # can begin, and only in YAML",
+            line if line.starts_with('\t') => "is indented with a tab; use spaces",
+            line if line.contains('\u{a0}') => "has a non-breaking space; use a plain one",
+            _ => return None,
+        };
+        Some(format!("line {number} {flaw} ({error})"))
+    });
+    cause.unwrap_or_else(|| error.to_string())
 }
 
 /// serde_yaml applies its limit only after a scan that takes quadratic time in the depth of brackets.
@@ -41,4 +61,21 @@ fn refuse_deep_brackets(text: &str) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn error_names_what_pasting_brought_in() {
+        for (text, cause) in [
+            ("```yaml\na: 1\n```\n", "line 1 is a Markdown fence"),
+            ("// ours\na: 1\n", "line 1 is a comment"),
+            ("a:\n\tb: 1\n", "line 2 is indented with a tab"),
+            ("a:\u{a0}1\nb: 2\n", "line 1 has a non-breaking space"),
+            (&"[".repeat(100_000), "it is nested past"),
+        ] {
+            let error = super::parse::<serde_json::Value>(text).unwrap_err();
+            assert!(error.starts_with(cause), "{error}");
+        }
+    }
 }

@@ -34,7 +34,8 @@ Examples:
 Without giving it credentials:
   aws ec2 describe-volumes --output json > volumes.json
   aws ec2 describe-instances --output json > instances.json
-  kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc -A -o json > cluster.json
+  kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc \\
+    -A -o json > cluster.json
   ebs-janitor audit --from volumes.json instances.json cluster.json";
 
 /// Finds and safely clears the EBS volumes that Kubernetes leaves behind on AWS.

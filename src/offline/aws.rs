@@ -72,7 +72,8 @@ struct RawState {
 }
 
 fn decode<T: DeserializeOwned>(entry: Value) -> Result<T, String> {
-    serde_json::from_value(entry).map_err(|error| format!("{error}; the file is truncated, or was reshaped by --query"))
+    serde_json::from_value(entry)
+        .map_err(|error| format!("{error}; the file was truncated, edited, or reshaped by --query"))
 }
 
 fn tag_map(tags: Option<Vec<Tag>>) -> Tags {

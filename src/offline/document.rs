@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{aws, contents::Contents};
 use crate::{
     cluster::{api_versions, slim},
-    model::Kind,
+    model::{Kind, Phase},
 };
 
 pub const TRUNCATED: &str = "it is truncated; save it again, and check that the command finishes";
@@ -64,8 +64,14 @@ impl Document<'_> {
 
     fn add_object(&mut self, object: &Value, implied_kind: Option<&str>) -> Result<(), String> {
         let kind = object["kind"].as_str().or(implied_kind).filter(|kind| !kind.is_empty()).ok_or("it has no kind")?;
+        if !kind.starts_with(|c: char| c.is_ascii_uppercase()) || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
+            return Err(edited("kind", kind));
+        }
         let Some(kind) = judged_kind(kind, object["apiVersion"].as_str()) else { return Ok(()) };
         let name = object["metadata"]["name"].as_str().ok_or("it has no metadata.name")?;
+        if kind == Kind::PersistentVolume {
+            check_pv(object)?;
+        }
         let decoded = slim::decode(kind, &object.to_string()).map_err(|error| {
             // The position is one in the text that was just made, and not in the file.
             format!("{kind:?} {name}: {}", error.to_string().split(" at line 1 ").next().unwrap_or_default())
@@ -104,6 +110,21 @@ impl Document<'_> {
             None if has(VOLUMES) || has(RESERVATIONS) => Ok(()),
             None => Err(NO_LISTING.into()),
         }
+    }
+}
+
+fn edited(field: &str, value: &str) -> String {
+    format!("Kubernetes has no {field} {value:?}; was the file edited?")
+}
+
+/// The decoder trusts the API server to have validated these, and would take a slip for a PV to keep.
+fn check_pv(pv: &Value) -> Result<(), String> {
+    match (pv["spec"]["persistentVolumeReclaimPolicy"].as_str(), pv["status"]["phase"].as_str()) {
+        (Some(policy), _) if !["Delete", "Retain", "Recycle"].contains(&policy) => {
+            Err(edited("reclaim policy", policy))
+        }
+        (_, Some(phase)) if phase.parse::<Phase>().is_err() => Err(edited("phase", phase)),
+        _ => Ok(()),
     }
 }
 

@@ -104,12 +104,9 @@ fn read_json(text: impl Read, contents: &mut Contents) -> Result<(), String> {
 
 fn read_yaml(text: &str, contents: &mut Contents) -> Result<(), String> {
     for document in yaml::documents(text)? {
-        Document { contents, syntax: Syntax::Yaml }.deserialize(document).map_err(|error| {
-            match error.to_string() {
-                why if why.contains("recursion limit") => yaml::TOO_DEEP.to_owned(),
-                why => format!("it is truncated, or not a listing in JSON or YAML: {why}"),
-            }
-        })??;
+        Document { contents, syntax: Syntax::Yaml }
+            .deserialize(document)
+            .map_err(|error| format!("it is truncated or malformed: {}", yaml::explain(text, &error)))??;
     }
     Ok(())
 }

@@ -87,7 +87,7 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
 
     let commands = sample().audit(JSON).json()["offline"]["collectWith"].take();
     assert_mentions(
-        &finish(audit_command().arg("--help")).stdout,
+        &finish(audit_command().arg("--help")).stdout.replace("\\\n    ", ""),
         &elements(&commands).iter().map(text).collect::<Vec<_>>(),
     );
     elements(&commands).iter().for_each(|command| shell(&world, text(command)));
@@ -233,6 +233,15 @@ fn what_is_no_listing_is_refused_with_its_cause() {
     ];
     for (bytes, cause) in cases {
         assert_refused(audit_of(&[bytes], JSON), &["file-1", cause]);
+    }
+}
+
+#[test]
+fn word_that_an_editor_misspelt_is_refused() {
+    let [objects, volumes, _] = sample().documents().map(|document| document.to_string());
+    for (word, slip) in [(r#""Pod""#, r#""pod""#), (r#""Delete""#, r#""delete""#), (r#""Released""#, r#""Released ""#)]
+    {
+        assert_refused(audit_of(&[&objects.replacen(word, slip, 1), &volumes], JSON), &["file-1", slip]);
     }
 }
 

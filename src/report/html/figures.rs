@@ -11,7 +11,7 @@ use crate::{
 };
 
 const MONTH: Duration = DAY.saturating_mul(30);
-const NAMESPACES_CHARTED: usize = 7;
+const NAMESPACES_CHARTED: usize = 8;
 /// As many as the stylesheet has colours for. The rest share one more.
 const REASONS_COLOURED: usize = 5;
 const AGES: [(&str, Duration); 5] = [

@@ -15,7 +15,6 @@ use self::figures::Figures;
 use super::{Group, Report, Row};
 use crate::{
     model::{Moment, Timestamp, roughly},
-    policy::Span,
     text::{count, printable},
 };
 
@@ -45,7 +44,7 @@ impl Report {
             scope => self.flags.scope.trim(),
             lines => Serde(self.lines()),
             figures => Serde(Figures::of(self)),
-            retention => Span(self.snapshot_retention).to_string(),
+            retention => roughly(self.snapshot_retention),
             advice => Serde(advice),
             version => env!("CARGO_PKG_VERSION"),
             style => Value::from_safe_string(include_str!("page.css").into()),
