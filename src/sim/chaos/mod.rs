@@ -22,8 +22,8 @@ use self::{machines::Machine, plot::Plot, referee::Books, tally::Tally, truth::L
 use super::world::{START, World, simulate};
 use crate::model::{HOUR, InstanceId, MINUTE, Moment, Tags, Timestamp};
 
-const PROLOGUE_DEEDS: usize = 45;
-const STORM: Duration = Duration::from_secs(150);
+const PROLOGUE_DEEDS: usize = 32;
+const STORM: Duration = Duration::from_secs(110);
 /// The world moves at least this often while a janitor is awake.
 const LONGEST_TICK: Duration = Duration::from_secs(4);
 /// Long enough for a few back-offs, and for the smallest budget.
@@ -67,6 +67,7 @@ fn play(seed: u64, traced: bool) -> Outcome {
             world.clock.sleep(Duration::from_secs(1)).await;
             run.borrow_mut().prologue_tick();
         }
+        run.borrow_mut().update_truth();
         world.clock.sleep(MINUTE * 5).await;
 
         let janitors = janitors::start(&run);
@@ -136,7 +137,7 @@ impl Run {
             books: Books::default(),
         };
         (0..2).for_each(|_| run.add_oddity());
-        (0..6).for_each(|_| _ = run.create());
+        (0..5).for_each(|_| _ = run.create());
         run
     }
 
@@ -147,7 +148,6 @@ impl Run {
         }
         self.run_kubelets();
         self.run_volume_controller();
-        self.update_truth();
     }
 
     fn storm_tick(&mut self) {

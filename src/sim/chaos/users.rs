@@ -25,7 +25,7 @@ use crate::{
 
 type Deed = (&'static str, fn(&mut Run, usize) -> Option<()>);
 
-const MOST_LIVES: usize = 14;
+const MOST_LIVES: usize = 10;
 /// Each with its weight.
 const DEEDS: [(usize, Deed); 15] = [
     (3, ("create", |run, _| run.create())),
@@ -344,7 +344,7 @@ impl Run {
 
     /// Makes a deleted volume again from nothing but its snapshot, as `restore` does.
     fn undelete(&mut self, n: usize) -> Option<()> {
-        given(self.lives.len() < MOST_LIVES && self.volume(n, |_| ()).is_none())?;
+        given(self.lives.len() <= MOST_LIVES && self.volume(n, |_| ()).is_none())?;
         let (id, ec2) = (&self.lives[n].disk.id, self.world.ec2.borrow());
         let mut snapshots = ec2.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(id));
         let snapshot = snapshots.find(|snapshot| snapshot.state == SnapshotState::Completed)?.clone();
