@@ -155,7 +155,9 @@ impl Network for Process {
     fn journal(&self, entry: &Entry) -> io::Result<()> {
         let run = &mut *self.run.borrow_mut();
         let is_full = run.disk_is_full();
-        self.conduct.borrow_mut().has_intent = entry.phase == Phase::Intent && !is_full;
+        let conduct = &mut *self.conduct.borrow_mut();
+        conduct.has_intent = entry.phase == Phase::Intent && !is_full;
+        conduct.read_at = entry.evidence["readAt"].as_str().and_then(|time| time.parse().ok());
         self.risk(run, 200);
         if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }

@@ -32,6 +32,8 @@ pub struct Books {
 pub struct Conduct {
     /// Whether its journal's last entry is an intent that no write has used.
     pub has_intent: bool,
+    /// When that entry says that its evidence began to be read.
+    pub read_at: Option<Timestamp>,
     /// When each rate limit will have paid off the calls so far.
     reads_paid: Timestamp,
     writes_paid: Timestamp,
@@ -69,6 +71,12 @@ impl Run {
         require(holder.as_deref() == Some(janitor), "the Lease is another's")?;
         require(std::mem::take(&mut conduct.has_intent), "the journal has no intent")?;
         require(self.paused_since.is_none_or(|since| now.after(since) <= PAUSE_LAG), "the janitor is paused")?;
+        if let Call::Cloud(
+            CloudChange::CreateSnapshot { .. } | CloudChange::DetachVolume { .. } | CloudChange::DeleteVolume { .. },
+        ) = call
+        {
+            require(conduct.read_at.is_some_and(|read| now.after(read) <= EVIDENCE_LIFE), "its evidence is too old")?;
+        }
         match call {
             Call::Cloud(CloudChange::DeleteSnapshot { .. }) => return Err("a snapshot goes before its time".into()),
             Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) => {
@@ -94,6 +102,7 @@ impl Run {
         self.world.ec2.borrow_mut().advance(self.now());
         let of_volume = |id: &VolumeId| self.lives.iter().position(|life| life.disk.id == *id);
         let (n, acts): (_, &[Act]) = match call {
+            Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) => (of_volume(volume), &[Act::TakeSnapshot]),
             Call::Cloud(CloudChange::DeleteVolume { volume }) => (of_volume(volume), &[Act::Delete]),
             Call::Cloud(CloudChange::DetachVolume { volume, instance, force }) => {
                 let ec2 = self.world.ec2.borrow();

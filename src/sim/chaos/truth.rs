@@ -47,6 +47,7 @@ pub struct Life {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Act {
+    TakeSnapshot,
     Detach,
     Force,
     Delete,
@@ -225,7 +226,7 @@ impl Run {
         let (has_pv, host_is_up) = (life.uids.is_some(), self.machines[life.machine].is_up());
 
         for need in self.data_needs(life, &ec2) {
-            ban(&[Delete, DeletePv], need, true);
+            ban(&[TakeSnapshot, Delete, DeletePv], need, true);
             // With no PV to want it, a volume is detached only to be deleted.
             ban(&[Detach], need, !is_wanted || !need.survives_detach());
             ban(&[DeletePod], need, life.is_claimed && matches!(need, KeptByAnnotation | KeptByTag | Protected));
