@@ -8,7 +8,7 @@ use super::{
     output::Format,
     sweep::conclude,
 };
-use crate::{model::Timestamp, offline, text::printable};
+use crate::{model::Timestamp, offline};
 
 pub fn run(global: &Global, args: &SweepArgs, files: &[PathBuf]) -> Result<(), Failure> {
     if args.plan.is_some() {
@@ -19,7 +19,7 @@ pub fn run(global: &Global, args: &SweepArgs, files: &[PathBuf]) -> Result<(), F
     if global.output == Format::Csv {
         let collect = report.offline.iter().flat_map(|offline| offline.advice());
         let remarks = report.notes.iter().cloned().chain(collect.map(|say| format!("{} {}", say.text, say.command)));
-        remarks.for_each(|remark| tracing::warn!("{}", printable(&remark)));
+        remarks.for_each(|remark| tracing::warn!("{remark}"));
     }
     conclude(report, global, args)
 }

@@ -21,7 +21,6 @@ use crate::{
         notify::{self, Notifier},
         progress::Progress,
     },
-    text::printable,
     witness::Witness,
 };
 
@@ -86,10 +85,7 @@ pub fn conclude(mut report: Report, global: &Global, args: &SweepArgs) -> Result
     print_report(&report, global.output, args.all)?;
     // Where stdout is for a program, what remains of a sweep is still said to the person.
     if global.output != Format::Table && !report.dry_run {
-        report
-            .advice()
-            .iter()
-            .for_each(|advice| tracing::warn!("{} {}", printable(&advice.text), printable(&advice.command)));
+        report.advice().iter().for_each(|advice| tracing::warn!("{} {}", advice.text, advice.command));
     }
     if !report.problems.is_empty() {
         Err(Failure::Run(report.problems))

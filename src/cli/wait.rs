@@ -89,7 +89,7 @@ pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
             |fault| format!("cannot observe, and will try again: {fault}"),
         );
         if news != said {
-            tracing::info!("{}", crate::text::printable(&news));
+            tracing::info!("{news}");
             said = news;
         }
         pause = pause.min(lookout.policy.config.detach.poll_interval.0);

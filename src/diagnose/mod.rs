@@ -26,6 +26,7 @@ pub use vigil::{Outlook, Vigil};
 use crate::{
     judge::Judge,
     model::{Moment, Timestamp, roughly},
+    ports::one_for_each_fix,
 };
 
 pub struct Diagnosis<'a> {
@@ -93,9 +94,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn problems(&self) -> Vec<String> {
-        let mut problems: Vec<String> = self.judge.inventory.unknown.values().cloned().collect();
-        problems.dedup();
-        problems
+        one_for_each_fix(self.judge.inventory.unknown.values())
     }
 
     fn time_since(&self, moment: Timestamp) -> String {

@@ -11,7 +11,7 @@ use crate::{
     text::root_cause,
 };
 
-const DENIED: &str = "AWS denied ec2:";
+const DENIED: &str = "AWS denied ";
 
 impl Ec2 {
     pub(super) fn fault<E: ProvideErrorMetadata + Error + 'static>(
@@ -65,9 +65,9 @@ fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -
     let message = match (code, action) {
         // AWS's own text is an encoded blob.
         ("UnauthorizedOperation", Ec2Action::CreateSnapshot | Ec2Action::CreateVolume) => {
-            format!("{DENIED}{action}; add it, and ec2:CreateTags for tagging on creation, to the IAM policy")
+            format!("{DENIED}{action}; add ec2:{action}, and ec2:CreateTags for tagging on creation, to the IAM policy")
         }
-        ("UnauthorizedOperation", _) => format!("{DENIED}{action}; add it to the IAM policy"),
+        ("UnauthorizedOperation", _) => format!("{DENIED}{action}; add ec2:{action} to the IAM policy"),
         ("RequestExpired", _) => {
             format!("AWS rejected {action} as expired; renew the credentials, or synchronise this host's clock")
         }

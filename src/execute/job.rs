@@ -8,7 +8,6 @@ use crate::{
     plan::{Memory, Place, Step, Subject},
     ports::{Cause, CloudChange, ClusterChange, Event},
     stored::mark::{Mark, Stage},
-    text::printable,
 };
 
 /// Failed calls in a row after which the subject has failed. Throttling does not count.
@@ -170,9 +169,9 @@ impl Job {
     pub(super) async fn tell(&self, reason: &'static str, warning: bool, message: String) {
         let subject = &self.order.subject;
         if warning {
-            tracing::warn!("{subject}: {}", printable(&message));
+            tracing::warn!("{subject}: {message}");
         } else {
-            tracing::info!("{subject}: {}", printable(&message));
+            tracing::info!("{subject}: {message}");
         }
         if let Some(Place::Pv(pv)) = &self.order.place {
             self.post(pv, reason, warning, &message).await;

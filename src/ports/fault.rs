@@ -4,7 +4,7 @@
 #[error("{message}")]
 pub struct Fault {
     pub cause: Cause,
-    /// One sentence that names the call and, where a person can fix it, the fix.
+    /// One sentence that names the call and, after a last semicolon, any fix that a person can make.
     pub message: String,
 }
 
@@ -64,4 +64,10 @@ impl Fault {
     pub fn is_passing(&self) -> bool {
         matches!(self.cause, Cause::Throttled | Cause::TooSoon | Cause::Unavailable)
     }
+}
+
+/// The first message for each fix. One expired token fails every call, and should be said once.
+pub fn one_for_each_fix<'a>(messages: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut fixes = std::collections::BTreeSet::new();
+    messages.into_iter().filter(|message| fixes.insert(message.rsplit("; ").next())).cloned().collect()
 }

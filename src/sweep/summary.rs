@@ -4,6 +4,7 @@ use super::Sweep;
 use crate::{
     judge::Judge,
     plan::{Planner, Subject},
+    ports::one_for_each_fix,
     report::{Report, Row},
 };
 
@@ -29,7 +30,7 @@ impl Sweep {
         });
         let mut report = Report::new(&judge, rows.collect(), self.gate.is_none());
         report.is_empty = !self.has_listed;
-        report.add_problems(self.trouble.faults().map(|fault| fault.message.clone()));
+        report.add_problems(one_for_each_fix(self.trouble.faults().map(|fault| &fault.message)));
         report.add_tally(&self.tally);
         report
     }

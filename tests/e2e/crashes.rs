@@ -11,12 +11,15 @@ use crate::harness::*;
 #[derive(Default)]
 struct Killer {
     victim: Option<u32>,
+    /// The one kind that is fatal, if not all are.
+    only: Option<&'static str>,
     kinds: BTreeSet<String>,
 }
 
 impl Killer {
     fn saw(&mut self, kind: String) {
-        if let Some(pid) = self.victim.take_if(|_| self.kinds.insert(kind)) {
+        let is_fatal = self.only.is_none_or(|only| only == kind);
+        if let Some(pid) = self.victim.take_if(|_| is_fatal && self.kinds.insert(kind)) {
             send_signal(pid, "KILL");
         }
     }
@@ -28,9 +31,13 @@ fn stage_in(written: &str) -> &'static str {
     stages.into_iter().find(|stage| written.contains(stage)).unwrap_or_default()
 }
 
-/// Runs sweeps until one survives, and returns the kinds of write after which the others died.
 fn sweep_through_crashes(world: &World, config: Value) -> BTreeSet<String> {
-    let killer = Arc::new(Mutex::new(Killer::default()));
+    sweep_past(Killer::default(), world, config)
+}
+
+/// Runs sweeps until one survives, and returns the kinds of write after which the others died.
+fn sweep_past(killer: Killer, world: &World, config: Value) -> BTreeSet<String> {
+    let killer = Arc::new(Mutex::new(killer));
     let (for_ec2, for_kubernetes) = (killer.clone(), killer.clone());
     world.ec2.after(move |call| {
         if call.is_write() {
@@ -95,7 +102,6 @@ fn a_released_volume_is_cleared_once_though_every_kind_of_write_is_fatal() {
     let expected = [
         "POST leases",
         "PUT leases",
-        "POST events",
         "POST configmaps",
         "PATCH persistentvolumes",
         "PATCH persistentvolumes detach-asked",
@@ -113,6 +119,18 @@ fn a_released_volume_is_cleared_once_though_every_kind_of_write_is_fatal() {
     assert_killed_after(&kinds, &expected);
     assert_ended_once(&world, &stuck);
     assert!(world.kube.find(&attachment).is_none());
+}
+
+/// An Event ends its step, so it is reached only if the writes before it are not fatal.
+#[test]
+fn a_released_volume_is_cleared_once_though_an_event_is_fatal() {
+    let world = World::new();
+    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+
+    let kinds = sweep_past(Killer { only: Some("POST events"), ..Killer::default() }, &world, json!({}));
+
+    assert_killed_after(&kinds, &["POST events"]);
+    assert_ended_once(&world, &stuck);
 }
 
 #[test]

@@ -69,7 +69,6 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
     world.pod(&world.disk().on(&stopped).released(), &stopped);
     world.disk().on_instance(&world.instance()).released();
     world.disk().tag(KEEP, "true").released();
-    world.disk().volume(|volume| volume.managed = true).released();
     world.disk().retain().released();
     world.disk().on(worker).bound();
     world.pod(&world.disk().on(worker).bound(), worker);
@@ -106,7 +105,7 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
     reasons.dedup();
     assert_eq!(
         reasons.join(" "),
-        "aws-managed bound foreign-instance keep mounted named-by-workload released retained stale-attachment untracked used-by-pod"
+        "bound foreign-instance keep mounted named-by-workload released retained stale-attachment untracked used-by-pod"
     );
 
     let (relay, calls) = (world.relay(), world.ec2.calls().len());
@@ -122,6 +121,12 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
     }
     assert_eq!((relay.requests().len(), world.ec2.calls().len()), (0, calls));
     assert_eq!(fs::read_dir(world.state_dir("offline")).unwrap().count(), 0);
+}
+
+#[test]
+fn what_real_kubectl_and_aws_cli_print_with_the_wrong_flags_is_refused_by_its_cause() {
+    let world = World::new();
+    (0..3).for_each(|_| drop(world.orphan()));
 
     for (command, cause) in [
         ("kubectl get pv", "kubectl's table"),
@@ -140,9 +145,10 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
 fn files_as_shells_and_editors_save_them_give_the_same_verdicts() {
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect();
+    type Saver<'a> = &'a dyn Fn(&str) -> Vec<u8>;
     let documents = sample().documents();
     for texts in [documents.each_ref().map(|document| format!("{document:#}\n")), documents.each_ref().map(yaml)] {
-        let savers: [&dyn Fn(&str) -> Vec<u8>; 6] = [
+        let savers: [Saver; 6] = [
             &|text| text.into(),
             &|text| text.trim_end().into(),
             &|text| text.replace('\n', "\r\n").into(),

@@ -20,7 +20,7 @@ fn a_forbidden_read_is_named_and_makes_the_verdict_none() {
         assert_blind(world.sweep().rights(Rights::enforce().without(resource)).run(), resource);
     }
     world.ec2.refuse("DescribeInstances", "UnauthorizedOperation");
-    assert_blind(world.sweep().run(), "DescribeInstances");
+    assert_blind(world.sweep().run(), "instances");
 }
 
 #[test]
