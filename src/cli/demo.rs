@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use tracing::subscriber::NoSubscriber;
+
 use super::{
     Failure,
     args::Global,
@@ -11,7 +13,8 @@ use crate::sim::demo::{self, DISCLAIMER};
 
 /// The table tells the whole story. Other formats hold the sweep's report, or in a dry run the audit's.
 pub fn run(global: &Global) -> Result<(), Failure> {
-    let demo = demo::play();
+    // Its log would carry this host's time, and read as if something real had happened.
+    let demo = tracing::subscriber::with_default(NoSubscriber::new(), demo::play);
     if global.output == Format::Table {
         return print(|out| demo.narrate(out));
     }

@@ -7,11 +7,12 @@ use super::{
     scene::{Disk, Driver, Host, PROVISIONER},
     world::World,
 };
-use crate::model::{HOUR, Key, MINUTE, Moment, Timestamp};
+use crate::model::{DAY, Key, Moment, Timestamp};
 
 /// How often the provisioner retries one volume.
 const RETRY: Duration = Duration::from_secs(2);
-const CLAIMS: [(&str, i32); 3] = [("postgres", 100), ("uploads", 50), ("cache", 10)];
+const CLAIMS: [(&str, i32); 3] = [("postgres", 50), ("uploads", 20), ("cache", 5)];
+const PROJECT_SCALES: [i32; 11] = [1, 10, 2, 1, 6, 1, 3, 1, 4, 2, 1];
 
 pub struct Incident {
     pub world: Rc<World>,
@@ -27,8 +28,9 @@ impl Incident {
         let mut incident = Self { world: world.clone(), hosts, orphans: Vec::new() };
         for n in 0..orphans {
             let (name, size_gib) = CLAIMS[n % CLAIMS.len()];
-            let claim = Key::new(format!("project-{}", n / CLAIMS.len() + 1), name);
-            let disk = incident.add_orphan(claim, size_gib);
+            let project = n / CLAIMS.len() + 1;
+            let scale = PROJECT_SCALES[project % PROJECT_SCALES.len()];
+            let disk = incident.add_orphan(Key::new(format!("project-{project}"), name), size_gib * scale);
             world.attach(&disk, &incident.hosts[n % incident.hosts.len()].instance);
         }
         incident
@@ -37,7 +39,8 @@ impl Incident {
     /// A released volume that the caller is to attach.
     pub fn add_orphan(&mut self, claim: Key, size_gib: i32) -> Disk {
         let disk = self.world.provision(claim, Driver::InTree, size_gib);
-        let stuck_for = (HOUR * 52).saturating_sub(MINUTE * self.orphans.len() as u32);
+        // The leak has been gathering pace for months.
+        let stuck_for = (DAY * 94).mul_f64(0.9_f64.powi(self.orphans.len() as i32));
         self.world.release(&disk, self.world.now() - stuck_for);
         self.orphans.push(disk.clone());
         disk

@@ -24,6 +24,12 @@ fn demo_opens_no_socket() {
 }
 
 #[test]
+fn demo_logs_nothing() {
+    let output = Command::new(BINARY).env_clear().arg("demo").output().unwrap();
+    assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr)), (Some(0), "".into()));
+}
+
+#[test]
 fn demo_as_json_is_the_report_of_its_sweep_or_in_a_dry_run_of_its_audit() {
     for (args, dry_run) in [(&["--output", "json"][..], false), (&["--output", "json", "--dry-run"], true)] {
         let report = Report(serde_json::from_str(&demo(args)).unwrap());
