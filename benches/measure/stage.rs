@@ -1,7 +1,8 @@
 //! A large cluster. For each volume it has a PV, a claim and three pods, and every 50th is an orphan.
 //!
 //! One healthy volume is made through the API, and the rest are copied from it straight into etcd,
-//! which takes seconds where the API would take half an hour.
+//! which takes seconds where the API would take half an hour. They are stored as protobuf, so each
+//! name is replaced by one of the same length.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -13,16 +14,16 @@ const BATCH: usize = 128;
 /// Returns the orphans.
 pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
     let hosts: Vec<_> = (0..volumes / 20).map(|_| world.host()).collect();
-    let namespaces: Vec<_> = (0..volumes / 50).map(|n| world.namespace(&format!("team-{n}")).name).collect();
+    let namespaces: Vec<_> = (0..volumes / 50).map(|n| world.namespace(&format!("team-{n:08}")).name).collect();
     let orphans: Vec<_> = hosts.iter().take(volumes / 50).map(|host| world.disk().on(host).failed()).collect();
 
-    let original = world.disk().claimed_as("the-namespace", "the-claim").on(&world.worker).bound();
+    let original = world.disk().claimed_as("the-namespace", "claim-of-it").on(&world.worker).bound();
     let (volume, objects) = (world.volume(&original), objects_of(world, &original));
     let mut batch = Vec::new();
     let mut last = String::new();
     for n in 1..volumes - orphans.len() {
         let (host, id): (_, VolumeId) = (&hosts[n % hosts.len()], world.ec2.account().new_id("vol"));
-        let (claim, uid) = (format!("data-{n}"), format!("c0910000-0000-4000-8000-{n:012}"));
+        let (claim, uid) = (format!("data-{n:06}"), format!("c0910000-0000-4000-8000-{n:012}"));
         let pv = format!("pvc-{uid}");
         let names = [
             (original.id.as_str(), id.as_str()),
@@ -32,6 +33,7 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
             (&original.claim.name, &claim),
             (&world.worker.node.name, &host.node.name),
         ];
+        assert!(names.iter().all(|(from, to)| from.len() == to.len()), "{names:?}");
         let renamed = |text: &str| names.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
 
         let mut copy = volume.clone();
@@ -39,13 +41,13 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
         copy.tags.values_mut().for_each(|value| *value = renamed(value));
         world.ec2.account().volumes.insert(id.clone(), copy);
         for (key, object) in &objects {
-            let [key, value] = [key, object].map(|text| BASE64_STANDARD.encode(renamed(text)));
+            let [key, value] = [key, object].map(|text| encode(&renamed(text)));
             batch.push(json!({"requestPut": {"key": key, "value": value}}));
         }
         if batch.len() + objects.len() > BATCH {
             commit(world, &mut batch);
         }
-        last = renamed("/api/v1/namespaces/the-namespace/pods/the-claim-2?resourceVersion=0");
+        last = renamed("/api/v1/namespaces/the-namespace/pods/claim-of-it-2?resourceVersion=0");
     }
     commit(world, &mut batch);
     until("the API server's cache holds every pod", || {
@@ -54,7 +56,7 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
     orphans
 }
 
-/// The etcd key and the JSON of the disk's PV, its claim, and three pods of which one uses it.
+/// The etcd key and value of the disk's PV, its claim, and three pods of which one uses it.
 fn objects_of(world: &World, disk: &Disk) -> Vec<(String, String)> {
     let env: Vec<_> = (0..25).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(40)})).collect();
     let pods = (0..3).map(|n| {
@@ -66,16 +68,29 @@ fn objects_of(world: &World, disk: &Disk) -> Vec<(String, String)> {
         world.pod_with(disk, json!({"metadata": {"name": format!("{}-{n}", disk.claim.name)}, "spec": spec}))
     });
     let stored = |handle: Handle| {
-        let mut object = world.kube.get(&handle);
-        object["metadata"].as_object_mut().unwrap().remove("resourceVersion");
+        let object = world.kube.get(&handle);
         let scope = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
-        (format!("/registry/{}s/{scope}{}", text(&object["kind"]).to_lowercase(), handle.name), object.to_string())
+        let key = format!("/registry/{}s/{scope}{}", text(&object["kind"]).to_lowercase(), handle.name);
+        let value = decode(text(&etcd(world, "range", json!({"key": encode(&key)}))["kvs"][0]["value"]));
+        (key, value)
     };
     [disk.pv.clone(), disk.claim.clone()].into_iter().chain(pods).map(stored).collect()
 }
 
 fn commit(world: &World, batch: &mut Vec<Value>) {
-    let request = http_client().post(format!("{}/v3/kv/txn", world.etcd_url()));
-    let request = request.json(&json!({"success": std::mem::take(batch)}));
-    block_on(async { request.send().await }).unwrap().error_for_status().unwrap();
+    etcd(world, "txn", json!({"success": std::mem::take(batch)}));
+}
+
+fn etcd(world: &World, call: &str, body: Value) -> Value {
+    let request = http_client().post(format!("{}/v3/kv/{call}", world.etcd_url())).json(&body);
+    block_on(async { request.send().await?.error_for_status()?.json().await }).unwrap()
+}
+
+/// A character for each byte, so that protobuf can be edited as text.
+fn decode(base64: &str) -> String {
+    BASE64_STANDARD.decode(base64).unwrap().into_iter().map(char::from).collect()
+}
+
+fn encode(text: &str) -> String {
+    BASE64_STANDARD.encode(text.chars().map(|c| c as u8).collect::<Vec<_>>())
 }
