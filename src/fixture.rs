@@ -35,7 +35,12 @@ pub fn host_id(number: u32) -> InstanceId {
 }
 
 pub fn meta(namespace: &str, name: &str) -> Meta {
-    Meta { key: Key::new(namespace, name), uid: format!("uid-{name}"), created: ago(30 * DAY), ..Meta::default() }
+    Meta {
+        key: Key::new(namespace, name),
+        uid: format!("uid-{name}").into(),
+        created: ago(30 * DAY),
+        ..Meta::default()
+    }
 }
 
 pub fn tag_map<const N: usize>(pairs: [(&str, &str); N]) -> Tags {
@@ -134,7 +139,7 @@ impl Scene {
             phase: Phase::Failed,
             deletes: true,
             claim: Some(ClaimRef { key: Key::new("shop", "data"), uid: Some("uid-data".into()) }),
-            handle: volume_id(volume).to_string(),
+            handle: volume_id(volume).as_str().into(),
             volume: Some(volume_id(volume)),
             spec: PvSpec { driver: CSI_DRIVERS[0].into(), storage_class: "fast".into(), ..PvSpec::default() },
             ..Pv::default()

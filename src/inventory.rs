@@ -8,8 +8,8 @@ use std::{
 
 use crate::{
     model::{
-        Claim, Instance, InstanceId, Key, Kind, Namespace, Node, Object, Pod, Pv, Timestamp, Volume, VolumeAttachment,
-        VolumeId, Workload, tags,
+        Claim, Instance, InstanceId, Key, Kind, Namespace, Node, Object, Pod, Pv, Symbol, Timestamp, Volume,
+        VolumeAttachment, VolumeId, Workload, tags,
     },
     policy::Protect,
     stored::{snapshot::SafetySnapshot, state::State},
@@ -64,12 +64,12 @@ pub struct Inventory {
     pub instances: BTreeMap<InstanceId, Instance>,
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
 
-    pub pvs: BTreeMap<String, Box<Pv>>,
+    pub pvs: BTreeMap<Symbol, Box<Pv>>,
     pub claims: BTreeMap<Key, Claim>,
     pub pods: BTreeMap<Key, Pod>,
-    pub nodes: BTreeMap<String, Node>,
-    pub attachments: BTreeMap<String, VolumeAttachment>,
-    pub namespaces: BTreeMap<String, Namespace>,
+    pub nodes: BTreeMap<Symbol, Node>,
+    pub attachments: BTreeMap<Symbol, VolumeAttachment>,
+    pub namespaces: BTreeMap<Symbol, Namespace>,
     pub workloads: BTreeMap<(Kind, Key), Workload>,
 
     pub state: Rc<State>,
@@ -228,9 +228,9 @@ pub struct Coverage {
     pub snapshots_of: BTreeSet<VolumeId>,
     pub volumes: BTreeSet<VolumeId>,
     pub instances: BTreeSet<InstanceId>,
-    pub nodes: BTreeSet<String>,
+    pub nodes: BTreeSet<Symbol>,
     /// Their claims and pods.
-    pub namespaces: BTreeSet<String>,
+    pub namespaces: BTreeSet<Symbol>,
 }
 
 impl Coverage {

@@ -38,7 +38,7 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
 
         let mut copy = volume.clone();
         (copy.id, copy.attachments[0].instance) = (id.clone(), Some(host.instance.clone()));
-        copy.tags.values_mut().for_each(|value| *value = renamed(value));
+        copy.tags.values_mut().for_each(|value| *value = renamed(value).into());
         world.ec2.account().volumes.insert(id.clone(), copy);
         for (key, object) in &objects {
             let [key, value] = [key, object].map(|text| encode(&renamed(text)));

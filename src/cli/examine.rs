@@ -132,7 +132,8 @@ pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
     let mut target = Name::parse(&args.target).map_err(Failure::Usage)?;
     let mut examination = Examination::begin(global).await?;
     if target.sort.is_namespaced() {
-        target.namespace = args.namespace.or_else(|| Some(examination.session.cluster.default_namespace().to_owned()));
+        target.namespace =
+            Some(args.namespace.as_deref().unwrap_or(examination.session.cluster.default_namespace()).into());
     }
     examination.read_also(&target).await?;
     let report = examination.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;

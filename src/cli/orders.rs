@@ -186,7 +186,7 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     let inventory = read_for_holds(&desk.observer).await?;
     let scope = Scope {
         volumes: order.volumes.iter().cloned().collect(),
-        namespaces: order.namespaces.into_iter().collect(),
+        namespaces: order.namespaces.iter().map(Into::into).collect(),
         plan: None,
     };
     let policy = Policy { scope, ..desk.config.clone().into() };

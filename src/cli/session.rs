@@ -16,7 +16,7 @@ use crate::{
     ec2::{self, Ec2},
     execute::{Authority, Gate},
     journal::{self, FileJournal},
-    model::{Instance, InstanceId, Kind, Object, Snapshot, Volume, VolumeId},
+    model::{Instance, InstanceId, Kind, Object, Snapshot, Symbol, Volume, VolumeId},
     observe::Observer,
     pace::Pacer,
     policy::{Config, Policy, Scope},
@@ -81,7 +81,7 @@ impl SweepArgs {
         ];
         let scope = Scope {
             volumes: self.volumes.iter().cloned().collect(),
-            namespaces: self.namespaces.iter().cloned().collect(),
+            namespaces: self.namespaces.iter().map(Into::into).collect(),
             plan: self.plan.as_deref().map(ReviewedPlan::load).transpose().map_err(Failure::Usage)?,
         };
         Ok(Policy {
@@ -144,9 +144,9 @@ impl Session {
 
     async fn region_of_nodes(&self, config: &Config) -> Result<String, Fault> {
         let region = |object| if let Object::Node(node) = object { node.region } else { None };
-        let mut regions: BTreeSet<String> =
+        let mut regions: BTreeSet<Symbol> =
             self.observer(config).objects(Kind::Node, None).await?.value.into_iter().filter_map(region).collect();
-        let only = regions.pop_first().filter(|_| regions.is_empty());
+        let only = regions.pop_first().filter(|_| regions.is_empty()).map(String::from);
         only.ok_or_else(|| {
             Fault::new(Cause::Refused, "the nodes' labels do not give one AWS region; pass --region or set AWS_REGION")
         })

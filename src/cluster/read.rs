@@ -1,9 +1,9 @@
 //! Listings, watches, and the two objects that the janitor owns.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use async_trait::async_trait;
-use futures::{AsyncBufReadExt, StreamExt, stream};
+use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
     ResourceExt,
@@ -20,7 +20,10 @@ use crate::{
     ports::{Cause, Change, Changes, ClusterRead, Fault, LEASE_NAME, LeaseRecord, STATE_NAME, Versioned},
 };
 
-const PAGE_SIZE: u32 = 500;
+const SMALLEST_PAGE: u32 = 500;
+const LARGEST_PAGE: u32 = 2000;
+/// etcd counts all the remaining keys for every page, so a long listing takes larger ones.
+const PAGES_WANTED: u32 = 25;
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -35,6 +38,7 @@ struct Page<'a> {
 struct Position {
     resource_version: String,
     r#continue: String,
+    remaining_item_count: u32,
 }
 
 #[derive(Deserialize)]
@@ -48,8 +52,14 @@ impl Cluster {
     /// Sends a request that kube has built, and leaves decoding to the caller: kube logs a whole
     /// reply that it cannot decode.
     pub(super) async fn text(&self, what: &str, timeout: Duration, request: Request) -> Result<String, Fault> {
-        self.call(what, timeout, async { self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await })
-            .await
+        // kube's `request_text` would hold three copies of a page.
+        let exchange = async {
+            let reply = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
+            let mut text = String::new();
+            pin!(reply).read_to_string(&mut text).await.map_err(kube::Error::ReadEvents)?;
+            Ok(text)
+        };
+        self.call(what, timeout, exchange).await
     }
 
     async fn list_in(
@@ -59,7 +69,7 @@ impl Cluster {
         namespace: Option<&str>,
     ) -> Result<Versioned<Vec<Object>>, Fault> {
         let (what, collection) = (format!("list {kind}"), collection(api_version, kind, namespace));
-        let (mut objects, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        let (mut objects, mut params) = (Vec::new(), ListParams::default().limit(SMALLEST_PAGE));
         loop {
             let text =
                 self.text(&what, LIST_TIMEOUT, collection.list(&params)).await.map_err(|fault| match fault.cause {
@@ -77,6 +87,7 @@ impl Cluster {
             if page.metadata.r#continue.is_empty() {
                 return Ok(Versioned { value: objects, version: page.metadata.resource_version });
             }
+            params.limit = params.limit.max(Some(LARGEST_PAGE.min(page.metadata.remaining_item_count / PAGES_WANTED)));
             params.continue_token = Some(page.metadata.r#continue);
         }
     }

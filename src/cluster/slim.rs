@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use crate::{
     model::{
         Claim, ClaimRef, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object, Pod, Pv,
-        PvSpec, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, tags,
+        PvSpec, Symbol, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
     },
     ports::Versioned,
 };
@@ -40,53 +40,53 @@ struct Raw<Spec, Status = IgnoredAny, L: Default = IgnoredAny> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata<L> {
-    name: String,
-    namespace: String,
-    uid: String,
+    name: Symbol,
+    namespace: Symbol,
+    uid: Symbol,
     resource_version: String,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     deletion_grace_period_seconds: Option<u64>,
-    finalizers: Vec<String>,
+    finalizers: Vec<Symbol>,
     annotations: Annotations,
     labels: L,
 }
 
 lenient! {
     Annotations {
-        #[serde(rename = "ebs-janitor/keep")] keep: Option<String>,
+        #[serde(rename = "ebs-janitor/keep")] keep: Option<Symbol>,
         #[serde(rename = "ebs-janitor/mark")] mark: Option<String>,
-        #[serde(rename = "pv.kubernetes.io/migrated-to")] migrated_to: Option<String>,
-        #[serde(rename = "volume.beta.kubernetes.io/storage-class")] storage_class: Option<String>,
+        #[serde(rename = "pv.kubernetes.io/migrated-to")] migrated_to: Option<Symbol>,
+        #[serde(rename = "volume.beta.kubernetes.io/storage-class")] storage_class: Option<Symbol>,
     }
     Condition { #[serde(rename = "type")] kind: String, status: String, message: String, last_transition_time: Option<Timestamp> }
 
-    InTree { #[serde(rename = "volumeID")] volume_id: String, fs_type: Option<String>, partition: Option<i32> }
-    Csi { driver: String, volume_handle: String, fs_type: Option<String>, volume_attributes: CsiAttributes }
+    InTree { #[serde(rename = "volumeID")] volume_id: Symbol, fs_type: Option<Symbol>, partition: Option<i32> }
+    Csi { driver: Symbol, volume_handle: Symbol, fs_type: Option<Symbol>, volume_attributes: CsiAttributes }
     CsiAttributes { partition: Option<String> }
-    Reference { namespace: String, name: String, uid: Option<String> }
+    Reference { namespace: Symbol, name: Symbol, uid: Option<Symbol> }
     RawPvSpec {
         aws_elastic_block_store: Option<InTree>,
         csi: Option<Csi>,
         claim_ref: Option<Reference>,
         persistent_volume_reclaim_policy: String,
-        storage_class_name: String,
-        access_modes: Vec<String>,
-        volume_mode: Option<String>,
-        mount_options: Vec<String>,
+        storage_class_name: Symbol,
+        access_modes: Vec<Symbol>,
+        volume_mode: Option<Symbol>,
+        mount_options: Vec<Symbol>,
         node_affinity: Option<Box<RawValue>>,
     }
     PvStatus { phase: String, last_phase_transition_time: Option<Timestamp> }
-    ClaimSpec { volume_name: Option<String> }
+    ClaimSpec { volume_name: Option<Symbol> }
 
-    PodSpec { node_name: Option<String>, volumes: Vec<PodVolume> }
+    PodSpec { node_name: Option<Symbol>, volumes: Vec<PodVolume> }
     PodVolume {
         name: String,
         persistent_volume_claim: Option<ClaimSource>,
         ephemeral: Option<IgnoredAny>,
         aws_elastic_block_store: Option<InTree>,
     }
-    ClaimSource { claim_name: String }
+    ClaimSource { claim_name: Symbol }
     PodStatus { phase: String, conditions: Vec<Condition> }
 
     WorkloadSpec { template: Option<Template>, job_template: Option<Box<JobTemplate>> }
@@ -97,10 +97,10 @@ lenient! {
     Taint { key: String }
     NodeStatus { conditions: Vec<Condition>, volumes_in_use: Vec<String>, volumes_attached: Vec<Reference> }
 
-    AttachmentSpec { node_name: String, source: AttachmentSource }
-    AttachmentSource { persistent_volume_name: Option<String>, inline_volume_spec: Option<RawPvSpec> }
+    AttachmentSpec { node_name: Symbol, source: AttachmentSource }
+    AttachmentSource { persistent_volume_name: Option<Symbol>, inline_volume_spec: Option<RawPvSpec> }
 
-    NamespaceSpec { finalizers: Vec<String> }
+    NamespaceSpec { finalizers: Vec<Symbol> }
     NamespaceStatus { conditions: Vec<Condition> }
 }
 
@@ -132,12 +132,12 @@ where
         uid: take(&mut metadata.uid),
         created: metadata.creation_timestamp.unwrap_or_default(),
         deleted: metadata.deletion_timestamp,
-        finalizers: take(&mut metadata.finalizers),
+        finalizers: symbols(&metadata.finalizers),
     };
     Ok(Versioned { version: take(&mut metadata.resource_version), value: convert(meta, raw) })
 }
 
-fn present(text: Option<String>) -> Option<String> {
+fn present(text: Option<Symbol>) -> Option<Symbol> {
     text.filter(|text| !text.is_empty())
 }
 
@@ -160,9 +160,9 @@ impl PodSpec {
 }
 
 fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Labels>) -> Object {
-    let (handle, annotations) = (spec.handle().to_owned(), metadata.annotations);
+    let (handle, annotations) = (Symbol::from(spec.handle()), metadata.annotations);
     let (driver, fs_type, partition) = match (spec.aws_elastic_block_store, spec.csi) {
-        (Some(source), _) => (IN_TREE_DRIVER.to_owned(), source.fs_type, source.partition),
+        (Some(source), _) => (IN_TREE_DRIVER.into(), source.fs_type, source.partition),
         (_, Some(source)) => {
             (source.driver, source.fs_type, source.volume_attributes.partition.and_then(|text| text.parse().ok()))
         }
@@ -182,19 +182,16 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
             driver,
             // Kubernetes lets the old annotation win too.
             storage_class: annotations.storage_class.unwrap_or(spec.storage_class_name),
-            access_modes: spec.access_modes,
+            access_modes: symbols(spec.access_modes),
             volume_mode: spec.volume_mode,
             fs_type,
             partition,
             mount_options: spec.mount_options,
-            node_affinity: spec.node_affinity.map(|json| json.get().to_owned()),
+            node_affinity: spec.node_affinity.map(|json| json.get().into()),
         },
-        location_labels: metadata
-            .labels
-            .into_iter()
-            .filter(|(key, _)| is_location_key(key))
-            .map(|(_, value)| value)
-            .collect(),
+        location_labels: symbols(
+            metadata.labels.iter().filter(|(key, _)| is_location_key(key)).map(|(_, value)| value),
+        ),
         keep: tags::keeps(annotations.keep.as_ref()),
         mark: annotations.mark,
         migrated: annotations.migrated_to.is_some(),
@@ -208,11 +205,11 @@ fn claim(meta: Meta, raw: Raw<ClaimSpec>) -> Object {
 fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> Object {
     let inline = spec.inline();
     let claims = spec.volumes.into_iter().filter_map(|volume| match volume.ephemeral {
-        Some(_) => Some(format!("{}-{}", meta.name(), volume.name)),
+        Some(_) => Some(format!("{}-{}", meta.name(), volume.name).into()),
         None => volume.persistent_volume_claim.map(|source| source.claim_name),
     });
     Object::Pod(Pod {
-        claims: claims.collect(),
+        claims: symbols(claims),
         meta,
         node: present(spec.node_name),
         scheduled: true_condition(&status.conditions, "PodScheduled")
@@ -239,7 +236,7 @@ fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus
         instance: InstanceId::from_provider_id(&spec.provider_id),
         ready: true_condition(&status.conditions, "Ready").is_some(),
         out_of_service: spec.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE),
-        region: region_labels.into_iter().find_map(|key| metadata.labels.remove(key)),
+        region: region_labels.into_iter().find_map(|key| metadata.labels.remove(key)).map(Symbol::from),
         in_use: status.volumes_in_use.iter().filter_map(|name| VolumeId::mentioned_in(name)).collect(),
         attached: status.volumes_attached.iter().filter_map(|volume| VolumeId::mentioned_in(&volume.name)).collect(),
     })

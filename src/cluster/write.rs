@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, STATE_KEY, api_versions, collection, errors::undecodable};
 use crate::{
-    model::{IN_TREE_DRIVER, Key, Kind, ObjectRef, PvSpec, tags},
+    model::{IN_TREE_DRIVER, Key, Kind, ObjectRef, PvSpec, Symbol, tags},
     ports::{Cause, ClusterChange, ClusterWrite, Event, Fault, LEASE_NAME, LeaseRecord, STATE_NAME},
 };
 
@@ -99,7 +99,7 @@ fn own_metadata(name: &str, version: Option<&str>) -> ObjectMeta {
 
 #[async_trait(?Send)]
 impl ClusterWrite for Cluster {
-    async fn apply(&self, change: &ClusterChange) -> Result<Vec<String>, Fault> {
+    async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault> {
         let (what, request) = match change {
             // A UID cannot be changed, so naming it makes it a precondition. Unlike a
             // resourceVersion, it does not conflict with a flapping status.
@@ -108,7 +108,7 @@ impl ClusterWrite for Cluster {
                 merge(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::MARK: mark}}})),
             ),
             ClusterChange::Delete { object } => {
-                let preconditions = Preconditions { uid: Some(object.uid.clone()), resource_version: None };
+                let preconditions = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
                 let params = DeleteParams::default().grace_period(0).preconditions(preconditions);
                 (format!("delete {}", object.kind), collection_of(object).delete(&object.key.name, &params))
             }
@@ -146,7 +146,7 @@ impl ClusterWrite for Cluster {
             metadata: ObjectMeta,
         }
         let reply: Reply = serde_json::from_str(&text).map_err(|error| undecodable(&what, &error))?;
-        Ok(reply.metadata.finalizers.unwrap_or_default())
+        Ok(reply.metadata.finalizers.into_iter().flatten().map(Symbol::from).collect())
     }
 
     async fn put_lease(&self, lease: &LeaseRecord, version: Option<&str>) -> Result<String, Fault> {
@@ -171,7 +171,7 @@ impl ClusterWrite for Cluster {
 
     async fn post(&self, event: &Event) -> Result<(), Fault> {
         let object = &event.object;
-        let namespace = Some(object.key.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        let namespace = Some(object.key.namespace.to_string()).filter(|namespace| !namespace.is_empty());
         let api = Api::namespaced(self.client.clone(), namespace.as_deref().unwrap_or("default"));
         let body = core::Event {
             metadata: ObjectMeta { generate_name: Some(format!("{COMPONENT}-")), ..ObjectMeta::default() },
@@ -179,8 +179,8 @@ impl ClusterWrite for Cluster {
                 api_version: Some(api_versions(object.kind)[0].into()),
                 kind: Some(format!("{:?}", object.kind)),
                 namespace,
-                name: Some(object.key.name.clone()),
-                uid: Some(object.uid.clone()),
+                name: Some(object.key.name.to_string()),
+                uid: Some(object.uid.to_string()),
                 ..core::ObjectReference::default()
             },
             type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),

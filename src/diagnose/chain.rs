@@ -94,7 +94,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn through_pod(&self, pod: &'a Pod) -> Vec<Path> {
-        let keys: Vec<Key> = pod.claims.iter().map(|name| Key::new(pod.meta.namespace(), name)).collect();
+        let keys: Vec<Key> = pod.claim_keys().collect();
         let mut paths = self.beside_claims(pod);
         paths.extend(keys.iter().flat_map(|key| self.through_claim(key)));
         paths
@@ -104,8 +104,8 @@ impl<'a> Diagnosis<'a> {
     fn beside_claims(&self, pod: &'a Pod) -> Vec<Path> {
         let inventory = self.judge.inventory;
         let mut paths = vec![self.down_to_pod(pod)];
-        for key in pod.claims.iter().map(|name| Key::new(pod.meta.namespace(), name)) {
-            let pvs = self.judge.index.pvs_by_claim.get_by(|other| other.cmp(&(&key.namespace, &key.name)));
+        for key in pod.claim_keys() {
+            let pvs = self.judge.index.pvs_by_claim.get(&key);
             let held = pvs.iter().filter(|pv| self.claim_of(pv).is_none() && self.users_of(pv).contains(&pod));
             paths.extend(held.flat_map(|pv| self.through_pv(pv)));
             if !inventory.claims.contains_key(&key) {
@@ -180,9 +180,8 @@ impl<'a> Diagnosis<'a> {
     pub(super) fn case_of(&self, id: &VolumeId) -> Option<Case<'a>> {
         let (inventory, index) = (self.judge.inventory, &self.judge.index);
         let in_ec2 = inventory.volumes.get_key_value(id).map(|(id, _)| id);
-        let in_pv = || index.pvs_by_volume.get_by(|other| other.cmp(id)).first()?.volume.as_ref();
-        let in_pod =
-            || index.pods_by_inline.get_by(|other| other.cmp(id)).first()?.inline.iter().find(|other| *other == id);
+        let in_pv = || index.pvs_by_volume.get(id).first()?.volume.as_ref();
+        let in_pod = || index.pods_by_inline.get(id).first()?.inline.iter().find(|other| *other == id);
         in_ec2.or_else(in_pv).or_else(in_pod).map(|id| self.judge.case(id))
     }
 
@@ -251,7 +250,7 @@ impl<'a> Diagnosis<'a> {
             None if judge.is_down(id) => "terminated".into(),
             None => "unknown".into(),
         };
-        let node = match judge.index.nodes_by_instance.get_by(|other| other.cmp(id)).first() {
+        let node = match judge.index.nodes_by_instance.get(id).first() {
             Some(node) => format!("Node {} is {}", node.meta.name(), if node.ready { "Ready" } else { "not Ready" }),
             None => "not a Node of this cluster".into(),
         };

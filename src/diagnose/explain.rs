@@ -202,7 +202,7 @@ impl Explanation {
         for forecast in &self.janitor {
             write_detail(out, &format!("{}: {}", forecast.subject, forecast.message))?;
             write_command(out, "to act now:", forecast.next.as_ref())?;
-            let row = self.volumes.iter().find(|row| row.id == forecast.subject.name);
+            let row = self.volumes.iter().find(|row| forecast.subject.name == row.id);
             write_command(out, "to keep it:", row.and_then(|row| row.keep_command.as_ref()))?;
         }
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))

@@ -6,7 +6,7 @@ use serde::Serialize;
 use strum::Display;
 
 use crate::{
-    model::{Key, Meta, VolumeId},
+    model::{Key, Meta, Symbol, VolumeId},
     policy::plain_name,
 };
 
@@ -59,13 +59,13 @@ impl Sort {
 pub struct Name {
     #[serde(rename = "kind")]
     pub sort: Sort,
-    pub namespace: Option<String>,
-    pub name: String,
+    pub namespace: Option<Symbol>,
+    pub name: Symbol,
 }
 
 impl Name {
     pub fn new(sort: Sort, name: impl ToString) -> Self {
-        Self { sort, namespace: None, name: name.to_string() }
+        Self { sort, namespace: None, name: name.to_string().into() }
     }
 
     pub fn at(sort: Sort, key: &Key) -> Self {

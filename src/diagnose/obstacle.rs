@@ -4,7 +4,7 @@ use serde::Serialize;
 use strum::Display;
 
 use super::{Name, Sort};
-use crate::model::{PV_PROTECTION, Timestamp};
+use crate::model::{PV_PROTECTION, Symbol, Timestamp};
 
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 /// The Lease's renewTime shows whether it runs, even where the control plane is out of sight.
@@ -118,10 +118,10 @@ pub fn awaiting_controller(what: &str) -> Obstacle {
 }
 
 /// For an object that is being deleted, and that nothing but finalizers keeps.
-pub fn finalizers(name: &Name, finalizers: &[String]) -> Obstacle {
+pub fn finalizers(name: &Name, finalizers: &[Symbol]) -> Obstacle {
     let is_routine =
-        |finalizer: &&String| [CLAIM_PROTECTION, PV_PROTECTION, "kubernetes"].contains(&finalizer.as_str());
-    let pending: Vec<&str> = finalizers.iter().filter(|finalizer| !is_routine(finalizer)).map(String::as_str).collect();
+        |finalizer: &&Symbol| [CLAIM_PROTECTION, PV_PROTECTION, "kubernetes"].contains(&finalizer.as_str());
+    let pending: Vec<&str> = finalizers.iter().filter(|finalizer| !is_routine(finalizer)).map(Symbol::as_str).collect();
     let Some(first) = pending.first() else {
         return awaiting_controller("nothing keeps it any more, but Kubernetes has not removed it yet");
     };

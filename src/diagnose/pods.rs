@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     judge::Case,
-    model::{InstanceId, InstanceState, Key, Node, OUT_OF_SERVICE, Pod, Timestamp},
+    model::{InstanceId, InstanceState, Node, OUT_OF_SERVICE, Pod, Timestamp},
 };
 
 /// The first Kubernetes 1.x in which the taint works without a feature gate.
@@ -107,8 +107,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn unschedulable(&self, pod: &Pod) -> Option<Obstacle> {
-        let mut claims =
-            pod.claims.iter().filter_map(|name| self.judge.inventory.claims.get(&Key::new(pod.meta.namespace(), name)));
+        let mut claims = pod.claim_keys().filter_map(|key| self.judge.inventory.claims.get(&key));
         let meta = &claims.find(|claim| claim.meta.deleted.is_some())?.meta;
         let claim = Name::of(Sort::Claim, meta);
         let message = format!(

@@ -12,7 +12,7 @@ use super::{
     text::{write_command, write_detail},
 };
 use crate::{
-    model::{Moment, Timestamp, roughly},
+    model::{Moment, Symbol, Timestamp, roughly},
     report::table::{columns, or_dash},
     text::{count, printable},
 };
@@ -47,8 +47,9 @@ pub struct Stuck {
 impl<'a> Diagnosis<'a> {
     /// Narrowed, unless `namespaces` is empty, to those and to the PVs of their claims.
     pub fn stuck(&self, namespaces: &[String]) -> StuckReport {
-        let is_wanted =
-            |name: &Name| namespaces.is_empty() || self.home_of(name).is_some_and(|home| namespaces.contains(&home));
+        let is_wanted = |name: &Name| {
+            namespaces.is_empty() || self.home_of(name).is_some_and(|home| namespaces.contains(&home.into()))
+        };
         let mut stuck: Vec<Stuck> = self
             .obstacles()
             .filter(|(name, _)| is_wanted(name))
@@ -57,7 +58,7 @@ impl<'a> Diagnosis<'a> {
         stuck.sort_by_key(|row| (row.since.is_none(), row.since));
 
         let acts = stuck.iter().filter_map(|row| row.janitor.as_ref()).any(Forecast::acts);
-        let missing = namespaces.iter().filter(|name| !self.judge.inventory.namespaces.contains_key(*name));
+        let missing = namespaces.iter().filter(|name| !self.judge.inventory.namespaces.contains_key(name.as_str()));
         let notes = missing.map(|name| format!("The namespace {name} does not exist."));
         StuckReport {
             schema_version: 1,
@@ -69,7 +70,7 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    fn home_of(&self, name: &Name) -> Option<String> {
+    fn home_of(&self, name: &Name) -> Option<Symbol> {
         match name.sort {
             Sort::Namespace => Some(name.name.clone()),
             Sort::Pv => Some(self.judge.inventory.pvs.get(&name.name)?.claim.as_ref()?.key.namespace.clone()),

@@ -12,7 +12,7 @@ use super::{Name, Sort, namespaces::within, states, text::some_of};
 use crate::{
     inventory::Absence,
     judge::Judge,
-    model::{Meta, Phase, Pv, VolumeId, tags},
+    model::{Meta, Phase, Pv, Symbol, VolumeId, tags},
     report::table::columns,
     text::printable,
 };
@@ -21,11 +21,11 @@ pub struct Vigil {
     target: Name,
     with_volumes: bool,
     /// The target's UID at the first read, or None within if it had gone by then.
-    uid: Option<Option<String>>,
+    uid: Option<Option<Symbol>>,
     /// The UIDs of the claims that were seen in the target namespace.
-    claims: BTreeSet<String>,
+    claims: BTreeSet<Symbol>,
     /// By UID, each as it was last seen. A PV may go before its volume does.
-    pvs: BTreeMap<String, Pv>,
+    pvs: BTreeMap<Symbol, Pv>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -69,7 +69,7 @@ impl Vigil {
         }
         for pv in inventory.pvs.values().filter(|_| self.with_volumes) {
             let belongs = match (self.target.sort, &pv.claim) {
-                (Sort::Pv, _) => pv.meta.name() == self.target.name && !is_replaced,
+                (Sort::Pv, _) => pv.meta.key.name == self.target.name && !is_replaced,
                 (Sort::Namespace, Some(claim)) if is_replaced => {
                     claim.uid.as_ref().is_some_and(|uid| self.claims.contains(uid))
                 }

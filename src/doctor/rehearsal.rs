@@ -59,7 +59,7 @@ pub fn plan(needs: Needs, judge: &Judge) -> Vec<Rehearsal> {
         all.push(on_snapshot(CloudChange::DeleteSnapshot { snapshot: snapshot.clone() }));
     }
     if needs.restores {
-        let tags = Tags::from([(tags::RESTORED_FROM.into(), snapshot.to_string())]);
+        let tags = Tags::from([(tags::RESTORED_FROM.into(), snapshot.as_str().into())]);
         // No smaller than the snapshot, whose size is not at hand.
         let shape = Shape { zone: volumes[0].shape.zone.clone(), size_gib: 16_384, ..stand_in.shape.clone() };
         let client_token = format!("ebs-janitor-doctor-{}", judge.now.as_millisecond());
@@ -95,7 +95,8 @@ pub fn nothing<Id: std::str::FromStr<Err = String>>(prefix: &str) -> Id {
 }
 
 fn stand_in(judge: &Judge) -> Volume {
-    let shape = Shape { zone: format!("{}a", judge.inventory.region), volume_type: "gp3".into(), ..Shape::default() };
+    let shape =
+        Shape { zone: format!("{}a", judge.inventory.region).into(), volume_type: "gp3".into(), ..Shape::default() };
     let (state, created) = (VolumeState::Available, judge.now);
     Volume { id: nothing("vol"), state, shape, created, managed: false, attachments: Vec::new(), tags: Tags::new() }
 }

@@ -41,7 +41,7 @@ pub fn protected_names(judge: &Judge) -> Option<Check> {
             && pvs().filter_map(|pv| pv.claim.as_ref()).all(|claim| claim.key.namespace != **name)
     });
     let classes = protect.storage_classes.iter().filter(|name| pvs().all(|pv| pv.spec.storage_class != **name));
-    let keys = protect.tags.keys().filter(|key| inventory.volumes.values().all(|v| !v.tags.contains_key(*key)));
+    let keys = protect.tags.keys().filter(|key| inventory.volumes.values().all(|v| !v.tags.contains_key(key.as_str())));
     let idle: Vec<String> = (namespaces.map(|name| format!("namespace {name}")))
         .chain(classes.map(|name| format!("storage class {name}")))
         .chain(keys.map(|key| format!("tag {key}")))
@@ -52,7 +52,8 @@ pub fn protected_names(judge: &Judge) -> Option<Check> {
 
 pub fn cluster_tags(judge: &Judge) -> Vec<Check> {
     let (inventory, config, topic) = (judge.inventory, &judge.policy.config, Topic::ClusterTags);
-    let volumes: Vec<&Volume> = judge.index.pvs_by_volume.keys().iter().filter_map(|id| inventory.volume(id)).collect();
+    let volumes: Vec<&Volume> =
+        inventory.current_volumes().filter(|volume| !judge.case(&volume.id).pvs.is_empty()).collect();
     let hosts = inventory.nodes.values().filter_map(|node| inventory.instances.get(node.instance.as_ref()?));
     let all_tags = hosts.map(|instance| &instance.tags).chain(volumes.iter().map(|volume| &volume.tags));
     let seen: BTreeSet<&str> = all_tags.flat_map(tags::clusters_named).collect();
@@ -94,7 +95,7 @@ pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
     let name = format!("{}/{LEASE_NAME}", policy.config.leader_election.namespace);
     let Some(lease) = lease else {
         let (home, namespaces) = (&policy.config.leader_election.namespace, &judge.inventory.namespaces);
-        return match namespaces.is_empty() || namespaces.contains_key(home) {
+        return match namespaces.is_empty() || namespaces.contains_key(home.as_str()) {
             true => topic.ok(format!("{name} does not exist yet; the first run that writes creates it")),
             false => topic.failed(
                 format!("the namespace {home} does not exist"),
@@ -160,7 +161,7 @@ mod tests {
             created: NOW,
             managed: false,
             attachments: Vec::new(),
-            tags: [(tag.to_owned(), "owned".to_owned())].into(),
+            tags: [(tag.into(), "owned".into())].into(),
         };
         let mut inventory = Inventory::default();
         inventory.put(Object::Pv(Box::new(Pv { volume: Some(volume.id.clone()), ..Pv::default() })));

@@ -102,7 +102,7 @@ fn time(time: Option<DateTime>) -> Option<Timestamp> {
 }
 
 fn tag_map(tags: Option<Vec<sdk::Tag>>) -> Tags {
-    tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect()
+    tags.into_iter().flatten().filter_map(|tag| Some((tag.key?.into(), tag.value.unwrap_or_default().into()))).collect()
 }
 
 fn state<T: std::str::FromStr>(state: Option<impl AsRef<str>>, unknown: T) -> T {
@@ -116,17 +116,17 @@ fn volume(volume: sdk::Volume) -> Option<Volume> {
         id: volume.volume_id?.try_into().ok()?,
         state: state(volume.state, VolumeState::Error),
         shape: Shape {
-            zone: volume.availability_zone.unwrap_or_default(),
-            volume_type: volume.volume_type.map(|name| name.as_str().to_owned()).unwrap_or_default(),
+            zone: volume.availability_zone.unwrap_or_default().into(),
+            volume_type: volume.volume_type.map(|name| name.as_str().into()).unwrap_or_default(),
             size_gib: volume.size.unwrap_or_default(),
             iops: volume.iops,
             throughput: volume.throughput,
-            kms_key: volume.kms_key_id.filter(|key| !key.is_empty()),
+            kms_key: volume.kms_key_id.filter(|key| !key.is_empty()).map(Into::into),
             multi_attach: volume.multi_attach_enabled.unwrap_or_default(),
         },
         created: time(volume.create_time).unwrap_or_default(),
         managed: volume.operator.and_then(|operator| operator.managed).unwrap_or_default(),
-        attachments: attachments.map(attachment).collect(),
+        attachments: attachments.map(attachment).collect::<Box<[_]>>().into(),
         tags: tag_map(volume.tags),
     })
 }
@@ -134,7 +134,7 @@ fn volume(volume: sdk::Volume) -> Option<Volume> {
 fn attachment(attachment: sdk::VolumeAttachment) -> Attachment {
     Attachment {
         instance: attachment.instance_id.and_then(|id| id.try_into().ok()),
-        device: attachment.device.unwrap_or_default(),
+        device: attachment.device.unwrap_or_default().into(),
         state: state(attachment.state, AttachmentState::Attached),
         since: time(attachment.attach_time).unwrap_or_default(),
         delete_on_termination: attachment.delete_on_termination.unwrap_or_default(),
@@ -145,7 +145,7 @@ fn instance(instance: sdk::Instance) -> Option<Instance> {
     Some(Instance {
         id: instance.instance_id?.try_into().ok()?,
         state: state(instance.state.and_then(|state| state.name), InstanceState::Running),
-        root_device: instance.root_device_name,
+        root_device: instance.root_device_name.map(Into::into),
         tags: tag_map(instance.tags),
     })
 }

@@ -67,7 +67,7 @@ impl Ec2 {
                     .set_iops(shape.iops.filter(|_| has_iops))
                     .set_throughput(shape.throughput.filter(|_| shape.volume_type == "gp3"))
                     .set_encrypted(shape.kms_key.is_some().then_some(true))
-                    .set_kms_key_id(shape.kms_key)
+                    .set_kms_key_id(shape.kms_key.map(String::from))
                     .set_multi_attach_enabled(shape.multi_attach.then_some(true));
                 let made = send!(call.tag_specifications(on_creation(ResourceType::Volume, tags)));
                 return match made.state {

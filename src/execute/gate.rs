@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     clock::{Clock, Instant},
     lease::Lease,
-    model::VolumeId,
+    model::{Symbol, VolumeId},
     pace::Pacer,
     ports::{Cause, CloudChange, ClusterChange, Event, Fault, Writers},
     shared_state::{Known, PAUSE_LAG, SharedState},
@@ -109,7 +109,7 @@ impl Gate {
     }
 
     /// Returns the finalizers that the object has afterwards.
-    pub async fn cluster(&self, warrant: &Warrant, change: &ClusterChange) -> Result<Vec<String>, Halt> {
+    pub async fn cluster(&self, warrant: &Warrant, change: &ClusterChange) -> Result<Vec<Symbol>, Halt> {
         let _slot = self.queue(warrant, self.kubernetes_writes.acquire()).await?;
         self.refresh_pause().await?;
         let entry = self.open(warrant, change)?;

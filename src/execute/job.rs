@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use super::{Gate, Halt, Warrant};
 use crate::{
-    model::{InstanceId, MINUTE, Moment, ObjectRef, tags},
+    model::{InstanceId, MINUTE, Moment, ObjectRef, Symbol, tags},
     plan::{Memory, Place, Step, Subject},
     ports::{Cause, CloudChange, ClusterChange, Event},
     stored::mark::{Mark, Stage},
@@ -38,7 +38,7 @@ pub struct Job {
 /// A write that went through.
 pub enum Applied {
     Cloud { change: CloudChange, created: Option<String> },
-    Cluster { change: ClusterChange, finalizers: Vec<String> },
+    Cluster { change: ClusterChange, finalizers: Vec<Symbol> },
 }
 
 pub struct Landing {
@@ -119,7 +119,7 @@ impl Job {
         Ok(created)
     }
 
-    pub(super) async fn cluster(&mut self, warrant: &Warrant, change: ClusterChange) -> Result<Vec<String>, Halt> {
+    pub(super) async fn cluster(&mut self, warrant: &Warrant, change: ClusterChange) -> Result<Vec<Symbol>, Halt> {
         let finalizers = self.gate.cluster(warrant, &change).await?;
         self.applied.push(Applied::Cluster { change, finalizers: finalizers.clone() });
         Ok(finalizers)

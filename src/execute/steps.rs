@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Halt, Job, Warrant};
 use crate::{
-    model::{Class, InstanceId, Kind, MINUTE, Meta, Moment, ObjectRef, REMOVABLE_FINALIZERS, VolumeId, tags},
+    model::{Class, InstanceId, Kind, MINUTE, Meta, Moment, ObjectRef, REMOVABLE_FINALIZERS, Symbol, VolumeId, tags},
     plan::{SNAPSHOT_SETTLES, Step, Subject},
     ports::{Cause, CloudChange, ClusterChange},
     stored::{
@@ -207,9 +207,9 @@ impl Job {
     }
 
     /// Returns the finalizers that are left.
-    async fn clear(&mut self, warrant: &Warrant, object: ObjectRef) -> Result<Vec<String>, Halt> {
+    async fn clear(&mut self, warrant: &Warrant, object: ObjectRef) -> Result<Vec<Symbol>, Halt> {
         let from = self.cluster(warrant, ClusterChange::Delete { object: object.clone() }).await?;
-        let to: Vec<String> =
+        let to: Vec<Symbol> =
             from.iter().filter(|finalizer| !REMOVABLE_FINALIZERS.contains(&finalizer.as_str())).cloned().collect();
         if to == from {
             Ok(from)

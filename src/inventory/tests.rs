@@ -43,7 +43,7 @@ fn a_listing_keeps_what_may_concern_a_cluster_and_notes_what_is_missing() {
         scene.add_pv(&format!("pv-{number}"), number);
     }
     scene.add_pv("pv-6", 6).location_labels.push("eu-west-1".into());
-    scene.add_pv("pv-7", 7).spec.driver.clear();
+    scene.add_pv("pv-7", 7).spec.driver = "".into();
     let listed = scene.inventory.volumes.values().cloned().collect();
     scene.inventory.take_in_all(listed, &[volume_id(5)].into());
 

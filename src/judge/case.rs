@@ -3,7 +3,9 @@
 use super::Judge;
 use crate::{
     inventory::{Absence, Coverage},
-    model::{Attachment, Claim, Class, InstanceId, Key, Node, Pod, Pv, Volume, VolumeAttachment, VolumeId, tags},
+    model::{
+        Attachment, Claim, Class, InstanceId, Key, Node, Pod, Pv, Symbol, Volume, VolumeAttachment, VolumeId, tags,
+    },
     policy::plain_name,
     stored::{mark, snapshot::SafetySnapshot},
 };
@@ -20,7 +22,7 @@ pub struct Case<'a> {
 struct Alias {
     key: Key,
     /// The UID of the claim that had the name when it was the volume's, where that is known.
-    uid: Option<String>,
+    uid: Option<Symbol>,
 }
 
 impl<'a> Case<'a> {
@@ -65,7 +67,7 @@ impl<'a> Case<'a> {
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         let index = &self.judge.index;
         self.pvs.iter().flat_map(move |pv| {
-            let by_uid = pv.claim.as_ref().and_then(|claim| index.claims_by_uid.get(claim.uid.as_deref()?));
+            let by_uid = pv.claim.as_ref().and_then(|claim| index.claims_by_uid.get(claim.uid.as_deref()?).first());
             let by_name = index.claims_by_pv.get(pv.meta.name()).iter();
             by_uid
                 .into_iter()
@@ -84,7 +86,7 @@ impl<'a> Case<'a> {
                 let uid = match self.pvs.iter().filter_map(|pv| pv.claim.as_ref()).find(|claim| claim.key == key) {
                     Some(claim) => claim.uid.clone(),
                     // No claim is an untracked volume's own, so any that has the name is newer.
-                    None => Some(String::new()),
+                    None => Some(Symbol::default()),
                 };
                 aliases.push(Alias { key, uid });
             }
@@ -170,9 +172,14 @@ impl<'a> Case<'a> {
         Coverage {
             volumes: [self.id.clone()].into(),
             instances: hosts.filter(|id| self.judge.is_down(id)).cloned().collect(),
-            nodes: nodes.iter().map(|&node| node.to_owned()).collect(),
+            nodes: nodes.iter().map(|&node| node.into()).collect(),
             // A claimRef or a tag can hold any text, and what is no name has no objects.
-            namespaces: self.claim_keys().iter().filter_map(|key| plain_name(&key.namespace).ok()).collect(),
+            namespaces: self
+                .claim_keys()
+                .into_iter()
+                .map(|key| key.namespace)
+                .filter(|name| plain_name(name).is_ok())
+                .collect(),
             ..Coverage::default()
         }
     }

@@ -1,7 +1,7 @@
 //! The holds, in the manual's order. Any one of them stops every step.
 
 use super::{Case, Finding, Reason};
-use crate::model::{Attachment, AttachmentState, Class, HOUR, Moment, Volume, VolumeState, tags};
+use crate::model::{Attachment, AttachmentState, Class, HOUR, Moment, Symbol, Volume, VolumeState, tags};
 
 type Hold = fn(&Case) -> Option<Finding>;
 
@@ -55,7 +55,7 @@ impl Case<'_> {
         Some(finding.then(format!("aws ec2 describe-volumes --volume-ids {}", self.id)))
     }
 
-    fn tag_starting(&self, prefixes: &[&str]) -> Option<&String> {
+    fn tag_starting(&self, prefixes: &[&str]) -> Option<&Symbol> {
         self.volume?.tags.keys().find(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)))
     }
 }
@@ -194,11 +194,11 @@ fn protected(case: &Case) -> Option<Finding> {
         Some(format!("protect.storageClasses names {}", pv.spec.storage_class))
     };
     let tag = || {
-        let has = |volume: &Volume, key, wanted: &str| {
+        let has = |volume: &Volume, key: &str, wanted: &str| {
             volume.tags.get(key).is_some_and(|value| ["", "*", value].contains(&wanted))
         };
         let volume = case.volume?;
-        let (key, _) = protect.tags.iter().find(|(key, wanted)| has(volume, *key, wanted))?;
+        let (key, _) = protect.tags.iter().find(|(key, wanted)| has(volume, key, wanted))?;
         Some(format!("protect.tags matches its tag {key}"))
     };
     let message = namespace().or_else(class).or_else(tag)?;
@@ -210,7 +210,7 @@ fn claim_pending(case: &Case) -> Option<Finding> {
     let claims = &case.judge.index.claims_by_uid;
     let mut endings =
         tags::provisioned_as(&case.volume?.tags).flat_map(|name| name.char_indices().map(|(at, _)| &name[at..]));
-    let key = &endings.find_map(|ending| claims.get(ending))?.meta.key;
+    let key = &endings.find_map(|ending| claims.get(ending).first())?.meta.key;
     let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
     Some(finding.then(format!("kubectl describe pvc -n {} {}", key.namespace, key.name)))
 }

@@ -1,23 +1,18 @@
 //! Cross-references of an inventory, so that judging a volume scans nothing.
 
-use std::{
-    cmp::Ordering,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{borrow::Borrow, collections::HashMap, hash::Hash};
 
 use crate::{
     inventory::Inventory,
-    model::{Claim, InstanceId, Node, Pod, Pv, VolumeAttachment, VolumeId, Workload},
+    model::{Claim, InstanceId, Key, Node, Pod, Pv, VolumeAttachment, VolumeId, Workload},
 };
 
 pub struct Index<'a> {
     pub pvs_by_volume: Groups<&'a VolumeId, &'a Pv>,
-    /// By namespace and name.
-    pub pvs_by_claim: Groups<(&'a str, &'a str), &'a Pv>,
-    pub claims_by_uid: BTreeMap<&'a str, &'a Claim>,
+    pub pvs_by_claim: Groups<&'a Key, &'a Pv>,
+    pub claims_by_uid: Groups<&'a str, &'a Claim>,
     pub claims_by_pv: Groups<&'a str, &'a Claim>,
-    /// By namespace and name.
-    pub pods_by_claim: Groups<(&'a str, &'a str), &'a Pod>,
+    pub pods_by_claim: Groups<Key, &'a Pod>,
     pub pods_by_inline: Groups<&'a VolumeId, &'a Pod>,
     pub workloads_by_inline: Groups<&'a VolumeId, &'a Workload>,
     pub nodes_by_instance: Groups<&'a InstanceId, &'a Node>,
@@ -32,14 +27,10 @@ impl<'a> Index<'a> {
         let attachments = inventory.attachments.values();
         Self {
             pvs_by_volume: Groups::new(pvs(), |pv| &pv.volume),
-            pvs_by_claim: Groups::new(pvs(), |pv| {
-                pv.claim.as_ref().map(|c| (c.key.namespace.as_str(), c.key.name.as_str()))
-            }),
-            claims_by_uid: claims.clone().map(|claim| (claim.meta.uid.as_str(), claim)).collect(),
+            pvs_by_claim: Groups::new(pvs(), |pv| pv.claim.as_ref().map(|claim| &claim.key)),
+            claims_by_uid: Groups::new(claims.clone(), |claim| Some(claim.meta.uid.as_str())),
             claims_by_pv: Groups::new(claims, |claim| claim.volume_name.as_deref()),
-            pods_by_claim: Groups::new(pods.clone(), |pod| {
-                pod.claims.iter().map(|name| (pod.meta.namespace(), name.as_str()))
-            }),
+            pods_by_claim: Groups::new(pods.clone(), Pod::claim_keys),
             pods_by_inline: Groups::new(pods, |pod| &pod.inline),
             workloads_by_inline: Groups::new(inventory.workloads.values(), |workload| &workload.inline),
             nodes_by_instance: Groups::new(inventory.nodes.values(), |node| &node.instance),
@@ -49,34 +40,39 @@ impl<'a> Index<'a> {
     }
 }
 
-/// A multimap as two parallel sorted lists, which is far smaller than a map of vectors.
+/// A multimap that cannot be iterated, so that nothing can come to depend on hash order.
 pub struct Groups<K, V> {
-    keys: Vec<K>,
+    /// Numbered as they first occur.
+    numbers: HashMap<K, usize>,
+    /// The values by group, and where each group starts among them.
     values: Vec<V>,
+    starts: Vec<usize>,
 }
 
-impl<K: Ord + Copy, V: Copy> Groups<K, V> {
+impl<K: Hash + Eq, V: Copy> Groups<K, V> {
     fn new<I: IntoIterator<Item = K>>(values: impl Iterator<Item = V>, keys_of: impl Fn(V) -> I) -> Self {
-        let mut pairs: Vec<(K, V)> =
+        let pairs: Vec<(K, V)> =
             values.flat_map(|value| keys_of(value).into_iter().map(move |key| (key, value))).collect();
-        pairs.sort_by_key(|(key, _)| *key);
-        let (keys, values) = pairs.into_iter().unzip();
-        Self { keys, values }
+        let mut numbers = HashMap::with_capacity(pairs.len());
+        let number = |(key, value)| {
+            let next = numbers.len();
+            (*numbers.entry(key).or_insert(next), value)
+        };
+        let mut numbered: Vec<(usize, V)> = pairs.into_iter().map(number).collect();
+        numbered.sort_by_key(|(number, _)| *number);
+        let starts = (0..=numbers.len()).map(|group| numbered.partition_point(|(number, _)| *number < group)).collect();
+        Self { numbers, starts, values: numbered.into_iter().map(|(_, value)| value).collect() }
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.numbers.len()
     }
 
     /// In the order of the inventory.
-    pub fn get(&self, key: K) -> &[V] {
-        self.get_by(|other| other.cmp(&key))
-    }
-
-    /// For a key that does not live as long as the index.
-    pub fn get_by(&self, compare: impl Fn(K) -> Ordering) -> &[V] {
-        let start = self.keys.partition_point(|other| compare(*other).is_lt());
-        let length = self.keys[start..].iter().take_while(|other| compare(**other).is_eq()).count();
-        &self.values[start..start + length]
-    }
-
-    pub fn keys(&self) -> BTreeSet<K> {
-        self.keys.iter().copied().collect()
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> &[V]
+    where
+        K: Borrow<Q>,
+    {
+        self.numbers.get(key).map_or(&[], |group| &self.values[self.starts[*group]..self.starts[group + 1]])
     }
 }

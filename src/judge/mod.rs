@@ -45,10 +45,13 @@ impl<'a> Judge<'a> {
     /// Every volume that a PV names, that carries this cluster's tag, or that some provisioner
     /// made for a cluster it does not name.
     pub fn volume_ids(&self) -> BTreeSet<&'a VolumeId> {
-        let mut ids = self.index.pvs_by_volume.keys();
+        let named = self.inventory.pvs.values().filter_map(|pv| pv.volume.as_ref());
         let concerns_us = |volume: &&Volume| self.has_our_tag(&volume.tags) || is_unattributed(volume);
-        ids.extend(self.inventory.current_volumes().filter(concerns_us).map(|volume| &volume.id));
-        ids
+        named.chain(self.volumes_without_pv().filter(concerns_us).map(|volume| &volume.id)).collect()
+    }
+
+    fn volumes_without_pv(&self) -> impl Iterator<Item = &'a Volume> {
+        self.inventory.current_volumes().filter(|volume| self.index.pvs_by_volume.get(&volume.id).is_empty())
     }
 
     pub fn case(&'a self, id: &'a VolumeId) -> Case<'a> {
@@ -100,11 +103,10 @@ impl<'a> Judge<'a> {
     /// Many untracked volumes at once mean that the PVs were lost, as after an etcd restore,
     /// and not that the disks were. Root disks and the like count on neither side.
     fn check_untracked_share(&self) -> Option<String> {
-        let with_pv = self.index.pvs_by_volume.keys();
-        let missing = |id: &VolumeId| matches!(self.inventory.absent.get(id), Some(Absence::Unlisted | Absence::Gone));
-        let tracked = with_pv.iter().filter(|id| !missing(id)).count();
-        let volumes = self.inventory.current_volumes();
-        let untracked = volumes.filter(|volume| !with_pv.contains(&volume.id) && self.looks_untracked(volume)).count();
+        let with_pv = &self.index.pvs_by_volume;
+        let missing = self.inventory.absent.iter().filter(|(_, absence)| **absence != Absence::Outdated);
+        let tracked = with_pv.key_count() - missing.filter(|(id, _)| !with_pv.get(*id).is_empty()).count();
+        let untracked = self.volumes_without_pv().filter(|volume| self.looks_untracked(volume)).count();
         let (total, most) = (tracked + untracked, self.policy.config.untracked.max_share);
         (untracked as f64 > most * total as f64).then(|| {
             format!(

@@ -10,19 +10,17 @@ use crate::{
 };
 
 impl<'a> Judge<'a> {
-    pub fn pods_naming<'k>(&'k self, claim: &'k Key) -> &'k [&'a Pod] {
-        self.index.pods_by_claim.get_by(|(namespace, name)| (namespace, name).cmp(&(&claim.namespace, &claim.name)))
+    pub fn pods_naming(&self, claim: &Key) -> &[&'a Pod] {
+        self.index.pods_by_claim.get(claim)
     }
 
     /// The EBS volumes that a pod names, inline or by claim.
     pub fn volumes_of(&self, pod: &'a Pod) -> BTreeSet<&'a VolumeId> {
-        let namespace = pod.meta.namespace();
-        let pvs = pod.claims.iter().flat_map(|name| {
-            let bound =
-                self.inventory.claims.get(&Key::new(namespace, name)).and_then(|claim| claim.volume_name.as_ref());
+        let pvs = pod.claim_keys().flat_map(|key| {
+            let bound = self.inventory.claims.get(&key).and_then(|claim| claim.volume_name.as_ref());
             match bound.and_then(|pv| self.inventory.pvs.get(pv)) {
                 Some(pv) => vec![pv.as_ref()],
-                None => self.index.pvs_by_claim.get((namespace, name)).to_vec(),
+                None => self.index.pvs_by_claim.get(&key).to_vec(),
             }
         });
         pvs.filter(|pv| pv.has_ebs_driver()).filter_map(|pv| pv.volume.as_ref()).chain(&pod.inline).collect()

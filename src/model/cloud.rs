@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{InstanceId, SnapshotId, Tags, Timestamp, VolumeId};
+use super::{InstanceId, SnapshotId, Symbol, Tags, Timestamp, VolumeId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
@@ -31,9 +31,9 @@ impl Volume {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shape {
-    pub zone: String,
+    pub zone: Symbol,
     #[serde(rename = "type")]
-    pub volume_type: String,
+    pub volume_type: Symbol,
     #[serde(rename = "sizeGiB")]
     pub size_gib: i32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,7 @@ pub struct Shape {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub throughput: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kms_key: Option<String>,
+    pub kms_key: Option<Symbol>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub multi_attach: bool,
 }
@@ -63,7 +63,7 @@ pub enum VolumeState {
 pub struct Attachment {
     /// None for ECS and Fargate tasks.
     pub instance: Option<InstanceId>,
-    pub device: String,
+    pub device: Symbol,
     pub state: AttachmentState,
     pub since: Timestamp,
     pub delete_on_termination: bool,
@@ -84,7 +84,7 @@ pub enum AttachmentState {
 pub struct Instance {
     pub id: InstanceId,
     pub state: InstanceState,
-    pub root_device: Option<String>,
+    pub root_device: Option<Symbol>,
     pub tags: Tags,
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{InstanceId, Timestamp, VolumeId};
+use super::{InstanceId, Symbol, Timestamp, VolumeId};
 
 pub const CSI_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
 pub const IN_TREE_DRIVER: &str = "kubernetes.io/aws-ebs";
@@ -65,15 +65,15 @@ impl Kind {
 }
 
 /// A name within a namespace, which is empty for cluster-scoped objects.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub namespace: String,
-    pub name: String,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub namespace: Symbol,
+    pub name: Symbol,
 }
 
 impl Key {
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+    pub fn new(namespace: impl Into<Symbol>, name: impl Into<Symbol>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 }
@@ -90,11 +90,11 @@ impl fmt::Display for Key {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {
     pub key: Key,
-    pub uid: String,
+    pub uid: Symbol,
     pub created: Timestamp,
     /// The deletionTimestamp. For a pod it is the end of the grace period, not its start.
     pub deleted: Option<Timestamp>,
-    pub finalizers: Vec<String>,
+    pub finalizers: Vec<Symbol>,
 }
 
 impl Meta {
@@ -122,7 +122,7 @@ pub struct ObjectRef {
     pub kind: Kind,
     #[serde(flatten)]
     pub key: Key,
-    pub uid: String,
+    pub uid: Symbol,
 }
 
 impl fmt::Display for ObjectRef {
@@ -140,12 +140,12 @@ pub struct Pv {
     pub deletes: bool,
     pub claim: Option<ClaimRef>,
     /// The CSI volume handle or in-tree volume id, as written. Empty for other sources.
-    pub handle: String,
+    pub handle: Symbol,
     /// The volume that the handle mentions, whatever the driver.
     pub volume: Option<VolumeId>,
     pub spec: PvSpec,
     /// The values of its zone and region labels.
-    pub location_labels: Vec<String>,
+    pub location_labels: Vec<Symbol>,
     pub keep: bool,
     pub mark: Option<String>,
     /// Annotated `migrated-to`. Once such a PV is Failed, no controller handles it.
@@ -196,20 +196,20 @@ pub fn is_location_key(key: &str) -> bool {
 #[serde(default, rename_all = "camelCase")]
 pub struct PvSpec {
     /// A CSI driver, [`IN_TREE_DRIVER`], or empty for any other source.
-    pub driver: String,
-    pub storage_class: String,
-    pub access_modes: Vec<String>,
+    pub driver: Symbol,
+    pub storage_class: Symbol,
+    pub access_modes: Vec<Symbol>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub volume_mode: Option<String>,
+    pub volume_mode: Option<Symbol>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fs_type: Option<String>,
+    pub fs_type: Option<Symbol>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition: Option<i32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub mount_options: Vec<String>,
+    pub mount_options: Vec<Symbol>,
     /// As JSON. Only a restore needs all of it, so it stays unparsed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_affinity: Option<String>,
+    pub node_affinity: Option<Symbol>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize)]
@@ -226,30 +226,34 @@ pub enum Phase {
 pub struct ClaimRef {
     pub key: Key,
     /// None while the PV is only reserved for a claim of that name.
-    pub uid: Option<String>,
+    pub uid: Option<Symbol>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
     pub meta: Meta,
-    pub volume_name: Option<String>,
+    pub volume_name: Option<Symbol>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub meta: Meta,
-    pub node: Option<String>,
+    pub node: Option<Symbol>,
     pub scheduled: Option<Timestamp>,
     /// Succeeded or Failed.
     pub finished: bool,
     /// Seconds between the request to delete it and `meta.deleted`.
     pub deletion_grace: u32,
     /// Its claims' names, those of ephemeral volumes included.
-    pub claims: Vec<String>,
+    pub claims: Vec<Symbol>,
     pub inline: Vec<VolumeId>,
 }
 
 impl Pod {
+    pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
+        self.claims.iter().map(|name| Key::new(&self.meta.key.namespace, name))
+    }
+
     /// Most pods neither use a volume nor are being deleted, and need not be kept in memory.
     pub fn matters(&self) -> bool {
         !self.claims.is_empty() || !self.inline.is_empty() || self.meta.deleted.is_some()
@@ -271,7 +275,7 @@ pub struct Node {
     pub ready: bool,
     /// Has the taint [`OUT_OF_SERVICE`].
     pub out_of_service: bool,
-    pub region: Option<String>,
+    pub region: Option<Symbol>,
     /// `volumesInUse`, which the kubelet writes.
     pub in_use: Vec<VolumeId>,
     /// `volumesAttached`, which the controller writes.
@@ -281,8 +285,8 @@ pub struct Node {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeAttachment {
     pub meta: Meta,
-    pub node: String,
-    pub pv: Option<String>,
+    pub node: Symbol,
+    pub pv: Option<Symbol>,
     pub inline: Option<VolumeId>,
 }
 

@@ -4,11 +4,13 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use super::Symbol;
+
 macro_rules! ec2_id {
     ($name:ident, $prefix:literal) => {
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        pub struct $name(Symbol);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -21,7 +23,7 @@ macro_rules! ec2_id {
 
             fn try_from(text: String) -> Result<Self, String> {
                 match text.strip_prefix($prefix) {
-                    Some(digits) if are_id_digits(digits) => Ok(Self(text)),
+                    Some(digits) if are_id_digits(digits) => Ok(Self(text.into())),
                     _ => Err(format!("{text:?} is not {} followed by 8 or 17 hex digits", $prefix)),
                 }
             }

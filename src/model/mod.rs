@@ -4,6 +4,7 @@ mod class;
 mod cloud;
 mod cluster;
 mod ids;
+mod symbol;
 pub mod tags;
 mod time;
 
@@ -11,5 +12,6 @@ pub use class::*;
 pub use cloud::*;
 pub use cluster::*;
 pub use ids::*;
+pub use symbol::*;
 pub use tags::Tags;
 pub use time::*;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Key;
+use super::{Key, Symbol};
 
-pub type Tags = BTreeMap<String, String>;
+pub type Tags = BTreeMap<Symbol, Symbol>;
 
 /// Every tag and annotation of ours starts with this, so that IAM can confine us to it.
 pub const OURS: &str = "ebs-janitor/";
@@ -50,7 +50,7 @@ pub fn clusters_marked<'a>(tags: &'a Tags, relation: &'a str) -> impl Iterator<I
 
 /// The names that a provisioner gave the volume. Empty if no provisioner made it.
 pub fn provisioned_as(tags: &Tags) -> impl Iterator<Item = &str> {
-    [FOR_PV, CSI_VOLUME_NAME].into_iter().filter_map(|key| tags.get(key)).map(String::as_str)
+    [FOR_PV, CSI_VOLUME_NAME].into_iter().filter_map(|key| tags.get(key)).map(Symbol::as_str)
 }
 
 /// The claim that a provisioner made the volume for.
@@ -59,6 +59,6 @@ pub fn provisioned_for(tags: &Tags) -> Option<Key> {
 }
 
 /// Whether a value of [`KEEP`] keeps. A typo must err towards keeping.
-pub fn keeps(value: Option<&String>) -> bool {
+pub fn keeps(value: Option<&Symbol>) -> bool {
     value.is_some_and(|value| value != "false")
 }

@@ -82,7 +82,7 @@ fn a_pv_is_placed_by_its_handle_labels_and_affinity() {
     let affine = |key: &str, operator: &str| {
         let rule = serde_json::json!({"key": key, "operator": operator, "values": ["eu-west-1a"]});
         let affinity = serde_json::json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}});
-        Pv { spec: PvSpec { node_affinity: Some(affinity.to_string()), ..PvSpec::default() }, ..Pv::default() }
+        Pv { spec: PvSpec { node_affinity: Some(affinity.to_string().into()), ..PvSpec::default() }, ..Pv::default() }
     };
     for inside in ["us-east-1", "us-east-1a__us-east-1b", "us-east-1-bos-1a"] {
         assert_eq!(outside(labelled(inside)), None);

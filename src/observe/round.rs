@@ -6,7 +6,7 @@ use futures::try_join;
 use super::{Began, Observer, each};
 use crate::{
     inventory::{Coverage, Inventory},
-    model::{Instance, Kind, Node, Object, Volume, VolumeId},
+    model::{Instance, Kind, Node, Object, Symbol, Volume, VolumeId},
     ports::{Fault, IDS_PER_CALL},
     stored::snapshot::SafetySnapshot,
 };
@@ -25,7 +25,7 @@ pub struct Poll {
 pub struct Confirmation {
     pub coverage: Coverage,
     instances: Vec<Instance>,
-    nodes: Vec<(String, Option<Node>)>,
+    nodes: Vec<(Symbol, Option<Node>)>,
     pvs: Vec<Object>,
     /// All VolumeAttachments, and the claims and pods of the covered namespaces.
     others: Vec<Object>,
@@ -57,10 +57,10 @@ impl Observer {
         };
         let instances = self.instances(&Vec::from_iter(coverage.instances.iter().cloned())).await?;
 
-        let node = async |name: &String| {
+        let node = async |name: &Symbol| {
             Ok((name.clone(), self.pacer.patiently(async || self.readers.cluster.node(name).await).await?))
         };
-        let contents = async |namespace: &String| {
+        let contents = async |namespace: &Symbol| {
             let of = |kind| self.objects(kind, Some(namespace));
             let (claims, pods) = try_join!(of(Kind::PersistentVolumeClaim), of(Kind::Pod))?;
             Ok(claims.value.into_iter().chain(pods.value).filter(Object::matters).collect::<Vec<_>>())

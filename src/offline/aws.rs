@@ -4,7 +4,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::model::{
-    Attachment, AttachmentState, Instance, InstanceId, InstanceState, Shape, Tags, Timestamp, Volume, VolumeId,
+    Attachment, AttachmentState, Instance, InstanceId, InstanceState, Shape, Symbol, Tags, Timestamp, Volume, VolumeId,
     VolumeState,
 };
 
@@ -14,14 +14,14 @@ use crate::model::{
 struct RawVolume {
     volume_id: VolumeId,
     state: String,
-    availability_zone: String,
-    volume_type: String,
+    availability_zone: Symbol,
+    volume_type: Symbol,
     size: i32,
     create_time: Timestamp,
     attachments: Vec<RawAttachment>,
     iops: Option<i32>,
     throughput: Option<i32>,
-    kms_key_id: Option<String>,
+    kms_key_id: Option<Symbol>,
     multi_attach_enabled: Option<bool>,
     operator: Option<Operator>,
     tags: Option<Vec<Tag>>,
@@ -37,7 +37,7 @@ struct Operator {
 #[serde(rename_all = "PascalCase")]
 struct RawAttachment {
     instance_id: Option<String>,
-    device: Option<String>,
+    device: Option<Symbol>,
     state: String,
     attach_time: Option<Timestamp>,
     delete_on_termination: Option<bool>,
@@ -46,8 +46,8 @@ struct RawAttachment {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Tag {
-    key: String,
-    value: Option<String>,
+    key: Symbol,
+    value: Option<Symbol>,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +61,7 @@ struct Reservation {
 struct RawInstance {
     instance_id: InstanceId,
     state: RawState,
-    root_device_name: Option<String>,
+    root_device_name: Option<Symbol>,
     tags: Option<Vec<Tag>>,
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     inventory::{Inventory, Source},
-    model::{Instance, Kind, Object, Timestamp, Volume, VolumeId},
+    model::{Instance, Kind, Object, Symbol, Timestamp, Volume, VolumeId},
 };
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct Contents {
     pub inventory: Inventory,
     volumes: BTreeMap<VolumeId, Volume>,
     /// The sources of which anything was seen, and in which namespaces.
-    pub seen: BTreeMap<Source, BTreeSet<String>>,
+    pub seen: BTreeMap<Source, BTreeSet<Symbol>>,
 }
 
 /// Choosing between two versions would let the order of the files decide a verdict.
@@ -48,7 +48,7 @@ impl Contents {
         add_once(&mut self.inventory.instances, instance.id.clone(), instance)
     }
 
-    pub fn namespaces_with(&self, kind: Kind) -> Option<&BTreeSet<String>> {
+    pub fn namespaces_with(&self, kind: Kind) -> Option<&BTreeSet<Symbol>> {
         self.seen.get(&Source::Objects(kind))
     }
 
@@ -77,7 +77,7 @@ impl Contents {
 
     /// The nodes' label, or else a zone such as `us-west-2-lax-1a` up to the end of its first number.
     fn region(&self) -> Option<String> {
-        self.inventory.nodes.values().find_map(|node| node.region.clone()).or_else(|| {
+        self.inventory.nodes.values().find_map(|node| node.region.clone().map(String::from)).or_else(|| {
             let zone = &self.volumes.values().next()?.shape.zone;
             let number = zone.find(|c: char| c.is_ascii_digit())?;
             let digits = zone[number..].bytes().take_while(u8::is_ascii_digit).count();

@@ -4,7 +4,7 @@ use super::contents::Contents;
 use crate::{
     inventory::Source,
     judge::Reason,
-    model::{Action, Kind, Phase},
+    model::{Action, Kind, Phase, Symbol},
     report::{Report, Row},
     text::count,
 };
@@ -20,7 +20,7 @@ pub struct Gaps {
     /// Empty or left out: a combined listing does not say which.
     unseen: Vec<Source>,
     /// Seen in this one namespace, though PVs are bound in others.
-    confined: Vec<(Source, String)>,
+    confined: Vec<(Source, Symbol)>,
     /// Every cluster has `kube-system`, so without it the namespaces are not all there.
     lacks_namespaces: bool,
 }

@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
             volumes: self.judge.volumes_of(pod).into_iter().cloned().collect(),
             instances: [instance.clone()].into(),
             nodes: [node.clone()].into(),
-            namespaces: [pod.meta.namespace().to_owned()].into(),
+            namespaces: [pod.meta.key.namespace.clone()].into(),
             ..Coverage::default()
         };
         let evidence = format!(

@@ -18,10 +18,10 @@ pub fn home(case: &Case) -> Place {
 /// The mark at home, whether or not it still counts.
 pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
     let text = match case.pvs.first() {
-        Some(pv) => pv.mark.as_ref(),
-        None => case.volume.and_then(|volume| volume.tags.get(tags::MARK)),
+        Some(pv) => pv.mark.as_deref(),
+        None => case.volume.and_then(|volume| volume.tags.get(tags::MARK)).map(|text| text.as_str()),
     };
-    let stored = text.and_then(|text| Mark::parse(text));
+    let stored = text.and_then(Mark::parse);
     let Some(ours) = &memory.mark else { return stored };
 
     let reads_may_lag = memory.stored_at.is_some_and(|at| case.judge.now < at.plus(MINUTE));

@@ -13,7 +13,7 @@ pub use span::Span;
 pub use validate::plain_name;
 
 use crate::{
-    model::{Action, Class, Pv, VolumeId},
+    model::{Action, Class, Pv, Symbol, VolumeId},
     stored::{fingerprint, plan::ReviewedPlan},
 };
 
@@ -31,7 +31,7 @@ pub struct Policy {
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub volumes: BTreeSet<VolumeId>,
-    pub namespaces: BTreeSet<String>,
+    pub namespaces: BTreeSet<Symbol>,
     pub plan: Option<ReviewedPlan>,
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Span;
-use crate::model::{DAY, MINUTE};
+use crate::model::{DAY, MINUTE, Symbol};
 
 /// Declares a section whose keys are all optional, and that refuses any other.
 macro_rules! section {
@@ -132,11 +132,14 @@ fn write_rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Rate, D::Err
 section! {
     Protect {
         /// Hold the volumes of claims in these namespaces. Exact names.
-        namespaces: Vec<String> = Vec::new(),
+        #[schemars(with = "Vec<String>")]
+        namespaces: Vec<Symbol> = Vec::new(),
         /// Hold volumes that have any of these tags. A value of "*" or "" matches every value.
-        tags: BTreeMap<String, String> = BTreeMap::new(),
+        #[schemars(with = "BTreeMap<String, String>")]
+        tags: BTreeMap<Symbol, Symbol> = BTreeMap::new(),
         /// Hold the volumes of PVs of these classes. Exact names.
-        storage_classes: Vec<String> = Vec::new(),
+        #[schemars(with = "Vec<String>")]
+        storage_classes: Vec<Symbol> = Vec::new(),
     }
 }
 

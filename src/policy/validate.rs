@@ -19,10 +19,10 @@ impl Config {
         at_least("leaderElection.leaseDuration", self.leader_election.lease_duration, Duration::from_secs(2))?;
 
         // A pattern or a comma-separated list would silently protect nothing.
-        let names = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name)))
-            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name)))
-            .chain([("leaderElection.namespace", &self.leader_election.namespace)])
-            .chain(self.region.iter().map(|name| ("region", name)));
+        let names = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name.as_str())))
+            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name.as_str())))
+            .chain([("leaderElection.namespace", self.leader_election.namespace.as_str())])
+            .chain(self.region.iter().map(|name| ("region", name.as_str())));
         for (key, name) in names {
             plain_name(name).map_err(|why| format!("{key}: {why}"))?;
         }

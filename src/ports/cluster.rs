@@ -7,7 +7,7 @@ use futures::stream::LocalBoxStream;
 use serde::Serialize;
 
 use super::Fault;
-use crate::model::{Key, Kind, Node, Object, ObjectRef, PvSpec, Timestamp};
+use crate::model::{Key, Kind, Node, Object, ObjectRef, PvSpec, Symbol, Timestamp};
 
 pub const LEASE_NAME: &str = "ebs-janitor";
 pub const STATE_NAME: &str = "ebs-janitor-state";
@@ -66,7 +66,7 @@ pub enum ClusterChange {
     /// With no grace period. An object that is gone already is no error.
     Delete { object: ObjectRef },
     /// Fails with Conflict unless the finalizers are still `from`, or the object is gone.
-    ReplaceFinalizers { object: ObjectRef, from: Vec<String>, to: Vec<String> },
+    ReplaceFinalizers { object: ObjectRef, from: Vec<Symbol>, to: Vec<Symbol> },
     /// A Retain PV. Fails with Conflict if the name is taken.
     CreatePv { name: String, handle: String, size_gib: i32, reserved_for: Option<Key>, spec: PvSpec },
 }
@@ -83,7 +83,7 @@ pub struct Event {
 #[async_trait(?Send)]
 pub trait ClusterWrite {
     /// Returns the finalizers that the object has afterwards.
-    async fn apply(&self, change: &ClusterChange) -> Result<Vec<String>, Fault>;
+    async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault>;
 
     /// Creates the Lease if `version` is None, else replaces that version. Returns the new one.
     async fn put_lease(&self, lease: &LeaseRecord, version: Option<&str>) -> Result<String, Fault>;

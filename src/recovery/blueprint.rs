@@ -42,7 +42,7 @@ impl Blueprint<'_> {
     /// EC2 ties a client token to its volume even once that is deleted, so tokens are numbered.
     pub fn create_volume(&self, generation: u32) -> CloudChange {
         let (snapshot, mut tags) = (self.snapshot().clone(), self.backup.tags.clone());
-        tags.insert(tags::RESTORED_FROM.into(), snapshot.to_string());
+        tags.insert(tags::RESTORED_FROM.into(), snapshot.as_str().into());
         tags.insert(RESTORED_FOR.into(), self.cluster_uid.into());
         let client_token = format!("ebs-janitor-{snapshot}-{}-{generation}", fingerprint([self.cluster_uid]));
         CloudChange::CreateVolume { snapshot, shape: self.recipe.disk.clone(), tags, client_token }
@@ -64,7 +64,7 @@ impl Blueprint<'_> {
         // Without one, a pod may be scheduled where the volume cannot be attached.
         let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [disk.zone]});
         let to_zone = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}});
-        let node_affinity = spec.node_affinity.clone().or(Some(to_zone.to_string()));
+        let node_affinity = spec.node_affinity.clone().or(Some(to_zone.to_string().into()));
         ClusterChange::CreatePv {
             name: self.pv_name(),
             handle,

@@ -81,7 +81,7 @@ impl Catalogue {
                     SnapshotState::Pending => Status::Pending,
                     SnapshotState::Error => Status::Failed,
                     SnapshotState::Completed if disk.is_none() => Status::Damaged,
-                    SnapshotState::Completed if inventory.pvs.contains_key(&pv_name(&snapshot.id)) => Status::Restored,
+                    SnapshotState::Completed if inventory.pvs.contains_key(&*pv_name(&snapshot.id)) => Status::Restored,
                     SnapshotState::Completed => Status::Ready,
                 },
                 volume: snapshot.volume.clone(),

@@ -56,7 +56,7 @@ impl Restorer<'_> {
 
     async fn look(&self, blueprint: &Blueprint<'_>) -> Result<Scene<'_>, Fault> {
         let (pvs, name) = (&self.inventory.pvs, blueprint.pv_name());
-        let volume = match pvs.get(&name) {
+        let volume = match pvs.get(name.as_str()) {
             None => self.made_earlier(blueprint).await?,
             Some(pv) => Some(self.viable(pv.volume.as_ref()).await?.ok_or_else(|| {
                 refusal(format!(

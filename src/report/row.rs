@@ -6,7 +6,7 @@ use strum::Display;
 use super::cost;
 use crate::{
     judge::{Case, Finding, Reason, doubt_about},
-    model::{Action, AttachmentState, Class, InstanceId, Key, Phase, Pv, Timestamp, VolumeState},
+    model::{Action, AttachmentState, Class, InstanceId, Key, Phase, Pv, Symbol, Timestamp, VolumeState},
     plan::{Assessment, Next, Wait},
     stored::mark::Stage,
 };
@@ -21,14 +21,14 @@ pub struct Row {
     pub finding: Finding,
     pub class: Option<Class>,
     pub holds: Vec<Finding>,
-    pub pv: Option<String>,
+    pub pv: Option<Symbol>,
     pub phase: Option<Phase>,
     pub claim: Option<Key>,
-    pub storage_class: Option<String>,
+    pub storage_class: Option<Symbol>,
     pub state: Option<VolumeState>,
-    pub zone: Option<String>,
+    pub zone: Option<Symbol>,
     #[serde(rename = "type")]
-    pub volume_type: Option<String>,
+    pub volume_type: Option<Symbol>,
     #[serde(rename = "sizeGiB")]
     pub size_gib: Option<i32>,
     pub attachments: Vec<AttachedTo>,
@@ -51,8 +51,8 @@ pub struct Row {
 #[serde(rename_all = "camelCase")]
 pub struct AttachedTo {
     pub instance: Option<InstanceId>,
-    pub node: Option<String>,
-    pub device: String,
+    pub node: Option<Symbol>,
+    pub device: Symbol,
     pub state: AttachmentState,
     pub host_down: bool,
 }
@@ -110,7 +110,7 @@ impl Row {
         let (judge, shape) = (case.judge, case.volume.map(|volume| &volume.shape));
         let attachments = case.attachments().iter().map(|attachment| AttachedTo {
             instance: attachment.instance.clone(),
-            node: case.nodes_of(attachment).first().map(|node| node.meta.name().to_owned()),
+            node: case.nodes_of(attachment).first().map(|node| node.meta.key.name.clone()),
             device: attachment.device.clone(),
             state: attachment.state,
             host_down: attachment.instance.as_ref().is_some_and(|id| judge.is_down(id)),
@@ -154,7 +154,7 @@ impl Row {
 
     /// For a PV of an EBS driver that names no volume.
     pub fn odd(pv: &Pv) -> Option<Self> {
-        Some(Self::bare(pv.handle.clone(), doubt_about(pv)?, Some(pv)))
+        Some(Self::bare(pv.handle.to_string(), doubt_about(pv)?, Some(pv)))
     }
 
     fn bare(id: String, finding: Finding, pv: Option<&Pv>) -> Self {
@@ -164,7 +164,7 @@ impl Row {
             finding,
             class: None,
             holds: Vec::new(),
-            pv: pv.map(|pv| pv.meta.name().to_owned()),
+            pv: pv.map(|pv| pv.meta.key.name.clone()),
             phase: pv.map(|pv| pv.phase),
             claim: pv.and_then(|pv| Some(pv.claim.as_ref()?.key.clone())),
             storage_class: pv.map(|pv| pv.spec.storage_class.clone()),

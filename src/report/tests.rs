@@ -158,5 +158,5 @@ fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
         assert_eq!(cost::monthly(&shape), dollars, "{shape:?}");
     }
     assert_eq!((cost::of_snapshot(100), cost::total([0.1, 0.2])), (5.0, 0.3));
-    assert!(table(&audit(&Scene::due().with(|s| s.volume().shape.volume_type.clear()))).contains("1 unpriced"));
+    assert!(table(&audit(&Scene::due().with(|s| s.volume().shape.volume_type = "".into()))).contains("1 unpriced"));
 }

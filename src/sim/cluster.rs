@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, rc::Rc};
 use tokio::sync::Notify;
 
 use crate::{
-    model::{ClaimRef, Key, Kind, Meta, Node, Object, ObjectRef, Phase, Pv, Timestamp, VolumeId},
+    model::{ClaimRef, Key, Kind, Meta, Node, Object, ObjectRef, Phase, Pv, Symbol, Timestamp, VolumeId},
     ports::{Cause, Change, ClusterChange, Fault, LeaseRecord, Versioned},
 };
 
@@ -56,7 +56,7 @@ impl Cluster {
     pub fn new_meta(&mut self, key: Key, now: Timestamp) -> Meta {
         self.uids_issued += 1;
         let uid = format!("{:08x}", (self.uids_issued as u32).wrapping_mul(0x9e37_79b1));
-        Meta { key, uid, created: now, ..Meta::default() }
+        Meta { key, uid: uid.into(), created: now, ..Meta::default() }
     }
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
@@ -143,7 +143,7 @@ impl Cluster {
     }
 
     /// Returns the finalizers that the object has afterwards.
-    pub fn apply(&mut self, change: &ClusterChange, now: Timestamp) -> Result<Vec<String>, Fault> {
+    pub fn apply(&mut self, change: &ClusterChange, now: Timestamp) -> Result<Vec<Symbol>, Fault> {
         match change {
             ClusterChange::Annotate { pv, mark } => {
                 let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
@@ -175,7 +175,7 @@ impl Cluster {
                     meta: self.new_meta(key, now),
                     phase: Phase::Available,
                     claim: reserved_for.clone().map(|key| ClaimRef { key, uid: None }),
-                    handle: handle.clone(),
+                    handle: handle.into(),
                     volume: VolumeId::mentioned_in(handle),
                     spec: spec.clone(),
                     ..Pv::default()
@@ -196,7 +196,7 @@ impl Cluster {
     }
 
     /// Stores an object, which goes once it is deleted and has no finalizers.
-    fn finalize(&mut self, object: Object) -> Vec<String> {
+    fn finalize(&mut self, object: Object) -> Vec<Symbol> {
         let meta = object.meta().clone();
         if meta.deleted.is_some() && meta.finalizers.is_empty() {
             self.remove(object.kind(), &meta.key);

@@ -10,7 +10,7 @@ use super::{
     world::World,
 };
 use crate::{
-    model::{Instance, InstanceId, Key, Kind, Node, Object, Snapshot, Timestamp, Volume, VolumeId},
+    model::{Instance, InstanceId, Key, Kind, Node, Object, Snapshot, Symbol, Timestamp, Volume, VolumeId},
     ports::{
         Cause, Change, Changes, CloudChange, CloudRead, CloudWrite, ClusterChange, ClusterRead, ClusterWrite, Event,
         Fault, Journal, LeaseRecord, Page, Versioned, VolumeQuery,
@@ -208,7 +208,7 @@ impl ClusterRead for Link {
 
 #[async_trait(?Send)]
 impl ClusterWrite for Link {
-    async fn apply(&self, change: &ClusterChange) -> Result<Vec<String>, Fault> {
+    async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault> {
         let (call, change) = (Call::Cluster(change.clone()), change.clone());
         self.write(call, move |world| world.cluster.borrow_mut().apply(&change, world.now())).await
     }

@@ -85,7 +85,7 @@ impl World {
         let volume = Volume {
             id: id.clone(),
             state: VolumeState::Available,
-            shape: Shape { zone, volume_type: "gp2".into(), size_gib, ..Shape::default() },
+            shape: Shape { zone: zone.into(), volume_type: "gp2".into(), size_gib, ..Shape::default() },
             created: now,
             managed: false,
             attachments: Vec::new(),
@@ -99,12 +99,12 @@ impl World {
             phase: Phase::Bound,
             deletes: true,
             claim: Some(ClaimRef { key: claim, uid: Some(claim_meta.uid.clone()) }),
-            handle,
+            handle: handle.into(),
             volume: Some(id),
             spec: PvSpec { driver: driver.into(), storage_class: "gp2".into(), ..PvSpec::default() },
             ..Pv::default()
         };
-        cluster.put(Object::Claim(Claim { meta: claim_meta, volume_name: Some(name) }));
+        cluster.put(Object::Claim(Claim { meta: claim_meta, volume_name: Some(name.into()) }));
         cluster.put(Object::Pv(pv.into()));
         disk
     }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::mark::Mark;
 use crate::model::{
-    CSI_DRIVERS, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotState, Tags, Timestamp,
-    Volume, VolumeId, tags,
+    CSI_DRIVERS, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotState, Symbol, Tags,
+    Timestamp, Volume, VolumeId, tags,
 };
 
 const VERSION: &str = "1";
@@ -49,7 +49,7 @@ impl Recipe {
 
     pub fn from_tags(snapshot_tags: &Tags) -> Result<Self, String> {
         let text: String =
-            (0..).map_while(|n| snapshot_tags.get(&format!("{RECIPE}{n}"))).map(String::as_str).collect();
+            (0..).map_while(|n| snapshot_tags.get(&*format!("{RECIPE}{n}"))).map(Symbol::as_str).collect();
         serde_json::from_str(&text).map_err(|error| format!("its {RECIPE}* tags are damaged: {error}"))
     }
 
@@ -79,11 +79,11 @@ pub fn tags_for(volume: &Volume, pv: Option<&Pv>, cluster_uid: &str, mark: &Mark
     let mut all = Tags::from([
         (tags::SNAPSHOT_FORMAT.into(), VERSION.into()),
         (CLUSTER.into(), cluster_uid.into()),
-        (VOLUME.into(), volume.id.to_string()),
-        (FOR_MARK.into(), format!("{}/{}", mark.id(), mark.failures)),
+        (VOLUME.into(), volume.id.as_str().into()),
+        (FOR_MARK.into(), format!("{}/{}", mark.id(), mark.failures).into()),
     ]);
     let pieces = Recipe::of(volume, pv).pieces();
-    all.extend(pieces.into_iter().enumerate().map(|(n, piece)| (format!("{RECIPE}{n}"), piece)));
+    all.extend(pieces.into_iter().enumerate().map(|(n, piece)| (format!("{RECIPE}{n}").into(), piece.into())));
     // Two are left free, for NEEDED_AT and for a person's keep tag.
     let room = (MOST_TAGS - 2).checked_sub(all.len()).ok_or("its PV is too large to fit in a snapshot's tags")?;
 
@@ -134,7 +134,7 @@ impl SafetySnapshot {
             percent: snapshot.percent,
             started: snapshot.started,
             needed_at: snapshot.started.max(extended.unwrap_or(snapshot.started)),
-            cluster_uid: tag(CLUSTER)?.clone(),
+            cluster_uid: tag(CLUSTER)?.to_string(),
             mark_id: mark_id.to_owned(),
             earlier_failures: earlier_failures.parse().ok()?,
             keep: tags::keeps(tag(tags::KEEP)),

@@ -4,7 +4,7 @@
 use crate::{
     execute::Applied,
     inventory::Inventory,
-    model::{Kind, Meta, Object, ObjectRef, Timestamp, VolumeState},
+    model::{Kind, Meta, Object, ObjectRef, Symbol, Timestamp, VolumeState},
     policy::Protect,
     ports::{Change, CloudChange, ClusterChange},
 };
@@ -57,10 +57,10 @@ pub fn reflect(inventory: &mut Inventory, applied: &Applied, now: Timestamp) {
 }
 
 fn reflect_in_ec2(inventory: &mut Inventory, change: &CloudChange, now: Timestamp) {
-    let mut set_tag = |resources: &[String], key: &String, value: Option<&String>| {
+    let mut set_tag = |resources: &[String], key: &str, value: Option<&String>| {
         for resource in resources {
             match (resource.parse().ok().and_then(|id| inventory.volumes.get_mut(&id)), value) {
-                (Some(volume), Some(value)) => drop(volume.tags.insert(key.clone(), value.clone())),
+                (Some(volume), Some(value)) => drop(volume.tags.insert(key.into(), value.into())),
                 (Some(volume), None) => drop(volume.tags.remove(key)),
                 // The only tag that is ever added to a snapshot restarts its retention.
                 (None, _) => (inventory.snapshots.values_mut().flatten())
@@ -82,7 +82,7 @@ fn reflect_in_ec2(inventory: &mut Inventory, change: &CloudChange, now: Timestam
     }
 }
 
-fn reflect_deletion(inventory: &mut Inventory, object: &ObjectRef, finalizers: &[String], now: Timestamp) {
+fn reflect_deletion(inventory: &mut Inventory, object: &ObjectRef, finalizers: &[Symbol], now: Timestamp) {
     let meta: Option<&mut Meta> = match object.kind {
         Kind::PersistentVolume => inventory.pvs.get_mut(&object.key.name).map(|pv| &mut pv.meta),
         Kind::VolumeAttachment => inventory.attachments.get_mut(&object.key.name).map(|record| &mut record.meta),

@@ -9,7 +9,7 @@ use super::{
     Channel, Mode, Sweep, cache,
     flights::{Launch, Note},
     reads::EVIDENCE_LIFE,
-    survey::{self, About, Agenda, Survey, Task},
+    survey::{self, About, Agenda, Extent, Survey, Task},
 };
 use crate::{
     clock::Instant,
@@ -35,29 +35,36 @@ pub enum Evidence {
 }
 
 impl Sweep {
-    /// Judges everything, lets `read` look at the tasks, and notes what the verdicts mean for
-    /// the work in hand.
-    pub(super) fn with_tasks<T>(&mut self, as_of: Timestamp, read: impl FnOnce(&Self, &[Task]) -> T) -> T {
+    /// Judges, lets `read` look at the tasks, and notes what the verdicts mean for the work in hand.
+    pub(super) fn with_tasks<T>(
+        &mut self,
+        extent: Extent,
+        as_of: Timestamp,
+        read: impl FnOnce(&Self, &[Task]) -> T,
+    ) -> T {
         let (started, now) = (self.clock.instant(), self.clock.now());
         self.inventory.state = self.observer.shared.latest();
         let judge = Judge::new(&self.inventory, &self.policy, now);
-        let survey = Survey::new(&judge, as_of, &self.flights);
+        let survey = Survey::new(&judge, as_of, &self.flights, (extent == Extent::InHand).then_some(&self.in_hand));
         let tasks = survey.tasks(self.gate.is_some());
         let result = read(self, &tasks);
         let agenda = Agenda::of(tasks.iter().filter(|task| !self.flights.is_busy(&task.subject)));
         let notes = self.flights.review(&survey, started, now);
-        if self.inventory.unknown.is_empty() {
+        if extent == Extent::Everything && self.inventory.unknown.is_empty() {
             self.witness.saw(Sighting::Survey { judge: &judge, volumes: &survey.volumes });
         }
+        let in_hand = survey.volumes.iter().map(|assessment| assessment.case.id.clone()).collect();
 
-        self.agenda = agenda;
+        (self.agenda, self.in_hand) = (agenda, in_hand);
         // `--once` reports on everything that it did, so it forgets nothing.
         for note in notes.into_iter().filter(|note| self.mode == Mode::Service || !matches!(note, Note::Forget(_))) {
             if let Some(row) = self.flights.note(note) {
                 self.witness.saw(Sighting::Finished(row));
             }
         }
-        self.schedule.survey_took = self.clock.instant() - started;
+        if extent == Extent::Everything {
+            self.schedule.survey_took = self.clock.instant() - started;
+        }
         result
     }
 
@@ -86,11 +93,11 @@ impl Sweep {
     }
 
     pub(super) fn dispatch(&mut self, evidence: &Evidence) {
-        let as_of = match evidence {
-            Evidence::Cache | Evidence::Listing(_) => self.clock.now(),
-            Evidence::Round { began, .. } => began.time,
+        let (extent, as_of) = match evidence {
+            Evidence::Cache | Evidence::Listing(_) => (Extent::Everything, self.clock.now()),
+            Evidence::Round { began, .. } => (Extent::InHand, began.time),
         };
-        let orders: Vec<(Order, Launch)> = self.with_tasks(as_of, |sweep, tasks| {
+        let orders: Vec<(Order, Launch)> = self.with_tasks(extent, as_of, |sweep, tasks| {
             let justified =
                 tasks.iter().filter(|task| task.step().is_some_and(|step| sweep.justifies(evidence, task, step)));
             let chosen = match evidence {

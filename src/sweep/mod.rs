@@ -24,7 +24,7 @@ use crate::{
     clock::{Clock, Instant},
     execute::{Gate, Landing},
     inventory::Inventory,
-    model::{MINUTE, Moment},
+    model::{MINUTE, Moment, VolumeId},
     observe::{Observer, Signal},
     policy::Policy,
     ports::{Change, Fault},
@@ -71,6 +71,7 @@ pub struct Sweep {
     tally: Tally,
 
     agenda: Agenda,
+    in_hand: Vec<VolumeId>,
     schedule: Schedule,
     trouble: Trouble,
     /// Whether any listing has arrived, and whether a complete one has.
@@ -105,6 +106,7 @@ impl Sweep {
             jobs: FuturesUnordered::new(),
             tally: Tally::default(),
             agenda: Agenda::default(),
+            in_hand: Vec::new(),
             schedule: Schedule::new(clock.instant()),
             trouble: Trouble::default(),
             has_listed: false,

@@ -7,7 +7,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use super::{
     Channel, Mode, Sweep,
     dispatch::Evidence,
-    survey::{About, Task},
+    survey::{About, Extent, Task},
 };
 use crate::{
     clock::Instant,
@@ -140,7 +140,7 @@ impl Sweep {
         (self.schedule.last_round, self.schedule.round_is_owed) = (Some(self.clock.instant()), false);
         let reads = self.policy.config.limits.reads;
         let most_lookups = (f64::from(reads.burst) / 2.0 + reads.per_second * 2.0).ceil() as usize;
-        let (needs, unlisted) = self.with_tasks(self.clock.now(), |sweep, tasks| {
+        let (needs, unlisted) = self.with_tasks(Extent::InHand, self.clock.now(), |sweep, tasks| {
             let idle = || tasks.iter().filter(|task| !sweep.flights.is_busy(&task.subject));
             let (unlisted, polled): (Vec<&Task>, Vec<&Task>) = idle()
                 .filter(|task| matches!(task.next, Next::Identify | Next::Await(_)))
@@ -214,7 +214,7 @@ impl Sweep {
                 self.inventory.take_in_lookup(id.clone(), None);
             }
         }
-        let needs = self.with_tasks(began.time, |sweep, tasks| {
+        let needs = self.with_tasks(Extent::InHand, began.time, |sweep, tasks| {
             let ready =
                 tasks.iter().filter(|task| task.step().is_some() && sweep.flights.was_idle_at(&task.subject, opened));
             let chosen =
@@ -238,9 +238,9 @@ impl Sweep {
         // Only now: a watch may lag behind the read, and must not weaken it. If it is ahead, the
         // survey calls the step off before that is first polled.
         let replay = self.replay.take().unwrap_or_default();
-        replay.into_iter().for_each(|change| self.absorb(change));
-        if self.schedule.survey_at.is_some() {
-            self.survey();
+        if !replay.is_empty() {
+            replay.into_iter().for_each(|change| self.absorb(change));
+            self.with_tasks(Extent::InHand, self.clock.now(), |_, _| ());
         }
 
         let is_too_slow = began.instant.elapsed() + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
@@ -259,6 +259,8 @@ impl Sweep {
                 self.schedule.last_round.map_or(Duration::ZERO, |began| now - began).min(EVIDENCE_LIFE / 2);
             self.witness.saw(Sighting::Observed);
         }
+        // What it read may bear on volumes that were not in hand.
+        self.survey_soon();
     }
 }
 

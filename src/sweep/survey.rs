@@ -6,7 +6,7 @@ use super::flights::Flights;
 use crate::{
     inventory::{Absence, Coverage},
     judge::Judge,
-    model::Timestamp,
+    model::{Timestamp, VolumeId},
     pace::Lane,
     plan::{Assessment, Chore, Next, Planner, Step, Subject, Wait},
     ports::Ec2Action,
@@ -19,6 +19,14 @@ pub struct Survey<'a> {
     /// All but the volumes that are simply healthy.
     pub volumes: Vec<Assessment<'a>>,
     pub chores: Vec<Chore>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Everything,
+    /// The volumes that were not simply healthy at the last survey. In a large cluster, judging
+    /// the rest would use up the life of a round's evidence.
+    InHand,
 }
 
 #[derive(Clone, Copy)]
@@ -66,9 +74,10 @@ pub struct Agenda {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(judge: &'a Judge<'a>, as_of: Timestamp, flights: &'a Flights) -> Self {
+    /// Of every volume or, given `in_hand`, of those and the ones in flight.
+    pub fn new(judge: &'a Judge<'a>, as_of: Timestamp, flights: &'a Flights, in_hand: Option<&'a [VolumeId]>) -> Self {
         let planner = Planner { judge, as_of };
-        let mut ids = judge.volume_ids();
+        let mut ids = in_hand.map_or_else(|| judge.volume_ids(), |ids| ids.iter().collect());
         ids.extend(
             judge.inventory.absent.iter().filter(|(_, absence)| **absence == Absence::Outdated).map(|(id, _)| id),
         );

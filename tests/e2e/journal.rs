@@ -89,7 +89,8 @@ fn user_tags_that_do_not_fit_on_the_snapshot_are_journalled() {
 
     world.assert_cleared(&crowded);
     let on_snapshot = world.snapshots_of(&crowded).remove(0).tags;
-    let dropped: Vec<_> = keys.iter().filter(|key| !on_snapshot.contains_key(*key)).map(String::as_str).collect();
+    let dropped: Vec<_> =
+        keys.iter().filter(|key| !on_snapshot.contains_key(key.as_str())).map(String::as_str).collect();
     assert!(!dropped.is_empty());
     assert_mentions(&Value::from(world.journal("a")).to_string(), &dropped);
 }

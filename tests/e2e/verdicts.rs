@@ -251,7 +251,7 @@ fn the_cluster_name_and_region_come_from_the_nodes_when_nothing_else_gives_them(
     assert_eq!(unconfigured.clone().run().exits(0).report().action(&orphan), "delete");
 
     let dissenter = world.host().instance;
-    let other_name = [("kubernetes.io/cluster/staging".to_owned(), "owned".to_owned())];
+    let other_name = [("kubernetes.io/cluster/staging".into(), "owned".into())];
     world.ec2.account().instances.get_mut(&dissenter).unwrap().tags = other_name.into();
     assert_eq!(unconfigured.run().exits(0).report().reason(&orphan), "other-cluster");
 }

@@ -75,7 +75,7 @@ fn kept_volumes_are_named_and_not_awaited() {
         (|scene| scene.pv().deletes = false, "Retain"),
         (|scene| scene.pv().keep = true, "annotation"),
         (|scene| scene.tag("ebs-janitor/keep", "true"), "tags"),
-        (|scene| scene.policy.config.protect.namespaces = ["shop".to_owned()].into(), "protect"),
+        (|scene| scene.policy.config.protect.namespaces = ["shop".into()].into(), "protect"),
         (
             |scene| {
                 let other = scene.add_pv("pv-2", 1);

@@ -26,7 +26,7 @@ fn only_detach(scene: &mut Scene) {
 }
 
 fn delete_with(meta: &mut Meta, finalizers: &[&str]) {
-    (meta.deleted, meta.finalizers) = (Some(now()), finalizers.iter().map(ToString::to_string).collect());
+    (meta.deleted, meta.finalizers) = (Some(now()), finalizers.iter().map(|name| Symbol::from(*name)).collect());
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_doubtful_pv_protects_but_never_condemns() {
     left_alone(Scene::vanished(), UnknownDriver, foreign);
     left_alone(Scene::stale(), Bound, foreign);
     left_alone(Scene::stale().with(unlist), Bound, foreign);
-    left_alone(Scene::released(), InvalidVolumeId, |s| s.pv().handle.push_str("?readonly"));
+    left_alone(Scene::released(), InvalidVolumeId, |s| s.pv().handle = format!("{}?readonly", volume_id(1)).into());
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn only_a_lookup_proves_a_volume_gone() {
     left_alone(Scene::released(), Unconfirmed, unlist);
     left_alone(Scene::stale(), Unconfirmed, unlist);
     left_alone(Scene::vanished(), Lost, |s| s.pv().deletes = false);
-    left_alone(Scene::vanished(), OtherRegion, |s| s.pv().handle = format!("aws://eu-west-1a/{}", volume_id(1)));
+    left_alone(Scene::vanished(), OtherRegion, |s| s.pv().handle = format!("aws://eu-west-1a/{}", volume_id(1)).into());
     left_alone(Scene::untracked(), Cleared, unlist);
 
     let outdate = |s: &mut Scene| s.inventory.outdate(Some(&volume_id(1)));

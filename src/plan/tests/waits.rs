@@ -127,7 +127,7 @@ fn a_failed_call_is_left_alone_for_a_while() {
 #[test]
 fn a_volume_must_pass_every_filter() {
     let step = |volume, namespace: &str| {
-        let scope = ([volume_id(volume)].into(), [namespace.to_owned()].into());
+        let scope = ([volume_id(volume)].into(), [namespace.into()].into());
         Scene::due().with(|s| (s.policy.scope.volumes, s.policy.scope.namespaces) = scope).step()
     };
     assert_eq!([step(1, "shop"), step(2, "shop"), step(1, "blog")], [Some("snapshot"), None, None]);

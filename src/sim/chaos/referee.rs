@@ -7,7 +7,7 @@ use super::{
     truth::{Act, Ban, Need, is_saved},
 };
 use crate::{
-    model::{HOUR, Kind, Moment, Timestamp, VolumeId},
+    model::{HOUR, Kind, Moment, Symbol, Timestamp, VolumeId},
     policy::Rate,
     ports::{CloudChange, ClusterChange},
     sim::{link::Call, world::START},
@@ -24,7 +24,7 @@ const LONGEST_LISTING: Duration = Duration::from_secs(75);
 pub struct Books {
     started: BTreeSet<VolumeId>,
     /// The marks, with their count of failures, for which a snapshot was taken.
-    snapshots_for: BTreeSet<String>,
+    snapshots_for: BTreeSet<Symbol>,
 }
 
 /// What the referee knows of one process.
@@ -114,7 +114,7 @@ impl Run {
             }
             Call::Cluster(ClusterChange::Delete { object }) => {
                 // An object's name starts with that of the PV that it belongs to.
-                let n = self.lives.iter().position(|life| object.key.name.starts_with(&life.disk.pv.name));
+                let n = self.lives.iter().position(|life| object.key.name.starts_with(life.disk.pv.name.as_str()));
                 let cluster = self.world.cluster.borrow();
                 let is_there =
                     cluster.get(object.kind, &object.key).is_some_and(|found| found.meta().uid == object.uid);

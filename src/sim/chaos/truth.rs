@@ -6,7 +6,7 @@ use strum::IntoStaticStr;
 
 use super::{Run, plot::PROTECTED_NAMESPACE};
 use crate::{
-    model::{AttachmentState, Key, Moment, Phase, SnapshotState, Timestamp, VolumeId, VolumeState, tags},
+    model::{AttachmentState, Key, Moment, Phase, SnapshotState, Symbol, Timestamp, VolumeId, VolumeState, tags},
     policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     sim::{ec2::Ec2, scene::Disk},
 };
@@ -37,7 +37,7 @@ pub struct Life {
     pub last_written: Option<Timestamp>,
 
     /// The UIDs of its PV and claimRef, and when Kubernetes first gave up on those.
-    pub uids: Option<(String, Option<String>)>,
+    pub uids: Option<(Symbol, Option<Symbol>)>,
     pub orphaned: Option<Timestamp>,
     pub last_wanted: Option<Timestamp>,
     /// When EC2 first accepted a plain detach of the present attachment.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     model::{
         AttachmentState, Claim, ClaimRef, InstanceId, Key, Kind, Moment, Object, PV_PROTECTION, Phase, Pod, Pv,
-        REMOVABLE_FINALIZERS, SnapshotState, Volume, VolumeState, Workload, tags,
+        REMOVABLE_FINALIZERS, SnapshotState, Symbol, Volume, VolumeState, Workload, tags,
     },
     ports::CloudChange,
     sim::{
@@ -169,7 +169,7 @@ impl Run {
     }
 
     /// Returns its UID.
-    fn add_claim(&mut self, n: usize) -> String {
+    fn add_claim(&mut self, n: usize) -> Symbol {
         let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
         let meta = cluster.new_meta(life.disk.claim.clone(), self.world.now());
         cluster.put(Object::Claim(Claim { meta: meta.clone(), volume_name: Some(life.disk.pv.name.clone()) }));
@@ -351,7 +351,7 @@ impl Run {
         drop(ec2);
         let recipe = Recipe::from_tags(&snapshot.tags).expect("a snapshot should say how to restore it");
         let mut tags = user_tags(&snapshot.tags);
-        tags.insert(tags::RESTORED_FROM.into(), snapshot.id.to_string());
+        tags.insert(tags::RESTORED_FROM.into(), snapshot.id.as_str().into());
         let client_token = self.lives.len().to_string();
         let made =
             self.call_ec2(CloudChange::CreateVolume { snapshot: snapshot.id, shape: recipe.disk, tags, client_token });

@@ -157,7 +157,7 @@ impl Ec2 {
         volume.state = VolumeState::InUse;
         volume.attachments.push(Attachment {
             instance: Some(instance.clone()),
-            device: "/dev/xvdba".to_owned(),
+            device: "/dev/xvdba".into(),
             state: AttachmentState::Attached,
             since: now,
             delete_on_termination: false,

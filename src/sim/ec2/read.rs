@@ -45,8 +45,8 @@ impl Filter {
 
     fn passes(&self, tags: &Tags, source: Option<&str>) -> bool {
         self.values().iter().any(|value| match self {
-            Self::TagKey(_) => tags.contains_key(value),
-            Self::Tag(key, _) => tags.get(key) == Some(value),
+            Self::TagKey(_) => tags.contains_key(value.as_str()),
+            Self::Tag(key, _) => tags.get(key.as_str()).is_some_and(|found| found == value),
             Self::Source(_) => source == Some(value),
         })
     }

@@ -174,7 +174,7 @@ impl Ec2 {
         for resource in resources {
             let tags = self.tags_mut(resource)?;
             match value {
-                Some(value) => tags.insert(key.to_owned(), value.to_owned()),
+                Some(value) => tags.insert(key.into(), value.into()),
                 None => tags.remove(key),
             };
         }

@@ -65,8 +65,8 @@ proptest! {
     ) {
         let mut scene = Scene::released();
         let mark = scene.mark(Duration::ZERO);
-        scene.pv().spec.mount_options = options;
-        scene.volume().tags = own.into_iter().chain(tag_map([(OWNER_TAG, "owned")])).collect();
+        scene.pv().spec.mount_options = options.into_iter().map(Into::into).collect();
+        scene.volume().tags = own.into_iter().map(|(key, value)| (key.into(), value.into())).chain(tag_map([(OWNER_TAG, "owned")])).collect();
         let (volume, pv) = (scene.volume().clone(), scene.pv().clone());
 
         let new = snapshot::tags_for(&volume, Some(&pv), "uid", &mark).unwrap();

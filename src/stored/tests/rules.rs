@@ -92,7 +92,7 @@ fn tags_that_aws_reserves_or_that_are_ours_do_not_pass_to_the_snapshot() {
         s.tag("ebs.csi.aws.com/cluster", "true");
     });
     assert!(tags_of(crowded).unwrap().tags.contains_key("ebs.csi.aws.com/cluster"));
-    let huge = Scene::released().with(|s| s.pv().spec.mount_options = vec!["x".repeat(20_000)]);
+    let huge = Scene::released().with(|s| s.pv().spec.mount_options = vec!["x".repeat(20_000).into()]);
     assert!(tags_of(huge).unwrap_err().contains("too large"));
 }
 
@@ -100,7 +100,7 @@ fn tags_that_aws_reserves_or_that_are_ours_do_not_pass_to_the_snapshot() {
 fn without_a_pv_the_recipe_comes_from_the_provisioners_tags() {
     let Recipe { pv, claim, spec, .. } = Recipe::of(Scene::untracked().volume(), None);
     assert_eq!((pv.unwrap().as_str(), claim.unwrap().to_string().as_str()), ("pvc-uid-data", "shop/data"));
-    assert_eq!((spec.driver.as_str(), spec.access_modes), (CSI_DRIVERS[0], vec!["ReadWriteOnce".to_owned()]));
+    assert_eq!((spec.driver.as_str(), spec.access_modes), (CSI_DRIVERS[0], vec!["ReadWriteOnce".into()]));
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl DiskPlan<'_> {
             volume.state = VolumeState::InUse;
             volume.attachments.push(Attachment {
                 instance: Some(instance.clone()),
-                device: "/dev/xvdba".to_owned(),
+                device: "/dev/xvdba".into(),
                 state: AttachmentState::Attached,
                 since: volume.created,
                 delete_on_termination: false,
@@ -134,7 +134,7 @@ impl DiskPlan<'_> {
     }
 
     pub fn tag(self, key: &str, value: &str) -> Self {
-        self.volume(|volume| drop(volume.tags.insert(key.to_owned(), value.to_owned())))
+        self.volume(|volume| drop(volume.tags.insert(key.into(), value.into())))
     }
 
     pub fn without_tag(self, key: &str) -> Self {

@@ -26,7 +26,7 @@ impl Host {
 fn launch(ec2: &Ec2) -> InstanceId {
     let mut account = ec2.account();
     let id: InstanceId = account.new_id("i");
-    let tags = [(OWNED_TAG.to_owned(), "owned".to_owned())].into();
+    let tags = [(OWNED_TAG.into(), "owned".into())].into();
     let instance =
         Instance { id: id.clone(), state: InstanceState::Running, root_device: Some(ROOT_DEVICE.into()), tags };
     account.instances.insert(id.clone(), instance);

@@ -20,6 +20,7 @@ pub mod model {
     mod cloud;
     mod cluster;
     mod ids;
+    mod symbol;
     pub mod tags;
     mod time;
 
@@ -27,6 +28,7 @@ pub mod model {
     pub use cloud::*;
     pub use cluster::*;
     pub use ids::*;
+    pub use symbol::*;
     pub use tags::Tags;
     pub use time::*;
 }

@@ -143,7 +143,7 @@ impl World {
     pub fn mark(&self, disk: &Disk) -> Option<String> {
         match self.kube.find(&disk.pv) {
             Some(pv) => pv["metadata"]["annotations"][MARK].as_str().map(str::to_owned),
-            None => self.volume(disk).tags.get(MARK).cloned(),
+            None => self.volume(disk).tags.get(MARK).map(ToString::to_string),
         }
     }
 

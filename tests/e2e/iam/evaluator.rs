@@ -22,10 +22,12 @@ impl Request {
     pub fn new(action: &str, kind: &str, id: &str, has: &Tags, asks: &Tags) -> Self {
         let account = if kind == "snapshot" { "" } else { "111122223333" };
         let keyed = |prefix: &str, tags: &Tags| -> Vec<_> {
-            tags.iter().map(|(key, value)| (format!("{prefix}/{key}"), vec![value.clone()])).collect()
+            tags.iter().map(|(key, value)| (format!("{prefix}/{key}"), vec![value.to_string()])).collect()
         };
         let mut context = BTreeMap::from_iter([keyed("aws:ResourceTag", has), keyed("aws:RequestTag", asks)].concat());
-        context.extend((!asks.is_empty()).then(|| ("aws:TagKeys".to_owned(), asks.keys().cloned().collect())));
+        context.extend(
+            (!asks.is_empty()).then(|| ("aws:TagKeys".to_owned(), asks.keys().map(ToString::to_string).collect())),
+        );
         Self {
             action: format!("ec2:{action}"),
             resource: format!("arn:aws:ec2:{REGION}:{account}:{kind}/{id}"),

@@ -103,7 +103,7 @@ fn the_restore_policy_fits_a_restore() {
 
 #[test]
 fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
-    let tags = |keys: &[&str]| -> Tags { keys.iter().map(|&key| (key.to_owned(), "true".to_owned())).collect() };
+    let tags = |keys: &[&str]| -> Tags { keys.iter().map(|&key| (key.into(), "true".into())).collect() };
     let on = |action, kind, has: &[&str], asks: &[&str]| Request::new(action, kind, "any", &tags(has), &tags(asks));
     let ours = "ebs-janitor/snapshot-format";
     let mut forbidden = vec![

@@ -88,12 +88,12 @@ fn change(call: &Call) -> Result<CloudChange, Refusal> {
         "CreateVolume" => CloudChange::CreateVolume {
             snapshot: call.required("SnapshotId")?,
             shape: Shape {
-                zone: call.required("AvailabilityZone")?,
-                volume_type: call.optional("VolumeType")?.unwrap_or_else(|| "gp2".to_owned()),
+                zone: call.required::<String>("AvailabilityZone")?.into(),
+                volume_type: call.param("VolumeType").unwrap_or("gp2").into(),
                 size_gib: call.required("Size")?,
                 iops: call.optional("Iops")?,
                 throughput: call.optional("Throughput")?,
-                kms_key: call.optional("KmsKeyId")?,
+                kms_key: call.param("KmsKeyId").map(Into::into),
                 multi_attach: call.optional("MultiAttachEnabled")?.unwrap_or_default(),
             },
             tags: call.creation_tags("volume")?,
@@ -150,7 +150,7 @@ impl Call {
     /// The tags under `Tag` or `TagSpecification.1.Tag`.
     pub fn tags(&self, prefix: &str) -> Tags {
         let part = |n: usize, part: &str| self.params.get(&format!("{prefix}.{n}.{part}")).cloned();
-        (1..).map_while(|n| Some((part(n, "Key")?, part(n, "Value").unwrap_or_default()))).collect()
+        (1..).map_while(|n| Some((part(n, "Key")?.into(), part(n, "Value").unwrap_or_default().into()))).collect()
     }
 
     fn creation_tags(&self, resource_type: &str) -> Result<Tags, Refusal> {
