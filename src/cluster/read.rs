@@ -1,9 +1,9 @@
 //! Listings, watches, and the two objects that the janitor owns.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt, stream};
+use futures::{AsyncBufReadExt, StreamExt, io, stream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
     ResourceExt,
@@ -55,9 +55,9 @@ impl Cluster {
         // kube's `request_text` would hold three copies of a page.
         let exchange = async {
             let reply = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
-            let mut text = String::new();
-            pin!(reply).read_to_string(&mut text).await.map_err(kube::Error::ReadEvents)?;
-            Ok(text)
+            let mut bytes = Vec::new();
+            io::copy_buf(reply, &mut bytes).await.map_err(kube::Error::ReadEvents)?;
+            String::from_utf8(bytes).map_err(kube::Error::FromUtf8)
         };
         self.call(what, timeout, exchange).await
     }
