@@ -49,7 +49,8 @@ pub fn run(minutes: usize) {
             println!(
                 "{:6} {:4.1} {:6} {:8} {:12} {:8}",
                 beat / BEATS_A_MINUTE,
-                status(pid, "VmRSS").unwrap() / 1024.0,
+                // The heap. The kernel takes and returns the pages of the binary as it likes.
+                status(pid, "RssAnon").unwrap() / 1024.0,
                 metric("ebs_janitor_runtime_tasks"),
                 status(pid, "Threads").unwrap(),
                 fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
