@@ -57,6 +57,14 @@ fn every_seed_keeps_the_invariants() {
     }
 }
 
+/// A host starts while its volume detaches, and a stale read hides that for a moment.
+#[test]
+fn seeds_with_rare_races_keep_the_invariants() {
+    for seed in [18_651, 34_859] {
+        assert_eq!(play(seed, false).violation, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let traces = [1, 2, 3].map(|seed| {

@@ -233,7 +233,8 @@ impl Run {
         }
         ban(&[Delete, DeletePv], NotGivenUp, is_wanted);
         ban(&[DeletePv], StillThere, volume.is_some());
-        ban(&[DeleteVolumeAttachment], StillThere, volume.is_some() && (host_is_up || attachment.is_some()));
+        ban(&[DeleteVolumeAttachment], StillThere, attachment.is_some());
+        ban(&[DeleteVolumeAttachment], HostIsUp, volume.is_some() && host_is_up);
         ban(&[DeletePod], HostIsUp, host_is_up);
         ban(&[DeletePod], NotOverdue, self.pod_of(life, |pod| pod.meta.deleted.is_none_or(|end| now < end)));
         ban(&[DeletePod], Policy, config.stuck_pods.action == ReportOrDelete::Report);
