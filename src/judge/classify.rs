@@ -1,6 +1,6 @@
 //! From a case to its verdict: the class, then the holds, then what the policy allows.
 
-use super::{Case, Finding, Reason, Verdict, holds, standing};
+use super::{Case, Finding, Reason, Verdict, standing};
 use crate::{
     inventory::{Absence, Source},
     model::{Action, Class, Kind, PV_PROTECTION, Phase, Pv, Volume, VolumeId, VolumeState},
@@ -20,7 +20,7 @@ impl Case<'_> {
         if let Some(finding) = self.unreadable(|source| class != Class::StaleAttachment && templates(source)) {
             return finding.into();
         }
-        let holds = holds::on(self, class);
+        let holds = self.holds(class);
         let (action, mut finding) = match holds.first() {
             Some(hold) => (Action::None, hold.clone()),
             None => self.allowed(class),

@@ -26,19 +26,15 @@ const ON_STALE: &[Hold] = &[still_listed];
 /// Last, because it alone keeps the mark, and so says least.
 const SUSPENDING: &[Hold] = &[node_not_ready];
 
-pub fn on(case: &Case, class: Class) -> Vec<Finding> {
-    let groups: &[&[Hold]] = match class {
-        Class::Released | Class::Vanished => &[ON_DELETION, ON_ALL, SUSPENDING],
-        Class::Untracked => &[ON_DELETION, ON_ALL, ON_UNTRACKED, SUSPENDING],
-        Class::StaleAttachment => &[ON_ALL, ON_STALE, SUSPENDING],
-    };
-    groups.iter().copied().flatten().filter_map(|hold| hold(case)).collect()
-}
-
 impl Case<'_> {
     /// As far as the inventory shows them, if the volume were of this class.
     pub fn holds(&self, class: Class) -> Vec<Finding> {
-        on(self, class)
+        let groups: &[&[Hold]] = match class {
+            Class::Released | Class::Vanished => &[ON_DELETION, ON_ALL, SUSPENDING],
+            Class::Untracked => &[ON_DELETION, ON_ALL, ON_UNTRACKED, SUSPENDING],
+            Class::StaleAttachment => &[ON_ALL, ON_STALE, SUSPENDING],
+        };
+        groups.iter().copied().flatten().filter_map(|hold| hold(self)).collect()
     }
 
     /// Whether a person has asked that it be left alone.

@@ -116,3 +116,26 @@ fn ages_show_two_units_until_the_first_reaches_ten() {
     assert_eq!([MINUTE, HOUR, DAY].map(roughly), ["1m", "1h", "1d"]);
     assert_eq!(to_the_second(now() + Duration::from_millis(400)), "2026-06-01T12:00:00Z");
 }
+
+#[test]
+fn a_symbol_behaves_as_its_text() {
+    let [b, a] = ["b", "a \"c\""].map(Symbol::from);
+    assert!(a < b && a == "a \"c\"" && b != "a");
+    assert_eq!((format!("{b:2}{a:?}"), String::from(b.clone())), (r#"b "a \"c\"""#.into(), "b".into()));
+    assert_eq!(serde_json::from_value::<Symbol>(serde_json::json!(a)).unwrap(), a);
+    assert!(std::collections::HashSet::from([a.clone(), b.clone()]).contains("b"));
+    let list = symbols(["b", "a \"c\""]);
+    assert_eq!((list.capacity(), list), (2, vec![b, a]));
+}
+
+#[test]
+fn equal_symbols_share_their_text() {
+    let [first, second] = [Symbol::from("shared"), Symbol::from("shared".to_owned())];
+    assert_eq!(first.as_ptr(), second.as_ptr());
+}
+
+#[test]
+fn an_object_is_named_by_its_key() {
+    let meta = crate::fixture::meta("shop", "data");
+    assert_eq!((meta.namespace(), meta.name()), ("shop", "data"));
+}

@@ -13,7 +13,7 @@ fn held(scene: Scene, by: Reason, change: impl FnOnce(&mut Scene)) {
     let verdict = scene.verdict();
     assert_eq!(verdict.holds.iter().map(|hold| hold.reason).collect::<Vec<_>>(), [by]);
     assert_eq!((verdict.action, verdict.finding.reason, scene.next()), (Action::None, by, None));
-    assert!(by.is_hold() && verdict.finding.next.is_some());
+    assert!(by.is_hold() && !by.is_healthy() && verdict.finding.next.is_some());
     assert_eq!(verdict.ends_orphanhood(), by != NodeNotReady);
 }
 
@@ -67,6 +67,12 @@ fn under_a_newer_claim_only_an_older_pod_where_it_is_attached_holds() {
         free(scene(), |s| s.add_pod("web", Some("node-1")).scheduled = Some(ago(DAY)));
         free(scene(), |s| _ = s.add_pod("web", Some("node-2")));
     }
+}
+
+#[test]
+fn a_claim_ref_with_no_uid_makes_no_claim_newer() {
+    let scene = Scene::released().with(add_newer_claim).with(|s| s.pv().claim.as_mut().unwrap().uid = None);
+    held(scene, UsedByPod, |s| _ = s.add_pod("web", Some("node-2")));
 }
 
 #[test]
