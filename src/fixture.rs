@@ -286,6 +286,11 @@ impl Scene {
     }
 }
 
+/// A read of the scene's volume that comes back without it.
+pub fn unlist(scene: &mut Scene) {
+    scene.inventory.replace_volumes(&[volume_id(1)], Vec::new());
+}
+
 /// Quick, and the same cases on every run.
 pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

@@ -54,8 +54,7 @@ fn a_listing_keeps_what_may_concern_a_cluster_and_notes_what_is_missing() {
 
 #[test]
 fn a_volume_stays_gone_until_a_read_shows_it() {
-    let mut scene = Scene::vanished();
-    scene.inventory.replace_volumes(&[volume_id(1)], Vec::new());
+    let mut scene = Scene::vanished().with(unlist);
     assert_eq!(absence(&scene, 1), Some(Absence::Gone));
     scene.inventory.take_in_lookup(volume_id(1), Some(Scene::released().volume().clone()));
     assert!(scene.inventory.volume(&volume_id(1)).is_some());

@@ -17,10 +17,6 @@ fn left_alone(scene: Scene, reason: Reason, change: impl FnOnce(&mut Scene)) {
     assert_eq!(scene.with(change).ruling(), (Action::None, reason));
 }
 
-fn unlist(scene: &mut Scene) {
-    scene.inventory.replace_volumes(&[volume_id(1)], Vec::new());
-}
-
 fn only_detach(scene: &mut Scene) {
     scene.policy.config.released.action = ReportDetachOrDelete::Detach;
 }

@@ -147,7 +147,6 @@ fn a_volume_is_read_again_only_if_that_could_lead_to_a_step() {
 #[test]
 fn a_volume_that_a_listing_left_out_is_looked_up() {
     for scene in [Scene::released, Scene::stale] {
-        let unlisted = scene().with(|s| s.inventory.replace_volumes(&[volume_id(1)], Vec::new()));
-        assert_eq!(unlisted.next(), Some(Next::Identify));
+        assert_eq!(scene().with(unlist).next(), Some(Next::Identify));
     }
 }
