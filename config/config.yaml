@@ -24,7 +24,7 @@ detach:
 
 snapshot:
   enabled: true # without a snapshot, `ebs-janitor restore` has nothing to work from
-  retention: 7d
+  retention: 7d # after the deletion; each snapshot records its own, and the longer counts
 
 limits:
   # EC2's own limits are shared with the cluster's driver, so stay well below them.
@@ -32,11 +32,11 @@ limits:
   writes: { perSecond: 2, burst: 5 }
   deletesPerHour: 100 # for the whole cluster, across hosts and restarts
 
-# A volume that matches any of these is held.
+# A volume that matches any of these is held. Names may hold * and ?; quote one that starts so.
 protect:
-  namespaces: [] # exact names
+  namespaces: [] # such as [payments, prod-*]
   tags: {} # such as {team: payments}; "*" matches every value
-  storageClasses: [] # exact names
+  storageClasses: []
 
 # Volumes that Kubernetes decided to delete, and could not.
 released:

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, de::IgnoredAny};
+
 use crate::{policy::Config, text, yaml};
 
 pub const DEFAULT_PATH: &str = "/etc/ebs-janitor/config.yaml";
@@ -17,8 +19,21 @@ pub fn load(path: Option<&Path>) -> Result<Config, String> {
     text::read_file(path, LIMIT_MIB).and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", path.display()))
 }
 
+/// The keys for which it matters whether the file sets them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stated {
+    snapshot: StatedOfSnapshots,
+}
+
+#[derive(Default, Deserialize)]
+struct StatedOfSnapshots {
+    retention: Option<IgnoredAny>,
+}
+
 pub fn parse(text: &str) -> Result<Config, String> {
-    let config: Config = yaml::parse(text)?;
+    let mut config: Config = yaml::parse(text)?;
+    config.snapshot.states_retention = yaml::parse::<Stated>(text)?.snapshot.retention.is_some();
     config.validate()?;
     Ok(config)
 }

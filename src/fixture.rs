@@ -81,7 +81,8 @@ impl Scene {
             let (id, tags) = (host_id(number), tag_map([(OWNER_TAG, "owned")]));
             let (meta, instance) = (meta("", &format!("node-{number}")), Some(id.clone()));
             scene.inventory.put(Object::Node(Node { meta, instance, ready: true, ..Node::default() }));
-            let host = Instance { id: id.clone(), state: InstanceState::Running, root_device: None, tags };
+            let host =
+                Instance { id: id.clone(), state: InstanceState::Running, root_device: None, managed: false, tags };
             scene.inventory.instances.insert(id, host);
         }
         scene.add_volume(1);
@@ -180,7 +181,10 @@ impl Scene {
             cluster_uid: "uid-kube-system".into(),
             mark_id,
             earlier_failures: 0,
+            retention: Some(7 * DAY),
             keep: false,
+            archived: false,
+            is_tied_to_cluster: false,
         });
         snapshots.last_mut().unwrap()
     }

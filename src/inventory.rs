@@ -12,6 +12,7 @@ use crate::{
         VolumeAttachment, VolumeId, Workload, tags,
     },
     policy::Protect,
+    ports::{Cause, Fault},
     stored::{snapshot::SafetySnapshot, state::State},
 };
 
@@ -49,6 +50,8 @@ pub enum Absence {
     Unlisted,
     /// A lookup by id said NotFound, or it is unlisted since the janitor deleted it.
     Gone,
+    /// EC2 does not take its id for one.
+    Malformed,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +64,8 @@ pub struct Inventory {
 
     pub volumes: BTreeMap<VolumeId, Volume>,
     pub absent: BTreeMap<VolumeId, Absence>,
+    /// Why a volume that a listing left out could not be looked up.
+    pub failed_lookups: BTreeMap<VolumeId, String>,
     pub instances: BTreeMap<InstanceId, Instance>,
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
 
@@ -176,6 +181,7 @@ impl Inventory {
     }
 
     pub fn take_in_lookup(&mut self, id: VolumeId, found: Option<Volume>) {
+        self.failed_lookups.remove(&id);
         match found {
             Some(volume) => self.replace_volumes([], vec![volume]),
             None => {
@@ -185,11 +191,20 @@ impl Inventory {
         }
     }
 
+    pub fn take_in_failed_lookup(&mut self, id: VolumeId, fault: Fault) {
+        if fault.cause == Cause::Malformed {
+            self.volumes.remove(&id);
+            self.absent.insert(id, Absence::Malformed);
+        } else {
+            self.failed_lookups.insert(id, fault.message);
+        }
+    }
+
     /// Takes in a complete read of the volumes `asked`.
     pub fn replace_volumes<'a>(&mut self, asked: impl IntoIterator<Item = &'a VolumeId>, found: Vec<Volume>) {
         for id in asked {
             self.volumes.remove(id);
-            if self.absent.get(id) != Some(&Absence::Gone) {
+            if !matches!(self.absent.get(id), Some(Absence::Gone | Absence::Malformed)) {
                 self.absent.insert(id.clone(), Absence::Unlisted);
             }
         }
@@ -240,6 +255,14 @@ impl Coverage {
         self.instances.extend(more.instances);
         self.nodes.extend(more.nodes);
         self.namespaces.extend(more.namespaces);
+    }
+
+    pub fn overlaps(&self, other: &Coverage) -> bool {
+        !(self.snapshots_of.is_disjoint(&other.snapshots_of)
+            && self.volumes.is_disjoint(&other.volumes)
+            && self.instances.is_disjoint(&other.instances)
+            && self.nodes.is_disjoint(&other.nodes)
+            && self.namespaces.is_disjoint(&other.namespaces))
     }
 
     pub fn includes_disks_of(&self, needs: &Coverage) -> bool {

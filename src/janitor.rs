@@ -1,6 +1,6 @@
 //! A whole run: contends for the Lease, and sweeps while it holds it.
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
@@ -8,6 +8,7 @@ use crate::{
     clock::Clock,
     execute::{Authority, Gate},
     lease::{Lease, Rival},
+    model::VolumeId,
     observe::Observer,
     pace::Pacer,
     policy::Policy,
@@ -31,12 +32,33 @@ pub struct Setup {
     pub witness: Rc<dyn Witness>,
     /// Ends the run between steps.
     pub stop: CancellationToken,
+    pub predecessor: Option<Handover>,
 }
+
+/// What a reload of the service must not lose.
+pub struct Handover {
+    lease: Option<Rc<Lease>>,
+    pacer: Rc<Pacer>,
+    retained: BTreeSet<VolumeId>,
+}
+
+impl Handover {
+    /// Unless a new run with the same identity is to carry on with it.
+    pub async fn release_lease(&self) {
+        if let Some(lease) = &self.lease {
+            lease.release().await;
+        }
+    }
+}
+
+/// Well within the silence after which the service counts as dead.
+const PULSE: Duration = Duration::from_secs(30);
 
 struct Janitor {
     sweep: Sweep,
     observer: Observer,
     lease: Option<Rc<Lease>>,
+    gate: Option<Rc<Gate>>,
     witness: Rc<dyn Witness>,
     stop: CancellationToken,
 }
@@ -45,10 +67,10 @@ struct Janitor {
 pub async fn once(setup: Setup) -> Report {
     let mut janitor = Janitor::new(setup, Mode::Once);
     let mut leader = None;
-    match janitor.lease.clone() {
+    match janitor.lease.clone().zip(janitor.gate.clone()) {
         None => janitor.look().await,
-        Some(lease) => {
-            leader = janitor.sweep_once(&lease).await;
+        Some((lease, gate)) => {
+            leader = gate.events.beside(gate.clock(), janitor.sweep_once(&lease)).await;
             lease.release().await;
         }
     }
@@ -62,25 +84,29 @@ pub async fn once(setup: Setup) -> Report {
     report
 }
 
-/// The service, until it is stopped. The caller releases the Lease that this returns, unless a
-/// new run with the same identity is to carry on with it.
-pub async fn serve(setup: Setup) -> Option<Rc<Lease>> {
+/// The service, until it is stopped.
+pub async fn serve(mut setup: Setup) -> Handover {
+    setup.policy.is_service = true;
     let mut janitor = Janitor::new(setup, Mode::Service);
-    match janitor.lease.clone() {
-        Some(lease) => janitor.serve(&lease).await,
+    match janitor.lease.clone().zip(janitor.gate.clone()) {
+        Some((lease, gate)) => gate.events.beside(gate.clock(), janitor.serve(&lease)).await,
         None => {
             janitor.witness.saw(Sighting::Role(&Role::DryRun));
             janitor.sweep.run(&janitor.stop).await;
         }
     }
-    janitor.lease
+    Handover { lease: janitor.lease, pacer: janitor.observer.pacer, retained: janitor.sweep.into_retained() }
 }
 
 impl Janitor {
     fn new(setup: Setup, mode: Mode) -> Self {
-        let Setup { policy, readers, writers, clock, seed, identity, witness, stop } = setup;
-        let pacer = Rc::new(Pacer::new(&policy.config.limits, clock, seed, witness.clone()));
-        let observer = Observer::new(readers, pacer.clone());
+        let Setup { policy, readers, writers, clock, seed, identity, witness, stop, predecessor } = setup;
+        let limits = &policy.config.limits;
+        let (pacer, retained) = match predecessor {
+            Some(Handover { pacer, retained, .. }) => (pacer.with_limits(limits), retained),
+            None => (Pacer::new(limits, clock, seed, witness.clone()).into(), BTreeSet::new()),
+        };
+        let observer = Observer::new(readers, pacer.clone(), policy.config.cluster_name.clone());
         let (lease, gate) = writers
             .map(|writers| {
                 let lease = Rc::new(Lease::new(
@@ -102,7 +128,8 @@ impl Janitor {
             })
             .unzip();
         Self {
-            sweep: Sweep::new(mode, policy, observer.clone(), gate, witness.clone()),
+            sweep: Sweep::new(mode, policy, observer.clone(), gate.clone(), witness.clone(), retained),
+            gate,
             observer,
             lease,
             witness,
@@ -115,7 +142,12 @@ impl Janitor {
     }
 
     async fn rest(&self, span: Duration) {
-        self.stop.run_until_cancelled(self.observer.pacer.clock.sleep(span)).await;
+        let clock = self.observer.pacer.clock;
+        let end = clock.instant() + span;
+        while clock.instant() < end && !self.stop.is_cancelled() {
+            self.witness.saw(Sighting::Pulse);
+            self.stop.run_until_cancelled(clock.sleep_until(end.min(clock.instant() + PULSE))).await;
+        }
     }
 
     /// Returns the holder of the Lease, if a live one kept this run from finishing.
@@ -161,9 +193,16 @@ impl Janitor {
                 witness.saw(Sighting::Role(role.insert(new)));
             }
         };
-        while let Some(contest) = self.stop.run_until_cancelled(contend(&self.observer, lease)).await {
-            self.witness.saw(Sighting::Pulse);
+        while !self.stop.is_cancelled() {
             let vacant = Role::Standby { leader: None, same_config: true };
+            if !self.sweep.check_journal() {
+                assume(vacant, &*self.witness);
+                lease.release().await;
+                self.rest(lease.period()).await;
+                continue;
+            }
+            let Some(contest) = self.stop.run_until_cancelled(contend(&self.observer, lease)).await else { break };
+            self.witness.saw(Sighting::Pulse);
             match contest {
                 Ok(None) => {
                     assume(Role::Leader, &*self.witness);

@@ -48,7 +48,8 @@ pub fn probe(folder: &Path) -> Result<(), String> {
         }
         let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
         let path = nearest.join(format!(".ebs-janitor-probe-{:08x}", fastrand::u32(..)));
-        File::create_new(&path).and_then(|_| fs::remove_file(&path))
+        let written = File::create_new(&path)?.write_all(&[b'\n'; 4096]);
+        fs::remove_file(&path).and(written)
     };
     attempt().map_err(|error| unwritable(folder, &error))
 }
@@ -63,7 +64,7 @@ impl FileJournal {
     }
 
     /// Opens the file as a write would, so that a run fails before it has taken the Lease.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn create(&self) -> Result<(), String> {
         self.open().map(drop).map_err(|error| unwritable(&self.folder, &error))
     }
 
@@ -101,6 +102,10 @@ impl FileJournal {
 }
 
 impl Journal for FileJournal {
+    fn check(&self) -> io::Result<()> {
+        probe(&self.folder).map_err(io::Error::other)
+    }
+
     fn record(&self, entry: &Entry) -> io::Result<()> {
         let line = serde_json::to_string(entry)?;
         let place = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));

@@ -56,6 +56,8 @@ mod journal;
 #[cfg(feature = "live")]
 mod offline;
 #[cfg(feature = "live")]
+mod rotation;
+#[cfg(feature = "live")]
 mod telemetry;
 
 #[cfg(feature = "live")]

@@ -5,7 +5,13 @@ use std::rc::Rc;
 
 use strum::IntoStaticStr;
 
-use crate::{judge::Judge, plan::Assessment, ports::Ec2Action, report::Row, stored::state::State};
+use crate::{
+    judge::Judge,
+    plan::Assessment,
+    ports::{Ec2Action, Fault},
+    report::Row,
+    stored::state::State,
+};
 
 #[derive(Clone, Copy)]
 pub enum Sighting<'a> {
@@ -13,7 +19,7 @@ pub enum Sighting<'a> {
     Pulse,
     Role(&'a Role),
     /// Why it cannot observe, or None once it can.
-    Blindness(Option<&'a str>),
+    Blindness(Option<&'a Fault>),
     /// A listing or a poll succeeded.
     Observed,
     State(&'a State),

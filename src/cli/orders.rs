@@ -1,7 +1,11 @@
 //! `pause`, `resume` and `expedite`: a person's orders to every janitor of the cluster, left in
 //! the shared state. They need a kubeconfig, and no AWS credentials.
 
-use std::{collections::BTreeMap, io, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    rc::Rc,
+};
 
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
@@ -16,7 +20,7 @@ use crate::{
     execute::Warrant,
     inventory::Inventory,
     judge::{Case, Judge},
-    model::{Class, Kind, Moment, Timestamp, VolumeId, to_the_second},
+    model::{Class, InstanceId, Kind, Moment, Timestamp, VolumeId, to_the_second},
     observe::Observer,
     policy::{Config, Policy, Scope, Span, plain_name},
     ports::{Journal, LEASE_NAME},
@@ -30,6 +34,8 @@ use crate::{
 };
 
 const LONGEST_REASON: usize = 500;
+/// So many orders fill most of the shared state.
+const MOST_EXPEDITED: usize = 5000;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  ebs-janitor pause --for 2h --reason 'etcd restore'")]
@@ -101,8 +107,27 @@ impl<'a> Desk<'a> {
         if self.global.dry_run {
             return Ok(edit(&mut State::clone(&self.observer.shared.latest())));
         }
+        let hosts = self.hosts_to_remember().await;
+        let edit = |state: &mut State| {
+            let has_changed = edit(state);
+            state.shrink_to_fit(|id| hosts.contains(id));
+            has_changed
+        };
         let warrant = Warrant { evidence: json!({"message": format!("ordered by {}", person())}), ..warrant };
         self.session.gate(&self.observer, journal()?).update_state(&warrant, what, edit).await.map_err(Failure::run)
+    }
+
+    /// The Nodes' instances, if the state is so full that some must be forgotten. The brake does not wait for them.
+    async fn hosts_to_remember(&self) -> BTreeSet<InstanceId> {
+        if !self.observer.shared.latest().is_overfull() {
+            return BTreeSet::new();
+        }
+        let nodes = tokio::time::timeout(PAUSE_LAG, self.observer.list_kinds(&[Kind::Node])).await;
+        nodes
+            .into_iter()
+            .flat_map(|listing| listing.inventory.nodes.into_values())
+            .filter_map(|node| node.instance)
+            .collect()
     }
 
     fn say(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
@@ -201,6 +226,12 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
             Ok(order) => drop(orders.insert(id.clone(), order)),
             Err(why) => drop(skipped.insert(id, why)),
         }
+    }
+    if orders.len() > MOST_EXPEDITED {
+        return Err(Failure::Usage(format!(
+            "{} volumes are over the limit of {MOST_EXPEDITED} for one order; narrow it with --namespace",
+            orders.len()
+        )));
     }
     let volumes: Vec<VolumeId> = orders.keys().cloned().collect();
     let add = |state: &mut State| {

@@ -18,7 +18,7 @@ use crate::{
     observe::Observer,
     policy::{Config, plain_name},
     ports::Fault,
-    recovery::{Backup, Catalogue, Name, NoChoice, Restorer, choose},
+    recovery::{Backup, Catalogue, Layout, Name, NoChoice, Restorer, VolumeMode, choose},
     text::count,
 };
 
@@ -50,14 +50,25 @@ pub struct Order {
     /// List the snapshots of the account's other clusters too
     #[arg(long, requires = "list")]
     all_clusters: bool,
+
+    /// For a volume that had no PV: Block if it is a raw disk, which Kubernetes would otherwise format
+    #[arg(long, value_name = "Filesystem|Block", conflicts_with = "list")]
+    volume_mode: Option<VolumeMode>,
+
+    /// For a volume that had no PV: its file system, such as ext4 or xfs
+    #[arg(long, value_name = "TYPE", value_parser = plain_name, conflicts_with = "list")]
+    fs_type: Option<String>,
 }
 
 pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
+    if order.volume_mode == Some(VolumeMode::Block) && order.fs_type.is_some() {
+        return Err(Failure::Usage("a raw disk has no file system; give --volume-mode Block or --fs-type".into()));
+    }
     let config = global.load_config()?;
     let session = Session::open(global, &config).await?;
     let observer = session.observer(&config);
-    let (inventory, backups) = observe(&observer).await?;
+    let (inventory, backups, cluster_name) = observe(&observer).await?;
     let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
         return list(global, &config, &order, &inventory, &backups);
     };
@@ -67,27 +78,29 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
         .map_err(|why| ask_for_one(why, name, &config, &inventory))?;
     let journal = (!global.dry_run).then(|| open_journal(&config)).transpose()?;
     let gate = journal.map(|journal| session.gate(&observer, journal));
+    let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
+    let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
     let receipt =
-        Restorer { observer: &observer, gate, inventory: &inventory, person: person() }.restore(backup).await?;
+        Restorer { observer, gate, inventory, person: person(), cluster_name, layout }.restore(backup).await?;
 
     if global.output == Format::Json {
         return print(|out| write_json(out, &receipt));
     }
     let printed = print(|out| out.write_all(receipt.claim_manifest.as_bytes()));
-    let again = format!("ebs-janitor restore {}{}", backup.snapshot.id, global.retyped());
+    let mode = order.volume_mode.map(|mode| format!(" --volume-mode {mode}")).unwrap_or_default();
+    let fs_type = order.fs_type.map(|name| format!(" --fs-type {name}")).unwrap_or_default();
+    let again = format!("ebs-janitor restore {}{mode}{fs_type}{}", backup.snapshot.id, global.retyped());
     _ = writeln!(io::stderr()).and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again));
     printed
 }
 
-async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>), Fault> {
+async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<String>), Fault> {
     let objects = async {
         let listing =
             observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]).await;
         listing.faults.into_values().next().map_or(Ok(listing.inventory), Err)
     };
-    let (inventory, backups, ()) =
-        try_join!(objects, observer.snapshots_as(None, Backup::recognise), observer.check_account())?;
-    Ok((inventory, backups))
+    try_join!(objects, observer.snapshots_as(None, Backup::recognise), observer.check_account())
 }
 
 fn list(global: &Global, config: &Config, order: &Order, inventory: &Inventory, all: &[Backup]) -> Result<(), Failure> {
@@ -97,7 +110,7 @@ fn list(global: &Global, config: &Config, order: &Order, inventory: &Inventory, 
     let is_shown =
         |backup: &&Backup| order.all_clusters || inventory.cluster_uid() == Some(&backup.snapshot.cluster_uid);
     let (shown, hidden): (Vec<_>, Vec<_>) = all.iter().filter(fits).partition(is_shown);
-    let catalogue = Catalogue::new(shown, inventory, config.snapshot.retention, Timestamp::now());
+    let catalogue = Catalogue::new(shown, inventory, config, Timestamp::now());
     print(|out| {
         if global.output == Format::Json {
             return write_json(out, &catalogue);
@@ -131,7 +144,7 @@ fn ask_for_one(why: NoChoice, name: &Name, config: &Config, inventory: &Inventor
         }
     };
     if !candidates.is_empty() {
-        let lines = Catalogue::new(candidates, inventory, config.snapshot.retention, Timestamp::now()).lines();
+        let lines = Catalogue::new(candidates, inventory, config, Timestamp::now()).lines();
         _ = writeln!(io::stderr(), "{}\n", lines.join("\n"));
     }
     failure

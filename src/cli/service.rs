@@ -45,10 +45,12 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let listener = listener.map_err(|error| {
         Failure::run(format!("cannot listen on {address} ({error}); stop what uses it, or change listen"))
     })?;
-    tokio::spawn(axum::serve(listener, http::routes(health.clone(), registry)).into_future());
+    tokio::spawn(http::serve(listener, http::routes(health.clone(), registry)));
     tokio::spawn(systemd::attend(health.clone()));
     let mut witnesses: Vec<Rc<dyn Witness>> = vec![Rc::new(health), metrics.clone()];
     witnesses.extend(notifier.iter().map(|notifier| notifier.clone() as _));
+    let credentials = systemd::CopiedCredentials::watch(stop.clone()).map(Rc::new);
+    witnesses.extend(credentials.iter().map(|credentials| credentials.clone() as _));
     let witness: Rc<dyn Witness> = Rc::new(witnesses);
 
     let Some(session) = stop.run_until_cancelled(connect(&cluster, global, &policy.config, &*witness)).await else {
@@ -58,6 +60,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let session = session?;
     let (identity, mut running) =
         (identity(), Running { writers: session.writers_for(&policy.config)?, policy, session });
+    let mut predecessor = None;
     loop {
         let Running { policy, session, writers } = running;
         let mode = if policy.config.dry_run { "as a dry run, which writes nothing" } else { "with writes on" };
@@ -78,6 +81,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
             identity: identity.clone(),
             witness: witness.clone(),
             stop: end.clone(),
+            predecessor: predecessor.take(),
         };
 
         let next_configuration = async {
@@ -102,13 +106,14 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
             end.cancel();
             next
         };
-        let (lease, next) = tokio::join!(janitor::serve(setup), control);
+        let (handover, next) = tokio::join!(janitor::serve(setup), control);
 
         // Across a reload the Lease is kept, or it could pass to a host with the old configuration.
         let keeps_lease = !stop.is_cancelled() && next.as_ref().is_some_and(|next| next.writers.is_some());
-        if let Some(lease) = lease.filter(|_| !keeps_lease) {
-            lease.release().await;
+        if !keeps_lease {
+            handover.release_lease().await;
         }
+        predecessor = Some(handover);
         match next {
             Some(next) => running = next,
             None => break,
@@ -117,6 +122,9 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     }
     if let Some(notifier) = notifier {
         notifier.finish().await;
+    }
+    if credentials.is_some_and(|credentials| credentials.are_stale.get()) {
+        return Err(Failure::run("the credentials are rejected; exiting, so that systemd copies them in again"));
     }
     Ok(())
 }
@@ -133,7 +141,7 @@ async fn connect(
         match cluster.with_aws(global, config).await {
             Err(fault) if fault.is_passing() => {
                 tracing::warn!("cannot observe, and will try again: {fault}");
-                witness.saw(Sighting::Blindness(Some(&fault.message)));
+                witness.saw(Sighting::Blindness(Some(&fault)));
                 tokio::time::sleep(RECONNECT).await;
             }
             result => return Ok(result?),

@@ -89,6 +89,7 @@ impl SweepArgs {
             released_grace: self.grace_period.map(|span| span.0),
             scope,
             overrides: overrides.into_iter().flatten().collect(),
+            is_service: false,
         })
     }
 
@@ -172,6 +173,7 @@ impl Session {
         Observer::new(
             self.readers(),
             Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), witness::nobody()).into(),
+            config.cluster_name.clone(),
         )
     }
 
@@ -190,7 +192,7 @@ impl Session {
 
 pub fn open_journal(config: &Config) -> Result<Rc<dyn Journal>, Failure> {
     let journal = FileJournal::new(journal::folder(config.state_dir.as_deref()).map_err(Failure::run)?);
-    journal.check().map_err(Failure::run)?;
+    journal.create().map_err(Failure::run)?;
     Ok(Rc::new(journal))
 }
 
@@ -216,7 +218,7 @@ impl CloudRead for NoAws {
         no_aws()
     }
 
-    async fn instances(&self, _: &[InstanceId], _: Option<&str>) -> Result<Page<Instance>, Fault> {
+    async fn instances(&self, _: Option<&[InstanceId]>, _: Option<&str>) -> Result<Page<Instance>, Fault> {
         no_aws()
     }
 

@@ -53,6 +53,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         identity: identity(),
         witness: Rc::new(witnesses),
         stop,
+        predecessor: None,
     };
     let result = conclude(janitor::once(setup).await, global, args);
     if let Some(notifier) = notifier {

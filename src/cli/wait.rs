@@ -163,7 +163,9 @@ impl Lookout {
             let needs = Coverage { volumes: volumes.clone(), ..Coverage::default() };
             self.observer.poll(needs, Vec::new()).await?.update(&mut self.inventory);
             let unlisted = volumes.into_iter().filter(|id| self.inventory.absent.get(id) == Some(&Absence::Unlisted));
-            self.observer.poll(Coverage::default(), unlisted.collect()).await?.update(&mut self.inventory);
+            let (_, unread) =
+                self.observer.poll(Coverage::default(), unlisted.collect()).await?.update(&mut self.inventory);
+            unread.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))?;
         }
         Ok(self.vigil.outlook(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
     }

@@ -10,7 +10,7 @@ impl Cluster {
     /// Its version and address.
     pub async fn describe(&self) -> Result<String, Fault> {
         let info = self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await?;
-        Ok(format!("Kubernetes {} at {}", info.git_version, self.server))
+        Ok(format!("Kubernetes {} at {}", info.git_version, self.connection.server))
     }
 
     /// A review is a POST, but stores nothing.

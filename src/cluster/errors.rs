@@ -1,9 +1,12 @@
 //! Turns kube's errors into faults that say what to fix.
 
+use std::time::Duration;
+
 use kube::{client::AuthError, config::KubeconfigError};
 
 use super::Cluster;
 use crate::{
+    model::MINUTE,
     ports::{Cause, Fault},
     text::root_cause,
 };
@@ -12,14 +15,14 @@ impl Cluster {
     pub(super) fn fault(&self, what: &str, error: &kube::Error) -> Fault {
         let status = match error {
             kube::Error::Api(status) => status,
-            kube::Error::Auth(error) => return Fault::new(Cause::Denied, unusable_credentials(error)),
+            kube::Error::Auth(error) => return Fault::new(Cause::Unauthenticated, unusable_credentials(error)),
             kube::Error::SerdeError(error) => return undecodable(what, error),
             other => return self.unreachable(&root_cause(other)),
         };
         let cause = match status.code {
             401 => {
                 return Fault::new(
-                    Cause::Denied,
+                    Cause::Unauthenticated,
                     "Kubernetes rejected the credentials in the kubeconfig, which may have expired; renew them",
                 );
             }
@@ -41,14 +44,12 @@ impl Cluster {
             408 | 500.. => Cause::Unavailable,
             _ => Cause::Refused,
         };
-        Fault::new(
-            cause,
-            format!(
-                "Kubernetes answered {what} with {}: {}",
-                status.code,
-                status.message.lines().next().unwrap_or_default()
-            ),
-        )
+        let detail = status.message.lines().next().unwrap_or_default();
+        let seconds = status.details.as_ref().map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+        Fault {
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into()).min(MINUTE)),
+            ..Fault::new(cause, format!("Kubernetes answered {what} with {}: {detail}", status.code))
+        }
     }
 
     pub(super) fn unreachable(&self, detail: &str) -> Fault {
@@ -56,7 +57,7 @@ impl Cluster {
             Cause::Unavailable,
             format!(
                 "the Kubernetes API at {} cannot be reached ({detail}); check the network and the kubeconfig",
-                self.server
+                self.connection.server
             ),
         )
     }

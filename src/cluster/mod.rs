@@ -1,22 +1,25 @@
 //! The only user of kube. Each call is one attempt, with a deadline.
 
 mod access;
+mod connection;
 mod errors;
 mod read;
 pub mod slim;
 mod write;
 
-use std::{path::Path, time::Duration};
-
-use kube::{
-    Api, Client, Config, Resource,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::NamespaceResourceScope,
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    path::Path,
+    rc::Rc,
+    time::{Duration, Instant},
 };
 
-use crate::{model::Kind, ports::Fault, text::root_cause};
+use kube::{Api, Client, Resource, core::NamespaceResourceScope};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+use self::connection::Connection;
+use crate::{model::Kind, ports::Fault};
+
 /// For one page of a listing.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +29,9 @@ const STATE_KEY: &str = "state.json";
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
-    server: String,
+    connection: Rc<Connection>,
+    /// The calls that were answered with Retry-After: until when, and the answer.
+    deferred: Rc<RefCell<BTreeMap<String, (Instant, Fault)>>>,
     /// Holds the Lease and the shared state.
     home: String,
 }
@@ -34,26 +39,8 @@ pub struct Cluster {
 impl Cluster {
     /// Follows kubectl's conventions, and makes no call. The error says what to fix.
     pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>, home: &str) -> Result<Self, String> {
-        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let may_be_in_a_pod = kubeconfig.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none();
-        let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-        let mut config = match file {
-            Ok(file) => Config::from_custom_kubeconfig(file, &options)
-                .await
-                .map_err(|error| errors::unusable_kubeconfig(&error))?,
-            Err(error) => match may_be_in_a_pod.then(Config::incluster) {
-                Some(Ok(config)) => config,
-                _ => return Err(errors::unusable_kubeconfig(&error)),
-            },
-        };
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.default_retry = false;
-        let server = config.cluster_url.to_string();
-        let client = Client::try_from(config).map_err(|error| match &error {
-            kube::Error::Auth(error) => errors::unusable_credentials(error),
-            other => format!("the kubeconfig cannot be used ({}); check it with kubectl", root_cause(other)),
-        })?;
-        Ok(Self { client, server, home: home.to_owned() })
+        let connection = Rc::new(Connection::open(kubeconfig, context).await?);
+        Ok(Self { client: connection.client(), connection, deferred: Rc::default(), home: home.to_owned() })
     }
 
     /// The namespace of the kubeconfig's context.
@@ -78,10 +65,20 @@ impl Cluster {
         timeout: Duration,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Fault> {
-        match tokio::time::timeout(timeout, call).await {
-            Ok(result) => result.map_err(|error| self.fault(what, &error)),
-            Err(_) => Err(self.unreachable(&format!("no answer to {what} in {} s", timeout.as_secs()))),
+        // Here and not in each caller, so that none can come back early.
+        self.deferred.borrow_mut().retain(|_, (until, _)| Instant::now() < *until);
+        if let Some((until, fault)) = self.deferred.borrow().get(what) {
+            return Err(Fault { retry_after: Some(*until - Instant::now()), ..fault.clone() });
         }
+        let fault = match tokio::time::timeout(timeout, call).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => self.connection.rotation.note(self.fault(what, &error)),
+            Err(_) => self.unreachable(&format!("no answer to {what} in {} s", timeout.as_secs())),
+        };
+        if let Some(wait) = fault.retry_after {
+            self.deferred.borrow_mut().insert(what.to_owned(), (Instant::now() + wait, fault.clone()));
+        }
+        Err(fault)
     }
 }
 

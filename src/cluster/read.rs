@@ -120,6 +120,7 @@ type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 #[async_trait(?Send)]
 impl ClusterRead for Cluster {
     async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
+        self.connection.refresh().await;
         for api_version in api_versions(kind) {
             match self.list_in(api_version, kind, namespace).await {
                 // Every server has the core group, so there a 404 is a wrong address.
@@ -154,6 +155,7 @@ impl ClusterRead for Cluster {
     }
 
     async fn lease(&self) -> Result<Option<Versioned<LeaseRecord>>, Fault> {
+        self.connection.refresh().await;
         let what = format!("get leases in {}", self.home);
         let lease = self.call(&what, CALL_TIMEOUT, self.at_home::<Lease>().get_opt(LEASE_NAME)).await?;
         Ok(lease.map(|lease| {
@@ -173,6 +175,7 @@ impl ClusterRead for Cluster {
     }
 
     async fn state(&self) -> Result<Option<Versioned<String>>, Fault> {
+        self.connection.refresh().await;
         let what = format!("get configmaps in {}", self.home);
         let map = self.call(&what, CALL_TIMEOUT, self.at_home::<ConfigMap>().get_opt(STATE_NAME)).await?;
         Ok(map.map(|map| Versioned {

@@ -75,6 +75,7 @@ lenient! {
         volume_mode: Option<Symbol>,
         mount_options: Vec<Symbol>,
         node_affinity: Option<Box<RawValue>>,
+        volume_attributes_class_name: Option<Symbol>,
     }
     PvStatus { phase: String, last_phase_transition_time: Option<Timestamp> }
     ClaimSpec { volume_name: Option<Symbol> }
@@ -188,6 +189,7 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
             partition,
             mount_options: spec.mount_options,
             node_affinity: spec.node_affinity.map(|json| json.get().into()),
+            attributes_class: present(spec.volume_attributes_class_name),
         },
         location_labels: symbols(
             metadata.labels.iter().filter(|(key, _)| is_location_key(key)).map(|(_, value)| value),

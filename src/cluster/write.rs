@@ -46,6 +46,7 @@ fn pv_manifest(name: &str, handle: &str, size_gib: i32, reserved_for: Option<&Ke
             "persistentVolumeReclaimPolicy": "Retain",
             "storageClassName": spec.storage_class,
             "accessModes": spec.access_modes,
+            "volumeAttributesClassName": spec.attributes_class,
             "volumeMode": spec.volume_mode,
             "mountOptions": spec.mount_options,
             "nodeAffinity": spec.node_affinity.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()),

@@ -34,20 +34,29 @@ pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> 
 
 /// A misspelt name protects nothing, and nothing else would say so.
 pub fn protected_names(judge: &Judge) -> Option<Check> {
-    let (inventory, protect) = (judge.inventory, &judge.policy.config.protect);
-    let pvs = || inventory.pvs.values();
-    let namespaces = protect.namespaces.iter().filter(|name| {
-        !inventory.namespaces.contains_key(*name)
-            && pvs().filter_map(|pv| pv.claim.as_ref()).all(|claim| claim.key.namespace != **name)
-    });
-    let classes = protect.storage_classes.iter().filter(|name| pvs().all(|pv| pv.spec.storage_class != **name));
-    let keys = protect.tags.keys().filter(|key| inventory.volumes.values().all(|v| !v.tags.contains_key(key.as_str())));
-    let idle: Vec<String> = (namespaces.map(|name| format!("namespace {name}")))
-        .chain(classes.map(|name| format!("storage class {name}")))
-        .chain(keys.map(|key| format!("tag {key}")))
-        .collect();
+    let idle = judge.unmatched_protection();
     let message = format!("protect names what nothing here has: {}", idle.join(", "));
     (!idle.is_empty()).then(|| Topic::Configuration.warning(message, "check the spelling"))
+}
+
+/// What a sweep would refuse.
+pub fn untracked(judge: &Judge) -> Option<Check> {
+    let (message, fix) = (&judge.untracked_refusal.as_ref()?.message, "see them with ebs-janitor audit");
+    Some(match judge.policy.action(Class::Untracked) {
+        Action::None => Topic::ClusterTags.warning(message, fix),
+        _ => Topic::ClusterTags.failed(message, fix),
+    })
+}
+
+/// The janitor's own IAM policies may remove no tag from a snapshot.
+pub fn snapshot_tags(judge: &Judge) -> Option<Check> {
+    let all = judge.inventory.snapshots.values().flatten();
+    let tied = all.filter(|s| s.is_tied_to_cluster && Some(s.cluster_uid.as_str()) == judge.inventory.cluster_uid());
+    let message = format!(
+        "a teardown of the cluster would delete {}",
+        count(Some(tied.count()).filter(|n| *n > 0)?, "older safety snapshot")
+    );
+    Some(Topic::ClusterTags.warning(message, "before one, remove the cluster's tags from them (docs/recovery.md)"))
 }
 
 pub fn cluster_tags(judge: &Judge) -> Vec<Check> {

@@ -1,6 +1,6 @@
 //! Turns the SDK's errors into faults that say what to fix.
 
-use std::error::Error;
+use std::{error::Error, time::Instant};
 
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
@@ -11,7 +11,8 @@ use crate::{
     text::root_cause,
 };
 
-const DENIED: &str = "AWS denied ";
+/// The calls that have a parameter which some endpoints lack.
+const TAKE_MANAGED: [Ec2Action; 2] = [Ec2Action::DescribeVolumes, Ec2Action::DescribeInstances];
 
 impl Ec2 {
     pub(super) fn fault<E: ProvideErrorMetadata + Error + 'static>(
@@ -19,6 +20,15 @@ impl Ec2 {
         action: Ec2Action,
         error: &SdkError<E>,
     ) -> Fault {
+        if error.code() == Some("UnknownParameter") && TAKE_MANAGED.contains(&action) {
+            self.refused_managed.set(Some(Instant::now()));
+            let message = format!("the endpoint has no IncludeManagedResources, so {action} is asked again without it");
+            return Fault::new(Cause::Unavailable, message);
+        }
+        self.rotation.note(self.classify(action, error))
+    }
+
+    fn classify<E: ProvideErrorMetadata + Error + 'static>(&self, action: Ec2Action, error: &SdkError<E>) -> Fault {
         if let Some(code) = error.code() {
             let is_server_error = error.raw_response().is_some_and(|response| response.status().is_server_error());
             return refusal(action, code, error.message().unwrap_or_default(), is_server_error);
@@ -30,11 +40,11 @@ impl Ec2 {
                 "fetching AWS credentials timed out; check their source, or pass --profile",
             ),
             Some(CredentialsError::CredentialsNotLoaded(_)) => Fault::new(
-                Cause::Denied,
+                Cause::Unauthenticated,
                 "no AWS credentials were found; set AWS_PROFILE or AWS_ACCESS_KEY_ID, pass --profile, or give the host or pod a role",
             ),
             Some(other) => Fault::new(
-                Cause::Denied,
+                Cause::Unauthenticated,
                 format!(
                     "the AWS credentials cannot be loaded ({}); renew them or check the profile",
                     root_cause(other)
@@ -52,11 +62,6 @@ impl Ec2 {
     }
 }
 
-/// Whether the credentials are good, and only IAM stands in the way.
-pub fn lacks_permission(fault: &Fault) -> bool {
-    fault.message.starts_with(DENIED)
-}
-
 fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -> Fault {
     let cause = match Cause::of_ec2_code(code) {
         Cause::Refused if is_server_error => Cause::Unavailable,
@@ -65,16 +70,21 @@ fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -
     let message = match (code, action) {
         // AWS's own text is an encoded blob.
         ("UnauthorizedOperation", Ec2Action::CreateSnapshot | Ec2Action::CreateVolume) => {
-            format!("{DENIED}{action}; add ec2:{action}, and ec2:CreateTags for tagging on creation, to the IAM policy")
+            format!(
+                "AWS denied {action}; add ec2:{action}, and ec2:CreateTags for tagging on creation, to the IAM policy"
+            )
         }
-        ("UnauthorizedOperation", _) => format!("{DENIED}{action}; add ec2:{action} to the IAM policy"),
+        ("UnauthorizedOperation", _) => format!("AWS denied {action}; add ec2:{action} to the IAM policy"),
+        ("SnapshotLimitExceeded", _) => {
+            "the account has reached its quota of snapshots; delete some, or have AWS raise it".into()
+        }
         ("RequestExpired", _) => {
             format!("AWS rejected {action} as expired; renew the credentials, or synchronise this host's clock")
         }
         ("ExpiredToken", _) => {
             format!("AWS rejected {action} because the session token has expired; renew the credentials")
         }
-        _ if cause == Cause::Denied => format!(
+        _ if cause == Cause::Unauthenticated => format!(
             "AWS rejected the credentials for {action} ({code}); check that they are current and for this region"
         ),
         _ => format!("{action} failed with {code}: {detail}"),

@@ -4,7 +4,11 @@ mod errors;
 mod read;
 mod write;
 
-use std::time::Duration;
+use std::{
+    cell::{Cell, RefCell},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use aws_config::{
     BehaviorVersion, Region, default_provider::region::DefaultRegionChain, profile::ProfileFileCredentialsProvider,
@@ -15,15 +19,22 @@ use aws_sdk_ec2::{
     config::{Builder, retry::RetryConfig, timeout::TimeoutConfig},
 };
 
-pub use errors::lacks_permission;
 pub use write::Reply;
+
+use crate::rotation::Rotation;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The SDK's own is 15 minutes.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Ec2 {
-    client: Client,
+    client: RefCell<Client>,
+    region: String,
+    profile: Option<String>,
+    rotation: Rotation,
+    reloads: Cell<u32>,
+    /// When the endpoint last said that it does not know `IncludeManagedResources`.
+    refused_managed: Cell<Option<Instant>>,
     /// The endpoint, if one is configured, or else the region. For error messages.
     whereabouts: String,
 }
@@ -37,6 +48,28 @@ pub async fn conventional_region(profile: Option<&str>) -> Option<String> {
 impl Ec2 {
     /// Makes no call: credentials are looked for at the first one.
     pub async fn new(region: &str, profile: Option<&str>) -> Self {
+        let file = |variable, name| {
+            std::env::var_os(variable).map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".aws").join(name)))
+        };
+        let files = [file("AWS_SHARED_CREDENTIALS_FILE", "credentials"), file("AWS_CONFIG_FILE", "config")];
+        let rotation = Rotation::of(files.into_iter().flatten().collect());
+        let (client, whereabouts) = Self::load(region, profile).await;
+        let (region, profile, (reloads, refused_managed)) =
+            (region.into(), profile.map(Into::into), Default::default());
+        Self { client: client.into(), region, profile, rotation, reloads, refused_managed, whereabouts }
+    }
+
+    /// Only reads take up new credentials, because nothing may delay a write that has passed the gate.
+    async fn reader(&self) -> Client {
+        if self.rotation.is_due() {
+            let (client, _) = Self::load(&self.region, self.profile.as_deref()).await;
+            self.client.replace(client);
+            self.reloads.set(self.reloads.get() + 1);
+        }
+        self.client.borrow().clone()
+    }
+
+    async fn load(region: &str, profile: Option<&str>) -> (Client, String) {
         let sdk_region = Region::new(region.to_owned());
         let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(sdk_region.clone());
         if let Some(name) = profile {
@@ -51,6 +84,6 @@ impl Ec2 {
             TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(CALL_TIMEOUT).build();
         // Retries are off for EC2 alone, so that fetching credentials keeps its own.
         let config = Builder::from(&shared).retry_config(RetryConfig::disabled()).timeout_config(timeouts).build();
-        Self { client: Client::from_conf(config), whereabouts: shared.endpoint_url().unwrap_or(region).to_owned() }
+        (Client::from_conf(config), shared.endpoint_url().unwrap_or(region).to_owned())
     }
 }

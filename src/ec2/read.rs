@@ -13,12 +13,13 @@ use aws_sdk_ec2::{
 use super::Ec2;
 use crate::{
     model::{
-        Attachment, AttachmentState, Instance, InstanceId, InstanceState, Shape, Snapshot, SnapshotState, Tags,
+        Attachment, AttachmentState, HOUR, Instance, InstanceId, InstanceState, Shape, Snapshot, SnapshotState, Tags,
         Timestamp, Volume, VolumeId, VolumeState, tags,
     },
     ports::{CloudRead, Ec2Action, Fault, Page, VolumeQuery},
 };
 
+/// Only for whole listings. EC2 may filter after paging, and would then walk the account in empty pages.
 const PAGE_SIZE: i32 = 500;
 
 /// Catches the `Date` header of a response.
@@ -54,18 +55,27 @@ fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter
     Filter::builder().name(name).set_values(Some(values.into_iter().map(|value| value.to_string()).collect())).build()
 }
 
+impl Ec2 {
+    /// An endpoint that lacks the parameter hides nothing. It is asked again hourly, in case it gains both.
+    fn include_managed(&self) -> Option<bool> {
+        self.refused_managed.get().is_none_or(|refused| refused.elapsed() > HOUR).then_some(true)
+    }
+}
+
 #[async_trait(?Send)]
 impl CloudRead for Ec2 {
+    fn reloads(&self) -> u32 {
+        self.reloads.get()
+    }
+
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
-        let call =
-            self.client.describe_volumes().include_managed_resources(true).set_next_token(page.map(str::to_owned));
+        let call = self.reader().await.describe_volumes().set_include_managed_resources(self.include_managed());
+        let call = call.set_next_token(page.map(str::to_owned));
         let call = match query {
             VolumeQuery::Lookup(id) => call.volume_ids(id.as_str()),
             VolumeQuery::All => call.max_results(PAGE_SIZE),
-            VolumeQuery::Among(ids) => call.max_results(PAGE_SIZE).filters(filter("volume-id", ids)),
-            VolumeQuery::RestoredFrom(id) => {
-                call.max_results(PAGE_SIZE).filters(filter(&format!("tag:{}", tags::RESTORED_FROM), [id]))
-            }
+            VolumeQuery::Among(ids) => call.filters(filter("volume-id", ids)),
+            VolumeQuery::RestoredFrom(id) => call.filters(filter(&format!("tag:{}", tags::RESTORED_FROM), [id])),
         };
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
@@ -73,10 +83,10 @@ impl CloudRead for Ec2 {
         Ok(date.page(reply.volumes.into_iter().flatten().filter_map(volume), reply.next_token))
     }
 
-    async fn instances(&self, among: &[InstanceId], page: Option<&str>) -> Result<Page<Instance>, Fault> {
-        let call =
-            self.client.describe_instances().include_managed_resources(true).filters(filter("instance-id", among));
-        let call = call.max_results(PAGE_SIZE).set_next_token(page.map(str::to_owned));
+    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
+        let call = self.reader().await.describe_instances().set_include_managed_resources(self.include_managed());
+        let call = call.set_filters(among.map(|ids| vec![filter("instance-id", ids)]));
+        let call = call.set_max_results(among.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
         let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeInstances, &error))?;
@@ -88,8 +98,8 @@ impl CloudRead for Ec2 {
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
         let filters =
             of.map(|ids| filter("volume-id", ids)).into_iter().chain([filter("tag-key", [tags::SNAPSHOT_FORMAT])]);
-        let call = self.client.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
-        let call = call.max_results(PAGE_SIZE).set_next_token(page.map(str::to_owned));
+        let call = self.reader().await.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
+        let call = call.set_max_results(of.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
         let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeSnapshots, &error))?;
@@ -123,6 +133,7 @@ fn volume(volume: sdk::Volume) -> Option<Volume> {
             throughput: volume.throughput,
             kms_key: volume.kms_key_id.filter(|key| !key.is_empty()).map(Into::into),
             multi_attach: volume.multi_attach_enabled.unwrap_or_default(),
+            outpost: volume.outpost_arn.filter(|arn| !arn.is_empty()).map(Into::into),
         },
         created: time(volume.create_time).unwrap_or_default(),
         managed: volume.operator.and_then(|operator| operator.managed).unwrap_or_default(),
@@ -146,6 +157,7 @@ fn instance(instance: sdk::Instance) -> Option<Instance> {
         id: instance.instance_id?.try_into().ok()?,
         state: state(instance.state.and_then(|state| state.name), InstanceState::Running),
         root_device: instance.root_device_name.map(Into::into),
+        managed: instance.operator.and_then(|operator| operator.managed).unwrap_or_default(),
         tags: tag_map(instance.tags),
     })
 }
@@ -158,6 +170,7 @@ fn snapshot(snapshot: sdk::Snapshot) -> Option<Snapshot> {
         // With no start there is no expiry.
         started: time(snapshot.start_time).unwrap_or(Timestamp::MAX),
         percent: snapshot.progress.and_then(|text| text.trim_end_matches('%').parse().ok()).unwrap_or_default(),
+        archived: snapshot.storage_tier == Some(sdk::StorageTier::Archive),
         tags: tag_map(snapshot.tags),
     })
 }

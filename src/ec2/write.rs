@@ -49,7 +49,7 @@ impl Ec2 {
                 }
             };
         }
-        let client = &self.client;
+        let client = self.client.borrow().clone();
         match change.clone() {
             CloudChange::CreateSnapshot { volume, description, tags } => {
                 let call = client.create_snapshot().volume_id(volume.as_str()).description(description);
@@ -58,14 +58,15 @@ impl Ec2 {
                 ));
             }
             CloudChange::CreateVolume { snapshot, shape, tags, client_token } => {
-                // EC2 reports IOPS for every type, and takes them for only some.
-                let has_iops = matches!(shape.volume_type.as_str(), "gp3" | "io1" | "io2");
+                // EC2 reports figures for types that do not take them. Any newer type is assumed to.
+                let is_fixed = matches!(shape.volume_type.as_str(), "gp2" | "st1" | "sc1" | "standard");
                 let call = (client.create_volume().snapshot_id(snapshot.as_str()).client_token(client_token))
                     .availability_zone(shape.zone)
                     .volume_type(shape.volume_type.as_str().into())
                     .size(shape.size_gib)
-                    .set_iops(shape.iops.filter(|_| has_iops))
-                    .set_throughput(shape.throughput.filter(|_| shape.volume_type == "gp3"))
+                    .set_iops(shape.iops.filter(|_| !is_fixed))
+                    .set_throughput(shape.throughput.filter(|_| !is_fixed && !shape.volume_type.starts_with("io")))
+                    .set_outpost_arn(shape.outpost.map(String::from))
                     .set_encrypted(shape.kms_key.is_some().then_some(true))
                     .set_kms_key_id(shape.kms_key.map(String::from))
                     .set_multi_attach_enabled(shape.multi_attach.then_some(true));

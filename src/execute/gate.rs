@@ -1,19 +1,20 @@
 //! The only way to a write. It holds the writers, and lets a change through only with the Lease,
 //! no pause, evidence that has not expired, a permit and a journal entry.
 
-use std::{rc::Rc, time::Duration};
+use std::{cell::Cell, io, rc::Rc};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::events::EventRecorder;
 use crate::{
     clock::{Clock, Instant},
     lease::Lease,
     model::{Symbol, VolumeId},
     pace::Pacer,
-    ports::{Cause, CloudChange, ClusterChange, Event, Fault, Writers},
+    ports::{Cause, CloudChange, ClusterChange, Fault, Writers},
     shared_state::{Known, PAUSE_LAG, SharedState},
     stored::{
         journal::{self, Entry, Phase},
@@ -23,7 +24,6 @@ use crate::{
 
 const KUBERNETES_WRITES_AT_ONCE: usize = 8;
 const STATE_CONFLICTS: usize = 8;
-const EVENT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum Authority {
     Leader(Rc<Lease>),
@@ -36,6 +36,8 @@ pub enum Authority {
 pub struct Warrant {
     pub step: &'static str,
     pub priority: u8,
+    /// Its writes can only keep data, so a pause does not stop them.
+    pub protects: bool,
     pub volumes: Vec<VolumeId>,
     pub evidence: Value,
     pub expires: Option<Instant>,
@@ -50,7 +52,7 @@ impl Warrant {
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Halt {
     /// The gate did not open. Nothing was sent.
     #[error("{0}")]
@@ -71,6 +73,8 @@ pub struct Gate {
     identity: String,
     overrides: Vec<String>,
     kubernetes_writes: Semaphore,
+    pub events: EventRecorder,
+    journal_has_failed: Cell<bool>,
 }
 
 impl Gate {
@@ -84,6 +88,8 @@ impl Gate {
     ) -> Self {
         let (identity, overrides) = (identity.to_owned(), overrides.to_vec());
         Self {
+            events: EventRecorder::new(writers.cluster.clone()),
+            journal_has_failed: Cell::new(false),
             writers,
             authority,
             pacer,
@@ -100,7 +106,8 @@ impl Gate {
 
     pub async fn cloud(&self, warrant: &Warrant, change: &CloudChange) -> Result<Option<String>, Halt> {
         // Permits that had to wait for a slow read of the pause would all be used at once.
-        let permit = self.pacer.permit_after(change.action(), warrant.priority, async || self.refresh_pause().await);
+        let permit =
+            self.pacer.permit_after(change.action(), warrant.priority, async || self.refresh_pause(warrant).await);
         let permit = self.queue(warrant, permit).await??;
         let entry = self.open(warrant, change)?;
         let result = self.pacer.attempt(permit, self.writers.cloud.apply(change)).await;
@@ -111,7 +118,7 @@ impl Gate {
     /// Returns the finalizers that the object has afterwards.
     pub async fn cluster(&self, warrant: &Warrant, change: &ClusterChange) -> Result<Vec<Symbol>, Halt> {
         let _slot = self.queue(warrant, self.kubernetes_writes.acquire()).await?;
-        self.refresh_pause().await?;
+        self.refresh_pause(warrant).await?;
         let entry = self.open(warrant, change)?;
         let result = self.writers.cluster.apply(change).await;
         self.close(entry, result.clone().map(|_| None));
@@ -136,6 +143,7 @@ impl Gate {
             if !edit(&mut state) {
                 return Ok(false);
             }
+            state.shrink_to_fit(|_| false);
             let entry = self.open(warrant, &json!({"call": "UpdateState", "change": what}))?;
             let as_of = Some(self.clock().instant());
             let result = self.writers.cluster.put_state(&state.text(), known.version.as_deref()).await;
@@ -152,14 +160,24 @@ impl Gate {
         Err(Fault::new(Cause::Conflict, "the shared state keeps changing").into())
     }
 
-    /// Events inform and nothing depends on them, so one that is lost stops nothing.
-    pub async fn post(&self, event: Event) {
-        let _slot = self.kubernetes_writes.acquire().await;
-        let clock = self.clock();
-        if let Some(Err(fault)) = clock.before(clock.instant() + EVENT_TIMEOUT, self.writers.cluster.post(&event)).await
-        {
-            tracing::warn!("no Event was posted on {}: {fault}", event.object);
+    /// Whether the journal can be kept. Once an entry has failed, only another entry shows that.
+    pub fn check_journal(&self) -> Result<(), Fault> {
+        self.writers.journal.check().map_err(unwritable)?;
+        if self.journal_has_failed.get() {
+            let warrant = Warrant { step: "check-journal", ..Warrant::default() };
+            self.record(&Entry { phase: Phase::Done, ..self.intent(&warrant, &json!({"call": "CheckJournal"})) })?;
         }
+        Ok(())
+    }
+
+    pub fn journal_has_failed(&self) -> bool {
+        self.journal_has_failed.get()
+    }
+
+    fn record(&self, entry: &Entry) -> Result<(), Fault> {
+        let result = self.writers.journal.record(entry).map_err(unwritable);
+        self.journal_has_failed.set(result.is_err());
+        result
     }
 
     /// Waits for a turn, but no longer than the warrant lasts.
@@ -172,8 +190,8 @@ impl Gate {
         granted.ok_or(Halt::Postponed("it was called off"))
     }
 
-    async fn refresh_pause(&self) -> Result<(), Halt> {
-        if let Authority::Leader(_) = self.authority {
+    async fn refresh_pause(&self, warrant: &Warrant) -> Result<(), Halt> {
+        if matches!(self.authority, Authority::Leader(_)) && !warrant.protects {
             self.shared.refresh(PAUSE_LAG / 2).await.map_err(Halt::Blocked)?;
         }
         Ok(())
@@ -188,6 +206,8 @@ impl Gate {
             Err(Halt::Postponed("it was called off"))
         } else if warrant.expires.is_some_and(|expires| clock.instant() > expires) {
             Err(Halt::Postponed("its evidence expired"))
+        } else if warrant.protects {
+            Ok(())
         } else if self.shared.latest().pause_at(clock.now()).is_some() {
             Err(Halt::Postponed("the janitor is paused"))
         } else if !self.shared.is_within(PAUSE_LAG) {
@@ -200,10 +220,8 @@ impl Gate {
         }
     }
 
-    /// Nothing may be awaited between this and the write.
-    fn open(&self, warrant: &Warrant, write: &impl Serialize) -> Result<Entry, Halt> {
-        self.check(warrant)?;
-        let entry = Entry {
+    fn intent(&self, warrant: &Warrant, write: &impl Serialize) -> Entry {
+        Entry {
             v: journal::VERSION,
             at: self.clock().now(),
             host: self.identity.clone(),
@@ -214,10 +232,14 @@ impl Gate {
             evidence: warrant.evidence.clone(),
             overrides: self.overrides.clone(),
             detail: None,
-        };
-        let unwritable =
-            |error| Fault::new(Cause::Denied, format!("the journal cannot be written, so nothing else is: {error}"));
-        self.writers.journal.record(&entry).map_err(|error| Halt::Blocked(unwritable(error)))?;
+        }
+    }
+
+    /// Nothing may be awaited between this and the write.
+    fn open(&self, warrant: &Warrant, write: &impl Serialize) -> Result<Entry, Halt> {
+        self.check(warrant)?;
+        let entry = self.intent(warrant, write);
+        self.record(&entry).map_err(Halt::Blocked)?;
         // A disk can stall for longer than a Lease lasts.
         match self.check(warrant) {
             Ok(()) => Ok(entry),
@@ -239,4 +261,8 @@ impl Gate {
             tracing::warn!("a result is missing from the journal: {error}");
         }
     }
+}
+
+fn unwritable(error: io::Error) -> Fault {
+    Fault::new(Cause::Denied, format!("the journal cannot be written, so nothing else is: {error}"))
 }

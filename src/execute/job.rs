@@ -1,20 +1,14 @@
-//! One step in flight, and what its success or failure means for the next.
+//! One step in flight.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use super::{Gate, Halt, Warrant};
 use crate::{
-    model::{InstanceId, MINUTE, Moment, ObjectRef, Symbol, tags},
+    model::{InstanceId, ObjectRef, Symbol, tags},
     plan::{Memory, Place, Step, Subject},
-    ports::{Cause, CloudChange, ClusterChange, Event},
+    ports::{CloudChange, ClusterChange, Event},
     stored::mark::{Mark, Stage},
 };
-
-/// Failed calls in a row after which the subject has failed. Throttling does not count.
-const MOST_ATTEMPTS: u32 = 6;
-/// After a failure that no mark records, such as a missing permission. A new process starts afresh.
-pub const REST: Duration = MINUTE.saturating_mul(5);
-const BETWEEN_SNAPSHOTS: Duration = Duration::from_secs(15);
 
 pub struct Order {
     pub subject: Subject,
@@ -23,6 +17,8 @@ pub struct Order {
     /// For a volume: where its mark belongs, and the mark that counts.
     pub place: Option<Place>,
     pub mark: Option<Mark>,
+    /// Whether any mark, counting or not, is stored for it.
+    pub carries_mark: bool,
     /// The text of the Event that explains a change of mark or a pod's deletion.
     pub notice: String,
     pub deletes_per_hour: u32,
@@ -46,71 +42,35 @@ pub struct Landing {
     pub step: Step,
     pub memory: Memory,
     pub applied: Vec<Applied>,
-    pub ending: Ending,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Ending {
-    Done,
-    /// Nothing is wrong; it will be planned again.
-    Postponed,
-    Retry,
-    Failed(String),
+    pub result: Result<(), Halt>,
+    /// How many subjects shared the call.
+    pub batch: usize,
+    /// Whether it has a mark that shows it started.
+    pub is_started: bool,
+    pub place: Option<Place>,
 }
 
 impl Job {
-    pub async fn run(gate: Rc<Gate>, order: Order, memory: Memory) -> Landing {
-        let mut job = Job { gate, order, memory, applied: Vec::new() };
-        let step = job.order.step.clone();
-        let ending = match (job.take(&step).await, &step) {
-            (Ok(()), Step::GiveUp(why)) => job.fail(why.clone(), true).await,
-            (Ok(()), _) => {
-                job.memory.attempts = 0;
-                Ending::Done
-            }
-            (Err(halt), _) => job.recover(halt).await,
+    /// More than one order must be for the same [batched](Step::is_batched) step.
+    pub async fn run(gate: Rc<Gate>, orders: Vec<(Order, Memory)>) -> Vec<Landing> {
+        let mut jobs: Vec<Job> = orders
+            .into_iter()
+            .map(|(order, memory)| Job { gate: gate.clone(), order, memory, applied: Vec::new() })
+            .collect();
+        let (step, batch) = (jobs[0].order.step.clone(), jobs.len());
+        jobs[0].order.warrant.volumes = jobs.iter().flat_map(|job| job.order.warrant.volumes.clone()).collect();
+        let result = jobs[0].take(&step).await;
+        let land = |Job { order, memory, applied, .. }| Landing {
+            is_started: order.mark.is_some_and(|mark| mark.last.is_some()),
+            subject: order.subject,
+            step: order.step,
+            place: order.place,
+            result: result.clone(),
+            memory,
+            applied,
+            batch,
         };
-        Landing { subject: job.order.subject, step, memory: job.memory, applied: job.applied, ending }
-    }
-
-    async fn recover(&mut self, halt: Halt) -> Ending {
-        let (subject, step, now) = (&self.order.subject, &self.order.step, self.gate.clock().now());
-        let fault = match halt {
-            Halt::Call(fault) | Halt::Blocked(fault) => fault,
-            Halt::Postponed(why) => {
-                tracing::debug!("{subject}: {} postponed, because {why}", step.name());
-                return Ending::Postponed;
-            }
-        };
-        match fault.cause {
-            Cause::Throttled if step.call().is_some() => Ending::Postponed,
-            Cause::Throttled | Cause::TooSoon => {
-                let wait =
-                    if fault.cause == Cause::TooSoon { BETWEEN_SNAPSHOTS } else { self.gate.pacer.delay_after(1) };
-                self.memory.retry_at = Some(now.plus(wait));
-                Ending::Postponed
-            }
-            Cause::Unavailable | Cause::Conflict | Cause::NotFound if self.memory.attempts + 1 < MOST_ATTEMPTS => {
-                tracing::info!("{subject}: {fault}; it will be read and judged again");
-                self.memory.attempts += 1;
-                self.memory.retry_at = Some(now.plus(self.gate.pacer.delay_after(self.memory.attempts)));
-                Ending::Retry
-            }
-            // A missing right is not the volume's fault, so the run after the fix must not back off.
-            cause => self.fail(fault.message, cause != Cause::Denied && step.call().is_some()).await,
-        }
-    }
-
-    async fn fail(&mut self, why: String, backs_off: bool) -> Ending {
-        self.memory.attempts = 0;
-        let is_started = self.order.mark.as_ref().is_some_and(|mark| mark.last.is_some());
-        if backs_off && is_started {
-            self.record(Stage::Failed, None).await;
-        } else {
-            self.memory.rest_until = Some(self.gate.clock().now().plus(REST));
-        }
-        self.tell("RemovalFailed", true, why.clone()).await;
-        Ending::Failed(why)
+        jobs.into_iter().map(land).collect()
     }
 
     pub(super) async fn cloud(&mut self, warrant: &Warrant, change: CloudChange) -> Result<Option<String>, Halt> {
@@ -148,7 +108,7 @@ impl Job {
         let place = self.order.place.clone().expect("only volumes are marked");
         self.write_mark(warrant, place, Some(mark.text())).await?;
         self.memory.stored_at = Some(self.gate.clock().now());
-        self.memory.mark = Some(mark.clone());
+        (self.memory.mark, self.memory.is_lifted) = (Some(mark.clone()), false);
         self.order.mark = Some(mark);
         Ok(())
     }
@@ -166,7 +126,7 @@ impl Job {
     }
 
     /// Logs a step, and posts it on the PV if there is one.
-    pub(super) async fn tell(&self, reason: &'static str, warning: bool, message: String) {
+    pub(super) fn tell(&self, reason: &'static str, warning: bool, message: String) {
         let subject = &self.order.subject;
         if warning {
             tracing::warn!("{subject}: {message}");
@@ -174,12 +134,18 @@ impl Job {
             tracing::info!("{subject}: {message}");
         }
         if let Some(Place::Pv(pv)) = &self.order.place {
-            self.post(pv, reason, warning, &message).await;
+            self.post(pv, reason, warning, &message);
         }
     }
 
-    pub(super) async fn post(&self, object: &ObjectRef, reason: &'static str, warning: bool, message: &str) {
+    pub(super) fn post(&self, object: &ObjectRef, reason: &'static str, warning: bool, message: &str) {
         let message = format!("{}: {message}", self.order.subject);
-        self.gate.post(Event { object: object.clone(), warning, reason, message, at: self.gate.clock().now() }).await;
+        self.gate.events.record(Event {
+            object: object.clone(),
+            warning,
+            reason,
+            message,
+            at: self.gate.clock().now(),
+        });
     }
 }

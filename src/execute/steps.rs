@@ -7,11 +7,11 @@ use serde_json::json;
 use super::{Halt, Job, Warrant};
 use crate::{
     model::{Class, InstanceId, Kind, MINUTE, Meta, Moment, ObjectRef, REMOVABLE_FINALIZERS, Symbol, VolumeId, tags},
-    plan::{SNAPSHOT_SETTLES, Step, Subject},
+    plan::{Place, SNAPSHOT_SETTLES, Step, Subject},
     ports::{Cause, CloudChange, ClusterChange},
     stored::{
         mark::{Mark, Stage},
-        snapshot::{NEEDED_AT, NewTags},
+        snapshot::{NEEDED_AT, NewTags, PINNED},
     },
 };
 
@@ -26,14 +26,14 @@ impl Job {
             Step::Mark { class, binding, attached, hosts } => {
                 self.store(warrant, Mark::new(class, binding, now, attached, hosts)).await?;
                 (self.memory.snapshot_expected_until, self.memory.unsent) = (None, false);
-                self.tell("OrphanMarked", false, self.order.notice.clone()).await;
+                self.tell("OrphanMarked", false, self.order.notice.clone());
             }
             Step::Unmark(places) => {
                 for place in places {
                     self.write_mark(warrant, place, None).await?;
                 }
                 self.memory.mark = self.order.mark.clone();
-                self.tell("OrphanUnmarked", false, self.order.notice.clone()).await;
+                self.tell("OrphanUnmarked", false, self.order.notice.clone());
             }
             Step::Snapshot { volume, description, tags } => self.snapshot(warrant, volume, description, tags).await?,
             Step::Detach { volume, instance } => self.detach(warrant, volume, instance).await?,
@@ -41,58 +41,51 @@ impl Job {
             Step::Force { volume, instance, nodes } => self.force(warrant, volume, instance, &nodes).await?,
             Step::Delete(volume) => self.delete(warrant, volume).await?,
             Step::ClearRecords { attachments, pvs } => self.clear_records(warrant, &attachments, &pvs).await?,
-            Step::GiveUp(_) => self.start(warrant).await?,
-            Step::ExtendSnapshot(id) => {
-                self.cloud(
-                    warrant,
-                    CloudChange::CreateTags {
-                        resources: vec![id.to_string()],
-                        key: NEEDED_AT.into(),
-                        value: now.to_string(),
-                    },
-                )
-                .await?;
+            Step::GiveUp(_) if self.order.mark.is_none() => {}
+            Step::GiveUp(_) => {
+                self.start(warrant).await?;
+                self.record(Stage::Failed, None).await;
             }
+            Step::ExtendSnapshot(id) => self.tag(warrant, vec![id.to_string()], NEEDED_AT, PINNED).await?,
+            Step::UnpinSnapshot(id) => self.tag(warrant, vec![id.to_string()], NEEDED_AT, now).await?,
             Step::ExpireSnapshot(snapshot) => {
                 self.cloud(warrant, CloudChange::DeleteSnapshot { snapshot }).await?;
-                self.tell("SnapshotExpired", false, "deleted, because its retention has passed".into()).await;
+                self.tell("SnapshotExpired", false, "deleted, because its retention has passed".into());
             }
             Step::DeletePod { pod, node } => {
                 self.cluster(warrant, ClusterChange::Delete { object: pod.clone() }).await?;
                 let message = format!("deleted, because {}", self.order.notice);
                 // A Terminating namespace takes no new Event, so the Node gets one too.
                 for object in [&pod, &node] {
-                    self.post(object, "StuckPodDeleted", true, &message).await;
+                    self.post(object, "StuckPodDeleted", true, &message);
                 }
-                self.tell("StuckPodDeleted", true, message).await;
+                self.tell("StuckPodDeleted", true, message);
             }
-            Step::RememberRetained(volumes) => {
-                self.cloud(
-                    warrant,
-                    CloudChange::CreateTags {
-                        resources: names(&volumes),
-                        key: tags::RETAINED.into(),
-                        value: "true".into(),
-                    },
-                )
-                .await?;
+            Step::RememberRetained(_) => self.tag(warrant, names(&warrant.volumes), tags::RETAINED, true).await?,
+            Step::ForgetRetained(_) => {
+                let (resources, key) = (names(&warrant.volumes), tags::RETAINED.into());
+                self.cloud(warrant, CloudChange::DeleteTags { resources, key }).await?;
             }
-            Step::ForgetRetained(volumes) => {
-                self.cloud(warrant, CloudChange::DeleteTags { resources: names(&volumes), key: tags::RETAINED.into() })
-                    .await?;
-            }
-            Step::UpdateState { terminated, forgotten, unexpedited } => {
-                let what = json!({"terminated": terminated, "forgotten": forgotten, "unexpedited": unexpedited});
-                let update = self.gate.update_state(warrant, what, |state| {
-                    state.terminated.extend(terminated.clone());
-                    state.terminated.retain(|id, _| !forgotten.contains(id));
-                    state.expedited.retain(|id, _| !unexpedited.contains(id));
+            Step::UpdateState(change) => {
+                let edit = |state: &mut _| {
+                    change.apply(state);
                     true
-                });
-                update.await?;
+                };
+                self.gate.update_state(warrant, json!(change), edit).await?;
             }
         }
         Ok(())
+    }
+
+    async fn tag(
+        &mut self,
+        warrant: &Warrant,
+        resources: Vec<String>,
+        key: &str,
+        value: impl ToString,
+    ) -> Result<(), Halt> {
+        let change = CloudChange::CreateTags { resources, key: key.into(), value: value.to_string() };
+        self.cloud(warrant, change).await.map(drop)
     }
 
     fn mark(&self) -> &Mark {
@@ -141,7 +134,7 @@ impl Job {
             self.memory.snapshot_expected_until = Some(self.gate.clock().now().plus(settles));
             self.memory.unsent = false;
         }
-        self.tell("SnapshotStarted", false, format!("taking the snapshot {}", result?.unwrap_or_default())).await;
+        self.tell("SnapshotStarted", false, format!("taking the snapshot {}", result?.unwrap_or_default()));
         Ok(())
     }
 
@@ -162,7 +155,7 @@ impl Job {
         }
         result?;
         self.record(Stage::Detaching, Some(instance.clone())).await;
-        self.tell("Detaching", false, format!("detaching from {instance}")).await;
+        self.tell("Detaching", false, format!("detaching from {instance}"));
         Ok(())
     }
 
@@ -177,19 +170,26 @@ impl Job {
         self.record(Stage::Forced, Some(instance.clone())).await;
         let message = format!("forced off {instance}; its device name may be unusable there until a reboot");
         for node in nodes {
-            self.post(node, "ForceDetached", true, &message).await;
+            self.post(node, "ForceDetached", true, &message);
         }
-        self.tell("ForceDetached", true, message).await;
+        self.tell("ForceDetached", true, message);
         Ok(())
     }
 
     async fn delete(&mut self, warrant: &Warrant, volume: VolumeId) -> Result<(), Halt> {
         self.start(warrant).await?;
+        // The Recycle Bin brings a volume back with its tags, and the mark must not be among them.
+        if let Some(place @ Place::Tag(_)) = self.order.place.clone() {
+            (self.memory.mark, self.memory.is_lifted) = (self.order.mark.clone(), true);
+            if self.order.carries_mark {
+                self.write_mark(warrant, place, None).await?;
+            }
+        }
         let result = self.cloud(warrant, CloudChange::DeleteVolume { volume }).await;
         self.memory.delete_sent |= may_have_happened(&result);
         result?;
         self.memory.delete_accepted = true;
-        self.tell("VolumeDeleted", false, "deleted".into()).await;
+        self.tell("VolumeDeleted", false, "deleted".into());
         Ok(())
     }
 
@@ -200,9 +200,16 @@ impl Job {
             any_left |= !self.clear(warrant, attachment.reference(Kind::VolumeAttachment)).await?.is_empty();
         }
         for pv in pvs.iter().filter(|_| !any_left) {
-            self.clear(warrant, pv.reference(Kind::PersistentVolume)).await?;
+            let pv = pv.reference(Kind::PersistentVolume);
+            // It may stay for a while, and its volume may come back from the Recycle Bin.
+            if !self.clear(warrant, pv.clone()).await?.is_empty() && self.order.carries_mark {
+                match self.write_mark(warrant, Place::Pv(pv), None).await {
+                    Err(Halt::Call(fault)) if fault.cause == Cause::NotFound => {}
+                    result => result?,
+                }
+            }
         }
-        self.tell("RecordsCleared", false, "clearing its records in Kubernetes".into()).await;
+        self.tell("RecordsCleared", false, "clearing its records in Kubernetes".into());
         Ok(())
     }
 

@@ -65,6 +65,11 @@ impl Case<'_> {
         let region = &self.judge.inventory.region;
         let elsewhere = self.pvs.iter().find_map(|pv| pv.location_outside(region));
         match (self.absence(), elsewhere) {
+            (Some(Absence::Malformed), _) => {
+                let finding = Reason::InvalidVolumeId.because("EC2 says that this id is malformed");
+                let next = self.pvs.first().map(|pv| format!("kubectl describe pv {}", pv.meta.name()));
+                Err(Finding { next, ..finding })
+            }
             (Some(Absence::Unlisted | Absence::Gone), _) if self.pvs.is_empty() => {
                 Err(Reason::Cleared.because("it is gone"))
             }
@@ -125,9 +130,7 @@ impl Case<'_> {
             }
         }
         let obstacle = match class {
-            Class::Untracked => {
-                self.judge.share_exceeded.as_ref().map(|why| Reason::UntrackedShareExceeded.because(why))
-            }
+            Class::Untracked => self.judge.untracked_refusal.clone(),
             Class::Released if action == Action::Detach && self.attachments().is_empty() => {
                 Some(self.awaiting_kubernetes())
             }

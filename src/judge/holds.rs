@@ -1,7 +1,10 @@
 //! The holds, in the manual's order. Any one of them stops every step.
 
 use super::{Case, Finding, Reason};
-use crate::model::{Attachment, AttachmentState, Class, HOUR, Moment, Symbol, Volume, VolumeState, tags};
+use crate::{
+    model::{Attachment, AttachmentState, Class, HOUR, Moment, Symbol, VolumeState, tags},
+    policy::protect::matching_tag,
+};
 
 type Hold = fn(&Case) -> Option<Finding>;
 
@@ -118,8 +121,12 @@ fn root_device(case: &Case) -> Option<Finding> {
 }
 
 fn aws_managed(case: &Case) -> Option<Finding> {
-    case.volume.filter(|volume| volume.managed)?;
-    case.describe_in_ec2(Reason::AwsManaged.because("AWS manages it"))
+    let mut hosts = case.attachments().iter().filter_map(|a| case.judge.inventory.instances.get(a.instance.as_ref()?));
+    let message = match case.volume?.managed {
+        true => "AWS manages it".to_owned(),
+        false => format!("it is attached to {}, which AWS manages", hosts.find(|host| host.managed)?.id),
+    };
+    case.describe_in_ec2(Reason::AwsManaged.because(message))
 }
 
 fn creating(case: &Case) -> Option<Finding> {
@@ -182,19 +189,16 @@ impl Case<'_> {
 fn protected(case: &Case) -> Option<Finding> {
     let protect = &case.judge.policy.config.protect;
     let namespace = || {
-        let key = case.claim_keys().into_iter().find(|key| protect.namespaces.contains(&key.namespace))?;
+        let key = case.claim_keys().into_iter().find(|key| protect.covers_namespace(&key.namespace))?;
         Some(format!("protect.namespaces names {}", key.namespace))
     };
     let class = || {
-        let pv = case.pvs.iter().find(|pv| protect.storage_classes.contains(&pv.spec.storage_class))?;
+        let pv = case.pvs.iter().find(|pv| protect.covers_class_of(pv))?;
         Some(format!("protect.storageClasses names {}", pv.spec.storage_class))
     };
     let tag = || {
-        let has = |volume: &Volume, key: &str, wanted: &str| {
-            volume.tags.get(key).is_some_and(|value| ["", "*", value].contains(&wanted))
-        };
         let volume = case.volume?;
-        let (key, _) = protect.tags.iter().find(|(key, wanted)| has(volume, key, wanted))?;
+        let key = protect.tags.iter().find_map(|entry| matching_tag(entry, &volume.tags))?;
         Some(format!("protect.tags matches its tag {key}"))
     };
     let message = namespace().or_else(class).or_else(tag)?;
@@ -232,8 +236,9 @@ fn delete_on_termination(case: &Case) -> Option<Finding> {
 }
 
 fn was_retained(case: &Case) -> Option<Finding> {
-    case.volume
-        .filter(|volume| volume.tags.contains_key(tags::RETAINED) || case.judge.inventory.retained.contains(case.id))?;
+    let inventory = case.judge.inventory;
+    let is_remembered = inventory.retained.contains(case.id) || inventory.state.retained.contains(case.id);
+    case.volume.filter(|volume| is_remembered || volume.tags.contains_key(tags::RETAINED))?;
     case.describe_in_ec2(Reason::WasRetained.because("its PV was Retain, kept or protected when last seen"))
 }
 

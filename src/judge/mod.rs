@@ -3,6 +3,7 @@
 mod case;
 mod classify;
 mod holds;
+pub mod identity;
 mod index;
 mod pods;
 mod standing;
@@ -18,9 +19,12 @@ pub use index::Index;
 pub use verdict::{Finding, Reason, Verdict};
 
 use crate::{
-    inventory::{Absence, Inventory},
+    inventory::Inventory,
     model::{InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
-    policy::Policy,
+    policy::{
+        Policy,
+        protect::{matches, matching_tag},
+    },
 };
 
 pub struct Judge<'a> {
@@ -29,16 +33,17 @@ pub struct Judge<'a> {
     pub now: Timestamp,
     pub index: Index<'a>,
     pub cluster_name: Option<&'a str>,
-    /// Says so if untracked volumes exceed `untracked.maxShare`.
-    pub share_exceeded: Option<String>,
+    /// Why no untracked volume may be deleted.
+    pub untracked_refusal: Option<Finding>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(inventory: &'a Inventory, policy: &'a Policy, now: Timestamp) -> Self {
-        let cluster_name = policy.config.cluster_name.as_deref().or_else(|| name_on_nodes(inventory));
+        let cluster_name =
+            policy.config.cluster_name.as_deref().or_else(|| identity::NamesOnNodes::of(inventory).only());
         let mut judge =
-            Self { inventory, policy, now, index: Index::new(inventory), cluster_name, share_exceeded: None };
-        judge.share_exceeded = judge.check_untracked_share();
+            Self { inventory, policy, now, index: Index::new(inventory), cluster_name, untracked_refusal: None };
+        judge.untracked_refusal = judge.doubt_about_untracked();
         judge
     }
 
@@ -79,7 +84,7 @@ impl<'a> Judge<'a> {
     }
 
     pub fn has_our_tag(&self, tags: &Tags) -> bool {
-        tags::clusters_named(tags).any(|name| Some(name) == self.cluster_name)
+        self.cluster_name.is_some_and(|name| identity::carries(tags, name))
     }
 
     pub fn instance_is_ours(&self, id: &InstanceId) -> bool {
@@ -100,30 +105,23 @@ impl<'a> Judge<'a> {
             && !volume.tags.contains_key(tags::RESTORED_FROM)
     }
 
-    /// Many untracked volumes at once mean that the PVs were lost, as after an etcd restore,
-    /// and not that the disks were. Root disks and the like count on neither side.
-    fn check_untracked_share(&self) -> Option<String> {
-        let with_pv = &self.index.pvs_by_volume;
-        let missing = self.inventory.absent.iter().filter(|(_, absence)| **absence != Absence::Outdated);
-        let tracked = with_pv.key_count() - missing.filter(|(id, _)| !with_pv.get(*id).is_empty()).count();
-        let untracked = self.volumes_without_pv().filter(|volume| self.looks_untracked(volume)).count();
-        let (total, most) = (tracked + untracked, self.policy.config.untracked.max_share);
-        (untracked as f64 > most * total as f64).then(|| {
-            format!(
-                "{untracked} of the cluster's {total} volumes have no PV, which is over untracked.maxShare ({most}) \
-                 and looks like lost PVs, so none of them is deleted"
-            )
-        })
+    /// The entries of `protect` that match nothing, which a misspelt one would do in silence.
+    pub fn unmatched_protection(&self) -> Vec<String> {
+        let (inventory, protect) = (self.inventory, &self.policy.config.protect);
+        let claims = || inventory.pvs.values().filter_map(|pv| Some(&pv.claim.as_ref()?.key.namespace));
+        let namespaces = (protect.namespaces.iter())
+            .filter(|pattern| !inventory.namespaces.keys().chain(claims()).any(|name| matches(pattern, name)));
+        let classes = (protect.storage_classes.iter())
+            .filter(|pattern| !inventory.pvs.values().any(|pv| matches(pattern, &pv.spec.storage_class)));
+        let tags = (protect.tags.iter())
+            .filter(|entry| inventory.volumes.values().all(|volume| matching_tag(*entry, &volume.tags).is_none()));
+        (namespaces.map(|name| format!("namespace {name}")))
+            .chain(classes.map(|name| format!("storage class {name}")))
+            .chain(tags.map(|(key, _)| format!("tag {key}")))
+            .collect()
     }
 }
 
 fn is_unattributed(volume: &Volume) -> bool {
     tags::provisioned_as(&volume.tags).next().is_some() && tags::clusters_named(&volume.tags).next().is_none()
-}
-
-/// The one cluster that the nodes' instances are tagged with, if there is just one.
-fn name_on_nodes(inventory: &Inventory) -> Option<&str> {
-    let instances = inventory.nodes.values().filter_map(|node| inventory.instances.get(node.instance.as_ref()?));
-    let names: BTreeSet<&str> = instances.flat_map(|instance| tags::clusters_named(&instance.tags)).collect();
-    names.first().copied().filter(|_| names.len() == 1)
 }

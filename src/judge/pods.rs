@@ -40,8 +40,8 @@ impl<'a> Judge<'a> {
             other => *other != Source::Snapshots,
         });
         let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
-        let protected = config.protect.namespaces.contains(namespace)
-            || volumes.iter().any(|id| self.case(id).is_kept_or_protected());
+        let protected =
+            config.protect.covers_namespace(namespace) || volumes.iter().any(|id| self.case(id).is_kept_or_protected());
         let in_scope = scope.plan.is_none()
             && (scope.namespaces.is_empty() || scope.namespaces.contains(namespace))
             && (scope.volumes.is_empty() || volumes.iter().any(|id| scope.volumes.contains(id)));

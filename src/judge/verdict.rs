@@ -18,6 +18,7 @@ pub enum Reason {
     AwaitingKubernetes,
     BlockedByFinalizer,
     UntrackedShareExceeded,
+    OwnerInDoubt,
     NotInPlan,
 
     // Holds.

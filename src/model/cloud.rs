@@ -44,6 +44,9 @@ pub struct Shape {
     pub kms_key: Option<Symbol>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub multi_attach: bool,
+    /// The ARN of its Outpost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outpost: Option<Symbol>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
@@ -85,6 +88,8 @@ pub struct Instance {
     pub id: InstanceId,
     pub state: InstanceState,
     pub root_device: Option<Symbol>,
+    /// Operated by AWS itself. Its volumes need not be.
+    pub managed: bool,
     pub tags: Tags,
 }
 
@@ -109,6 +114,8 @@ pub struct Snapshot {
     pub state: SnapshotState,
     pub started: Timestamp,
     pub percent: u8,
+    /// In the archive tier, from which no volume can be made.
+    pub archived: bool,
     pub tags: Tags,
 }
 

@@ -210,6 +210,9 @@ pub struct PvSpec {
     /// As JSON. Only a restore needs all of it, so it stays unparsed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_affinity: Option<Symbol>,
+    /// `volumeAttributesClassName`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributes_class: Option<Symbol>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize)]

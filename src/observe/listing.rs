@@ -10,8 +10,9 @@ use futures::{future::join_all, join};
 use super::{Began, Observer};
 use crate::{
     inventory::{Inventory, Source},
-    model::{InstanceId, Kind, Object, Volume, VolumeId},
-    ports::{Cause, Fault, IDS_PER_CALL, VolumeQuery},
+    judge::identity::{NamesOnNodes, carries, contradiction},
+    model::{Instance, InstanceId, Kind, Object, Volume, VolumeId},
+    ports::{Cause, Fault, VolumeQuery},
 };
 
 /// The kinds in which a change can make or end an orphan at any moment.
@@ -43,15 +44,7 @@ impl Observer {
     pub async fn list(&self, with_snapshots: bool, gone: &BTreeSet<VolumeId>) -> Listing {
         let listing = self.begin_listing();
 
-        let disks = async {
-            // A provisioner makes the volume before its PV, so in this order none looks untracked.
-            let (volumes, ()) = join!(self.volumes(VolumeQuery::All), self.list_kind(Kind::Node, &listing));
-            let hosts = async {
-                self.list_kind(Kind::PersistentVolume, &listing).await;
-                self.list_disks_and_hosts(volumes.map(|(volumes, _)| volumes), gone, &listing).await;
-            };
-            join!(hosts, self.list_kind(Kind::PersistentVolumeClaim, &listing));
-        };
+        let disks = self.list_disks(gone, &listing);
         let others = [Kind::Pod, Kind::Namespace, Kind::VolumeAttachment].into_iter().chain(Kind::WORKLOADS);
         let snapshots = async { if with_snapshots { self.snapshots(None).await } else { Ok(Vec::new()) } };
         let (_, _, snapshots, state) =
@@ -64,6 +57,16 @@ impl Observer {
         listing.keep(Source::State, state);
         listing.inventory.state = self.shared.latest();
         listing
+    }
+
+    async fn list_disks(&self, gone: &BTreeSet<VolumeId>, listing: &RefCell<Listing>) {
+        // A provisioner makes the volume before its PV, so in this order none looks untracked.
+        let (volumes, ()) = join!(self.volumes(VolumeQuery::All), self.list_kind(Kind::Node, listing));
+        let hosts = async {
+            self.list_kind(Kind::PersistentVolume, listing).await;
+            self.list_disks_and_hosts(volumes.map(|(volumes, _)| volumes), gone, listing).await;
+        };
+        join!(hosts, self.list_kind(Kind::PersistentVolumeClaim, listing));
     }
 
     /// Kubernetes alone, for the commands that can do without AWS.
@@ -112,7 +115,7 @@ impl Observer {
             (on_nodes, hosts)
         };
         let instances = self.instances(&hosts).await;
-        let unlisted = {
+        let doubted_name = {
             let listing = &mut *listing.borrow_mut();
             let Some(instances) = listing.keep(Source::Instances, instances) else { return };
             listing.inventory.instances =
@@ -121,26 +124,71 @@ impl Observer {
                 listing.keep::<()>(Source::Account, Err(self.wrong_account(on_nodes.len())));
                 return;
             }
-            listing.inventory.unlisted()
+            self.cluster_name.as_deref().filter(|name| NamesOnNodes::of(&listing.inventory).cast_doubt_on(name))
         };
+        if let Some(name) = doubted_name {
+            let namesakes = self.instances_as(None, |host| carries(&host.tags, name).then_some(host)).await;
+            let listing = &mut *listing.borrow_mut();
+            let result = namesakes.and_then(|namesakes| {
+                listing.inventory.instances.extend(namesakes.into_iter().map(|host| (host.id.clone(), host)));
+                let contradiction = || Some(Fault::new(Cause::Refused, contradiction(&listing.inventory, name)?));
+                listing
+                    .faults
+                    .get(&Source::Objects(Kind::PersistentVolume))
+                    .cloned()
+                    .or_else(contradiction)
+                    .map_or(Ok(()), Err)
+            });
+            if listing.keep(Source::Account, result).is_none() {
+                return;
+            }
+        }
+        let unlisted = listing.borrow().inventory.unlisted();
         let lookups = self.look_up_each(unlisted.into_iter().collect()).await;
+        let same_account = self.check_new_credentials().await;
         let listing = &mut *listing.borrow_mut();
-        for (id, volume) in listing.keep(Source::Volumes, lookups).unwrap_or_default() {
-            listing.inventory.take_in_lookup(id, volume);
+        if listing.keep(Source::Account, same_account).is_some() {
+            for (id, result) in lookups {
+                match result {
+                    Ok(volume) => listing.inventory.take_in_lookup(id, volume),
+                    Err(fault) => listing.inventory.take_in_failed_lookup(id, fault),
+                }
+            }
         }
     }
 
-    /// The cheapest proof that the credentials, the region and the clock are right.
-    pub async fn check_account(&self) -> Result<(), Fault> {
+    /// The cheapest proof that the credentials, the region, the clock and `clusterName` are right.
+    /// Returns the cluster's name, if it has one.
+    pub async fn check_account(&self) -> Result<Option<String>, Fault> {
+        let hosts = self.hosts_of_nodes().await?;
+        let names = NamesOnNodes::new(&hosts);
+        if self.cluster_name.as_ref().is_some_and(|name| names.cast_doubt_on(name)) {
+            let listing = self.begin_listing();
+            self.list_disks(&BTreeSet::new(), &listing).await;
+            listing.into_inner().faults.into_values().next().map_or(Ok(()), Err)?;
+        }
+        Ok(self.cluster_name.as_deref().or(names.only()).map(str::to_owned))
+    }
+
+    /// In another account every volume would seem gone, so this follows each read of volumes.
+    pub(super) async fn check_new_credentials(&self) -> Result<(), Fault> {
+        if self.vouched_for.get() != self.readers.cloud.reloads() {
+            self.hosts_of_nodes().await?;
+        }
+        Ok(())
+    }
+
+    async fn hosts_of_nodes(&self) -> Result<Vec<Instance>, Fault> {
+        let reloads = self.readers.cloud.reloads();
         let instance = |object| if let Object::Node(node) = object { node.instance } else { None };
         let on_nodes: Vec<InstanceId> =
             self.objects(Kind::Node, None).await?.value.into_iter().filter_map(instance).collect();
-        for some in on_nodes.chunks(IDS_PER_CALL) {
-            if !self.instances(some).await?.is_empty() {
-                return Ok(());
-            }
+        let hosts = self.instances(&on_nodes).await?;
+        if hosts.is_empty() {
+            return Err(self.wrong_account(on_nodes.len()));
         }
-        Err(self.wrong_account(on_nodes.len()))
+        self.vouched_for.set(reloads);
+        Ok(hosts)
     }
 
     fn wrong_account(&self, nodes: usize) -> Fault {

@@ -4,11 +4,11 @@ mod listing;
 mod round;
 mod watch;
 
-use std::{rc::Rc, time::Duration};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::ready, stream};
 pub use listing::{Listing, WATCHED};
-pub use round::{Confirmation, Poll};
+pub use round::{Confirmation, Poll, Unread};
 pub use watch::Signal;
 
 use crate::{
@@ -28,7 +28,13 @@ pub struct Observer {
     pub readers: Readers,
     pub pacer: Rc<Pacer>,
     pub shared: Rc<SharedState>,
+    /// `clusterName`, which the account must bear out.
+    cluster_name: Option<String>,
+    /// [`CloudRead::reloads`](crate::ports::CloudRead::reloads) when the account was last found right.
+    vouched_for: Rc<Cell<u32>>,
 }
+
+type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
 
 /// When a read began, by both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -44,9 +50,9 @@ impl Began {
 }
 
 impl Observer {
-    pub fn new(readers: Readers, pacer: Rc<Pacer>) -> Self {
+    pub fn new(readers: Readers, pacer: Rc<Pacer>, cluster_name: Option<String>) -> Self {
         let shared = Rc::new(SharedState::new(readers.cluster.clone(), pacer.clock));
-        Self { readers, pacer, shared }
+        Self { readers, pacer, shared, cluster_name, vouched_for: Rc::default() }
     }
 
     /// Every page, or an error. Also says when the attempt that got the first page began.
@@ -94,35 +100,28 @@ impl Observer {
         }
     }
 
-    async fn look_up_each(&self, ids: Vec<VolumeId>) -> Result<Vec<(VolumeId, Option<Volume>)>, Fault> {
-        each(ids, async |id| Ok((id.clone(), self.look_up(&id).await?))).await
-    }
-
-    /// Those of `ids` that exist, and when the read began if it took any call.
-    async fn volumes_among(&self, ids: &[VolumeId]) -> Result<(Vec<Volume>, Option<Began>), Fault> {
-        let (mut found, mut first) = (Vec::new(), None);
-        for some in ids.chunks(IDS_PER_CALL) {
-            let asked = Began::now(self.pacer.clock);
-            let (volumes, began) = match self.volumes(VolumeQuery::Among(some)).await {
-                // AWS does not document that a filter passes over an unknown id.
-                Err(fault) if fault.cause == Cause::NotFound => (
-                    self.look_up_each(some.to_vec()).await?.into_iter().filter_map(|(_, volume)| volume).collect(),
-                    asked,
-                ),
-                result => result?,
-            };
-            first.get_or_insert(began);
-            found.extend(volumes);
-        }
-        Ok((found, first))
+    /// Each has its own result. It ends early in what may be an outage, where each would take long.
+    async fn look_up_each(&self, ids: Vec<VolumeId>) -> Vec<Lookup> {
+        let (is_out, ids) = (Cell::new(false), stream::iter(ids));
+        let look_up = async |id: VolumeId| {
+            let result = self.look_up(&id).await;
+            is_out.set(is_out.get() || result.as_ref().is_err_and(Fault::is_outage));
+            (id, result)
+        };
+        ids.take_while(|_| ready(!is_out.get())).map(look_up).buffered(CALLS_AT_ONCE).collect().await
     }
 
     pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, Fault> {
-        let read = async |some: &[InstanceId]| {
-            self.pages(Ec2Action::DescribeInstances, async |page| self.readers.cloud.instances(some, page).await, Some)
-                .await
-        };
-        Ok(each(ids.chunks(IDS_PER_CALL), read).await?.into_iter().flat_map(|(instances, _)| instances).collect())
+        Ok(each(ids.chunks(IDS_PER_CALL), async |some| self.instances_as(Some(some), Some).await).await?.concat())
+    }
+
+    async fn instances_as(
+        &self,
+        among: Option<&[InstanceId]>,
+        keep: impl Fn(Instance) -> Option<Instance>,
+    ) -> Result<Vec<Instance>, Fault> {
+        let call = async |page: Option<&str>| self.readers.cloud.instances(among, page).await;
+        Ok(self.pages(Ec2Action::DescribeInstances, call, keep).await?.0)
     }
 
     /// The snapshots of some volumes or of all, each passed through `keep`.

@@ -23,6 +23,7 @@ struct RawVolume {
     throughput: Option<i32>,
     kms_key_id: Option<Symbol>,
     multi_attach_enabled: Option<bool>,
+    outpost_arn: Option<Symbol>,
     operator: Option<Operator>,
     tags: Option<Vec<Tag>>,
 }
@@ -62,6 +63,7 @@ struct RawInstance {
     instance_id: InstanceId,
     state: RawState,
     root_device_name: Option<Symbol>,
+    operator: Option<Operator>,
     tags: Option<Vec<Tag>>,
 }
 
@@ -100,6 +102,7 @@ pub fn volume(entry: Value) -> Result<Volume, String> {
             throughput: raw.throughput,
             kms_key: raw.kms_key_id.filter(|key| !key.is_empty()),
             multi_attach: raw.multi_attach_enabled.unwrap_or_default(),
+            outpost: raw.outpost_arn.filter(|arn| !arn.is_empty()),
         },
         created: raw.create_time,
         managed: raw.operator.and_then(|operator| operator.managed).unwrap_or_default(),
@@ -113,6 +116,7 @@ pub fn instances(reservation: Value) -> Result<impl Iterator<Item = Instance>, S
         id: raw.instance_id,
         state: raw.state.name.parse().unwrap_or(InstanceState::Running),
         root_device: raw.root_device_name,
+        managed: raw.operator.and_then(|operator| operator.managed).unwrap_or_default(),
         tags: tag_map(raw.tags),
     }))
 }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use self::{contents::Contents, gaps::Gaps};
 use crate::{
-    judge::Judge,
+    judge::{Judge, identity::contradiction},
     model::Timestamp,
     policy::Policy,
     report::{Offline, Report},
@@ -34,6 +34,7 @@ pub fn audit(paths: &[PathBuf], policy: &Policy, now: Timestamp) -> Result<Repor
     let gaps = Gaps::in_contents(&contents);
     gaps.require_essentials().map_err(|why| format!("{why}. To collect everything: {}", COLLECT.join("; ")))?;
     let inventory = contents.into_inventory(now)?;
+    policy.config.cluster_name.as_ref().and_then(|name| contradiction(&inventory, name)).map_or(Ok(()), Err)?;
 
     let judge = Judge::new(&inventory, policy, now);
     let mut report = Report::audit(&judge);

@@ -48,7 +48,7 @@ struct Brake {
 
 pub struct Lane {
     clock: Clock,
-    rate: Rate,
+    pub rate: Rate,
     limiter: RateLimiter<NotKeyed, InMemoryState, Stopwatch, NoOpMiddleware<Duration>>,
     brakes: RefCell<BTreeMap<Ec2Action, Brake>>,
     /// By priority, then arrival.
@@ -74,6 +74,11 @@ impl Lane {
         let limiter = RateLimiter::direct_with_clock(quota, Stopwatch(clock, clock.instant()));
         let (brakes, waiting, arrivals, changed) = Default::default();
         Self { clock, rate, limiter, brakes, waiting, arrivals, changed }
+    }
+
+    /// Spends the burst that it starts with.
+    pub fn drain(&self) {
+        while self.limiter.check().is_ok() {}
     }
 
     /// Even an unthrottled action spreads its burst a little, so that the first refusal comes

@@ -41,6 +41,17 @@ impl Pacer {
         Self { clock, reads, writes, dice: fastrand::Rng::with_seed(seed).into(), witness }
     }
 
+    /// The pacer to go on with after a reload, which must not grant a new burst.
+    pub fn with_limits(self: Rc<Self>, limits: &Limits) -> Rc<Self> {
+        if (self.reads.rate, self.writes.rate) == (limits.reads, limits.writes) {
+            return self;
+        }
+        let next = Self::new(limits, self.clock, self.dice.borrow_mut().u64(..), self.witness.clone());
+        next.reads.drain();
+        next.writes.drain();
+        next.into()
+    }
+
     fn lane(&self, action: Ec2Action) -> &Lane {
         if action.is_read() { &self.reads } else { &self.writes }
     }
@@ -91,7 +102,7 @@ impl Pacer {
                 result => return result,
             };
             failures += 1;
-            let delay = self.delay_after(failures) / 2;
+            let delay = (self.delay_after(failures) / 2).max(fault.retry_after.unwrap_or_default());
             let patience = if fault.cause == Cause::Throttled { PATIENCE_WHEN_THROTTLED } else { PATIENCE };
             if self.clock.instant() + delay > began + patience {
                 return Err(fault);

@@ -8,18 +8,18 @@ use super::*;
 use crate::{ports::Ec2Action::*, witness};
 
 fn pacer() -> Pacer {
-    Pacer::new(&Limits::default(), Clock::system(), 1, witness::nobody())
+    Pacer::new(&Limits::default(), Clock::simulated(Default::default()), 1, witness::nobody())
 }
 
 async fn call(pacer: &Pacer, action: Ec2Action, cause: Option<Cause>) -> Instant {
     let permit = pacer.permit(action, 0).await;
     _ = pacer.attempt(permit, async { cause.map_or(Ok(()), |cause| Err(Fault::new(cause, ""))) }).await;
-    Instant::now()
+    pacer.clock.instant()
 }
 
 #[tokio::test(start_paused = true)]
 async fn permits_come_at_the_limit_and_reads_do_not_wait_for_writes() {
-    let (pacer, began) = (pacer(), Instant::now());
+    let (pacer, began) = (pacer(), Instant::default());
     let writes = join_all((0..45).map(|_| call(&pacer, DetachVolume, None)));
     let (writes, read) = tokio::join!(writes, call(&pacer, DescribeVolumes, None));
     assert_eq!(read, began);
@@ -48,7 +48,7 @@ async fn throttling_slows_that_action_alone_and_it_recovers_gradually() {
     for _ in 0..6 {
         call(&pacer, DeleteVolume, Some(Cause::Throttled)).await;
     }
-    let began = Instant::now();
+    let began = pacer.clock.instant();
     let (mut last, detached) = tokio::join!(call(&pacer, DeleteVolume, None), call(&pacer, DetachVolume, None));
     assert!(detached == began && last - began >= Duration::from_secs(6));
 
@@ -64,17 +64,42 @@ async fn throttling_slows_that_action_alone_and_it_recovers_gradually() {
 async fn a_read_is_repeated_only_while_its_fault_may_pass_and_never_for_a_minute() {
     let pacer = pacer();
     for (cause, attempts) in [(Cause::Denied, 1..2), (Cause::Unavailable, 4..7), (Cause::Throttled, 6..10)] {
-        let (began, made) = (Instant::now(), Cell::new(0));
+        let (began, made) = (pacer.clock.instant(), Cell::new(0));
         let read = async || {
             made.set(made.get() + 1);
             Err::<(), _>(Fault::new(cause, ""))
         };
         assert_eq!(pacer.patiently(read).await.unwrap_err().cause, cause);
-        assert!(attempts.contains(&made.get()) && began.elapsed() <= PATIENCE_WHEN_THROTTLED, "{cause:?}: {made:?}");
+        assert!(
+            attempts.contains(&made.get()) && pacer.clock.instant() - began <= PATIENCE_WHEN_THROTTLED,
+            "{cause:?}: {made:?}"
+        );
     }
 }
 
 #[test]
 fn delays_double_up_to_half_a_minute() {
     assert_eq!([1, 2, 3, 5, 6, u32::MAX].map(|failures| delay::after(failures).as_secs()), [1, 2, 4, 16, 30, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_refills_no_limit_whether_or_not_it_changes_one() {
+    let (mut pacer, mut limits) = (Rc::new(pacer()), Limits::default());
+    for burst in [5, 5, 5, 6, 5, 6] {
+        limits.writes.burst = burst;
+        pacer = pacer.with_limits(&limits);
+        join_all((0..5).map(|_| call(&pacer, DetachVolume, None))).await;
+    }
+    assert!(pacer.clock.instant().0 >= Duration::from_millis(12_500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_is_not_repeated_before_the_server_has_said() {
+    let (pacer, attempts) = (pacer(), RefCell::new(Vec::new()));
+    let read = async || {
+        attempts.borrow_mut().push(pacer.clock.instant().0.as_secs());
+        Err::<(), _>(Fault { retry_after: Some(Duration::from_secs(20)), ..Fault::new(Cause::Throttled, "") })
+    };
+    pacer.patiently(read).await.unwrap_err();
+    assert_eq!(attempts.into_inner(), [0, 20, 40]);
 }

@@ -2,32 +2,33 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Chore, Memory, Next, Planner, Step, Subject, Wait, marks};
+use super::{Chore, Memory, Next, Planner, Recall, StateChange, Step, Subject, Wait};
 use crate::{
     inventory::{Coverage, Source},
     judge::Reason,
-    model::{Class, DAY, InstanceId, InstanceState, Kind, Moment, Pod, SnapshotState, VolumeId, tags, to_the_second},
-    ports::IDS_PER_CALL,
-    stored::{
-        snapshot::SafetySnapshot,
-        state::{EXPEDITE_WINDOW, Expedited, Terminated},
-    },
+    model::{Class, DAY, InstanceId, InstanceState, Kind, Moment, Pod, VolumeId, to_the_second},
+    stored::state::{EXPEDITE_WINDOW, Expedited, MOST_TERMINATED, Terminated},
 };
 
-/// How long a terminated instance is remembered, at least. It stays while anything refers to it.
+/// How long a terminated instance is remembered, if there is room. It stays while anything refers to it.
 const TERMINATED_KEPT: Duration = DAY.saturating_mul(7);
 
 impl<'a> Planner<'a> {
-    pub fn chores(&self) -> Vec<Chore> {
+    pub fn chores(&self, recall: Recall) -> Vec<Chore> {
         let inventory = self.judge.inventory;
         let mut chores: Vec<Chore> = inventory.pods.values().filter_map(|pod| self.stuck_pod(pod)).collect();
-        if inventory.unknown.keys().all(|source| *source == Source::Snapshots) {
-            chores.extend(self.remember_retained().into_iter().chain(self.update_state()));
-            // A narrowed run, and above all a reviewed plan, takes nothing else away.
-            if self.judge.policy.scope.is_everything() {
-                chores.extend(self.forget_retained());
-                chores.extend(inventory.snapshots.values().flatten().filter_map(|snapshot| self.age(snapshot)));
-            }
+        // What protects goes on with whatever can be read.
+        chores.extend(self.remember_retained());
+        let is_whole = inventory.unknown.keys().all(|source| *source == Source::Snapshots);
+        // A narrowed run, and above all a reviewed plan, takes nothing else away.
+        let may_forget = is_whole && self.judge.policy.scope.is_everything();
+        chores.extend(self.update_state(recall, is_whole, may_forget));
+        if may_forget {
+            chores.extend(self.forget_retained());
+        }
+        for snapshot in inventory.snapshots.values().flatten().filter(|_| is_whole) {
+            let memory = recall(&Subject::Volume(snapshot.volume.clone()));
+            chores.extend(self.age(snapshot, memory.unwrap_or(&Memory::default())));
         }
         chores
     }
@@ -57,112 +58,66 @@ impl<'a> Planner<'a> {
         Some(Chore { subject: Subject::Pod(pod.meta.key.clone()), next, needs, evidence })
     }
 
-    fn age(&self, snapshot: &'a SafetySnapshot) -> Option<Chore> {
-        let judge = self.judge;
-        if Some(snapshot.cluster_uid.as_str()) != judge.inventory.cluster_uid()
-            || snapshot.state == SnapshotState::Pending
-        {
+    fn update_state(&self, recall: Recall, is_whole: bool, may_forget: bool) -> Option<Chore> {
+        let state = &self.judge.inventory.state;
+        if self.judge.inventory.unknown.contains_key(&Source::State) {
             return None;
         }
-        let case = judge.case(&snapshot.volume);
-        let may_exist = case.volume.is_some() || case.verdict().finding.reason == Reason::Unconfirmed;
-        let mark = marks::found(&case, &Memory::default()).filter(|_| may_exist);
-        let (at, step, evidence) = match mark {
-            // Kubernetes may delete the volume at any time, unseen, so retention keeps moving.
-            Some(mark) if mark.id() == snapshot.mark_id && snapshot.state == SnapshotState::Completed => (
-                snapshot.needed_at.plus(DAY),
-                Step::ExtendSnapshot(snapshot.id.clone()),
-                "its volume is still being worked on",
-            ),
-            Some(mark) if mark.last.is_some() => return None,
-            _ => {
-                let expires = snapshot.expires(judge.policy.config.snapshot.retention.0)?;
-                (expires, Step::ExpireSnapshot(snapshot.id.clone()), "snapshot.retention has passed")
-            }
+        let terminated = self.newly_terminated();
+        let spent = state.expedited.iter().filter(|(id, order)| is_whole && self.is_spent(id, order));
+        let mut change = StateChange {
+            forgotten: if is_whole { self.terminated_to_forget(terminated.len()) } else { BTreeSet::new() },
+            terminated,
+            unexpedited: spent.map(|(id, _)| id.clone()).collect(),
+            retained: self.untaggable(recall),
+            unretained: BTreeSet::new(),
         };
-        // One that falls due later is found by a later listing, so an idle service stays idle.
-        (at <= judge.inventory.listed_at).then(|| {
-            let volume = BTreeSet::from([snapshot.volume.clone()]);
-            let needs = Coverage { snapshots_of: volume.clone(), volumes: volume, ..Coverage::default() };
-            Chore {
-                subject: Subject::Snapshot(snapshot.id.clone()),
-                next: Next::Do(step),
-                needs,
-                evidence: evidence.into(),
-            }
-        })
-    }
-
-    /// No tag records a reclaim policy, so once a Retain PV is deleted its disk would look leaked.
-    fn remember_retained(&self) -> Option<Chore> {
-        let inventory = self.judge.inventory;
-        let batch = |wanted: &dyn Fn(&VolumeId) -> bool| -> BTreeSet<VolumeId> {
-            inventory.retained.iter().filter(|id| wanted(id)).take(IDS_PER_CALL).cloned().collect()
-        };
-        let untagged = batch(&|id| {
-            inventory.volumes.get(id).is_some_and(|v| !v.tags.contains_key(tags::RETAINED) && self.judge.owns(v))
-        });
-        let (next, volumes) = match untagged.is_empty() {
-            true => {
-                (Next::Identify, batch(&|id| !inventory.volumes.contains_key(id) && !inventory.absent.contains_key(id)))
-            }
-            false => (Next::Do(Step::RememberRetained(untagged.iter().cloned().collect())), untagged),
-        };
-        (!volumes.is_empty()).then(|| Chore {
-            subject: Subject::RetainedTags,
-            next,
-            needs: Coverage { volumes, ..Coverage::default() },
-            evidence: "their PVs are Retain, kept or protected".into(),
-        })
-    }
-
-    fn forget_retained(&self) -> Option<Chore> {
-        let tagged = self
-            .judge
-            .inventory
-            .current_volumes()
-            .filter(|v| v.tags.contains_key(tags::RETAINED) && self.judge.owns(v));
-        let cases = tagged.map(|volume| self.judge.case(&volume.id));
-        let obsolete = cases.filter(|case| !case.pvs.is_empty() && !case.pv_keeps_it());
-        let volumes: BTreeSet<VolumeId> = obsolete.take(IDS_PER_CALL).map(|case| case.id.clone()).collect();
-        (!volumes.is_empty()).then(|| Chore {
-            subject: Subject::ObsoleteRetainedTags,
-            next: Next::Do(Step::ForgetRetained(volumes.iter().cloned().collect())),
-            needs: Coverage { volumes, ..Coverage::default() },
-            evidence: "their PVs are no longer Retain, kept or protected".into(),
-        })
-    }
-
-    fn update_state(&self) -> Option<Chore> {
-        let (judge, inventory) = (self.judge, self.judge.inventory);
-        let state = &inventory.state;
-        let has_node = |id: &InstanceId| !judge.index.nodes_by_instance.get(id).is_empty();
-        let terminated: Vec<_> = (inventory.instances.values())
-            .filter(|instance| {
-                instance.state == InstanceState::Terminated && !state.terminated.contains_key(&instance.id)
-            })
-            .map(|instance| {
-                (instance.id.clone(), Terminated { seen: judge.now, ours: judge.has_our_tag(&instance.tags) })
-            })
-            .filter(|(id, terminated)| terminated.ours || has_node(id))
-            .collect();
-        let forgotten: Vec<_> = (state.terminated.iter())
-            .filter(|(id, terminated)| {
-                judge.now.after(terminated.seen) > TERMINATED_KEPT
-                    && !has_node(id)
-                    && !inventory.instances.contains_key(id)
-            })
-            .filter(|(id, _)| inventory.volumes.values().all(|volume| volume.attachment_to(id).is_none()))
-            .map(|(id, _)| id.clone())
-            .collect();
-        let unexpedited: Vec<_> =
-            state.expedited.iter().filter(|(id, order)| self.is_spent(id, order)).map(|(id, _)| id.clone()).collect();
-        (terminated.len() + forgotten.len() + unexpedited.len() > 0).then(|| Chore {
+        // By itself, because it takes a fresh read and no pause, for which the rest must not wait.
+        if change == StateChange::default() && may_forget && !self.is_paused() {
+            change.unretained = self.remembered_in_vain();
+        }
+        (change != StateChange::default()).then(|| Chore {
             subject: Subject::SharedState,
-            next: Next::Do(Step::UpdateState { terminated, forgotten, unexpedited }),
-            needs: Coverage::default(),
-            evidence: "EC2's instance states, and the verdicts on expedited volumes".into(),
+            needs: Coverage { volumes: change.unretained.clone(), ..Coverage::default() },
+            next: Next::Do(Step::UpdateState(change)),
+            evidence: "EC2's instance states, and the verdicts on expedited and retained volumes".into(),
         })
+    }
+
+    fn has_node(&self, id: &InstanceId) -> bool {
+        !self.judge.index.nodes_by_instance.get(id).is_empty()
+    }
+
+    fn newly_terminated(&self) -> Vec<(InstanceId, Terminated)> {
+        let (judge, inventory) = (self.judge, self.judge.inventory);
+        (inventory.instances.values())
+            .filter(|host| {
+                host.state == InstanceState::Terminated && !inventory.state.terminated.contains_key(&host.id)
+            })
+            .map(|host| (host.id.clone(), Terminated { seen: judge.now, ours: judge.has_our_tag(&host.tags) }))
+            .filter(|(id, terminated)| terminated.ours || self.has_node(id))
+            .collect()
+    }
+
+    /// Of those that nothing refers to: the old, and as many more as leave room for the newcomers.
+    fn terminated_to_forget(&self, newcomers: usize) -> BTreeSet<InstanceId> {
+        let (now, inventory) = (self.judge.now, self.judge.inventory);
+        let known = &inventory.state.terminated;
+        let excess = (known.len() + newcomers).saturating_sub(MOST_TERMINATED);
+        let is_old = |terminated: &Terminated| now.after(terminated.seen) > TERMINATED_KEPT;
+        let mut idle: Vec<_> = (known.iter())
+            .filter(|(_, terminated)| excess > 0 || is_old(terminated))
+            .filter(|(id, _)| !self.has_node(id) && !inventory.instances.contains_key(id))
+            .collect();
+        if !idle.is_empty() {
+            let attachments = inventory.volumes.values().flat_map(|volume| &volume.attachments);
+            let attached: BTreeSet<_> = attachments.filter_map(|attachment| attachment.instance.as_ref()).collect();
+            idle.retain(|(id, _)| !attached.contains(id));
+        }
+        idle.sort_by_key(|(_, terminated)| terminated.seen);
+        let going =
+            idle.into_iter().enumerate().filter(|(place, (_, terminated))| *place < excess || is_old(terminated));
+        going.map(|(_, (id, _))| id.clone()).collect()
     }
 
     /// An order to expedite ends with the orphanhood that it was given for.

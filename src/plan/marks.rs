@@ -27,7 +27,7 @@ pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
     let reads_may_lag = memory.stored_at.is_some_and(|at| case.judge.now < at.plus(MINUTE));
     let progress = |mark: &Mark| (mark.failures, mark.last.as_ref().map(|last| last.at));
     let is_ahead = stored.as_ref().is_some_and(|stored| stored.id() == ours.id() && progress(ours) >= progress(stored));
-    if reads_may_lag || is_ahead { Some(ours.clone()) } else { stored }
+    if reads_may_lag || is_ahead || (memory.is_lifted && stored.is_none()) { Some(ours.clone()) } else { stored }
 }
 
 /// Whether the mark was made for this very volume, PV and claim, and nobody has attached the

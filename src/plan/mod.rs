@@ -5,12 +5,14 @@ mod chores;
 mod marks;
 mod memory;
 mod removal;
+mod retained;
+mod snapshots;
 mod step;
 #[cfg(test)]
 mod tests;
 mod volume;
 
-pub use memory::Memory;
+pub use memory::{Attempt, Ending, Memory};
 pub use removal::SNAPSHOT_SETTLES;
 pub use step::*;
 pub use volume::Assessment;
@@ -27,6 +29,9 @@ pub struct Planner<'a> {
     /// When the evidence began to be read. A timeout that ran out later has not run out for it.
     pub as_of: Timestamp,
 }
+
+/// What this process knows of a subject.
+pub type Recall<'m> = &'m dyn Fn(&Subject) -> Option<&'m Memory>;
 
 /// Work that is not the removal of a volume.
 #[derive(Debug)]
@@ -46,11 +51,17 @@ impl<'a> Planner<'a> {
     pub fn restrain(&self, next: Next, memory: &Memory) -> Option<Next> {
         let (inventory, now) = (self.judge.inventory, self.judge.now);
         let pending = |until: Option<Timestamp>| until.filter(|until| now < *until);
-        if matches!(next, Next::Identify | Next::Wait(_)) {
-            Some(next)
-        } else if inventory.unknown.contains_key(&Source::State) || inventory.unknown.contains_key(&Source::Account) {
+        let is_unknown = |source| inventory.unknown.contains_key(&source);
+        let obeys_pause = match &next {
+            Next::Wait(_) => return Some(next),
+            Next::Identify => false,
+            _ if is_unknown(Source::Account) => return None,
+            Next::Do(step) => !step.protects(),
+            Next::Await(_) => true,
+        };
+        if obeys_pause && is_unknown(Source::State) {
             None
-        } else if let Some(pause) = inventory.state.pause_at(now) {
+        } else if let Some(pause) = inventory.state.pause_at(now).filter(|_| obeys_pause) {
             Some(Next::Wait(Wait::Pause(pause.until)))
         } else if let Some(until) = pending(memory.rest_until) {
             Some(Next::Wait(Wait::BackOff(until)))

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Memory, Next, Step, volume::needs_snapshot};
+use super::{Awaited, Memory, Next, Step, memory::LONGEST_WAIT, snapshots::needs_pin, volume::needs_snapshot};
 use crate::{
     inventory::Source,
     judge::Case,
     model::{
-        Action, AttachmentState, Class, DAY, HOUR, InstanceId, Kind, Moment, SnapshotState, Timestamp, Volume,
-        VolumeState,
+        Action, AttachmentState, Class, InstanceId, Kind, Moment, SnapshotState, Timestamp, Volume, VolumeState,
+        roughly,
     },
     policy::Span,
     stored::{
@@ -41,8 +41,8 @@ impl Removal<'_> {
         }
         let Some(snapshot) = self.snapshot_in(SnapshotState::Completed) else { return Some(self.towards_snapshot()) };
         match self.past_snapshot()? {
-            // After a detach the provisioner may delete it at any moment, so retention restarts first.
-            Next::Do(step) if step.call().is_some() && self.has_outlived(snapshot) => {
+            // After a detach the provisioner may delete it at any moment, so the pin comes first.
+            Next::Do(step) if step.call().is_some() && needs_pin(self.case, snapshot, self.as_of) => {
                 Some(Next::Do(Step::ExtendSnapshot(snapshot.id.clone())))
             }
             next => Some(next),
@@ -58,13 +58,12 @@ impl Removal<'_> {
         self.snapshots().find(|snapshot| snapshot.state == state)
     }
 
-    fn has_outlived(&self, snapshot: &SafetySnapshot) -> bool {
-        self.as_of.after(snapshot.started) > DAY && self.as_of.after(snapshot.needed_at) > HOUR
-    }
-
     fn towards_snapshot(&self) -> Next {
         if let Some(pending) = self.snapshot_in(SnapshotState::Pending) {
-            return Next::Await(Awaited::Snapshot { percent: pending.percent });
+            return match self.as_of.after(pending.started) {
+                age if age < LONGEST_WAIT => Next::Await(Awaited::Snapshot { percent: pending.percent }),
+                age => give_up(format!("its snapshot {} has been pending for {}", pending.id, roughly(age))),
+            };
         }
         if let Some(failed) = self.snapshots().find(|snapshot| snapshot.earlier_failures >= self.mark.failures) {
             return give_up(format!("its snapshot {} ended in error", failed.id));
@@ -80,7 +79,8 @@ impl Removal<'_> {
             return Next::Await(Awaited::Snapshot { percent: 0 });
         }
         let cluster_uid = self.case.judge.inventory.cluster_uid().unwrap_or_default();
-        match snapshot::tags_for(self.volume, self.case.pvs.first().copied(), cluster_uid, self.mark) {
+        let retention = self.case.judge.policy.config.snapshot.retention.0;
+        match snapshot::tags_for(self.volume, self.case.pvs.first().copied(), cluster_uid, self.mark, retention) {
             Ok(tags) => {
                 let volume = self.volume.id.clone();
                 let description =

@@ -1,13 +1,17 @@
 //! What can come next for a volume or a chore.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
+use serde::Serialize;
 use strum::IntoStaticStr;
 
 use crate::{
-    model::{Class, InstanceId, Key, Meta, ObjectRef, SnapshotId, Timestamp, VolumeId},
+    model::{Class, InstanceId, Key, Meta, ObjectRef, SnapshotId, Timestamp, VolumeId, tags},
     ports::Ec2Action,
-    stored::{snapshot::NewTags, state::Terminated},
+    stored::{
+        snapshot::NewTags,
+        state::{State, Terminated},
+    },
 };
 
 /// What a task is about. Each subject has at most one step in flight.
@@ -16,8 +20,8 @@ pub enum Subject {
     Volume(VolumeId),
     Pod(Key),
     Snapshot(SnapshotId),
-    RetainedTags,
-    ObsoleteRetainedTags,
+    /// The tag `ebs-janitor/retained` of this volume.
+    RetainedTag(VolumeId),
     SharedState,
 }
 
@@ -27,7 +31,7 @@ impl fmt::Display for Subject {
             Subject::Volume(id) => id.fmt(f),
             Subject::Pod(key) => write!(f, "pod {key}"),
             Subject::Snapshot(id) => id.fmt(f),
-            Subject::RetainedTags | Subject::ObsoleteRetainedTags => f.write_str("the tags of retained volumes"),
+            Subject::RetainedTag(id) => write!(f, "the tag {} of {id}", tags::RETAINED),
             Subject::SharedState => f.write_str("the shared state"),
         }
     }
@@ -113,19 +117,37 @@ pub enum Step {
         pvs: Vec<Meta>,
     },
     GiveUp(String),
+    /// Pins it, since its volume may go too late for the retention that is left.
     ExtendSnapshot(SnapshotId),
+    /// The work on its volume is over, so its retention starts.
+    UnpinSnapshot(SnapshotId),
     ExpireSnapshot(SnapshotId),
     DeletePod {
         pod: ObjectRef,
         node: ObjectRef,
     },
-    RememberRetained(Vec<VolumeId>),
-    ForgetRetained(Vec<VolumeId>),
-    UpdateState {
-        terminated: Vec<(InstanceId, Terminated)>,
-        forgotten: Vec<InstanceId>,
-        unexpedited: Vec<VolumeId>,
-    },
+    RememberRetained(VolumeId),
+    ForgetRetained(VolumeId),
+    UpdateState(StateChange),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct StateChange {
+    pub terminated: Vec<(InstanceId, Terminated)>,
+    pub forgotten: BTreeSet<InstanceId>,
+    pub unexpedited: BTreeSet<VolumeId>,
+    pub retained: BTreeSet<VolumeId>,
+    pub unretained: BTreeSet<VolumeId>,
+}
+
+impl StateChange {
+    pub fn apply(&self, state: &mut State) {
+        state.terminated.extend(self.terminated.clone());
+        state.terminated.retain(|id, _| !self.forgotten.contains(id));
+        state.expedited.retain(|id, _| !self.unexpedited.contains(id));
+        state.retained.extend(self.retained.clone());
+        state.retained.retain(|id| !self.unretained.contains(id));
+    }
 }
 
 /// How good a read a step needs.
@@ -144,9 +166,23 @@ impl Step {
         self.into()
     }
 
+    /// Such a step can only keep data, so a pause does not stop it.
+    pub fn protects(&self) -> bool {
+        match self {
+            Step::UpdateState(change) => change.unretained.is_empty(),
+            other => matches!(other, Step::Unmark(_) | Step::ExtendSnapshot(_) | Step::RememberRetained(_)),
+        }
+    }
+
+    /// Whether one call can take this step for many volumes.
+    pub fn is_batched(&self) -> bool {
+        matches!(self, Step::RememberRetained(_) | Step::ForgetRetained(_))
+    }
+
     pub fn proof(&self) -> Proof {
         match self {
-            Step::RememberRetained(_) | Step::UpdateState { .. } => Proof::Seen,
+            Step::RememberRetained(_) => Proof::Seen,
+            Step::UpdateState(change) if change.unretained.is_empty() => Proof::Seen,
             Step::Mark { .. } | Step::Unmark(_) => Proof::Read,
             _ => Proof::Fresh,
         }
@@ -158,8 +194,7 @@ impl Step {
             Step::Snapshot { .. } => Some(Ec2Action::CreateSnapshot),
             Step::Detach { .. } | Step::Force { .. } => Some(Ec2Action::DetachVolume),
             Step::Delete(_) => Some(Ec2Action::DeleteVolume),
-            Step::ExtendSnapshot(_) => Some(Ec2Action::CreateTags),
-            Step::ForgetRetained(_) => Some(Ec2Action::DeleteTags),
+            Step::ExtendSnapshot(_) | Step::UnpinSnapshot(_) => Some(Ec2Action::CreateTags),
             Step::ExpireSnapshot(_) => Some(Ec2Action::DeleteSnapshot),
             _ => None,
         }
@@ -171,7 +206,7 @@ impl Step {
             Step::Snapshot { .. } => 1,
             Step::Delete(_) => 2,
             Step::Mark { .. } | Step::Unmark(_) => 3,
-            Step::ExpireSnapshot(_) | Step::ForgetRetained(_) => 4,
+            Step::UnpinSnapshot(_) | Step::ExpireSnapshot(_) | Step::ForgetRetained(_) => 4,
             _ => 0,
         }
     }

@@ -30,6 +30,10 @@ impl Assessment<'_> {
         marks::home(&self.case)
     }
 
+    pub fn carries_mark(&self) -> bool {
+        !marks::places(&self.case).is_empty()
+    }
+
     /// What must be read before its next step.
     pub fn needs(&self) -> Coverage {
         let mut needs = self.case.needs();
@@ -67,12 +71,16 @@ impl<'a> Planner<'a> {
             Some(Next::Do(step))
         } else if is_decisive {
             assessment.voids = found.filter(|_| assessment.mark.is_none()).map(|mark| mark.id());
-            stray_marks(&assessment).map(Next::Do).or_else(|| self.advance(&assessment, memory))
+            stray_marks(&assessment, self.is_paused()).map(Next::Do).or_else(|| self.advance(&assessment, memory))
         } else {
-            self.advance(&assessment, memory)
+            self.advance(&assessment, memory).or_else(|| outlived_marks(&assessment).map(Next::Do))
         };
         assessment.next = next.and_then(|next| self.restrain(next, memory));
         assessment
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.judge.inventory.state.pause_at(self.judge.now).is_some()
     }
 
     fn due(&self, case: &Case, class: Class, mark: Option<&Mark>) -> Timestamp {
@@ -117,6 +125,9 @@ impl<'a> Planner<'a> {
                 hosts,
             }));
         };
+        if let Some(why) = memory.gives_up.clone().filter(|_| mark.last.is_some()) {
+            return Some(Next::Do(Step::GiveUp(why)));
+        }
         match self.wait(case, mark, due) {
             Some(wait) => Some(Next::Wait(wait)),
             None => {
@@ -156,13 +167,22 @@ fn is_unidentified(case: &Case, verdict: &Verdict, memory: &Memory) -> bool {
 }
 
 /// Marks that do not count must go, or they would count again if things went back as they were.
-fn stray_marks(assessment: &Assessment) -> Option<Step> {
+fn stray_marks(assessment: &Assessment, is_paused: bool) -> Option<Step> {
     let mut places = marks::places(&assessment.case);
-    if !places.is_empty() && (assessment.mark.is_some() || assessment.verdict.action != Action::None) {
+    let will_be_replaced = assessment.verdict.action != Action::None && !is_paused;
+    if !places.is_empty() && (assessment.mark.is_some() || will_be_replaced) {
         let home = assessment.place();
         places.retain(|place| *place != home);
     }
     (!places.is_empty()).then_some(Step::Unmark(places))
+}
+
+/// A volume can come back from the Recycle Bin, and must not find its mark on a PV that stayed.
+fn outlived_marks(assessment: &Assessment) -> Option<Step> {
+    let Assessment { case, verdict, .. } = assessment;
+    let is_left =
+        case.absence() == Some(Absence::Gone) && case.has_mark() && verdict.finding.reason != Reason::Unreadable;
+    is_left.then(|| Step::Unmark(marks::places(&assessment.case)))
 }
 
 /// The VolumeAttachments that outlive a stale attachment on a host that is down. With no kubelet

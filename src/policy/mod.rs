@@ -1,5 +1,6 @@
 //! What the operator allows: the configuration, and what the command line adds to it.
 
+pub mod protect;
 mod settings;
 mod span;
 #[cfg(test)]
@@ -13,7 +14,7 @@ pub use span::Span;
 pub use validate::plain_name;
 
 use crate::{
-    model::{Action, Class, Pv, Symbol, VolumeId},
+    model::{Action, Class, Symbol, VolumeId},
     stored::{fingerprint, plan::ReviewedPlan},
 };
 
@@ -25,6 +26,7 @@ pub struct Policy {
     pub scope: Scope,
     /// The flags that override the configuration, as typed, for the journal.
     pub overrides: Vec<String>,
+    pub is_service: bool,
 }
 
 /// A volume must pass every filter that is set.
@@ -38,16 +40,6 @@ pub struct Scope {
 impl Scope {
     pub fn is_everything(&self) -> bool {
         self.volumes.is_empty() && self.namespaces.is_empty() && self.plan.is_none()
-    }
-}
-
-impl Protect {
-    /// Retain, kept or protected.
-    pub fn keeps_disk_of(&self, pv: &Pv) -> bool {
-        !pv.deletes
-            || pv.keep
-            || self.storage_classes.contains(&pv.spec.storage_class)
-            || pv.claim.as_ref().is_some_and(|claim| self.namespaces.contains(&claim.key.namespace))
     }
 }
 
@@ -78,6 +70,12 @@ impl Policy {
             Class::Untracked => self.config.untracked.grace_period.0,
             Class::StaleAttachment => self.config.grace_period.0,
         }
+    }
+
+    /// For how long this run keeps a snapshot that records no retention. None if nobody has said,
+    /// since the default of some laptop must not shorten what the service was told.
+    pub fn stated_retention(&self) -> Option<Duration> {
+        (self.is_service || self.config.snapshot.states_retention).then_some(self.config.snapshot.retention.0)
     }
 
     /// Equal on two hosts that would treat the cluster alike. Paths and ports may differ.

@@ -73,8 +73,11 @@ section! {
     Snapshots {
         /// Take a snapshot before a volume bound for deletion is detached.
         enabled: bool = true,
-        /// How long a safety snapshot is kept.
+        /// How long a safety snapshot is kept after its volume. Each records its own, and the longer counts.
         retention: Span = Span(7 * DAY),
+        /// Whether the file sets `retention`.
+        #[serde(skip)]
+        states_retention: bool = false,
     }
 }
 
@@ -131,13 +134,13 @@ fn write_rate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Rate, D::Err
 
 section! {
     Protect {
-        /// Hold the volumes of claims in these namespaces. Exact names.
+        /// Hold the volumes of claims in these namespaces. Names may hold * and ?.
         #[schemars(with = "Vec<String>")]
         namespaces: Vec<Symbol> = Vec::new(),
-        /// Hold volumes that have any of these tags. A value of "*" or "" matches every value.
+        /// Hold volumes that have any of these tags. Keys and values may hold * and ?; "" matches every value.
         #[schemars(with = "BTreeMap<String, String>")]
         tags: BTreeMap<Symbol, Symbol> = BTreeMap::new(),
-        /// Hold the volumes of PVs of these classes. Exact names.
+        /// Hold the volumes of PVs of these classes. Names may hold * and ?.
         #[schemars(with = "Vec<String>")]
         storage_classes: Vec<Symbol> = Vec::new(),
     }

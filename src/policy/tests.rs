@@ -31,7 +31,8 @@ proptest! {
 #[test]
 fn the_sample_shows_every_key_at_its_default() {
     let sample = include_str!("../../config/config.yaml");
-    assert_eq!(config::parse(sample), Ok(Config::default()));
+    let snapshot = Snapshots { states_retention: true, ..Snapshots::default() };
+    assert_eq!(config::parse(sample), Ok(Config { snapshot, ..Config::default() }));
     let keys = |text: &str| crate::yaml::parse::<serde_json::Value>(text).unwrap();
     let (shown, all) = (keys(sample), serde_json::to_value(Config::default()).unwrap());
     for (section, defaults) in all.as_object().unwrap() {
@@ -72,7 +73,7 @@ fn a_mistake_is_refused_by_name() {
         ("limits: {writes: {perSecond: 0}}", "limits.writes.perSecond"),
         ("limits: {reads: {perSecond: .nan}}", "limits.reads.perSecond"),
         ("limits: {reads: {burst: 0}}", "limits.reads.burst"),
-        ("protect: {namespaces: ['prod-*']}", "protect.namespaces"),
+        ("protect: {namespaces: ['prod-[0-9]']}", "protect.namespaces"),
         ("protect: {namespaces: ['-prod']}", "protect.namespaces"),
         ("protect: {storageClasses: ['a, b']}", "protect.storageClasses"),
         ("clusterName: ''", "clusterName"),
@@ -89,4 +90,19 @@ fn the_hash_differs_only_where_two_hosts_would_act_differently() {
     assert_eq!(hash("{listen: '127.0.0.1:1', stateDir: /a, notify: {urlFile: /b}, gracePeriod: 1800s}"), hash(""));
     assert_ne!(hash("gracePeriod: 1m"), hash(""));
     assert_ne!(Policy { overrides: vec!["--no-snapshot".into()], ..Policy::default() }.hash(), hash(""));
+}
+
+#[test]
+fn only_the_file_or_being_the_service_states_a_retention() {
+    let stated = |text, is_service| Policy { is_service, ..config::parse(text).unwrap().into() }.stated_retention();
+    let week = Some(Duration::from_secs(7 * 86_400));
+    assert_eq!(stated("snapshot: {enabled: true}", false), None);
+    assert_eq!([stated("snapshot: {retention: 7d}", false), stated("", true)], [week, week]);
+}
+
+#[test]
+fn a_protected_name_may_be_a_pattern_that_matches_whole_names() {
+    let protect = config::parse("protect: {namespaces: ['prod-*', 'db?', shop]}").unwrap().protect;
+    assert!(["prod-", "prod-eu-1", "db1", "shop"].iter().all(|name| protect.covers_namespace(name)));
+    assert!(!["prod", "my-prod-1", "db", "db12", "shops"].iter().any(|name| protect.covers_namespace(name)));
 }

@@ -18,10 +18,16 @@ impl Config {
         at_least("snapshot.retention", self.snapshot.retention, Duration::from_secs(1))?;
         at_least("leaderElection.leaseDuration", self.leader_election.lease_duration, Duration::from_secs(2))?;
 
-        // A pattern or a comma-separated list would silently protect nothing.
-        let names = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name.as_str())))
-            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name.as_str())))
-            .chain([("leaderElection.namespace", self.leader_election.namespace.as_str())])
+        // A regular expression or a comma-separated list would silently protect nothing.
+        let patterns = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name)))
+            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name)));
+        for (key, pattern) in patterns {
+            plain_name(&pattern.replace(['*', '?'], "x")).map_err(|_| {
+                format!("{key}: {pattern:?} is not a name; give one name, in lower case, with no pattern but * and ?")
+            })?;
+        }
+        let names = [("leaderElection.namespace", self.leader_election.namespace.as_str())]
+            .into_iter()
             .chain(self.region.iter().map(|name| ("region", name.as_str())));
         for (key, name) in names {
             plain_name(name).map_err(|why| format!("{key}: {why}"))?;

@@ -52,10 +52,16 @@ pub enum VolumeQuery<'a> {
 pub trait CloudRead {
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault>;
 
-    async fn instances(&self, among: &[InstanceId], page: Option<&str>) -> Result<Page<Instance>, Fault>;
+    /// All of the account's, or some.
+    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault>;
 
     /// The account's safety snapshots: all of them, or those of some volumes.
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault>;
+
+    /// How often the credentials have been loaded anew. New ones may be another account's.
+    fn reloads(&self) -> u32 {
+        0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

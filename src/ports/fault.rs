@@ -1,23 +1,31 @@
 //! A failed call, classified once by the adapter that made it.
 
+use std::time::Duration;
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
     pub cause: Cause,
     /// One sentence that names the call and, after a last semicolon, any fix that a person can make.
     pub message: String,
+    /// How long the server asked to be left alone.
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// Refused for its rate, or for too many snapshots at once. Nothing happened.
+    /// Refused for its rate, or for too many pending snapshots in the account. Nothing happened.
     Throttled,
-    /// Refused because this volume had a snapshot moments ago. Nothing happened.
+    /// Refused because this volume had a snapshot moments ago, or has too many pending. Nothing happened.
     TooSoon,
     /// A timeout, a broken connection or a server error. A write may have taken effect.
     Unavailable,
-    /// The credentials are missing, wrong or expired, or lack the permission.
+    /// The credentials are missing, wrong or expired.
+    Unauthenticated,
+    /// A permission is lacking, or a quota is used up. The object of the call is not at fault.
     Denied,
+    /// EC2 does not take the id for one.
+    Malformed,
     NotFound,
     /// The object is not in the state, or at the version, that the call assumed.
     Conflict,
@@ -29,21 +37,22 @@ impl Cause {
     /// By code and never by status: EC2 throttles with a 503.
     pub fn of_ec2_code(code: &str) -> Self {
         match code {
-            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "ConcurrentSnapshotLimitExceeded" => {
+            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "PendingSnapshotLimitExceeded" => {
                 Self::Throttled
             }
-            "SnapshotCreationPerVolumeRateExceeded" => Self::TooSoon,
+            "SnapshotCreationPerVolumeRateExceeded" | "ConcurrentSnapshotLimitExceeded" => Self::TooSoon,
             "InternalError" | "InternalFailure" | "ServerInternal" | "Unavailable" | "ServiceUnavailable" => {
                 Self::Unavailable
             }
-            "UnauthorizedOperation"
-            | "AuthFailure"
+            "UnauthorizedOperation" | "SnapshotLimitExceeded" => Self::Denied,
+            "InvalidVolumeID.Malformed" => Self::Malformed,
+            "AuthFailure"
             | "ExpiredToken"
             | "RequestExpired"
             | "InvalidClientTokenId"
             | "SignatureDoesNotMatch"
             | "OptInRequired"
-            | "Blocked" => Self::Denied,
+            | "Blocked" => Self::Unauthenticated,
             "InvalidVolume.NotFound" | "InvalidSnapshot.NotFound" | "InvalidInstanceID.NotFound" => Self::NotFound,
             "IncorrectState"
             | "IncorrectInstanceState"
@@ -57,12 +66,17 @@ impl Cause {
 
 impl Fault {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into() }
+        Self { cause, message: message.into(), retry_after: None }
     }
 
     /// Whether the same call may succeed if it is simply made again later.
     pub fn is_passing(&self) -> bool {
         matches!(self.cause, Cause::Throttled | Cause::TooSoon | Cause::Unavailable)
+    }
+
+    /// Whether it is of a kind that fails every call for a while, whatever the call is about.
+    pub fn is_outage(&self) -> bool {
+        self.is_passing() || self.cause == Cause::Unauthenticated
     }
 }
 

@@ -16,6 +16,11 @@ use crate::stored::journal::Entry;
 pub trait Journal {
     /// Returns only once an intent is on disk.
     fn record(&self, entry: &Entry) -> io::Result<()>;
+
+    /// Whether an entry could be recorded now, as far as that shows without recording one.
+    fn check(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// All that a dry run is given.

@@ -17,7 +17,8 @@ pub struct Backup {
 
 impl Backup {
     pub fn recognise(snapshot: Snapshot) -> Option<Self> {
-        let (recipe, tags) = (Recipe::from_tags(&snapshot.tags), user_tags(&snapshot.tags));
+        let (recipe, mut tags) = (Recipe::from_tags(&snapshot.tags), user_tags(&snapshot.tags));
+        tags.extend(recipe.iter().flat_map(|recipe| recipe.cluster_tags.clone()));
         Some(Self { snapshot: SafetySnapshot::recognise(&snapshot)?, recipe, tags })
     }
 
@@ -48,6 +49,10 @@ impl Backup {
     pub fn usable(&self) -> Result<&Recipe, String> {
         let SafetySnapshot { id, volume, percent, .. } = &self.snapshot;
         match (self.snapshot.state, &self.recipe) {
+            _ if self.snapshot.archived => Err(format!(
+                "{id}, the snapshot of {volume}, is archived; bring it back, which can take three days, with \
+                 aws ec2 restore-snapshot-tier --snapshot-id {id} --temporary-restore-days 7"
+            )),
             (SnapshotState::Completed, Ok(recipe)) => Ok(recipe),
             (SnapshotState::Completed, Err(why)) => Err(format!(
                 "{id} holds the data of {volume}, but {why}; make the volume by hand, with aws ec2 create-volume --snapshot-id {id}"
@@ -98,7 +103,7 @@ pub fn choose<'a>(
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::model::{CSI_DRIVERS, PvSpec, Shape, Timestamp};
+    use crate::model::{CSI_DRIVERS, DAY, PvSpec, Shape, Timestamp};
 
     pub const CLUSTER: &str = "our-uid";
 
@@ -115,7 +120,10 @@ pub(super) mod tests {
             cluster_uid: CLUSTER.into(),
             mark_id: String::new(),
             earlier_failures: 0,
+            retention: Some(DAY),
             keep: false,
+            archived: false,
+            is_tied_to_cluster: false,
         };
         let recipe = Recipe {
             disk: Shape { zone: "us-east-1d".into(), volume_type: "gp3".into(), size_gib: 20, ..Shape::default() },
@@ -125,8 +133,10 @@ pub(super) mod tests {
                 driver: CSI_DRIVERS[0].into(),
                 storage_class: "fast".into(),
                 access_modes: vec!["ReadWriteOnce".into()],
+                volume_mode: Some("Filesystem".into()),
                 ..PvSpec::default()
             },
+            cluster_tags: Tags::new(),
         };
         Backup { snapshot, recipe: Ok(recipe), tags: Tags::from([("team".into(), "payments".into())]) }
     }

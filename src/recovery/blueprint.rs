@@ -18,6 +18,7 @@ pub struct Blueprint<'a> {
     pub backup: &'a Backup,
     pub recipe: &'a Recipe,
     pub cluster_uid: &'a str,
+    pub cluster_name: Option<&'a str>,
 }
 
 pub fn pv_name(snapshot: &SnapshotId) -> String {
@@ -27,6 +28,10 @@ pub fn pv_name(snapshot: &SnapshotId) -> String {
 impl Blueprint<'_> {
     pub fn snapshot(&self) -> &SnapshotId {
         &self.backup.snapshot.id
+    }
+
+    pub fn is_for_another_cluster(&self) -> bool {
+        self.backup.snapshot.cluster_uid != self.cluster_uid
     }
 
     pub fn pv_name(&self) -> String {
@@ -42,6 +47,11 @@ impl Blueprint<'_> {
     /// EC2 ties a client token to its volume even once that is deleted, so tokens are numbered.
     pub fn create_volume(&self, generation: u32) -> CloudChange {
         let (snapshot, mut tags) = (self.snapshot().clone(), self.backup.tags.clone());
+        if self.is_for_another_cluster() {
+            // With the old cluster's tags, that cluster's teardown would delete it.
+            let old: Vec<_> = tags.extract_if(.., |key, _| tags::ties_to_a_cluster(key)).collect();
+            tags.extend(old.iter().filter_map(|(key, value)| tags::for_cluster(self.cluster_name?, key, value)));
+        }
         tags.insert(tags::RESTORED_FROM.into(), snapshot.as_str().into());
         tags.insert(RESTORED_FOR.into(), self.cluster_uid.into());
         let client_token = format!("ebs-janitor-{snapshot}-{}-{generation}", fingerprint([self.cluster_uid]));
@@ -77,7 +87,7 @@ impl Blueprint<'_> {
     /// Every value is quoted, because kubectl reads a bare `no` or `on` as a boolean.
     pub fn claim_manifest(&self, claim: &Key, pv: &str) -> String {
         let Recipe { disk, spec, .. } = self.recipe;
-        let lines = [
+        let mut lines = vec![
             "apiVersion: v1".to_owned(),
             "kind: PersistentVolumeClaim".to_owned(),
             "metadata:".to_owned(),
@@ -92,6 +102,9 @@ impl Blueprint<'_> {
             "    requests:".to_owned(),
             format!("      storage: {}Gi", disk.size_gib),
         ];
+        // A claim binds only to a PV of the same class.
+        lines
+            .extend(spec.attributes_class.iter().map(|class| format!("  volumeAttributesClassName: {}", json!(class))));
         lines.join("\n") + "\n"
     }
 }
@@ -106,13 +119,14 @@ pub(super) mod tests {
 
     use super::*;
     use crate::{
+        fixture::tag_map,
         model::Timestamp,
         recovery::backup::tests::{CLUSTER, backup},
         yaml,
     };
 
     pub fn blueprint(backup: &Backup) -> Blueprint<'_> {
-        Blueprint { backup, recipe: backup.usable().unwrap(), cluster_uid: CLUSTER }
+        Blueprint { backup, recipe: backup.usable().unwrap(), cluster_uid: CLUSTER, cluster_name: Some("ours") }
     }
 
     /// What EC2 would make of it, `number` seconds into 1970.
@@ -156,6 +170,32 @@ pub(super) mod tests {
             assert_eq!(pv["reservedFor"], json!({"namespace": "default", "name": "restored-snap-00000001"}));
             assert!(pv["spec"]["nodeAffinity"].as_str().unwrap().contains("us-east-1d"));
         }
+    }
+
+    #[test]
+    fn in_another_cluster_the_volume_gets_that_clusters_tags() {
+        let mut backup = backup(1, "shop", "data");
+        let old = [("kubernetes.io/cluster/old", "owned"), ("KubernetesCluster", "old"), ("openshiftClusterID", "1")];
+        backup.tags = tag_map(old);
+        let tags = |cluster_uid, cluster_name| {
+            let mut tags = made(&Blueprint { cluster_uid, cluster_name, ..blueprint(&backup) }, 1).tags;
+            tags.retain(|key, _| !key.starts_with(tags::OURS));
+            tags
+        };
+        assert_eq!(tags(CLUSTER, Some("old")), tag_map(old));
+        assert_eq!(
+            tags("uid", Some("new")),
+            tag_map([("kubernetes.io/cluster/new", "owned"), ("KubernetesCluster", "new")])
+        );
+        assert_eq!(tags("uid", None), tag_map([]));
+    }
+
+    #[test]
+    fn the_claim_asks_for_the_attributes_class_of_its_pv() {
+        let mut backup = backup(1, "shop", "data");
+        backup.recipe.as_mut().unwrap().spec.attributes_class = Some("gold".into());
+        let claim: Value = yaml::parse(&blueprint(&backup).claim_manifest(&Key::default(), "pv")).unwrap();
+        assert_eq!(claim["spec"]["volumeAttributesClassName"], "gold");
     }
 
     #[test]

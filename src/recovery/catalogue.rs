@@ -13,7 +13,7 @@ use super::{Backup, blueprint::pv_name};
 use crate::{
     inventory::Inventory,
     model::{Key, Moment, SnapshotId, SnapshotState, Timestamp, VolumeId, roughly},
-    policy::Span,
+    policy::{Config, Policy, Span},
     report::{
         cost,
         table::{columns, or_dash},
@@ -42,8 +42,10 @@ struct Item {
     cluster_uid: String,
     other_cluster: bool,
     taken: Timestamp,
-    /// None if it has the keep tag, or is another cluster's.
+    /// None if it is kept, archived or pinned, or is another cluster's.
     expires: Option<Timestamp>,
+    /// Its retention starts only once a sweep has seen the work on its volume end.
+    pinned: bool,
     #[serde(rename = "sizeGiB")]
     size_gib: Option<i32>,
     /// At most.
@@ -60,6 +62,8 @@ enum Status {
     Restored,
     Pending,
     Failed,
+    /// It must be brought back from the archive tier first.
+    Archived,
     /// Its tags no longer say how to restore it.
     Damaged,
 }
@@ -69,9 +73,11 @@ impl Catalogue {
     pub fn new<'a>(
         backups: impl IntoIterator<Item = &'a Backup>,
         inventory: &Inventory,
-        retention: Span,
+        config: &Config,
         now: Timestamp,
     ) -> Self {
+        // The service expires even those that record no retention.
+        let (retention, service) = (config.snapshot.retention, Policy { is_service: true, ..config.clone().into() });
         let item = |backup: &Backup| {
             let (snapshot, disk) = (&backup.snapshot, backup.recipe.as_ref().ok().map(|recipe| &recipe.disk));
             let other_cluster = inventory.cluster_uid() != Some(&snapshot.cluster_uid);
@@ -80,6 +86,7 @@ impl Catalogue {
                 status: match snapshot.state {
                     SnapshotState::Pending => Status::Pending,
                     SnapshotState::Error => Status::Failed,
+                    SnapshotState::Completed if snapshot.archived => Status::Archived,
                     SnapshotState::Completed if disk.is_none() => Status::Damaged,
                     SnapshotState::Completed if inventory.pvs.contains_key(&*pv_name(&snapshot.id)) => Status::Restored,
                     SnapshotState::Completed => Status::Ready,
@@ -90,7 +97,8 @@ impl Catalogue {
                 cluster_uid: snapshot.cluster_uid.clone(),
                 other_cluster,
                 taken: snapshot.started,
-                expires: snapshot.expires(retention.0).filter(|_| !other_cluster),
+                expires: snapshot.expires(&service).filter(|_| !other_cluster),
+                pinned: snapshot.is_pinned(),
                 size_gib: disk.map(|disk| disk.size_gib),
                 monthly_cost: disk.map(|disk| cost::of_snapshot(disk.size_gib)),
                 restored_monthly_cost: disk.and_then(cost::monthly),
@@ -113,6 +121,7 @@ impl Catalogue {
                 format!("{} ago", roughly(now.after(item.taken))),
                 match item.expires {
                     None if item.other_cluster => "(other cluster)".into(),
+                    None if item.pinned => "(pinned)".into(),
                     None => "never (kept)".into(),
                     Some(expires) if expires <= now => "any moment".into(),
                     Some(expires) => format!("in {}", roughly(expires.after(now))),
@@ -140,7 +149,7 @@ impl Catalogue {
         let retention = roughly(self.retention.0);
         writeln!(
             out,
-            "\nExpiry assumes a snapshot.retention of {retention}. To keep one longer:\n    {}",
+            "\nEach lasts for the retention that it was taken under, or for {retention} if that is longer. To keep one longer:\n    {}",
             style(keep).cyan()
         )
     }
@@ -168,7 +177,7 @@ mod tests {
         inventory.put(Object::Namespace(Namespace { meta: meta("kube-system"), ..Namespace::default() }));
         inventory.put(Object::Pv(Box::new(Pv { meta: meta("restored-snap-00000004"), ..Pv::default() })));
 
-        let catalogue = Catalogue::new(&backups, &inventory, Span(7 * DAY), Timestamp::UNIX_EPOCH.plus(11 * DAY));
+        let catalogue = Catalogue::new(&backups, &inventory, &Config::default(), Timestamp::UNIX_EPOCH.plus(11 * DAY));
         let expected = [
             "SNAPSHOT       VOLUME        CLAIM      STATUS    TAKEN    EXPIRES          SIZE  $/MONTH  IF RESTORED",
             "snap-00000005  vol-00000005  shop/data  ready     10d ago  in 2d            20Gi  1.00     1.60",

@@ -199,6 +199,7 @@ fn summarise(step: &str, write: &Value) -> (String, bool) {
         "CreateTags" | "DeleteTags" if write["key"] == tags::MARK => return of_mark(&write["value"]),
         "UpdateState" if !write["change"]["charged"].is_null() => return ("charge the budget".into(), true),
         "UpdateState" if step == "update-state" => return ("update the shared state".into(), true),
+        "CheckJournal" => return ("find the journal writable again".into(), true),
         "UpdateState" => step.to_owned(),
         "CreateSnapshot" => "snapshot".into(),
         "DetachVolume" if write["force"] == true => format!("force off {}", text(&write["instance"])),

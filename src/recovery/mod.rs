@@ -5,11 +5,13 @@ mod backup;
 mod blueprint;
 mod catalogue;
 pub mod history;
+mod layout;
 mod name;
 mod receipt;
 mod restorer;
 
 pub use backup::{Backup, NoChoice, choose};
 pub use catalogue::Catalogue;
+pub use layout::{Layout, VolumeMode};
 pub use name::Name;
 pub use restorer::Restorer;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use console::style;
 use serde::Serialize;
 
-use super::blueprint::Blueprint;
+use super::{blueprint::Blueprint, layout::is_guessed};
 use crate::{
     inventory::Inventory,
     model::{Key, Moment, Phase, Pv, Shape, SnapshotId, Timestamp, Volume, VolumeId, roughly, to_the_second},
@@ -60,6 +60,7 @@ impl Receipt {
         let (snapshot, disk) = (&blueprint.backup.snapshot, &blueprint.recipe.disk);
         let holder = scene.inventory.claims.get(&claim).filter(|claim| claim.meta.deleted.is_none());
         let notes = [
+            layout_is_a_guess(blueprint),
             other_cluster(blueprint),
             original_is_there(scene),
             pv_is_released(scene),
@@ -126,6 +127,7 @@ impl Receipt {
             Some(format!("{} GiB {} in {}", disk.size_gib, disk.volume_type, disk.zone)),
             disk.iops.map(|iops| format!("{iops} IOPS")),
             disk.throughput.map(|throughput| format!("{throughput} MiB/s")),
+            disk.outpost.as_ref().map(|_| "on its Outpost".into()),
             disk.kms_key.as_ref().map(|_| "encrypted".into()),
             self.monthly_cost.map(|dollars| format!("${dollars:.2} a month")),
         ];
@@ -137,9 +139,19 @@ fn note(message: String, next: Option<String>) -> Note {
     Note { message, next }
 }
 
+fn layout_is_a_guess(blueprint: &Blueprint) -> Option<Note> {
+    let message = "The volume had no PV, so it is only a guess that it holds the default file system. Kubernetes would \
+                   format a raw disk, and fail to mount another file system. If you know better, give \
+                   --volume-mode Block or --fs-type TYPE before any pod uses it.";
+    is_guessed(&blueprint.recipe.spec).then(|| note(message.into(), None))
+}
+
 fn other_cluster(blueprint: &Blueprint) -> Option<Note> {
-    let message = "Another cluster took this snapshot. The volume gets that cluster's tags; change them to this one's.";
-    (blueprint.backup.snapshot.cluster_uid != blueprint.cluster_uid).then(|| note(message.into(), None))
+    let tags = match blueprint.cluster_name {
+        Some(name) => format!("The volume's cluster tags name {name} instead."),
+        None => "This one has no known name, so the volume gets no cluster's tag.".into(),
+    };
+    blueprint.is_for_another_cluster().then(|| note(format!("Another cluster took this snapshot. {tags}"), None))
 }
 
 fn original_is_there(scene: &Scene) -> Option<Note> {

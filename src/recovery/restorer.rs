@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
-    Backup,
+    Backup, Layout,
     blueprint::{Blueprint, is_viable},
     receipt::{Receipt, Scene},
 };
 use crate::{
     execute::{Gate, Halt, Warrant},
     inventory::Inventory,
-    model::{Kind, MINUTE, Object, Volume, VolumeId, VolumeState, roughly, to_the_second},
+    model::{Kind, MINUTE, Object, Pv, Volume, VolumeId, VolumeState, roughly, to_the_second},
     observe::Observer,
     ports::{Cause, Fault, VolumeQuery},
 };
@@ -31,13 +31,27 @@ pub struct Restorer<'a> {
     /// PVs, claims and namespaces.
     pub inventory: &'a Inventory,
     pub person: String,
+    pub cluster_name: Option<&'a str>,
+    pub layout: &'a Layout,
 }
 
 impl Restorer<'_> {
     pub async fn restore(&self, backup: &Backup) -> Result<Receipt, Fault> {
         let cluster_uid = self.inventory.cluster_uid().unwrap_or_default();
-        let blueprint = &Blueprint { backup, recipe: backup.usable().map_err(refusal)?, cluster_uid };
-        let scene = self.look(blueprint).await?;
+        let (mut recipe, cluster_name) = (self.layout.complete(backup).map_err(refusal)?, self.cluster_name);
+        let scene = self.look(&Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name }).await?;
+        if let Some(Pv { meta, spec, .. }) = scene.pv {
+            let name = meta.name();
+            self.layout.check(spec).map_err(|why| {
+                refusal(format!(
+                    "PV {name}, from an earlier restore, {why}; delete it and its claim before any pod uses them, \
+                     with kubectl delete pv {name}, and run this again"
+                ))
+            })?;
+            // The claim must fit the PV that is there.
+            recipe.spec.volume_mode.clone_from(&spec.volume_mode);
+        }
+        let blueprint = &Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
         let existing = scene.volume.as_ref().map(|volume| volume.id.clone());
         let Some(gate) = &self.gate else { return Ok(Receipt::new(blueprint, &scene, existing, true)) };
 

@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::{
     judge::{Judge, Reason},
     model::{Action, Class, Key, SnapshotId, Timestamp},
-    plan::{Planner, Subject},
+    plan::{Next, Planner, Step, Subject},
     stored::{
         plan::{ReviewedPlan, SCHEMA_VERSION},
         state::Pause,
@@ -49,6 +49,8 @@ pub struct Report {
     /// The pods that `stuckPods.action: delete` would delete, and those that it did.
     pub pods_to_delete: Vec<Key>,
     pub deleted_pods: Vec<Key>,
+    /// The snapshots that a sweep with this configuration would expire now, and those that it did.
+    pub snapshots_to_expire: Vec<SnapshotId>,
     pub expired_snapshots: Vec<SnapshotId>,
     pub volumes: Vec<Row>,
 
@@ -99,6 +101,8 @@ pub struct Dropped {
 pub struct Tally {
     pub deleted_pods: Vec<Key>,
     pub expired_snapshots: Vec<SnapshotId>,
+    /// Why snapshots could not be listed, in a run that can do without them.
+    pub unlisted_snapshots: Option<String>,
     /// By message, so that one missing permission is said once.
     pub failures: BTreeMap<String, Vec<Subject>>,
 }
@@ -139,7 +143,20 @@ impl Report {
                 empty.map(|name| format!("--namespace {name} matches none of this cluster's volumes in scope")),
             );
         }
-        let refuses_untracked = volumes.iter().any(|row| row.finding.reason == Reason::UntrackedShareExceeded);
+        let unmatched = judge.unmatched_protection();
+        if is_complete && !unmatched.is_empty() {
+            notes.push(format!("protect names what nothing here has: {}", unmatched.join(", ")));
+        }
+        let is_to_go = |row: &Row| row.class == Some(Class::Untracked) && row.finding.reason != Reason::NotInPlan;
+        let wants_untracked = policy.action(Class::Untracked) != Action::None && volumes.iter().any(is_to_go);
+        let refusal = judge.untracked_refusal.iter().filter(|_| wants_untracked).map(|why| why.message.clone());
+        let lookups = inventory.failed_lookups.iter().map(|(id, why)| format!("{id}: {why}"));
+        let aging = inventory.snapshots.values().flatten().filter(|_| is_complete);
+        let expiring =
+            aging.filter_map(|snapshot| match Planner::new(judge).age(snapshot, &Default::default())?.next {
+                Next::Do(Step::ExpireSnapshot(id)) => Some(id),
+                _ => None,
+            });
         let per_hour = policy.config.limits.deletes_per_hour;
         let is_due = |pod| judge.deletable_at(pod).is_some_and(|deadline| deadline <= now);
         Self {
@@ -160,7 +177,7 @@ impl Report {
                 spent: inventory.state.budget_spent(now),
                 left: inventory.state.budget_left(per_hour, now),
             },
-            problems: judge.share_exceeded.clone().filter(|_| refuses_untracked).into_iter().collect(),
+            problems: refusal.chain(lookups).collect(),
             notes,
             dropped_from_plan: scope
                 .plan
@@ -170,6 +187,7 @@ impl Report {
                 .unwrap_or_default(),
             pods_to_delete: inventory.pods.values().filter(|pod| is_due(pod)).map(|pod| pod.meta.key.clone()).collect(),
             deleted_pods: Vec::new(),
+            snapshots_to_expire: expiring.collect(),
             expired_snapshots: Vec::new(),
             volumes,
             is_empty: false,
@@ -190,6 +208,7 @@ impl Report {
     pub fn add_tally(&mut self, tally: &Tally) {
         self.deleted_pods.clone_from(&tally.deleted_pods);
         self.expired_snapshots.clone_from(&tally.expired_snapshots);
+        self.notes.extend(tally.unlisted_snapshots.iter().map(|why| format!("no snapshot is seen to expire: {why}")));
         self.add_problems(tally.failures.iter().map(|(why, subjects)| match subjects.as_slice() {
             [only] => format!("{only}: {why}"),
             [first, others @ ..] => format!("{first} and {} more: {why}", others.len()),

@@ -152,10 +152,11 @@ impl Report {
 
     fn write_rest(&self, out: &mut dyn Write) -> io::Result<()> {
         let dropped = self.dropped_from_plan.iter().map(|dropped| format!("{}: {}", dropped.id, dropped.message));
-        let lists: [(&str, Vec<String>); 5] = [
+        let lists: [(&str, Vec<String>); 6] = [
             ("Dropped out of the plan", dropped.collect()),
             ("Stuck pods to delete", self.pods_to_delete.iter().map(ToString::to_string).collect()),
             ("Stuck pods deleted", self.deleted_pods.iter().map(ToString::to_string).collect()),
+            ("Snapshots to expire", self.snapshots_to_expire.iter().map(ToString::to_string).collect()),
             ("Snapshots expired", self.expired_snapshots.iter().map(ToString::to_string).collect()),
             ("Note", self.notes.clone()),
         ];

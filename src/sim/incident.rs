@@ -56,7 +56,7 @@ impl Incident {
                 dice.shuffle(&mut orphans);
                 for disk in &orphans {
                     world.reclaim(disk);
-                    next += RETRY / orphans.len() as u32;
+                    next = next + RETRY / orphans.len() as u32;
                     world.clock.sleep_until(next).await;
                 }
             }

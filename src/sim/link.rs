@@ -18,6 +18,8 @@ use crate::{
     stored::journal::Entry,
 };
 
+pub const CONFIG_MAP_BYTES: usize = 1 << 20;
+
 #[derive(Clone, Debug)]
 #[cfg_attr(not(test), allow(dead_code, reason = "only the tests' networks look into a call"))]
 pub enum Call {
@@ -162,7 +164,7 @@ impl CloudRead for Link {
         self.describe(Call::Volumes, |ec2, now| ec2.read_volumes(&self.caller, now, query, page)).await
     }
 
-    async fn instances(&self, among: &[InstanceId], page: Option<&str>) -> Result<Page<Instance>, Fault> {
+    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
         self.describe(Call::Instances, |ec2, now| ec2.read_instances(&self.caller, now, among, page)).await
     }
 
@@ -220,6 +222,9 @@ impl ClusterWrite for Link {
 
     async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
         let (call, text, version) = (Call::PutState, text.to_owned(), version.map(str::to_owned));
+        if text.len() > CONFIG_MAP_BYTES {
+            return Err(Fault::new(Cause::Refused, "the ConfigMap is too large"));
+        }
         self.write(call, move |world| world.cluster.borrow_mut().state.put(text, version.as_deref())).await
     }
 

@@ -53,7 +53,10 @@ impl World {
         let ec2 = &mut self.ec2.borrow_mut();
         let id: InstanceId = ec2.new_id("i");
         let root_device = Some("/dev/xvda".into());
-        ec2.instances.insert(id.clone(), Instance { id: id.clone(), state: InstanceState::Running, root_device, tags });
+        ec2.instances.insert(
+            id.clone(),
+            Instance { id: id.clone(), state: InstanceState::Running, root_device, managed: false, tags },
+        );
         id
     }
 

@@ -56,6 +56,7 @@ impl World {
             identity: name.into(),
             witness: witness::nobody(),
             stop: CancellationToken::new(),
+            predecessor: None,
         }
     }
 }

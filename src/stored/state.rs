@@ -1,7 +1,10 @@
-//! What all of a cluster's janitors share: the budget, the pause, expedited volumes and
-//! terminated instances. It is one JSON document in a ConfigMap beside the Lease.
+//! What all of a cluster's janitors share: the budget, the pause, expedited volumes, terminated
+//! instances and retained volumes. It is one JSON document in a ConfigMap beside the Lease.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +14,12 @@ use crate::model::{HOUR, InstanceId, MINUTE, Moment, Timestamp, VolumeId};
 const VERSION: u32 = 1;
 /// How long the leader has to mark a volume that was expedited before it had a mark.
 pub const EXPEDITE_WINDOW: Duration = MINUTE.saturating_mul(2);
+/// A ConfigMap holds 1 MiB. No write leaves more than this in it, so a pause always fits.
+pub const MOST_BYTES: usize = 768 << 10;
+/// The most that each list may have. Only terminated instances that something refers to may exceed theirs.
+pub const MOST_STARTED: usize = 10_000;
+pub const MOST_TERMINATED: usize = 2_000;
+pub const MOST_RETAINED: usize = 5_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -24,6 +33,9 @@ pub struct State {
     pub expedited: BTreeMap<VolumeId, Expedited>,
     #[serde(default)]
     pub terminated: BTreeMap<InstanceId, Terminated>,
+    /// The volumes that should have the tag `ebs-janitor/retained`, and could not be given it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub retained: BTreeSet<VolumeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +72,7 @@ impl Default for State {
             pause: None,
             expedited: BTreeMap::new(),
             terminated: BTreeMap::new(),
+            retained: BTreeSet::new(),
         }
     }
 }
@@ -83,6 +96,20 @@ impl State {
         serde_json::to_string(self).expect("the state serializes")
     }
 
+    pub fn is_overfull(&self) -> bool {
+        self.text().len() > MOST_BYTES
+    }
+
+    /// Forgets just enough to fit [`MOST_BYTES`], oldest first: the terminated instances that
+    /// nothing refers to, then the others, then orders to expedite, and last the charges to the
+    /// budget. Forgetting an instance or an order only ever holds a volume back.
+    pub fn shrink_to_fit(&mut self, is_referred_to: impl Fn(&InstanceId) -> bool) {
+        let mut excess = self.text().len().saturating_sub(MOST_BYTES);
+        shed(&mut self.terminated, &mut excess, |id, terminated| (is_referred_to(id), terminated.seen));
+        shed(&mut self.expedited, &mut excess, |_, order| order.at);
+        shed(&mut self.started, &mut excess, |_, at| *at);
+    }
+
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
         self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))
     }
@@ -97,7 +124,7 @@ impl State {
     }
 
     pub fn budget_left(&self, per_hour: u32, now: Timestamp) -> usize {
-        (per_hour as usize).saturating_sub(self.budget_spent(now))
+        MOST_STARTED.min(per_hour as usize).saturating_sub(self.budget_spent(now))
     }
 
     pub fn next_refund(&self, now: Timestamp) -> Option<Timestamp> {
@@ -124,5 +151,22 @@ impl State {
             Some(id) => *id == mark.id(),
             None => order.binding == mark.binding && mark.since <= order.at.plus(EXPEDITE_WINDOW),
         })
+    }
+}
+
+fn shed<K: Ord + Clone + Serialize, V: Serialize, Rank: Ord>(
+    entries: &mut BTreeMap<K, V>,
+    excess: &mut usize,
+    rank: impl Fn(&K, &V) -> Rank,
+) {
+    let mut keys: Vec<K> = entries.keys().filter(|_| *excess > 0).cloned().collect();
+    keys.sort_by_cached_key(|key| rank(key, &entries[key]));
+    for key in keys {
+        if *excess == 0 {
+            break;
+        }
+        // In a map it takes a colon and a comma, and as a pair a comma and two brackets.
+        let bytes = serde_json::to_string(&(&key, entries.remove(&key))).expect("an entry serializes").len() - 1;
+        *excess = excess.saturating_sub(bytes);
     }
 }

@@ -62,10 +62,10 @@ fn reflect_in_ec2(inventory: &mut Inventory, change: &CloudChange, now: Timestam
             match (resource.parse().ok().and_then(|id| inventory.volumes.get_mut(&id)), value) {
                 (Some(volume), Some(value)) => drop(volume.tags.insert(key.into(), value.into())),
                 (Some(volume), None) => drop(volume.tags.remove(key)),
-                // The only tag that is ever added to a snapshot restarts its retention.
-                (None, _) => (inventory.snapshots.values_mut().flatten())
+                // The only tag that is ever added to a snapshot says when its retention starts.
+                (None, value) => (inventory.snapshots.values_mut().flatten())
                     .filter(|snapshot| snapshot.id.as_str() == resource)
-                    .for_each(|snapshot| snapshot.needed_at = now),
+                    .for_each(|snapshot| snapshot.needed_at = value.and_then(|at| at.parse().ok()).unwrap_or(now)),
             }
         }
     };

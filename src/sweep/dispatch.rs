@@ -13,12 +13,13 @@ use super::{
 };
 use crate::{
     clock::Instant,
-    execute::{Ending, Job, Landing, Order, Warrant},
+    execute::{Halt, Job, Landing, Order, Warrant},
     inventory::Coverage,
     judge::Judge,
     model::{Timestamp, to_the_second},
     observe::Began,
-    plan::{Proof, Step},
+    plan::{Attempt, Ending, Place, Proof, Step},
+    ports::{Event, IDS_PER_CALL},
     report::Row,
     witness::{Sighting, StepOutcome},
 };
@@ -101,15 +102,35 @@ impl Sweep {
             let justified =
                 tasks.iter().filter(|task| task.step().is_some_and(|step| sweep.justifies(evidence, task, step)));
             let chosen = match evidence {
-                Evidence::Round { began, .. } => sweep.choose(justified, began.instant.elapsed()),
+                Evidence::Round { began, .. } => sweep.choose(justified, sweep.clock.instant() - began.instant),
                 _ => justified.collect(),
             };
             chosen.into_iter().filter_map(|task| Some(sweep.order(task, task.step()?, evidence))).collect()
         });
         let Some(gate) = self.gate.clone().filter(|_| !self.term.is_cancelled() && !orders.is_empty()) else { return };
-        for (order, launch) in orders {
-            let memory = self.flights.launch(order.subject.clone(), launch);
-            self.jobs.push(Job::run(gate.clone(), order, memory).boxed_local());
+        let mut batches: Vec<(usize, Vec<(Order, Launch)>)> = Vec::new();
+        for (mut order, mut launch) in orders {
+            let limit = self.flights.memory(&order.subject).and_then(|memory| memory.batch_limit);
+            let limit = if order.step.is_batched() { limit.unwrap_or(IDS_PER_CALL) } else { 1 };
+            let has_room = |(most, batch): &&mut (usize, Vec<(Order, Launch)>)| {
+                *most == limit && batch.len() < limit && batch[0].0.step.name() == order.step.name()
+            };
+            match batches.iter_mut().filter(|_| limit > 1).find(has_room) {
+                Some((_, batch)) => {
+                    order.warrant.revoked = batch[0].0.warrant.revoked.clone();
+                    launch.share(&order.warrant);
+                    batch.push((order, launch));
+                }
+                None => batches.push((limit, vec![(order, launch)])),
+            }
+        }
+        for (_, batch) in batches {
+            let launch = |(order, launch): (Order, Launch)| {
+                let memory = self.flights.launch(order.subject.clone(), launch);
+                (order, memory)
+            };
+            let orders = batch.into_iter().map(launch).collect();
+            self.jobs.push(Job::run(gate.clone(), orders).boxed_local());
         }
         self.survey_soon();
     }
@@ -121,7 +142,7 @@ impl Sweep {
             (proof, Evidence::Round { opened, began, coverage }) => {
                 self.flights.was_idle_at(&task.subject, *opened)
                     && coverage.includes(&task.needs())
-                    && (proof == Proof::Read || began.instant.elapsed() < EVIDENCE_LIFE)
+                    && (proof == Proof::Read || self.clock.instant() - began.instant < EVIDENCE_LIFE)
             }
             _ => false,
         }
@@ -152,7 +173,12 @@ impl Sweep {
         grounds["readAt"] = json!(began.map(|began| began.time));
         let warrant = Warrant {
             step: step.name(),
-            priority: step.priority(),
+            // The search for the volume that spoils a batch must not hold up the rest.
+            priority: match self.flights.memory(&task.subject).and_then(|memory| memory.batch_limit) {
+                Some(_) => 3,
+                None => step.priority(),
+            },
+            protects: step.protects(),
             volumes: task.needs().volumes.into_iter().collect(),
             evidence: grounds,
             expires: began.filter(|_| step.proof() == Proof::Fresh).map(|began| began.instant + EVIDENCE_LIFE),
@@ -160,19 +186,66 @@ impl Sweep {
         };
         let launch = Launch::new(task, step, &warrant, row);
         let deletes_per_hour = self.policy.config.limits.deletes_per_hour;
-        (
-            Order { subject: task.subject.clone(), step: step.clone(), warrant, place, mark, notice, deletes_per_hour },
-            launch,
-        )
+        let carries_mark = matches!(task.about, About::Volume(assessment) if assessment.carries_mark());
+        let (subject, step) = (task.subject.clone(), step.clone());
+        (Order { subject, step, warrant, place, mark, carries_mark, notice, deletes_per_hour }, launch)
+    }
+
+    fn ending(&mut self, landing: &mut Landing) -> Ending {
+        let (now, subject, memory) = (self.clock.now(), &landing.subject, &mut landing.memory);
+        let (fault, is_paced) = match (&landing.result, &landing.step) {
+            (Ok(()), Step::GiveUp(why)) if !landing.is_started => {
+                memory.rest(now, Duration::MAX);
+                return Ending::Failed(why.clone());
+            }
+            (Ok(()), step) => {
+                memory.succeed();
+                return if let Step::GiveUp(why) = step { Ending::Failed(why.clone()) } else { Ending::Done };
+            }
+            (Err(Halt::Postponed(why)), step) => {
+                tracing::debug!("{subject}: {} postponed, because {why}", step.name());
+                return Ending::Postponed;
+            }
+            (Err(Halt::Blocked(fault)), _)
+                if self.mode == Mode::Service && self.gate.as_ref().is_some_and(|gate| gate.journal_has_failed()) =>
+            {
+                self.report_on(Channel::Journal, Some(fault.clone()));
+                return Ending::Postponed;
+            }
+            (Err(Halt::Blocked(fault)), _) => (fault, false),
+            (Err(Halt::Call(fault)), step) => (fault, step.call().is_some()),
+        };
+        let attempt = Attempt {
+            now,
+            delay: self.observer.pacer.delay_after(memory.attempts + 1),
+            interval: self.policy.config.interval.0,
+            is_paced,
+            is_started: landing.is_started,
+            in_outage: self.trouble.is_outage(),
+            batch: landing.batch,
+        };
+        let ending = memory.note_fault(fault, &attempt);
+        if ending == Ending::Retry && memory.gives_up.is_none() {
+            tracing::info!("{subject}: {fault}; it will be read and judged again");
+        }
+        ending
     }
 
     pub(super) fn land(&mut self, mut landing: Landing) {
         let now = self.clock.now();
         landing.applied.iter().for_each(|applied| cache::reflect(&mut self.inventory, applied, now));
-        if let Some(row) = self.flights.land(&mut landing, self.clock.instant(), now, self.mode) {
+        let mut ending = self.ending(&mut landing);
+        if let Some(row) = self.flights.land(&landing, &mut ending, self.clock.instant(), now, self.mode) {
             self.witness.saw(Sighting::Finished(row));
         }
-        match (&landing.ending, &landing.step) {
+        if let Ending::Failed(why) = &ending {
+            let message = format!("{}: {why}", landing.subject);
+            tracing::warn!("{message}");
+            if let (Some(Place::Pv(pv)), Some(gate)) = (landing.place.take(), &self.gate) {
+                gate.events.record(Event { object: pv, warning: true, reason: "RemovalFailed", message, at: now });
+            }
+        }
+        match (&ending, &landing.step) {
             (Ending::Done, Step::Mark { .. }) => {
                 if let Some(row) = self.flights.get(&landing.subject).and_then(|flight| flight.marked.as_ref()) {
                     self.witness.saw(Sighting::Marked(row));
@@ -189,7 +262,7 @@ impl Sweep {
             }
             _ => {}
         }
-        let outcome = match landing.ending {
+        let outcome = match ending {
             Ending::Done => StepOutcome::Done,
             Ending::Postponed => StepOutcome::Postponed,
             Ending::Retry => StepOutcome::Retried,

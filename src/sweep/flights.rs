@@ -10,18 +10,21 @@ use super::{
 };
 use crate::{
     clock::Instant,
-    execute::{Applied, Ending, Landing, REST, Warrant},
+    execute::{Applied, Landing, Warrant},
     inventory::Absence,
-    model::{Action, Class, InstanceId, MINUTE, Moment, Timestamp, VolumeId, VolumeState},
-    plan::{Assessment, Awaited, Memory, Next, Proof, Step, Subject},
+    model::{Action, Class, InstanceId, MINUTE, Moment, Pv, Timestamp, VolumeId, VolumeState},
+    plan::{Assessment, Awaited, Ending, Memory, Next, Proof, Step, Subject},
+    policy::Protect,
     ports::CloudChange,
     report::{Outcome, Row},
+    stored::mark::Mark,
 };
 
 /// How long a finished subject is remembered, which outlasts any lag in reads.
 const REMEMBERED: Duration = MINUTE.saturating_mul(2);
 /// A step that succeeds this often in a row is being undone by someone.
 const MOST_REPEATS: u32 = 5;
+const REST: Duration = MINUTE.saturating_mul(5);
 
 #[derive(Default)]
 pub struct Flights(BTreeMap<Subject, Flight>);
@@ -78,6 +81,11 @@ impl Launch {
         let hosts = assessment.and_then(|a| Some(a.case.targets(a.verdict.class?).into_iter().cloned().collect()));
         Self { busy, volume: row.zip(hosts) }
     }
+
+    /// The steps of one batch are called off together.
+    pub fn share(&mut self, warrant: &Warrant) {
+        self.busy.revoked = warrant.revoked.clone();
+    }
 }
 
 impl Flights {
@@ -120,6 +128,16 @@ impl Flights {
     pub fn begin_term(&mut self) {
         for flight in self.0.values_mut() {
             (flight.memory.stored_at, flight.memory.unsent, flight.memory.attempts) = (None, false, 0);
+            flight.memory.is_lifted = false;
+        }
+    }
+
+    /// A spell as Retain voids the mark, even if it is over before the next survey.
+    pub fn notice(&mut self, pv: &Pv, protect: &Protect) {
+        let mark = pv.mark.as_deref().and_then(Mark::parse).filter(|mark| mark.class == Class::Released);
+        if let Some((mark, id)) = mark.zip(pv.volume.clone()).filter(|_| protect.keeps_disk_of(pv) || !pv.is_released())
+        {
+            self.note(Note::Void(id, mark.id()));
         }
     }
 
@@ -140,26 +158,33 @@ impl Flights {
     }
 
     /// Takes in how a step ended, and returns the row of a volume whose work that ends.
-    pub fn land(&mut self, landing: &mut Landing, now: Instant, time: Timestamp, mode: Mode) -> Option<&Row> {
+    pub fn land(
+        &mut self,
+        landing: &Landing,
+        ending: &mut Ending,
+        now: Instant,
+        time: Timestamp,
+        mode: Mode,
+    ) -> Option<&Row> {
         let flight = self.0.entry(landing.subject.clone()).or_default();
         let Memory { voided, unconcluded, .. } = std::mem::take(&mut flight.memory);
         flight.memory = Memory { voided, unconcluded, ..landing.memory.clone() };
         (flight.busy, flight.ended) = (None, Some(now));
 
-        if landing.ending == Ending::Done {
+        if *ending == Ending::Done {
             let repeats =
                 flight.last_done.take().filter(|(step, _)| *step == landing.step).map_or(1, |(_, count)| count + 1);
             if repeats < MOST_REPEATS {
                 flight.last_done = Some((landing.step.clone(), repeats));
             } else {
-                landing.ending = Ending::Failed(format!(
+                *ending = Ending::Failed(format!(
                     "its step {} succeeds, but something keeps undoing it",
                     landing.step.name()
                 ));
                 flight.memory.rest_until = Some(time.plus(REST));
             }
         }
-        if let Ending::Failed(_) = landing.ending {
+        if let Ending::Failed(_) = ending {
             flight.memory.unconcluded = false;
             // Else a long sweep could outlast its own back-offs, and never end.
             if mode == Mode::Once {
@@ -176,7 +201,7 @@ impl Flights {
                 _ => {}
             }
         }
-        match &landing.ending {
+        match ending {
             Ending::Failed(why) => (row.outcome, row.error) = (Some(Outcome::Failed), Some(why.clone())),
             Ending::Done if row.class == Some(Class::Vanished) && std::mem::take(&mut flight.memory.unconcluded) => {
                 row.outcome = Some(Outcome::Cleared);
@@ -243,6 +268,10 @@ impl Flights {
             Note::Concluded(id, outcome) => {
                 let flight = self.0.get_mut(&Subject::Volume(id))?;
                 flight.memory.unconcluded = false;
+                if matches!(outcome, Outcome::Deleted | Outcome::DeletedByKubernetes) {
+                    // If it comes back from the Recycle Bin, it starts afresh.
+                    flight.memory.mark = None;
+                }
                 let row = flight.work.as_mut()?;
                 row.outcome = Some(outcome);
                 return Some(row);

@@ -9,13 +9,15 @@ mod summary;
 mod survey;
 mod trouble;
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use futures::{
     StreamExt,
     future::{LocalBoxFuture, OptionFuture},
     stream::{self, FuturesUnordered, LocalBoxStream},
 };
+#[cfg(test)]
+pub use reads::EVIDENCE_LIFE;
 use tokio_util::sync::CancellationToken;
 pub use trouble::Channel;
 
@@ -24,7 +26,7 @@ use crate::{
     clock::{Clock, Instant},
     execute::{Gate, Landing},
     inventory::Inventory,
-    model::{MINUTE, Moment, VolumeId},
+    model::{MINUTE, Moment, Object, VolumeId},
     observe::{Observer, Signal},
     policy::Policy,
     ports::{Change, Fault},
@@ -33,9 +35,9 @@ use crate::{
 };
 
 /// How long `--once`, once under way, waits out an outage.
-const PATIENCE: Duration = MINUTE.saturating_mul(10);
+pub const PATIENCE: Duration = MINUTE.saturating_mul(10);
 /// How long a leader that cannot observe keeps the Lease from a standby that perhaps can.
-const STEP_DOWN_AFTER: Duration = MINUTE.saturating_mul(2);
+pub const STEP_DOWN_AFTER: Duration = MINUTE.saturating_mul(2);
 /// Changes come in bursts, and one survey serves a burst.
 const SURVEY_GAP: Duration = Duration::from_millis(100);
 
@@ -67,7 +69,7 @@ pub struct Sweep {
 
     inventory: Inventory,
     flights: Flights,
-    jobs: FuturesUnordered<LocalBoxFuture<'static, Landing>>,
+    jobs: FuturesUnordered<LocalBoxFuture<'static, Vec<Landing>>>,
     tally: Tally,
 
     agenda: Agenda,
@@ -78,6 +80,8 @@ pub struct Sweep {
     has_listed: bool,
     is_under_way: bool,
     was_active: bool,
+    /// In a row.
+    incomplete_listings: u32,
 
     watches: LocalBoxStream<'static, Signal>,
     /// The changes that arrive while a confirmation is read, which would overwrite them.
@@ -91,13 +95,14 @@ impl Sweep {
         observer: Observer,
         gate: Option<Rc<Gate>>,
         witness: Rc<dyn Witness>,
+        retained: BTreeSet<VolumeId>,
     ) -> Self {
         let clock = observer.pacer.clock;
         Self {
             mode,
             policy,
             clock,
-            inventory: Inventory { region: observer.readers.region.clone(), ..Inventory::default() },
+            inventory: Inventory { region: observer.readers.region.clone(), retained, ..Inventory::default() },
             observer,
             gate,
             witness,
@@ -112,6 +117,7 @@ impl Sweep {
             has_listed: false,
             is_under_way: false,
             was_active: false,
+            incomplete_listings: 0,
             watches: stream::pending().boxed_local(),
             replay: None,
         }
@@ -121,14 +127,18 @@ impl Sweep {
     pub async fn run(&mut self, term: &CancellationToken) -> End {
         self.term = term.child_token();
         self.flights.begin_term();
+        if self.mode == Mode::Service {
+            // Or the outage that ended the last term would end this one before its first round.
+            self.trouble = Trouble::default();
+        }
         (self.agenda, self.schedule) = (Agenda::default(), Schedule::new(self.clock.instant()));
         let end = self.tick_until_end().await;
 
         // Steps that still wait for a permit give up; a call that is on its way is seen through.
         self.term.cancel();
         (self.watches, self.replay) = (stream::pending().boxed_local(), None);
-        while let Some(landing) = self.jobs.next().await {
-            self.land(landing);
+        while let Some(landings) = self.jobs.next().await {
+            landings.into_iter().for_each(|landing| self.land(landing));
         }
         self.survey();
         self.witness.saw(Sighting::Idle);
@@ -158,7 +168,7 @@ impl Sweep {
             tokio::select! {
                 biased;
                 () = term.cancelled() => return End::Stopped,
-                Some(landing) = self.jobs.next() => self.land(landing),
+                Some(landings) = self.jobs.next() => landings.into_iter().for_each(|landing| self.land(landing)),
                 Some(read) = OptionFuture::from(reading.as_mut()) => reading = self.take_in(read),
                 Some(()) = OptionFuture::from(wake.map(|at| self.clock.sleep_until(at))) => {}
                 Some(signal) = state_polls.next() => self.notice(signal),
@@ -170,8 +180,10 @@ impl Sweep {
     fn end(&self, is_reading: bool) -> Option<End> {
         let blind_for = self.trouble.lasted(self.clock.instant());
         if self.mode == Mode::Service {
-            return (self.gate.is_some() && self.schedule.has_listed() && blind_for > STEP_DOWN_AFTER)
-                .then_some(End::Blind);
+            // A new term begins with a listing, so after a refusal it ends only when one is due.
+            let is_time = self.trouble.is_outage() || (!is_reading && self.next_read_at() <= self.clock.instant());
+            let is_blind = self.gate.is_some() && self.schedule.has_listed() && blind_for > STEP_DOWN_AFTER && is_time;
+            return (is_blind || self.trouble.has(Channel::Journal)).then_some(End::Blind);
         }
         if is_reading || !self.schedule.has_listed() || self.may_wait_out() {
             None
@@ -215,6 +227,7 @@ impl Sweep {
             Signal::Gap => self.schedule.list_again_soon(),
             Signal::State(result) => {
                 self.report_on(Channel::State, result.err());
+                self.check_journal();
                 let state = self.observer.shared.latest();
                 self.witness.saw(Sighting::State(&state));
                 if !Rc::ptr_eq(&state, &self.inventory.state) {
@@ -224,7 +237,23 @@ impl Sweep {
         }
     }
 
+    /// Returns whether the journal can be kept.
+    pub fn check_journal(&mut self) -> bool {
+        let fault = self.gate.as_ref().and_then(|gate| gate.check_journal().err());
+        if fault.is_some() || self.trouble.has(Channel::Journal) {
+            self.report_on(Channel::Journal, fault);
+        }
+        !self.trouble.has(Channel::Journal)
+    }
+
+    pub fn into_retained(self) -> BTreeSet<VolumeId> {
+        self.inventory.retained
+    }
+
     fn absorb(&mut self, change: Change) {
+        if let Change::Put(Object::Pv(pv)) = &change {
+            self.flights.notice(pv, &self.policy.config.protect);
+        }
         if cache::absorb(&mut self.inventory, &self.policy.config.protect, change) {
             self.survey_soon();
         }
@@ -232,12 +261,15 @@ impl Sweep {
 
     /// Records how one kind of read went.
     pub fn report_on(&mut self, channel: Channel, faults: impl IntoIterator<Item = Fault>) {
-        let before = self.trouble.first().map(str::to_owned);
+        let before = self.trouble.first().cloned();
         self.trouble.set(channel, faults.into_iter().collect(), self.clock.instant());
         // What ends `--once` is said once, at its end.
         match self.trouble.first() {
-            Some(why) if before.as_deref() != Some(why) && (self.mode == Mode::Service || self.may_wait_out()) => {
-                tracing::warn!("cannot observe, and will try again: {why}");
+            Some(why) if before.as_ref() != Some(why) && (self.mode == Mode::Service || self.may_wait_out()) => {
+                tracing::warn!(
+                    "cannot {}, and will try again: {why}",
+                    if channel == Channel::Journal { "work" } else { "observe" }
+                );
             }
             None if before.is_some() => tracing::info!("observing again"),
             _ => {}
@@ -253,8 +285,10 @@ impl Sweep {
         self.witness.saw(Sighting::Blindness(None));
     }
 
-    /// How long to leave a failing read alone. Short, so that recovery is prompt.
+    /// How long to leave a failing read alone. Short in an outage, so that recovery is prompt.
     pub fn retry_delay(&self) -> Duration {
-        self.observer.pacer.delay_after(self.trouble.failures.min(4))
+        let soon = self.observer.pacer.delay_after(self.trouble.failures.min(4));
+        let later = (self.trouble.lasted(self.clock.instant()) / 2).min(self.policy.config.interval.0);
+        if self.trouble.is_outage() { soon } else { soon.max(later) }
     }
 }

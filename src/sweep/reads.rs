@@ -11,10 +11,11 @@ use super::{
 };
 use crate::{
     clock::Instant,
+    execute::{Halt, Landing},
     inventory::{Absence, Coverage, Source},
     model::{VolumeId, tags},
-    observe::{Began, Confirmation, Listing, Poll},
-    plan::Next,
+    observe::{Began, Confirmation, Listing, Poll, Unread},
+    plan::{Next, Step},
     ports::{Cause, Fault},
     witness::Sighting,
 };
@@ -126,8 +127,8 @@ impl Sweep {
         let known_gone =
             self.inventory.absent.iter().filter(|(_, absence)| **absence == Absence::Gone).map(|(id, _)| id);
         let gone: BTreeSet<VolumeId> = known_gone.chain(self.flights.deleted()).cloned().collect();
-        let (observer, with_snapshots) = (self.observer.clone(), self.gate.is_some());
-        async move { observer.list(with_snapshots, &gone).await }
+        let observer = self.observer.clone();
+        async move { observer.list(true, &gone).await }
     }
 
     /// One listing and no step: an audit.
@@ -176,11 +177,11 @@ impl Sweep {
 
     fn take_in_listing(&mut self, listing: Listing) {
         let Listing { began, mut inventory, mut faults, versions } = listing;
-        if !self.policy.config.snapshot.enabled
+        if (!self.policy.config.snapshot.enabled || self.gate.is_none())
             && faults.get(&Source::Snapshots).is_some_and(|fault| fault.cause == Cause::Denied)
         {
             // Only the expiry of older snapshots depends on that right.
-            faults.remove(&Source::Snapshots);
+            self.tally.unlisted_snapshots = faults.remove(&Source::Snapshots).map(|fault| fault.message);
             inventory.unknown.remove(&Source::Snapshots);
         }
         let is_complete = faults.is_empty();
@@ -196,19 +197,30 @@ impl Sweep {
 
         (self.has_listed, self.schedule.listed, self.schedule.round_is_owed) = (true, Some(began.instant), true);
         self.is_under_way |= is_complete && self.gate.is_some();
+        let refusal = faults.extract_if(Source::Snapshots..=Source::Snapshots, |_, fault| !fault.is_outage()).next();
+        self.trouble.set(Channel::Snapshots, refusal.into_iter().map(|(_, fault)| fault).collect(), began.instant);
         self.report_on(Channel::Listing, faults.into_values());
+        if let Some(fault) =
+            self.trouble.first().filter(|_| self.trouble.has(Channel::Snapshots) && self.mode == Mode::Service)
+        {
+            tracing::warn!("no volume that needs a snapshot can go: {fault}");
+        }
+        self.incomplete_listings = if is_complete { 0 } else { self.incomplete_listings + 1 };
         self.schedule.listing_due = began.instant + self.policy.config.interval.0;
         if is_complete {
             self.witness.saw(Sighting::Observed);
-        } else if self.mode == Mode::Service || self.trouble.is_outage() {
-            let retry = self.observer.pacer.delay_after(self.trouble.failures);
+        } else if self.trouble.is_outage() || (self.mode == Mode::Service && self.incomplete_listings == 1) {
+            // A refusal gets one early retry, for rights that were granted a moment too late.
+            let retry =
+                self.observer.pacer.delay_after(if self.trouble.is_outage() { self.trouble.failures } else { 4 });
             self.schedule.listing_due = self.schedule.listing_due.min(self.clock.instant() + retry);
         }
     }
 
     fn take_in_poll(&mut self, poll: Poll) -> Reading {
         let (opened, began) = (poll.opened.instant, poll.began);
-        let coverage = poll.update(&mut self.inventory);
+        let (coverage, unread) = poll.update(&mut self.inventory);
+        self.set_back(&unread);
         for id in self.flights.deleted() {
             if self.inventory.absent.get(id) == Some(&Absence::Unlisted) {
                 self.inventory.take_in_lookup(id.clone(), None);
@@ -217,8 +229,10 @@ impl Sweep {
         let needs = self.with_tasks(Extent::InHand, began.time, |sweep, tasks| {
             let ready =
                 tasks.iter().filter(|task| task.step().is_some() && sweep.flights.was_idle_at(&task.subject, opened));
-            let chosen =
-                sweep.choose(ready.filter(|task| coverage.includes_disks_of(&task.needs())), began.instant.elapsed());
+            let chosen = sweep.choose(
+                ready.filter(|task| coverage.includes_disks_of(&task.needs())),
+                sweep.clock.instant() - began.instant,
+            );
             (!chosen.is_empty()).then(|| needs_of(chosen))
         });
         let Some(needs) = needs else {
@@ -232,7 +246,9 @@ impl Sweep {
 
     fn take_in_confirmation(&mut self, polled: Polled, confirmation: Confirmation) {
         let Polled { opened, began, mut coverage } = polled;
-        coverage.add(confirmation.update(&mut self.inventory));
+        let (confirmed, unread) = confirmation.update(&mut self.inventory);
+        coverage.add(confirmed);
+        self.set_back(&unread);
         self.inventory.note_retention(&self.policy.config.protect);
         self.dispatch(&Evidence::Round { opened, began, coverage });
         // Only now: a watch may lag behind the read, and must not weaken it. If it is ahead, the
@@ -243,10 +259,38 @@ impl Sweep {
             self.with_tasks(Extent::InHand, self.clock.now(), |_, _| ());
         }
 
-        let is_too_slow = began.instant.elapsed() + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
+        let is_too_slow = (self.clock.instant() - began.instant) + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
         self.schedule.slow_reads = if is_too_slow { self.schedule.slow_reads + 1 } else { 0 };
         let message = "three reads in a row took over 10 s, which is too slow to act on; check the load on the API server and limits.reads";
         self.end_round((self.schedule.slow_reads >= MOST_SLOW_READS).then(|| Fault::new(Cause::Refused, message)));
+    }
+
+    /// A part of a read that failed counts as a failed call for each subject that needed it.
+    fn set_back(&mut self, unread: &Unread) {
+        if unread.is_empty() {
+            return;
+        }
+        let affected: Vec<Landing> = self.with_tasks(Extent::InHand, self.clock.now(), |sweep, tasks| {
+            let idle = tasks
+                .iter()
+                .filter(|task| !matches!(task.next, Next::Wait(_)) && !sweep.flights.is_busy(&task.subject));
+            let failure = |task: &Task| {
+                let needs = task.needs();
+                let (_, fault) = unread.iter().find(|(part, _)| part.overlaps(&needs))?;
+                Some(Landing {
+                    subject: task.subject.clone(),
+                    step: Step::GiveUp(String::new()),
+                    memory: sweep.flights.memory(&task.subject).cloned().unwrap_or_default(),
+                    applied: Vec::new(),
+                    result: Err(Halt::Blocked(fault.clone())),
+                    batch: 1,
+                    is_started: false,
+                    place: None,
+                })
+            };
+            idle.filter_map(failure).collect()
+        });
+        affected.into_iter().for_each(|landing| self.land(landing));
     }
 
     fn end_round(&mut self, fault: Option<Fault>) {

@@ -95,7 +95,7 @@ impl<'a> Survey<'a> {
         };
         Self {
             volumes: ids.into_iter().filter_map(assess).collect(),
-            chores: planner.chores().into_iter().filter_map(restrain).collect(),
+            chores: planner.chores(&|subject| flights.memory(subject)).into_iter().filter_map(restrain).collect(),
         }
     }
 

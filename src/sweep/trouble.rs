@@ -14,6 +14,9 @@ pub enum Channel {
     Listing,
     Round,
     State,
+    Journal,
+    /// A refusal to list snapshots, which stops only the work that needs them.
+    Snapshots,
 }
 
 #[derive(Default)]
@@ -33,16 +36,16 @@ impl Trouble {
         } else {
             self.failures = self.failures.saturating_add(1);
             self.since.get_or_insert(now);
-            if faults.iter().any(Fault::is_passing) {
+            if faults.iter().any(Fault::is_outage) {
                 self.last_passing = Some(now);
             }
             self.faults.insert(channel, faults);
         }
-        if self.faults.is_empty() {
-            *self = Self::default();
+        if self.faults.keys().all(|channel| *channel == Channel::Snapshots) {
+            *self = Self { faults: std::mem::take(&mut self.faults), ..Self::default() };
         }
         let is_recovering = self.last_passing.is_some_and(|last| now < last + RECOVERY);
-        self.is_outage = is_recovering || self.faults().any(Fault::is_passing);
+        self.is_outage = is_recovering || self.faults().any(Fault::is_outage);
     }
 
     pub fn has(&self, channel: Channel) -> bool {
@@ -53,8 +56,8 @@ impl Trouble {
         self.faults.values().flatten()
     }
 
-    pub fn first(&self) -> Option<&str> {
-        self.faults().next().map(|fault| fault.message.as_str())
+    pub fn first(&self) -> Option<&Fault> {
+        self.faults().next()
     }
 
     pub fn lasted(&self, now: Instant) -> Duration {

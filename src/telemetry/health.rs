@@ -72,7 +72,7 @@ impl Witness for Health {
         match sighting {
             Sighting::Pulse => vitals.pulse = Instant::now(),
             Sighting::Role(role) => vitals.role = Some(role.clone()),
-            Sighting::Blindness(why) => vitals.blindness = why.map(str::to_owned),
+            Sighting::Blindness(why) => vitals.blindness = why.map(ToString::to_string),
             Sighting::State(state) => vitals.paused = state.pause_at(Timestamp::now()).is_some(),
             Sighting::Survey { volumes, .. } => {
                 vitals.orphans = volumes.iter().filter(|volume| volume.verdict.action != Action::None).count();

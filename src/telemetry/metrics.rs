@@ -17,7 +17,7 @@ use crate::{
     diagnose::{Cause, Diagnosis, Sort},
     judge::{Judge, Reason},
     model::{Class, Moment, Timestamp, VolumeId},
-    plan::Assessment,
+    plan::{Assessment, Next},
     policy::Policy,
     ports::Ec2Action,
     report::{Outcome, Row, WaitingFor},
@@ -41,6 +41,8 @@ pub struct Metrics {
     orphans: ByReason,
     holds: ByReason,
     failed: Gauge,
+    due: Gauge,
+    interval: Gauge,
     stuck: Gauges,
     deleted: Counter,
     steps: Counters,
@@ -88,6 +90,8 @@ impl Metrics {
                 cost: add(r, "held_monthly_cost_dollars", "What they cost a month"),
             },
             failed: add(r, "failed_volumes", "Volumes that are backing off after a failure"),
+            due: add(r, "due_volumes", "Volumes whose next step waits for nothing but the janitor"),
+            interval: add(r, "interval_seconds", "The time between full listings"),
             stuck: add(r, "stuck_objects", "Objects that are being deleted or are blocked by a deletion, by cause"),
             deleted: add(r, "volumes_deleted", "Volumes that this process deleted"),
             steps: add(r, "steps", "Steps that have ended, by outcome"),
@@ -97,7 +101,7 @@ impl Metrics {
             budget: add(r, "budget_remaining", "Deletions that may still start this hour"),
             leader: add(r, "leader", "1 while this process holds the Lease"),
             dry_run: add(r, "dry_run", "1 in a dry run, which takes no Lease"),
-            ready: add(r, "ready", "0 while it cannot observe"),
+            ready: add(r, "ready", "0 while it cannot observe, or cannot keep its journal"),
             paused: add(r, "paused", "1 while the cluster's janitors are paused"),
             paused_since: add(r, "paused_since_timestamp_seconds", "When the pause began, or 0"),
             observed: add(r, "last_observation_timestamp_seconds", "When a listing or a poll last succeeded, or 0"),
@@ -118,6 +122,7 @@ impl Metrics {
 
     pub fn follow(&self, policy: &Policy) {
         self.deletes_per_hour.set(policy.config.limits.deletes_per_hour);
+        self.interval.set(policy.config.interval.0.as_secs_f64());
         self.dry_run.set(policy.config.dry_run.into());
     }
 
@@ -149,6 +154,8 @@ impl Metrics {
             failed += u32::from(row.waiting_for == Some(WaitingFor::BackOff) || row.error.is_some());
         }
         self.failed.set(failed.into());
+        let due = volumes.iter().filter(|volume| matches!(volume.next, Some(Next::Do(_))));
+        self.due.set(if judge.policy.config.dry_run { 0.0 } else { due.count() as f64 });
     }
 
     fn show_stuck(&self, judge: &Judge) {
@@ -165,6 +172,7 @@ impl Metrics {
     fn forget_volumes(&self) {
         self.orphans.families().into_iter().chain(self.holds.families()).for_each(Family::clear);
         self.failed.set(0.0);
+        self.due.set(0.0);
         self.stuck.clear();
     }
 }

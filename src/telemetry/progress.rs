@@ -57,7 +57,7 @@ impl Witness for Progress {
     fn saw(&self, sighting: Sighting) {
         match sighting {
             Sighting::Survey { volumes, .. } => self.bar.set_message(self.describe(volumes)),
-            Sighting::Blindness(Some(why)) => self.bar.set_message(format!("waiting: {}", printable(why))),
+            Sighting::Blindness(Some(why)) => self.bar.set_message(format!("waiting: {}", printable(&why.message))),
             Sighting::Finished(row) => {
                 row.outcome.into_iter().for_each(|outcome| *self.finished.borrow_mut().entry(outcome).or_default() += 1)
             }

@@ -1,12 +1,23 @@
 //! sd_notify. All of it does nothing outside systemd.
 
-use std::time::Duration;
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 use sd_notify::NotifyState;
 
+use tokio_util::sync::CancellationToken;
+
 use super::health::Health;
+use crate::{
+    ports::Cause,
+    witness::{Sighting, Witness},
+};
 
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
+/// With the unit's RestartSec and one more such wait, that is within a minute of a rotation.
+const REJECTED_FOR: Duration = Duration::from_secs(20);
 
 fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
@@ -34,4 +45,32 @@ pub async fn attend(health: Health) {
 
 pub fn stopping() {
     notify(&[NotifyState::Stopping]);
+}
+
+/// systemd gives the service copies of its credentials, and makes new ones only at a start. So
+/// once they have been rejected for a while the service exits, to be started again.
+pub struct CopiedCredentials {
+    rejected_since: Cell<Option<Instant>>,
+    pub are_stale: Cell<bool>,
+    stop: CancellationToken,
+}
+
+impl CopiedCredentials {
+    pub fn watch(stop: CancellationToken) -> Option<Self> {
+        std::env::var_os("CREDENTIALS_DIRECTORY")?;
+        Some(Self { rejected_since: None.into(), are_stale: false.into(), stop })
+    }
+}
+
+impl Witness for CopiedCredentials {
+    fn saw(&self, sighting: Sighting) {
+        if let Sighting::Blindness(why) = sighting {
+            let is_rejected = why.is_some_and(|fault| fault.cause == Cause::Unauthenticated);
+            self.rejected_since.set(is_rejected.then(|| self.rejected_since.get().unwrap_or_else(Instant::now)));
+        }
+        if self.rejected_since.get().is_some_and(|since| since.elapsed() > REJECTED_FOR) {
+            self.are_stale.set(true);
+            self.stop.cancel();
+        }
+    }
 }

@@ -36,7 +36,7 @@ fn only_this_clusters_own_unkept_snapshots_expire() {
     age_snapshots(&world, WEEK - Duration::from_secs(3600));
     world.sweep().run().exits(0);
     age_snapshots(&world, Duration::from_secs(2 * 3600));
-    world.audit().run().exits(0);
+    assert_eq!(world.audit().run().exits(0).json()["snapshotsToExpire"], json!([ours.id]));
     assert!(world.ec2.account().snapshots.contains_key(&ours.id));
 
     world.sweep().master("b").run().exits(0);
@@ -56,4 +56,77 @@ fn a_snapshot_outlasts_slow_work_and_is_then_kept_for_the_whole_retention() {
     world.sweep().run().exits(0);
 
     world.assert_cleared(&stuck);
+}
+
+#[test]
+fn a_run_with_a_shorter_retention_takes_nothing_that_was_promised() {
+    let world = World::new();
+    let orphan = world.orphan();
+    world.sweep().config(json!({"snapshot": {"retention": "90d"}})).run().exits(0);
+    age_snapshots(&world, 2 * WEEK);
+    let stating = || world.sweep().master("laptop").config(json!({"snapshot": {"retention": "7d"}}));
+
+    stating().run().exits(0);
+    world.assert_cleared(&orphan);
+
+    // As the first release took it.
+    for snapshot in world.ec2.account().snapshots.values_mut() {
+        snapshot.tags.remove("ebs-janitor/snapshot-retention").unwrap();
+        snapshot.tags.extend([("ebs-janitor/snapshot-format".into(), "1".into()), (OWNED_TAG.into(), "owned".into())]);
+    }
+    world.sweep().master("laptop").run().exits(0);
+    world.assert_cleared(&orphan);
+    assert_mentions(&world.janitor(&["doctor"]).run().exits(0).stdout, &["teardown", "1 older safety snapshot"]);
+    stating().run().exits(0);
+    assert_eq!(world.snapshots_of(&orphan), []);
+}
+
+#[test]
+fn a_short_retention_counts_from_the_deletion() {
+    let world = World::new();
+    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let _service = world.service().config(json!({"interval": "1s", "snapshot": {"retention": "4s"}})).spawn();
+    world.await_step(&stuck, "DeleteVolume");
+
+    until("the snapshot expires", || world.snapshots_of(&stuck).is_empty());
+
+    let at = |action: &str| world.ec2.calls_where(|call| call.action == action)[0].at;
+    assert!(at("DeleteSnapshot") - at("DeleteVolume") >= Duration::from_millis(3600));
+}
+
+#[test]
+fn where_kubernetes_deletes_the_volume_unseen_retention_starts_with_the_next_sweep() {
+    let world = World::new();
+    let orphan = world.orphan();
+    let sweep = || world.sweep().config(json!({"released": {"action": "detach"}})).run().exits(0);
+    sweep();
+    age_snapshots(&world, 2 * WEEK);
+    world.ec2.account().volumes.remove(&orphan.id);
+    world.kube.purge(&orphan.pv);
+
+    sweep();
+
+    let needed_at: jiff::Timestamp =
+        world.snapshots_of(&orphan)[0].tags["ebs-janitor/snapshot-needed-at"].parse().unwrap();
+    assert!(jiff::Timestamp::now().duration_since(needed_at).abs().as_mins() < 10);
+}
+
+#[test]
+fn a_volume_from_the_recycle_bin_gets_a_new_grace_period() {
+    let world = World::new();
+    let disks = [world.disk().untracked(), world.disk().released()];
+    let bin = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+    let (ec2, deleted) = (world.ec2.clone(), bin.clone());
+    world.ec2.before(move |call| {
+        let id = call.param("VolumeId").filter(|_| call.action == "DeleteVolume");
+        deleted.lock().unwrap().extend(id.map(|id| ec2.account().volumes[&id.parse().unwrap()].clone()));
+        Ok(())
+    });
+    world.sweep().config(deleting_untracked()).run().exits(0);
+    until("both are gone", || world.ec2.account().volumes.is_empty());
+
+    world.ec2.account().volumes.extend(bin.lock().unwrap().drain(..).map(|volume| (volume.id.clone(), volume)));
+
+    assert!(world.kube.find(&disks[1].pv).is_some());
+    assert_eq!(disks.map(|disk| world.mark(&disk)), [None, None]);
 }

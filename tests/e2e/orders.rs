@@ -92,3 +92,26 @@ fn expedite_skips_the_grace_of_what_it_names_now_and_lifts_no_hold() {
     world.assert_untouched(&later);
     world.assert_untouched(&held);
 }
+
+#[test]
+fn in_a_pause_retain_is_still_remembered_and_still_restarts_the_grace_period() {
+    let world = World::new();
+    let (migrated, relented) = (world.orphan(), world.orphan());
+    let service = world.service().config(json!({"gracePeriod": "1h"})).spawn();
+    until("both are marked", || world.mark(&migrated).is_some() && world.mark(&relented).is_some());
+    world.janitor(&["pause"]).run().exits(0);
+    let set_policy =
+        |disk: &Disk, policy| world.kube.patch(&disk.pv, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}));
+
+    set_policy(&migrated, "Retain");
+    world.kube.purge(&migrated.pv);
+    set_policy(&relented, "Retain");
+    set_policy(&relented, "Delete");
+
+    until("the volume is tagged", || world.volume(&migrated).tags.contains_key(RETAINED));
+    until("the mark is cleared", || world.mark(&relented).is_none());
+    service.terminate().exits(0);
+    world.janitor(&["resume"]).run().exits(0);
+    let report = world.sweep().master("b").config(deleting_untracked()).run().exits(0).report();
+    report.assert_held_only_by(&migrated, "was-retained");
+}

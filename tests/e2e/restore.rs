@@ -61,17 +61,19 @@ fn the_controller_binds_a_new_claim_to_a_restored_csi_and_in_tree_volume() {
     let world = World::new();
     let fast = Shape {
         zone: "us-east-1d".into(),
-        volume_type: "gp3".into(),
+        volume_type: "gp3a".into(),
         size_gib: 20,
         iops: Some(6000),
         throughput: Some(250),
         kms_key: Some(KEY.into()),
         multi_attach: false,
+        outpost: Some("arn:aws:outposts:us-east-1:111122223333:outpost/op-1".into()),
     };
     let csi = (world.disk().on(&world.worker).volume(|volume| volume.shape = fast.clone()))
         .tag("team", "payments, \"EU\" ✓")
         .tag("aws:cloudformation:stack-name", "reserved")
         .pv(json!({"spec": {"volumeMode": "Block", "accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}}))
+        .pv(json!({"spec": {"volumeAttributesClassName": "gold"}}))
         .released();
     // EC2 reports IOPS for gp2, and refuses to be told them.
     let in_tree = (world.disk().in_tree().on(&world.worker))
@@ -98,7 +100,7 @@ fn the_controller_binds_a_new_claim_to_a_restored_csi_and_in_tree_volume() {
         }
         assert_eq!(spec, expected);
 
-        let iops = original.shape.iops.filter(|_| original.shape.volume_type == "gp3");
+        let iops = original.shape.iops.filter(|_| original.shape.volume_type == "gp3a");
         assert_eq!(copy.shape, Shape { iops, ..original.shape });
         let [old_tags, new_tags] = [original.tags, copy.tags].map(|mut tags| {
             tags.retain(|key, _| !key.starts_with("aws:") && !key.starts_with("ebs-janitor/"));
@@ -319,4 +321,36 @@ fn a_claim_that_was_made_again_gives_way_by_the_printed_steps() {
     until("the PV is released", || world.kube.get(&pv)["status"]["phase"] == "Released");
     follow(&restore(&world, &[disk.id.as_str(), "-o", "json"]).run().exits(0).json());
     assert_eq!(copies(&world).len(), 1);
+}
+
+#[test]
+fn a_disk_that_had_no_pv_is_a_guess_until_a_flag_settles_it() {
+    let world = World::new();
+    let disk = world.disk().untracked();
+    world.sweep().config(deleting_untracked()).run().exits(0);
+    let id = disk.id.as_str();
+    assert!(!world.snapshots_of(&disk)[0].tags.contains_key(OWNED_TAG));
+
+    assert_mentions(&restore(&world, &[id, "--dry-run"]).run().exits(0).stderr, &["guess", "--volume-mode Block"]);
+    restore(&world, &[id, "--volume-mode", "Block", "--fs-type", "xfs"]).run().exits(2);
+    let restored = restore(&world, &[id, "--volume-mode", "block"]).run().exits(0);
+
+    assert!(!restored.stderr.contains("guess") && restored.stderr.contains("--volume-mode Block"));
+    assert_eq!(
+        (&pvs(&world)[0]["spec"]["volumeMode"], copies(&world)[0].tags[OWNED_TAG].as_str()),
+        (&json!("Block"), "owned")
+    );
+    assert_eq!(restore(&world, &[id]).run().exits(0).stdout, restored.stdout);
+    restore(&world, &[id, "--fs-type", "xfs"]).run().exits(1).assert_explains(&["volumeMode Block"]);
+}
+
+#[test]
+fn an_archived_snapshot_comes_with_the_command_that_brings_it_back() {
+    let world = World::new();
+    let disk = deleted(&world);
+    world.ec2.account().snapshots.values_mut().for_each(|snapshot| snapshot.archived = true);
+
+    restore(&world, &[disk.id.as_str()]).run().exits(1).assert_explains(&["restore-snapshot-tier"]);
+
+    assert_eq!(restore(&world, &["--list", "-o", "json"]).run().json()["snapshots"][0]["status"], "archived");
 }

@@ -8,13 +8,13 @@ use crate::{
     cli::{args::Global, session::Session},
     clock::Clock,
     doctor::{Check, Needs, Topic, rehearsal},
-    ec2::{self, Ec2, Reply},
+    ec2::{Ec2, Reply},
     judge::Judge,
     model::Timestamp,
     observe::check_clock,
     pace::Pacer,
     policy::Config,
-    ports::{CloudRead, Ec2Action, Fault, VolumeQuery},
+    ports::{Cause, CloudRead, Ec2Action, Fault, VolumeQuery},
     witness,
 };
 
@@ -61,13 +61,13 @@ impl Account {
                 .volumes(VolumeQuery::RestoredFrom(&snapshot), None)
                 .await?
                 .date)),
-            self.call(DescribeInstances, async || Ok(ec2.instances(&instances, None).await?.date)),
+            self.call(DescribeInstances, async || Ok(ec2.instances(Some(&instances), None).await?.date)),
             self.call(DescribeSnapshots, async || Ok(ec2.snapshots(Some(&volumes), None).await?.date)),
         );
         let answers = [(DescribeVolumes, dates.0), (DescribeInstances, dates.1), (DescribeSnapshots, dates.2)];
         let mut faults = answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
         if answers.iter().all(|(_, answer)| answer.is_err())
-            && let Some(fault) = faults.find(|fault| !ec2::lacks_permission(fault))
+            && let Some(fault) = faults.find(|fault| fault.cause != Cause::Denied)
         {
             return vec![Topic::Credentials.error(&fault.message)];
         }
@@ -81,7 +81,7 @@ impl Account {
         });
         checks.extend(answers.into_iter().map(|(action, answer)| match answer {
             Ok(_) => Topic::Iam.ok(format!("ec2:{action} is allowed")),
-            Err(fault) if ec2::lacks_permission(&fault) => {
+            Err(fault) if fault.cause == Cause::Denied => {
                 Topic::Iam.failed(format!("ec2:{action} is denied"), format!("attach {}", needs.iam_policy()))
             }
             Err(fault) => Topic::Iam.error(&fault.message),

@@ -19,7 +19,7 @@ use crate::{
     doctor::{Check, Diagnosis, Needs, Status, Topic, setup},
     inventory::Source,
     journal,
-    judge::Judge,
+    judge::{Judge, identity::contradiction},
     model::Timestamp,
     observe::Listing,
     policy::{Config, Policy},
@@ -116,7 +116,7 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     };
 
     let session = Session { ec2: Some(account.ec2.clone()), region: account.region.clone(), ..session };
-    let observer = crate::observe::Observer::new(session.readers(), account.pacer.clone());
+    let observer = crate::observe::Observer::new(session.readers(), account.pacer.clone(), config.cluster_name.clone());
     let gone = BTreeSet::new();
     let lease = observer.pacer.patiently(async || observer.readers.cluster.lease().await);
     let (listing, lease) = join!(observer.list(true, &gone), lease);
@@ -135,7 +135,9 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
 
 /// A denial that an earlier check has named is not counted twice.
 fn of_listing(listing: &Listing, judge: &Judge, lacks_rights: bool) -> Vec<Check> {
+    let is_misnamed = judge.cluster_name.is_some_and(|name| contradiction(judge.inventory, name).is_some());
     let topic_of = |source: &Source| match source {
+        Source::Account if is_misnamed => Topic::ClusterTags,
         Source::Account => Topic::Account,
         Source::State => Topic::SharedState,
         _ => Topic::Listing,
@@ -155,11 +157,13 @@ fn of_listing(listing: &Listing, judge: &Judge, lacks_rights: bool) -> Vec<Check
             .push(Topic::Account.ok(format!("it has the instances of {found} of the {}", count(hosts.len(), "node"))));
     }
     match listing.faults.keys().find(|source| **source != Source::State) {
+        Some(Source::Account) if is_misnamed => {}
         Some(source) => checks.push(Topic::ClusterTags.skipped(format!("not without reading {source}"))),
         None => {
             let (volumes, pvs) = (count(judge.volume_ids().len(), "volume"), count(inventory.pvs.len(), "PV"));
             checks.push(Topic::Listing.ok(format!("all that a verdict needs can be read: {volumes}, {pvs}")));
             checks.extend(setup::cluster_tags(judge).into_iter().chain(setup::protected_names(judge)));
+            checks.extend(setup::untracked(judge).into_iter().chain(setup::snapshot_tags(judge)));
         }
     }
     checks

@@ -1,3 +1,4 @@
 mod classes;
 mod holds;
+mod identity;
 mod pods;

@@ -6,15 +6,17 @@ use crate::{
     fixture::*,
     inventory::{Coverage, Source},
     model::*,
-    plan::{Chore, Next, Planner, Step, Wait},
+    plan::{Chore, Next, Planner, StateChange, Step, Wait},
+    policy::Span,
     stored::{
         mark::Stage,
-        state::{EXPEDITE_WINDOW, Expedited, Terminated},
+        snapshot::PINNED,
+        state::{EXPEDITE_WINDOW, Expedited, MOST_TERMINATED, Terminated},
     },
 };
 
 fn only_chore(scene: &Scene) -> Option<Chore> {
-    let mut chores = Planner::new(&scene.judge()).chores();
+    let mut chores = Planner::new(&scene.judge()).chores(&|_| Some(&scene.memory));
     assert!(chores.len() <= 1, "{chores:?}");
     chores.pop()
 }
@@ -31,12 +33,17 @@ fn snapshot_needed(age: Duration) -> impl Fn(&mut Scene) {
     move |scene| scene.add_snapshot(SnapshotState::Completed).needed_at = ago(age)
 }
 
+fn pinned(scene: &mut Scene) {
+    scene.add_snapshot(SnapshotState::Completed).needed_at = PINNED;
+}
+
 fn update(terminated: &[bool], forgotten: &[u32], unexpedited: &[u32]) -> Option<Next> {
-    Some(Next::Do(Step::UpdateState {
+    Some(Next::Do(Step::UpdateState(StateChange {
         terminated: terminated.iter().map(|&ours| (host_id(1), Terminated { seen: now(), ours })).collect(),
         forgotten: forgotten.iter().copied().map(host_id).collect(),
         unexpedited: unexpedited.iter().copied().map(volume_id).collect(),
-    }))
+        ..StateChange::default()
+    })))
 }
 
 #[test]
@@ -60,7 +67,8 @@ fn only_this_clusters_finished_snapshots_expire_and_only_in_a_whole_run() {
     let needs = Coverage { snapshots_of: volume(), volumes: volume(), ..Coverage::default() };
     assert_eq!(only_chore(&old).unwrap().needs, needs);
 
-    let changes: [fn(&mut Scene); 6] = [
+    let changes: [fn(&mut Scene); 7] = [
+        |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.archived = true),
         |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.keep = true),
         |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.cluster_uid.push('x')),
         |s| s.inventory.snapshots.values_mut().flatten().for_each(|snapshot| snapshot.state = SnapshotState::Pending),
@@ -75,7 +83,11 @@ fn only_this_clusters_finished_snapshots_expire_and_only_in_a_whole_run() {
 
 #[test]
 fn a_snapshot_never_expires_while_its_volume_is_being_worked_on() {
-    assert_eq!(step(Scene::due().with(snapshot_needed(DAY - SECOND))), None);
+    assert_eq!(step(Scene::due().with(snapshot_needed(HOUR))), None);
+    assert_eq!(step(Scene::due().with(pinned)), None);
+    let failed = Scene::due().with(snapshot_needed(HOUR)).with(|s| _ = s.reach(Stage::Failed, SECOND));
+    assert_eq!(step(failed), Some("extend-snapshot"));
+    assert_eq!(step(Scene::due().with(pinned).with(|s| _ = s.reach(Stage::Failed, SECOND))), None);
     let worked_on = Scene::due().with(snapshot_needed(8 * DAY));
     assert_eq!(step(worked_on.clone()), Some("extend-snapshot"));
     assert_eq!(step(worked_on.clone().with(|s| s.inventory.outdate(Some(&volume_id(1))))), Some("extend-snapshot"));
@@ -95,7 +107,7 @@ fn a_retain_pv_is_remembered_in_a_tag_on_a_volume_that_the_cluster_owns() {
         s.pv().deletes = false;
         s.inventory.note_retention(&s.policy.config.protect);
     });
-    assert_eq!(next(retained.clone()), Some(Next::Do(Step::RememberRetained(vec![volume_id(1)]))));
+    assert_eq!(next(retained.clone()), Some(Next::Do(Step::RememberRetained(volume_id(1)))));
     assert_eq!(only_chore(&retained).unwrap().needs.volumes, [volume_id(1)].into());
     assert_eq!(next(retained.clone().with(|s| s.tag(tags::RETAINED, "true"))), None);
     assert_eq!(next(retained.clone().with(|s| _ = s.volume().tags.remove(OWNER_TAG))), None);
@@ -106,7 +118,7 @@ fn a_retain_pv_is_remembered_in_a_tag_on_a_volume_that_the_cluster_owns() {
 #[test]
 fn the_tag_goes_only_when_a_pv_no_longer_keeps_the_disk() {
     let tagged = Scene::healthy().with(|s| s.tag(tags::RETAINED, "true"));
-    assert_eq!(next(tagged.clone()), Some(Next::Do(Step::ForgetRetained(vec![volume_id(1)]))));
+    assert_eq!(next(tagged.clone()), Some(Next::Do(Step::ForgetRetained(volume_id(1)))));
     assert_eq!(only_chore(&tagged).unwrap().needs.volumes, [volume_id(1)].into());
     let changes: [fn(&mut Scene); 5] = [
         |s| s.inventory.pvs.clear(),
@@ -156,4 +168,90 @@ fn an_order_to_expedite_ends_with_its_orphanhood() {
     assert_eq!(next(ordered(SECOND).with(|s| s.pv().keep = true)), spent);
     assert_eq!(next(ordered(EXPEDITE_WINDOW).with(|s| s.inventory.pvs.clear())), None);
     assert_eq!(next(ordered(EXPEDITE_WINDOW + SECOND).with(|s| s.inventory.pvs.clear())), spent);
+}
+
+#[test]
+fn a_pinned_snapshots_retention_starts_when_the_work_is_seen_to_be_over() {
+    let ends: [fn(&mut Scene); 3] = [
+        |s| s.inventory.take_in_lookup(volume_id(1), None),
+        |s| s.volume().state = VolumeState::Deleting,
+        |s| s.pv().mark = None,
+    ];
+    for end in ends {
+        assert_eq!(step(Scene::due().with(pinned).with(end)), Some("unpin-snapshot"));
+    }
+}
+
+#[test]
+fn a_snapshot_lives_for_the_longer_of_its_own_retention_and_the_runs() {
+    let expires = |recorded: Option<u32>, run: u32, is_stated| {
+        let scene = Scene::vanished().with(|s| {
+            (s.policy.config.snapshot.retention, s.policy.config.snapshot.states_retention) =
+                (Span(run * DAY), is_stated);
+            let snapshot = s.add_snapshot(SnapshotState::Completed);
+            (snapshot.needed_at, snapshot.retention) = (ago(10 * DAY), recorded.map(|days| days * DAY));
+        });
+        step(scene).is_some()
+    };
+    assert_eq!(
+        [expires(Some(90), 7, true), expires(Some(7), 90, true), expires(Some(7), 7, false)],
+        [false, false, true]
+    );
+    assert_eq!([expires(None, 7, false), expires(None, 7, true), expires(None, 90, true)], [false, true, false]);
+}
+
+#[test]
+fn past_the_limit_the_oldest_that_nothing_refers_to_are_forgotten_early() {
+    let crowded = Scene::healthy().with(|s| {
+        s.remember_host_terminated(3 * DAY, true);
+        let others = (0..MOST_TERMINATED as u32)
+            .map(|n| (host_id(10 + n), Terminated { seen: ago(DAY) + SECOND * n, ours: true }));
+        s.state().terminated.extend(others);
+    });
+    assert_eq!(next(crowded), update(&[], &[10], &[]));
+}
+
+fn steps(scene: &Scene) -> Vec<Step> {
+    let chores = Planner::new(&scene.judge()).chores(&|_| Some(&scene.memory));
+    chores.into_iter().filter_map(|chore| if let Next::Do(step) = chore.next { Some(step) } else { None }).collect()
+}
+
+#[test]
+fn a_volume_that_cannot_be_tagged_is_remembered_in_the_shared_state_until_it_can() {
+    let retained = Scene::healthy().with(|s| {
+        s.pv().deletes = false;
+        s.inventory.note_retention(&s.policy.config.protect);
+    });
+    let remember = Step::UpdateState(StateChange { retained: [volume_id(1)].into(), ..StateChange::default() });
+    let full = retained.clone().with(|s| (4..tags::MOST).for_each(|n| s.tag(&n.to_string(), "")));
+    assert!(matches!(&steps(&full)[..], [Step::GiveUp(_), other] if *other == remember));
+    assert_eq!(steps(&retained.clone().with(|s| s.memory.rest_until = Some(now())))[1], remember);
+
+    let noted = retained.with(|s| _ = s.state().retained.insert(volume_id(1)));
+    let migrated =
+        noted.clone().with(|s| (s.inventory.pvs, s.inventory.claims, s.inventory.retained) = Default::default());
+    assert_eq!(steps(&migrated), [Step::RememberRetained(volume_id(1))]);
+    assert!(migrated.verdict().holds.iter().any(|hold| hold.reason.to_string() == "was-retained"));
+    let forget = [Step::UpdateState(StateChange { unretained: [volume_id(1)].into(), ..StateChange::default() })];
+    assert_eq!(steps(&migrated.clone().with(|s| s.tag(tags::RETAINED, "true"))), forget);
+    assert_eq!(steps(&migrated.clone().with(|s| s.inventory.volumes.clear())), forget);
+    assert_eq!(
+        steps(&migrated.with(|s| s.inventory.outdate(Some(&volume_id(1))))),
+        [Step::RememberRetained(volume_id(1))]
+    );
+    let relented = noted.with(|s| {
+        s.pv().deletes = true;
+        s.inventory.note_retention(&s.policy.config.protect);
+    });
+    assert_eq!(steps(&relented), forget);
+    assert!(remember.protects() && !forget[0].protects());
+}
+
+#[test]
+fn a_kind_that_cannot_be_read_does_not_keep_a_retain_pv_from_being_remembered() {
+    let retained = Scene::healthy().with(|s| {
+        s.inventory.retained.insert(volume_id(1));
+        s.cannot_read(Source::Objects(Kind::CronJob));
+    });
+    assert_eq!(step(retained), Some("remember-retained"));
 }

@@ -1,4 +1,5 @@
 mod chores;
 mod marks;
+mod memory;
 mod removal;
 mod waits;

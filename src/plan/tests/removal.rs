@@ -9,7 +9,7 @@ use crate::{
     plan::{Awaited, Next, Proof, SNAPSHOT_SETTLES, Step, volume::STALL_LIMIT},
     policy::{ReportDetachOrDelete, ReportOrDetach},
     ports::Ec2Action,
-    stored::mark::Stage,
+    stored::{mark::Stage, snapshot::PINNED},
 };
 
 const TIMEOUT: Duration = MINUTE.saturating_mul(6);
@@ -68,17 +68,27 @@ fn a_failed_snapshot_fails_the_volume_and_is_replaced_after_the_back_off() {
 }
 
 #[test]
-fn retention_restarts_before_a_step_that_comes_over_a_day_after_the_snapshot() {
-    let aged = |started, needed| {
-        Scene::due().with(|s| {
-            let snapshot = s.add_snapshot(SnapshotState::Completed);
-            (snapshot.started, snapshot.needed_at) = (ago(started), ago(needed));
-        })
-    };
-    assert_eq!(aged(DAY + SECOND, HOUR + SECOND).step(), Some("extend-snapshot"));
-    assert_eq!(aged(DAY, DAY).step(), Some("detach"));
-    assert_eq!(aged(2 * DAY, HOUR).step(), Some("detach"));
-    assert_eq!(aged(2 * DAY, DAY).with(at(Stage::Forced, TIMEOUT)).step(), Some("give-up"));
+fn the_snapshot_is_pinned_before_a_step_that_could_leave_under_nine_tenths_of_its_retention() {
+    let needed = |at| Scene::due().with(|s| s.add_snapshot(SnapshotState::Completed).needed_at = at);
+    let (tenth, until_next_look) = (7 * DAY / 10, 6 * MINUTE);
+    assert_eq!(needed(ago(tenth - until_next_look + SECOND)).step(), Some("extend-snapshot"));
+    assert_eq!(needed(ago(tenth - until_next_look)).step(), Some("detach"));
+    assert_eq!(needed(PINNED).step(), Some("detach"));
+    assert_eq!(needed(ago(DAY)).with(at(Stage::Forced, TIMEOUT)).step(), Some("give-up"));
+    let brief = Scene::due().with(|s| s.add_snapshot(SnapshotState::Completed).retention = Some(HOUR));
+    assert_eq!(brief.step(), Some("extend-snapshot"));
+    let only_detach = |s: &mut Scene| s.policy.config.released.action = ReportDetachOrDelete::Detach;
+    assert_eq!(needed(now()).with(only_detach).step(), Some("extend-snapshot"));
+    assert_eq!(needed(PINNED).with(only_detach).step(), Some("detach"));
+}
+
+#[test]
+fn a_snapshot_that_is_pending_for_a_day_is_a_failure_and_is_not_replaced() {
+    let pending = |age| Scene::due().with(|s| s.add_snapshot(SnapshotState::Pending).started = ago(age));
+    assert_eq!(pending(DAY - SECOND).next(), awaits(Awaited::Snapshot { percent: 40 }));
+    let failure = Some(Next::Do(Step::GiveUp("its snapshot snap-00000001 has been pending for 1d".into())));
+    assert_eq!(pending(DAY).next(), failure);
+    assert_eq!(pending(DAY).with(at(Stage::Failed, HOUR)).next(), failure);
 }
 
 #[test]
@@ -196,10 +206,9 @@ fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evi
     assert_eq!(steps.map(|step| (step.call(), step.proof())), expected);
     let tagging = [
         Step::ExtendSnapshot("snap-00000001".parse().unwrap()),
-        Step::ForgetRetained(vec![]),
-        Step::RememberRetained(vec![]),
+        Step::ForgetRetained(volume_id(1)),
+        Step::RememberRetained(volume_id(1)),
     ];
-    let expected =
-        [(Some(Ec2Action::CreateTags), Proof::Fresh), (Some(Ec2Action::DeleteTags), Proof::Fresh), (None, Proof::Seen)];
+    let expected = [(Some(Ec2Action::CreateTags), Proof::Fresh), (None, Proof::Fresh), (None, Proof::Seen)];
     assert_eq!(tagging.map(|step| (step.call(), step.proof())), expected);
 }

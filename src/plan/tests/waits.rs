@@ -101,7 +101,17 @@ fn the_budget_stops_only_a_deletion_that_has_not_started() {
 }
 
 #[test]
-fn a_pause_holds_every_write_until_it_ends() {
+fn a_pause_does_not_keep_a_mark_that_has_stopped_counting() {
+    let paused =
+        |s: &mut Scene| s.state().pause = Some(Pause { since: now(), until: None, by: "ops".into(), reason: None });
+    assert_eq!(Scene::due().with(paused).with(|s| s.pv().deletes = false).step(), Some("unmark"));
+    let voided = Scene::released().with(|s| s.memory.voided = Some(s.mark(HOUR).id()));
+    assert_eq!(voided.step(), Some("mark"));
+    assert_eq!(voided.with(paused).step(), Some("unmark"));
+}
+
+#[test]
+fn a_pause_holds_every_other_write_until_it_ends() {
     let pause = |until| {
         move |s: &mut Scene| s.state().pause = Some(Pause { since: ago(HOUR), until, by: "ops".into(), reason: None })
     };

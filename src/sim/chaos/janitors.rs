@@ -17,6 +17,7 @@ use super::{Run, Shared, plot::Schedule, referee::Conduct};
 use crate::{
     janitor::{self, Setup},
     model::{Kind, Moment, Timestamp},
+    policy::{Config, Span},
     ports::Cause,
     sim::{
         ec2::Ec2,
@@ -29,6 +30,7 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 /// A loop that turns this often with no time passing would hang the run.
 const MOST_TURNS: u32 = 10_000;
+const LAPTOP: usize = usize::MAX;
 
 struct Process {
     run: Shared,
@@ -56,31 +58,44 @@ async fn supervise(run: Shared, master: usize, schedule: Schedule) {
             // One master is enough from here on, and cheaper.
             std::future::pending::<()>().await;
         }
-        let process = Rc::new(Process {
-            run: run.clone(),
-            name: format!("master-{master}/{pid}"),
-            master,
-            conduct: RefCell::default(),
-            is_dead: Cell::default(),
-            frozen_until: Cell::default(),
-            stop: CancellationToken::new(),
-            turns: Cell::default(),
-        });
-        let setup = Setup {
-            seed: run.borrow_mut().dice.u64(..),
-            witness: process.clone(),
-            stop: process.stop.clone(),
-            ..world.janitor(&process.name, config.clone().into(), process.clone())
-        };
-        let work = async {
-            if schedule == Schedule::Timer {
-                janitor::once(setup).await;
-            } else if let Some(lease) = janitor::serve(setup).await {
-                lease.release().await;
-            }
-        };
-        process.host(work).await;
+        let (mut config, which) = (config.clone(), run.borrow_mut().dice.usize(..2));
+        config.snapshot.retention = Span(run.borrow().plot.retentions[which]);
+        launch(&run, format!("master-{master}/{pid}"), master, schedule, config).await;
     }
+}
+
+/// A person's sweep, from a machine that is no master.
+pub(super) async fn visit(run: &Shared, config: Config) {
+    let name = format!("laptop/{}", run.borrow().now().as_second());
+    launch(run, name, LAPTOP, Schedule::Timer, config).await;
+}
+
+async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, config: Config) {
+    let world = run.borrow().world.clone();
+    let process = Rc::new(Process {
+        run: run.clone(),
+        name,
+        master,
+        conduct: Conduct::under(config.snapshot.retention.0).into(),
+        is_dead: Cell::default(),
+        frozen_until: Cell::default(),
+        stop: CancellationToken::new(),
+        turns: Cell::default(),
+    });
+    let setup = Setup {
+        seed: run.borrow_mut().dice.u64(..),
+        witness: process.clone(),
+        stop: process.stop.clone(),
+        ..world.janitor(&process.name, config.into(), process.clone())
+    };
+    let work = async {
+        if schedule == Schedule::Timer {
+            janitor::once(setup).await;
+        } else {
+            janitor::serve(setup).await.release_lease().await;
+        }
+    };
+    process.host(Box::pin(work)).await;
 }
 
 impl Process {
@@ -88,11 +103,16 @@ impl Process {
     async fn host(&self, work: impl Future<Output = ()>) {
         let clock = self.run.borrow().world.clock;
         let (mut work, mut thaw) = (pin!(work), pin!(tokio::time::sleep(Duration::ZERO)));
+        let boots = self.run.borrow().reboots;
         let turn = poll_fn(|context| {
-            let frozen_for = self.frozen_until.get().max(self.run.borrow().suspended_until).after(clock.now());
+            let suspended_until = Some(self.run.borrow().suspended_until).filter(|_| self.master != LAPTOP);
+            let frozen_for = self.frozen_until.get().max(suspended_until.unwrap_or_default()).after(clock.now());
             if !frozen_for.is_zero() {
-                thaw.as_mut().reset(clock.instant() + frozen_for);
+                thaw.as_mut().reset(tokio::time::Instant::now() + frozen_for);
                 return thaw.as_mut().poll(context).map(|()| unreachable!("the thaw lies ahead"));
+            }
+            if boots != self.run.borrow().reboots {
+                return Poll::Ready(());
             }
             let has_ended = work.as_mut().poll(context).is_ready();
             if has_ended || self.is_dead.get() { Poll::Ready(()) } else { Poll::Pending }
@@ -101,7 +121,7 @@ impl Process {
     }
 
     fn risk(&self, run: &mut Run, one_in: u32) {
-        if run.is_calm || !run.one_in(one_in) {
+        if run.is_calm || run.is_in_long_spell || !run.one_in(one_in) {
             return;
         }
         let what = match run.dice.u8(..5) {
@@ -140,7 +160,7 @@ impl Network for Process {
             Call::Cloud(_) | Call::Cluster(_) => {
                 run.log(format_args!("the write that {} sent at {sent} arrives: {succeeded}", self.name));
                 if succeeded {
-                    run.check_done(call, sent);
+                    run.check_done(&self.conduct.borrow(), call, sent);
                 }
             }
             Call::List(Kind::PersistentVolume) if !run.is_calm && run.one_in(15) => run.ambush(),
@@ -154,9 +174,10 @@ impl Network for Process {
 
     fn journal(&self, entry: &Entry) -> io::Result<()> {
         let run = &mut *self.run.borrow_mut();
-        let is_full = run.disk_is_full();
+        let is_full = run.disk_is_full(self.master);
         let conduct = &mut *self.conduct.borrow_mut();
         conduct.has_intent = entry.phase == Phase::Intent && !is_full;
+        conduct.step.clone_from(&entry.step);
         conduct.read_at = entry.evidence["readAt"].as_str().and_then(|time| time.parse().ok());
         self.risk(run, 200);
         if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }

@@ -1,7 +1,8 @@
 //! The deterministic simulation: real janitors in a seeded world of users, failing machines and a
 //! bad network, with a referee who checks each of their calls against what is truly needed.
 //!
-//! A run has a prologue with no janitor, a storm, and a calm in which every orphan must go.
+//! A run has a prologue with no janitor, a storm that may end in one long spell, a calm in which
+//! the janitors must get back to work and every orphan must go, and sometimes a sequel.
 //! Nothing here uses the judge or the planner, other than to count which holds came up.
 
 mod controllers;
@@ -10,6 +11,7 @@ mod machines;
 mod oddities;
 mod plot;
 mod referee;
+mod sequels;
 mod tally;
 mod tests;
 mod truth;
@@ -34,6 +36,10 @@ struct Run {
     plot: Plot,
     dice: fastrand::Rng,
     is_calm: bool,
+    /// No process dies in it, since a restart would hide a stall.
+    is_in_long_spell: bool,
+    /// Each ends every janitor's process.
+    reboots: u32,
     /// No janitor runs before this.
     suspended_until: Timestamp,
 
@@ -67,12 +73,21 @@ fn play(seed: u64, traced: bool) -> Outcome {
             world.clock.sleep(Duration::from_secs(1)).await;
             run.borrow_mut().prologue_tick();
         }
+        run.borrow_mut().add_lasting_faults();
         run.borrow_mut().update_truth();
         world.clock.sleep(MINUTE * 5).await;
 
         let janitors = janitors::start(&run);
         storm(&run, &world).await;
-        calm(&run, &world).await;
+        if run.borrow_mut().one_in(3) {
+            long_spell(&run, &world).await;
+        }
+        run.borrow_mut().calm_down();
+        comeback(&run, &world).await;
+        calm(&run).await;
+        if run.borrow().outcome.violation.is_none() {
+            sequels::play_one(&run).await;
+        }
         let mut run = run.borrow_mut();
         if janitors.iter().any(|janitor| janitor.is_finished()) {
             run.foul("a janitor panicked".into());
@@ -92,9 +107,38 @@ async fn storm(run: &Shared, world: &World) {
     }
 }
 
-async fn calm(run: &Shared, world: &World) {
+async fn long_spell(run: &Shared, world: &World) {
+    run.borrow_mut().is_in_long_spell = true;
+    let end = run.borrow_mut().begin_long_spell();
+    while world.now() < end {
+        world.clock.sleep(LONGEST_TICK.min(end.after(world.now()))).await;
+        run.borrow_mut().settle();
+    }
+}
+
+/// However long the faults lasted, work on a new orphan begins within `interval` and a minute, its grace aside.
+async fn comeback(run: &Shared, world: &World) {
+    let config = run.borrow().plot.config.clone();
+    if config.limits.deletes_per_hour < 100 {
+        return;
+    }
+    let n = run.borrow_mut().add_orphan();
+    let deadline = world.now().plus(config.interval.0 + MINUTE + config.grace_period.0);
+    loop {
+        world.clock.sleep(LONGEST_TICK).await;
+        let run = &mut *run.borrow_mut();
+        run.settle();
+        if run.books.has_started(&run.lives[n].disk.id) {
+            return;
+        } else if world.now() > deadline {
+            return run.foul(format!("{}: no janitor is back at work on it", run.lives[n].disk.id));
+        }
+    }
+}
+
+async fn calm(run: &Shared) {
+    let world = run.borrow().world.clone();
     let began = world.now();
-    run.borrow_mut().calm_down();
     for tick in 1.. {
         let nap = {
             let run = &mut *run.borrow_mut();
@@ -129,6 +173,8 @@ impl Run {
             plot,
             dice,
             is_calm: false,
+            is_in_long_spell: false,
+            reboots: 0,
             suspended_until: START,
             lives: Vec::new(),
             controllers_are_up: true,
@@ -179,7 +225,8 @@ impl Run {
 
     fn calm_down(&mut self) {
         self.log(format_args!("the faults stop"));
-        (self.is_calm, self.controllers_are_up, self.weather) = (true, true, Weather::default());
+        (self.is_calm, self.controllers_are_up) = (true, true);
+        self.clear_weather();
         self.set_pause(false);
         self.mend_machines();
         self.finish_oddities();

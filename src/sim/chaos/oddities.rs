@@ -1,7 +1,11 @@
 //! Volumes that look like orphans from the start, and are not.
 
 use super::{Run, truth::Need};
-use crate::model::{AttachmentState, Claim, DAY, Key, Kind, Object, VolumeState};
+use crate::{
+    model::{AttachmentState, Claim, DAY, Key, Kind, Object, VolumeState, tags},
+    sim::link::CONFIG_MAP_BYTES,
+    stored::state::{State, Terminated},
+};
 
 const WITH_RELEASED_PV: [Need; 7] = [
     Need::BootDisk,
@@ -45,6 +49,65 @@ impl Run {
             Need::FromBackup => tag("velero.io/backup", "nightly"),
             Need::ScratchDisk => volume.attachments[0].delete_on_termination = true,
             _ => self.world.cluster.borrow_mut().put(Object::Claim(Claim { meta: claim, volume_name: None })),
+        }
+    }
+
+    /// A volume whose claim is gone, attached to the master.
+    pub(super) fn add_orphan(&mut self) -> usize {
+        let n = self.provision(Key::new("late", format!("data-{}", self.lives.len())));
+        self.delete_claim(n);
+        let master = self.world.cluster.borrow().node(&Key::new("", "master")).and_then(|node| node.instance.clone());
+        self.attach(n, &master.expect("the cluster has a master"));
+        let ec2 = &mut self.world.ec2.borrow_mut();
+        ec2.grips.remove(&self.lives[n].disk.id);
+        ec2.failing_snapshots.remove(&self.lives[n].disk.id);
+        n
+    }
+
+    /// One that no PV here names, and that another cluster of this name provisioned.
+    pub(super) fn add_disk_of(&mut self, cluster: &str, need: Need, is_in_use: bool) {
+        let n = self.provision(Key::new("theirs", format!("data-{}", self.lives.len())));
+        self.delete_claim(n);
+        self.delete_pv(n);
+        let owned = (format!("{}{cluster}", tags::CLUSTER_PREFIX).into(), "owned".into());
+        if is_in_use {
+            let instance = self.world.add_instance([owned.clone()].into());
+            self.attach(n, &instance);
+        }
+        self.lives[n].oddity = Some(need);
+        let ec2 = &mut self.world.ec2.borrow_mut();
+        let tags = &mut ec2.volumes.get_mut(&self.lives[n].disk.id).expect("it was just made").tags;
+        tags.remove(crate::sim::scene::OWNED_TAG);
+        tags.extend([owned]);
+    }
+
+    /// Objects that fail for good, and that must hold nothing else up.
+    pub(super) fn add_lasting_faults(&mut self) {
+        if self.one_in(8) {
+            let n = self.add_orphan();
+            let id = self.lives[n].disk.id.clone();
+            self.note("fault", "id that EC2 calls malformed", &id);
+            self.lives[n].oddity = Some(Need::Impossible);
+            self.world.ec2.borrow_mut().volumes.remove(&id);
+            self.world.ec2.borrow_mut().malformed.insert(id);
+        }
+        if self.one_in(12) && self.plot.behaviour.concurrent_snapshots > 1 {
+            let n = self.add_orphan();
+            let id = self.lives[n].disk.id.clone();
+            self.note("fault", "snapshot that stays pending", &id);
+            self.world.ec2.borrow_mut().hanging_snapshots.insert(id);
+        }
+        if self.one_in(60) {
+            self.note("fault", "shared state that is full", "");
+            let (mut state, terminated) = (State::default(), Terminated { seen: self.now(), ours: true });
+            let bytes_each = r#""i-01234567890123456":{"seen":"2026-03-02T09:00:00Z","ours":true},"#.len();
+            let ids = (0..CONFIG_MAP_BYTES / bytes_each - 1).map(|_| self.world.ec2.borrow_mut().new_id("i"));
+            state.terminated.extend(ids.map(|id| (id, terminated.clone())));
+            self.world.cluster.borrow_mut().state.set(state.text());
+        }
+        if self.plot.has_twin {
+            self.note("fault", "second cluster of the same name", "");
+            [true, true, false].into_iter().for_each(|is_in_use| self.add_disk_of("demo", Need::OfTwin, is_in_use));
         }
     }
 

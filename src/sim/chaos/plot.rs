@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::{
+    model::{DAY, MINUTE},
     policy::{Config, Rate, ReportDetachOrDelete, ReportOrDelete, ReportOrDetach, Span},
     sim::ec2::Behaviour,
 };
@@ -18,6 +19,10 @@ pub struct Plot {
     pub masters: Vec<Schedule>,
     pub has_provisioner: bool,
     pub janitors_stay_awake: bool,
+    /// Each process is configured with one of these.
+    pub retentions: [Duration; 2],
+    /// A second cluster has the same name.
+    pub has_twin: bool,
 }
 
 /// How one master runs its janitor.
@@ -45,7 +50,7 @@ impl Plot {
         };
 
         let mut one_in = |times: u32| dice.u32(..times) == 0;
-        config.protect.namespaces.push(PROTECTED_NAMESPACE.into());
+        config.protect.namespaces.push("v*t".into());
         // The world is so small that a few leaks would always exceed the default.
         config.untracked.max_share = 1.0;
         if one_in(8) {
@@ -77,6 +82,9 @@ impl Plot {
         let (has_provisioner, janitors_stay_awake) = (one_in(2), !has_small_budget && one_in(16));
         let count = dice.usize(1..=3);
         let masters = (0..count).map(|_| if dice.u8(..4) == 0 { Schedule::Timer } else { Schedule::Service }).collect();
-        Self { config, behaviour, masters, has_provisioner, janitors_stay_awake }
+        // So short that every snapshot is pinned, just long enough that few are, and the default.
+        let retentions = [(); 2].map(|()| [MINUTE, MINUTE * 30, MINUTE * 30, DAY * 7][dice.usize(..4)]);
+        let has_twin = dice.u8(..16) == 0;
+        Self { config, behaviour, masters, has_provisioner, janitors_stay_awake, retentions, has_twin }
     }
 }

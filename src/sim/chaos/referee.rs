@@ -1,16 +1,20 @@
 //! The invariants, checked at every call that a janitor makes.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     LONGEST_TICK, Run,
     truth::{Act, Ban, Need, is_saved},
 };
 use crate::{
-    model::{HOUR, Kind, Moment, Symbol, Timestamp, VolumeId},
+    model::{HOUR, Kind, MINUTE, Moment, SnapshotId, SnapshotState, Symbol, Timestamp, Volume, VolumeId, VolumeState},
     policy::Rate,
     ports::{CloudChange, ClusterChange},
-    sim::{link::Call, world::START},
+    sim::{link::Call, scene::OWNED_TAG, world::START},
+    stored::mark::Mark,
 };
 
 // These repeat the promises rather than import them, so that a change to the product fails here.
@@ -23,9 +27,22 @@ const LONGEST_LISTING: Duration = Duration::from_secs(75);
 #[derive(Default)]
 pub struct Books {
     started: BTreeSet<VolumeId>,
-    /// The marks, with their count of failures, for which a snapshot was taken.
-    snapshots_for: BTreeSet<Symbol>,
+    /// The marks, with their count of failures, for which a snapshot was taken, and the retention that it was promised.
+    snapshots_for: BTreeMap<Symbol, Duration>,
+    /// When a janitor last detached or deleted on the strength of each snapshot.
+    relied_on: BTreeMap<SnapshotId, Timestamp>,
+    /// The volumes that janitors deleted, as they then were.
+    pub recycle_bin: Vec<Volume>,
 }
+
+impl Books {
+    pub fn has_started(&self, id: &VolumeId) -> bool {
+        self.started.contains(id)
+    }
+}
+
+const FOR_MARK: &str = "ebs-janitor/snapshot-mark";
+pub const NEEDED_AT: &str = "ebs-janitor/snapshot-needed-at";
 
 /// What the referee knows of one process.
 #[derive(Default)]
@@ -34,9 +51,29 @@ pub struct Conduct {
     pub has_intent: bool,
     /// When that entry says that its evidence began to be read.
     pub read_at: Option<Timestamp>,
+    pub step: String,
+    retention: Duration,
     /// When each rate limit will have paid off the calls so far.
     reads_paid: Timestamp,
     writes_paid: Timestamp,
+}
+
+impl Conduct {
+    pub fn under(retention: Duration) -> Self {
+        Self { retention, ..Self::default() }
+    }
+}
+
+/// Whether it can only keep data.
+fn protects(call: &Call, conduct: &Conduct) -> bool {
+    match call {
+        Call::Cloud(CloudChange::CreateTags { key, value, .. }) => {
+            key == "ebs-janitor/retained" || (key == NEEDED_AT && value.starts_with("9000"))
+        }
+        Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark",
+        Call::Cluster(change) => matches!(change, ClusterChange::Annotate { mark: None, .. }),
+        _ => matches!(call, Call::PutState) && conduct.step == "update-state",
+    }
 }
 
 fn exceeds(paid: &mut Timestamp, rate: Rate, now: Timestamp) -> bool {
@@ -70,7 +107,8 @@ impl Run {
         let holder = self.world.cluster.borrow().lease.value.as_ref().and_then(|lease| lease.holder.clone());
         require(holder.as_deref() == Some(janitor), "the Lease is another's")?;
         require(std::mem::take(&mut conduct.has_intent), "the journal has no intent")?;
-        require(self.paused_since.is_none_or(|since| now.after(since) <= PAUSE_LAG), "the janitor is paused")?;
+        let is_paused = self.paused_since.is_some_and(|since| now.after(since) > PAUSE_LAG);
+        require(!is_paused || protects(call, conduct), "the janitor is paused")?;
         if let Call::Cloud(
             CloudChange::CreateSnapshot { .. } | CloudChange::DetachVolume { .. } | CloudChange::DeleteVolume { .. },
         ) = call
@@ -78,7 +116,7 @@ impl Run {
             require(conduct.read_at.is_some_and(|read| now.after(read) <= EVIDENCE_LIFE), "its evidence is too old")?;
         }
         match call {
-            Call::Cloud(CloudChange::DeleteSnapshot { .. }) => return Err("a snapshot goes before its time".into()),
+            Call::Cloud(CloudChange::DeleteSnapshot { snapshot }) => self.check_undo(snapshot)?,
             Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) => {
                 self.books.started.insert(volume.clone());
                 let hours = 1 + now.after(START).as_secs() / HOUR.as_secs();
@@ -95,6 +133,25 @@ impl Run {
             Some(Ban { act, need, since }) => Err(format!("{need:?} has forbidden {act:?} since {since}")),
             None => Ok(()),
         }
+    }
+
+    /// That a snapshot which is about to go has lasted as promised.
+    fn check_undo(&self, id: &SnapshotId) -> Result<(), String> {
+        let (now, ec2) = (self.now(), self.world.ec2.borrow());
+        let Some(snapshot) = ec2.snapshots.get(id) else { return Ok(()) };
+        let (mark, volume) = (&snapshot.tags[FOR_MARK], snapshot.volume.as_ref().expect("it is of a volume"));
+        let promised = self.books.snapshots_for[mark];
+        require(now.after(snapshot.started) >= promised, "a snapshot goes before its retention is over")?;
+        if let Some((deleted, step)) = ec2.deleted.get(volume).zip(self.books.relied_on.get(id)) {
+            // Where every janitor was away when somebody else deleted it, none can know when that was.
+            let known = (*deleted).min(step.plus(self.plot.config.interval.0 + MINUTE));
+            require(now.after(known) >= promised * 9 / 10, "a snapshot goes too soon after its volume")?;
+        }
+        let life = self.lives.iter().find(|life| life.disk.id == *volume).expect("it has a life");
+        let stored = self.world.cluster.borrow().pv(&life.disk.pv).and_then(|pv| Mark::parse(pv.mark.as_ref()?));
+        let is_worked_on = stored.is_some_and(|stored| mark.starts_with(&stored.id()))
+            && ec2.volumes.get(volume).is_some_and(|volume| volume.state != VolumeState::Deleting);
+        require(!is_worked_on, "a snapshot goes while its volume is being worked on")
     }
 
     /// The life that a call would act on, and the bans that it would break now.
@@ -134,13 +191,13 @@ impl Run {
     }
 
     /// Runs after EC2 or the API server has carried out a write.
-    pub(super) fn check_done(&mut self, call: &Call, sent: Timestamp) {
-        if let Err(why) = self.check_effect(call, sent) {
+    pub(super) fn check_done(&mut self, conduct: &Conduct, call: &Call, sent: Timestamp) {
+        if let Err(why) = self.check_effect(conduct, call, sent) {
             self.foul(format!("{why}, when {call:?} took effect"));
         }
     }
 
-    fn check_effect(&mut self, call: &Call, sent: Timestamp) -> Result<(), String> {
+    fn check_effect(&mut self, conduct: &Conduct, call: &Call, sent: Timestamp) -> Result<(), String> {
         let now = self.now();
         if let Call::Cluster(ClusterChange::Delete { object }) = call {
             let what = match object.kind {
@@ -153,8 +210,25 @@ impl Run {
         let Call::Cloud(change) = call else { return Ok(()) };
         if let CloudChange::CreateSnapshot { tags, .. } = change {
             self.outcome.tally.count("step", "snapshot");
-            let is_first = self.books.snapshots_for.insert(tags["ebs-janitor/snapshot-mark"].clone());
-            return require(is_first, "a mark has two snapshots");
+            require(!tags.contains_key(OWNED_TAG), "a teardown of the cluster would delete the snapshot")?;
+            let earlier = self.books.snapshots_for.insert(tags[FOR_MARK].clone(), conduct.retention);
+            return require(earlier.is_none(), "a mark has two snapshots");
+        }
+        if let CloudChange::DeleteSnapshot { .. } = change {
+            self.outcome.tally.count("step", "snapshot expired");
+        }
+        if let CloudChange::DeleteVolume { volume } | CloudChange::DetachVolume { volume, .. } = change {
+            let ec2 = self.world.ec2.borrow();
+            let saved = ec2
+                .snapshots
+                .values()
+                .filter(|s| s.volume.as_ref() == Some(volume) && s.state == SnapshotState::Completed);
+            let is_orphan = self.lives.iter().any(|life| life.disk.id == *volume && !self.is_wanted(life));
+            let latest = saved.max_by_key(|snapshot| snapshot.started).filter(|_| is_orphan);
+            self.books.relied_on.extend(latest.map(|snapshot| (snapshot.id.clone(), now)));
+            self.books
+                .recycle_bin
+                .extend(ec2.volumes.get(volume).filter(|v| v.state == VolumeState::Deleting).cloned());
         }
         let (Some(n), bans) = self.bans_on(call) else { return Ok(()) };
         let is_wanted = self.is_wanted(&self.lives[n]);

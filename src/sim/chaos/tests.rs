@@ -52,7 +52,7 @@ fn every_seed_keeps_the_invariants() {
     if chosen_seeds().is_none() {
         assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
         assert_eq!(totals.variety("class"), Class::iter().count());
-        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [9, 30, 23]);
+        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [10, 38, 26]);
         assert!(totals.variety("race lost") >= 2);
     }
 }

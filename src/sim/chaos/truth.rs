@@ -4,9 +4,12 @@
 
 use strum::IntoStaticStr;
 
-use super::{Run, plot::PROTECTED_NAMESPACE};
+use super::{Run, plot::PROTECTED_NAMESPACE, referee::NEEDED_AT};
 use crate::{
-    model::{AttachmentState, Key, Moment, Phase, SnapshotState, Symbol, Timestamp, VolumeId, VolumeState, tags},
+    model::{
+        AttachmentState, HOUR, Key, Moment, Phase, Snapshot, SnapshotState, Symbol, Timestamp, VolumeId, VolumeState,
+        tags,
+    },
     policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     sim::{ec2::Ec2, scene::Disk},
 };
@@ -77,6 +80,7 @@ pub enum Need {
     SharedWithOthers,
     OfAnotherCluster,
     BeingProvisioned,
+    OfTwin,
     Inherited,
     FromBackup,
     ScratchDisk,
@@ -89,6 +93,8 @@ pub enum Need {
     StillThere,
     NotOverdue,
     Policy,
+    /// EC2 will never let it be done.
+    Impossible,
 
     // Its time has not come.
     Grace,
@@ -250,6 +256,9 @@ impl Run {
             let grace = if has_pv { config.grace_period } else { config.untracked.grace_period };
             ban(&[Delete, DeletePv], Policy, has_pv && config.released.action != ReportDetachOrDelete::Delete);
             ban(&[Detach, Delete], Policy, !has_pv && config.untracked.action == ReportOrDelete::Report);
+            ban(&[Detach, Delete], Policy, !has_pv && self.plot.has_twin);
+            ban(&[Detach, Delete], Impossible, ec2.hanging_snapshots.contains(&life.disk.id));
+            ban(&[DeletePv], Impossible, ec2.malformed.contains(&life.disk.id));
             ban(&[Detach, Delete], Grace, life.orphaned.is_some_and(|since| now.after(since) < grace.0));
             ban(&[Detach, Delete], Snapshot, volume.is_some() && !is_saved(&ec2, &life.disk.id, life.last_written));
         }
@@ -258,6 +267,14 @@ impl Run {
     /// Something that the janitors have yet to do.
     pub(super) fn unfinished(&self) -> Option<String> {
         let ec2 = self.world.ec2.borrow();
+        let is_brief = self.plot.retentions.iter().all(|retention| *retention < HOUR);
+        let mut of_the_deleted =
+            ec2.snapshots.values().filter(|s| s.volume.as_ref().is_some_and(|id| !ec2.volumes.contains_key(id)));
+        let is_pinned = |snapshot: &Snapshot| snapshot.tags.get(NEEDED_AT).is_some_and(|at| at.starts_with("9000"));
+        if let Some(snapshot) = of_the_deleted.find(|s| s.state != SnapshotState::Pending && (is_brief || is_pinned(s)))
+        {
+            return Some(format!("{}: it never expires", snapshot.id));
+        }
         self.lives.iter().find_map(|life| {
             let has_pv = life.uids.is_some();
             let what = match ec2.volumes.get(&life.disk.id) {
@@ -269,6 +286,7 @@ impl Run {
                 Some(_) if life.is_claimed && life.pod.is_some() && life.is_due(Act::DeletePod) => {
                     "its stuck pod is never deleted"
                 }
+                Some(volume) if ec2.untaggable.contains(&volume.id) || volume.tags.len() >= 50 => return None,
                 Some(volume) if life.retained_since.is_some() && !volume.tags.contains_key(tags::RETAINED) => {
                     "its Retain policy is never remembered"
                 }

@@ -267,7 +267,7 @@ impl Run {
         self.call_ec2(CloudChange::DeleteVolume { volume: self.lives[n].disk.id.clone() }).map(drop)
     }
 
-    fn retain(&mut self, n: usize) -> Option<()> {
+    pub(super) fn retain(&mut self, n: usize) -> Option<()> {
         given(self.lives[n].retained_since.is_none())?;
         self.edit_pv(n, |pv| pv.deletes = false)?;
         (self.lives[n].retained_since, self.lives[n].was_ever_kept) = (Some(self.now()), true);

@@ -5,11 +5,13 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use super::Run;
 use crate::{
     model::{Kind, Moment, Timestamp},
+    plan::SNAPSHOT_SETTLES,
     ports::Cause,
     sim::{
         ec2::Ec2,
         link::{Call, Trip},
     },
+    sweep::{EVIDENCE_LIFE, PATIENCE, STEP_DOWN_AFTER},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -37,6 +39,13 @@ enum Spell {
     StaleReads,
     HungWatches,
     FullDisk,
+    /// Of this master alone.
+    BrokenDisk(usize),
+    RejectedCredentials,
+    ForbiddenSnapshots,
+    /// Reads work.
+    FailingWrites,
+    HungEvents,
 }
 
 impl Run {
@@ -64,12 +73,44 @@ impl Run {
         self.weather.replica = self.is_under(StaleReads).then(|| Rc::new(self.world.ec2.clone()));
     }
 
+    /// Starts one spell that ends just before or after a time-out of the janitor's, and says when.
+    pub(super) fn begin_long_spell(&mut self) -> Timestamp {
+        use Spell::*;
+        let config = &self.plot.config;
+        let (lease, detach) = (config.leader_election.lease_duration.0, config.detach.timeout.0);
+        let limits = [
+            EVIDENCE_LIFE,
+            lease,
+            detach,
+            SNAPSHOT_SETTLES,
+            config.interval.0,
+            STEP_DOWN_AFTER,
+            STEP_DOWN_AFTER,
+            PATIENCE,
+        ];
+        let limit = self.dice.choice(limits).unwrap();
+        let lasts = self.span(limit * 3 / 4, limit * 3 / 2);
+        let spells =
+            [ApiOutage, Ec2Outage, Ec2Outage, RejectedCredentials, ForbiddenSnapshots, FailingWrites, FullDisk];
+        let (spell, end) = (self.dice.choice(spells).unwrap(), self.now().plus(lasts));
+        self.note("fault", "spell as long as a time-out", format_args!("{spell:?} for {lasts:?}"));
+        self.weather = Weather { spells: vec![(spell, end)], replica: None, ..self.weather };
+        end
+    }
+
+    /// What is left never stops the work: it is the janitors' to get around.
+    pub(super) fn clear_weather(&mut self) {
+        let lasting = [(Spell::HungEvents, self.one_in(6)), (Spell::BrokenDisk(1), self.one_in(4))];
+        let spells = lasting.into_iter().filter(|(_, stays)| *stays).map(|(spell, _)| (spell, Timestamp::MAX));
+        self.weather = Weather { spells: spells.collect(), ..Weather::default() };
+    }
+
     fn is_under(&self, spell: Spell) -> bool {
         self.weather.spells.iter().any(|(other, _)| *other == spell)
     }
 
-    pub(super) fn disk_is_full(&mut self) -> bool {
-        let is_full = self.is_under(Spell::FullDisk);
+    pub(super) fn disk_is_full(&mut self, master: usize) -> bool {
+        let is_full = self.is_under(Spell::FullDisk) || self.is_under(Spell::BrokenDisk(master));
         if is_full {
             self.note("fault", "journal cannot be written", "");
         }
@@ -104,6 +145,17 @@ impl Run {
                 Spell::Partition(cut) if cut == master => refuse(Cause::Unavailable, "call from a cut-off master"),
                 Spell::Forbidden(kind) if matches!(call, Call::List(listed) if *listed == kind) => {
                     refuse(Cause::Denied, "forbidden list")
+                }
+                Spell::RejectedCredentials if call.is_to_ec2() => {
+                    refuse(Cause::Unauthenticated, "rejected credentials")
+                }
+                Spell::ForbiddenSnapshots if matches!(call, Call::Snapshots) => refuse(Cause::Denied, "forbidden list"),
+                Spell::FailingWrites if matches!(call, Call::Cloud(_)) => {
+                    refuse(Cause::Unavailable, "call to a down EC2")
+                }
+                Spell::HungEvents if matches!(call, Call::Event) => {
+                    trip.out = SECOND * 10;
+                    "hung Event"
                 }
                 Spell::Throttling if call.is_to_ec2() && self.dice.bool() => refuse(Cause::Throttled, "throttled call"),
                 Spell::LostReplies if self.one_in(if is_write { 3 } else { 12 }) => {

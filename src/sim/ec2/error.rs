@@ -14,7 +14,6 @@ use crate::{
 pub enum Code {
     #[strum(to_string = "InvalidAttachment.NotFound")]
     AttachmentNotFound,
-    ConcurrentSnapshotLimitExceeded,
     FilterLimitExceeded,
     IdempotentParameterMismatch,
     IncorrectState,
@@ -23,12 +22,16 @@ pub enum Code {
     InvalidParameterCombination,
     InvalidParameterValue,
     OperationNotPermitted,
+    PendingSnapshotLimitExceeded,
     RequestLimitExceeded,
     SnapshotCreationPerVolumeRateExceeded,
     #[strum(to_string = "InvalidSnapshot.NotFound")]
     SnapshotNotFound,
     TagLimitExceeded,
+    UnauthorizedOperation,
     VolumeInUse,
+    #[strum(to_string = "InvalidVolumeID.Malformed")]
+    VolumeMalformed,
     #[strum(to_string = "InvalidVolume.NotFound")]
     VolumeNotFound,
 }
@@ -63,7 +66,9 @@ impl Error {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let cause = match error.code {
-            Code::RequestLimitExceeded | Code::ConcurrentSnapshotLimitExceeded => Cause::Throttled,
+            Code::RequestLimitExceeded | Code::PendingSnapshotLimitExceeded => Cause::Throttled,
+            Code::UnauthorizedOperation => Cause::Denied,
+            Code::VolumeMalformed => Cause::Malformed,
             Code::SnapshotCreationPerVolumeRateExceeded => Cause::TooSoon,
             Code::VolumeNotFound | Code::InstanceNotFound | Code::SnapshotNotFound => Cause::NotFound,
             Code::IncorrectState | Code::AttachmentNotFound | Code::VolumeInUse => Cause::Conflict,

@@ -39,8 +39,12 @@ pub struct Ec2 {
     pub grips: BTreeMap<VolumeId, Grip>,
     /// Snapshots of these volumes end in `error`.
     pub failing_snapshots: BTreeSet<VolumeId>,
-    /// Instances that AWS operates. Like managed volumes, they are hidden unless asked for.
-    pub managed_instances: BTreeSet<InstanceId>,
+    /// Snapshots of these volumes stay `pending`.
+    pub hanging_snapshots: BTreeSet<VolumeId>,
+    /// IAM lets nobody tag these.
+    pub untaggable: BTreeSet<VolumeId>,
+    /// A lookup of one of these says that it is malformed.
+    pub malformed: BTreeSet<VolumeId>,
     /// When EC2 accepted each deletion.
     pub deleted: BTreeMap<VolumeId, Timestamp>,
     /// Stays empty unless [`Behaviour::log_calls`] is set.
@@ -64,6 +68,7 @@ pub struct Behaviour {
     pub snapshot_unlisted_for: Duration,
     /// The least time between two snapshots of one volume.
     pub snapshot_spacing: Duration,
+    /// How many may be pending in the account.
     pub concurrent_snapshots: usize,
     pub page_size: usize,
     /// Puts a page with a token and no items before every other page.

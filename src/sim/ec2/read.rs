@@ -88,7 +88,7 @@ impl Ec2 {
         let all = Select::paged(page);
         let select = match query {
             VolumeQuery::All => all,
-            VolumeQuery::Among(ids) => Select { among: Some(ids), ..all },
+            VolumeQuery::Among(ids) => Select { among: Some(ids), max_results: None, ..all },
             VolumeQuery::Lookup(id) => Select { ids: std::slice::from_ref(id), max_results: None, ..all },
             VolumeQuery::RestoredFrom(id) => Select { filters: vec![Filter::Source(vec![id.to_string()])], ..all },
         };
@@ -99,10 +99,14 @@ impl Ec2 {
         &mut self,
         caller: &str,
         now: Timestamp,
-        among: &[InstanceId],
+        among: Option<&[InstanceId]>,
         page: Option<&str>,
     ) -> Result<Page<Instance>, Error> {
-        self.describe_instances(caller, now, &Select { among: Some(among), ..Select::paged(page) })
+        self.describe_instances(
+            caller,
+            now,
+            &Select { among, max_results: among.is_none().then_some(500), ..Select::paged(page) },
+        )
     }
 
     pub fn read_snapshots(
@@ -114,7 +118,11 @@ impl Ec2 {
     ) -> Result<Page<Snapshot>, Error> {
         let mut filters = vec![Filter::TagKey(vec![tags::SNAPSHOT_FORMAT.to_owned()])];
         filters.extend(of.map(|ids| Filter::Source(ids.iter().map(VolumeId::to_string).collect())));
-        self.describe_snapshots(caller, now, &Select { filters, ..Select::paged(page) })
+        self.describe_snapshots(
+            caller,
+            now,
+            &Select { filters, max_results: of.is_none().then_some(500), ..Select::paged(page) },
+        )
     }
 }
 
@@ -127,6 +135,9 @@ impl Ec2 {
         select: &Select<VolumeId>,
     ) -> Result<Page<Volume>, Error> {
         self.serve(caller, now, Ec2Action::DescribeVolumes, None, |ec2| {
+            if let Some(id) = select.ids.iter().find(|id| ec2.malformed.contains(id)) {
+                return Err(Error::new(Code::VolumeMalformed, format!("Invalid id: \"{id}\"")));
+            }
             let visible = |volume: &Volume| select.include_managed || !volume.managed;
             let source = |volume: &Volume| ec2.source_of(&volume.id).map(SnapshotId::as_str);
             let passes = |volume: &Volume| select.passes(&volume.tags, source(volume));
@@ -141,7 +152,7 @@ impl Ec2 {
         select: &Select<InstanceId>,
     ) -> Result<Page<Instance>, Error> {
         self.serve(caller, now, Ec2Action::DescribeInstances, None, |ec2| {
-            let visible = |instance: &Instance| select.include_managed || !ec2.managed_instances.contains(&instance.id);
+            let visible = |instance: &Instance| select.include_managed || !instance.managed;
             let passes = |instance: &Instance| select.passes(&instance.tags, None);
             ec2.page(now, &ec2.instances, select, Code::InstanceNotFound, visible, passes)
         })

@@ -96,7 +96,7 @@ impl Ec2 {
         }
         let pending = self.snapshots.values().filter(|snapshot| snapshot.state == SnapshotState::Pending);
         if pending.count() >= self.behaviour.concurrent_snapshots {
-            return Err(Error::new(Code::ConcurrentSnapshotLimitExceeded, "Too many snapshots are in progress."));
+            return Err(Error::new(Code::PendingSnapshotLimitExceeded, "Too many snapshots are in progress."));
         }
 
         let snapshot = Snapshot {
@@ -105,13 +105,16 @@ impl Ec2 {
             state: SnapshotState::Pending,
             started: now,
             percent: 0,
+            archived: false,
             tags: tags.clone(),
         };
         let made = snapshot.id.clone();
         self.snapshots.insert(made.clone(), snapshot);
         self.last_snapshots.insert(id.clone(), now);
         let end = Transition::SnapshotEnded { snapshot: made.clone(), failed: self.failing_snapshots.contains(id) };
-        self.schedule(now, self.behaviour.snapshot_takes, end);
+        if !self.hanging_snapshots.contains(id) {
+            self.schedule(now, self.behaviour.snapshot_takes, end);
+        }
         Ok(made)
     }
 
@@ -133,11 +136,13 @@ impl Ec2 {
         tags: &Tags,
     ) -> Result<VolumeId, Error> {
         let snapshot = self.snapshots.get(source).ok_or_else(|| Error::not_found(Code::SnapshotNotFound, source))?;
-        if snapshot.state != SnapshotState::Completed {
+        if snapshot.state != SnapshotState::Completed || snapshot.archived {
             return Err(Error::new(Code::IncorrectState, format!("The snapshot '{source}' is {}.", snapshot.state)));
         }
-        let takes_iops = matches!(shape.volume_type.as_str(), "gp3" | "io1" | "io2");
-        if (shape.iops.is_some() && !takes_iops) || (shape.throughput.is_some() && shape.volume_type != "gp3") {
+        let takes_iops = matches!(shape.volume_type.as_str(), "gp3" | "gp3a" | "io1" | "io2" | "io2a");
+        if (shape.iops.is_some() && !takes_iops)
+            || (shape.throughput.is_some() && !shape.volume_type.starts_with("gp3"))
+        {
             let message = format!("A {} volume does not take that Iops or Throughput.", shape.volume_type);
             return Err(Error::new(Code::InvalidParameterCombination, message));
         }
@@ -165,6 +170,9 @@ impl Ec2 {
             return Err(Error::new(Code::InvalidParameterValue, "A call takes from 1 to 1,000 resources."));
         }
         check_tag(key, value.unwrap_or_default())?;
+        if self.untaggable.iter().any(|id| resources.iter().any(|resource| resource == id.as_str())) {
+            return Err(Error::new(Code::UnauthorizedOperation, "You are not authorized to perform this operation."));
+        }
         for resource in resources {
             let tags = self.tags_mut(resource)?;
             if value.is_some() && !tags.contains_key(key) {

@@ -52,6 +52,7 @@ fn snapshot_tags_of_version_1_still_restore() {
         throughput: Some(250),
         kms_key: Some("arn:aws:kms:us-east-1:111122223333:key/1234".into()),
         multi_attach: true,
+        outpost: None,
     };
     let spec = PvSpec {
         driver: "ebs.csi.aws.com".into(),
@@ -62,16 +63,42 @@ fn snapshot_tags_of_version_1_still_restore() {
         partition: Some(1),
         mount_options: vec!["noatime".into()],
         node_affinity: Some(r#"{"required":{}}"#.into()),
+        attributes_class: None,
     };
-    let recipe = Recipe { disk, pv: Some("pv-1".into()), claim: Some(Key::new("shop", "data")), spec };
+    let recipe = Recipe {
+        disk,
+        pv: Some("pv-1".into()),
+        claim: Some(Key::new("shop", "data")),
+        spec,
+        cluster_tags: Tags::new(),
+    };
     assert_eq!(Recipe::from_tags(&tags), Ok(recipe));
     assert_eq!(snapshot::user_tags(&tags), tag_map([("team", "checkout")]));
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
-    (expected.needed_at, expected.earlier_failures) = (now(), 2);
+    (expected.needed_at, expected.earlier_failures, expected.retention) = (now(), 2, None);
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
-    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, tags };
+    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
+}
+
+#[test]
+fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags() {
+    let tags: Tags = serde_json::from_str(sample!("v2/snapshot-tags.json")).unwrap();
+    let Recipe { disk, spec, cluster_tags, .. } = Recipe::from_tags(&tags).unwrap();
+    assert_eq!(disk.outpost.unwrap(), "arn:aws:outposts:us-east-1:111122223333:outpost/op-1");
+    assert_eq!((spec.attributes_class, cluster_tags), (Some("gold".into()), tag_map([(OWNER_TAG, "owned")])));
+
+    let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
+    (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
+    let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
+    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
+}
+
+#[test]
+fn the_shared_state_of_version_1_may_list_retained_volumes() {
+    assert_eq!(State::parse(sample!("v1/state-retained.json")).unwrap().retained, [volume_id(1)].into());
 }
 
 #[test]

@@ -69,12 +69,13 @@ proptest! {
         scene.volume().tags = own.into_iter().map(|(key, value)| (key.into(), value.into())).chain(tag_map([(OWNER_TAG, "owned")])).collect();
         let (volume, pv) = (scene.volume().clone(), scene.pv().clone());
 
-        let new = snapshot::tags_for(&volume, Some(&pv), "uid", &mark).unwrap();
+        let new = snapshot::tags_for(&volume, Some(&pv), "uid", &mark, DAY).unwrap();
         prop_assert_eq!(Recipe::from_tags(&new.tags), Ok(Recipe::of(&volume, Some(&pv))));
         prop_assert!(new.tags.len() == 48 || (new.tags.len() < 48 && new.dropped.is_empty()));
-        prop_assert!(new.tags.contains_key(OWNER_TAG));
+        prop_assert!(!new.tags.contains_key(OWNER_TAG));
         let mut ours = new.tags.iter().filter(|(key, _)| key.starts_with(tags::OURS)).map(|(_, value)| value);
         prop_assert!(ours.all(|value| value.len() <= 256 && value.bytes().all(|byte| byte.is_ascii_graphic())));
-        prop_assert_eq!(snapshot::user_tags(&new.tags).into_iter().chain(new.dropped).collect::<Tags>(), volume.tags);
+        let elsewhere = new.dropped.into_iter().chain(Recipe::from_tags(&new.tags).unwrap().cluster_tags);
+        prop_assert_eq!(snapshot::user_tags(&new.tags).into_iter().chain(elsewhere).collect::<Tags>(), volume.tags);
     }
 }

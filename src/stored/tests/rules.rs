@@ -5,17 +5,18 @@ use serde_json::json;
 use crate::{
     fixture::*,
     model::*,
+    policy::Policy,
     stored::{
         mark::Stage,
         plan::ReviewedPlan,
         snapshot::{self, NewTags, Recipe, SafetySnapshot},
-        state::{EXPEDITE_WINDOW, Expedited, State},
+        state::{EXPEDITE_WINDOW, Expedited, MOST_BYTES, MOST_STARTED, State, Terminated},
     },
 };
 
 fn tags_of(mut scene: Scene) -> Result<NewTags, String> {
     let (mark, pv) = (scene.mark(HOUR), scene.pv().clone());
-    snapshot::tags_for(scene.volume(), Some(&pv), "uid-kube-system", &mark)
+    snapshot::tags_for(scene.volume(), Some(&pv), "uid-kube-system", &mark, 9 * DAY)
 }
 
 #[test]
@@ -70,16 +71,18 @@ fn a_copy_of_a_safety_snapshot_is_not_one() {
         state: SnapshotState::Completed,
         started: now(),
         percent: 100,
+        archived: false,
         tags,
     };
     let tagged = |key: &str, value: &str| {
         let mut snapshot = ours.clone();
         snapshot.tags.insert(key.into(), value.into());
-        SafetySnapshot::recognise(&snapshot).map(|snapshot| snapshot.expires(DAY))
+        SafetySnapshot::recognise(&snapshot).map(|snapshot| snapshot.expires(&Policy::default()))
     };
-    assert_eq!(tagged("team", "checkout"), Some(Some(now() + DAY)));
+    assert_eq!(tagged("team", "checkout"), Some(Some(now() + 9 * DAY)));
     assert_eq!(tagged(tags::KEEP, "true"), Some(None));
-    assert_eq!(tagged(tags::SNAPSHOT_FORMAT, "2"), None);
+    assert_eq!(tagged(tags::SNAPSHOT_FORMAT, "3"), None);
+    assert_eq!(tagged("ebs-janitor/snapshot-retention", "a week"), Some(Some(Timestamp::MAX)));
     assert_eq!(SafetySnapshot::recognise(&Snapshot { volume: Some(volume_id(2)), ..ours }), None);
 }
 
@@ -121,4 +124,40 @@ fn a_plan_that_is_not_one_whole_audit_is_refused_with_the_cause() {
     ] {
         assert!(ReviewedPlan::parse(text).unwrap_err().contains(cause), "{text}");
     }
+}
+
+#[test]
+fn no_tag_of_a_cluster_is_on_the_snapshot_and_all_are_in_its_recipe() {
+    let others = [
+        "KubernetesCluster",
+        "eks:eks-cluster-name",
+        "openshiftClusterID",
+        "sigs.k8s.io/cluster-api-provider-aws/cluster/prod",
+    ];
+    let tags = tags_of(Scene::released().with(|s| others.iter().for_each(|key| s.tag(key, "prod")))).unwrap().tags;
+    let kept = Recipe::from_tags(&tags).unwrap().cluster_tags;
+    assert!(others.iter().chain([&OWNER_TAG]).all(|key| kept.contains_key(*key) && !tags.contains_key(*key)));
+    assert_eq!(kept.len(), 5);
+}
+
+#[test]
+fn a_full_state_forgets_just_enough_and_what_nothing_refers_to_first() {
+    let mut state = State::default();
+    state.terminated.extend((0..16_000).map(|n| (host_id(n), Terminated { seen: ago(DAY) + SECOND * n, ours: true })));
+    state.charge(&volume_id(1), 1, now());
+    assert!(state.is_overfull());
+    state.shrink_to_fit(|id| *id == host_id(0));
+    assert!((MOST_BYTES - 100..=MOST_BYTES).contains(&state.text().len()) && !state.is_overfull());
+    assert_eq!([0, 1, 15_999].map(|n| state.terminated.contains_key(&host_id(n))), [true, false, true]);
+    assert_eq!(state.started.len(), 1);
+}
+
+#[test]
+fn a_state_that_is_full_of_orders_and_charges_makes_room_too() {
+    let (mut state, order) = (State::default(), Expedited { at: now(), binding: "b".into(), mark: None, failures: 0 });
+    state.started.extend((0..20_000).map(|n| (volume_id(n), now())));
+    state.expedited.extend((0..100).map(|n| (volume_id(n), order.clone())));
+    state.shrink_to_fit(|_| true);
+    assert!(!state.is_overfull() && state.expedited.is_empty() && state.started.len() > MOST_STARTED);
+    assert_eq!(state.budget_left(u32::MAX, now()), 0);
 }

@@ -27,8 +27,13 @@ fn launch(ec2: &Ec2) -> InstanceId {
     let mut account = ec2.account();
     let id: InstanceId = account.new_id("i");
     let tags = [(OWNED_TAG.into(), "owned".into())].into();
-    let instance =
-        Instance { id: id.clone(), state: InstanceState::Running, root_device: Some(ROOT_DEVICE.into()), tags };
+    let instance = Instance {
+        id: id.clone(),
+        state: InstanceState::Running,
+        root_device: Some(ROOT_DEVICE.into()),
+        managed: false,
+        tags,
+    };
     account.instances.insert(id.clone(), instance);
     id
 }

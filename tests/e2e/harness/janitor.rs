@@ -22,6 +22,11 @@ pub struct Janitor<'a> {
     on_terminal: bool,
 }
 
+/// A configuration under which every untracked volume goes at once.
+pub fn deleting_untracked() -> Value {
+    json!({"untracked": {"action": "delete", "gracePeriod": "0s", "maxShare": 1}})
+}
+
 impl World {
     pub fn janitor(&self, args: &[&str]) -> Janitor<'_> {
         let config = json!({

@@ -66,6 +66,10 @@ impl<'a> Process<'a> {
         fs::write(&self.config_path, serde_yaml::to_string(&config).unwrap()).unwrap();
     }
 
+    pub fn address(&self) -> std::net::SocketAddr {
+        self.port.address
+    }
+
     /// The status that the service gives for a path, if it answers.
     pub fn probe(&self, path: &str) -> Option<u16> {
         http_get(&format!("{}{path}", self.port.url())).map(|(status, _)| status)

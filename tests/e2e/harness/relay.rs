@@ -15,6 +15,8 @@ use futures::stream;
 
 use super::{Kube, Server, json};
 
+pub const RETRY_AFTER_SECONDS: u64 = 4;
+
 #[derive(Clone, Debug)]
 pub struct Request {
     /// The janitor's [master](super::Janitor::master).
@@ -87,7 +89,13 @@ impl Relay {
                 traffic.requests.lock().unwrap().push(Request { status: code, ..request });
                 let status =
                     json!({"kind": "Status", "status": "Failure", "code": code, "message": "as the test asked"});
-                return (StatusCode::from_u16(code).unwrap(), status.to_string()).into_response();
+                return match StatusCode::from_u16(code).unwrap() {
+                    // As API Priority and Fairness answers.
+                    code @ StatusCode::TOO_MANY_REQUESTS => {
+                        (code, [(header::RETRY_AFTER, RETRY_AFTER_SECONDS)], "Too many requests").into_response()
+                    }
+                    code => (code, status.to_string()).into_response(),
+                };
             }
             let url = format!("{upstream}{}?{}", request.path, request.query);
             let Ok(reply) = client.request(method, url).headers(headers).body(body).send().await else {

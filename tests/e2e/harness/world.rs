@@ -22,6 +22,7 @@ pub const OWNED_TAG: &str = "kubernetes.io/cluster/test";
 pub const REGION: &str = "us-east-1";
 pub const ZONE: &str = "us-east-1a";
 pub const KEEP: &str = "ebs-janitor/keep";
+pub const RETAINED: &str = "ebs-janitor/retained";
 pub const MARK: &str = "ebs-janitor/mark";
 
 pub struct World {
@@ -109,6 +110,14 @@ impl World {
 
     pub fn lease_handle() -> Handle {
         Handle::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), "ebs-janitor")
+    }
+
+    pub fn state_handle() -> Handle {
+        Handle::new("v1", "ConfigMap", Some("kube-system"), "ebs-janitor-state")
+    }
+
+    pub fn shared_state(&self) -> Value {
+        serde_json::from_str(self.kube.get(&Self::state_handle())["data"]["state.json"].as_str().unwrap()).unwrap()
     }
 
     pub fn lease(&self) -> Option<Value> {

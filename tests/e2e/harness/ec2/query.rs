@@ -95,6 +95,7 @@ fn change(call: &Call) -> Result<CloudChange, Refusal> {
                 throughput: call.optional("Throughput")?,
                 kms_key: call.param("KmsKeyId").map(Into::into),
                 multi_attach: call.optional("MultiAttachEnabled")?.unwrap_or_default(),
+                outpost: call.param("OutpostArn").map(Into::into),
             },
             tags: call.creation_tags("volume")?,
             client_token: call.required("ClientToken")?,

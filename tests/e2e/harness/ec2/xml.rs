@@ -62,6 +62,7 @@ pub fn volume(account: &Ec2, volume: &Volume) -> Value {
         "encrypted": shape.kms_key.is_some(),
         "kmsKeyId": shape.kms_key,
         "multiAttachEnabled": shape.multi_attach,
+        "outpostArn": shape.outpost,
         "operator": {"managed": volume.managed},
         "attachmentSet": attachments.collect::<Value>(),
         "tagSet": tag_set(&volume.tags),
@@ -81,6 +82,7 @@ pub fn reservation(instance: &Instance) -> Value {
         "instanceId": instance.id,
         "instanceState": {"code": code, "name": instance.state},
         "rootDeviceName": instance.root_device,
+        "operator": {"managed": instance.managed},
         "tagSet": tag_set(&instance.tags),
     }]})
 }
@@ -94,6 +96,7 @@ pub fn snapshot(snapshot: &Snapshot) -> Value {
         "startTime": format!("{:.3}", snapshot.started),
         "progress": format!("{}%", snapshot.percent),
         "ownerId": OWNER,
+        "storageTier": if snapshot.archived { "archive" } else { "standard" },
         "tagSet": tag_set(&snapshot.tags),
     })
 }

@@ -1,0 +1,111 @@
+//! What people do once all is quiet, in the faith that the janitor has had every chance to see it.
+
+use std::time::Duration;
+
+use super::{LONGEST_TICK, Shared, calm, janitors, truth::Need};
+use crate::{
+    model::{HOUR, MINUTE, Moment, VolumeState},
+    policy::Span,
+    ports::IDS_PER_CALL,
+};
+
+pub async fn play_one(run: &Shared) {
+    let lot = run.borrow_mut().dice.u8(..8);
+    match lot {
+        0 | 1 => migration(run).await,
+        2 => visit(run).await,
+        3 => recovery(run).await,
+        _ => {}
+    }
+}
+
+async fn let_pass(run: &Shared, span: Duration) {
+    let clock = run.borrow().world.clock;
+    let end = clock.now().plus(span);
+    while clock.now() < end {
+        clock.sleep(LONGEST_TICK).await;
+        run.borrow_mut().settle();
+    }
+}
+
+/// Long enough for a janitor that works to have seen a change, and acted on it.
+fn notice(run: &Shared) -> Duration {
+    run.borrow().plot.config.interval.0 + MINUTE * 2
+}
+
+/// PVs are set to Retain and removed, perhaps in a pause and beside one that takes no tag. Then the masters restart.
+async fn migration(shared: &Shared) {
+    let moving: Vec<usize> = {
+        let run = &mut *shared.borrow_mut();
+        let (pauses, count) = (run.dice.bool(), if run.one_in(30) { IDS_PER_CALL + 2 } else { 4 });
+        run.note("user", "migrate several disks", count);
+        run.set_pause(pauses);
+        let moving: Vec<usize> = (0..count).map(|_| run.add_orphan()).collect();
+        moving.iter().for_each(|n| _ = run.retain(*n));
+        let (id, flaw) = (run.lives[moving[0]].disk.id.clone(), run.dice.u8(..3));
+        if flaw < 2 {
+            run.note("fault", "volume that takes no tag", &id);
+        }
+        let ec2 = &mut run.world.ec2.borrow_mut();
+        let tags = &mut ec2.volumes.get_mut(&id).expect("it was just made").tags;
+        match flaw {
+            0 => tags.extend((tags.len()..50).map(|n| (format!("label-{n}").into(), "".into()))),
+            1 => drop(ec2.untaggable.insert(id)),
+            _ => {}
+        }
+        moving
+    };
+    let_pass(shared, notice(shared)).await;
+    {
+        let run = &mut *shared.borrow_mut();
+        for n in moving {
+            run.delete_pv(n);
+            run.lives[n].is_migrated = true;
+        }
+        run.reboots += 1;
+        run.set_pause(false);
+        let ec2 = &mut run.world.ec2.borrow_mut();
+        ec2.untaggable.clear();
+        ec2.volumes.values_mut().for_each(|volume| volume.tags.retain(|key, _| !key.starts_with("label-")));
+    }
+    let_pass(shared, notice(shared)).await;
+}
+
+/// While the masters sleep, somebody sweeps with a short retention, and perhaps with a neighbour's name.
+async fn visit(shared: &Shared) {
+    let config = {
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "sweep with other settings", "");
+        [true, false].into_iter().for_each(|is_in_use| run.add_disk_of("staging", Need::OfAnotherCluster, is_in_use));
+        run.suspended_until = run.now().plus(HOUR);
+        let mut config = run.plot.config.clone();
+        config.cluster_name = run.dice.bool().then(|| "staging".into());
+        (config.snapshot.retention, config.snapshot.states_retention) = (Span(MINUTE), true);
+        config
+    };
+    let visits = async {
+        for _ in 0..2 {
+            janitors::visit(shared, config.clone()).await;
+            let_pass(shared, MINUTE).await;
+        }
+    };
+    // A snapshot that stays pending would keep it for a day.
+    let clock = shared.borrow().world.clock;
+    clock.before(clock.instant() + MINUTE * 10, visits).await;
+}
+
+/// A volume comes back from the Recycle Bin with its old id and tags. It is an orphan again, but a new one.
+async fn recovery(shared: &Shared) {
+    {
+        let run = &mut *shared.borrow_mut();
+        let is_gone = |id: &_| !run.world.ec2.borrow().volumes.contains_key(id);
+        let Some(mut volume) = run.books.recycle_bin.iter().find(|volume| is_gone(&volume.id)).cloned() else { return };
+        run.note("user", "recover from the Recycle Bin", &volume.id);
+        let now = run.now();
+        let life = run.lives.iter_mut().find(|life| life.disk.id == volume.id).expect("it has a life");
+        (life.orphaned, life.last_written, volume.state) = (Some(now), Some(now), VolumeState::Available);
+        run.world.ec2.borrow_mut().deleted.remove(&volume.id);
+        run.world.ec2.borrow_mut().volumes.insert(volume.id.clone(), volume);
+    }
+    calm(shared).await;
+}
