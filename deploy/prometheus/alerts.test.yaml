@@ -19,14 +19,122 @@ tests:
   - name: one blind replica fires and a short outage does not
     interval: 1m
     input_series:
-      - {series: 'ebs_janitor_ready{instance="a"}', values: 0x20}
-      - {series: 'ebs_janitor_ready{instance="b"}', values: 1x9 0x10}
+      - {series: 'ebs_janitor_ready{instance="a"}', values: 0x40}
+      - {series: 'ebs_janitor_ready{instance="b"}', values: 1x9 0x10 1x20}
     alert_rule_test:
       - alertname: EbsJanitorBlind
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: The janitor on a cannot read Kubernetes or EC2.}
+            exp_annotations: {summary: "The janitor on a cannot read Kubernetes or EC2, or write its journal."}
+      - alertname: EbsJanitorBlind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The janitor on a cannot read Kubernetes or EC2, or write its journal."}
+
+  - name: a replica that is mostly not ready fires and one that is mostly ready does not
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_ready{instance="a"}', values: 0x3 1 0x3 1 0x3 1 0x3 1 0x3 1}
+      - {series: 'ebs_janitor_ready{instance="b"}', values: 1x3 0 1x3 0 1x3 0 1x3 0 1x3 0}
+    alert_rule_test:
+      - alertname: EbsJanitorBlind
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The janitor on a cannot read Kubernetes or EC2, or write its journal."}
+
+  - name: a leader or a dry run that stops observing is stalled, even between terms
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="a"}', values: 60x60}
+      - {series: 'ebs_janitor_interval_seconds{instance="a"}', values: 300x60}
+      - {series: 'ebs_janitor_leader{instance="a"}', values: 1x19 0x2 1x19 0x2 1x14}
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="b"}', values: 60x60}
+      - {series: 'ebs_janitor_interval_seconds{instance="b"}', values: 300x60}
+      - {series: 'ebs_janitor_leader{instance="b"}', values: 0x60}
+      - {series: 'ebs_janitor_dry_run{instance="b"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: EbsJanitorStalled, eval_time: 40m}
+      - alertname: EbsJanitorStalled
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The janitor on a is alive, but has done no work for half an hour."}
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "The janitor on b is alive, but has done no work for half an hour."}
+
+  - name: an idle leader with an interval of an hour is not stalled, nor is its standby
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="a"}', values: 1x59 3600x59 7200x59}
+      - {series: 'ebs_janitor_interval_seconds{instance="a"}', values: 3600x180}
+      - {series: 'ebs_janitor_leader{instance="a"}', values: 1x180}
+      - {series: 'ebs_janitor_due_volumes{instance="a"}', values: 0x180}
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="b"}', values: 0x180}
+      - {series: 'ebs_janitor_interval_seconds{instance="b"}', values: 300x180}
+      - {series: 'ebs_janitor_leader{instance="b"}', values: 0x180}
+      - {series: 'ebs_janitor_dry_run{instance="b"}', values: 0x180}
+      - {series: 'ebs_janitor_due_volumes{instance="b"}', values: 0x180}
+    alert_rule_test:
+      - {alertname: EbsJanitorStalled, eval_time: 59m}
+      - {alertname: EbsJanitorStalled, eval_time: 119m}
+      - {alertname: EbsJanitorStalled, eval_time: 179m}
+
+  - name: a failover stalls neither the old leader nor the new one
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="a"}', values: 0+60x19 1140x70}
+      - {series: 'ebs_janitor_interval_seconds{instance="a"}', values: 300x90}
+      - {series: 'ebs_janitor_leader{instance="a"}', values: 1x19 0x70}
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="b"}', values: 0x22 1380+60x67}
+      - {series: 'ebs_janitor_interval_seconds{instance="b"}', values: 300x90}
+      - {series: 'ebs_janitor_leader{instance="b"}', values: 0x19 1x70}
+    alert_rule_test:
+      - {alertname: EbsJanitorStalled, eval_time: 22m}
+      - {alertname: EbsJanitorStalled, eval_time: 55m}
+      - {alertname: EbsJanitorStalled, eval_time: 90m}
+
+  - name: due volumes are stalled if no step is done, or none ever was
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_due_volumes{instance="a"}', values: 3x19 0 3x39}
+      - {series: 'ebs_janitor_due_volumes{instance="b"}', values: 3x60}
+      - {series: 'ebs_janitor_steps_total{instance="b",step="mark",outcome="done"}', values: 3x60}
+      - {series: 'ebs_janitor_steps_total{instance="b",step="snapshot",outcome="postponed"}', values: 0+5x60}
+    alert_rule_test:
+      - {alertname: EbsJanitorStalled, eval_time: 29m}
+      - alertname: EbsJanitorStalled
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The janitor on a is alive, but has done no work for half an hour."}
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "The janitor on b is alive, but has done no work for half an hour."}
+
+  - name: a backlog is not stalled while steps are done, even the first of their kind
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_due_volumes{instance="a"}', values: 500x60}
+      - {series: 'ebs_janitor_steps_total{instance="a",step="delete",outcome="done"}', values: 0+2x60}
+      - {series: 'ebs_janitor_due_volumes{instance="b"}', values: 1x60}
+      - {series: 'ebs_janitor_steps_total{instance="b",step="snapshot",outcome="done"}', values: _x20 1x40}
+    alert_rule_test:
+      - {alertname: EbsJanitorStalled, eval_time: 31m}
+      - {alertname: EbsJanitorStalled, eval_time: 50m}
+
+  - name: a pause is no stall
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_paused{instance="a"}', values: 0x4 1x85}
+      - {series: 'ebs_janitor_due_volumes{instance="a"}', values: 3x4 0x85}
+      - {series: 'ebs_janitor_last_observation_timestamp_seconds{instance="a"}', values: 0+60x90}
+      - {series: 'ebs_janitor_interval_seconds{instance="a"}', values: 300x90}
+      - {series: 'ebs_janitor_leader{instance="a"}', values: 1x90}
+    alert_rule_test:
+      - {alertname: EbsJanitorStalled, eval_time: 35m}
+      - {alertname: EbsJanitorStalled, eval_time: 90m}
 
   - name: no leader ignores a failover and fires on a long vacancy
     interval: 1m

@@ -11,13 +11,34 @@ groups:
         annotations:
           summary: No janitor answers Prometheus, so none of the other alerts can fire.
 
-      # Any one replica: a blind leader keeps its Lease while the standbys look healthy.
+      # Any one replica, since the others can look healthy. By the average, because one that keeps
+      # stepping down or restarting is ready for a moment each time.
       - alert: EbsJanitorBlind
-        expr: ebs_janitor_ready == 0
+        expr: avg_over_time(ebs_janitor_ready[10m]) < 0.5
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The janitor on {{ $labels.instance }} cannot read Kubernetes or EC2.
+          summary: The janitor on {{ $labels.instance }} cannot read Kubernetes or EC2, or write its journal.
+
+      # Either it should observe and does not, or volumes are due and no step is done. The windows
+      # bridge the gaps between terms of the Lease. A series of steps first appears at 1, which
+      # increase() does not count.
+      - alert: EbsJanitorStalled
+        expr: |
+          (
+            time() - ebs_janitor_last_observation_timestamp_seconds > 2 * ebs_janitor_interval_seconds
+            and (max_over_time(ebs_janitor_leader[10m]) == 1 or ebs_janitor_dry_run == 1)
+          ) or (
+            max_over_time(ebs_janitor_due_volumes[5m]) > 0
+            unless ignoring (step, outcome) (
+              increase(ebs_janitor_steps_total{outcome="done"}[5m]) > 0
+              or (ebs_janitor_steps_total{outcome="done"} unless ebs_janitor_steps_total offset 5m)
+            )
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The janitor on {{ $labels.instance }} is alive, but has done no work for half an hour.
 
       # A dry run takes no Lease.
       - alert: EbsJanitorNoLeader
