@@ -30,6 +30,11 @@ impl Rotation {
         fault
     }
 
+    /// A certificate authority that was replaced shows only as connections that fail.
+    pub fn note_broken_connection(&self) {
+        self.was_rejected.set(self.was_rejected.get() || self.loaded.get().elapsed() >= LEAST_GAP * 6);
+    }
+
     /// Whether a file has changed or the credentials were rejected, since this last said so.
     pub fn is_due(&self) -> bool {
         let now = stamps(&self.files);

@@ -173,6 +173,18 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Volumes that the janitor failed to clear: 2."}
 
+  - name: a step that keeps failing fires, and one that failed once does not
+    interval: 1m
+    input_series:
+      - {series: 'ebs_janitor_steps_total{step="remember-retained", outcome="failed"}', values: 1x29 2x29 3x29 4x29 5x29 6x29 7x29}
+      - {series: 'ebs_janitor_steps_total{step="detach", outcome="failed"}', values: 0x29 1x179}
+    alert_rule_test:
+      - alertname: EbsJanitorStepFailing
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {severity: warning, step: remember-retained}
+            exp_annotations: {summary: The step remember-retained keeps failing.}
+
   - name: only holds that are old and not deliberate fire
     interval: 1m
     input_series:

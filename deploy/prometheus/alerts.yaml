@@ -55,6 +55,14 @@ groups:
         annotations:
           summary: "Volumes that the janitor failed to clear: {{ $value }}."
 
+      # A failed step is tried again at least every half hour, so one that lasts keeps this firing.
+      - alert: EbsJanitorStepFailing
+        expr: sum by (step) (increase(ebs_janitor_steps_total{outcome="failed"}[1h])) > 0
+        for: 90m
+        labels: {severity: warning}
+        annotations:
+          summary: The step {{ $labels.step }} keeps failing.
+
       - alert: EbsJanitorHoldTooOld
         expr: max by (reason) (ebs_janitor_oldest_hold_age_seconds{reason!~"keep|protected"}) > 7 * 86400
         for: 1h

@@ -18,6 +18,8 @@ use super::errors::{unusable_credentials, unusable_kubeconfig};
 use crate::{rotation::Rotation, text::root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a call waits for new credentials before it goes on with the old.
+const RELOAD_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Connection {
     kubeconfig: Option<PathBuf>,
@@ -26,6 +28,8 @@ pub struct Connection {
     pub server: String,
     pub rotation: Rotation,
     current: Arc<Mutex<Client>>,
+    /// Locked while a reload is under way.
+    reloading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Connection {
@@ -34,8 +38,9 @@ impl Connection {
         let listed = std::env::var_os("KUBECONFIG").map(|paths| std::env::split_paths(&paths).collect());
         let usual = || Vec::from_iter(dirs::home_dir().map(|home| home.join(".kube/config")));
         let rotation = Rotation::of(kubeconfig.map(|path| vec![path.into()]).or(listed).unwrap_or_else(usual));
-        let (client, server, context) = load(kubeconfig, context).await?;
-        Ok(Self { kubeconfig: kubeconfig.map(Into::into), context, server, rotation, current: Arc::new(client.into()) })
+        let kubeconfig = kubeconfig.map(PathBuf::from);
+        let (client, server, context) = load_apart(kubeconfig.clone(), context.map(Into::into)).await?;
+        Ok(Self { kubeconfig, context, server, rotation, current: Arc::new(client.into()), reloading: Arc::default() })
     }
 
     /// One that always uses the latest credentials.
@@ -52,20 +57,36 @@ impl Connection {
 
     /// Takes up rotated credentials, but never another cluster.
     pub async fn refresh(&self) {
-        if self.rotation.is_due() {
-            match load(self.kubeconfig.as_deref(), self.context.as_deref()).await {
-                Ok((client, server, _)) if server == self.server => {
-                    *self.current.lock().unwrap_or_else(PoisonError::into_inner) = client;
+        let Some(turn) = self.reloading.clone().try_lock_owned().ok().filter(|_| self.rotation.is_due()) else {
+            return;
+        };
+        let load = load_apart(self.kubeconfig.clone(), self.context.clone());
+        let (current, expected) = (self.current.clone(), self.server.clone());
+        let reload = tokio::spawn(async move {
+            match load.await {
+                Ok((client, server, _)) if server == expected => {
+                    *current.lock().unwrap_or_else(PoisonError::into_inner) = client;
                 }
                 Ok((_, server, _)) => tracing::warn!("the kubeconfig now names {server}, which takes a restart"),
                 Err(why) => tracing::warn!("the old credentials stay: {why}"),
             }
-        }
+            drop(turn);
+        });
+        drop(tokio::time::timeout(RELOAD_WAIT, reload).await);
     }
 }
 
-/// Also returns the server's address, and the context that was used.
-async fn load(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<(Client, String, Option<String>), String> {
+/// The client, the server's address, and the context that was used.
+type Loaded = (Client, String, Option<String>);
+
+/// On a thread that no exit waits for, because kube blocks for as long as an exec plugin runs.
+async fn load_apart(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Loaded, String> {
+    let ((sender, receiver), runtime) = (tokio::sync::oneshot::channel(), tokio::runtime::Handle::current());
+    std::thread::spawn(move || drop(sender.send(runtime.block_on(load(kubeconfig.as_deref(), context.as_deref())))));
+    receiver.await.expect("loading should not panic")
+}
+
+async fn load(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Loaded, String> {
     let may_be_in_a_pod = kubeconfig.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none();
     let (mut config, context) = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
         Ok(file) => {

@@ -17,7 +17,10 @@ impl Cluster {
             kube::Error::Api(status) => status,
             kube::Error::Auth(error) => return Fault::new(Cause::Unauthenticated, unusable_credentials(error)),
             kube::Error::SerdeError(error) => return undecodable(what, error),
-            other => return self.unreachable(&root_cause(other)),
+            other => {
+                self.connection.rotation.note_broken_connection();
+                return self.unreachable(&root_cause(other));
+            }
         };
         let cause = match status.code {
             401 => {

@@ -187,6 +187,12 @@ impl Job {
         }
         let result = self.cloud(warrant, CloudChange::DeleteVolume { volume }).await;
         self.memory.delete_sent |= may_have_happened(&result);
+        // A refusal may last for longer than this process does.
+        let is_refused =
+            matches!(&result, Err(Halt::Call(fault)) if !fault.is_passing() && fault.cause != Cause::NotFound);
+        if is_refused && self.memory.is_lifted && !self.memory.delete_sent {
+            drop(self.store(&warrant.afterwards(), self.mark().clone()).await);
+        }
         result?;
         self.memory.delete_accepted = true;
         self.tell("VolumeDeleted", false, "deleted".into());

@@ -122,6 +122,7 @@ impl Catalogue {
                 match item.expires {
                     None if item.other_cluster => "(other cluster)".into(),
                     None if item.pinned => "(pinned)".into(),
+                    None if item.status == Status::Archived => "never (archived)".into(),
                     None => "never (kept)".into(),
                     Some(expires) if expires <= now => "any moment".into(),
                     Some(expires) => format!("in {}", roughly(expires.after(now))),

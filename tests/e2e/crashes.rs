@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use crate::harness::*;
+use crate::{harness::*, model::DAY};
 
 /// Kills the running janitor the first time that each kind of write is made.
 #[derive(Default)]
@@ -141,8 +141,14 @@ fn an_untracked_volume_is_deleted_once_though_every_kind_of_write_is_fatal() {
 
     let kinds = sweep_through_crashes(&world, deleting);
 
-    assert_killed_after(&kinds, &["CreateTags", "CreateTags snapshot-asked", "CreateSnapshot", "DeleteVolume"]);
-    assert_ended_once(&world, &stuck);
+    let expected = ["CreateTags", "CreateTags snapshot-asked", "CreateSnapshot", "DeleteTags", "DeleteVolume"];
+    assert_killed_after(&kinds, &expected);
+    assert!(world.is_deleted(&stuck));
+    // The mark comes off just before the delete, so a death between the two starts a new one.
+    assert_eq!(world.snapshots_of(&stuck).len(), 2);
+    let mut steps = steps(&world, &stuck);
+    steps.retain(|step| step != "CreateSnapshot");
+    assert_eq!(steps, ["DetachVolume", "ForceDetach", "DeleteVolume"]);
 }
 
 #[test]
@@ -168,9 +174,10 @@ fn each_chore_is_done_once_though_every_kind_of_write_is_fatal() {
     world.sweep().run().exits(0);
     world.kube.patch(&relented.pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
     world.disk().retain().bound();
+    world.ec2.account().snapshots.values_mut().for_each(|snapshot| snapshot.started -= 8 * DAY);
     let earlier = world.ec2.writes().len();
 
-    let kinds = sweep_through_crashes(&world, json!({"snapshot": {"retention": "1s"}}));
+    let kinds = sweep_through_crashes(&world, json!({}));
 
     let chores = ["CreateTags", "DeleteSnapshot", "DeleteTags"];
     let mut writes: Vec<_> = world.ec2.writes().drain(earlier..).map(|call| call.action).collect();

@@ -103,6 +103,26 @@ fn a_token_that_is_rotated_in_the_kubeconfig_is_used() {
 }
 
 #[test]
+fn a_new_kubeconfig_whose_plugin_hangs_stops_nothing() {
+    let world = World::new();
+    let good = world.service().kubeconfig();
+    let path = world.file("kubeconfig", &good);
+    let service = world.service().env("KUBECONFIG", &path).spawn();
+    world.await_leader();
+
+    let mut hanging: Value = serde_yaml::from_str(&good).unwrap();
+    let started = world.folder.join("started");
+    let script = format!("touch {}; while kill -0 $PPID; do sleep 1; done", started.display());
+    let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]});
+    hanging["users"][0]["user"] = json!({"exec": plugin});
+    fs::write(&path, hanging.to_string()).unwrap();
+    until("the plugin runs", || started.exists());
+
+    world.await_cleared(&world.orphan());
+    assert_eq!(service.probe("/readyz"), Some(200));
+}
+
+#[test]
 fn on_systemds_copy_of_its_credentials_it_exits_to_get_a_new_copy() {
     let world = World::new();
     world.ec2.refuse("DescribeInstances", "AuthFailure");

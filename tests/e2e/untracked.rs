@@ -57,6 +57,20 @@ fn only_true_leaks_are_deleted_and_only_when_asked_and_after_their_own_grace() {
 }
 
 #[test]
+fn a_refused_delete_leaves_the_mark_in_place_and_costs_no_second_snapshot() {
+    let world = World::new();
+    let leak = world.disk().untracked();
+    world.ec2.refuse("DeleteVolume", "UnauthorizedOperation");
+    world.sweep().config(deleting("0s")).run().exits(1);
+    assert!(world.mark(&leak).is_some());
+
+    world.ec2.clear_hooks();
+    world.sweep().config(deleting("0s")).run().exits(0);
+    assert!(world.is_deleted(&leak));
+    assert_eq!(world.snapshots_of(&leak).len(), 1);
+}
+
+#[test]
 fn over_max_share_none_is_deleted_and_the_run_fails() {
     let world = World::new();
     world.disk().bound();

@@ -7,7 +7,7 @@ use evaluator::Request;
 
 use crate::{
     harness::*,
-    model::{DAY, Tags},
+    model::{DAY, HOUR, Tags},
 };
 
 const FOR_PV: &str = "kubernetes.io/created-for/pv/name";
@@ -27,7 +27,7 @@ fn exercise(world: &World, config: Value) -> [Disk; 2] {
     let in_tree = world.disk().in_tree().tag(KEEP, "false").tag("team", "payments").on(&world.worker).failed();
     let stale = world.disk().on(&world.host()).bound();
     let retained = world.disk().without_tag(FOR_PV).without_tag("CSIVolumeName").retain().bound();
-    // Snapshots that look two days old by the time that they complete have their retention extended.
+    // Snapshots that look 20 hours old by the time that they complete have their retention extended.
     let ec2 = world.ec2.clone();
     world.ec2.after(move |call| {
         let mut account = ec2.account();
@@ -35,7 +35,7 @@ fn exercise(world: &World, config: Value) -> [Disk; 2] {
             .snapshots
             .values_mut()
             .filter(|s| s.volume.as_ref().map(|id| id.as_str()) == call.param("VolumeId"));
-        taken.filter(|_| call.action == "CreateSnapshot").for_each(|snapshot| snapshot.started -= 2 * DAY);
+        taken.filter(|_| call.action == "CreateSnapshot").for_each(|snapshot| snapshot.started -= 20 * HOUR);
         Ok(())
     });
     sweep();
