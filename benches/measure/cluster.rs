@@ -34,7 +34,9 @@ pub fn run(volumes: usize) {
     orphans.iter().for_each(|disk| world.assert_cleared(disk));
     let requests = relay.requests();
     let listings = |path: &str| {
-        requests.iter().filter(|request| request.path == path && !request.query.contains("continue=")).count()
+        let is_first_page =
+            |query: &str| !["continue=", "watch=", "fieldSelector="].iter().any(|word| query.contains(word));
+        requests.iter().filter(|request| request.path == path && is_first_page(&request.query)).count()
     };
     println!(
         "sweep: {cost}; {} Kubernetes requests, with {} listings of all pods and {} of all PVs",

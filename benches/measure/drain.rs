@@ -2,7 +2,7 @@
 
 use crate::{
     harness::{World, json},
-    ports::Ec2Action,
+    model::Ec2Action,
     probe::measure,
 };
 

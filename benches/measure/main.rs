@@ -11,7 +11,7 @@ mod stage;
 
 use std::process::ExitCode;
 
-use harness::{model, ports};
+use harness::{self as domain, model};
 
 fn main() -> ExitCode {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();

@@ -6,9 +6,11 @@ use clap::{Args, Parser, Subcommand};
 
 use super::{doctor, examine, generate, history, orders, output::Format, restore, wait};
 use crate::{
-    model::VolumeId,
-    policy::{Span, plain_name},
-    telemetry::log::LogFormat,
+    adapters::telemetry::log::LogFormat,
+    domain::{
+        model::VolumeId,
+        policy::{Span, plain_name},
+    },
 };
 
 const EXAMPLES: &str = "\

@@ -9,7 +9,7 @@ use super::{
     args::Global,
     output::{Format, print, print_report},
 };
-use crate::sim::demo::{self, DISCLAIMER};
+use crate::sim::{demo, demo::DISCLAIMER};
 
 /// The table tells the whole story. Other formats hold the sweep's report, or in a dry run the audit's.
 pub fn run(global: &Global) -> Result<(), Failure> {

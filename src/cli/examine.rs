@@ -10,12 +10,15 @@ use super::{
     session::Session,
 };
 use crate::{
-    diagnose::{Diagnosis, Leadership, Name, Setting, Sort},
-    inventory::{Inventory, Source},
-    judge::Judge,
-    model::{Kind, Timestamp},
-    observe::Observer,
-    policy::{Policy, plain_name},
+    domain::{
+        inventory::{Inventory, Source},
+        judge::Judge,
+        model::{Kind, Timestamp},
+        name::{Name, Sort},
+        policy::{Policy, plain_name},
+    },
+    engine::observe::Observer,
+    views::diagnose::{Diagnosis, Leadership, Setting},
 };
 
 const STUCK_EXAMPLES: &str = "\
@@ -74,15 +77,15 @@ impl Examination {
         let (session, no_aws) = match session.with_aws(global, &policy.config).await {
             Ok(session) => (session, None),
             Err(fault) if fault.is_passing() => return Err(fault.into()),
-            Err(fault) => (session, Some(fault.message)),
+            Err(fault) => (session, Some(fault)),
         };
         let (observer, none_gone) = (session.observer(&policy.config), Default::default());
         let (listing, lease, minor_version) =
             join!(observer.list(false, &none_gone), observer.readers.cluster.lease(), session.cluster.minor_version());
         let mut inventory = listing.inventory;
-        inventory.unknown.extend(no_aws.map(|why| (Source::Volumes, why)));
+        no_aws.into_iter().for_each(|why| inventory.note_read(Source::Volumes, Err(why)));
         let is_essential = |source: &Source| matches!(source, Source::Objects(kind) if !Kind::WORKLOADS.contains(kind));
-        if let Some((_, why)) = inventory.unknown.iter().find(|(source, _)| is_essential(source)) {
+        if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {
             return Err(Failure::run(why));
         }
         let setting = Setting {
@@ -90,7 +93,7 @@ impl Examination {
             leadership: lease.map_or(Leadership::Unknown, |lease| {
                 Leadership::of(lease.map(|lease| lease.value), &policy, Timestamp::now())
             }),
-            flags: global.tool_flags(&session.region),
+            commands: global.commands(&session.region),
         };
         Ok(Self { policy, session, observer, inventory, setting })
     }
@@ -98,20 +101,20 @@ impl Examination {
     /// A listing leaves out the pods and volumes that could not concern the janitor.
     async fn read_also(&mut self, target: &Name) -> Result<(), Failure> {
         let inventory = &mut self.inventory;
-        if target.sort == Sort::Pod && !inventory.pods.contains_key(&target.key()) {
+        if target.sort == Sort::Pod && !inventory.cluster.pods.contains_key(&target.key()) {
             let pods = self.observer.objects(Kind::Pod, target.namespace.as_deref()).await?;
-            pods.value.into_iter().for_each(|pod| inventory.put(pod));
+            pods.value.into_iter().for_each(|pod| inventory.cluster.put(pod));
         }
-        let is_unnamed = |id: &_| inventory.pvs.values().all(|pv| pv.volume.as_ref() != Some(id));
-        if let Some(id) = target.volume().filter(|id| !inventory.volumes.contains_key(id) && is_unnamed(id)) {
+        let is_unnamed = |id: &_| inventory.cluster.pvs.values().all(|pv| pv.volume.as_ref() != Some(id));
+        if let Some(id) = target.volume().filter(|id| !inventory.account.volumes.contains_key(id) && is_unnamed(id)) {
             // NotFound means nothing in another account.
             if let Some(why) =
-                [Source::Volumes, Source::Account].iter().find_map(|source| inventory.unknown.get(source))
+                [Source::Volumes, Source::Account].iter().find_map(|source| inventory.faults().remove(source))
             {
                 return Err(Failure::run(why));
             }
             let found = self.observer.look_up(&id).await?;
-            inventory.take_in_lookup(id, found);
+            inventory.account.take_in_lookup(id, found);
         }
         Ok(())
     }

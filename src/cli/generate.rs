@@ -6,7 +6,7 @@ use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 
 use super::{Failure, args::Cli, output::print};
-use crate::config;
+use crate::domain::policy::Config;
 
 #[derive(Subcommand)]
 pub enum What {
@@ -29,6 +29,6 @@ pub fn run(what: What) -> Result<(), Failure> {
             clap_complete::generate(shell, &mut Cli::command(), "ebs-janitor", &mut script);
             print(|out| out.write_all(&script))
         }
-        What::Schema => print(|out| out.write_all(config::schema().as_bytes())),
+        What::Schema => print(|out| out.write_all(Config::schema().as_bytes())),
     }
 }

@@ -16,12 +16,12 @@ use super::{
     output::{Format, print, write_json},
 };
 use crate::{
-    journal,
-    recovery::{
-        Name,
-        history::{History, Record},
+    adapters::journal,
+    domain::{
+        recovery::Name,
+        text::{count, printable},
     },
-    text::{count, printable},
+    views::history::{History, Record},
 };
 
 const EXAMPLES: &str = "\

@@ -27,9 +27,8 @@ use tracing::Level;
 
 use self::args::{Cli, Command, SweepArgs};
 use crate::{
-    ports::Fault,
-    telemetry::log::{self, LogFormat},
-    text::printable,
+    adapters::telemetry::{log, log::LogFormat},
+    domain::{model::Fault, text::printable},
 };
 
 /// Why a command does not exit 0.

@@ -8,13 +8,15 @@ use super::{
     output::Format,
     sweep::conclude,
 };
-use crate::{model::Timestamp, offline};
+use crate::{adapters::offline, domain::model::Timestamp, views::report::Report};
 
 pub fn run(global: &Global, args: &SweepArgs, files: &[PathBuf]) -> Result<(), Failure> {
     if args.plan.is_some() {
         return Err(Failure::Usage("--plan is checked against a live cluster, and does not go with --from".into()));
     }
-    let report = offline::audit(files, &args.policy(global, false)?, Timestamp::now()).map_err(Failure::Usage)?;
+    let (policy, saved) = (args.policy(global, false)?, offline::read(files).map_err(Failure::Usage)?);
+    let report =
+        Report::of_files(saved, &policy, Timestamp::now(), &args.commands(global, "")).map_err(Failure::Usage)?;
     // CSV has no place for what the files lack.
     if global.output == Format::Csv {
         let collect = report.offline.iter().flat_map(|offline| offline.advice());

@@ -17,20 +17,20 @@ use super::{
     session::{Session, hostname, open_journal},
 };
 use crate::{
-    execute::Warrant,
-    inventory::Inventory,
-    judge::{Case, Judge},
-    model::{Class, InstanceId, Kind, Moment, Timestamp, VolumeId, to_the_second},
-    observe::Observer,
-    policy::{Config, Policy, Scope, Span, plain_name},
-    ports::{Journal, LEASE_NAME},
-    shared_state::PAUSE_LAG,
-    stored::{
-        journal::Entry,
-        mark::Mark,
-        state::{self, Expedited, State},
+    domain::{
+        inventory::Inventory,
+        judge::{Case, Judge},
+        model::{Class, InstanceId, Kind, LEASE_NAME, Moment, Timestamp, VolumeId, to_the_second},
+        policy::{Config, Policy, Scope, Span, plain_name},
+        stored::{
+            journal::Entry,
+            mark::Mark,
+            state,
+            state::{Expedited, State},
+        },
+        text::{count, printable},
     },
-    text::{count, printable},
+    engine::{execute::Writer, observe::Observer, ports::Journal, shared_state::PAUSE_LAG, sweep::Warrant},
 };
 
 const LONGEST_REASON: usize = 500;
@@ -85,7 +85,7 @@ impl<'a> Desk<'a> {
 
     /// Returns the Lease's holder. An order left where no janitor looks would be obeyed by none.
     async fn require_lease(&self) -> Result<Option<String>, Failure> {
-        let lease = self.observer.pacer.patiently(async || self.observer.readers.cluster.lease().await).await?;
+        let lease = self.observer.pacer.retry(async || self.observer.readers.cluster.lease().await).await?;
         lease.map(|lease| lease.value.holder).ok_or_else(|| {
             Failure::run(format!(
                 "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
@@ -98,7 +98,7 @@ impl<'a> Desk<'a> {
     /// Returns whether `edit` changed anything, or in a dry run would have.
     async fn update(
         &self,
-        warrant: Warrant,
+        (step, volumes): (&'static str, Vec<VolumeId>),
         what: Value,
         journal: impl FnOnce() -> Result<Rc<dyn Journal>, Failure>,
         edit: impl Fn(&mut State) -> bool,
@@ -113,8 +113,9 @@ impl<'a> Desk<'a> {
             state.shrink_to_fit(|id| hosts.contains(id));
             has_changed
         };
-        let warrant = Warrant { evidence: json!({"message": format!("ordered by {}", person())}), ..warrant };
-        self.session.gate(&self.observer, journal()?).update_state(&warrant, what, edit).await.map_err(Failure::run)
+        let warrant = Warrant::order(step, volumes, json!({"message": format!("ordered by {}", person())}));
+        let gate = self.session.gate(&self.observer, journal()?);
+        Writer::new(&gate, warrant, Default::default()).update_state(what, edit).await.map_err(Failure::run)
     }
 
     /// The Nodes' instances, if the state is so full that some must be forgotten. The brake does not wait for them.
@@ -125,8 +126,9 @@ impl<'a> Desk<'a> {
         let nodes = tokio::time::timeout(PAUSE_LAG, self.observer.list_kinds(&[Kind::Node])).await;
         nodes
             .into_iter()
-            .flat_map(|listing| listing.inventory.nodes.into_values())
-            .filter_map(|node| node.instance)
+            .flatten()
+            .flat_map(|inventory| inventory.cluster.nodes.into_values())
+            .filter_map(|node| node.instance.clone())
             .collect()
     }
 
@@ -143,10 +145,6 @@ impl<'a> Desk<'a> {
 pub fn person() -> String {
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
     user.map_or_else(hostname, |user| format!("{user}@{}", hostname()))
-}
-
-fn warrant(step: &'static str) -> Warrant {
-    Warrant { step, ..Warrant::default() }
 }
 
 /// The brake must work even where the journal cannot be written. The state itself records who
@@ -181,7 +179,7 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
         state.pause = Some(state::Pause { since, ..pause.clone() });
         true
     };
-    desk.update(warrant("pause"), json!({"pause": pause}), journal, apply).await?;
+    desk.update(("pause", Vec::new()), json!({"pause": pause}), journal, apply).await?;
     if !global.dry_run {
         tokio::time::sleep(PAUSE_LAG).await;
     }
@@ -196,7 +194,7 @@ pub async fn resume(global: &Global) -> Result<(), Failure> {
     let desk = Desk::open(global).await?;
     let lift = |state: &mut State| state.pause.take().is_some();
     let was_paused =
-        desk.update(warrant("resume"), json!({"pause": null}), || open_journal(&desk.config), lift).await?;
+        desk.update(("resume", Vec::new()), json!({"pause": null}), || open_journal(&desk.config), lift).await?;
     let line = if was_paused {
         "Resumed.".into()
     } else {
@@ -238,13 +236,8 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
         state.expedited.extend(orders.clone());
         !orders.is_empty()
     };
-    desk.update(
-        Warrant { volumes: volumes.clone(), ..warrant("expedite") },
-        json!({"expedited": volumes}),
-        || open_journal(&desk.config),
-        add,
-    )
-    .await?;
+    desk.update(("expedite", volumes.clone()), json!({"expedited": volumes}), || open_journal(&desk.config), add)
+        .await?;
 
     let mut lines = vec![format!(
         "Expedited {}. Holds and the hourly budget still apply.",
@@ -264,8 +257,7 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
 
 async fn read_for_holds(observer: &Observer) -> Result<Inventory, Failure> {
     let kinds = [Kind::PersistentVolume, Kind::Namespace, Kind::PersistentVolumeClaim, Kind::Pod];
-    let listing = observer.list_kinds(&[&kinds[..], &Kind::WORKLOADS].concat()).await;
-    listing.faults.into_values().next().map_or(Ok(listing.inventory), |fault| Err(fault.into()))
+    Ok(observer.list_kinds(&[&kinds[..], &Kind::WORKLOADS].concat()).await?)
 }
 
 fn is_released(case: &Case) -> bool {

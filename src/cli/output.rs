@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::Failure;
-use crate::report::Report;
+use crate::views::report::Report;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]

@@ -13,13 +13,19 @@ use super::{
     session::{Session, open_journal},
 };
 use crate::{
-    inventory::Inventory,
-    model::{Kind, Timestamp},
-    observe::Observer,
-    policy::{Config, plain_name},
-    ports::Fault,
-    recovery::{Backup, Catalogue, Layout, Name, NoChoice, Restorer, VolumeMode, choose},
-    text::count,
+    domain::{
+        advice::{Advice, Wording},
+        inventory::Inventory,
+        model::{Fault, Kind, Timestamp},
+        policy::{Config, plain_name},
+        recovery::{Backup, Layout, Name, NoChoice, VolumeMode, blueprint::Blueprint, choose},
+        text::count,
+    },
+    engine::{
+        observe::Observer,
+        restorer::{Restored, Restorer},
+    },
+    views::{catalogue::Catalogue, receipt::Receipt},
 };
 
 const EXAMPLES: &str = "\
@@ -80,8 +86,11 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let gate = journal.map(|journal| session.gate(&observer, journal));
     let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
     let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
-    let receipt =
-        Restorer { observer, gate, inventory, person: person(), cluster_name, layout }.restore(backup).await?;
+    let commands = global.commands(&session.region);
+    let restorer = Restorer { observer, gate, inventory, person: person(), cluster_name, layout, wording: &commands };
+    let Restored { recipe, scene, volume } = restorer.restore(backup).await?;
+    let blueprint = Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
+    let receipt = Receipt::new(&blueprint, &scene, volume, global.dry_run, &commands);
 
     if global.output == Format::Json {
         return print(|out| write_json(out, &receipt));
@@ -89,17 +98,13 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let printed = print(|out| out.write_all(receipt.claim_manifest.as_bytes()));
     let mode = order.volume_mode.map(|mode| format!(" --volume-mode {mode}")).unwrap_or_default();
     let fs_type = order.fs_type.map(|name| format!(" --fs-type {name}")).unwrap_or_default();
-    let again = format!("ebs-janitor restore {}{mode}{fs_type}{}", backup.snapshot.id, global.retyped());
+    let again = commands.command(&Advice::Restore(format!("{}{mode}{fs_type}", backup.snapshot.id)));
     _ = writeln!(io::stderr()).and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again));
     printed
 }
 
 async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<String>), Fault> {
-    let objects = async {
-        let listing =
-            observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]).await;
-        listing.faults.into_values().next().map_or(Ok(listing.inventory), Err)
-    };
+    let objects = observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]);
     try_join!(objects, observer.snapshots_as(None, Backup::recognise), observer.check_account())
 }
 
@@ -115,7 +120,7 @@ fn list(global: &Global, config: &Config, order: &Order, inventory: &Inventory, 
         if global.output == Format::Json {
             return write_json(out, &catalogue);
         }
-        catalogue.write_table(out, &global.retyped())?;
+        catalogue.write_table(out, &global.commands(&inventory.account.region))?;
         match hidden.len() {
             0 => Ok(()),
             hidden => writeln!(out, "\nOther clusters took {}; --all-clusters lists them.", count(hidden, "snapshot")),

@@ -1,6 +1,6 @@
 //! Bare `ebs-janitor`: the service.
 
-use std::{rc::Rc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, signal::unix::SignalKind};
 
@@ -12,12 +12,22 @@ use super::{
     sweep::start_notifier,
 };
 use crate::{
-    clock::Clock,
-    janitor::{self, Setup},
-    policy::{Config, Policy},
-    ports::Writers,
-    telemetry::{health::Health, http, metrics::Metrics, systemd},
-    witness::{Sighting, Witness},
+    adapters::telemetry::{health::Health, http, metrics::Metrics, systemd},
+    domain::{
+        judge::Judge,
+        policy::{Config, Policy},
+    },
+    engine::{
+        clock::Clock,
+        janitor,
+        janitor::Setup,
+        ports::{Listener, Update, Writers},
+        sweep::SMALL_CLUSTER,
+    },
+    views::{
+        advice::{Commands, flag},
+        diagnose::Diagnosis,
+    },
 };
 
 const RECONNECT: Duration = Duration::from_secs(5);
@@ -38,7 +48,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let notifier = start_notifier(&policy.config)?;
     let cluster = Session::without_aws(global, &policy.config).await?;
 
-    let (health, (metrics, registry)) = (Health::new(), Metrics::new());
+    let (health, (metrics, registry)) = (Health::new(), Metrics::new(census));
     let metrics = Rc::new(metrics);
     let address = policy.config.listen;
     let listener = TcpListener::bind(address).await;
@@ -47,13 +57,13 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     })?;
     tokio::spawn(http::serve(listener, http::routes(health.clone(), registry)));
     tokio::spawn(systemd::attend(health.clone()));
-    let mut witnesses: Vec<Rc<dyn Witness>> = vec![Rc::new(health), metrics.clone()];
-    witnesses.extend(notifier.iter().map(|notifier| notifier.clone() as _));
+    let mut listeners: Vec<Rc<dyn Listener>> = vec![Rc::new(health), metrics.clone()];
+    listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
     let credentials = systemd::CopiedCredentials::watch(stop.clone()).map(Rc::new);
-    witnesses.extend(credentials.iter().map(|credentials| credentials.clone() as _));
-    let witness: Rc<dyn Witness> = Rc::new(witnesses);
+    listeners.extend(credentials.iter().map(|credentials| credentials.clone() as _));
+    let listener: Rc<dyn Listener> = Rc::new(listeners);
 
-    let Some(session) = stop.run_until_cancelled(connect(&cluster, global, &policy.config, &*witness)).await else {
+    let Some(session) = stop.run_until_cancelled(connect(&cluster, global, &policy.config, &*listener)).await else {
         systemd::stopping();
         return Ok(());
     };
@@ -79,9 +89,12 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
             clock: Clock::system(),
             seed,
             identity: identity.clone(),
-            witness: witness.clone(),
+            listener: listener.clone(),
             stop: end.clone(),
             predecessor: predecessor.take(),
+            // Its Events and notifications are read on other hosts, where its own files mean nothing.
+            wording: Arc::new(Commands { aws: flag("region", &session.region), ..Commands::default() }),
+            small_cluster: SMALL_CLUSTER,
         };
 
         let next_configuration = async {
@@ -129,19 +142,27 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     Ok(())
 }
 
+/// How many objects of each kind are stuck for each cause.
+fn census(judge: &Judge) -> Vec<(String, String, usize)> {
+    Diagnosis::census(judge)
+        .into_iter()
+        .map(|((sort, cause), count)| (sort.to_string(), cause.to_string(), count))
+        .collect()
+}
+
 /// Where the region has to come from the nodes, waits for the API server.
 async fn connect(
     cluster: &Session,
     global: &Global,
     config: &Config,
-    witness: &dyn Witness,
+    listener: &dyn Listener,
 ) -> Result<Session, Failure> {
     loop {
-        witness.saw(Sighting::Pulse);
+        listener.notify(&Update::Pulse);
         match cluster.with_aws(global, config).await {
             Err(fault) if fault.is_passing() => {
                 tracing::warn!("cannot observe, and will try again: {fault}");
-                witness.saw(Sighting::Blindness(Some(&fault)));
+                listener.notify(&Update::Fault(Some(fault)));
                 tokio::time::sleep(RECONNECT).await;
             }
             result => return Ok(result?),

@@ -1,6 +1,6 @@
 //! From flags and files to a policy and connections.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::{collections::BTreeSet, path::PathBuf, rc::Rc};
 
 use async_trait::async_trait;
 
@@ -9,25 +9,27 @@ use super::{
     args::{Global, SweepArgs},
 };
 use crate::{
-    clock::Clock,
-    cluster::Cluster,
-    config,
-    diagnose::ToolFlags,
-    ec2::{self, Ec2},
-    execute::{Authority, Gate},
-    journal::{self, FileJournal},
-    model::{Instance, InstanceId, Kind, Object, Snapshot, Symbol, Volume, VolumeId},
-    observe::Observer,
-    pace::Pacer,
-    policy::{Config, Policy, Scope},
-    ports::{Cause, CloudChange, CloudRead, CloudWrite, Fault, Journal, Page, Readers, VolumeQuery, Writers},
-    stored::plan::ReviewedPlan,
-    witness,
+    adapters::{cluster::Cluster, ec2, ec2::Ec2, files, journal, journal::FileJournal},
+    domain::{
+        model::{
+            CloudChange, Fault, Instance, InstanceId, Kind, Object, Page, Snapshot, Symbol, Volume, VolumeId,
+            VolumeQuery,
+        },
+        policy::{Config, Policy, Scope},
+    },
+    engine::{
+        clock::Clock,
+        execute::Gate,
+        observe::Observer,
+        pace::Pacer,
+        ports::{CloudRead, CloudWrite, Journal, Readers, Writers, no_listener},
+    },
+    views::advice::{Commands, flag},
 };
 
 impl Global {
     pub fn load_config(&self) -> Result<Config, Failure> {
-        let mut config = config::load(self.config.as_deref()).map_err(Failure::Usage)?;
+        let mut config = files::config(self.config.as_deref()).map_err(Failure::Usage)?;
         config.region = self.region.clone().or(config.region);
         Ok(config)
     }
@@ -40,30 +42,20 @@ impl Global {
         }
     }
 
-    /// These flags as they would be typed again, each with a leading space.
-    pub fn retyped(&self) -> String {
-        let paths = [("config", &self.config), ("kubeconfig", &self.kubeconfig)];
-        let paths = paths.into_iter().map(|(flag, path)| (flag, path.as_ref().map(|path| path.display().to_string())));
-        let names =
-            [("context", self.context.clone()), ("region", self.region.clone()), ("profile", self.profile.clone())];
-        paths.chain(names).filter_map(|(flag, value)| Some(retyped(flag, &value?))).collect()
-    }
-
-    /// The same for each tool that a suggested command may use.
-    pub fn tool_flags(&self, region: &str) -> ToolFlags {
-        let flag = |name, value: Option<&str>| value.map(|value| retyped(name, value)).unwrap_or_default();
-        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.display().to_string());
-        let region = Some(region).filter(|region| !region.is_empty());
-        ToolFlags {
-            janitor: self.retyped(),
-            kubectl: flag("kubeconfig", kubeconfig.as_deref()) + &flag("context", self.context.as_deref()),
-            aws: flag("region", region) + &flag("profile", self.profile.as_deref()),
+    /// Aims suggested commands at the cluster and the account that these flags chose.
+    pub fn commands(&self, region: &str) -> Commands {
+        let given = |name, value: Option<&str>| value.map(|value| flag(name, value)).unwrap_or_default();
+        let path =
+            |name, path: &Option<PathBuf>| path.as_ref().map(|path| flag(name, path.display())).unwrap_or_default();
+        let kubectl = path("kubeconfig", &self.kubeconfig) + &given("context", self.context.as_deref());
+        let profile = given("profile", self.profile.as_deref());
+        Commands {
+            janitor: path("config", &self.config) + &kubectl + &given("region", self.region.as_deref()) + &profile,
+            aws: given("region", Some(region).filter(|region| !region.is_empty())) + &profile,
+            kubectl,
+            scope: String::new(),
         }
     }
-}
-
-fn retyped(flag: &str, value: &str) -> String {
-    format!(" --{flag} {}", shlex::try_quote(value).unwrap_or_default())
 }
 
 impl SweepArgs {
@@ -82,7 +74,7 @@ impl SweepArgs {
         let scope = Scope {
             volumes: self.volumes.iter().cloned().collect(),
             namespaces: self.namespaces.iter().map(Into::into).collect(),
-            plan: self.plan.as_deref().map(ReviewedPlan::load).transpose().map_err(Failure::Usage)?,
+            plan: self.plan.as_deref().map(files::plan).transpose().map_err(Failure::Usage)?,
         };
         Ok(Policy {
             config,
@@ -93,14 +85,12 @@ impl SweepArgs {
         })
     }
 
-    /// The flags that narrow the scope, so that no suggested command widens it.
-    pub fn retyped_scope(&self) -> String {
-        let volumes = self.volumes.iter().map(|id| retyped("volume", id.as_str()));
-        let namespaces = self.namespaces.iter().map(|name| retyped("namespace", name));
-        volumes
-            .chain(namespaces)
-            .chain(self.plan.iter().map(|path| retyped("plan", &path.display().to_string())))
-            .collect()
+    /// With the flags that narrow the scope, so that no suggested command widens it.
+    pub fn commands(&self, global: &Global, region: &str) -> Commands {
+        let volumes = self.volumes.iter().map(|id| flag("volume", id.as_str()));
+        let namespaces = self.namespaces.iter().map(|name| flag("namespace", name));
+        let plan = self.plan.iter().map(|path| flag("plan", path.display()));
+        Commands { scope: volumes.chain(namespaces).chain(plan).collect(), ..global.commands(region) }
     }
 }
 
@@ -116,13 +106,14 @@ impl Session {
     /// Needs no AWS credentials or region, and makes no call.
     pub async fn without_aws(global: &Global, config: &Config) -> Result<Self, Failure> {
         let is_named = global.kubeconfig.is_some() || global.context.is_some();
-        let cluster = Cluster::connect(
-            global.kubeconfig.as_deref(),
-            global.context.as_deref(),
-            &config.leader_election.namespace,
-        )
-        .await;
-        let cluster = cluster.map_err(|why| if is_named { Failure::Usage(why) } else { Failure::run(why) })?;
+        Self::connect(global, config)
+            .await
+            .map_err(|why| if is_named { Failure::Usage(why.to_string()) } else { why.into() })
+    }
+
+    pub async fn connect(global: &Global, config: &Config) -> Result<Self, Fault> {
+        let (kubeconfig, context) = (global.kubeconfig.as_deref(), global.context.as_deref());
+        let cluster = Cluster::connect(kubeconfig, context, &config.leader_election.namespace).await?;
         Ok(Self { cluster: cluster.into(), ec2: None, region: String::new() })
     }
 
@@ -149,7 +140,7 @@ impl Session {
             self.observer(config).objects(Kind::Node, None).await?.value.into_iter().filter_map(region).collect();
         let only = regions.pop_first().filter(|_| regions.is_empty()).map(String::from);
         only.ok_or_else(|| {
-            Fault::new(Cause::Refused, "the nodes' labels do not give one AWS region; pass --region or set AWS_REGION")
+            Fault::refusal("the nodes' labels do not give one AWS region").fixed_by("pass --region or set AWS_REGION")
         })
     }
 
@@ -172,21 +163,14 @@ impl Session {
     pub fn observer(&self, config: &Config) -> Observer {
         Observer::new(
             self.readers(),
-            Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), witness::nobody()).into(),
+            Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into(),
             config.cluster_name.clone(),
         )
     }
 
     /// For a person's explicit order.
     pub fn gate(&self, observer: &Observer, journal: Rc<dyn Journal>) -> Gate {
-        Gate::new(
-            self.writers(journal),
-            Authority::Person,
-            observer.pacer.clone(),
-            observer.shared.clone(),
-            &identity(),
-            &[],
-        )
+        Gate::new(self.writers(journal), None, observer.pacer.clone(), observer.shared.clone(), &identity(), &[])
     }
 }
 
@@ -209,7 +193,7 @@ pub fn identity() -> String {
 struct NoAws;
 
 fn no_aws<T>() -> Result<T, Fault> {
-    Err(Fault::new(Cause::Refused, "this command does not connect to AWS"))
+    Err(Fault::refusal("this command does not connect to AWS"))
 }
 
 #[async_trait(?Send)]

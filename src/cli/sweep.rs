@@ -1,6 +1,6 @@
 //! `--once`, `--plan` and `audit`.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::Arc};
 
 use indicatif::ProgressBar;
 
@@ -12,16 +12,13 @@ use super::{
     signals,
 };
 use crate::{
-    clock::Clock,
-    janitor::{self, Setup},
-    model::Kind,
-    policy::{Config, Policy},
-    report::{Flags, Report},
-    telemetry::{
-        notify::{self, Notifier},
-        progress::Progress,
+    adapters::telemetry::{notify, notify::Notifier, progress::Progress},
+    domain::{
+        model::Kind,
+        policy::{Config, Policy},
     },
-    witness::Witness,
+    engine::{clock::Clock, janitor, janitor::Setup, ports::Listener, sweep::SMALL_CLUSTER},
+    views::{advice::Commands, report::Report},
 };
 
 pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: ProgressBar) -> Result<(), Failure> {
@@ -32,7 +29,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
     }
     let notifier = if config.dry_run { None } else { start_notifier(config)? };
     let stop = signals::stop_token()?;
-    let progress: Rc<dyn Witness> = Rc::new(Progress::start(bar));
+    let progress: Rc<dyn Listener> = Rc::new(Progress::start(bar));
 
     let connect = async {
         let session = Session::open(global, config).await?;
@@ -42,8 +39,9 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         .run_until_cancelled(connect)
         .await
         .ok_or_else(|| Failure::run("interrupted before the cluster was read"))??;
-    let witnesses: Vec<Rc<dyn Witness>> =
+    let listeners: Vec<Rc<dyn Listener>> =
         notifier.iter().map(|notifier| notifier.clone() as _).chain([progress]).collect();
+    let commands = args.commands(global, &session.region);
     let setup = Setup {
         readers: session.readers(),
         writers: session.writers_for(config)?,
@@ -51,11 +49,13 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         clock: Clock::system(),
         seed: fastrand::u64(..),
         identity: identity(),
-        witness: Rc::new(witnesses),
+        listener: Rc::new(listeners),
         stop,
         predecessor: None,
+        wording: Arc::new(commands.clone()),
+        small_cluster: SMALL_CLUSTER,
     };
-    let result = conclude(janitor::once(setup).await, global, args);
+    let result = conclude(Report::of(janitor::once(setup).await, &commands), global, args);
     if let Some(notifier) = notifier {
         notifier.finish().await;
     }
@@ -64,7 +64,10 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
 
 pub fn start_notifier(config: &Config) -> Result<Option<Rc<Notifier>>, Failure> {
     let url = notify::url(&config.notify).map_err(Failure::Usage)?;
-    url.map(|url| Notifier::start(url, config.notify.format).map(Rc::new).map_err(Failure::run)).transpose()
+    url.map(|url| {
+        Notifier::start(url, config.notify.format, Arc::new(Commands::default())).map(Rc::new).map_err(Failure::run)
+    })
+    .transpose()
 }
 
 async fn check_plan(session: &Session, policy: &Policy, args: &SweepArgs) -> Result<(), Failure> {
@@ -81,8 +84,7 @@ async fn check_plan(session: &Session, policy: &Policy, args: &SweepArgs) -> Res
 }
 
 /// Prints the report, and gives the exit that it calls for.
-pub fn conclude(mut report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
-    report.flags = Flags { connection: global.retyped(), scope: args.retyped_scope() };
+pub fn conclude(report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
     print_report(&report, global.output, args.all)?;
     // Where stdout is for a program, what remains of a sweep is still said to the person.
     if global.output != Format::Table && !report.dry_run {

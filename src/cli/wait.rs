@@ -13,14 +13,16 @@ use super::{
     session::Session,
 };
 use crate::{
-    clock::Clock,
-    diagnose::{Name, Outlook, Sort, Vigil},
-    inventory::{Absence, Coverage, Inventory},
-    judge::Judge,
-    model::{Kind, Timestamp},
-    observe::Observer,
-    policy::{Policy, Span},
-    ports::Fault,
+    domain::{
+        advice::{Advice, Wording},
+        inventory::{Absence, Cluster, Coverage, Inventory},
+        judge::Judge,
+        model::{Fault, Kind, Timestamp},
+        name::{Name, Sort},
+        policy::{Policy, Span},
+    },
+    engine::{clock::Clock, observe::Observer},
+    views::diagnose::{Outlook, Waiter},
 };
 
 const EXAMPLES: &str = "\
@@ -72,7 +74,7 @@ struct Lookout {
     policy: Policy,
     observer: Observer,
     inventory: Inventory,
-    vigil: Vigil,
+    waiter: Waiter,
     is_account_checked: bool,
 }
 
@@ -112,13 +114,12 @@ pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
         return Ok(());
     }
     let timed_out = format!(
-        "timed out after {}, waiting for {}; to see why: {}{}",
+        "timed out after {}, waiting for {}; to see why: {}",
         args.timeout,
         outlook.summary(),
-        target.explain_command(),
-        global.retyped()
+        global.commands("").command(&Advice::Explain(target.clone()))
     );
-    Err(Failure::Run(outage.map(|fault| fault.message).into_iter().chain([timed_out]).collect()))
+    Err(Failure::Run(outage.map(|fault| fault.to_string()).into_iter().chain([timed_out]).collect()))
 }
 
 impl Lookout {
@@ -139,12 +140,12 @@ impl Lookout {
             false => Session::without_aws(global, &policy.config).await?,
         };
         Ok(Self {
-            vigil: Vigil::new(target.clone(), with_volumes),
+            waiter: Waiter::new(target.clone(), with_volumes),
             target,
             with_volumes,
             observer: session.observer(&policy.config),
             policy,
-            inventory: Inventory { region: session.region, ..Inventory::default() },
+            inventory: Inventory::unread(session.region, Timestamp::now()),
             is_account_checked: false,
         })
     }
@@ -152,8 +153,8 @@ impl Lookout {
     async fn look(&mut self) -> Result<Outlook, Fault> {
         self.read_cluster().await?;
         let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
-        self.vigil.follow(&judge);
-        let volumes = self.vigil.volumes(&judge);
+        self.waiter.follow(&judge);
+        let volumes = self.waiter.volumes(&judge);
         if !volumes.is_empty() {
             if !self.is_account_checked {
                 // In another account or region every volume would seem gone.
@@ -161,13 +162,14 @@ impl Lookout {
                 self.is_account_checked = true;
             }
             let needs = Coverage { volumes: volumes.clone(), ..Coverage::default() };
-            self.observer.poll(needs, Vec::new()).await?.update(&mut self.inventory);
-            let unlisted = volumes.into_iter().filter(|id| self.inventory.absent.get(id) == Some(&Absence::Unlisted));
+            self.observer.poll(needs, Vec::new()).await?.update(&mut self.inventory.account);
+            let unlisted =
+                volumes.into_iter().filter(|id| self.inventory.account.absent.get(id) == Some(&Absence::Unlisted));
             let (_, unread) =
-                self.observer.poll(Coverage::default(), unlisted.collect()).await?.update(&mut self.inventory);
+                self.observer.poll(Coverage::default(), unlisted.collect()).await?.update(&mut self.inventory.account);
             unread.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))?;
         }
-        Ok(self.vigil.outlook(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
+        Ok(self.waiter.outlook(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
     }
 
     async fn read_cluster(&mut self) -> Result<(), Fault> {
@@ -183,9 +185,8 @@ impl Lookout {
             objects.extend([pods, claims].into_iter().flatten().flat_map(|listing| listing.value));
             objects.extend(observer.objects(Kind::Namespace, None).await?.value);
         }
-        let Inventory { region, volumes, absent, .. } = std::mem::take(&mut self.inventory);
-        self.inventory = Inventory { region, volumes, absent, ..Inventory::default() };
-        objects.into_iter().for_each(|object| self.inventory.put(object));
+        self.inventory.cluster = Cluster::unread();
+        objects.into_iter().for_each(|object| self.inventory.cluster.put(object));
         Ok(())
     }
 }

@@ -5,8 +5,11 @@ use std::{collections::BTreeMap, rc::Rc};
 use tokio::sync::Notify;
 
 use crate::{
-    model::{ClaimRef, Key, Kind, Meta, Node, Object, ObjectRef, Phase, Pv, Symbol, Timestamp, VolumeId},
-    ports::{Cause, Change, ClusterChange, Fault, LeaseRecord, Versioned},
+    domain::model::{
+        Cause, ClaimRef, ClusterChange, Fault, Key, Kind, LeaseRecord, Meta, Node, Object, ObjectRef, Phase, Pv,
+        Symbol, Timestamp, VolumeId,
+    },
+    engine::ports::{Change, Versioned},
 };
 
 #[derive(Default)]
@@ -76,7 +79,7 @@ impl Cluster {
     }
 
     #[cfg(test)]
-    pub fn pod(&self, key: &Key) -> Option<&crate::model::Pod> {
+    pub fn pod(&self, key: &Key) -> Option<&crate::domain::model::Pod> {
         if let Object::Pod(pod) = self.get(Kind::Pod, key)? { Some(pod) } else { None }
     }
 
@@ -115,6 +118,17 @@ impl Cluster {
         self.compacted = self.history.len();
     }
 
+    /// As a restore of etcd does: the objects are back and the Lease is older, and no watch hears of either.
+    #[cfg(test)]
+    pub fn restore(&mut self, objects: Vec<Object>, backed_up: Timestamp) {
+        for object in objects {
+            self.objects.entry(object.kind()).or_default().insert(object.meta().key.clone(), object);
+        }
+        if let Some(lease) = self.lease.value.clone() {
+            self.lease.set(LeaseRecord { renewed: backed_up, ..lease });
+        }
+    }
+
     fn record(&mut self, kind: Kind, change: Change) {
         self.history.push((kind, change));
         self.changed.notify_waiters();
@@ -147,12 +161,17 @@ impl Cluster {
         match change {
             ClusterChange::Annotate { pv, mark } => {
                 let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
-                self.edit_pv(&pv.key, |pv| pv.mark.clone_from(mark));
+                self.edit_pv(&pv.key, |pv| (pv.mark, pv.probe) = (mark.clone(), None));
+                Ok(found.meta().finalizers.clone())
+            }
+            ClusterChange::Probe { pv, nonce } => {
+                let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
+                self.edit_pv(&pv.key, |pv| pv.probe = Some(nonce.into()));
                 Ok(found.meta().finalizers.clone())
             }
             ClusterChange::Delete { object } => {
                 let Some(mut found) = self.find(object)? else { return Ok(Vec::new()) };
-                meta_mut(&mut found).deleted.get_or_insert(now);
+                found.meta_mut().deleted.get_or_insert(now);
                 if let Object::Pod(pod) = &mut found {
                     pod.deletion_grace = 0;
                 }
@@ -163,7 +182,7 @@ impl Cluster {
                 if found.meta().finalizers != *from {
                     return Err(Fault::new(Cause::Conflict, format!("the finalizers of {object} have changed")));
                 }
-                meta_mut(&mut found).finalizers.clone_from(to);
+                found.meta_mut().finalizers.clone_from(to);
                 Ok(self.finalize(found))
             }
             ClusterChange::CreatePv { name, handle, reserved_for, spec, .. } => {
@@ -204,17 +223,5 @@ impl Cluster {
             self.put(object);
         }
         meta.finalizers
-    }
-}
-
-fn meta_mut(object: &mut Object) -> &mut Meta {
-    match object {
-        Object::Pv(pv) => &mut pv.meta,
-        Object::Claim(claim) => &mut claim.meta,
-        Object::Pod(pod) => &mut pod.meta,
-        Object::Node(node) => &mut node.meta,
-        Object::VolumeAttachment(attachment) => &mut attachment.meta,
-        Object::Namespace(namespace) => &mut namespace.meta,
-        Object::Workload(workload) => &mut workload.meta,
     }
 }

@@ -10,10 +10,14 @@ use console::style;
 
 use super::{ec2::Grip, incident::Incident, link::Steady, scene::Driver, world::simulate};
 use crate::{
-    janitor::{self, Setup},
-    model::{HOUR, Key, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume, roughly},
-    policy::Policy,
-    report::{Outcome, Report, Row},
+    domain::{
+        model::{HOUR, Key, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume, roughly},
+        policy::Policy,
+        row::{Outcome, Row},
+    },
+    engine::janitor::Setup,
+    sim::world::World,
+    views::report::Report,
 };
 
 pub const DISCLAIMER: &str = "This is a simulation. The janitor is real; the cluster, EC2 and the clock are models.";
@@ -47,10 +51,9 @@ pub fn play() -> Demo {
         world.clock.sleep(MINUTE).await;
 
         let setup = |policy| world.janitor(JANITOR, policy, Rc::new(Steady));
-        let mut audit = janitor::once(Setup { writers: None, ..setup(Policy::default()) }).await;
+        let mut audit = World::sweep(Setup { writers: None, ..setup(Policy::default()) }).await;
         let began = world.now();
-        let mut sweep =
-            janitor::once(setup(Policy { released_grace: Some(Duration::ZERO), ..Policy::default() })).await;
+        let mut sweep = World::sweep(setup(Policy { released_grace: Some(Duration::ZERO), ..Policy::default() })).await;
         let ended = world.now();
         world.clock.sleep(MINUTE).await;
 
@@ -163,7 +166,7 @@ impl Demo {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::Reason;
+    use crate::domain::judge::Reason;
 
     fn narrative(demo: &Demo) -> String {
         let mut text = Vec::new();

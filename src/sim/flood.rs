@@ -16,9 +16,11 @@ use super::{
     world::{START, simulate},
 };
 use crate::{
-    janitor,
-    model::{MINUTE, Moment},
-    policy::Policy,
+    domain::{
+        model::{MINUTE, Moment},
+        policy::Policy,
+    },
+    sim::world::World,
 };
 
 const ORPHANS: usize = 60;
@@ -49,7 +51,7 @@ fn flood_ends_once_every_orphan_is_cleared() {
         incident.start_flood();
         world.clock.sleep(MINUTE).await;
         let policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };
-        let report = janitor::once(world.janitor(JANITOR, policy, Rc::new(Steady))).await;
+        let report = World::sweep(world.janitor(JANITOR, policy, Rc::new(Steady))).await;
         let took = world.now().after(START) - MINUTE;
         world.clock.sleep(MINUTE).await;
 

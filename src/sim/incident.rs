@@ -7,7 +7,7 @@ use super::{
     scene::{Disk, Driver, Host, PROVISIONER},
     world::World,
 };
-use crate::model::{DAY, Key, Moment, Timestamp};
+use crate::domain::model::{DAY, Key, Moment, Timestamp};
 
 /// How often the provisioner retries one volume.
 const RETRY: Duration = Duration::from_secs(2);

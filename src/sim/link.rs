@@ -10,12 +10,14 @@ use super::{
     world::World,
 };
 use crate::{
-    model::{Instance, InstanceId, Key, Kind, Node, Object, Snapshot, Symbol, Timestamp, Volume, VolumeId},
-    ports::{
-        Cause, Change, Changes, CloudChange, CloudRead, CloudWrite, ClusterChange, ClusterRead, ClusterWrite, Event,
-        Fault, Journal, LeaseRecord, Page, Versioned, VolumeQuery,
+    domain::{
+        model::{
+            Cause, CloudChange, ClusterChange, Fault, Instance, InstanceId, Key, Kind, LeaseRecord, Object, Page,
+            Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery,
+        },
+        stored::journal::Entry,
     },
-    stored::journal::Entry,
+    engine::ports::{Change, Changes, CloudRead, CloudWrite, ClusterRead, ClusterWrite, Journal, KubeEvent, Versioned},
 };
 
 pub const CONFIG_MAP_BYTES: usize = 1 << 20;
@@ -28,7 +30,7 @@ pub enum Call {
     Snapshots,
     Cloud(CloudChange),
     List(Kind),
-    GetNode,
+    Get(Kind),
     GetLease,
     GetState,
     Watch,
@@ -187,8 +189,8 @@ impl ClusterRead for Link {
         self.read(Call::List(kind), |world| Ok(world.cluster.borrow().list(kind, namespace))).await
     }
 
-    async fn node(&self, name: &str) -> Result<Option<Node>, Fault> {
-        self.read(Call::GetNode, |world| Ok(world.cluster.borrow().node(&Key::new("", name)).cloned())).await
+    async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, Fault> {
+        self.read(Call::Get(kind), |world| Ok(world.cluster.borrow().get(kind, &Key::new("", name)).cloned())).await
     }
 
     async fn watch(&self, kind: Kind, version: &str) -> Result<Changes, Fault> {
@@ -223,13 +225,13 @@ impl ClusterWrite for Link {
     async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
         let (call, text, version) = (Call::PutState, text.to_owned(), version.map(str::to_owned));
         if text.len() > CONFIG_MAP_BYTES {
-            return Err(Fault::new(Cause::Refused, "the ConfigMap is too large"));
+            return Err(Fault::refusal("the ConfigMap is too large"));
         }
         self.write(call, move |world| world.cluster.borrow_mut().state.put(text, version.as_deref())).await
     }
 
     /// Nothing reads Events, so they only take time.
-    async fn post(&self, _event: &Event) -> Result<(), Fault> {
+    async fn post(&self, _event: &KubeEvent) -> Result<(), Fault> {
         self.read(Call::Event, |_| Ok(())).await
     }
 }

@@ -13,6 +13,8 @@ mod world;
 #[cfg(test)]
 mod chaos;
 #[cfg(test)]
+mod churn;
+#[cfg(test)]
 mod flood;
 #[cfg(test)]
 mod timing;

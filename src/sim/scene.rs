@@ -4,12 +4,9 @@ use super::{
     ec2::Code,
     world::{REGION, World},
 };
-use crate::{
-    model::{
-        CSI_DRIVERS, Claim, ClaimRef, DAY, IN_TREE_DRIVER, Instance, InstanceId, InstanceState, Key, Kind, Namespace,
-        Node, Object, Phase, Pod, Pv, PvSpec, Shape, Tags, Timestamp, Volume, VolumeId, VolumeState, tags,
-    },
-    ports::CloudChange,
+use crate::domain::model::{
+    CSI_DRIVERS, Claim, ClaimRef, CloudChange, DAY, IN_TREE_DRIVER, Instance, InstanceId, InstanceState, Key, Kind,
+    Namespace, Node, Object, Phase, Pod, Pv, PvSpec, Shape, Tags, Timestamp, Volume, VolumeId, VolumeState, tags,
 };
 
 pub const OWNED_TAG: &str = "kubernetes.io/cluster/demo";

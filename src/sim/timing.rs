@@ -1,11 +1,6 @@
 //! How long whole sweeps take on the simulated clock, and how they spend their calls.
 
-use std::{
-    cell::{Cell, RefCell},
-    io,
-    rc::Rc,
-    time::Duration,
-};
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use super::{
     incident::Incident,
@@ -13,13 +8,12 @@ use super::{
     world::{START, World, simulate},
 };
 use crate::{
-    janitor::{self, Setup},
-    model::{HOUR, Kind, MINUTE, Moment, SnapshotState, Timestamp, VolumeState},
-    policy::{Policy, Rate, ReportOrDelete, Span},
-    ports::{Cause, CloudChange},
-    report::Report,
-    stored::journal::{Entry, Phase},
-    witness::{Sighting, Witness},
+    domain::{
+        model::{Cause, CloudChange, HOUR, Kind, MINUTE, Moment, SnapshotState, Timestamp, VolumeState},
+        policy::{Policy, Rate, ReportOrDelete, Span},
+        stored::journal::{Entry, Phase},
+    },
+    views::report::Report,
 };
 
 const JANITOR: &str = "janitor";
@@ -31,7 +25,7 @@ fn at_once() -> Policy {
 }
 
 async fn sweep(world: &Rc<World>, policy: Policy, network: Rc<dyn Network>) -> Report {
-    let run = janitor::once(world.janitor(JANITOR, policy, network));
+    let run = World::sweep(world.janitor(JANITOR, policy, network));
     world.clock.before(world.clock.instant() + HOUR, run).await.expect("the sweep should end")
 }
 
@@ -162,31 +156,5 @@ fn slow_reads_of_the_pause_do_not_bunch_writes() {
             ec2.calls.iter().filter(|call| call.change.is_some()).map(|call| call.at).collect();
         assert_eq!(ec2.deleted.len(), 12);
         assert!(writes.windows(2).all(|pair| pair[1].after(pair[0]) >= Duration::from_millis(500)));
-    });
-}
-
-/// How many volumes the last survey had anything to say about, which includes all that are remembered.
-#[derive(Default)]
-struct InHand(Cell<usize>);
-
-impl Witness for InHand {
-    fn saw(&self, sighting: Sighting) {
-        if let Sighting::Survey { volumes, .. } = sighting {
-            self.0.set(volumes.len());
-        }
-    }
-}
-
-#[test]
-fn the_service_forgets_what_it_has_cleared() {
-    simulate(async |world| {
-        Incident::stage(&world, 12);
-        let in_hand = Rc::new(InHand::default());
-        let setup = Setup { witness: in_hand.clone(), ..world.janitor(JANITOR, at_once(), Rc::new(Steady)) };
-        tokio::task::spawn_local(janitor::serve(setup));
-        world.clock.sleep(MINUTE).await;
-        assert_eq!(in_hand.0.get(), 12);
-        world.clock.sleep(MINUTE * 15).await;
-        assert_eq!((world.ec2.borrow().deleted.len(), in_hand.0.get()), (12, 0));
     });
 }

@@ -1,6 +1,6 @@
 //! One cluster and its account, on a clock that jumps ahead whenever everything waits.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
@@ -11,12 +11,15 @@ use super::{
     link::{Link, Network},
 };
 use crate::{
-    clock::Clock,
-    janitor::Setup,
-    model::Timestamp,
-    policy::Policy,
-    ports::{Readers, Writers},
-    witness,
+    domain::{model::Timestamp, policy::Policy},
+    engine::{
+        clock::Clock,
+        janitor,
+        janitor::Setup,
+        ports::{Readers, Writers, no_listener},
+        sweep::SMALL_CLUSTER,
+    },
+    views::{advice::Commands, report::Report},
 };
 
 pub const REGION: &str = "us-east-1";
@@ -44,6 +47,10 @@ impl World {
         self.clock.now()
     }
 
+    pub async fn sweep(setup: Setup) -> Report {
+        Report::of(janitor::once(setup).await, &Commands::default())
+    }
+
     /// A janitor that reaches this world through `network`. EC2's call log knows it by `name`.
     pub fn janitor(self: &Rc<Self>, name: &str, policy: Policy, network: Rc<dyn Network>) -> Setup {
         let link = Rc::new(Link { world: self.clone(), caller: name.into(), network });
@@ -54,9 +61,11 @@ impl World {
             clock: self.clock,
             seed: 0,
             identity: name.into(),
-            witness: witness::nobody(),
+            listener: no_listener(),
             stop: CancellationToken::new(),
             predecessor: None,
+            wording: Arc::new(Commands::default()),
+            small_cluster: SMALL_CLUSTER,
         }
     }
 }

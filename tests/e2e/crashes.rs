@@ -167,7 +167,7 @@ fn a_stale_attachment_is_ended_once_though_every_kind_of_write_is_fatal() {
 }
 
 #[test]
-fn each_chore_is_done_once_though_every_kind_of_write_is_fatal() {
+fn each_tag_and_expiry_is_done_once_though_every_kind_of_write_is_fatal() {
     let world = World::new();
     world.orphan();
     let relented = world.disk().retain().bound();
@@ -179,10 +179,10 @@ fn each_chore_is_done_once_though_every_kind_of_write_is_fatal() {
 
     let kinds = sweep_through_crashes(&world, json!({}));
 
-    let chores = ["CreateTags", "DeleteSnapshot", "DeleteTags"];
+    let expected = ["CreateTags", "DeleteSnapshot", "DeleteTags"];
     let mut writes: Vec<_> = world.ec2.writes().drain(earlier..).map(|call| call.action).collect();
     writes.sort();
-    assert_eq!(writes, chores);
+    assert_eq!(writes, expected);
     // They run side by side, so one death can follow two of them.
-    assert!(chores.iter().any(|chore| kinds.contains(*chore)), "{kinds:?}");
+    assert!(expected.iter().any(|write| kinds.contains(*write)), "{kinds:?}");
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::{
     harness::{account::Code, *},
-    ports::{CloudChange, Ec2Action},
+    model::{CloudChange, Ec2Action},
 };
 
 struct Incident {

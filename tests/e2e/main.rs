@@ -39,4 +39,4 @@ mod untracked;
 mod verdicts;
 mod wait;
 
-use harness::{model, ports};
+use harness::{self as domain, model};

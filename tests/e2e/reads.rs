@@ -128,3 +128,31 @@ fn a_host_that_starts_again_brings_back_the_holds_of_its_pods() {
     assert_eq!((report.reason(&disk), text(&report.row(&disk)["outcome"])), ("used-by-pod", "spared"));
     assert_eq!(world.ec2.steps(&disk), ["CreateSnapshot"]);
 }
+
+#[test]
+fn in_a_large_cluster_a_proven_watch_stands_in_for_listings_and_an_unproven_one_does_not() {
+    let world = World::new();
+    for n in 0..510 {
+        let spec =
+            json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/data"}});
+        world.kube.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": format!("local-{n}")}, "spec": spec}));
+    }
+    let relay = world.relay();
+    let listings = || {
+        let is_whole = |query: &str| !["continue=", "watch=", "fieldSelector="].iter().any(|word| query.contains(word));
+        relay.requests().iter().filter(|it| it.path == "/api/v1/persistentvolumes" && is_whole(&it.query)).count()
+    };
+
+    let orphan = world.orphan();
+    let record = world.volume_attachment(&orphan, &world.worker);
+    world.sweep().run().exits(0);
+    world.assert_cleared(&orphan);
+    assert!(world.kube.find(&record).is_none());
+    assert_eq!(listings(), 1);
+
+    relay.refuse(403, |request| request.query.contains("watch="));
+    let orphan = world.orphan();
+    world.sweep().run().exits(0);
+    world.assert_cleared(&orphan);
+    assert!(listings() >= 1 + 1 + 4, "each step needs a listing, and there were {}", listings());
+}

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     harness::*,
-    model::SnapshotState,
-    ports::{CloudChange, Ec2Action},
+    model::{CloudChange, Ec2Action, SnapshotState},
 };
 
 #[test]

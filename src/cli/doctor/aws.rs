@@ -5,17 +5,20 @@ use std::rc::Rc;
 use futures::join;
 
 use crate::{
+    adapters::ec2::{Ec2, Reply},
     cli::{args::Global, session::Session},
-    clock::Clock,
-    doctor::{Check, Needs, Topic, rehearsal},
-    ec2::{Ec2, Reply},
-    judge::Judge,
-    model::Timestamp,
-    observe::check_clock,
-    pace::Pacer,
-    policy::Config,
-    ports::{Cause, CloudRead, Ec2Action, Fault, VolumeQuery},
-    witness,
+    domain::{
+        judge::Judge,
+        model::{Cause, Ec2Action, Fault, Timestamp, VolumeQuery},
+        policy::Config,
+    },
+    engine::{
+        clock::Clock,
+        observe::check_clock,
+        pace::Pacer,
+        ports::{CloudRead, no_listener},
+    },
+    views::doctor::{Check, Needs, Topic, dry_run},
 };
 
 pub struct Account {
@@ -39,7 +42,7 @@ pub async fn examine(
         let message = "neither the configuration, the AWS settings nor the nodes' labels give one";
         return (None, vec![Topic::Region.failed(message, "pass --region or set AWS_REGION")]);
     };
-    let pacer = Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), witness::nobody()).into();
+    let pacer = Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into();
     let account = Account { ec2: Ec2::new(&region, global.profile.as_deref()).await.into(), region, pacer };
     let checks = [vec![Topic::Region.ok(&account.region)], account.try_reads(needs).await].concat();
     (Some(account), checks)
@@ -48,14 +51,14 @@ pub async fn examine(
 impl Account {
     async fn call<T>(&self, action: Ec2Action, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
         let pacer = &self.pacer;
-        pacer.patiently(async || pacer.attempt(pacer.permit(action, 0).await, call()).await).await
+        pacer.retry(async || pacer.attempt(pacer.permit(action, 0).await, call()).await).await
     }
 
     /// Each read is made for real, with a filter that matches nothing.
     async fn try_reads(&self, needs: Needs) -> Vec<Check> {
         use Ec2Action::*;
-        let (ec2, volumes, instances) = (&self.ec2, [rehearsal::nothing("vol")], [rehearsal::nothing("i")]);
-        let (snapshot, sent) = (rehearsal::nothing("snap"), Timestamp::now());
+        let (ec2, volumes, instances) = (&self.ec2, [dry_run::nothing("vol")], [dry_run::nothing("i")]);
+        let (snapshot, sent) = (dry_run::nothing("snap"), Timestamp::now());
         let dates = join!(
             self.call(DescribeVolumes, async || Ok(ec2
                 .volumes(VolumeQuery::RestoredFrom(&snapshot), None)
@@ -69,7 +72,7 @@ impl Account {
         if answers.iter().all(|(_, answer)| answer.is_err())
             && let Some(fault) = faults.find(|fault| fault.cause != Cause::Denied)
         {
-            return vec![Topic::Credentials.error(&fault.message)];
+            return vec![Topic::Credentials.error(fault)];
         }
 
         let mut checks = vec![Topic::Credentials.ok("EC2 accepts them")];
@@ -77,30 +80,30 @@ impl Account {
         checks.push(match check_clock(date, sent, Timestamp::now()) {
             Ok(()) if date.is_none() => Topic::Clock.skipped("EC2 has not told its time"),
             Ok(()) => Topic::Clock.ok("within a minute of EC2's"),
-            Err(fault) => Topic::Clock.error(&fault.message),
+            Err(fault) => Topic::Clock.error(&fault),
         });
         checks.extend(answers.into_iter().map(|(action, answer)| match answer {
             Ok(_) => Topic::Iam.ok(format!("ec2:{action} is allowed")),
             Err(fault) if fault.cause == Cause::Denied => {
                 Topic::Iam.failed(format!("ec2:{action} is denied"), format!("attach {}", needs.iam_policy()))
             }
-            Err(fault) => Topic::Iam.error(&fault.message),
+            Err(fault) => Topic::Iam.error(&fault),
         }));
         checks
     }
 
     /// One at a time, so that nothing follows a DryRun that the endpoint carried out.
-    pub async fn rehearse(&self, needs: Needs, judge: &Judge<'_>) -> Vec<Check> {
+    pub async fn dry_run(&self, needs: Needs, judge: &Judge<'_>) -> Vec<Check> {
         let mut checks = Vec::new();
-        for rehearsal in rehearsal::plan(needs, judge) {
-            let (change, action) = (&rehearsal.change, rehearsal.change.action());
-            let answer = self.call(action, async || self.ec2.rehearse(change).await).await;
+        for call in dry_run::plan(needs, judge) {
+            let (change, action) = (&call.change, call.change.action());
+            let answer = self.call(action, async || self.ec2.dry_run(change).await).await;
             if let Ok(Reply::Done(_)) = answer {
                 let message = format!("the endpoint ignored DryRun and carried out {action}, so no more is tried");
                 checks.push(Topic::Iam.failed(message, "check AWS_ENDPOINT_URL, and any proxy"));
                 break;
             }
-            checks.push(rehearsal.check(answer.map(drop), needs));
+            checks.push(call.check(answer.map(drop), needs));
         }
         checks
     }

@@ -15,17 +15,15 @@ use super::{
     session::Session,
 };
 use crate::{
-    config,
-    doctor::{Check, Diagnosis, Needs, Status, Topic, setup},
-    inventory::Source,
-    journal,
-    judge::{Judge, identity::contradiction},
-    model::Timestamp,
-    observe::Listing,
-    policy::{Config, Policy},
-    ports::Cause,
-    telemetry::notify,
-    text::count,
+    adapters::{files, journal, telemetry::notify},
+    domain::{
+        inventory::Source,
+        judge::{Judge, identity::contradiction},
+        model::{Cause, Timestamp},
+        policy::{Config, Policy},
+        text::count,
+    },
+    views::doctor::{Check, Diagnosis, Needs, Status, Topic, setup},
 };
 
 const EXAMPLES: &str = "\
@@ -59,7 +57,7 @@ pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
     let diagnosis = Diagnosis::new(checks, policy.config.dry_run);
     print(|out| match global.output {
         Format::Json => write_json(out, &diagnosis),
-        _ => diagnosis.write_text(out, &global.retyped()),
+        _ => diagnosis.write_text(out, &global.commands("")),
     })?;
     match diagnosis.failures {
         0 => Ok(()),
@@ -68,7 +66,7 @@ pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
 }
 
 fn on_this_host(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
-    let path = global.config.as_deref().or(Some(Path::new(config::DEFAULT_PATH)).filter(|path| path.exists()));
+    let path = global.config.as_deref().or(Some(Path::new(files::DEFAULT_CONFIG)).filter(|path| path.exists()));
     let source = path.map_or("the defaults".into(), |path| path.display().to_string());
     let mut checks = setup::configuration(&source, policy, needs);
     if needs.writes {
@@ -92,9 +90,9 @@ fn state_folder(config: &Config, needs: Needs) -> Check {
 
 async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
     let config = &policy.config;
-    let (session, mut checks) = match Session::without_aws(global, config).await {
+    let (session, mut checks) = match Session::connect(global, config).await {
         Ok(session) => (Some(session), Vec::new()),
-        Err(failure) => (None, failure.messages().iter().map(|why| Topic::Cluster.error(why)).collect()),
+        Err(fault) => (None, vec![Topic::Cluster.error(&fault)]),
     };
     let in_cluster = async {
         match &session {
@@ -116,25 +114,27 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     };
 
     let session = Session { ec2: Some(account.ec2.clone()), region: account.region.clone(), ..session };
-    let observer = crate::observe::Observer::new(session.readers(), account.pacer.clone(), config.cluster_name.clone());
+    let observer =
+        crate::engine::observe::Observer::new(session.readers(), account.pacer.clone(), config.cluster_name.clone());
     let gone = BTreeSet::new();
-    let lease = observer.pacer.patiently(async || observer.readers.cluster.lease().await);
+    let lease = observer.pacer.retry(async || observer.readers.cluster.lease().await);
     let (listing, lease) = join!(observer.list(true, &gone), lease);
     let judge = Judge::new(&listing.inventory, policy, Timestamp::now());
-    checks.extend(of_listing(&listing, &judge, lacks_rights));
+    checks.extend(of_listing(&judge, lacks_rights));
     checks.push(match lease {
         Ok(lease) => setup::lease(lease.as_ref().map(|lease| &lease.value), &judge),
         Err(fault) if fault.cause == Cause::Denied && lacks_rights => Topic::Lease.skipped("it may not be read"),
-        Err(fault) => Topic::Lease.error(&fault.message),
+        Err(fault) => Topic::Lease.error(&fault),
     });
-    if !listing.faults.contains_key(&Source::Account) {
-        checks.extend(account.rehearse(needs, &judge).await);
+    if !listing.inventory.lacks(Source::Account) {
+        checks.extend(account.dry_run(needs, &judge).await);
     }
     checks
 }
 
 /// A denial that an earlier check has named is not counted twice.
-fn of_listing(listing: &Listing, judge: &Judge, lacks_rights: bool) -> Vec<Check> {
+fn of_listing(judge: &Judge, lacks_rights: bool) -> Vec<Check> {
+    let faults = judge.inventory.faults();
     let is_misnamed = judge.cluster_name.is_some_and(|name| contradiction(judge.inventory, name).is_some());
     let topic_of = |source: &Source| match source {
         Source::Account if is_misnamed => Topic::ClusterTags,
@@ -142,25 +142,25 @@ fn of_listing(listing: &Listing, judge: &Judge, lacks_rights: bool) -> Vec<Check
         Source::State => Topic::SharedState,
         _ => Topic::Listing,
     };
-    let news = listing.faults.iter().filter(|(_, fault)| !(fault.cause == Cause::Denied && lacks_rights));
-    let mut checks: Vec<Check> = news.map(|(source, fault)| topic_of(source).error(&fault.message)).collect();
+    let news = faults.iter().filter(|(_, fault)| !(fault.cause == Cause::Denied && lacks_rights));
+    let mut checks: Vec<Check> = news.map(|(source, fault)| topic_of(source).error(fault)).collect();
     checks.dedup();
-    if !listing.faults.contains_key(&Source::State) {
+    if !faults.contains_key(&Source::State) {
         checks.push(setup::shared_state(judge));
     }
 
     let inventory = judge.inventory;
-    let hosts: Vec<_> = inventory.nodes.values().filter_map(|node| node.instance.as_ref()).collect();
-    let found = hosts.iter().filter(|id| inventory.instances.contains_key(id)).count();
+    let hosts: Vec<_> = inventory.cluster.nodes.values().filter_map(|node| node.instance.as_ref()).collect();
+    let found = hosts.iter().filter(|id| inventory.account.instances.contains_key(id)).count();
     if found > 0 {
         checks
             .push(Topic::Account.ok(format!("it has the instances of {found} of the {}", count(hosts.len(), "node"))));
     }
-    match listing.faults.keys().find(|source| **source != Source::State) {
+    match faults.keys().find(|source| **source != Source::State) {
         Some(Source::Account) if is_misnamed => {}
         Some(source) => checks.push(Topic::ClusterTags.skipped(format!("not without reading {source}"))),
         None => {
-            let (volumes, pvs) = (count(judge.volume_ids().len(), "volume"), count(inventory.pvs.len(), "PV"));
+            let (volumes, pvs) = (count(judge.volume_ids().len(), "volume"), count(inventory.cluster.pvs.len(), "PV"));
             checks.push(Topic::Listing.ok(format!("all that a verdict needs can be read: {volumes}, {pvs}")));
             checks.extend(setup::cluster_tags(judge).into_iter().chain(setup::protected_names(judge)));
             checks.extend(setup::untracked(judge).into_iter().chain(setup::snapshot_tags(judge)));

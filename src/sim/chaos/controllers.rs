@@ -2,8 +2,7 @@
 
 use super::{Run, users::given};
 use crate::{
-    model::{Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment},
-    ports::CloudChange,
+    domain::model::{CloudChange, Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment},
     sim::ec2::Code,
 };
 

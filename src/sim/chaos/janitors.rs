@@ -15,16 +15,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Run, Shared, plot::Schedule, referee::Conduct};
 use crate::{
-    janitor::{self, Setup},
-    model::{Kind, Moment, Timestamp},
-    policy::{Config, Span},
-    ports::Cause,
+    domain::{
+        model::{Cause, Kind, Moment, Timestamp},
+        policy::{Config, Span},
+        stored::journal::{Entry, Phase},
+    },
+    engine::{
+        janitor,
+        janitor::Setup,
+        ports::{Listener, Update},
+    },
     sim::{
         ec2::Ec2,
         link::{Call, Network, Trip},
     },
-    stored::journal::{Entry, Phase},
-    witness::{Sighting, Witness},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -82,10 +86,12 @@ async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, c
         stop: CancellationToken::new(),
         turns: Cell::default(),
     });
+    let small_cluster = run.borrow().plot.small_cluster;
     let setup = Setup {
         seed: run.borrow_mut().dice.u64(..),
-        witness: process.clone(),
+        listener: process.clone(),
         stop: process.stop.clone(),
+        small_cluster,
         ..world.janitor(&process.name, config.into(), process.clone())
     };
     let work = async {
@@ -163,7 +169,11 @@ impl Network for Process {
                     run.check_done(&self.conduct.borrow(), call, sent);
                 }
             }
-            Call::List(Kind::PersistentVolume) if !run.is_calm && run.one_in(15) => run.ambush(),
+            Call::List(Kind::PersistentVolume) | Call::Get(Kind::PersistentVolume)
+                if !run.is_calm && run.one_in(15) =>
+            {
+                run.ambush()
+            }
             _ => {}
         }
     }
@@ -184,22 +194,22 @@ impl Network for Process {
     }
 }
 
-impl Witness for Process {
-    fn saw(&self, sighting: Sighting) {
+impl Listener for Process {
+    fn notify(&self, update: &Update) {
         let run = &mut *self.run.borrow_mut();
-        match sighting {
-            Sighting::Pulse => {
+        match update {
+            Update::Pulse => {
                 let (then, turns) = self.turns.get();
                 self.turns.set((run.now(), if then == run.now() { turns + 1 } else { 0 }));
                 assert!(turns < MOST_TURNS, "the loop spins");
             }
-            Sighting::Survey { volumes, .. } => {
+            Update::Survey { volumes, .. } => {
                 for verdict in volumes.iter().map(|assessment| &assessment.verdict) {
                     run.outcome.tally.saw(verdict.class, verdict.holds.iter().map(|hold| hold.reason));
                 }
             }
-            Sighting::Step { step, outcome } => run.log(format_args!("{}: {step} is {outcome:?}", self.name)),
-            Sighting::Blindness(Some(why)) => run.log(format_args!("{} is blind: {why}", self.name)),
+            Update::Step { step, outcome } => run.log(format_args!("{}: {step} is {outcome:?}", self.name)),
+            Update::Fault(Some(why)) => run.log(format_args!("{} is blind: {why}", self.name)),
             _ => {}
         }
     }

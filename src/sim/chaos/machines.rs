@@ -2,7 +2,7 @@
 
 use super::{Run, truth::Life};
 use crate::{
-    model::{AttachmentState, InstanceState, Kind, Phase, Pod},
+    domain::model::{AttachmentState, InstanceState, Kind, Phase, Pod},
     sim::{scene::Host, world::World},
 };
 

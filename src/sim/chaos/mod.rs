@@ -22,7 +22,7 @@ use std::{cell::RefCell, fmt, rc::Rc, time::Duration};
 
 use self::{machines::Machine, plot::Plot, referee::Books, tally::Tally, truth::Life, weather::Weather};
 use super::world::{START, World, simulate};
-use crate::model::{HOUR, InstanceId, MINUTE, Moment, Tags, Timestamp};
+use crate::domain::model::{HOUR, InstanceId, MINUTE, Moment, Tags, Timestamp};
 
 const PROLOGUE_DEEDS: usize = 32;
 const STORM: Duration = Duration::from_secs(110);

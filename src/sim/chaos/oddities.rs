@@ -2,9 +2,11 @@
 
 use super::{Run, truth::Need};
 use crate::{
-    model::{AttachmentState, Claim, DAY, Key, Kind, Object, VolumeState, tags},
+    domain::{
+        model::{AttachmentState, Claim, DAY, Key, Kind, Object, VolumeState, tags},
+        stored::state::{State, Terminated},
+    },
     sim::link::CONFIG_MAP_BYTES,
-    stored::state::{State, Terminated},
 };
 
 const WITH_RELEASED_PV: [Need; 7] = [

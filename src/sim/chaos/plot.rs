@@ -5,8 +5,11 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::{
-    model::{DAY, MINUTE},
-    policy::{Config, Rate, ReportDetachOrDelete, ReportOrDelete, ReportOrDetach, Span},
+    domain::{
+        model::{DAY, MINUTE},
+        policy::{Config, Rate, ReportDetachOrDelete, ReportOrDelete, ReportOrDetach, Span},
+    },
+    engine::sweep::SMALL_CLUSTER,
     sim::ec2::Behaviour,
 };
 
@@ -23,6 +26,8 @@ pub struct Plot {
     pub retentions: [Duration; 2],
     /// A second cluster has the same name.
     pub has_twin: bool,
+    /// At 0 a round proves its watch, as it does in a large cluster.
+    pub small_cluster: usize,
 }
 
 /// How one master runs its janitor.
@@ -85,6 +90,7 @@ impl Plot {
         // So short that every snapshot is pinned, just long enough that few are, and the default.
         let retentions = [(); 2].map(|()| [MINUTE, MINUTE * 30, MINUTE * 30, DAY * 7][dice.usize(..4)]);
         let has_twin = dice.u8(..16) == 0;
-        Self { config, behaviour, masters, has_provisioner, janitors_stay_awake, retentions, has_twin }
+        let small_cluster = if dice.bool() { 0 } else { SMALL_CLUSTER };
+        Self { config, behaviour, masters, has_provisioner, janitors_stay_awake, retentions, has_twin, small_cluster }
     }
 }

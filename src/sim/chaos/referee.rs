@@ -10,11 +10,15 @@ use super::{
     truth::{Act, Ban, Need, is_saved},
 };
 use crate::{
-    model::{HOUR, Kind, MINUTE, Moment, SnapshotId, SnapshotState, Symbol, Timestamp, Volume, VolumeId, VolumeState},
-    policy::Rate,
-    ports::{CloudChange, ClusterChange},
+    domain::{
+        model::{
+            CloudChange, ClusterChange, HOUR, Kind, MINUTE, Moment, SnapshotId, SnapshotState, Symbol, Timestamp,
+            Volume, VolumeId, VolumeState,
+        },
+        policy::Rate,
+        stored::mark::Mark,
+    },
     sim::{link::Call, scene::OWNED_TAG, world::START},
-    stored::mark::Mark,
 };
 
 // These repeat the promises rather than import them, so that a change to the product fails here.
@@ -71,7 +75,9 @@ fn protects(call: &Call, conduct: &Conduct) -> bool {
             key == "ebs-janitor/retained" || (key == NEEDED_AT && value.starts_with("9000"))
         }
         Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark",
-        Call::Cluster(change) => matches!(change, ClusterChange::Annotate { mark: None, .. }),
+        Call::Cluster(change) => {
+            matches!(change, ClusterChange::Annotate { mark: None, .. } | ClusterChange::Probe { .. })
+        }
         _ => matches!(call, Call::PutState) && conduct.step == "update-state",
     }
 }
@@ -225,6 +231,10 @@ impl Run {
                 .filter(|s| s.volume.as_ref() == Some(volume) && s.state == SnapshotState::Completed);
             let is_orphan = self.lives.iter().any(|life| life.disk.id == *volume && !self.is_wanted(life));
             let latest = saved.max_by_key(|snapshot| snapshot.started).filter(|_| is_orphan);
+            // One that an earlier mark relied on is superseded.
+            self.books.relied_on.retain(|id, _| {
+                latest.is_none() || ec2.snapshots.get(id).is_some_and(|it| it.volume.as_ref() != Some(volume))
+            });
             self.books.relied_on.extend(latest.map(|snapshot| (snapshot.id.clone(), now)));
             self.books
                 .recycle_bin

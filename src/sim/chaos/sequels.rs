@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::{LONGEST_TICK, Shared, calm, janitors, truth::Need};
 use crate::{
-    model::{HOUR, MINUTE, Moment, VolumeState},
-    policy::Span,
-    ports::IDS_PER_CALL,
+    domain::{
+        model::{HOUR, IDS_PER_CALL, Kind, MINUTE, Moment, Object, Phase, Pv, VolumeState},
+        policy::{ReportOrDelete, Span},
+    },
+    sim::ec2::Grip,
 };
 
 pub async fn play_one(run: &Shared) {
@@ -15,6 +17,7 @@ pub async fn play_one(run: &Shared) {
         0 | 1 => migration(run).await,
         2 => visit(run).await,
         3 => recovery(run).await,
+        4 | 5 => unheard_pv(run).await,
         _ => {}
     }
 }
@@ -108,4 +111,44 @@ async fn recovery(shared: &Shared) {
         run.world.ec2.borrow_mut().volumes.insert(volume.id.clone(), volume);
     }
     calm(shared).await;
+}
+
+/// An untracked volume is on its way out when its PV comes back, and no watch tells of that: etcd
+/// is restored, or the watches stall.
+async fn unheard_pv(shared: &Shared) {
+    let (n, objects, backed_up) = {
+        let run = &mut *shared.borrow_mut();
+        if run.plot.small_cluster > 0 || run.plot.config.untracked.action == ReportOrDelete::Report {
+            return;
+        }
+        // This one stays in hand, so there is a PV to probe with.
+        let (bystander, n) = (run.add_orphan(), run.add_orphan());
+        let (disk, mut ec2, mut cluster) =
+            (&run.lives[n].disk, run.world.ec2.borrow_mut(), run.world.cluster.borrow_mut());
+        ec2.hanging_snapshots.insert(run.lives[bystander].disk.id.clone());
+        ec2.grips.insert(disk.id.clone(), Grip::Stuck);
+        let pv =
+            Pv { deletes: false, phase: Phase::Released, ..cluster.pv(&disk.pv).expect("it was just made").clone() };
+        cluster.remove(Kind::PersistentVolume, &disk.pv);
+        (n, vec![Object::Pv(pv.into())], run.now() - MINUTE)
+    };
+    let (clock, id) = (shared.borrow().world.clock, shared.borrow().lives[n].disk.id.clone());
+    let deadline = clock.now().plus(notice(shared));
+    while !shared.borrow().books.has_started(&id) && clock.now() < deadline {
+        let_pass(shared, LONGEST_TICK).await;
+    }
+    {
+        let run = &mut *shared.borrow_mut();
+        if run.dice.bool() {
+            run.note("fault", "etcd is restored", &id);
+            run.world.cluster.borrow_mut().restore(objects, backed_up);
+        } else {
+            run.note("user", "give a leaked disk a PV", &id);
+            run.stall_watches();
+            objects.into_iter().for_each(|object| run.world.cluster.borrow_mut().put(object));
+        }
+        (run.lives[n].retained_since, run.lives[n].was_ever_kept) = (Some(run.now()), true);
+        run.update_truth();
+    }
+    let_pass(shared, MINUTE).await;
 }

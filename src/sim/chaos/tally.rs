@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use crate::{judge::Reason, model::Class, report::table::columns};
+use crate::{
+    domain::{judge::Reason, model::Class},
+    views::report::table::columns,
+};
 
 /// Of one run.
 #[derive(Default)]

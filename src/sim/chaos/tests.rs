@@ -11,7 +11,7 @@ use std::{env, ops::Range, panic::catch_unwind};
 use strum::IntoEnumIterator;
 
 use super::{Outcome, play, tally::Totals};
-use crate::{judge::Reason, model::Class};
+use crate::domain::{judge::Reason, model::Class};
 
 const USUAL_SEEDS: Range<u64> = 0..300;
 const MOST_FAILURES: usize = 10;
@@ -52,7 +52,7 @@ fn every_seed_keeps_the_invariants() {
     if chosen_seeds().is_none() {
         assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
         assert_eq!(totals.variety("class"), Class::iter().count());
-        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [10, 38, 26]);
+        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [10, 39, 27]);
         assert!(totals.variety("race lost") >= 2);
     }
 }

@@ -6,11 +6,13 @@ use strum::IntoStaticStr;
 
 use super::{Run, plot::PROTECTED_NAMESPACE, referee::NEEDED_AT};
 use crate::{
-    model::{
-        AttachmentState, HOUR, Key, Moment, Phase, Snapshot, SnapshotState, Symbol, Timestamp, VolumeId, VolumeState,
-        tags,
+    domain::{
+        model::{
+            AttachmentState, HOUR, Key, Moment, Phase, Snapshot, SnapshotState, Symbol, Timestamp, VolumeId,
+            VolumeState, tags,
+        },
+        policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     },
-    policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     sim::{ec2::Ec2, scene::Disk},
 };
 
@@ -224,7 +226,8 @@ impl Run {
     }
 
     fn find_bans(&self, life: &Life, is_wanted: bool, now: Timestamp, mut add: impl FnMut(Act, Need)) {
-        use {Act::*, Need::*};
+        use Act::*;
+        use Need::*;
         let mut ban = |acts: &[Act], need, holds: bool| acts.iter().filter(|_| holds).for_each(|act| add(*act, need));
         let (config, ec2) = (&self.plot.config, self.world.ec2.borrow());
         let volume = ec2.volumes.get(&life.disk.id);

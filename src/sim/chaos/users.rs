@@ -8,18 +8,19 @@ use super::{
     truth::{Life, Need, is_saved},
 };
 use crate::{
-    model::{
-        AttachmentState, Claim, ClaimRef, InstanceId, Key, Kind, Moment, Object, PV_PROTECTION, Phase, Pod, Pv,
-        REMOVABLE_FINALIZERS, SnapshotState, Symbol, Volume, VolumeState, Workload, tags,
+    domain::{
+        model::{
+            AttachmentState, Claim, ClaimRef, CloudChange, InstanceId, Key, Kind, Moment, Object, PV_PROTECTION, Phase,
+            Pod, Pv, REMOVABLE_FINALIZERS, SnapshotState, Symbol, Volume, VolumeState, Workload, tags,
+        },
+        stored::{
+            snapshot::{Recipe, user_tags},
+            state::{Pause, State},
+        },
     },
-    ports::CloudChange,
     sim::{
         ec2::Grip,
         scene::{Disk, Driver},
-    },
-    stored::{
-        snapshot::{Recipe, user_tags},
-        state::{Pause, State},
     },
 };
 

@@ -4,14 +4,15 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use super::Run;
 use crate::{
-    model::{Kind, Moment, Timestamp},
-    plan::SNAPSHOT_SETTLES,
-    ports::Cause,
+    domain::{
+        model::{Cause, Kind, Moment, Timestamp},
+        plan::SNAPSHOT_SETTLES,
+    },
+    engine::sweep::{EVIDENCE_LIFE, PATIENCE, STEP_DOWN_AFTER},
     sim::{
         ec2::Ec2,
         link::{Call, Trip},
     },
-    sweep::{EVIDENCE_LIFE, PATIENCE, STEP_DOWN_AFTER},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -38,6 +39,8 @@ enum Spell {
     LateWrites,
     StaleReads,
     HungWatches,
+    /// No change gets through in time.
+    DeadWatches,
     FullDisk,
     /// Of this master alone.
     BrokenDisk(usize),
@@ -105,6 +108,10 @@ impl Run {
         self.weather = Weather { spells: spells.collect(), ..Weather::default() };
     }
 
+    pub(super) fn stall_watches(&mut self) {
+        self.weather.spells.push((Spell::DeadWatches, Timestamp::MAX));
+    }
+
     fn is_under(&self, spell: Spell) -> bool {
         self.weather.spells.iter().any(|(other, _)| *other == spell)
     }
@@ -130,7 +137,9 @@ impl Run {
         // Most calls take no time, which halves the cost of a seed.
         match call {
             Call::Cloud(_) | Call::Cluster(_) => trip.out = self.span(Duration::ZERO, SECOND / 5),
-            Call::Volumes | Call::List(Kind::PersistentVolume) => trip.back = self.span(Duration::ZERO, SECOND / 5),
+            Call::Volumes | Call::List(Kind::PersistentVolume) | Call::Get(Kind::PersistentVolume) => {
+                trip.back = self.span(Duration::ZERO, SECOND / 5)
+            }
             _ => {}
         }
         for n in 0..self.weather.spells.len() {
@@ -173,6 +182,10 @@ impl Run {
                 }
                 Spell::HungWatches if matches!(call, Call::Watched) && self.dice.bool() => {
                     trip.out = self.span(SECOND, SECOND * 90);
+                    "stalled watch"
+                }
+                Spell::DeadWatches if matches!(call, Call::Watched) => {
+                    trip.out = SECOND * 90;
                     "stalled watch"
                 }
                 _ => continue,

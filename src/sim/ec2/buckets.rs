@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    model::{Moment, Timestamp},
-    ports::Ec2Action,
-};
+use crate::domain::model::{Ec2Action, Moment, Timestamp};
 
 #[derive(Clone, Debug, Default)]
 pub struct Buckets(BTreeMap<Ec2Action, Bucket>);

@@ -4,10 +4,7 @@ use std::fmt;
 
 use strum::Display;
 
-use crate::{
-    model::Volume,
-    ports::{Cause, Fault},
-};
+use crate::domain::model::{Cause, Fault, Volume};
 
 /// Displays as EC2 spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]

@@ -1,7 +1,7 @@
 //! A stateful model of EC2, for the demo, the simulation and, behind an HTTP front, the tests.
 //!
 //! It has no clock and no randomness: callers say what time it is, so a run replays exactly.
-//! It uses only `crate::model` and `crate::ports`, because the tests include it by path.
+//! It uses only `crate::domain::model` and `crate::engine::ports`, because the tests include it by path.
 
 mod buckets;
 mod error;
@@ -18,12 +18,9 @@ pub use buckets::Buckets;
 pub use error::{Code, Error};
 pub use read::{Filter, Select};
 
-use crate::{
-    model::{
-        Attachment, AttachmentState, HOUR, Instance, InstanceId, InstanceState, Moment, Snapshot, SnapshotId,
-        SnapshotState, Timestamp, Volume, VolumeId, VolumeState,
-    },
-    ports::{CloudChange, Ec2Action},
+use crate::domain::model::{
+    Attachment, AttachmentState, CloudChange, Ec2Action, HOUR, Instance, InstanceId, InstanceState, Moment, Snapshot,
+    SnapshotId, SnapshotState, Timestamp, Volume, VolumeId, VolumeState,
 };
 
 /// The account. Its public fields are the ground truth as of the last call or [`Ec2::advance`],

@@ -8,9 +8,9 @@ use std::{
 };
 
 use super::{Code, Ec2, Error};
-use crate::{
-    model::{Instance, InstanceId, Moment, Snapshot, SnapshotId, Tags, Timestamp, Volume, VolumeId, tags},
-    ports::{Ec2Action, Page, VolumeQuery},
+use crate::domain::model::{
+    Ec2Action, Instance, InstanceId, Moment, Page, Snapshot, SnapshotId, Tags, Timestamp, Volume, VolumeId,
+    VolumeQuery, tags,
 };
 
 const MAX_FILTER_VALUES: usize = 200;

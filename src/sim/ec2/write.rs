@@ -1,12 +1,9 @@
 //! The calls that change the account.
 
 use super::{Code, Ec2, Error, Grip, Transition};
-use crate::{
-    model::{
-        AttachmentState, InstanceId, InstanceState, Moment, Shape, Snapshot, SnapshotId, SnapshotState, Tags,
-        Timestamp, Volume, VolumeId, VolumeState,
-    },
-    ports::CloudChange,
+use crate::domain::model::{
+    AttachmentState, CloudChange, InstanceId, InstanceState, Moment, Shape, Snapshot, SnapshotId, SnapshotState, Tags,
+    Timestamp, Volume, VolumeId, VolumeState,
 };
 
 const MAX_TAGS: usize = 50;

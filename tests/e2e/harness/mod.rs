@@ -8,42 +8,15 @@
 //! world.assert_cleared(&orphan);
 //! ```
 //!
-//! A crate that includes this module must also `use harness::{model, ports}` at its root.
+//! A crate that includes this module must also `use harness::{self as domain, model}` at its root, for the model of EC2.
 
 // The tests and the benchmarks each use a part of it.
 #![allow(dead_code, unused_imports)]
 
-// File by file, to leave out the unit tests, which need the rest of the crate.
-#[path = "../../../src/model"]
-pub mod model {
-    mod class;
-    mod cloud;
-    mod cluster;
-    mod ids;
-    mod symbol;
-    pub mod tags;
-    mod time;
-
-    pub use class::*;
-    pub use cloud::*;
-    pub use cluster::*;
-    pub use ids::*;
-    pub use symbol::*;
-    pub use tags::Tags;
-    pub use time::*;
-}
-
-#[path = "../../../src/ports"]
-pub mod ports {
-    mod cloud;
-    mod fault;
-
-    pub use cloud::*;
-    pub use fault::*;
-}
-
 #[path = "../../../src/sim/ec2/mod.rs"]
 pub mod account;
+#[path = "../../../src/domain/model/mod.rs"]
+pub mod model;
 
 mod control_plane;
 mod disk;

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use super::{
     super::{
         account::{Ec2, Filter, Select},
-        model::{Shape, Tags},
-        ports::CloudChange,
+        model::{CloudChange, Shape, Tags},
     },
     Call, Refusal, xml,
 };

@@ -1,0 +1,93 @@
+//! Turns kube's errors into faults that say what to fix.
+
+use std::time::Duration;
+
+use kube::{client::AuthError, config::KubeconfigError};
+
+use super::Cluster;
+use crate::domain::{
+    model::{Cause, Fault, MINUTE},
+    text::root_cause,
+};
+
+impl Cluster {
+    pub(super) fn fault(&self, what: &str, error: &kube::Error) -> Fault {
+        let status = match error {
+            kube::Error::Api(status) => status,
+            kube::Error::Auth(error) => return unusable_credentials(error),
+            kube::Error::SerdeError(error) => return undecodable(what, error),
+            other => {
+                self.connection.rotation.note_broken_connection();
+                return self.unreachable(&root_cause(other));
+            }
+        };
+        let cause = match status.code {
+            401 => {
+                let problem = "Kubernetes rejected the credentials in the kubeconfig, which may have expired";
+                return Fault::new(Cause::Unauthenticated, problem).fixed_by("renew them");
+            }
+            // Admission webhooks and Terminating namespaces answer 403 too, in their own words.
+            403 if status.message.contains(" cannot ") => {
+                let fix = "grant it through RBAC (ebs-janitor doctor lists what is missing)";
+                return Fault::new(Cause::Denied, format!("Kubernetes denied {what}")).fixed_by(fix);
+            }
+            403 => Cause::Denied,
+            404 => Cause::NotFound,
+            409 | 410 => Cause::Conflict,
+            422 => Cause::Malformed,
+            429 => Cause::Throttled,
+            408 | 500.. => Cause::Unavailable,
+            _ => Cause::Refused,
+        };
+        let detail = status.message.lines().next().unwrap_or_default();
+        let seconds = status.details.as_ref().map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+        Fault {
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into()).min(MINUTE)),
+            ..Fault::new(cause, format!("Kubernetes answered {what} with {}: {detail}", status.code))
+        }
+    }
+
+    pub(super) fn unreachable(&self, detail: &str) -> Fault {
+        let problem = format!("the Kubernetes API at {} cannot be reached ({detail})", self.connection.server);
+        Fault::new(Cause::Unavailable, problem).fixed_by("check the network and the kubeconfig")
+    }
+}
+
+/// Gives the position alone: serde's own message quotes the text.
+pub fn undecodable(what: &str, error: &serde_json::Error) -> Fault {
+    let cause = if error.is_eof() { Cause::Unavailable } else { Cause::Refused };
+    Fault::new(cause, format!("the answer to {what} cannot be decoded at column {}", error.column()))
+        .fixed_by("check that the kubeconfig names an API server")
+}
+
+pub fn unusable_kubeconfig(error: &KubeconfigError) -> Fault {
+    let (name_one, view) = ("pass --kubeconfig or set KUBECONFIG", "check it with kubectl config view");
+    let (problem, fix) = match error {
+        KubeconfigError::FindPath => ("no kubeconfig was found".into(), name_one),
+        KubeconfigError::ReadConfig(cause, path) => {
+            (format!("the kubeconfig {} cannot be read ({cause})", path.display()), name_one)
+        }
+        KubeconfigError::LoadContext(name) => {
+            (format!("the kubeconfig has no context {name:?}"), "pass another with --context")
+        }
+        // The parser's message quotes the file, which holds credentials.
+        KubeconfigError::Parse(_) => ("the kubeconfig is not valid YAML".into(), view),
+        other => (format!("the kubeconfig cannot be used ({other})"), view),
+    };
+    Fault::refusal(problem).fixed_by(fix)
+}
+
+pub fn unusable_credentials(error: &AuthError) -> Fault {
+    let detail = match error {
+        // Its standard output may hold a token.
+        AuthError::AuthExecRun { out, .. } => {
+            format!(
+                "its plugin said: {}",
+                String::from_utf8_lossy(&out.stderr).trim().lines().last().unwrap_or_default()
+            )
+        }
+        other => other.to_string(),
+    };
+    Fault::new(Cause::Unauthenticated, format!("the kubeconfig's credentials cannot be loaded ({detail})"))
+        .fixed_by("log in again")
+}

@@ -1,0 +1,100 @@
+//! The only user of kube. Each call is one attempt, with a deadline.
+
+mod access;
+mod connection;
+mod errors;
+mod read;
+pub mod slim;
+mod write;
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    path::Path,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use kube::{Api, Client, Resource, core::NamespaceResourceScope};
+
+use self::connection::Connection;
+use crate::domain::model::{Fault, Kind};
+
+/// For one page of a listing.
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const CONFIG_HASH: &str = "ebs-janitor/config-hash";
+const STATE_KEY: &str = "state.json";
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    connection: Rc<Connection>,
+    /// The calls that were answered with Retry-After: until when, and the answer.
+    deferred: Rc<RefCell<BTreeMap<String, (Instant, Fault)>>>,
+    /// Holds the Lease and the shared state.
+    home: String,
+}
+
+impl Cluster {
+    /// Follows kubectl's conventions, and makes no call.
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>, home: &str) -> Result<Self, Fault> {
+        let connection = Rc::new(Connection::open(kubeconfig, context).await?);
+        Ok(Self { client: connection.client(), connection, deferred: Rc::default(), home: home.to_owned() })
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// Such as 34, if the server says. EKS writes it as `34+`.
+    pub async fn minor_version(&self) -> Option<u32> {
+        let version = self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await.ok()?;
+        version.minor.trim_end_matches('+').parse().ok()
+    }
+
+    fn at_home<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.home)
+    }
+
+    /// `what` is the verb and the resource, as RBAC would grant them.
+    async fn call<T>(
+        &self,
+        what: &str,
+        timeout: Duration,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Fault> {
+        // Here and not in each caller, so that none can come back early.
+        self.deferred.borrow_mut().retain(|_, (until, _)| Instant::now() < *until);
+        if let Some((until, fault)) = self.deferred.borrow().get(what) {
+            return Err(Fault { retry_after: Some(*until - Instant::now()), ..fault.clone() });
+        }
+        let fault = match tokio::time::timeout(timeout, call).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => self.connection.rotation.note(self.fault(what, &error)),
+            Err(_) => self.unreachable(&format!("no answer to {what} in {} s", timeout.as_secs())),
+        };
+        if let Some(wait) = fault.retry_after {
+            self.deferred.borrow_mut().insert(what.to_owned(), (Instant::now() + wait, fault.clone()));
+        }
+        Err(fault)
+    }
+}
+
+/// The API versions that serve a kind, newest first.
+pub fn api_versions(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::VolumeAttachment => &["storage.k8s.io/v1", "storage.k8s.io/v1beta1"],
+        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet => &["apps/v1"],
+        Kind::Job => &["batch/v1"],
+        Kind::CronJob => &["batch/v1", "batch/v1beta1", "batch/v2alpha1"],
+        _ => &["v1"],
+    }
+}
+
+fn collection(api_version: &str, kind: Kind, namespace: Option<&str>) -> kube::core::Request {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    kube::core::Request::new(format!("/{root}/{api_version}{scope}/{kind}"))
+}

@@ -1,0 +1,200 @@
+//! Listings, watches, and the two objects that the janitor owns.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{AsyncBufReadExt, StreamExt, io, stream};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use kube::{
+    ResourceExt,
+    api::{GetParams, ListParams, WatchParams},
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, STATE_KEY, api_versions, collection, errors::undecodable, slim,
+};
+use crate::{
+    domain::model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
+    engine::ports::{Change, Changes, ClusterRead, Versioned},
+};
+
+const SMALLEST_PAGE: u32 = 500;
+const LARGEST_PAGE: u32 = 2000;
+/// etcd counts all the remaining keys for every page, so a long listing takes larger ones.
+const PAGES_WANTED: u32 = 25;
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    /// Required, so that what is no listing at all never passes for an empty one.
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+    remaining_item_count: u32,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Cluster {
+    /// Sends a request that kube has built, and leaves decoding to the caller: kube logs a whole
+    /// reply that it cannot decode.
+    pub(super) async fn text(&self, what: &str, timeout: Duration, request: Request) -> Result<String, Fault> {
+        // kube's `request_text` would hold three copies of a page.
+        let exchange = async {
+            let reply = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
+            let mut bytes = Vec::new();
+            io::copy_buf(reply, &mut bytes).await.map_err(kube::Error::ReadEvents)?;
+            String::from_utf8(bytes).map_err(kube::Error::FromUtf8)
+        };
+        self.call(what, timeout, exchange).await
+    }
+
+    async fn list_where(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        params: ListParams,
+    ) -> Result<Versioned<Vec<Object>>, Fault> {
+        for api_version in api_versions(kind) {
+            match self.list_in(api_version, kind, namespace, params.clone()).await {
+                // Every server has the core group, so there a 404 is a wrong address.
+                Err(fault) if fault.cause == Cause::NotFound && *api_version != "v1" => {}
+                result => return result,
+            }
+        }
+        Ok(Versioned { value: Vec::new(), version: String::new() })
+    }
+
+    async fn list_in(
+        &self,
+        api_version: &str,
+        kind: Kind,
+        namespace: Option<&str>,
+        params: ListParams,
+    ) -> Result<Versioned<Vec<Object>>, Fault> {
+        let (what, collection) = (format!("list {kind}"), collection(api_version, kind, namespace));
+        let (mut objects, mut params) = (Vec::new(), params.limit(SMALLEST_PAGE));
+        loop {
+            let text =
+                self.text(&what, LIST_TIMEOUT, collection.list(&params)).await.map_err(|fault| match fault.cause {
+                    // Part of a listing is worth nothing; a new attempt starts from the first page.
+                    Cause::Conflict | Cause::NotFound if params.continue_token.is_some() => {
+                        Fault { cause: Cause::Unavailable, ..fault }
+                    }
+                    _ => fault,
+                })?;
+            let page: Page = serde_json::from_str(&text).map_err(|error| undecodable(&what, &error))?;
+            for item in page.items.into_iter().flatten() {
+                let object = slim::decode(kind, item.get()).map_err(|error| undecodable(&what, &error))?.value;
+                objects.extend((namespace.is_some() || object.matters()).then_some(object));
+            }
+            if page.metadata.r#continue.is_empty() {
+                return Ok(Versioned { value: objects, version: page.metadata.resource_version });
+            }
+            params.limit = params.limit.max(Some(LARGEST_PAGE.min(page.metadata.remaining_item_count / PAGES_WANTED)));
+            params.continue_token = Some(page.metadata.r#continue);
+        }
+    }
+
+    fn change(&self, kind: Kind, line: &str) -> Result<Versioned<Change>, Fault> {
+        let what = format!("watch {kind}");
+        let bad = |error| undecodable(&what, &error);
+        let event: WatchEvent = serde_json::from_str(line).map_err(bad)?;
+        if event.r#type == "ERROR" {
+            return Err(self.fault(&what, &kube::Error::Api(serde_json::from_str(event.object.get()).map_err(bad)?)));
+        }
+        if event.r#type == "BOOKMARK" {
+            #[derive(Deserialize)]
+            struct Bookmark {
+                metadata: Position,
+            }
+            let bookmark: Bookmark = serde_json::from_str(event.object.get()).map_err(bad)?;
+            return Ok(Versioned { value: Change::Bookmark, version: bookmark.metadata.resource_version });
+        }
+        let Versioned { value, version } = slim::decode(kind, event.object.get()).map_err(bad)?;
+        Ok(Versioned {
+            value: if event.r#type == "DELETED" { Change::Removed(value) } else { Change::Put(value) },
+            version,
+        })
+    }
+}
+
+type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+#[async_trait(?Send)]
+impl ClusterRead for Cluster {
+    async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
+        self.connection.refresh().await;
+        self.list_where(kind, namespace, ListParams::default()).await
+    }
+
+    async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, Fault> {
+        if kind != Kind::Node {
+            // A list of one, since the janitor's roles have `get` on Nodes alone.
+            let params = ListParams::default().fields(&format!("metadata.name={name}"));
+            return Ok(self.list_where(kind, None, params).await?.value.pop());
+        }
+        let request = collection("v1", Kind::Node, None).get(name, &GetParams::default());
+        let text = match self.text("get nodes", CALL_TIMEOUT, request).await {
+            Err(fault) if fault.cause == Cause::NotFound => return Ok(None),
+            result => result?,
+        };
+        Ok(Some(slim::decode(kind, &text).map_err(|error| undecodable("get nodes", &error))?.value))
+    }
+
+    async fn watch(&self, kind: Kind, version: &str) -> Result<Changes, Fault> {
+        if version.is_empty() {
+            return Ok(stream::pending().boxed_local());
+        }
+        let request = collection(api_versions(kind)[0], kind, None).watch(&WatchParams::default(), version);
+        let connect = async { self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await };
+        let lines = self.call(&format!("watch {kind}"), CALL_TIMEOUT, connect).await?.lines();
+        let cluster = self.clone();
+        Ok(lines
+            .map(move |line| cluster.change(kind, &line.map_err(|error| cluster.unreachable(&error.to_string()))?))
+            .boxed_local())
+    }
+
+    async fn lease(&self) -> Result<Option<Versioned<LeaseRecord>>, Fault> {
+        self.connection.refresh().await;
+        let what = format!("get leases in {}", self.home);
+        let lease = self.call(&what, CALL_TIMEOUT, self.at_home::<Lease>().get_opt(LEASE_NAME)).await?;
+        Ok(lease.map(|lease| {
+            let (version, config_hash) =
+                (lease.resource_version().unwrap_or_default(), lease.annotations().get(CONFIG_HASH).cloned());
+            let spec = lease.spec.unwrap_or_default();
+            let value = LeaseRecord {
+                holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
+                duration: Duration::from_secs(spec.lease_duration_seconds.unwrap_or_default().unsigned_abs().into()),
+                acquired: spec.acquire_time.map(|time| time.0).unwrap_or_default(),
+                renewed: spec.renew_time.map(|time| time.0).unwrap_or_default(),
+                transitions: spec.lease_transitions.unwrap_or_default(),
+                config_hash,
+            };
+            Versioned { value, version }
+        }))
+    }
+
+    async fn state(&self) -> Result<Option<Versioned<String>>, Fault> {
+        self.connection.refresh().await;
+        let what = format!("get configmaps in {}", self.home);
+        let map = self.call(&what, CALL_TIMEOUT, self.at_home::<ConfigMap>().get_opt(STATE_NAME)).await?;
+        Ok(map.map(|map| Versioned {
+            version: map.resource_version().unwrap_or_default(),
+            value: map.data.and_then(|mut data| data.remove(STATE_KEY)).unwrap_or_default(),
+        }))
+    }
+}

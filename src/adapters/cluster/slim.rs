@@ -1,0 +1,266 @@
+//! Decodes only the fields that are judged. The rest, pod environments included, is skipped
+//! without being copied, and so can reach neither memory nor a log.
+
+use std::collections::BTreeMap;
+
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::value::RawValue;
+
+use crate::{
+    domain::model::{
+        Claim, ClaimRef, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object, Pod, Pv,
+        PvSpec, Symbol, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
+    },
+    engine::ports::Versioned,
+};
+
+/// Declares structs whose fields may all be missing.
+macro_rules! lenient {
+    ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct $name { $($(#[$attribute])* $field: $type),* }
+    )*};
+}
+
+type Labels = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+struct Raw<Spec, Status = IgnoredAny, L: Default = IgnoredAny> {
+    metadata: Metadata<L>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata<L> {
+    name: Symbol,
+    namespace: Symbol,
+    uid: Symbol,
+    resource_version: String,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: Option<u64>,
+    finalizers: Vec<Symbol>,
+    annotations: Annotations,
+    labels: L,
+}
+
+lenient! {
+    Annotations {
+        #[serde(rename = "ebs-janitor/keep")] keep: Option<Symbol>,
+        #[serde(rename = "ebs-janitor/mark")] mark: Option<String>,
+        #[serde(rename = "ebs-janitor/probe")] probe: Option<Symbol>,
+        #[serde(rename = "pv.kubernetes.io/migrated-to")] migrated_to: Option<Symbol>,
+        #[serde(rename = "volume.beta.kubernetes.io/storage-class")] storage_class: Option<Symbol>,
+    }
+    Condition { #[serde(rename = "type")] kind: String, status: String, message: String, last_transition_time: Option<Timestamp> }
+
+    InTree { #[serde(rename = "volumeID")] volume_id: Symbol, fs_type: Option<Symbol>, partition: Option<i32> }
+    Csi { driver: Symbol, volume_handle: Symbol, fs_type: Option<Symbol>, volume_attributes: CsiAttributes }
+    CsiAttributes { partition: Option<String> }
+    Reference { namespace: Symbol, name: Symbol, uid: Option<Symbol> }
+    RawPvSpec {
+        aws_elastic_block_store: Option<InTree>,
+        csi: Option<Csi>,
+        claim_ref: Option<Reference>,
+        persistent_volume_reclaim_policy: String,
+        storage_class_name: Symbol,
+        access_modes: Vec<Symbol>,
+        volume_mode: Option<Symbol>,
+        mount_options: Vec<Symbol>,
+        node_affinity: Option<Box<RawValue>>,
+        volume_attributes_class_name: Option<Symbol>,
+    }
+    PvStatus { phase: String, last_phase_transition_time: Option<Timestamp> }
+    ClaimSpec { volume_name: Option<Symbol> }
+
+    PodSpec { node_name: Option<Symbol>, volumes: Vec<PodVolume> }
+    PodVolume {
+        name: String,
+        persistent_volume_claim: Option<ClaimSource>,
+        ephemeral: Option<IgnoredAny>,
+        aws_elastic_block_store: Option<InTree>,
+    }
+    ClaimSource { claim_name: Symbol }
+    PodStatus { phase: String, conditions: Vec<Condition> }
+
+    WorkloadSpec { template: Option<Template>, job_template: Option<Box<JobTemplate>> }
+    Template { spec: PodSpec }
+    JobTemplate { spec: WorkloadSpec }
+
+    NodeSpec { #[serde(rename = "providerID")] provider_id: String, taints: Vec<Taint> }
+    Taint { key: String }
+    NodeStatus { conditions: Vec<Condition>, volumes_in_use: Vec<String>, volumes_attached: Vec<Reference> }
+
+    AttachmentSpec { node_name: Symbol, source: AttachmentSource }
+    AttachmentSource { persistent_volume_name: Option<Symbol>, inline_volume_spec: Option<RawPvSpec> }
+
+    NamespaceSpec { finalizers: Vec<Symbol> }
+    NamespaceStatus { conditions: Vec<Condition> }
+}
+
+/// One object of a known kind, from its JSON.
+pub fn decode(kind: Kind, json: &str) -> serde_json::Result<Versioned<Object>> {
+    match kind {
+        Kind::PersistentVolume => parse(json, pv),
+        Kind::PersistentVolumeClaim => parse(json, claim),
+        Kind::Pod => parse(json, pod),
+        Kind::Node => parse(json, node),
+        Kind::VolumeAttachment => parse(json, attachment),
+        Kind::Namespace => parse(json, namespace),
+        _ => parse(json, |meta, raw| workload(kind, meta, raw)),
+    }
+}
+
+fn parse<Spec, Status, L: Default>(
+    json: &str,
+    convert: impl Fn(Meta, Raw<Spec, Status, L>) -> Object,
+) -> serde_json::Result<Versioned<Object>>
+where
+    Raw<Spec, Status, L>: DeserializeOwned,
+{
+    use std::mem::take;
+    let mut raw: Raw<Spec, Status, L> = serde_json::from_str(json)?;
+    let metadata = &mut raw.metadata;
+    let meta = Meta {
+        key: Key { namespace: take(&mut metadata.namespace), name: take(&mut metadata.name) },
+        uid: take(&mut metadata.uid),
+        created: metadata.creation_timestamp.unwrap_or_default(),
+        deleted: metadata.deletion_timestamp,
+        finalizers: symbols(&metadata.finalizers),
+    };
+    Ok(Versioned { version: take(&mut metadata.resource_version), value: convert(meta, raw) })
+}
+
+fn present(text: Option<Symbol>) -> Option<Symbol> {
+    text.filter(|text| !text.is_empty())
+}
+
+fn true_condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
+}
+
+impl RawPvSpec {
+    fn handle(&self) -> &str {
+        let in_tree = self.aws_elastic_block_store.as_ref().map(|source| source.volume_id.as_str());
+        in_tree.or(self.csi.as_ref().map(|source| source.volume_handle.as_str())).unwrap_or_default()
+    }
+}
+
+impl PodSpec {
+    fn inline(&self) -> Vec<VolumeId> {
+        let sources = self.volumes.iter().filter_map(|volume| volume.aws_elastic_block_store.as_ref());
+        sources.filter_map(|source| VolumeId::mentioned_in(&source.volume_id)).collect()
+    }
+}
+
+fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Labels>) -> Object {
+    let (handle, annotations) = (Symbol::from(spec.handle()), metadata.annotations);
+    let (driver, fs_type, partition) = match (spec.aws_elastic_block_store, spec.csi) {
+        (Some(source), _) => (IN_TREE_DRIVER.into(), source.fs_type, source.partition),
+        (_, Some(source)) => {
+            (source.driver, source.fs_type, source.volume_attributes.partition.and_then(|text| text.parse().ok()))
+        }
+        _ => Default::default(),
+    };
+    Object::Pv(Box::new(Pv {
+        meta,
+        phase: status.phase.parse().unwrap_or_default(),
+        last_transition: status.last_phase_transition_time,
+        deletes: spec.persistent_volume_reclaim_policy == "Delete",
+        claim: spec
+            .claim_ref
+            .map(|claim| ClaimRef { key: Key::new(claim.namespace, claim.name), uid: present(claim.uid) }),
+        volume: VolumeId::mentioned_in(&handle),
+        handle,
+        spec: PvSpec {
+            driver,
+            // Kubernetes lets the old annotation win too.
+            storage_class: annotations.storage_class.unwrap_or(spec.storage_class_name),
+            access_modes: symbols(spec.access_modes),
+            volume_mode: spec.volume_mode,
+            fs_type,
+            partition,
+            mount_options: spec.mount_options,
+            node_affinity: spec.node_affinity.map(|json| json.get().into()),
+            attributes_class: present(spec.volume_attributes_class_name),
+        },
+        location_labels: symbols(
+            metadata.labels.iter().filter(|(key, _)| is_location_key(key)).map(|(_, value)| value),
+        ),
+        keep: tags::keeps(annotations.keep.as_ref()),
+        mark: annotations.mark,
+        probe: annotations.probe,
+        migrated: annotations.migrated_to.is_some(),
+    }))
+}
+
+fn claim(meta: Meta, raw: Raw<ClaimSpec>) -> Object {
+    Object::Claim(Claim { meta, volume_name: present(raw.spec.volume_name) })
+}
+
+fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> Object {
+    let inline = spec.inline();
+    let claims = spec.volumes.into_iter().filter_map(|volume| match volume.ephemeral {
+        Some(_) => Some(format!("{}-{}", meta.name(), volume.name).into()),
+        None => volume.persistent_volume_claim.map(|source| source.claim_name),
+    });
+    Object::Pod(Pod {
+        claims: symbols(claims),
+        meta,
+        node: present(spec.node_name),
+        scheduled: true_condition(&status.conditions, "PodScheduled")
+            .and_then(|condition| condition.last_transition_time),
+        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        deletion_grace: metadata.deletion_grace_period_seconds.unwrap_or_default().try_into().unwrap_or(u32::MAX),
+        inline,
+    })
+}
+
+fn workload(kind: Kind, meta: Meta, raw: Raw<WorkloadSpec>) -> Object {
+    let template = raw.spec.job_template.map_or(raw.spec.template, |job| job.spec.template);
+    Object::Workload(Workload {
+        kind,
+        meta,
+        inline: template.map(|template| template.spec.inline()).unwrap_or_default(),
+    })
+}
+
+fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus, Labels>) -> Object {
+    let region_labels = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+    Object::Node(Node {
+        meta,
+        instance: InstanceId::from_provider_id(&spec.provider_id),
+        ready: true_condition(&status.conditions, "Ready").is_some(),
+        out_of_service: spec.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE),
+        region: region_labels.into_iter().find_map(|key| metadata.labels.remove(key)).map(Symbol::from),
+        in_use: status.volumes_in_use.iter().filter_map(|name| VolumeId::mentioned_in(name)).collect(),
+        attached: status.volumes_attached.iter().filter_map(|volume| VolumeId::mentioned_in(&volume.name)).collect(),
+    })
+}
+
+fn attachment(meta: Meta, Raw { spec, .. }: Raw<AttachmentSpec>) -> Object {
+    let inline = spec.source.inline_volume_spec.and_then(|inline| VolumeId::mentioned_in(inline.handle()));
+    Object::VolumeAttachment(VolumeAttachment {
+        meta,
+        node: spec.node_name,
+        pv: spec.source.persistent_volume_name,
+        inline,
+    })
+}
+
+fn namespace(mut meta: Meta, Raw { spec, status, .. }: Raw<NamespaceSpec, NamespaceStatus>) -> Object {
+    meta.finalizers.extend(spec.finalizers);
+    let holding = status.conditions.into_iter().filter(|condition| condition.status == "True");
+    Object::Namespace(Namespace {
+        meta,
+        conditions: holding.map(|condition| (condition.kind, condition.message)).collect(),
+    })
+}

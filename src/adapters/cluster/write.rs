@@ -1,0 +1,209 @@
+//! The calls that change something.
+
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+use k8s_openapi::{
+    api::{
+        coordination::v1::{Lease, LeaseSpec},
+        core::v1::{self as core, ConfigMap},
+    },
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, Time},
+};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    core::NamespaceResourceScope,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, STATE_KEY, api_versions, collection, errors::undecodable};
+use crate::{
+    domain::model::{
+        Cause, ClusterChange, Fault, IN_TREE_DRIVER, Key, Kind, LEASE_NAME, LeaseRecord, ObjectRef, PvSpec, STATE_NAME,
+        Symbol, tags,
+    },
+    engine::ports::{ClusterWrite, KubeEvent},
+};
+
+const COMPONENT: &str = "ebs-janitor";
+
+fn collection_of(object: &ObjectRef) -> kube::core::Request {
+    let namespace = Some(object.key.namespace.as_str()).filter(|namespace| !namespace.is_empty());
+    collection(api_versions(object.kind)[0], object.kind, namespace)
+}
+
+fn merge(object: &ObjectRef, patch: Value) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
+    let params = PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() };
+    collection_of(object).patch(&object.key.name, &params, &Patch::Merge(patch))
+}
+
+fn pv_manifest(name: &str, handle: &str, size_gib: i32, reserved_for: Option<&Key>, spec: &PvSpec) -> Value {
+    let mut pv = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": name},
+        "spec": {
+            "capacity": {"storage": format!("{size_gib}Gi")},
+            "persistentVolumeReclaimPolicy": "Retain",
+            "storageClassName": spec.storage_class,
+            "accessModes": spec.access_modes,
+            "volumeAttributesClassName": spec.attributes_class,
+            "volumeMode": spec.volume_mode,
+            "mountOptions": spec.mount_options,
+            "nodeAffinity": spec.node_affinity.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()),
+            "claimRef": reserved_for.map(|claim| json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.namespace, "name": claim.name})),
+        },
+    });
+    if spec.driver == IN_TREE_DRIVER {
+        pv["spec"]["awsElasticBlockStore"] =
+            json!({"volumeID": handle, "fsType": spec.fs_type, "partition": spec.partition});
+    } else {
+        let attributes = spec.partition.map(|partition| json!({"partition": partition.to_string()}));
+        pv["spec"]["csi"] = json!({"driver": spec.driver, "volumeHandle": handle, "fsType": spec.fs_type, "volumeAttributes": attributes});
+    }
+    pv
+}
+
+impl Cluster {
+    /// Creates the object, or replaces the version that its metadata names.
+    async fn put<K>(&self, object: K) -> Result<String, Fault>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let (api, params, is_new) = (self.at_home::<K>(), PostParams::default(), object.resource_version().is_none());
+        let what = format!("{} {} in {}", if is_new { "create" } else { "update" }, K::plural(&()), self.home);
+        let call = async {
+            if is_new {
+                api.create(&params, &object).await
+            } else {
+                api.replace(&object.name_any(), &params, &object).await
+            }
+        };
+        match self.call(&what, CALL_TIMEOUT, call).await {
+            Err(fault) if is_new && fault.cause == Cause::NotFound => {
+                Err(Fault::refusal(format!("the namespace {} does not exist", self.home))
+                    .fixed_by("create it, or change leaderElection.namespace"))
+            }
+            result => Ok(result?.resource_version().unwrap_or_default()),
+        }
+    }
+}
+
+fn own_metadata(name: &str, version: Option<&str>) -> ObjectMeta {
+    let labels = [("app.kubernetes.io/name".to_owned(), COMPONENT.to_owned())].into();
+    ObjectMeta {
+        name: Some(name.into()),
+        resource_version: version.map(str::to_owned),
+        labels: Some(labels),
+        ..ObjectMeta::default()
+    }
+}
+
+#[async_trait(?Send)]
+impl ClusterWrite for Cluster {
+    async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault> {
+        let (what, request) = match change {
+            // A UID cannot be changed, so naming it makes it a precondition. Unlike a
+            // resourceVersion, it does not conflict with a flapping status.
+            ClusterChange::Annotate { pv, mark } => (
+                format!("patch {}", pv.kind),
+                merge(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::MARK: mark, tags::PROBE: null}}})),
+            ),
+            ClusterChange::Probe { pv, nonce } => (
+                format!("patch {}", pv.kind),
+                merge(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::PROBE: nonce}}})),
+            ),
+            ClusterChange::Delete { object } => {
+                let preconditions = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
+                let params = DeleteParams::default().grace_period(0).preconditions(preconditions);
+                (format!("delete {}", object.kind), collection_of(object).delete(&object.key.name, &params))
+            }
+            ClusterChange::ReplaceFinalizers { object, from, to } => {
+                let patch = json!([
+                    {"op": "test", "path": "/metadata/uid", "value": object.uid},
+                    {"op": "test", "path": "/metadata/finalizers", "value": from},
+                    {"op": "replace", "path": "/metadata/finalizers", "value": to},
+                ]);
+                let request = merge(object, patch).map(|mut request| {
+                    request.headers_mut().insert(
+                        http::header::CONTENT_TYPE,
+                        http::HeaderValue::from_static("application/json-patch+json"),
+                    );
+                    request
+                });
+                (format!("patch {}", object.kind), request)
+            }
+            ClusterChange::CreatePv { name, handle, size_gib, reserved_for, spec } => {
+                let manifest = pv_manifest(name, handle, *size_gib, reserved_for.as_ref(), spec).to_string();
+                let request =
+                    collection("v1", Kind::PersistentVolume, None).create(&PostParams::default(), manifest.into());
+                ("create persistentvolumes".into(), request)
+            }
+        };
+        let removes = matches!(change, ClusterChange::Delete { .. } | ClusterChange::ReplaceFinalizers { .. });
+        let text = match self.text(&what, CALL_TIMEOUT, request).await {
+            // A failed test in a patch, or another object's UID in one, is reported as invalid.
+            Err(fault) if fault.cause == Cause::Malformed && !matches!(change, ClusterChange::CreatePv { .. }) => {
+                return Err(Fault { cause: Cause::Conflict, ..fault });
+            }
+            Err(fault) if removes && fault.cause == Cause::NotFound => return Ok(Vec::new()),
+            result => result?,
+        };
+        /// The object, or a Status if it is gone.
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            metadata: ObjectMeta,
+        }
+        let reply: Reply = serde_json::from_str(&text).map_err(|error| undecodable(&what, &error))?;
+        Ok(reply.metadata.finalizers.into_iter().flatten().map(Symbol::from).collect())
+    }
+
+    async fn put_lease(&self, lease: &LeaseRecord, version: Option<&str>) -> Result<String, Fault> {
+        let annotations = lease.config_hash.clone().map(|hash| [(CONFIG_HASH.to_owned(), hash)].into());
+        let spec = LeaseSpec {
+            holder_identity: Some(lease.holder.clone().unwrap_or_default()),
+            // Rounded up: a rival may wait longer than the holder trusts it, never less.
+            lease_duration_seconds: Some(lease.duration.as_secs_f64().ceil() as i32),
+            acquire_time: Some(MicroTime(lease.acquired)),
+            renew_time: Some(MicroTime(lease.renewed)),
+            lease_transitions: Some(lease.transitions),
+            ..LeaseSpec::default()
+        };
+        self.put(Lease { metadata: ObjectMeta { annotations, ..own_metadata(LEASE_NAME, version) }, spec: Some(spec) })
+            .await
+    }
+
+    async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
+        let data = Some([(STATE_KEY.to_owned(), text.to_owned())].into());
+        self.put(ConfigMap { metadata: own_metadata(STATE_NAME, version), data, ..ConfigMap::default() }).await
+    }
+
+    async fn post(&self, event: &KubeEvent) -> Result<(), Fault> {
+        let object = &event.object;
+        let namespace = Some(object.key.namespace.to_string()).filter(|namespace| !namespace.is_empty());
+        let api = Api::namespaced(self.client.clone(), namespace.as_deref().unwrap_or("default"));
+        let body = core::Event {
+            metadata: ObjectMeta { generate_name: Some(format!("{COMPONENT}-")), ..ObjectMeta::default() },
+            involved_object: core::ObjectReference {
+                api_version: Some(api_versions(object.kind)[0].into()),
+                kind: Some(format!("{:?}", object.kind)),
+                namespace,
+                name: Some(object.key.name.to_string()),
+                uid: Some(object.uid.to_string()),
+                ..core::ObjectReference::default()
+            },
+            type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.into()),
+            message: Some(event.message.clone()),
+            source: Some(core::EventSource { component: Some(COMPONENT.into()), host: None }),
+            first_timestamp: Some(Time(event.at)),
+            last_timestamp: Some(Time(event.at)),
+            count: Some(1),
+            ..core::Event::default()
+        };
+        self.call("create events", CALL_TIMEOUT, api.create(&PostParams::default(), &body)).await.map(drop)
+    }
+}

@@ -1,0 +1,88 @@
+//! The only user of the AWS SDK. Each call is one attempt.
+
+mod errors;
+mod read;
+mod write;
+
+use std::{
+    cell::{Cell, RefCell},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use aws_config::{
+    BehaviorVersion, Region, default_provider::region::DefaultRegionChain, profile::ProfileFileCredentialsProvider,
+    provider_config::ProviderConfig,
+};
+use aws_sdk_ec2::{
+    Client,
+    config::{Builder, retry::RetryConfig, timeout::TimeoutConfig},
+};
+pub use write::Reply;
+
+use crate::adapters::rotation::Rotation;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The SDK's own is 15 minutes.
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Ec2 {
+    client: RefCell<Client>,
+    region: String,
+    profile: Option<String>,
+    rotation: Rotation,
+    reloads: Cell<u32>,
+    /// When the endpoint last said that it does not know `IncludeManagedResources`.
+    refused_managed: Cell<Option<Instant>>,
+    /// The endpoint, if one is configured, or else the region. For error messages.
+    whereabouts: String,
+}
+
+/// From the environment, the profile or the instance, as the AWS CLI would find it.
+pub async fn conventional_region(profile: Option<&str>) -> Option<String> {
+    let chain = profile.into_iter().fold(DefaultRegionChain::builder(), |chain, name| chain.profile_name(name));
+    chain.build().region().await.map(|region| region.to_string()).filter(|region| !region.is_empty())
+}
+
+impl Ec2 {
+    /// Makes no call: credentials are looked for at the first one.
+    pub async fn new(region: &str, profile: Option<&str>) -> Self {
+        let file = |variable, name| {
+            std::env::var_os(variable).map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".aws").join(name)))
+        };
+        let files = [file("AWS_SHARED_CREDENTIALS_FILE", "credentials"), file("AWS_CONFIG_FILE", "config")];
+        let rotation = Rotation::of(files.into_iter().flatten().collect());
+        let (client, whereabouts) = Self::load(region, profile).await;
+        let (region, profile, (reloads, refused_managed)) =
+            (region.into(), profile.map(Into::into), Default::default());
+        Self { client: client.into(), region, profile, rotation, reloads, refused_managed, whereabouts }
+    }
+
+    /// Only reads take up new credentials, because nothing may delay a write that has passed the gate.
+    async fn reader(&self) -> Client {
+        if self.rotation.is_due() {
+            let (client, _) = Self::load(&self.region, self.profile.as_deref()).await;
+            self.client.replace(client);
+            self.reloads.set(self.reloads.get() + 1);
+        }
+        self.client.borrow().clone()
+    }
+
+    async fn load(region: &str, profile: Option<&str>) -> (Client, String) {
+        let sdk_region = Region::new(region.to_owned());
+        let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(sdk_region.clone());
+        if let Some(name) = profile {
+            // The SDK would let keys in the environment win, and so act on the wrong account.
+            let providers = ProviderConfig::without_region().with_region(Some(sdk_region));
+            let credentials =
+                ProfileFileCredentialsProvider::builder().configure(&providers).profile_name(name).build();
+            loader = loader.profile_name(name).credentials_provider(credentials);
+        }
+        let shared = loader.load().await;
+        let timeouts =
+            TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(CALL_TIMEOUT).build();
+        // Retries are off for EC2 alone, so that fetching credentials keeps its own.
+        let config = Builder::from(&shared).retry_config(RetryConfig::disabled()).timeout_config(timeouts).build();
+        (Client::from_conf(config), shared.endpoint_url().unwrap_or(region).to_owned())
+    }
+}

@@ -1,0 +1,176 @@
+//! The Describe calls, and the SDK's types cut down to the model's.
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use aws_sdk_ec2::{
+    config::{ConfigBag, Intercept, RuntimeComponents, interceptors::BeforeDeserializationInterceptorContextRef},
+    error::BoxError,
+    primitives::DateTime,
+    types::{self as sdk, Filter},
+};
+
+use super::Ec2;
+use crate::{
+    domain::model::{
+        Attachment, AttachmentState, Ec2Action, Fault, HOUR, Instance, InstanceId, InstanceState, Page, Shape,
+        Snapshot, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, tags,
+    },
+    engine::ports::CloudRead,
+};
+
+/// Only for whole listings. EC2 may filter after paging, and would then walk the account in empty pages.
+const PAGE_SIZE: i32 = 500;
+
+/// Catches the `Date` header of a response.
+#[derive(Clone, Debug, Default)]
+struct DateHeader(Arc<OnceLock<Timestamp>>);
+
+impl Intercept for DateHeader {
+    fn name(&self) -> &'static str {
+        "DateHeader"
+    }
+
+    fn read_before_deserialization(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let date = context.response().headers().get("date").and_then(|text| httpdate::parse_http_date(text).ok());
+        if let Some(date) = date.and_then(|date| Timestamp::try_from(date).ok()) {
+            self.0.get_or_init(|| date);
+        }
+        Ok(())
+    }
+}
+
+impl DateHeader {
+    fn page<T>(&self, items: impl Iterator<Item = T>, next: Option<String>) -> Page<T> {
+        Page { items: items.collect(), next: next.filter(|token| !token.is_empty()), date: self.0.get().copied() }
+    }
+}
+
+fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.into_iter().map(|value| value.to_string()).collect())).build()
+}
+
+impl Ec2 {
+    /// An endpoint that lacks the parameter hides nothing. It is asked again hourly, in case it gains both.
+    fn include_managed(&self) -> Option<bool> {
+        self.refused_managed.get().is_none_or(|refused| refused.elapsed() > HOUR).then_some(true)
+    }
+}
+
+#[async_trait(?Send)]
+impl CloudRead for Ec2 {
+    fn reloads(&self) -> u32 {
+        self.reloads.get()
+    }
+
+    async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
+        let call = self.reader().await.describe_volumes().set_include_managed_resources(self.include_managed());
+        let call = call.set_next_token(page.map(str::to_owned));
+        let call = match query {
+            VolumeQuery::Lookup(id) => call.volume_ids(id.as_str()),
+            VolumeQuery::All => call.max_results(PAGE_SIZE),
+            VolumeQuery::Among(ids) => call.filters(filter("volume-id", ids)),
+            VolumeQuery::RestoredFrom(id) => call.filters(filter(&format!("tag:{}", tags::RESTORED_FROM), [id])),
+        };
+        let date = DateHeader::default();
+        let reply = call.customize().interceptor(date.clone()).send().await;
+        let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeVolumes, &error))?;
+        Ok(date.page(reply.volumes.into_iter().flatten().filter_map(volume), reply.next_token))
+    }
+
+    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
+        let call = self.reader().await.describe_instances().set_include_managed_resources(self.include_managed());
+        let call = call.set_filters(among.map(|ids| vec![filter("instance-id", ids)]));
+        let call = call.set_max_results(among.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
+        let date = DateHeader::default();
+        let reply = call.customize().interceptor(date.clone()).send().await;
+        let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeInstances, &error))?;
+        let instances =
+            reply.reservations.into_iter().flatten().flat_map(|reservation| reservation.instances).flatten();
+        Ok(date.page(instances.filter_map(instance), reply.next_token))
+    }
+
+    async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
+        let filters =
+            of.map(|ids| filter("volume-id", ids)).into_iter().chain([filter("tag-key", [tags::SNAPSHOT_FORMAT])]);
+        let call = self.reader().await.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
+        let call = call.set_max_results(of.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
+        let date = DateHeader::default();
+        let reply = call.customize().interceptor(date.clone()).send().await;
+        let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeSnapshots, &error))?;
+        Ok(date.page(reply.snapshots.into_iter().flatten().filter_map(snapshot), reply.next_token))
+    }
+}
+
+fn time(time: Option<DateTime>) -> Option<Timestamp> {
+    Timestamp::from_millisecond(time?.to_millis().ok()?).ok()
+}
+
+fn tag_map(tags: Option<Vec<sdk::Tag>>) -> Tags {
+    tags.into_iter().flatten().filter_map(|tag| Some((tag.key?.into(), tag.value.unwrap_or_default().into()))).collect()
+}
+
+fn state<T: std::str::FromStr>(state: Option<impl AsRef<str>>, unknown: T) -> T {
+    state.and_then(|state| state.as_ref().parse().ok()).unwrap_or(unknown)
+}
+
+fn volume(volume: sdk::Volume) -> Option<Volume> {
+    let attachments =
+        volume.attachments.into_iter().flatten().filter(|a| a.state != Some(sdk::VolumeAttachmentState::Detached));
+    Some(Volume {
+        id: volume.volume_id?.try_into().ok()?,
+        state: state(volume.state, VolumeState::Error),
+        shape: Shape {
+            zone: volume.availability_zone.unwrap_or_default().into(),
+            volume_type: volume.volume_type.map(|name| name.as_str().into()).unwrap_or_default(),
+            size_gib: volume.size.unwrap_or_default(),
+            iops: volume.iops,
+            throughput: volume.throughput,
+            kms_key: volume.kms_key_id.filter(|key| !key.is_empty()).map(Into::into),
+            multi_attach: volume.multi_attach_enabled.unwrap_or_default(),
+            outpost: volume.outpost_arn.filter(|arn| !arn.is_empty()).map(Into::into),
+        },
+        created: time(volume.create_time).unwrap_or_default(),
+        managed: volume.operator.and_then(|operator| operator.managed).unwrap_or_default(),
+        attachments: attachments.map(attachment).collect::<Box<[_]>>().into(),
+        tags: tag_map(volume.tags),
+    })
+}
+
+fn attachment(attachment: sdk::VolumeAttachment) -> Attachment {
+    Attachment {
+        instance: attachment.instance_id.and_then(|id| id.try_into().ok()),
+        device: attachment.device.unwrap_or_default().into(),
+        state: state(attachment.state, AttachmentState::Attached),
+        since: time(attachment.attach_time).unwrap_or_default(),
+        delete_on_termination: attachment.delete_on_termination.unwrap_or_default(),
+    }
+}
+
+fn instance(instance: sdk::Instance) -> Option<Instance> {
+    Some(Instance {
+        id: instance.instance_id?.try_into().ok()?,
+        state: state(instance.state.and_then(|state| state.name), InstanceState::Running),
+        root_device: instance.root_device_name.map(Into::into),
+        managed: instance.operator.and_then(|operator| operator.managed).unwrap_or_default(),
+        tags: tag_map(instance.tags),
+    })
+}
+
+fn snapshot(snapshot: sdk::Snapshot) -> Option<Snapshot> {
+    Some(Snapshot {
+        id: snapshot.snapshot_id?.try_into().ok()?,
+        volume: snapshot.volume_id.and_then(|id| id.try_into().ok()),
+        state: state(snapshot.state, SnapshotState::Error),
+        // With no start there is no expiry.
+        started: time(snapshot.start_time).unwrap_or(Timestamp::MAX),
+        percent: snapshot.progress.and_then(|text| text.trim_end_matches('%').parse().ok()).unwrap_or_default(),
+        archived: snapshot.storage_tier == Some(sdk::StorageTier::Archive),
+        tags: tag_map(snapshot.tags),
+    })
+}

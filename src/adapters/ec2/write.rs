@@ -1,0 +1,110 @@
+//! The calls that change something.
+
+use async_trait::async_trait;
+use aws_sdk_ec2::{
+    error::ProvideErrorMetadata,
+    types::{ResourceType, Tag, TagSpecification, VolumeState},
+};
+
+use super::Ec2;
+use crate::{
+    domain::model::{Cause, CloudChange, Fault, Tags},
+    engine::ports::CloudWrite,
+};
+
+pub enum Reply {
+    /// With the id of what was created, if anything was.
+    Done(Option<String>),
+    WouldSucceed,
+}
+
+fn on_creation(resource: ResourceType, tags: Tags) -> TagSpecification {
+    let tags = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+    TagSpecification::builder().resource_type(resource).set_tags(Some(tags.collect())).build()
+}
+
+#[async_trait(?Send)]
+impl CloudWrite for Ec2 {
+    async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault> {
+        Ok(if let Reply::Done(created) = self.send(change, None).await? { created } else { None })
+    }
+}
+
+impl Ec2 {
+    /// Asks EC2 whether it would allow the change, without making it.
+    pub async fn dry_run(&self, change: &CloudChange) -> Result<Reply, Fault> {
+        self.send(change, Some(true)).await
+    }
+
+    async fn send(&self, change: &CloudChange, dry_run: Option<bool>) -> Result<Reply, Fault> {
+        // The SDK's builders share their methods by name, but through no trait.
+        macro_rules! send {
+            ($call:expr) => {
+                match $call.set_dry_run(dry_run).send().await {
+                    Ok(reply) => reply,
+                    Err(error) if dry_run.is_some() && error.code() == Some("DryRunOperation") => {
+                        return Ok(Reply::WouldSucceed);
+                    }
+                    Err(error) => return Err(self.fault(change.action(), &error)),
+                }
+            };
+        }
+        let client = self.client.borrow().clone();
+        match change.clone() {
+            CloudChange::CreateSnapshot { volume, description, tags } => {
+                let call = client.create_snapshot().volume_id(volume.as_str()).description(description);
+                return Ok(Reply::Done(
+                    send!(call.tag_specifications(on_creation(ResourceType::Snapshot, tags))).snapshot_id,
+                ));
+            }
+            CloudChange::CreateVolume { snapshot, shape, tags, client_token } => {
+                // EC2 reports figures for types that do not take them. Any newer type is assumed to.
+                let is_fixed = matches!(shape.volume_type.as_str(), "gp2" | "st1" | "sc1" | "standard");
+                let call = (client.create_volume().snapshot_id(snapshot.as_str()).client_token(client_token))
+                    .availability_zone(shape.zone)
+                    .volume_type(shape.volume_type.as_str().into())
+                    .size(shape.size_gib)
+                    .set_iops(shape.iops.filter(|_| !is_fixed))
+                    .set_throughput(shape.throughput.filter(|_| !is_fixed && !shape.volume_type.starts_with("io")))
+                    .set_outpost_arn(shape.outpost.map(String::from))
+                    .set_encrypted(shape.kms_key.is_some().then_some(true))
+                    .set_kms_key_id(shape.kms_key.map(String::from))
+                    .set_multi_attach_enabled(shape.multi_attach.then_some(true));
+                let made = send!(call.tag_specifications(on_creation(ResourceType::Volume, tags)));
+                return match made.state {
+                    Some(VolumeState::Deleting | VolumeState::Deleted | VolumeState::Error) => {
+                        Err(Fault::new(Cause::Conflict, "CreateVolume's client token belongs to a volume that is gone"))
+                    }
+                    _ => Ok(Reply::Done(made.volume_id)),
+                };
+            }
+            CloudChange::DetachVolume { volume, instance, force } => {
+                send!(
+                    client
+                        .detach_volume()
+                        .volume_id(volume.as_str())
+                        .instance_id(instance.as_str())
+                        .set_force(force.then_some(true))
+                );
+            }
+            CloudChange::DeleteVolume { volume } => {
+                send!(client.delete_volume().volume_id(volume.as_str()));
+            }
+            CloudChange::CreateTags { resources, key, value } => {
+                send!(
+                    client
+                        .create_tags()
+                        .set_resources(Some(resources))
+                        .tags(Tag::builder().key(key).value(value).build())
+                );
+            }
+            CloudChange::DeleteTags { resources, key } => {
+                send!(client.delete_tags().set_resources(Some(resources)).tags(Tag::builder().key(key).build()));
+            }
+            CloudChange::DeleteSnapshot { snapshot } => {
+                send!(client.delete_snapshot().snapshot_id(snapshot.as_str()));
+            }
+        }
+        Ok(Reply::Done(None))
+    }
+}

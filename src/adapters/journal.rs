@@ -1,0 +1,148 @@
+//! The journal on disk: one JSON entry a line, rotated by size.
+//!
+//! The rotating writers on crates.io cannot sync, or drop what they fail to write, and here a
+//! write that was lost must be an error.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    domain::{
+        model::Fault,
+        stored::journal::{Entry, Phase},
+    },
+    engine::ports::Journal,
+};
+
+const FILE_NAME: &str = "journal.jsonl";
+const ROTATE_AT: u64 = 16 << 20;
+const OLD_FILES: u32 = 8;
+
+pub struct FileJournal {
+    folder: PathBuf,
+    rotate_at: u64,
+}
+
+/// `stateDir`, else systemd's state folder, else the XDG one.
+pub fn folder(configured: Option<&Path>) -> Result<PathBuf, Fault> {
+    let from_systemd =
+        || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).find(|path| !path.as_os_str().is_empty());
+    let from_xdg = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ebs-janitor"));
+    let folder = configured.map(Path::to_owned).or_else(from_systemd).or_else(from_xdg);
+    folder.ok_or_else(|| Fault::refusal("there is no folder for the journal").fixed_by("set stateDir"))
+}
+
+/// The journal's files, oldest first, whether or not each exists.
+pub fn files(folder: &Path) -> Vec<PathBuf> {
+    (1..=OLD_FILES).rev().map(|age| folder.join(format!("{FILE_NAME}.{age}"))).chain([folder.join(FILE_NAME)]).collect()
+}
+
+/// Whether a journal could be written there. It leaves nothing behind, least of all a folder of
+/// root's where a service must write.
+pub fn probe(folder: &Path) -> Result<(), Fault> {
+    let attempt = || {
+        match File::options().append(true).open(folder.join(FILE_NAME)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        let path = nearest.join(format!(".ebs-janitor-probe-{:08x}", fastrand::u32(..)));
+        let written = File::create_new(&path)?.write_all(&[b'\n'; 4096]);
+        fs::remove_file(&path).and(written)
+    };
+    attempt().map_err(|error| unwritable(folder, &error))
+}
+
+fn unwritable(folder: &Path, error: &io::Error) -> Fault {
+    let problem = format!("the journal cannot be written in {} ({error})", folder.display());
+    Fault::refusal(problem).fixed_by("fix that folder or set stateDir")
+}
+
+impl FileJournal {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, rotate_at: ROTATE_AT }
+    }
+
+    /// Opens the file as a write would, so that a run fails before it has taken the Lease.
+    pub fn create(&self) -> Result<(), Fault> {
+        self.open().map(drop).map_err(|error| unwritable(&self.folder, &error))
+    }
+
+    /// Opened for each entry and locked, because commands share the file with the service.
+    fn open(&self) -> io::Result<File> {
+        fs::create_dir_all(&self.folder)?;
+        let file = File::options().read(true).append(true).create(true).open(self.folder.join(FILE_NAME))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    fn append(&self, line: &str, must_be_durable: bool) -> io::Result<()> {
+        let mut file = self.open()?;
+        let length = file.metadata()?.len();
+        // A crash may have torn the last line, which must not swallow this one.
+        let mut last = [b'\n'];
+        if length > 0 {
+            file.read_exact_at(&mut last, length - 1)?;
+        }
+        file.write_all(format!("{}{line}\n", if last == [b'\n'] { "" } else { "\n" }).as_bytes())?;
+        if must_be_durable {
+            file.sync_data()?;
+        }
+        if length == 0 {
+            File::open(&self.folder)?.sync_all()?;
+        }
+        // By name, since another process may have rotated this file while we waited for its lock.
+        if fs::metadata(self.folder.join(FILE_NAME)).is_ok_and(|current| current.len() >= self.rotate_at) {
+            for pair in files(&self.folder).windows(2).filter(|pair| pair[1].exists()) {
+                fs::rename(&pair[1], &pair[0])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Journal for FileJournal {
+    fn check(&self) -> io::Result<()> {
+        probe(&self.folder).map_err(io::Error::other)
+    }
+
+    fn record(&self, entry: &Entry) -> io::Result<()> {
+        let line = serde_json::to_string(entry)?;
+        let place = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));
+        self.append(&line, entry.phase == Phase::Intent).map_err(place)?;
+        // The log outlives the host.
+        tracing::info!(entry = %line, "journal");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(folder: &Path) -> Vec<String> {
+        let texts = files(folder).into_iter().filter_map(|path| fs::read_to_string(path).ok());
+        texts.flat_map(|text| text.lines().map(str::to_owned).collect::<Vec<_>>()).collect()
+    }
+
+    #[test]
+    fn rotation_keeps_the_newest_files_in_order() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = FileJournal { folder: folder.path().into(), rotate_at: 6 };
+        (10..41).for_each(|number| journal.append(&number.to_string(), true).unwrap());
+        // Eight full files of two entries, and the current one.
+        assert_eq!(lines(folder.path()), (24..41).map(|number| number.to_string()).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn an_entry_after_a_torn_line_starts_a_line_of_its_own() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILE_NAME), "whole\ntor").unwrap();
+        FileJournal::new(folder.path().into()).append("next", true).unwrap();
+        assert_eq!(lines(folder.path()), ["whole", "tor", "next"]);
+    }
+}

@@ -1,0 +1,232 @@
+//! Prometheus metrics. Every label takes its values from a fixed set.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    sync::atomic::AtomicU64,
+};
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge},
+    registry::{Metric, Registry},
+};
+use strum::IntoEnumIterator;
+use tokio::runtime::Handle;
+
+use crate::{
+    domain::{
+        cost,
+        judge::{Judge, Reason},
+        model::{Class, Ec2Action, Moment, Timestamp, VolumeId},
+        plan::{Assessment, Next},
+        policy::Policy,
+        row::Outcome,
+        stored::state::State,
+    },
+    engine::ports::{Listener, Role, Update},
+};
+
+type Labels = Vec<(&'static str, String)>;
+type Gauge = gauge::Gauge<f64, AtomicU64>;
+type Gauges = Family<Labels, Gauge>;
+type Counters = Family<Labels, Counter>;
+
+/// How many volumes have each reason, the longest stuck, and their cost.
+struct ByReason {
+    count: Gauges,
+    oldest: Gauges,
+    cost: Gauges,
+}
+
+/// Counts the stuck objects by kind and cause.
+type Census = fn(&Judge) -> Vec<(String, String, usize)>;
+
+pub struct Metrics {
+    census: Census,
+    orphans: ByReason,
+    holds: ByReason,
+    failed: Gauge,
+    due: Gauge,
+    interval: Gauge,
+    stuck: Gauges,
+    deleted: Counter,
+    steps: Counters,
+    calls: Counters,
+    throttles: Counters,
+    reloads: Counters,
+    budget: Gauge,
+    leader: Gauge,
+    dry_run: Gauge,
+    ready: Gauge,
+    paused: Gauge,
+    paused_since: Gauge,
+    observed: Gauge,
+    config_mismatch: Gauge,
+    tasks: Gauge,
+
+    deletes_per_hour: Cell<u32>,
+    /// For volumes that neither a mark nor Kubernetes gives a time for.
+    first_seen: RefCell<BTreeMap<VolumeId, Timestamp>>,
+}
+
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new(census: Census) -> (Self, Registry) {
+        let mut registry = Registry::with_prefix("ebs_janitor");
+        let r = &mut registry;
+        let metrics = Self {
+            census,
+            orphans: ByReason {
+                count: add(r, "orphaned_volumes", "Orphans that nothing holds, by class"),
+                oldest: add(r, "oldest_orphan_age_seconds", "How long the oldest of them has been stuck"),
+                cost: add(r, "orphan_monthly_cost_dollars", "What they cost a month"),
+            },
+            holds: ByReason {
+                count: add(r, "held_volumes", "Orphans that are held, by their first hold"),
+                oldest: add(r, "oldest_hold_age_seconds", "How long the oldest of them has been stuck"),
+                cost: add(r, "held_monthly_cost_dollars", "What they cost a month"),
+            },
+            failed: add(r, "failed_volumes", "Volumes that are backing off after a failure"),
+            due: add(r, "due_volumes", "Volumes whose next step waits for nothing but the janitor"),
+            interval: add(r, "interval_seconds", "The time between full listings"),
+            stuck: add(r, "stuck_objects", "Objects that are being deleted or are blocked by a deletion, by cause"),
+            deleted: add(r, "volumes_deleted", "Volumes that this process deleted"),
+            steps: add(r, "steps", "Steps that have ended, by outcome"),
+            calls: add(r, "aws_calls", "Attempts at EC2 calls"),
+            throttles: add(r, "aws_throttles", "Attempts that EC2 throttled"),
+            reloads: add(r, "config_reloads", "Reloads of the configuration, by outcome"),
+            budget: add(r, "budget_remaining", "Deletions that may still start this hour"),
+            leader: add(r, "leader", "1 while this process holds the Lease"),
+            dry_run: add(r, "dry_run", "1 in a dry run, which takes no Lease"),
+            ready: add(r, "ready", "0 while it cannot observe, or cannot keep its journal"),
+            paused: add(r, "paused", "1 while the cluster's janitors are paused"),
+            paused_since: add(r, "paused_since_timestamp_seconds", "When the pause began, or 0"),
+            observed: add(r, "last_observation_timestamp_seconds", "When a listing or a poll last succeeded, or 0"),
+            config_mismatch: add(r, "config_mismatch", "1 on a standby whose configuration differs from the leader's"),
+            tasks: add(r, "runtime_tasks", "Asynchronous tasks that are alive, most of them connections"),
+            deletes_per_hour: Cell::default(),
+            first_seen: RefCell::default(),
+        };
+        // A series that first appears at 1 hides that increase from Prometheus.
+        for action in Ec2Action::iter() {
+            drop(metrics.throttles.get_or_create(&label("action", action)));
+        }
+        for outcome in ["applied", "refused"] {
+            drop(metrics.reloads.get_or_create(&label("outcome", outcome)));
+        }
+        (metrics, registry)
+    }
+
+    pub fn follow(&self, policy: &Policy) {
+        self.deletes_per_hour.set(policy.config.limits.deletes_per_hour);
+        self.interval.set(policy.config.interval.0.as_secs_f64());
+        self.dry_run.set(policy.config.dry_run.into());
+    }
+
+    pub fn reloaded(&self, was_applied: bool) {
+        self.reloads.get_or_create(&label("outcome", if was_applied { "applied" } else { "refused" })).inc();
+    }
+
+    fn show_state(&self, state: &State, now: Timestamp) {
+        let pause = state.pause_at(now);
+        self.paused.set(pause.is_some().into());
+        self.paused_since.set(pause.map_or(0.0, |pause| pause.since.as_second() as f64));
+        self.budget.set(state.budget_left(self.deletes_per_hour.get(), now) as f64);
+    }
+
+    fn show_volumes(&self, judge: &Judge, volumes: &[Assessment]) {
+        self.orphans.reset(Class::iter());
+        self.holds.reset(Reason::iter().filter(|reason| reason.is_hold()));
+        let (seen_before, mut failed) = (self.first_seen.take(), 0);
+        for volume in volumes {
+            let (Some(class), id) = (volume.verdict.class, volume.case.id) else { continue };
+            let first_seen = seen_before.get(id).copied().unwrap_or(judge.now);
+            self.first_seen.borrow_mut().insert(id.clone(), first_seen);
+            let age = judge.now.after(volume.stuck_since().unwrap_or(first_seen)).as_secs_f64();
+            let cost = volume.case.volume.and_then(|volume| cost::monthly(&volume.shape));
+            match volume.verdict.holds.first() {
+                Some(hold) => self.holds.add(hold.reason, age, cost),
+                None => self.orphans.add(class, age, cost),
+            }
+            failed += u32::from(volume.has_failed());
+        }
+        self.failed.set(failed.into());
+        let due = volumes.iter().filter(|volume| matches!(volume.next, Some(Next::Do(_))));
+        self.due.set(if judge.policy.config.dry_run { 0.0 } else { due.count() as f64 });
+    }
+
+    fn show_stuck(&self, judge: &Judge) {
+        for (kind, cause, count) in (self.census)(judge) {
+            self.stuck.get_or_create(&[label("kind", kind), label("cause", cause)].concat()).set(count as f64);
+        }
+    }
+
+    /// Only the leader speaks of volumes, so that sums over all hosts are right.
+    fn forget_volumes(&self) {
+        self.orphans.families().into_iter().chain(self.holds.families()).for_each(Family::clear);
+        self.failed.set(0.0);
+        self.due.set(0.0);
+        self.stuck.clear();
+    }
+}
+
+impl ByReason {
+    fn families(&self) -> [&Gauges; 3] {
+        [&self.count, &self.oldest, &self.cost]
+    }
+
+    fn reset(&self, reasons: impl Iterator<Item = impl ToString>) {
+        for labels in reasons.map(|reason| label("reason", reason)) {
+            self.families().into_iter().for_each(|family| _ = family.get_or_create(&labels).set(0.0));
+        }
+    }
+
+    fn add(&self, reason: impl ToString, age: f64, cost: Option<f64>) {
+        let labels = label("reason", reason);
+        self.count.get_or_create(&labels).inc();
+        self.cost.get_or_create(&labels).inc_by(cost.unwrap_or_default());
+        let oldest = self.oldest.get_or_create(&labels);
+        oldest.set(oldest.get().max(age));
+    }
+}
+
+impl Listener for Metrics {
+    fn notify(&self, update: &Update) {
+        match update {
+            Update::Role(role) => {
+                self.leader.set((**role == Role::Leader).into());
+                self.config_mismatch.set(matches!(role, Role::Standby { same_config: false, .. }).into());
+                self.forget_volumes();
+            }
+            Update::Fault(why) => _ = self.ready.set(why.is_none().into()),
+            Update::Observed => _ = self.observed.set(Timestamp::now().as_second() as f64),
+            Update::State(state) => self.show_state(state, Timestamp::now()),
+            Update::Survey { judge, volumes } => {
+                self.show_state(&judge.inventory.cluster.state, judge.now);
+                self.show_volumes(judge, volumes);
+                self.show_stuck(judge);
+            }
+            Update::Call { action, throttled } => {
+                self.calls.get_or_create(&label("action", action)).inc();
+                self.throttles.get_or_create(&label("action", action)).inc_by((*throttled).into());
+            }
+            Update::Step { step, outcome } => {
+                self.steps
+                    .get_or_create(&[label("step", step), label("outcome", <&str>::from(outcome))].concat())
+                    .inc();
+            }
+            Update::Finished(row) => _ = self.deleted.inc_by((row.outcome == Some(Outcome::Deleted)).into()),
+            Update::Pulse => _ = self.tasks.set(Handle::current().metrics().num_alive_tasks() as f64),
+            _ => {}
+        }
+    }
+}

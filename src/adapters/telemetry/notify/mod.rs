@@ -1,0 +1,177 @@
+//! Gathers what happened into digests and posts them to a webhook, on a task of its own, so that
+//! the receiver can delay no sweep.
+
+mod digest;
+
+use std::{cell::RefCell, sync::Arc, time::Duration};
+
+use reqwest::{Client, Url};
+use tokio::{
+    sync::mpsc::{self, Receiver, Sender},
+    task::JoinHandle,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use self::digest::{Digest, Topic};
+use crate::{
+    adapters::files,
+    domain::{
+        advice::Wording,
+        model::MINUTE,
+        policy::{Notify, NotifyFormat},
+        row::{Outcome, Row},
+        text::root_cause,
+    },
+    engine::ports::{Listener, Update},
+};
+
+const URL_VARIABLE: &str = "EBS_JANITOR_WEBHOOK_URL";
+/// Marks are announced once none has come for this long, while there is time to act on them.
+const MARKS_SETTLE: Duration = Duration::from_secs(3);
+/// Endings are announced when the sweep falls idle, or at the latest after this long.
+const LONGEST_DELAY: Duration = MINUTE.saturating_mul(5);
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+const ATTEMPTS: u32 = 3;
+/// All that a receiver can delay an exit by.
+const LAST_CALL: Duration = Duration::from_secs(3);
+/// Past this many unsent items, news is dropped rather than memory grown.
+const BACKLOG: usize = 20_000;
+
+enum News {
+    Cluster(Option<String>),
+    Volume(Topic, Box<Row>),
+    Idle,
+}
+
+pub struct Notifier {
+    sender: RefCell<Option<Sender<News>>>,
+    task: RefCell<Option<JoinHandle<()>>>,
+    cluster: RefCell<Option<String>>,
+}
+
+/// The URL is a secret, so no error quotes it.
+pub fn url(settings: &Notify) -> Result<Option<Url>, String> {
+    let (source, text) = match (&settings.url_file, std::env::var(URL_VARIABLE)) {
+        (Some(path), _) => (
+            "notify.urlFile",
+            files::read(path, 1).map_err(|why| format!("notify.urlFile: {}: {why}", path.display()))?,
+        ),
+        (None, Ok(text)) if !text.is_empty() => (URL_VARIABLE, text),
+        (None, _) => return Ok(None),
+    };
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && !text.trim().contains('\n'));
+    url.map(Some).ok_or_else(|| format!("{source} does not hold one http or https URL"))
+}
+
+impl Notifier {
+    pub fn start(url: Url, format: NotifyFormat, wording: Arc<dyn Wording>) -> Result<Self, String> {
+        let client = Client::builder().timeout(POST_TIMEOUT).build();
+        let client = client.map_err(|error| format!("notifications cannot be sent: {}", root_cause(&error)))?;
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        let task = tokio::spawn(Courier { client, url, format, wording, cluster: None }.run(receiver));
+        Ok(Self { sender: Some(sender).into(), task: Some(task).into(), cluster: None.into() })
+    }
+
+    /// Sends what is left.
+    pub async fn finish(&self) {
+        self.sender.take();
+        if let Some(task) = self.task.take()
+            && timeout(LAST_CALL, task).await.is_err()
+        {
+            tracing::warn!("the webhook is too slow, so a notification may be lost");
+        }
+    }
+
+    fn send(&self, news: News) {
+        if self.sender.borrow().as_ref().is_some_and(|sender| sender.try_send(news).is_err()) {
+            tracing::warn!("the webhook has fallen too far behind, so a notification is dropped");
+        }
+    }
+}
+
+impl Listener for Notifier {
+    fn notify(&self, update: &Update) {
+        match update {
+            Update::Survey { judge, .. } if self.cluster.borrow().as_deref() != judge.cluster_name => {
+                self.cluster.replace(judge.cluster_name.map(str::to_owned));
+                self.send(News::Cluster(self.cluster.borrow().clone()));
+            }
+            Update::Marked(row) => self.send(News::Volume(Topic::Marked, row.clone())),
+            Update::Finished(row) if row.outcome != Some(Outcome::Spared) => {
+                self.send(News::Volume(Topic::Finished, row.clone()))
+            }
+            Update::Idle => self.send(News::Idle),
+            _ => {}
+        }
+    }
+}
+
+struct Courier {
+    client: Client,
+    url: Url,
+    format: NotifyFormat,
+    wording: Arc<dyn Wording>,
+    cluster: Option<String>,
+}
+
+impl Courier {
+    async fn run(mut self, mut receiver: Receiver<News>) {
+        let (mut marked, mut finished) = (Vec::new(), Vec::new());
+        let (mut marks_due, mut all_due) = (None::<Instant>, None::<Instant>);
+        loop {
+            let news = match marks_due.into_iter().chain(all_due).min() {
+                Some(due) => timeout_at(due, receiver.recv()).await.ok(),
+                None => Some(receiver.recv().await),
+            };
+            let (now, is_closed) = (Instant::now(), matches!(news, Some(None)));
+            match news.flatten() {
+                Some(News::Cluster(name)) => self.cluster = name,
+                Some(News::Volume(topic, row)) => {
+                    all_due.get_or_insert(now + LONGEST_DELAY);
+                    if topic == Topic::Marked {
+                        marks_due = Some(now + MARKS_SETTLE);
+                        marked.push(*row);
+                    } else {
+                        finished.push(*row);
+                    }
+                }
+                Some(News::Idle) if !finished.is_empty() => all_due = Some(now),
+                Some(News::Idle) | None => {}
+            }
+            let sends_all = all_due.take_if(|due| *due <= now).is_some() || is_closed;
+            if marks_due.take_if(|due| *due <= now || sends_all).is_some() {
+                self.post(Topic::Marked, std::mem::take(&mut marked)).await;
+            }
+            if sends_all && !finished.is_empty() {
+                self.post(Topic::Finished, std::mem::take(&mut finished)).await;
+            }
+            if is_closed {
+                return;
+            }
+        }
+    }
+
+    async fn post(&self, topic: Topic, volumes: Vec<Row>) {
+        let digest = Digest { wording: &*self.wording, topic, cluster: self.cluster.as_deref(), volumes: &volumes };
+        let body = match self.format {
+            NotifyFormat::Json => digest.json(),
+            NotifyFormat::Slack => digest.slack(),
+        };
+        for attempt in 1..=ATTEMPTS {
+            let reply = self.client.post(self.url.clone()).json(&body).send().await;
+            let Err(error) = reply.and_then(reqwest::Response::error_for_status) else { return };
+            // Only the kind of failure: even an error's cause can quote the URL's host.
+            let why = error
+                .status()
+                .map_or(if error.is_timeout() { "a timeout".into() } else { "no connection".into() }, |status| {
+                    status.to_string()
+                });
+            tracing::warn!("a notification failed, on attempt {attempt} of {ATTEMPTS}: {why}");
+            if attempt < ATTEMPTS {
+                sleep(Duration::from_secs(attempt.into())).await;
+            }
+        }
+    }
+}

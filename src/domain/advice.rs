@@ -1,0 +1,59 @@
+//! What a person could run next, as data. `views::advice` alone turns it into a command line.
+
+use crate::domain::{
+    model::{InstanceId, Key, Kind, Symbol, VolumeId},
+    name::Name,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Advice {
+    // With kubectl.
+    Describe(Name),
+    DescribeWorkload(Kind, Key),
+    PrintNode(Symbol),
+    ListPodsOn(Symbol),
+    ListApiServices,
+    CheckControllers,
+    Delete(Name),
+    ForceDelete(Name),
+    TaintOutOfService(Symbol),
+    RetainPv(Symbol),
+    /// Lets a released PV be bound again.
+    UnbindPv(Symbol),
+    CreateNamespace(Symbol),
+
+    // With the AWS CLI.
+    DescribeVolume(VolumeId),
+    DescribeInstance(InstanceId),
+    DescribeInstanceStatus(InstanceId),
+    /// Of a volume or a snapshot.
+    TagToKeep(String),
+
+    // With the janitor.
+    Audit,
+    Doctor,
+    DoctorLive,
+    Explain(Name),
+    AwaitNamespace(Symbol),
+    History(VolumeId),
+    /// Of a volume or a snapshot.
+    Restore(String),
+    ListSnapshots,
+    Resume,
+    /// These, or else all.
+    Expedite(Vec<VolumeId>),
+    Sweep(SweepOrder),
+}
+
+/// How a suggested sweep differs from one with the run's own flags.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SweepOrder {
+    pub only: Option<VolumeId>,
+    pub skips_grace: bool,
+    pub deletes_per_hour: Option<usize>,
+}
+
+/// Given to the layers that pass advice on, and may not word it.
+pub trait Wording: Send + Sync {
+    fn command(&self, advice: &Advice) -> String;
+}

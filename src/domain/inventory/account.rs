@@ -1,0 +1,117 @@
+//! What one account holds in one region.
+
+use std::collections::BTreeMap;
+
+use super::{Source, Unknown};
+use crate::domain::{
+    inventory::Coverage,
+    model::{Cause, Fault, Instance, InstanceId, Volume, VolumeId},
+    stored::snapshot::SafetySnapshot,
+};
+
+/// Why [`Account::volume`] has nothing for a volume that was asked about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// Kubernetes has since changed in a way that usually changes the volume too.
+    Outdated,
+    /// A complete read left it out, which does not yet prove it gone.
+    Unlisted,
+    /// A lookup by id said NotFound, or it is unlisted since the janitor deleted it.
+    Gone,
+    /// EC2 does not take its id for one.
+    Malformed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub region: String,
+    pub(super) unknown: Unknown,
+    pub volumes: BTreeMap<VolumeId, Volume>,
+    pub absent: BTreeMap<VolumeId, Absence>,
+    /// Why a volume that a listing left out could not be looked up.
+    pub failed_lookups: BTreeMap<VolumeId, String>,
+    pub instances: BTreeMap<InstanceId, Instance>,
+    pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
+}
+
+impl Account {
+    pub fn unread(region: String) -> Self {
+        let unknown = Source::all().filter(|source| source.is_in_ec2()).map(|source| (source, None)).collect();
+        let (volumes, absent, failed_lookups, instances, snapshots) = Default::default();
+        Self { region, unknown, volumes, absent, failed_lookups, instances, snapshots }
+    }
+
+    pub fn outdate(&mut self, volume: Option<&VolumeId>) {
+        if let Some(id) = volume.filter(|id| self.volumes.contains_key(id)) {
+            self.absent.insert(id.clone(), Absence::Outdated);
+        }
+    }
+
+    /// The volume, unless what is known of it is outdated.
+    pub fn volume(&self, id: &VolumeId) -> Option<&Volume> {
+        self.volumes.get(id).filter(|_| !self.absent.contains_key(id))
+    }
+
+    pub fn current_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.volumes.values().filter(|volume| !self.absent.contains_key(&volume.id))
+    }
+
+    /// Takes these volumes and snapshots from an account that knows them better.
+    pub fn adopt(&mut self, from: &mut Self, which: &Coverage) {
+        fn carry<T>(id: &VolumeId, from: &mut BTreeMap<VolumeId, T>, to: &mut BTreeMap<VolumeId, T>) {
+            to.remove(id);
+            to.extend(from.remove_entry(id));
+        }
+        for id in &which.volumes {
+            if from.volumes.contains_key(id) || from.absent.contains_key(id) {
+                carry(id, &mut from.volumes, &mut self.volumes);
+                carry(id, &mut from.absent, &mut self.absent);
+            }
+        }
+        which.snapshots_of.iter().for_each(|id| carry(id, &mut from.snapshots, &mut self.snapshots));
+    }
+
+    pub fn take_in_lookup(&mut self, id: VolumeId, found: Option<Volume>) {
+        self.failed_lookups.remove(&id);
+        match found {
+            Some(volume) => self.replace_volumes([], vec![volume]),
+            None => {
+                self.volumes.remove(&id);
+                self.absent.insert(id, Absence::Gone);
+            }
+        }
+    }
+
+    pub fn take_in_failed_lookup(&mut self, id: VolumeId, fault: Fault) {
+        if fault.cause == Cause::Malformed {
+            self.volumes.remove(&id);
+            self.absent.insert(id, Absence::Malformed);
+        } else {
+            self.failed_lookups.insert(id, fault.to_string());
+        }
+    }
+
+    /// Takes in a complete read of the volumes `asked`.
+    pub fn replace_volumes<'a>(&mut self, asked: impl IntoIterator<Item = &'a VolumeId>, found: Vec<Volume>) {
+        for id in asked {
+            self.volumes.remove(id);
+            if !matches!(self.absent.get(id), Some(Absence::Gone | Absence::Malformed)) {
+                self.absent.insert(id.clone(), Absence::Unlisted);
+            }
+        }
+        for volume in found {
+            self.absent.remove(&volume.id);
+            self.volumes.insert(volume.id.clone(), volume);
+        }
+    }
+
+    /// Takes in a complete read of the snapshots of the volumes `asked`.
+    pub fn replace_snapshots<'a>(&mut self, asked: impl IntoIterator<Item = &'a VolumeId>, found: Vec<SafetySnapshot>) {
+        for id in asked {
+            self.snapshots.remove(id);
+        }
+        for snapshot in found {
+            self.snapshots.entry(snapshot.volume.clone()).or_default().push(snapshot);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What a step needs to have been read, and what a read covered.
+
+use std::collections::BTreeSet;
+
+use crate::domain::model::{InstanceId, Symbol, VolumeId};
+
+/// A set of things to read, or that were read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Coverage {
+    pub snapshots_of: BTreeSet<VolumeId>,
+    pub volumes: BTreeSet<VolumeId>,
+    /// Their VolumeAttachments.
+    pub attachments_of: BTreeSet<VolumeId>,
+    pub instances: BTreeSet<InstanceId>,
+    pub nodes: BTreeSet<Symbol>,
+    /// Their claims and pods.
+    pub namespaces: BTreeSet<Symbol>,
+}
+
+impl Coverage {
+    pub fn add(&mut self, more: Coverage) {
+        self.snapshots_of.extend(more.snapshots_of);
+        self.volumes.extend(more.volumes);
+        self.attachments_of.extend(more.attachments_of);
+        self.instances.extend(more.instances);
+        self.nodes.extend(more.nodes);
+        self.namespaces.extend(more.namespaces);
+    }
+
+    pub fn overlaps(&self, other: &Coverage) -> bool {
+        !(self.snapshots_of.is_disjoint(&other.snapshots_of)
+            && self.volumes.is_disjoint(&other.volumes)
+            && self.instances.is_disjoint(&other.instances)
+            && self.nodes.is_disjoint(&other.nodes)
+            && self.namespaces.is_disjoint(&other.namespaces))
+    }
+
+    pub fn includes_disks_of(&self, needs: &Coverage) -> bool {
+        needs.snapshots_of.is_subset(&self.snapshots_of) && needs.volumes.is_subset(&self.volumes)
+    }
+
+    pub fn includes(&self, needs: &Coverage) -> bool {
+        self.includes_disks_of(needs)
+            && needs.attachments_of.is_subset(&self.attachments_of)
+            && needs.instances.is_subset(&self.instances)
+            && needs.nodes.is_subset(&self.nodes)
+            && needs.namespaces.is_subset(&self.namespaces)
+    }
+}

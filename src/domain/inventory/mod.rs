@@ -1,0 +1,140 @@
+//! All that is known of a cluster and its account, and what could not be read.
+
+mod account;
+mod cluster;
+mod coverage;
+mod saved;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+pub use account::{Absence, Account};
+pub use cluster::{Cluster, within};
+pub use coverage::Coverage;
+pub use saved::Saved;
+
+use crate::domain::model::{Fault, Kind, Timestamp, Volume, VolumeId, tags};
+
+/// Something that a verdict can depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// That the credentials and region are the cluster's.
+    Account,
+    Objects(Kind),
+    Volumes,
+    Instances,
+    Snapshots,
+    State,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Source::Account => f.write_str("the cluster's AWS account"),
+            Source::Objects(kind) => kind.fmt(f),
+            Source::Volumes => f.write_str("EC2 volumes"),
+            Source::Instances => f.write_str("EC2 instances"),
+            Source::Snapshots => f.write_str("EC2 snapshots"),
+            Source::State => f.write_str("the shared state"),
+        }
+    }
+}
+
+impl Source {
+    /// All that are listed. The account is not: it counts as right until a listing refutes it.
+    pub fn all() -> impl Iterator<Item = Self> {
+        use Kind::*;
+        let kinds = [PersistentVolume, PersistentVolumeClaim, Pod, Node, VolumeAttachment, Namespace];
+        let objects = kinds.into_iter().chain(Kind::WORKLOADS).map(Self::Objects);
+        objects.chain([Self::Volumes, Self::Instances, Self::Snapshots, Self::State])
+    }
+
+    fn is_in_ec2(self) -> bool {
+        matches!(self, Self::Volumes | Self::Instances | Self::Snapshots)
+    }
+}
+
+/// Each source that has not been read whole, with the fault if that was tried.
+type Unknown = BTreeMap<Source, Option<Fault>>;
+
+/// It has no `Default`: what has not been read must not pass for empty.
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    /// When the last full listing began.
+    pub listed_at: Timestamp,
+    pub account: Account,
+    pub cluster: Cluster,
+}
+
+impl Inventory {
+    pub fn unread(region: String, listed_at: Timestamp) -> Self {
+        Self { listed_at, account: Account::unread(region), cluster: Cluster::unread() }
+    }
+
+    /// Records that a source was read whole, or why it was not.
+    pub fn note_read(&mut self, source: Source, result: Result<(), Fault>) {
+        let unknown = if source.is_in_ec2() { &mut self.account.unknown } else { &mut self.cluster.unknown };
+        match result {
+            Ok(()) => unknown.remove(&source),
+            Err(fault) => unknown.insert(source, Some(fault)),
+        };
+    }
+
+    pub fn unknown(&self) -> impl Iterator<Item = Source> {
+        self.cluster.unknown.keys().chain(self.account.unknown.keys()).copied()
+    }
+
+    pub fn lacks(&self, source: Source) -> bool {
+        self.unknown().any(|unknown| unknown == source)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.unknown().next().is_none()
+    }
+
+    /// The reads that were tried, and failed.
+    pub fn faults(&self) -> BTreeMap<Source, Fault> {
+        let unknown = self.cluster.unknown.iter().chain(&self.account.unknown);
+        unknown.filter_map(|(source, fault)| Some((*source, fault.clone()?))).collect()
+    }
+
+    pub fn unless_faulty(self) -> Result<Self, Fault> {
+        self.faults().into_values().next().map_or(Ok(self), Err)
+    }
+
+    /// The UID of `kube-system`, which identifies the cluster.
+    pub fn cluster_uid(&self) -> Option<&str> {
+        self.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.uid.as_str())
+    }
+
+    /// Takes in a listing of every volume, once the PVs are known, and keeps those that could
+    /// concern a cluster.
+    pub fn take_in_all(&mut self, mut volumes: Vec<Volume>, gone: &BTreeSet<VolumeId>) {
+        let mut named: BTreeSet<VolumeId> = self.cluster.pvs.values().filter_map(|pv| pv.volume.clone()).collect();
+        volumes.retain(|volume| {
+            named.contains(&volume.id)
+                || tags::clusters_named(&volume.tags).chain(tags::provisioned_as(&volume.tags)).next().is_some()
+        });
+        self.account.volumes = volumes.into_iter().map(|volume| (volume.id.clone(), volume)).collect();
+        named.retain(|id| !self.account.volumes.contains_key(id));
+        let absence = |id: &VolumeId| if gone.contains(id) { Absence::Gone } else { Absence::Unlisted };
+        self.account.absent = named.into_iter().map(|id| (id.clone(), absence(&id))).collect();
+    }
+
+    /// The volumes that a PV with an EBS driver expects in this region, and that a listing lacks.
+    pub fn unlisted(&self) -> BTreeSet<VolumeId> {
+        let expected = self.cluster.pvs.values().filter(|pv| pv.has_ebs_driver());
+        expected
+            .filter_map(|pv| Some((pv, pv.volume.as_ref()?)))
+            .filter(|(pv, id)| {
+                self.account.absent.get(id) == Some(&Absence::Unlisted)
+                    && pv.location_outside(&self.account.region).is_none()
+            })
+            .map(|(_, id)| id.clone())
+            .collect()
+    }
+}

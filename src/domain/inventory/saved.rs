@@ -1,0 +1,103 @@
+//! All that the files hold, whatever their order.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
+
+use crate::domain::{
+    inventory::{Cluster, Inventory, Source},
+    model::{Instance, Kind, Object, Symbol, Timestamp, Volume, VolumeId},
+};
+
+pub struct Saved {
+    pub files: Vec<String>,
+    /// Without its volumes, which can be sifted only once every PV is in.
+    pub inventory: Inventory,
+    volumes: BTreeMap<VolumeId, Volume>,
+    /// The sources of which anything was seen, and in which namespaces.
+    pub seen: BTreeMap<Source, BTreeSet<Symbol>>,
+}
+
+/// Choosing between two versions would let the order of the files decide a verdict.
+fn differs(what: impl Display) -> String {
+    format!("{what} is also listed earlier, and differently; give the files of one cluster at one time")
+}
+
+impl Saved {
+    pub fn of(files: Vec<String>) -> Self {
+        let inventory = Inventory::unread(String::new(), Timestamp::UNIX_EPOCH);
+        Self { files, inventory, volumes: BTreeMap::new(), seen: BTreeMap::new() }
+    }
+
+    pub fn add_object(&mut self, object: Object) -> Result<(), String> {
+        let (kind, key) = (object.kind(), &object.meta().key);
+        self.seen.entry(Source::Objects(kind)).or_default().insert(key.namespace.clone());
+        if !object.matters() || self.inventory.cluster.has(&object) {
+            return Ok(());
+        }
+        if self.inventory.cluster.remove(kind, key) {
+            return Err(differs(format_args!("{kind:?} {key}")));
+        }
+        self.inventory.cluster.put(object);
+        Ok(())
+    }
+
+    pub fn add_volume(&mut self, volume: Volume) -> Result<(), String> {
+        self.seen.entry(Source::Volumes).or_default();
+        add_once(&mut self.volumes, volume.id.clone(), volume)
+    }
+
+    pub fn add_instance(&mut self, instance: Instance) -> Result<(), String> {
+        self.seen.entry(Source::Instances).or_default();
+        add_once(&mut self.inventory.account.instances, instance.id.clone(), instance)
+    }
+
+    pub fn namespaces_with(&self, kind: Kind) -> Option<&BTreeSet<Symbol>> {
+        self.seen.get(&Source::Objects(kind))
+    }
+
+    pub fn into_inventory(self, now: Timestamp) -> Result<Inventory, String> {
+        if !self.is_of_one_account() {
+            return Err("none of the cluster's nodes is in the AWS files, so they are of another account or region; \
+                        check the AWS CLI's --profile and --region, and kubectl's --context"
+                .into());
+        }
+        let region = self.region().unwrap_or_default();
+        let mut inventory = Inventory { listed_at: now, ..self.inventory };
+        inventory.account.region = region;
+        // A kind that is left out looks like one that is empty. The report says which those are.
+        Source::all().for_each(|source| inventory.note_read(source, Ok(())));
+        // No volume counts as gone: that takes a lookup by id, since a listing may be filtered.
+        inventory.take_in_all(self.volumes.into_values().collect(), &BTreeSet::new());
+        Ok(inventory)
+    }
+
+    fn is_of_one_account(&self) -> bool {
+        let (Cluster { nodes, pvs, .. }, instances) = (&self.inventory.cluster, &self.inventory.account.instances);
+        let hosts: BTreeSet<_> = nodes.values().filter_map(|node| node.instance.as_ref()).collect();
+        let mut attached_to =
+            self.volumes.values().flat_map(|volume| &volume.attachments).filter_map(|a| a.instance.as_ref());
+        let mut named = pvs.values().filter_map(|pv| pv.volume.as_ref());
+        let volumes_fit = attached_to.any(|id| hosts.contains(id)) || named.any(|id| self.volumes.contains_key(id));
+        volumes_fit && (instances.is_empty() || hosts.iter().any(|id| instances.contains_key(id)))
+    }
+
+    /// The nodes' label, or else a zone such as `us-west-2-lax-1a` up to the end of its first number.
+    fn region(&self) -> Option<String> {
+        self.inventory.cluster.nodes.values().find_map(|node| node.region.clone().map(String::from)).or_else(|| {
+            let zone = &self.volumes.values().next()?.shape.zone;
+            let number = zone.find(|c: char| c.is_ascii_digit())?;
+            let digits = zone[number..].bytes().take_while(u8::is_ascii_digit).count();
+            Some(zone[..number + digits].to_owned())
+        })
+    }
+}
+
+fn add_once<Id: Ord + Display, T: PartialEq>(all: &mut BTreeMap<Id, T>, id: Id, value: T) -> Result<(), String> {
+    if all.get(&id).is_some_and(|earlier| *earlier != value) {
+        return Err(differs(id));
+    }
+    all.insert(id, value);
+    Ok(())
+}

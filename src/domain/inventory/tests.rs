@@ -1,0 +1,96 @@
+use super::*;
+use crate::domain::{
+    fixture::*,
+    model::{Claim, Namespace, Node, Object, Pod, Pv, VolumeAttachment, Workload},
+    policy::Protect,
+};
+
+fn absence(scene: &Scene, number: u32) -> Option<Absence> {
+    scene.inventory.account.absent.get(&volume_id(number)).copied()
+}
+
+#[test]
+fn every_kind_can_be_put_found_and_removed() {
+    let meta = || meta("", "a");
+    for object in [
+        Object::Pv(Pv { meta: meta(), ..Pv::default() }.into()),
+        Object::Claim(Claim { meta: meta(), ..Claim::default() }),
+        Object::Pod(Pod { meta: meta(), ..Pod::default() }),
+        Object::Node(Node { meta: meta(), ..Node::default() }),
+        Object::VolumeAttachment(VolumeAttachment { meta: meta(), ..VolumeAttachment::default() }),
+        Object::Namespace(Namespace { meta: meta(), ..Namespace::default() }),
+        Object::Workload(Workload { kind: Kind::Job, meta: meta(), inline: Vec::new() }),
+    ] {
+        let mut inventory = empty_inventory();
+        inventory.cluster.put(object.clone());
+        assert!(inventory.cluster.has(&object) && inventory.cluster.remove(object.kind(), &meta().key));
+        assert!(!inventory.cluster.has(&object) && !inventory.cluster.remove(object.kind(), &meta().key));
+    }
+}
+
+#[test]
+fn a_listing_keeps_what_may_concern_a_cluster_and_notes_what_is_missing() {
+    let mut scene = Scene::released();
+    scene.volume().tags.clear();
+    scene.add_volume(2);
+    scene.add_volume(3).tags.clear();
+    for number in 4..=7 {
+        scene.add_pv(&format!("pv-{number}"), number);
+    }
+    scene.add_pv("pv-6", 6).location_labels.push("eu-west-1".into());
+    scene.add_pv("pv-7", 7).spec.driver = "".into();
+    let listed = scene.inventory.account.volumes.values().cloned().collect();
+    scene.inventory.take_in_all(listed, &[volume_id(5)].into());
+
+    assert_eq!(Vec::from_iter(scene.inventory.account.volumes.keys()), [&volume_id(1), &volume_id(2)]);
+    assert_eq!([1, 4, 5].map(|n| absence(&scene, n)), [None, Some(Absence::Unlisted), Some(Absence::Gone)]);
+    assert_eq!(scene.inventory.unlisted(), [volume_id(4)].into());
+}
+
+#[test]
+fn a_volume_stays_gone_until_a_read_shows_it() {
+    let mut scene = Scene::vanished().with(unlist);
+    assert_eq!(absence(&scene, 1), Some(Absence::Gone));
+    scene.inventory.account.take_in_lookup(volume_id(1), Some(Scene::released().volume().clone()));
+    assert!(scene.inventory.account.volume(&volume_id(1)).is_some());
+}
+
+#[test]
+fn a_read_of_snapshots_replaces_those_of_its_volumes() {
+    let mut scene = Scene::due();
+    scene.add_snapshot(crate::domain::model::SnapshotState::Pending);
+    let found = scene.add_snapshot(crate::domain::model::SnapshotState::Completed).clone();
+    scene.inventory.account.replace_snapshots(&[volume_id(1)], vec![found.clone()]);
+    assert_eq!(scene.inventory.account.snapshots[&volume_id(1)], [found]);
+}
+
+#[test]
+fn retention_outlives_the_pv_but_not_a_change_of_its_policy() {
+    let note = |scene: &mut Scene| scene.inventory.cluster.note_retention(&Protect::default());
+    let retained = Scene::released().with(|s| s.pv().deletes = false).with(note);
+    assert_eq!(
+        retained.clone().with(|s| s.inventory.cluster.pvs.clear()).with(note).inventory.cluster.retained.len(),
+        1
+    );
+    assert_eq!(retained.clone().with(|s| _ = s.add_pv("pv-2", 1)).with(note).inventory.cluster.retained.len(), 1);
+    assert_eq!(retained.with(|s| s.pv().deletes = true).with(note).inventory.cluster.retained.len(), 0);
+}
+
+#[test]
+fn a_read_covers_a_need_only_if_it_covers_every_part() {
+    let none = Coverage::default;
+    let parts = [
+        Coverage { snapshots_of: [volume_id(1)].into(), ..none() },
+        Coverage { volumes: [volume_id(1)].into(), ..none() },
+        Coverage { attachments_of: [volume_id(1)].into(), ..none() },
+        Coverage { instances: [host_id(1)].into(), ..none() },
+        Coverage { nodes: ["node-1".into()].into(), ..none() },
+        Coverage { namespaces: ["shop".into()].into(), ..none() },
+    ];
+    let mut read = none();
+    for part in parts {
+        assert!(!read.includes(&part));
+        read.add(part.clone());
+        assert!(read.includes(&part));
+    }
+}

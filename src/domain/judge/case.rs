@@ -1,0 +1,202 @@
+//! One volume and everything that refers to it.
+
+use std::rc::Rc;
+
+use super::Judge;
+use crate::domain::{
+    inventory::{Absence, Coverage},
+    model::{
+        Attachment, Claim, Class, InstanceId, Key, Node, Pod, Pv, Symbol, Volume, VolumeAttachment, VolumeId, tags,
+    },
+    policy::plain_name,
+    stored::{mark, snapshot::SafetySnapshot},
+};
+
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub judge: &'a Judge<'a>,
+    pub id: &'a VolumeId,
+    pub volume: Option<&'a Volume>,
+    pub pvs: &'a [Rc<Pv>],
+}
+
+/// A claim name under which pods may reach the volume.
+struct Alias {
+    key: Key,
+    /// The UID of the claim that had the name when it was the volume's, where that is known.
+    uid: Option<Symbol>,
+}
+
+impl<'a> Case<'a> {
+    pub fn absence(&self) -> Option<Absence> {
+        self.judge.inventory.account.absent.get(self.id).copied()
+    }
+
+    /// The first of its PVs. As a rule it has no other.
+    pub fn pv(&self) -> Option<&'a Pv> {
+        self.pvs.first().map(Rc::as_ref)
+    }
+
+    /// Whether it is among [`Judge::volume_ids`], or was until Kubernetes last changed.
+    pub fn is_of_concern(&self) -> bool {
+        !self.pvs.is_empty()
+            || self.absence() == Some(Absence::Outdated)
+            || self.volume.is_some_and(|volume| self.judge.concerns_us(volume))
+    }
+
+    pub fn attachments(&self) -> &'a [Attachment] {
+        self.volume.map_or(&[], |volume| &volume.attachments)
+    }
+
+    pub fn nodes_of(&self, attachment: &'a Attachment) -> &'a [Rc<Node>] {
+        attachment.instance.as_ref().map_or(&[], |instance| self.judge.index.nodes_by_instance.get(instance))
+    }
+
+    /// The Nodes that it is attached to, except those whose host is down.
+    pub fn live_nodes(&self) -> impl Iterator<Item = &'a Node> {
+        let nodes = self.attachments().iter().flat_map(|attachment| self.nodes_of(attachment));
+        nodes.map(Rc::as_ref).filter(|node| !self.judge.node_is_down(node.meta.name()))
+    }
+
+    /// Its VolumeAttachments.
+    pub fn records(&self) -> impl Iterator<Item = &'a VolumeAttachment> {
+        let index = &self.judge.index;
+        let by_pv = self.pvs.iter().flat_map(|pv| index.attachments_by_pv.get(pv.meta.name()));
+        by_pv.chain(index.attachments_by_inline.get(self.id)).map(Rc::as_ref)
+    }
+
+    pub fn snapshots(&self) -> &'a [SafetySnapshot] {
+        self.judge.inventory.account.snapshots.get(self.id).map_or(&[], Vec::as_slice)
+    }
+
+    /// The claims that it is or was for: from its PVs, or else from the provisioner's tags.
+    pub fn claim_keys(&self) -> Vec<Key> {
+        match (self.pvs, self.volume) {
+            ([], Some(volume)) => tags::provisioned_for(&volume.tags).into_iter().collect(),
+            _ => self.pvs.iter().filter_map(|pv| Some(pv.claim.as_ref()?.key.clone())).collect(),
+        }
+    }
+
+    /// The existing claims that are bound to one of its PVs, or ask to be.
+    pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
+        let index = &self.judge.index;
+        self.pvs.iter().flat_map(move |pv| {
+            let by_uid = pv.claim.as_ref().and_then(|claim| index.claims_by_uid.iter(claim.uid.as_deref()?).next());
+            let by_name = index.claims_by_pv.iter(pv.meta.name());
+            by_uid.into_iter().chain(by_name.filter(move |claim| Some(&claim.meta.uid) != by_uid.map(|c| &c.meta.uid)))
+        })
+    }
+
+    fn aliases(&self) -> Vec<Alias> {
+        let mut aliases: Vec<Alias> = self
+            .claims()
+            .map(|claim| Alias { key: claim.meta.key.clone(), uid: Some(claim.meta.uid.clone()) })
+            .collect();
+        for key in self.claim_keys() {
+            if aliases.iter().all(|alias| alias.key != key) {
+                let uid = match self.pvs.iter().filter_map(|pv| pv.claim.as_ref()).find(|claim| claim.key == key) {
+                    Some(claim) => claim.uid.clone(),
+                    // No claim is an untracked volume's own, so any that has the name is newer.
+                    None => Some(Symbol::default()),
+                };
+                aliases.push(Alias { key, uid });
+            }
+        }
+        aliases
+    }
+
+    /// The pods that name it, inline or by claim, whatever their state.
+    pub fn pods(&self) -> Vec<&'a Pod> {
+        let mut pods = Vec::from_iter(self.judge.index.pods_by_inline.iter(self.id));
+        for alias in self.aliases() {
+            let current = self.judge.inventory.cluster.claims.get(&alias.key);
+            let newer = current.filter(|claim| alias.uid.as_ref().is_some_and(|uid| *uid != claim.meta.uid));
+            let naming = self.judge.pods_naming(&alias.key);
+            pods.extend(naming.into_iter().filter(|pod| newer.is_none_or(|claim| self.predates(pod, claim))));
+        }
+        pods
+    }
+
+    /// Whether a pod may have mounted this volume before a newer claim took the name.
+    fn predates(&self, pod: &Pod, newer: &Claim) -> bool {
+        let mut nodes = self.attachments().iter().flat_map(|attachment| self.nodes_of(attachment));
+        pod.scheduled.unwrap_or(pod.meta.created) < newer.meta.created
+            && nodes.any(|node| pod.node.as_deref() == Some(node.meta.name()))
+    }
+
+    /// The pods that may be writing to it: scheduled, not finished, on a host that is not down.
+    pub fn running_pods(&self) -> Vec<&'a Pod> {
+        let mut pods = self.pods();
+        pods.retain(|pod| !pod.finished && pod.node.as_ref().is_some_and(|node| !self.judge.node_is_down(node)));
+        pods
+    }
+
+    /// The attachments that neither a pod nor the kubelet of that node wants.
+    pub fn unwanted_attachments(&self) -> Vec<&'a Attachment> {
+        if self.attachments().is_empty() {
+            return Vec::new();
+        }
+        let pods = self.running_pods();
+        let wants = |node: &Rc<Node>| {
+            let name = node.meta.name();
+            let mounted = node.in_use.contains(self.id) && !self.judge.node_is_down(name);
+            mounted || pods.iter().any(|pod| pod.node.as_deref() == Some(name))
+        };
+        self.attachments().iter().filter(|attachment| !self.nodes_of(attachment).iter().any(wants)).collect()
+    }
+
+    /// The instances that it would be detached from.
+    pub fn targets(&self, class: Class) -> Vec<&'a InstanceId> {
+        let attachments = match class {
+            Class::StaleAttachment => self.unwanted_attachments(),
+            _ => self.attachments().iter().collect(),
+        };
+        attachments.into_iter().filter_map(|attachment| attachment.instance.as_ref()).collect()
+    }
+
+    pub fn binding(&self, class: Class) -> String {
+        mark::binding(
+            class,
+            self.judge.inventory.cluster_uid().unwrap_or_default(),
+            self.id,
+            &Vec::from_iter(self.pvs.iter().map(Rc::as_ref)),
+        )
+    }
+
+    /// Whether `--volume` and `--namespace` admit it.
+    pub fn is_in_scope(&self) -> bool {
+        let scope = &self.judge.policy.scope;
+        (scope.volumes.is_empty() || scope.volumes.contains(self.id))
+            && (scope.namespaces.is_empty()
+                || self.claim_keys().iter().any(|key| scope.namespaces.contains(&key.namespace)))
+    }
+
+    /// What must be freshly read for its verdict to justify a write.
+    pub fn needs(&self) -> Coverage {
+        let attached = self.attachments().iter();
+        let mut nodes: Vec<&str> =
+            attached.clone().flat_map(|a| self.nodes_of(a)).map(|node| node.meta.name()).collect();
+        let elsewhere = self
+            .pods()
+            .into_iter()
+            .filter_map(|pod| pod.node.as_deref())
+            .chain(self.records().map(|r| r.node.as_str()));
+        nodes.extend(elsewhere.filter(|node| self.judge.node_is_down(node)));
+        let hosts = attached
+            .filter_map(|a| a.instance.as_ref())
+            .chain(nodes.iter().filter_map(|node| self.judge.instance_of(node)));
+        Coverage {
+            volumes: [self.id.clone()].into(),
+            instances: hosts.filter(|id| self.judge.is_down(id)).cloned().collect(),
+            nodes: nodes.iter().map(|&node| node.into()).collect(),
+            // A claimRef or a tag can hold any text, and what is no name has no objects.
+            namespaces: self
+                .claim_keys()
+                .into_iter()
+                .map(|key| key.namespace)
+                .filter(|name| plain_name(name).is_ok())
+                .collect(),
+            ..Coverage::default()
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! From a case to its verdict: the class, then the holds, then what the policy allows.
+
+use std::rc::Rc;
+
+use super::{Case, Finding, Reason, Verdict, non_orphans};
+use crate::domain::{
+    advice::Advice,
+    inventory::{Absence, Source},
+    model::{Action, Class, Kind, PV_PROTECTION, Phase, Pv, Volume, VolumeId, VolumeState},
+    name::{Name, Sort},
+    stored::mark::Mark,
+};
+
+impl Case<'_> {
+    pub fn verdict(&self) -> Verdict {
+        if let Some(finding) = self.unreadable(is_needed_by_all) {
+            return finding.into();
+        }
+        let class = match self.class() {
+            Ok(class) => class,
+            Err(finding) => return finding.into(),
+        };
+        let templates = |source| matches!(source, Source::Objects(kind) if Kind::WORKLOADS.contains(&kind));
+        if let Some(finding) = self.unreadable(|source| class != Class::StaleAttachment && templates(source)) {
+            return finding.into();
+        }
+        let holds = self.holds(class);
+        let (action, mut finding) = match holds.first() {
+            Some(hold) => (Action::None, hold.clone()),
+            None => self.allowed(class),
+        };
+        if class == Class::StaleAttachment && action == Action::None {
+            // That its claim is going matters more than an attachment that is being left alone.
+            finding = non_orphans::of_claim(self).unwrap_or(finding);
+        }
+        Verdict { class: Some(class), action, finding, holds }
+    }
+
+    fn unreadable(&self, is_needed: impl Fn(Source) -> bool) -> Option<Finding> {
+        let source = self.judge.inventory.unknown().find(|source| is_needed(*source))?;
+        Some(Reason::Unreadable.because(format!("cannot be judged without reading {source}")).then(Advice::Doctor))
+    }
+
+    /// Its class, or else what it is instead.
+    fn class(&self) -> Result<Class, Finding> {
+        let released = self.pvs.iter().all(|pv| pv.is_released());
+        let doubt = self.pvs.iter().find_map(|pv| doubt_about(pv));
+        match (self.volume, doubt) {
+            (Some(volume), _) if self.pvs.is_empty() => self.class_without_pv(volume),
+            (_, Some(doubt)) if released => Err(doubt),
+            (None, doubt) => self.class_without_volume(released, doubt.is_some()),
+            (Some(_), None) if released => Ok(Class::Released),
+            (Some(_), None) if !self.unwanted_attachments().is_empty() => Ok(Class::StaleAttachment),
+            (Some(_), _) => Err(non_orphans::of_wanted(self)),
+        }
+    }
+
+    fn class_without_pv(&self, volume: &Volume) -> Result<Class, Finding> {
+        if volume.state != VolumeState::Deleting && self.judge.looks_untracked(volume) {
+            Ok(Class::Untracked)
+        } else {
+            Err(non_orphans::without_pv(volume))
+        }
+    }
+
+    fn class_without_volume(&self, released: bool, in_doubt: bool) -> Result<Class, Finding> {
+        let region = &self.judge.inventory.account.region;
+        let elsewhere = self.pvs.iter().find_map(|pv| pv.location_outside(region));
+        match (self.absence(), elsewhere) {
+            (Some(Absence::Malformed), _) => {
+                let finding = Reason::InvalidVolumeId.because("EC2 says that this id is malformed");
+                let next = self.pvs.first().map(|pv| Advice::Describe(Name::of(Sort::Pv, &pv.meta)));
+                Err(Finding { next, ..finding })
+            }
+            (Some(Absence::Unlisted | Absence::Gone), _) if self.pvs.is_empty() => {
+                Err(Reason::Cleared.because("it is gone"))
+            }
+            (Some(Absence::Unlisted | Absence::Gone), Some(place)) => {
+                Err(Reason::OtherRegion
+                    .because(format!("its PV places it in {place}, and this janitor reads {region}")))
+            }
+            (Some(Absence::Gone), None) if released && self.is_cleared() => {
+                Err(Reason::Cleared.because(format!("it is gone, and its PV waits only for {PV_PROTECTION}")))
+            }
+            (Some(Absence::Gone), None) if released => Ok(Class::Vanished),
+            (Some(Absence::Gone), None) => Err(Reason::Lost
+                .because("a PV still wants it, but EC2 has no such volume")
+                .then(Advice::History(self.id.clone()))),
+            (absence, _) if released || (absence == Some(Absence::Unlisted) && !in_doubt) || self.has_mark() => {
+                Err(Reason::Unconfirmed.because("EC2 has not listed it, and has not said that it is gone"))
+            }
+            _ => Err(non_orphans::of_wanted(self)),
+        }
+    }
+
+    fn was_started(&self) -> bool {
+        self.pvs.iter().filter_map(|pv| Mark::parse(pv.mark.as_ref()?)).any(|mark| mark.last.is_some())
+    }
+
+    pub fn has_mark(&self) -> bool {
+        self.pvs.iter().any(|pv| pv.mark.is_some())
+    }
+
+    fn is_cleared(&self) -> bool {
+        let waits_only_for_protection = |pv: &Rc<Pv>| {
+            pv.meta.deleted.is_some() && pv.meta.finalizers.iter().all(|finalizer| finalizer == PV_PROTECTION)
+        };
+        self.records().next().is_none() && self.pvs.iter().all(waits_only_for_protection)
+    }
+
+    /// What the policy and any reviewed plan make of an orphan that nothing holds.
+    fn allowed(&self, class: Class) -> (Action, Finding) {
+        let policy = self.judge.policy;
+        let mut action = policy.action(class);
+        if action == Action::None {
+            return (action, self.reported(class));
+        }
+        if let Some(plan) = &policy.scope.plan {
+            // Clearing its records is the end of deleting a released volume.
+            let continues = |reviewed| class == Class::Vanished && reviewed == Class::Released && self.was_started();
+            match plan.rows.get(self.id) {
+                Some(row) if row.class == class || (continues(row.class) && row.action == Action::Delete) => {
+                    action = action.min(row.action);
+                }
+                Some(row) => {
+                    return (
+                        Action::None,
+                        Reason::NotInPlan.because(format!("it was reviewed as {}, and is now {class}", row.class)),
+                    );
+                }
+                None => return (Action::None, Reason::NotInPlan.because("the plan gives it no action")),
+            }
+        }
+        let obstacle = match class {
+            Class::Untracked => self.judge.untracked_refusal().cloned(),
+            Class::Released if action == Action::Detach && self.attachments().is_empty() => {
+                Some(self.awaiting_kubernetes())
+            }
+            Class::Vanished => self.foreign_finalizer(),
+            _ => None,
+        };
+        obstacle.map_or_else(|| (action, self.described(class)), |finding| (Action::None, finding))
+    }
+
+    fn described(&self, class: Class) -> Finding {
+        let hosts = || self.targets(class).iter().map(|id| id.as_str()).collect::<Vec<_>>().join(", ");
+        match class {
+            Class::Released if self.attachments().is_empty() => {
+                Reason::Released.because("Kubernetes released it for deletion, and it is still there")
+            }
+            Class::Released => Reason::Released
+                .because(format!("Kubernetes released it for deletion, and it is still attached to {}", hosts())),
+            Class::Vanished => Reason::Vanished.because("the volume is gone, and its released PV is left"),
+            Class::Untracked => Reason::Untracked.because("this cluster provisioned it, and no PV names it"),
+            Class::StaleAttachment => {
+                Reason::StaleAttachment.because(format!("it is attached to {}, where nothing wants it", hosts()))
+            }
+        }
+    }
+
+    fn reported(&self, class: Class) -> Finding {
+        let setting = match class {
+            Class::Released => "released.action is detach or delete",
+            Class::Vanished => "released.action is delete",
+            Class::Untracked => "untracked.action is delete",
+            Class::StaleAttachment => "staleAttachments.action is detach",
+        };
+        let finding = self.described(class);
+        finding.reason.because(format!("{}; only reported unless {setting}", finding.message))
+    }
+
+    fn awaiting_kubernetes(&self) -> Finding {
+        let reason = Reason::AwaitingKubernetes;
+        if let Some(record) = self.records().next() {
+            let name = record.meta.name();
+            return reason
+                .because(format!(
+                    "it is detached, but the provisioner will not delete it while VolumeAttachment {name} exists"
+                ))
+                .then(Advice::Delete(Name::of(Sort::VolumeAttachment, &record.meta)));
+        }
+        let describe = Advice::Describe(Name::of(Sort::Pv, &self.pvs[0].meta));
+        if self.pvs.iter().any(|pv| pv.migrated && pv.phase == Phase::Failed) {
+            reason.because("it is detached, but no controller retries a Failed PV that was migrated to CSI; set released.action to delete").then(describe)
+        } else {
+            reason.because("it is detached, and Kubernetes' provisioner is to delete it").then(describe)
+        }
+    }
+
+    /// The records go in order, so the first that we cannot clear stops the rest.
+    fn foreign_finalizer(&self) -> Option<Finding> {
+        let records: Vec<_> = self.records().map(|record| (Sort::VolumeAttachment, &record.meta)).collect();
+        let next = if records.is_empty() { self.pvs.iter().map(|pv| (Sort::Pv, &pv.meta)).collect() } else { records };
+        if next.iter().any(|(_, meta)| meta.is_clearable()) {
+            return None;
+        }
+        let (kind, meta, finalizer) = next
+            .iter()
+            .find_map(|(kind, meta)| Some((kind, meta, meta.finalizers.iter().find(|f| *f != PV_PROTECTION)?)))?;
+        let name = Name::of(*kind, meta);
+        let message =
+            format!("the volume is gone, but {name} waits for the finalizer {finalizer}, which is not ours to remove");
+        Some(Reason::BlockedByFinalizer.because(message).then(Advice::Describe(name)))
+    }
+}
+
+fn is_needed_by_all(source: Source) -> bool {
+    match source {
+        Source::Objects(kind) => !Kind::WORKLOADS.contains(&kind),
+        Source::Account | Source::Volumes | Source::Instances => true,
+        Source::Snapshots | Source::State => false,
+    }
+}
+
+/// Why a PV's word is good enough to protect a volume, but not to act on it.
+pub fn doubt_about(pv: &Pv) -> Option<Finding> {
+    let name = pv.meta.name();
+    let finding = if !pv.has_ebs_driver() {
+        Reason::UnknownDriver
+            .because(format!("PV {name} belongs to {}, which is not a known EBS driver", pv.spec.driver))
+    } else if VolumeId::from_handle(&pv.handle).is_none() {
+        Reason::InvalidVolumeId
+            .because(format!("PV {name} has the volume id {:?}, which is not an EBS volume's", pv.handle))
+    } else {
+        return None;
+    };
+    Some(finding.then(Advice::Describe(Name::of(Sort::Pv, &pv.meta))))
+}

@@ -1,0 +1,266 @@
+//! The holds, in the manual's order. Any one of them stops every step.
+
+use super::{Case, Finding, Reason};
+use crate::domain::{
+    advice::Advice,
+    model::{Attachment, AttachmentState, Class, HOUR, Kind, Moment, Symbol, VolumeState, tags},
+    name::{Name, Sort},
+    policy::protect::matching_tag,
+};
+
+type Hold = fn(&Case) -> Option<Finding>;
+
+/// Not for stale attachments, whose volume is wanted by definition. There, a pod on the node
+/// makes the attachment wanted, and so not stale at all.
+const ON_DELETION: &[Hold] = &[claim_exists, used_by_pod, named_by_workload];
+const ON_ALL: &[Hold] = &[
+    mounted,
+    foreign_instance,
+    root_device,
+    aws_managed,
+    creating,
+    attaching,
+    control_plane_disk,
+    shared,
+    other_cluster,
+    keep,
+    protected,
+];
+const ON_UNTRACKED: &[Hold] = &[claim_pending, older_than_cluster, velero, delete_on_termination, was_retained];
+const ON_STALE: &[Hold] = &[still_listed];
+/// Last, because it alone keeps the mark, and so says least.
+const SUSPENDING: &[Hold] = &[node_not_ready];
+
+impl Case<'_> {
+    /// As far as the inventory shows them, if the volume were of this class.
+    pub fn holds(&self, class: Class) -> Vec<Finding> {
+        let groups: &[&[Hold]] = match class {
+            Class::Released | Class::Vanished => &[ON_DELETION, ON_ALL, SUSPENDING],
+            Class::Untracked => &[ON_DELETION, ON_ALL, ON_UNTRACKED, SUSPENDING],
+            Class::StaleAttachment => &[ON_ALL, ON_STALE, SUSPENDING],
+        };
+        groups.iter().copied().flatten().filter_map(|hold| hold(self)).collect()
+    }
+
+    /// Whether a person has asked that it be left alone.
+    pub fn is_kept_or_protected(&self) -> bool {
+        keep(self).or_else(|| protected(self)).is_some()
+    }
+
+    /// Whether its disk should outlive the PV that names it now.
+    pub fn pv_keeps_it(&self) -> bool {
+        self.pvs.iter().any(|pv| self.judge.policy.config.protect.keeps_disk_of(pv))
+    }
+
+    fn describe_in_ec2(&self, finding: Finding) -> Option<Finding> {
+        Some(finding.then(Advice::DescribeVolume(self.id.clone())))
+    }
+
+    fn tag_starting(&self, prefixes: &[&str]) -> Option<&Symbol> {
+        self.volume?.tags.keys().find(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)))
+    }
+}
+
+fn claim_exists(case: &Case) -> Option<Finding> {
+    let key = &case.claims().next()?.meta.key;
+    let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to its PV"));
+    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+}
+
+fn used_by_pod(case: &Case) -> Option<Finding> {
+    let pod = *case.running_pods().first()?;
+    let (key, node) = (&pod.meta.key, pod.node.as_deref()?);
+    let state = if pod.meta.deleted.is_some() { "Terminating pod" } else { "pod" };
+    let finding = Reason::UsedByPod.because(format!("{state} {key} on {node} may still be using it"));
+    Some(finding.then(Advice::Explain(Name::at(Sort::Pod, key))))
+}
+
+fn named_by_workload(case: &Case) -> Option<Finding> {
+    let index = &case.judge.index;
+    let templates = index.workloads_by_inline.iter(case.id).map(|workload| (workload.kind, &workload.meta));
+    let queued = index.pods_by_inline.iter(case.id).filter(|pod| pod.node.is_none());
+    let (kind, meta) = templates.chain(queued.map(|pod| (Kind::Pod, &pod.meta))).next()?;
+    let finding = Reason::NamedByWorkload.because(format!("{kind:?} {} names it inline", meta.key));
+    Some(finding.then(Advice::DescribeWorkload(kind, meta.key.clone())))
+}
+
+fn mounted(case: &Case) -> Option<Finding> {
+    let name = case.live_nodes().find(|node| node.in_use.contains(case.id))?.meta.name();
+    let finding = Reason::Mounted.because(format!("the kubelet of {name} reports it in use"));
+    Some(finding.then(Advice::ListPodsOn(name.into())))
+}
+
+fn node_not_ready(case: &Case) -> Option<Finding> {
+    let name = case.live_nodes().find(|node| !node.ready)?.meta.name();
+    let message =
+        format!("it is attached to {name}, which is not Ready but not stopped either, so it may still be mounted");
+    Some(Reason::NodeNotReady.because(message).then(Advice::Describe(Name::new(Sort::Node, name))))
+}
+
+fn foreign_instance(case: &Case) -> Option<Finding> {
+    let judge = case.judge;
+    let is_our_dead_host =
+        |a: &Attachment| a.instance.as_ref().is_some_and(|id| judge.is_down(id) && judge.instance_is_ours(id));
+    let attachment = case.attachments().iter().find(|a| case.nodes_of(a).is_empty() && !is_our_dead_host(a))?;
+    match &attachment.instance {
+        Some(id) => Some(
+            Reason::ForeignInstance
+                .because(format!("it is attached to {id}, which is not a Node of this cluster"))
+                .then(Advice::DescribeInstance(id.clone())),
+        ),
+        None => case.describe_in_ec2(Reason::ForeignInstance.because("it is attached to an ECS or Fargate task")),
+    }
+}
+
+fn root_device(case: &Case) -> Option<Finding> {
+    // These names are reserved for root devices, so they hold even where the instance is unlisted.
+    const USUAL: [&str; 2] = ["/dev/xvda", "/dev/sda1"];
+    let root_of =
+        |a: &Attachment| case.judge.inventory.account.instances.get(a.instance.as_ref()?)?.root_device.as_ref();
+    let root =
+        case.attachments().iter().find(|a| USUAL.contains(&a.device.as_str()) || root_of(a) == Some(&a.device))?;
+    case.describe_in_ec2(Reason::RootDevice.because(format!("it is a root device, {}", root.device)))
+}
+
+fn aws_managed(case: &Case) -> Option<Finding> {
+    let mut hosts =
+        case.attachments().iter().filter_map(|a| case.judge.inventory.account.instances.get(a.instance.as_ref()?));
+    let message = match case.volume?.managed {
+        true => "AWS manages it".to_owned(),
+        false => format!("it is attached to {}, which AWS manages", hosts.find(|host| host.managed)?.id),
+    };
+    case.describe_in_ec2(Reason::AwsManaged.because(message))
+}
+
+fn creating(case: &Case) -> Option<Finding> {
+    case.volume.filter(|volume| volume.state == VolumeState::Creating)?;
+    case.describe_in_ec2(Reason::Creating.because("EC2 is still creating it"))
+}
+
+fn attaching(case: &Case) -> Option<Finding> {
+    case.attachments()
+        .iter()
+        .find(|a| a.state == AttachmentState::Attaching && case.judge.now.after(a.since) < HOUR)?;
+    case.describe_in_ec2(Reason::Attaching.because("someone began to attach it within the last hour"))
+}
+
+fn control_plane_disk(case: &Case) -> Option<Finding> {
+    let key = case.tag_starting(&["k8s.io/etcd/", "k8s.io/role/"])?;
+    case.describe_in_ec2(
+        Reason::ControlPlaneDisk.because(format!("its tag {key} marks it as etcd's or a node's own disk")),
+    )
+}
+
+fn shared(case: &Case) -> Option<Finding> {
+    let name = tags::clusters_marked(&case.volume?.tags, "shared").next()?;
+    case.describe_in_ec2(Reason::Shared.because(format!("it is tagged as shared with cluster {name}")))
+}
+
+fn other_cluster(case: &Case) -> Option<Finding> {
+    let name = tags::clusters_named(&case.volume?.tags).find(|name| Some(*name) != case.judge.cluster_name)?;
+    case.describe_in_ec2(Reason::OtherCluster.because(match case.judge.cluster_name {
+        Some(ours) => format!("it is tagged for cluster {name}, and this is {ours}"),
+        None => format!("it is tagged for cluster {name}, and this cluster's name is unknown; set clusterName"),
+    }))
+}
+
+fn keep(case: &Case) -> Option<Finding> {
+    let warning = "which does not stop Kubernetes' own provisioner from deleting it; only Retain does";
+    let finding = match case.pvs.iter().find(|pv| pv.keep) {
+        Some(_) => Reason::Keep.because(format!("its PV has the annotation {}, {warning}", tags::KEEP)),
+        None if tags::keeps(case.volume?.tags.get(tags::KEEP)) => {
+            Reason::Keep.because(format!("it has the tag {}, {warning}", tags::KEEP))
+        }
+        None => return None,
+    };
+    Some(finding.then(case.how_to_keep()))
+}
+
+impl Case<'_> {
+    /// What keeps the disk from everyone.
+    pub fn how_to_keep(&self) -> Advice {
+        match self.pvs.iter().find(|pv| pv.deletes).or(self.pvs.first()) {
+            Some(pv) => Advice::RetainPv(pv.meta.key.name.clone()),
+            None => Advice::TagToKeep(self.id.to_string()),
+        }
+    }
+}
+
+fn protected(case: &Case) -> Option<Finding> {
+    let protect = &case.judge.policy.config.protect;
+    let namespace = || {
+        let key = case.claim_keys().into_iter().find(|key| protect.covers_namespace(&key.namespace))?;
+        Some(format!("protect.namespaces names {}", key.namespace))
+    };
+    let class = || {
+        let pv = case.pvs.iter().find(|pv| protect.covers_class_of(pv))?;
+        Some(format!("protect.storageClasses names {}", pv.spec.storage_class))
+    };
+    let tag = || {
+        let volume = case.volume?;
+        let key = protect.tags.iter().find_map(|entry| matching_tag(entry, &volume.tags))?;
+        Some(format!("protect.tags matches its tag {key}"))
+    };
+    let message = namespace().or_else(class).or_else(tag)?;
+    Some(Reason::Protected.because(message).then(Advice::Explain(Name::new(Sort::Volume, case.id))))
+}
+
+/// A provisioner names a volume `PREFIX-UID`, and makes it before the PV.
+fn claim_pending(case: &Case) -> Option<Finding> {
+    let claims = &case.judge.index.claims_by_uid;
+    let mut endings =
+        tags::provisioned_as(&case.volume?.tags).flat_map(|name| name.char_indices().map(|(at, _)| &name[at..]));
+    let key = &endings.find_map(|ending| claims.get(ending).first())?.meta.key;
+    let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
+    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+}
+
+fn older_than_cluster(case: &Case) -> Option<Finding> {
+    let founded = case.judge.inventory.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.created);
+    case.volume.filter(|volume| founded.is_none_or(|founded| volume.created < founded))?;
+    case.describe_in_ec2(
+        Reason::OlderThanCluster.because("it is older than this cluster, so an earlier one of the same name made it"),
+    )
+}
+
+fn velero(case: &Case) -> Option<Finding> {
+    let key = case.tag_starting(&["velero.io/"])?;
+    case.describe_in_ec2(Reason::Velero.because(format!("its tag {key} shows that Velero restored it")))
+}
+
+fn delete_on_termination(case: &Case) -> Option<Finding> {
+    case.attachments().iter().find(|attachment| attachment.delete_on_termination)?;
+    case.describe_in_ec2(
+        Reason::DeleteOnTermination.because("it is set to go with its instance, so it is that instance's own disk"),
+    )
+}
+
+fn was_retained(case: &Case) -> Option<Finding> {
+    let inventory = case.judge.inventory;
+    let is_remembered =
+        inventory.cluster.retained.contains(case.id) || inventory.cluster.state.retained.contains(case.id);
+    case.volume.filter(|volume| is_remembered || volume.tags.contains_key(tags::RETAINED))?;
+    case.describe_in_ec2(Reason::WasRetained.because("its PV was Retain, kept or protected when last seen"))
+}
+
+/// Kubernetes would start a pod on a disk that it believes attached.
+fn still_listed(case: &Case) -> Option<Finding> {
+    let nodes = case.unwanted_attachments().into_iter().flat_map(|attachment| case.nodes_of(attachment));
+    nodes.filter(|node| !case.judge.node_is_down(node.meta.name())).find_map(|node| {
+        let name = node.meta.name();
+        let (lister, command) = match case.records().find(|record| record.node == name && record.meta.deleted.is_none())
+        {
+            Some(record) => (
+                format!("VolumeAttachment {}", record.meta.name()),
+                Advice::Describe(Name::of(Sort::VolumeAttachment, &record.meta)),
+            ),
+            None if node.attached.contains(case.id) => ("volumesAttached".to_owned(), Advice::PrintNode(name.into())),
+            None => return None,
+        };
+        Some(
+            Reason::StillListed
+                .because(format!("nothing on {name} wants it, but {lister} still lists it there"))
+                .then(command),
+        )
+    })
+}

@@ -1,0 +1,99 @@
+//! Whose disks they are: the cluster's name, and the signs that a tag with it is not this cluster's.
+
+use std::collections::BTreeSet;
+
+use super::{Finding, Judge, Reason};
+use crate::domain::{
+    inventory::{Absence, Inventory},
+    model::{Fault, Instance, InstanceId, InstanceState, Tags, tags},
+};
+
+/// The cluster names that the Nodes' instances carry.
+pub struct NamesOnNodes<'a>(BTreeSet<&'a str>);
+
+impl<'a> NamesOnNodes<'a> {
+    pub fn new(instances: impl IntoIterator<Item = &'a Instance>) -> Self {
+        Self(instances.into_iter().flat_map(|instance| tags::clusters_named(&instance.tags)).collect())
+    }
+
+    pub fn of(inventory: &'a Inventory) -> Self {
+        Self::new(
+            inventory
+                .cluster
+                .nodes
+                .values()
+                .filter_map(|node| inventory.account.instances.get(node.instance.as_ref()?)),
+        )
+    }
+
+    pub fn only(&self) -> Option<&'a str> {
+        self.0.first().copied().filter(|_| self.0.len() == 1)
+    }
+
+    pub fn cast_doubt_on(&self, name: &str) -> bool {
+        !self.0.is_empty() && !self.0.contains(name)
+    }
+}
+
+pub fn carries(tags: &Tags, name: &str) -> bool {
+    tags::clusters_named(tags).any(|other| other == name)
+}
+
+fn is_on_a_tracked_volume(inventory: &Inventory, name: &str) -> bool {
+    let mut volumes =
+        inventory.cluster.pvs.values().filter_map(|pv| inventory.account.volumes.get(pv.volume.as_ref()?));
+    volumes.any(|volume| carries(&volume.tags, name))
+}
+
+/// Why `clusterName` cannot be this cluster's name. The inventory must hold every instance that carries it.
+pub fn contradiction(inventory: &Inventory, name: &str) -> Option<Fault> {
+    let on_nodes = Some(NamesOnNodes::of(inventory)).filter(|names| names.cast_doubt_on(name))?;
+    let mut live = inventory.account.instances.values().filter(|instance| instance.state != InstanceState::Terminated);
+    let sign = match live.find(|instance| carries(&instance.tags, name)) {
+        Some(stranger) => format!("{}, which is no Node here, carries it", stranger.id),
+        None if is_on_a_tracked_volume(inventory, name) => return None,
+        None => "no volume of a PV here carries it".into(),
+    };
+    let names = Vec::from_iter(on_nodes.0).join(" or ");
+    let problem = format!("clusterName is {name}, but the nodes are tagged otherwise, and {sign}");
+    Some(Fault::refusal(problem).fixed_by(format!("set clusterName to {names}")))
+}
+
+impl Judge<'_> {
+    /// Why the volumes that look untracked may not be leaks at all, if they may not.
+    pub(super) fn doubt_about_untracked(&self) -> Option<Finding> {
+        let untracked: Vec<_> = self.volumes_without_pv().filter(|volume| self.looks_untracked(volume)).collect();
+        let (inventory, name) = (self.inventory, self.cluster_name.filter(|_| !untracked.is_empty())?);
+
+        // Many at once mean that the PVs were lost, as after an etcd restore, and not that the
+        // disks were. Root disks and the like count on neither side.
+        let with_pv = &self.index.pvs_by_volume;
+        let missing = inventory.account.absent.iter().filter(|(_, absence)| **absence != Absence::Outdated);
+        let tracked = with_pv.key_count() - missing.filter(|(id, _)| !with_pv.get(*id).is_empty()).count();
+        let (count, total, most) = (untracked.len(), tracked + untracked.len(), self.policy.config.untracked.max_share);
+        if count as f64 > most * total as f64 {
+            return Some(Reason::UntrackedShareExceeded.because(format!(
+                "{count} of the cluster's {total} volumes have no PV, which is over untracked.maxShare ({most}) \
+                 and looks like lost PVs, so none of them is deleted"
+            )));
+        }
+
+        let is_running_stranger = |id: &&InstanceId| {
+            self.index.nodes_by_instance.get(id).is_empty()
+                && inventory.account.instances.get(id).is_some_and(|instance| instance.state == InstanceState::Running)
+        };
+        let hosts = untracked.iter().flat_map(|volume| &volume.attachments).filter_map(|a| a.instance.as_ref());
+        let strangers = Vec::from_iter(hosts.filter(is_running_stranger).collect::<BTreeSet<_>>());
+        let sign = match strangers[..] {
+            [first, second, ..] => format!(
+                "volumes with no PV are attached to {first} and {second}, which run and are no Nodes here, \
+                 so a second cluster may be named {name}"
+            ),
+            _ if NamesOnNodes::of(inventory).0.contains(name) || is_on_a_tracked_volume(inventory, name) => {
+                return None;
+            }
+            _ => format!("clusterName is {name}, but no node and no volume of a PV here carries that name"),
+        };
+        Some(Reason::OwnerInDoubt.because(format!("{sign}, and no untracked volume is deleted")))
+    }
+}

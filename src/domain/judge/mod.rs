@@ -1,0 +1,142 @@
+//! Decides what each volume is. Pure: the same inventory, policy and time give the same verdicts.
+
+mod case;
+mod classify;
+mod holds;
+pub mod identity;
+mod index;
+mod non_orphans;
+mod pods;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet, rc::Rc};
+
+pub use case::Case;
+pub use classify::doubt_about;
+pub use index::Index;
+pub use verdict::{Finding, Reason, Verdict};
+
+use crate::domain::{
+    inventory::Inventory,
+    model::{InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
+    policy::{
+        Policy,
+        protect::{matches, matching_tag},
+    },
+};
+
+pub struct Judge<'a> {
+    pub inventory: &'a Inventory,
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+    pub index: Cow<'a, Index>,
+    pub cluster_name: Option<&'a str>,
+    /// It takes a look at every volume, which most verdicts can do without.
+    untracked_refusal: OnceCell<Option<Finding>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(inventory: &'a Inventory, policy: &'a Policy, now: Timestamp) -> Self {
+        Self::with(inventory, Cow::Owned(Index::new(&inventory.cluster)), policy, now)
+    }
+
+    /// For a caller that keeps the inventory's index up to date.
+    pub fn indexed(inventory: &'a Inventory, index: &'a Index, policy: &'a Policy, now: Timestamp) -> Self {
+        Self::with(inventory, Cow::Borrowed(index), policy, now)
+    }
+
+    fn with(inventory: &'a Inventory, index: Cow<'a, Index>, policy: &'a Policy, now: Timestamp) -> Self {
+        let cluster_name =
+            policy.config.cluster_name.as_deref().or_else(|| identity::NamesOnNodes::of(inventory).only());
+        Self { inventory, policy, now, index, cluster_name, untracked_refusal: OnceCell::new() }
+    }
+
+    /// Why no untracked volume may be deleted.
+    pub fn untracked_refusal(&self) -> Option<&Finding> {
+        self.untracked_refusal.get_or_init(|| self.doubt_about_untracked()).as_ref()
+    }
+
+    /// Every volume that a PV names, that carries this cluster's tag, or that some provisioner
+    /// made for a cluster it does not name.
+    pub fn volume_ids(&self) -> BTreeSet<&'a VolumeId> {
+        let named = self.inventory.cluster.pvs.values().filter_map(|pv| pv.volume.as_ref());
+        named.chain(self.volumes_without_pv().filter(|it| self.concerns_us(it)).map(|volume| &volume.id)).collect()
+    }
+
+    fn concerns_us(&self, volume: &Volume) -> bool {
+        self.has_our_tag(&volume.tags) || is_unattributed(volume)
+    }
+
+    fn volumes_without_pv(&self) -> impl Iterator<Item = &'a Volume> {
+        self.inventory.account.current_volumes().filter(|volume| self.index.pvs_by_volume.get(&volume.id).is_empty())
+    }
+
+    pub fn case(&'a self, id: &'a VolumeId) -> Case<'a> {
+        Case { judge: self, id, volume: self.inventory.account.volume(id), pvs: self.index.pvs_by_volume.get(id) }
+    }
+
+    /// The PVs of an EBS driver in whose handle there is no volume id at all.
+    pub fn odd_pvs(&self) -> impl Iterator<Item = &'a Pv> {
+        self.inventory.cluster.pvs.values().map(Rc::as_ref).filter(|pv| pv.has_ebs_driver() && pv.volume.is_none())
+    }
+
+    /// Only EC2's word counts. NotReady, a missing Node and an unlisted instance prove nothing.
+    pub fn is_down(&self, id: &InstanceId) -> bool {
+        let state = self.inventory.account.instances.get(id).map(|instance| instance.state);
+        matches!(state, Some(InstanceState::Stopped | InstanceState::Terminated))
+            || self.inventory.cluster.state.terminated.contains_key(id)
+    }
+
+    pub fn instance_of(&self, node: &str) -> Option<&'a InstanceId> {
+        self.inventory.cluster.nodes.get(node)?.instance.as_ref()
+    }
+
+    pub fn node_is_down(&self, node: &str) -> bool {
+        self.instance_of(node).is_some_and(|instance| self.is_down(instance))
+    }
+
+    pub fn has_our_tag(&self, tags: &Tags) -> bool {
+        self.cluster_name.is_some_and(|name| identity::carries(tags, name))
+    }
+
+    pub fn instance_is_ours(&self, id: &InstanceId) -> bool {
+        match self.inventory.account.instances.get(id) {
+            Some(instance) if self.has_our_tag(&instance.tags) => true,
+            _ => self.inventory.cluster.state.terminated.get(id).is_some_and(|terminated| terminated.ours),
+        }
+    }
+
+    pub fn owns(&self, volume: &Volume) -> bool {
+        tags::clusters_marked(&volume.tags, "owned").any(|name| Some(name) == self.cluster_name)
+    }
+
+    /// Assumes that no PV names the volume.
+    fn looks_untracked(&self, volume: &Volume) -> bool {
+        self.owns(volume)
+            && tags::provisioned_as(&volume.tags).next().is_some()
+            && !volume.tags.contains_key(tags::RESTORED_FROM)
+    }
+
+    /// The entries of `protect` that match nothing, which a misspelt one would do in silence.
+    pub fn unmatched_protection(&self) -> Vec<String> {
+        let (inventory, protect) = (self.inventory, &self.policy.config.protect);
+        let claims = || inventory.cluster.pvs.values().filter_map(|pv| Some(&pv.claim.as_ref()?.key.namespace));
+        let namespaces = (protect.namespaces.iter())
+            .filter(|pattern| !inventory.cluster.namespaces.keys().chain(claims()).any(|name| matches(pattern, name)));
+        let classes = (protect.storage_classes.iter())
+            .filter(|pattern| !inventory.cluster.pvs.values().any(|pv| matches(pattern, &pv.spec.storage_class)));
+        let tags = (protect.tags.iter()).filter(|entry| {
+            inventory.account.volumes.values().all(|volume| matching_tag(*entry, &volume.tags).is_none())
+        });
+        (namespaces.map(|name| format!("namespace {name}")))
+            .chain(classes.map(|name| format!("storage class {name}")))
+            .chain(tags.map(|(key, _)| format!("tag {key}")))
+            .collect()
+    }
+}
+
+fn is_unattributed(volume: &Volume) -> bool {
+    tags::provisioned_as(&volume.tags).next().is_some() && tags::clusters_named(&volume.tags).next().is_none()
+}

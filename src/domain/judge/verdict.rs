@@ -1,0 +1,134 @@
+//! What the judge concludes about a volume.
+
+use serde::Serialize;
+use strum::{Display, EnumIter};
+
+use crate::domain::{
+    advice::{Advice, Wording},
+    model::{Action, Class},
+};
+
+/// A stable code. Reports and metrics carry it, so a released code never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    // Orphans that nothing holds.
+    Released,
+    Vanished,
+    Untracked,
+    StaleAttachment,
+    AwaitingKubernetes,
+    BlockedByFinalizer,
+    UntrackedShareExceeded,
+    OwnerInDoubt,
+    NotInPlan,
+
+    // Holds.
+    ClaimExists,
+    UsedByPod,
+    NamedByWorkload,
+    Mounted,
+    NodeNotReady,
+    ForeignInstance,
+    RootDevice,
+    AwsManaged,
+    Creating,
+    Attaching,
+    ControlPlaneDisk,
+    Shared,
+    OtherCluster,
+    Keep,
+    Protected,
+    ClaimPending,
+    OlderThanCluster,
+    Velero,
+    DeleteOnTermination,
+    WasRetained,
+    StillListed,
+
+    // Not orphans, but worth a look.
+    ClaimGone,
+    ClaimTerminating,
+    NamespaceTerminating,
+    NamespaceGone,
+    Lost,
+    OtherRegion,
+    UnknownDriver,
+    InvalidVolumeId,
+    Unattributed,
+    Unreadable,
+    Unconfirmed,
+
+    // Healthy.
+    Bound,
+    Unclaimed,
+    Retained,
+    Restored,
+    NotProvisioned,
+    Deleting,
+    Cleared,
+}
+
+impl Reason {
+    pub fn is_hold(self) -> bool {
+        (Reason::ClaimExists..=Reason::StillListed).contains(&self)
+    }
+
+    pub fn is_healthy(self) -> bool {
+        self >= Reason::Bound
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Finding {
+        Finding { reason: self, message: message.into(), next: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding<Next = Advice> {
+    pub reason: Reason,
+    pub message: String,
+    /// What a person would run next.
+    pub next: Option<Next>,
+}
+
+impl Finding {
+    pub fn then(self, advice: Advice) -> Self {
+        Self { next: Some(advice), ..self }
+    }
+
+    pub fn worded(&self, wording: &dyn Wording) -> Finding<String> {
+        let next = self.next.as_ref().map(|advice| wording.command(advice));
+        Finding { reason: self.reason, message: self.message.clone(), next }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    /// Set for an orphan, held or not.
+    pub class: Option<Class>,
+    /// What the policy would do once the volume is due.
+    pub action: Action,
+    pub finding: Finding,
+    pub holds: Vec<Finding>,
+}
+
+impl From<Finding> for Verdict {
+    fn from(finding: Finding) -> Self {
+        Self { class: None, action: Action::None, finding, holds: Vec::new() }
+    }
+}
+
+impl Verdict {
+    /// Whether it proves that an earlier mark's orphanhood has ended. Ignorance proves nothing,
+    /// and nor does a Node that is merely not Ready.
+    pub fn ends_orphanhood(&self) -> bool {
+        match self.class {
+            Some(_) => self.holds.iter().any(|hold| hold.reason != Reason::NodeNotReady),
+            None => !matches!(
+                self.finding.reason,
+                Reason::Unreadable | Reason::Unconfirmed | Reason::Deleting | Reason::Cleared
+            ),
+        }
+    }
+}

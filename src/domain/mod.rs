@@ -1,0 +1,21 @@
+//! What is true and what is to be done, with no I/O, no async and no clock.
+
+pub mod advice;
+pub mod cost;
+#[cfg(test)]
+pub mod fixture;
+pub mod inventory;
+pub mod judge;
+pub mod model;
+// Not inside `model`, which the end-to-end tests include by its path.
+#[cfg(test)]
+mod model_tests;
+pub mod name;
+pub mod plan;
+pub mod policy;
+pub mod recovery;
+pub mod row;
+pub mod stored;
+pub mod summary;
+pub mod text;
+pub mod yaml;

@@ -1,0 +1,362 @@
+//! Kubernetes objects, cut down to the fields that are judged.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
+use super::{InstanceId, Symbol, Timestamp, VolumeId};
+
+pub const CSI_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
+pub const IN_TREE_DRIVER: &str = "kubernetes.io/aws-ebs";
+pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
+/// The taint that tells Kubernetes that a Node's host is down.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// The only finalizers that are ever removed. Each waits for a volume that no longer exists.
+pub const REMOVABLE_FINALIZERS: [&str; 4] = [
+    "external-attacher/ebs-csi-aws-com",
+    "external-attacher/ebs-csi-eks-amazonaws-com",
+    "external-provisioner.volume.kubernetes.io/finalizer",
+    "kubernetes.io/pv-controller",
+];
+
+/// A kind of Kubernetes object. It displays as the resource that RBAC knows it by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, Serialize)]
+pub enum Kind {
+    #[strum(to_string = "persistentvolumes", serialize = "PersistentVolume")]
+    PersistentVolume,
+    #[strum(to_string = "persistentvolumeclaims", serialize = "PersistentVolumeClaim")]
+    PersistentVolumeClaim,
+    #[strum(to_string = "pods", serialize = "Pod")]
+    Pod,
+    #[strum(to_string = "nodes", serialize = "Node")]
+    Node,
+    #[strum(to_string = "volumeattachments", serialize = "VolumeAttachment")]
+    VolumeAttachment,
+    #[strum(to_string = "namespaces", serialize = "Namespace")]
+    Namespace,
+    #[strum(to_string = "deployments", serialize = "Deployment")]
+    Deployment,
+    #[strum(to_string = "replicasets", serialize = "ReplicaSet")]
+    ReplicaSet,
+    #[strum(to_string = "statefulsets", serialize = "StatefulSet")]
+    StatefulSet,
+    #[strum(to_string = "daemonsets", serialize = "DaemonSet")]
+    DaemonSet,
+    #[strum(to_string = "jobs", serialize = "Job")]
+    Job,
+    #[strum(to_string = "cronjobs", serialize = "CronJob")]
+    CronJob,
+    #[strum(to_string = "replicationcontrollers", serialize = "ReplicationController")]
+    ReplicationController,
+}
+
+impl Kind {
+    /// The kinds that carry a pod template.
+    pub const WORKLOADS: [Kind; 7] = [
+        Kind::Deployment,
+        Kind::ReplicaSet,
+        Kind::StatefulSet,
+        Kind::DaemonSet,
+        Kind::Job,
+        Kind::CronJob,
+        Kind::ReplicationController,
+    ];
+}
+
+/// A name within a namespace, which is empty for cluster-scoped objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub namespace: Symbol,
+    pub name: Symbol,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<Symbol>, name: impl Into<Symbol>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{}", self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Meta {
+    pub key: Key,
+    pub uid: Symbol,
+    pub created: Timestamp,
+    /// The deletionTimestamp. For a pod it is the end of the grace period, not its start.
+    pub deleted: Option<Timestamp>,
+    pub finalizers: Vec<Symbol>,
+}
+
+impl Meta {
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.key.namespace
+    }
+
+    pub fn reference(&self, kind: Kind) -> ObjectRef {
+        ObjectRef { kind, key: self.key.clone(), uid: self.uid.clone() }
+    }
+
+    /// Whether deleting it and removing our finalizers would still change anything.
+    pub fn is_clearable(&self) -> bool {
+        self.deleted.is_none() || self.finalizers.iter().any(|f| REMOVABLE_FINALIZERS.contains(&f.as_str()))
+    }
+}
+
+/// One object, and not a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ObjectRef {
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub key: Key,
+    pub uid: Symbol,
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.key)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pv {
+    pub meta: Meta,
+    pub phase: Phase,
+    pub last_transition: Option<Timestamp>,
+    /// Whether the reclaim policy is `Delete`. Every other policy keeps the disk.
+    pub deletes: bool,
+    pub claim: Option<ClaimRef>,
+    /// The CSI volume handle or in-tree volume id, as written. Empty for other sources.
+    pub handle: Symbol,
+    /// The volume that the handle mentions, whatever the driver.
+    pub volume: Option<VolumeId>,
+    pub spec: PvSpec,
+    /// The values of its zone and region labels.
+    pub location_labels: Vec<Symbol>,
+    pub keep: bool,
+    pub mark: Option<String>,
+    /// The last value that a janitor wrote to test its watch.
+    pub probe: Option<Symbol>,
+    /// Annotated `migrated-to`. Once such a PV is Failed, no controller handles it.
+    pub migrated: bool,
+}
+
+impl Pv {
+    pub fn has_ebs_driver(&self) -> bool {
+        self.spec.driver == IN_TREE_DRIVER || CSI_DRIVERS.contains(&self.spec.driver.as_str())
+    }
+
+    /// Kubernetes has decided to delete its disk.
+    pub fn is_released(&self) -> bool {
+        self.deletes && matches!(self.phase, Phase::Released | Phase::Failed)
+    }
+
+    /// A zone or region that the PV names and that lies outside `region`.
+    pub fn location_outside(&self, region: &str) -> Option<String> {
+        let in_handle = VolumeId::from_handle(&self.handle).and_then(|(_, zone)| zone).map(str::to_owned);
+        let in_labels = self.location_labels.iter().flat_map(|label| label.split("__")).map(str::to_owned);
+        let inside = |place: &str| {
+            place.strip_prefix(region).is_some_and(|zone| !zone.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        in_handle.into_iter().chain(in_labels).chain(self.affinity_locations()).find(|place| !inside(place))
+    }
+
+    fn affinity_locations(&self) -> Vec<String> {
+        let text = self.spec.node_affinity.as_deref().unwrap_or_default();
+        let affinity: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+        let items = |list: &serde_json::Value| list.as_array().cloned().unwrap_or_default();
+        items(&affinity["required"]["nodeSelectorTerms"])
+            .iter()
+            .flat_map(|term| items(&term["matchExpressions"]))
+            .filter(|rule| rule["operator"] == "In" && rule["key"].as_str().is_some_and(is_location_key))
+            .flat_map(|rule| items(&rule["values"]))
+            .filter_map(|value| value.as_str().map(str::to_owned))
+            .collect()
+    }
+}
+
+/// Whether a label's value is a zone or region name.
+pub fn is_location_key(key: &str) -> bool {
+    key.ends_with("/zone") || key.ends_with("/region")
+}
+
+/// What it takes to make the same PV again. Stored in snapshot tags.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PvSpec {
+    /// A CSI driver, [`IN_TREE_DRIVER`], or empty for any other source.
+    pub driver: Symbol,
+    pub storage_class: Symbol,
+    pub access_modes: Vec<Symbol>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_mode: Option<Symbol>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fs_type: Option<Symbol>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<i32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mount_options: Vec<Symbol>,
+    /// As JSON. Only a restore needs all of it, so it stays unparsed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_affinity: Option<Symbol>,
+    /// `volumeAttributesClassName`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributes_class: Option<Symbol>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Available,
+    Bound,
+    Released,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimRef {
+    pub key: Key,
+    /// None while the PV is only reserved for a claim of that name.
+    pub uid: Option<Symbol>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub meta: Meta,
+    pub volume_name: Option<Symbol>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub meta: Meta,
+    pub node: Option<Symbol>,
+    pub scheduled: Option<Timestamp>,
+    /// Succeeded or Failed.
+    pub finished: bool,
+    /// Seconds between the request to delete it and `meta.deleted`.
+    pub deletion_grace: u32,
+    /// Its claims' names, those of ephemeral volumes included.
+    pub claims: Vec<Symbol>,
+    pub inline: Vec<VolumeId>,
+}
+
+impl Pod {
+    pub fn claim_keys(&self) -> impl Iterator<Item = Key> {
+        self.claims.iter().map(|name| Key::new(&self.meta.key.namespace, name))
+    }
+
+    /// Most pods neither use a volume nor are being deleted, and need not be kept in memory.
+    pub fn matters(&self) -> bool {
+        !self.claims.is_empty() || !self.inline.is_empty() || self.meta.deleted.is_some()
+    }
+}
+
+/// Anything with a pod template that names a volume inline.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub kind: Kind,
+    pub meta: Meta,
+    pub inline: Vec<VolumeId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub meta: Meta,
+    pub instance: Option<InstanceId>,
+    pub ready: bool,
+    /// Has the taint [`OUT_OF_SERVICE`].
+    pub out_of_service: bool,
+    pub region: Option<Symbol>,
+    /// `volumesInUse`, which the kubelet writes.
+    pub in_use: Vec<VolumeId>,
+    /// `volumesAttached`, which the controller writes.
+    pub attached: Vec<VolumeId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct VolumeAttachment {
+    pub meta: Meta,
+    pub node: Symbol,
+    pub pv: Option<Symbol>,
+    pub inline: Option<VolumeId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    /// Its finalizers include those of `spec.finalizers`.
+    pub meta: Meta,
+    /// The messages of its true conditions, by type. They say what a deletion waits for.
+    pub conditions: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    Pv(Box<Pv>),
+    Claim(Claim),
+    Pod(Pod),
+    Node(Node),
+    VolumeAttachment(VolumeAttachment),
+    Namespace(Namespace),
+    Workload(Workload),
+}
+
+impl Object {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Object::Pv(_) => Kind::PersistentVolume,
+            Object::Claim(_) => Kind::PersistentVolumeClaim,
+            Object::Pod(_) => Kind::Pod,
+            Object::Node(_) => Kind::Node,
+            Object::VolumeAttachment(_) => Kind::VolumeAttachment,
+            Object::Namespace(_) => Kind::Namespace,
+            Object::Workload(workload) => workload.kind,
+        }
+    }
+
+    pub fn meta(&self) -> &Meta {
+        match self {
+            Object::Pv(pv) => &pv.meta,
+            Object::Claim(claim) => &claim.meta,
+            Object::Pod(pod) => &pod.meta,
+            Object::Node(node) => &node.meta,
+            Object::VolumeAttachment(attachment) => &attachment.meta,
+            Object::Namespace(namespace) => &namespace.meta,
+            Object::Workload(workload) => &workload.meta,
+        }
+    }
+
+    pub fn meta_mut(&mut self) -> &mut Meta {
+        match self {
+            Object::Pv(pv) => &mut pv.meta,
+            Object::Claim(claim) => &mut claim.meta,
+            Object::Pod(pod) => &mut pod.meta,
+            Object::Node(node) => &mut node.meta,
+            Object::VolumeAttachment(attachment) => &mut attachment.meta,
+            Object::Namespace(namespace) => &mut namespace.meta,
+            Object::Workload(workload) => &mut workload.meta,
+        }
+    }
+
+    /// Whether a cluster-wide listing needs to keep it.
+    pub fn matters(&self) -> bool {
+        match self {
+            Object::Pod(pod) => pod.matters(),
+            Object::Workload(workload) => !workload.inline.is_empty(),
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What can be asked of Kubernetes, and the janitor's own objects there.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Key, ObjectRef, PvSpec, Symbol, Timestamp};
+
+pub const LEASE_NAME: &str = "ebs-janitor";
+pub const STATE_NAME: &str = "ebs-janitor-state";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LeaseRecord {
+    pub holder: Option<String>,
+    pub duration: Duration,
+    pub acquired: Timestamp,
+    pub renewed: Timestamp,
+    pub transitions: i32,
+    pub config_hash: Option<String>,
+}
+
+/// Each change to an existing object fails with Conflict or NotFound if its UID differs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "call", rename_all_fields = "camelCase")]
+pub enum ClusterChange {
+    /// Sets or removes the mark annotation. A probe's goes with it, and nothing else is touched.
+    Annotate { pv: ObjectRef, mark: Option<String> },
+    /// Sets an annotation that means nothing, for a watch to deliver.
+    Probe { pv: ObjectRef, nonce: String },
+    /// With no grace period. An object that is gone already is no error.
+    Delete { object: ObjectRef },
+    /// Fails with Conflict unless the finalizers are still `from`, or the object is gone.
+    ReplaceFinalizers { object: ObjectRef, from: Vec<Symbol>, to: Vec<Symbol> },
+    /// A Retain PV. Fails with Conflict if the name is taken.
+    CreatePv { name: String, handle: String, size_gib: i32, reserved_for: Option<Key>, spec: PvSpec },
+}
+
+/// As an access review asks for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Right {
+    pub verb: &'static str,
+    pub group: &'static str,
+    pub resource: String,
+    /// None for all of them.
+    pub namespace: Option<String>,
+    pub name: Option<&'static str>,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Observing,
+    Acting,
+    DeletingPods,
+    Restoring,
+}

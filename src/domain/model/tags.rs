@@ -1,0 +1,91 @@
+//! The EC2 tags that say whose a resource is and where it came from.
+
+use std::collections::BTreeMap;
+
+use super::{Key, Symbol};
+
+pub type Tags = BTreeMap<Symbol, Symbol>;
+
+/// How many a resource may have.
+pub const MOST: usize = 50;
+
+/// Every tag and annotation of ours starts with this, so that IAM can confine us to it.
+pub const OURS: &str = "ebs-janitor/";
+/// A tag on a volume or snapshot, or an annotation on a PV.
+pub const KEEP: &str = "ebs-janitor/keep";
+/// An annotation on a PV, or a tag on a volume that has none.
+pub const MARK: &str = "ebs-janitor/mark";
+pub const PROBE: &str = "ebs-janitor/probe";
+/// On a volume whose PV was Retain, kept or protected when last seen.
+pub const RETAINED: &str = "ebs-janitor/retained";
+/// On a restored volume, naming its snapshot.
+pub const RESTORED_FROM: &str = "ebs-janitor/restored-from";
+/// On every safety snapshot, giving the version of its tags.
+pub const SNAPSHOT_FORMAT: &str = "ebs-janitor/snapshot-format";
+
+pub const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
+pub const CSI_VOLUME_NAME: &str = "CSIVolumeName";
+pub const FOR_PV: &str = "kubernetes.io/created-for/pv/name";
+pub const FOR_CLAIM: &str = "kubernetes.io/created-for/pvc/name";
+pub const FOR_NAMESPACE: &str = "kubernetes.io/created-for/pvc/namespace";
+
+/// On the instances and volumes of EKS Auto Mode.
+pub const AUTO_MODE_CLUSTER: &str = "eks:eks-cluster-name";
+/// Cluster API's counterpart of [`CLUSTER_PREFIX`].
+const CLUSTER_API_PREFIX: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/";
+
+/// Tags whose value is a cluster's name.
+const CLUSTER_NAME_KEYS: [&str; 5] = [
+    "KubernetesCluster",
+    "ebs.csi.aws.com/cluster-name",
+    AUTO_MODE_CLUSTER,
+    "eks:cluster-name",
+    "aws:eks:cluster-name",
+];
+
+/// The cluster that one tag names, if any.
+pub fn cluster_in<'a>(key: &'a str, value: &'a str) -> Option<&'a str> {
+    key.strip_prefix(CLUSTER_PREFIX).or_else(|| CLUSTER_NAME_KEYS.contains(&key).then_some(value))
+}
+
+/// Whether a tool that tears a cluster down may take what has this tag.
+pub fn ties_to_a_cluster(key: &str) -> bool {
+    cluster_in(key, "").is_some() || key.starts_with(CLUSTER_API_PREFIX) || key == "openshiftClusterID"
+}
+
+/// The tag that would say of the cluster `name` what this one says of its own.
+pub fn for_cluster(name: &str, key: &str, value: &str) -> Option<(Symbol, Symbol)> {
+    match key.starts_with(CLUSTER_PREFIX) {
+        true => Some((format!("{CLUSTER_PREFIX}{name}").into(), value.into())),
+        false => CLUSTER_NAME_KEYS.contains(&key).then(|| (key.into(), name.into())),
+    }
+}
+
+pub fn clusters_named(tags: &Tags) -> impl Iterator<Item = &str> {
+    tags.iter().filter_map(|(key, value)| cluster_in(key, value))
+}
+
+/// The clusters whose `kubernetes.io/cluster/NAME` tag has this value: `owned` or `shared`.
+pub fn clusters_marked<'a>(tags: &'a Tags, relation: &'a str) -> impl Iterator<Item = &'a str> {
+    tags.iter().filter(move |(_, value)| *value == relation).filter_map(|(key, _)| key.strip_prefix(CLUSTER_PREFIX))
+}
+
+/// The names that a provisioner gave the volume. Empty if no provisioner made it.
+pub fn provisioned_as(tags: &Tags) -> impl Iterator<Item = &str> {
+    [FOR_PV, CSI_VOLUME_NAME].into_iter().filter_map(|key| tags.get(key)).map(Symbol::as_str)
+}
+
+/// The claim that a provisioner made the volume for.
+pub fn provisioned_for(tags: &Tags) -> Option<Key> {
+    Some(Key::new(tags.get(FOR_NAMESPACE)?, tags.get(FOR_CLAIM)?))
+}
+
+/// Whether EC2 would take one more tag. Its own do not count.
+pub fn has_room(tags: &Tags) -> bool {
+    tags.keys().filter(|key| !key.starts_with("aws:")).count() < MOST
+}
+
+/// Whether a value of [`KEEP`] keeps. A typo must err towards keeping.
+pub fn keeps(value: Option<&Symbol>) -> bool {
+    value.is_some_and(|value| value != "false")
+}

@@ -1,0 +1,61 @@
+//! Which of a volume's marks counts.
+
+use super::{Memory, Place};
+use crate::domain::{
+    judge::{Case, Verdict},
+    model::{Class, Kind, MINUTE, Moment, tags},
+    stored::mark::Mark,
+};
+
+/// Where this volume's mark belongs.
+pub fn home(case: &Case) -> Place {
+    match case.pvs.first() {
+        Some(pv) => Place::Pv(pv.meta.reference(Kind::PersistentVolume)),
+        None => Place::Tag(case.id.clone()),
+    }
+}
+
+/// The mark at home, whether or not it still counts.
+pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
+    let text = match case.pvs.first() {
+        Some(pv) => pv.mark.as_deref(),
+        None => case.volume.and_then(|volume| volume.tags.get(tags::MARK)).map(|text| text.as_str()),
+    };
+    let stored = text.and_then(Mark::parse);
+    let Some(ours) = &memory.mark else { return stored };
+
+    let reads_may_lag = memory.stored_at.is_some_and(|at| case.judge.now < at.plus(MINUTE));
+    let progress = |mark: &Mark| (mark.failures, mark.last.as_ref().map(|last| last.at));
+    let is_ahead = stored.as_ref().is_some_and(|stored| stored.id() == ours.id() && progress(ours) >= progress(stored));
+    if reads_may_lag || is_ahead || (memory.is_lifted && stored.is_none()) { Some(ours.clone()) } else { stored }
+}
+
+/// Whether the mark was made for this very volume, PV and claim, and nobody has attached the
+/// volume since.
+pub fn is_bound_to(case: &Case, mark: &Mark, memory: &Memory) -> bool {
+    mark.binding == case.binding(mark.class)
+        && mark.since <= case.judge.now
+        && case.volume.and_then(|volume| volume.last_attached()) <= mark.attached
+        && memory.voided.as_ref().is_none_or(|voided| *voided != mark.id())
+}
+
+/// Whether the mark measures the orphanhood that the verdict finds.
+pub fn counts(case: &Case, verdict: &Verdict, mark: &Mark, memory: &Memory) -> bool {
+    verdict.class == Some(mark.class)
+        && !verdict.ends_orphanhood()
+        && is_bound_to(case, mark, memory)
+        && (mark.class != Class::StaleAttachment
+            || case.targets(mark.class).iter().all(|host| mark.hosts.contains(host)))
+}
+
+/// Every place that holds a mark of this cluster's.
+pub fn places(case: &Case) -> Vec<Place> {
+    let annotated = case.pvs.iter().filter(|pv| pv.mark.is_some());
+    let mut places: Vec<Place> = annotated.map(|pv| Place::Pv(pv.meta.reference(Kind::PersistentVolume))).collect();
+    // Another cluster's janitor may have marked a volume that we see too.
+    let tagged = case.volume.and_then(|volume| Mark::parse(volume.tags.get(tags::MARK)?));
+    if tagged.is_some_and(|mark| mark.binding == Case { pvs: &[], ..*case }.binding(Class::Untracked)) {
+        places.push(Place::Tag(case.id.clone()));
+    }
+    places
+}

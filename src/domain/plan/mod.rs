@@ -1,0 +1,142 @@
+//! Decides what comes next for each subject. Pure: the sweep reads, and the executor writes, but
+//! neither chooses.
+
+mod marks;
+mod memory;
+mod pods;
+mod removal;
+mod retained;
+mod snapshots;
+mod state;
+mod step;
+#[cfg(test)]
+mod tests;
+mod volume;
+
+use std::collections::BTreeSet;
+
+pub use memory::{Attempt, Ending, Memory};
+pub use removal::SNAPSHOT_SETTLES;
+pub use step::*;
+pub use volume::Assessment;
+
+use crate::domain::{
+    inventory::{Absence, Coverage, Source},
+    judge::Judge,
+    model::{Timestamp, VolumeId, tags},
+};
+
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub judge: &'a Judge<'a>,
+    /// When the evidence began to be read. A timeout that ran out later has not run out for it.
+    pub as_of: Timestamp,
+}
+
+/// What this process knows of a subject.
+pub type Recall<'m> = &'m dyn Fn(&Subject) -> Option<&'m Memory>;
+
+/// What comes next for one subject, and why.
+pub struct Task<'a> {
+    pub next: Option<Next>,
+    /// What must be read before its step.
+    pub needs: Coverage,
+    pub grounds: Grounds<'a>,
+}
+
+pub enum Grounds<'a> {
+    Volume(Box<Assessment<'a>>),
+    Other(String),
+}
+
+impl<'a> Task<'a> {
+    fn new(next: Next, needs: Coverage, why: impl Into<String>) -> Self {
+        Self { next: Some(next), needs, grounds: Grounds::Other(why.into()) }
+    }
+
+    pub fn assessment(&self) -> Option<&Assessment<'a>> {
+        if let Grounds::Volume(assessment) = &self.grounds { Some(assessment) } else { None }
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(judge: &'a Judge<'a>) -> Self {
+        Self { judge, as_of: judge.now }
+    }
+
+    /// All that the inventory could give a task.
+    pub fn subjects(&self) -> BTreeSet<Subject> {
+        let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
+        let outdated = account.absent.iter().filter(|(_, absence)| **absence == Absence::Outdated).map(|(id, _)| id);
+        let tagged = account.current_volumes().filter(|volume| volume.tags.contains_key(tags::RETAINED));
+        let retained = cluster.retained.iter().chain(&cluster.state.retained).chain(tagged.map(|volume| &volume.id));
+        let going = cluster.pods.values().filter(|pod| pod.meta.deleted.is_some());
+        (self.judge.volume_ids().into_iter().chain(outdated).cloned().map(Subject::Volume))
+            .chain(retained.cloned().map(Subject::RetainedTag))
+            .chain(going.map(|pod| Subject::Pod(pod.meta.key.clone())))
+            .chain(account.snapshots.values().flatten().map(|it| Subject::Snapshot(it.id.clone(), it.volume.clone())))
+            .chain([Subject::SharedState])
+            .collect()
+    }
+
+    /// Those that a change to this volume, or to what refers to it, can bear on.
+    pub fn subjects_of(&self, id: &'a VolumeId) -> Vec<Subject> {
+        let (case, cluster) = (self.judge.case(id), &self.judge.inventory.cluster);
+        let going = case.pods().into_iter().filter(|pod| pod.meta.deleted.is_some());
+        let is_shared = cluster.state.expedited.contains_key(id)
+            || cluster.state.retained.contains(id)
+            || cluster.retained.contains(id);
+        [Subject::Volume(id.clone()), Subject::RetainedTag(id.clone())]
+            .into_iter()
+            .chain(going.map(|pod| Subject::Pod(pod.meta.key.clone())))
+            .chain(case.snapshots().iter().map(|snapshot| Subject::Snapshot(snapshot.id.clone(), id.clone())))
+            .chain(is_shared.then_some(Subject::SharedState))
+            .collect()
+    }
+
+    /// None if there is nothing to do or to say.
+    pub fn plan(&self, subject: &'a Subject, recall: Recall) -> Option<Task<'a>> {
+        let fresh = Memory::default();
+        let memory_of = |subject: &Subject| recall(subject).unwrap_or(&fresh);
+        let task = match subject {
+            Subject::Volume(id) => return self.of_volume(id, recall(subject)),
+            Subject::Pod(key) => self.of_pod(self.judge.inventory.cluster.pods.get(key)?),
+            Subject::Snapshot(id, volume) => self.of_snapshot(id, volume, memory_of(&Subject::Volume(volume.clone()))),
+            Subject::RetainedTag(id) => self.of_retained_tag(id),
+            Subject::SharedState => self.of_state(recall),
+        }?;
+        Some(Task { next: Some(self.restrain(task.next?, memory_of(subject))?), ..task })
+    }
+
+    /// Whether all that could speak for a volume has been read.
+    fn sees_everything(&self) -> bool {
+        self.judge.inventory.unknown().all(|source| source == Source::Snapshots)
+    }
+
+    /// A narrowed run, and above all a reviewed plan, takes nothing else away.
+    fn may_tidy(&self) -> bool {
+        self.sees_everything() && self.judge.policy.scope.is_everything()
+    }
+
+    /// Holds back what a pause, a recent failure or an unreadable state forbids.
+    fn restrain(&self, next: Next, memory: &Memory) -> Option<Next> {
+        let (inventory, now) = (self.judge.inventory, self.judge.now);
+        let pending = |until: Option<Timestamp>| until.filter(|until| now < *until);
+        let (obeys_pause, protects) = match &next {
+            Next::Wait(_) => return Some(next),
+            Next::Identify => (false, false),
+            _ if inventory.lacks(Source::Account) => return None,
+            Next::Do(step) => (!step.protects(), step.protects()),
+            Next::Await(_) => (true, false),
+        };
+        if obeys_pause && inventory.lacks(Source::State) {
+            None
+        } else if let Some(pause) = inventory.cluster.state.pause_at(now).filter(|_| obeys_pause) {
+            Some(Next::Wait(Wait::Pause(pause.until)))
+        } else if let Some(until) = pending(memory.rest_until).filter(|_| !protects || memory.was_protecting) {
+            Some(Next::Wait(Wait::BackOff(until)))
+        } else {
+            Some(pending(memory.retry_at).map_or(next, |until| Next::Wait(Wait::Retry(until))))
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! No tag records a reclaim policy, so once a Retain PV is deleted its disk would look leaked. The
+//! janitor remembers the policy in a tag of its own or, where EC2 refuses that, in the shared state.
+
+use std::collections::BTreeSet;
+
+use super::{Bookkeeping, Destructive, Next, Planner, Protective, Recall, Step, Subject, Task};
+use crate::domain::{
+    inventory::{Absence, Coverage},
+    model::{Kind, VolumeId, tags},
+    plan::Source,
+    stored::state::MOST_RETAINED,
+};
+
+impl<'a> Planner<'a> {
+    pub(super) fn of_retained_tag(&self, id: &VolumeId) -> Option<Task<'a>> {
+        let account = &self.judge.inventory.account;
+        let (next, why) = if self.may_lack_tag(id) {
+            let next = match account.volumes.get(id) {
+                None => Next::Identify,
+                Some(volume) if tags::has_room(&volume.tags) => {
+                    Next::Do(Step::Protective(Protective::RememberRetained(id.clone())))
+                }
+                Some(_) => Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(format!(
+                    "the volume has {} tags already; remove one",
+                    tags::MOST
+                )))),
+            };
+            (next, "its PV is Retain, kept or protected")
+        } else {
+            let tagged = account.volume(id).filter(|volume| volume.tags.contains_key(tags::RETAINED));
+            tagged.filter(|volume| self.may_tidy() && self.judge.owns(volume) && self.is_given_up(id))?;
+            (
+                Next::Do(Step::Destructive(Destructive::ForgetRetained(id.clone()))),
+                "its PV is no longer Retain, kept or protected",
+            )
+        };
+        Some(Task::new(next, Coverage { volumes: [id.clone()].into(), ..Coverage::default() }, why))
+    }
+
+    fn may_lack_tag(&self, id: &VolumeId) -> bool {
+        let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
+        let was_seen = cluster.retained.contains(id);
+        let should_have_it = was_seen || (cluster.state.retained.contains(id) && !self.is_given_up(id));
+        match account.volumes.get(id).filter(|_| should_have_it) {
+            Some(volume) => !volume.tags.contains_key(tags::RETAINED) && self.judge.owns(volume),
+            None => was_seen && !account.absent.contains_key(id),
+        }
+    }
+
+    /// Whether it has a PV, and none that keeps it.
+    fn is_given_up(&self, id: &VolumeId) -> bool {
+        let case = self.judge.case(id);
+        !case.pvs.is_empty() && !case.pv_keeps_it()
+    }
+
+    /// Those for the shared state to take on, because they cannot be tagged just now.
+    pub(super) fn untaggable(&self, recall: Recall) -> BTreeSet<VolumeId> {
+        let (inventory, known) = (self.judge.inventory, &self.judge.inventory.cluster.state.retained);
+        // While EC2 cannot be read, this process may be all that knows of a PV that has just gone.
+        let is_blind = (inventory.lacks(Source::Volumes) || inventory.lacks(Source::Instances))
+            && !inventory.lacks(Source::Objects(Kind::PersistentVolume));
+        let cannot_be_tagged = |id: &&VolumeId| {
+            let memory = recall(&Subject::RetainedTag((*id).clone()));
+            let has_failed = memory.is_some_and(|memory| memory.retry_at.or(memory.rest_until).is_some())
+                || inventory.account.volumes.get(id).is_some_and(|volume| !tags::has_room(&volume.tags));
+            (has_failed && self.may_lack_tag(id)) || (is_blind && self.judge.case(id).pvs.is_empty())
+        };
+        let room = MOST_RETAINED.saturating_sub(known.len());
+        inventory.cluster.retained.difference(known).filter(cannot_be_tagged).take(room).cloned().collect()
+    }
+
+    /// Those that the shared state need no longer remember.
+    pub(super) fn remembered_in_vain(&self) -> BTreeSet<VolumeId> {
+        let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
+        let is_settled = |id: &&VolumeId| match account.volume(id) {
+            Some(volume) => volume.tags.contains_key(tags::RETAINED) || self.is_given_up(id),
+            None => account.absent.get(id) != Some(&Absence::Outdated) && !cluster.retained.contains(id),
+        };
+        cluster.state.retained.iter().filter(is_settled).cloned().collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! What the shared state should gain and lose.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Destructive, Next, Planner, Protective, Recall, StateChange, Step, Task};
+use crate::domain::{
+    inventory::{Coverage, Source},
+    judge::Reason,
+    model::{Class, DAY, InstanceId, InstanceState, Moment, VolumeId},
+    stored::state::{EXPEDITE_WINDOW, Expedited, MOST_TERMINATED, Terminated},
+};
+
+/// How long a terminated instance is remembered, if there is room. It stays while anything refers to it.
+const TERMINATED_KEPT: Duration = DAY.saturating_mul(7);
+
+impl<'a> Planner<'a> {
+    pub(super) fn of_state(&self, recall: Recall) -> Option<Task<'a>> {
+        let (inventory, is_whole) = (self.judge.inventory, self.sees_everything());
+        if inventory.lacks(Source::State) {
+            return None;
+        }
+        let terminated = self.newly_terminated();
+        let spent = inventory.cluster.state.expedited.iter().filter(|(id, order)| is_whole && self.is_spent(id, order));
+        let change = StateChange {
+            forgotten: if is_whole { self.terminated_to_forget(terminated.len()) } else { BTreeSet::new() },
+            terminated,
+            unexpedited: spent.map(|(id, _)| id.clone()).collect(),
+            retained: self.untaggable(recall),
+        };
+        if change != StateChange::default() {
+            let why = "EC2's instance states, and the verdicts on expedited and retained volumes";
+            return Some(Task::new(
+                Next::Do(Step::Protective(Protective::UpdateState(change))),
+                Coverage::default(),
+                why,
+            ));
+        }
+        let volumes = Some(self.remembered_in_vain()).filter(|ids| !ids.is_empty() && self.may_tidy())?;
+        let next = Next::Do(Step::Destructive(Destructive::ForgetRetainedInState(volumes.clone())));
+        Some(Task::new(
+            next,
+            Coverage { volumes, ..Coverage::default() },
+            "each is tagged now, gone, or no longer kept",
+        ))
+    }
+
+    fn has_node(&self, id: &InstanceId) -> bool {
+        !self.judge.index.nodes_by_instance.get(id).is_empty()
+    }
+
+    fn newly_terminated(&self) -> Vec<(InstanceId, Terminated)> {
+        let (judge, inventory) = (self.judge, self.judge.inventory);
+        (inventory.account.instances.values())
+            .filter(|host| {
+                host.state == InstanceState::Terminated && !inventory.cluster.state.terminated.contains_key(&host.id)
+            })
+            .map(|host| (host.id.clone(), Terminated { seen: judge.now, ours: judge.has_our_tag(&host.tags) }))
+            .filter(|(id, terminated)| terminated.ours || self.has_node(id))
+            .collect()
+    }
+
+    /// Of those that nothing refers to: the old, and as many more as leave room for the newcomers.
+    fn terminated_to_forget(&self, newcomers: usize) -> BTreeSet<InstanceId> {
+        let (now, inventory) = (self.judge.now, self.judge.inventory);
+        let known = &inventory.cluster.state.terminated;
+        let excess = (known.len() + newcomers).saturating_sub(MOST_TERMINATED);
+        let is_old = |terminated: &Terminated| now.after(terminated.seen) > TERMINATED_KEPT;
+        let mut idle: Vec<_> = (known.iter())
+            .filter(|(_, terminated)| excess > 0 || is_old(terminated))
+            .filter(|(id, _)| !self.has_node(id) && !inventory.account.instances.contains_key(id))
+            .collect();
+        if !idle.is_empty() {
+            let attachments = inventory.account.volumes.values().flat_map(|volume| &volume.attachments);
+            let attached: BTreeSet<_> = attachments.filter_map(|attachment| attachment.instance.as_ref()).collect();
+            idle.retain(|(id, _)| !attached.contains(id));
+        }
+        idle.sort_by_key(|(_, terminated)| terminated.seen);
+        let going =
+            idle.into_iter().enumerate().filter(|(place, (_, terminated))| *place < excess || is_old(terminated));
+        going.map(|(_, (id, _))| id.clone()).collect()
+    }
+
+    /// An order to expedite ends with the orphanhood that it was given for.
+    fn is_spent(&self, id: &VolumeId, order: &Expedited) -> bool {
+        let case = self.judge.case(id);
+        if case.binding(Class::Released) == order.binding {
+            let verdict = case.verdict();
+            verdict.ends_orphanhood() || verdict.finding.reason == Reason::Cleared
+        } else {
+            // The order may be about a PV that this process has yet to hear of.
+            self.judge.now.after(order.at) > EXPEDITE_WINDOW
+        }
+    }
+}

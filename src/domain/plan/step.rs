@@ -1,0 +1,236 @@
+//! What can come next for a subject.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::Serialize;
+use strum::IntoStaticStr;
+
+use crate::domain::{
+    model::{Class, Ec2Action, InstanceId, Key, Meta, ObjectRef, SnapshotId, Timestamp, VolumeId, tags},
+    stored::{
+        snapshot::NewTags,
+        state::{State, Terminated},
+    },
+};
+
+/// What a task is about. Each subject has at most one step in flight.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Volume(VolumeId),
+    Pod(Key),
+    /// With the volume that it is of.
+    Snapshot(SnapshotId, VolumeId),
+    /// The tag `ebs-janitor/retained` of this volume.
+    RetainedTag(VolumeId),
+    SharedState,
+}
+
+impl Subject {
+    pub fn volume(&self) -> Option<&VolumeId> {
+        if let Subject::Volume(id) = self { Some(id) } else { None }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Subject::Volume(id) => id.fmt(f),
+            Subject::Pod(key) => write!(f, "pod {key}"),
+            Subject::Snapshot(id, _) => id.fmt(f),
+            Subject::RetainedTag(id) => write!(f, "the tag {} of {id}", tags::RETAINED),
+            Subject::SharedState => f.write_str("the shared state"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    Do(Step),
+    /// Too little is known of the volume to judge it. Even a dry run reads it.
+    Identify,
+    /// EC2 is at work; poll it.
+    Await(Awaited),
+    /// Nothing is to be read or written for now.
+    Wait(Wait),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Awaited {
+    Snapshot { percent: u8 },
+    Detach,
+    Available,
+    Deletion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    Grace(Timestamp),
+    BackOff(Timestamp),
+    /// None if the budget is zero, and so never frees up.
+    Budget(Option<Timestamp>),
+    Pause(Option<Timestamp>),
+    /// A call failed, and will be repeated shortly.
+    Retry(Timestamp),
+}
+
+impl Wait {
+    pub fn until(self) -> Option<Timestamp> {
+        match self {
+            Wait::Grace(until) | Wait::BackOff(until) | Wait::Retry(until) => Some(until),
+            Wait::Budget(until) | Wait::Pause(until) => until,
+        }
+    }
+}
+
+/// Where a mark is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    Pv(ObjectRef),
+    Tag(VolumeId),
+}
+
+/// Its kind decides what the gate demands of it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Destructive(Destructive),
+    Bookkeeping(Bookkeeping),
+    Protective(Protective),
+}
+
+/// It can lose data, or leads to a step that can. It takes fresh evidence, and a pause stops it.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Destructive {
+    Snapshot {
+        volume: VolumeId,
+        description: String,
+        tags: NewTags,
+    },
+    Detach {
+        volume: VolumeId,
+        instance: InstanceId,
+    },
+    Force {
+        volume: VolumeId,
+        instance: InstanceId,
+        nodes: Vec<ObjectRef>,
+    },
+    Delete(VolumeId),
+    ClearRecords {
+        attachments: Vec<Meta>,
+        pvs: Vec<Meta>,
+    },
+    /// The work on its volume is over, so its retention starts.
+    UnpinSnapshot(SnapshotId),
+    ExpireSnapshot(SnapshotId),
+    DeletePod {
+        pod: ObjectRef,
+        node: ObjectRef,
+    },
+    ForgetRetained(VolumeId),
+    #[strum(serialize = "forget-retained")]
+    ForgetRetainedInState(BTreeSet<VolumeId>),
+}
+
+/// It records how far a volume has got. It takes a read of any age, and a pause stops it.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Bookkeeping {
+    Mark {
+        class: Class,
+        binding: String,
+        attached: Option<Timestamp>,
+        hosts: Vec<InstanceId>,
+    },
+    /// EC2 shows a detach whose reply was lost; its timeout starts now.
+    NoteDetach {
+        instance: InstanceId,
+    },
+    GiveUp(String),
+}
+
+/// It can only keep data, so a pause does not stop it.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Protective {
+    Unmark(Vec<Place>),
+    /// Its volume may go too late for the retention that is left.
+    #[strum(serialize = "extend-snapshot")]
+    PinSnapshot(SnapshotId),
+    RememberRetained(VolumeId),
+    UpdateState(StateChange),
+    /// A write that the watch of PVs must deliver, to prove that it is current.
+    ProbeWatch {
+        pv: ObjectRef,
+        nonce: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct StateChange {
+    pub terminated: Vec<(InstanceId, Terminated)>,
+    pub forgotten: BTreeSet<InstanceId>,
+    pub unexpedited: BTreeSet<VolumeId>,
+    pub retained: BTreeSet<VolumeId>,
+}
+
+impl StateChange {
+    pub fn apply(&self, state: &mut State) {
+        state.terminated.extend(self.terminated.clone());
+        state.terminated.retain(|id, _| !self.forgotten.contains(id));
+        state.expedited.retain(|id, _| !self.unexpedited.contains(id));
+        state.retained.extend(self.retained.clone());
+    }
+}
+
+impl Step {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Step::Destructive(step) => step.into(),
+            Step::Bookkeeping(step) => step.into(),
+            Step::Protective(step) => step.into(),
+        }
+    }
+
+    pub fn protects(&self) -> bool {
+        matches!(self, Step::Protective(_))
+    }
+
+    /// It only records something that was seen, so it waits for no read.
+    pub fn is_taken_on_sight(&self) -> bool {
+        matches!(self, Step::Protective(Protective::RememberRetained(_) | Protective::UpdateState(_)))
+    }
+
+    /// Whether one call can take this step for many volumes.
+    pub fn is_batched(&self) -> bool {
+        matches!(
+            self,
+            Step::Protective(Protective::RememberRetained(_)) | Step::Destructive(Destructive::ForgetRetained(_))
+        )
+    }
+
+    /// The call for which it must get a permit while its evidence lasts.
+    pub fn call(&self) -> Option<Ec2Action> {
+        use Destructive::*;
+        Some(match self {
+            Step::Destructive(Snapshot { .. }) => Ec2Action::CreateSnapshot,
+            Step::Destructive(Detach { .. } | Force { .. }) => Ec2Action::DetachVolume,
+            Step::Destructive(Delete(_)) => Ec2Action::DeleteVolume,
+            Step::Destructive(UnpinSnapshot(_)) | Step::Protective(Protective::PinSnapshot(_)) => Ec2Action::CreateTags,
+            Step::Destructive(ExpireSnapshot(_)) => Ec2Action::DeleteSnapshot,
+            _ => return None,
+        })
+    }
+
+    /// Lower goes first. Detaches lead because they are what ends a flood of failing deletes.
+    pub fn priority(&self) -> u8 {
+        use Destructive::*;
+        match self {
+            Step::Destructive(Snapshot { .. }) => 1,
+            Step::Destructive(Delete(_)) => 2,
+            Step::Bookkeeping(Bookkeeping::Mark { .. }) | Step::Protective(Protective::Unmark(_)) => 3,
+            Step::Destructive(UnpinSnapshot(_) | ExpireSnapshot(_) | ForgetRetained(_)) => 4,
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,5 @@
+mod marks;
+mod memory;
+mod others;
+mod removal;
+mod waits;

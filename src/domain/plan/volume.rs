@@ -1,0 +1,247 @@
+//! From a verdict to the next step: marks, grace, back-off and budget.
+
+use std::time::Duration;
+
+use super::{Awaited, Memory, Next, Place, Planner, Step, Wait, marks, removal::Removal};
+use crate::domain::{
+    inventory::{Absence, Coverage},
+    judge::{Case, Reason, Verdict},
+    model::{Action, Class, MINUTE, Moment, Phase, Timestamp, VolumeState},
+    plan::{Bookkeeping, Destructive, Grounds, Protective, Task, VolumeId},
+    stored::mark::{Mark, Stage},
+};
+
+/// How long EC2 gets for a change of state that has no timeout of its own.
+pub const STALL_LIMIT: Duration = MINUTE.saturating_mul(30);
+
+pub struct Assessment<'a> {
+    pub case: Case<'a>,
+    pub verdict: Verdict,
+    /// The mark that counts.
+    pub mark: Option<Mark>,
+    /// The id of a mark that has stopped counting.
+    pub voids: Option<String>,
+    /// When its grace ends, if the policy acts on it.
+    pub due: Option<Timestamp>,
+    pub next: Option<Next>,
+}
+
+impl Assessment<'_> {
+    pub fn place(&self) -> Place {
+        marks::home(&self.case)
+    }
+
+    pub fn carries_mark(&self) -> bool {
+        !marks::places(&self.case).is_empty()
+    }
+
+    pub fn stuck_since(&self) -> Option<Timestamp> {
+        self.mark.iter().map(|mark| mark.since).chain(stuck_in_kubernetes_since(&self.case)).min()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.next, Some(Next::Wait(Wait::BackOff(_))))
+            || self.mark.as_ref().and_then(Mark::stage) == Some(Stage::Failed)
+    }
+
+    /// What must be read before its next step.
+    pub(super) fn needs(&self) -> Coverage {
+        let mut needs = self.case.needs();
+        let is_past_snapshots = matches!(
+            self.next,
+            Some(Next::Await(Awaited::Deletion) | Next::Do(Step::Protective(Protective::Unmark(_))))
+        );
+        if !is_past_snapshots && self.mark.as_ref().is_some_and(|mark| needs_snapshot(&self.case, mark.class)) {
+            needs.snapshots_of.insert(self.case.id.clone());
+        }
+        // To a released volume they are records, which matter only once it is being removed.
+        let is_at_stake = matches!(self.next, Some(Next::Do(Step::Destructive(_))));
+        if !self.case.pvs.is_empty() && (is_at_stake || self.verdict.class == Some(Class::StaleAttachment)) {
+            needs.attachments_of.insert(self.case.id.clone());
+        }
+        needs
+    }
+}
+
+pub fn needs_snapshot(case: &Case, class: Class) -> bool {
+    case.judge.policy.config.snapshot.enabled && matches!(class, Class::Released | Class::Untracked)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn of_volume(&self, id: &'a VolumeId, memory: Option<&Memory>) -> Option<Task<'a>> {
+        let case = Some(self.judge.case(id)).filter(|case| memory.is_some() || case.is_of_concern())?;
+        let assessment = self.assess(case, memory.unwrap_or(&Memory::default()));
+        let is_dull = assessment.verdict.finding.reason.is_healthy() && assessment.next.is_none() && memory.is_none();
+        (!is_dull).then(|| Task {
+            next: assessment.next.clone(),
+            needs: assessment.needs(),
+            grounds: Grounds::Volume(assessment.into()),
+        })
+    }
+
+    pub fn assess(&self, case: Case<'a>, memory: &Memory) -> Assessment<'a> {
+        let verdict = case.verdict();
+        let found = marks::found(&case, memory);
+        let mark = found.clone().filter(|mark| marks::counts(&case, &verdict, mark, memory));
+        let due =
+            verdict.class.filter(|_| verdict.action != Action::None).map(|class| self.due(&case, class, mark.as_ref()));
+        let mut assessment = Assessment { case, verdict, mark, voids: None, due, next: None };
+        if !case.is_in_scope() {
+            return assessment;
+        }
+        let verdict = &assessment.verdict;
+        let is_decisive = verdict.ends_orphanhood() || verdict.class.is_some_and(|class| class != Class::Vanished);
+
+        let is_held_up = self.is_paused() || memory.rest_until.is_some_and(|until| self.judge.now < until);
+        let next = if is_unidentified(&case, verdict, memory) {
+            Some(Next::Identify)
+        } else if let Some(step) =
+            found.as_ref().filter(|_| is_decisive).and_then(|mark| leftover_records(&case, mark, memory))
+        {
+            Some(Next::Do(step))
+        } else if is_decisive {
+            assessment.voids = found.filter(|_| assessment.mark.is_none()).map(|mark| mark.id());
+            stray_marks(&assessment, is_held_up).map(Next::Do).or_else(|| self.advance(&assessment, memory))
+        } else {
+            // As a rule the mark goes with the records, but it does not wait for them.
+            let unmark = outlived_marks(&assessment).map(Next::Do);
+            unmark.clone().filter(|_| is_held_up).or_else(|| self.advance(&assessment, memory)).or(unmark)
+        };
+        assessment.next = next.and_then(|next| self.restrain(next, memory));
+        assessment
+    }
+
+    fn is_paused(&self) -> bool {
+        self.judge.inventory.cluster.state.pause_at(self.judge.now).is_some()
+    }
+
+    fn due(&self, case: &Case, class: Class, mark: Option<&Mark>) -> Timestamp {
+        let judge = self.judge;
+        let since = mark.map_or(judge.now, |mark| mark.since);
+        if mark.is_some_and(|mark| judge.inventory.cluster.state.expediting(case.id, mark).is_some()) {
+            return since;
+        }
+        let reviewed = judge.policy.scope.plan.as_ref().filter(|plan| {
+            plan.rows.get(case.id).is_some_and(|row| row.binding == Some(case.binding(class)))
+                && case.volume.and_then(|volume| volume.last_attached()) <= Some(plan.audited)
+        });
+        reviewed.map_or(since, |plan| since.min(plan.audited)).plus(judge.policy.grace(class))
+    }
+
+    fn advance(&self, assessment: &Assessment, memory: &Memory) -> Option<Next> {
+        let Assessment { case, verdict, .. } = assessment;
+        let (class, due) = (verdict.class?, assessment.due?);
+        let Some(volume) = case.volume else {
+            let attachments = case.records().map(|record| record.meta.clone()).collect();
+            return Some(Next::Do(Step::Destructive(Destructive::ClearRecords {
+                attachments,
+                pvs: case.pvs.iter().map(|pv| pv.meta.clone()).collect(),
+            })));
+        };
+        let is_stalled = memory.stalled_since.is_some_and(|since| self.as_of.after(since) >= STALL_LIMIT);
+        if volume.state == VolumeState::Deleting || memory.delete_accepted {
+            // The records of one that stalls are cleared as vanished, whenever it does go.
+            let records_wait = class == Class::Released && verdict.action == Action::Delete && !is_stalled;
+            return records_wait.then_some(Next::Await(Awaited::Deletion));
+        }
+        let Some(mark) = &assessment.mark else {
+            let hosts = if class == Class::StaleAttachment {
+                case.targets(class).into_iter().cloned().collect()
+            } else {
+                Vec::new()
+            };
+            return Some(Next::Do(Step::Bookkeeping(Bookkeeping::Mark {
+                class,
+                binding: case.binding(class),
+                attached: volume.last_attached(),
+                hosts,
+            })));
+        };
+        if let Some(why) = memory.gives_up.clone().filter(|_| mark.last.is_some()) {
+            return Some(Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(why))));
+        }
+        match self.wait(case, mark, due) {
+            Some(wait) => Some(Next::Wait(wait)),
+            None => {
+                Removal { case, volume, mark, memory, action: verdict.action, as_of: self.as_of, is_stalled }.next()
+            }
+        }
+    }
+
+    fn wait(&self, case: &Case, mark: &Mark, due: Timestamp) -> Option<Wait> {
+        let (state, now) = (&self.judge.inventory.cluster.state, self.judge.now);
+        let skips_back_off = state.expediting(case.id, mark).is_some_and(|order| mark.failures <= order.failures);
+        let needs_budget =
+            mark.last.is_none() && mark.class != Class::StaleAttachment && !state.has_charged(case.id, now);
+        if self.as_of < due {
+            Some(Wait::Grace(due))
+        } else if let Some(until) = mark.retry_at().filter(|until| self.as_of < *until && !skips_back_off) {
+            Some(Wait::BackOff(until))
+        } else if needs_budget && state.budget_left(self.judge.policy.config.limits.deletes_per_hour, now) == 0 {
+            Some(Wait::Budget(state.next_refund(now)))
+        } else {
+            None
+        }
+    }
+}
+
+/// Whether reading the volume could lead to a step, or settle a verdict.
+fn is_unidentified(case: &Case, verdict: &Verdict, memory: &Memory) -> bool {
+    if case.volume.is_some() || verdict.finding.reason == Reason::Unreadable {
+        return false;
+    }
+    let could_be = if case.pvs.is_empty() { Class::Untracked } else { Class::StaleAttachment };
+    match case.absence() {
+        _ if verdict.finding.reason == Reason::Unconfirmed => true,
+        Some(Absence::Outdated) => memory.unconcluded || case.judge.policy.action(could_be) != Action::None,
+        _ => false,
+    }
+}
+
+/// Marks that do not count must go, or they would count again if things went back as they were.
+fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
+    let mut places = marks::places(&assessment.case);
+    let will_be_replaced = assessment.verdict.action != Action::None && !is_held_up;
+    if !places.is_empty() && (assessment.mark.is_some() || will_be_replaced) {
+        let home = assessment.place();
+        places.retain(|place| *place != home);
+    }
+    (!places.is_empty()).then_some(Step::Protective(Protective::Unmark(places)))
+}
+
+/// A volume can come back from the Recycle Bin, and must not find its mark on a PV that stayed.
+fn outlived_marks(assessment: &Assessment) -> Option<Step> {
+    let Assessment { case, verdict, .. } = assessment;
+    let is_left =
+        case.absence() == Some(Absence::Gone) && case.has_mark() && verdict.finding.reason != Reason::Unreadable;
+    is_left.then(|| Step::Protective(Protective::Unmark(marks::places(&assessment.case))))
+}
+
+/// The VolumeAttachments that outlive a stale attachment on a host that is down. With no kubelet
+/// to report the unmount, Kubernetes would wait for them for ever.
+fn leftover_records(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
+    let (judge, volume) = (case.judge, case.volume?);
+    let was_detaching =
+        mark.class == Class::StaleAttachment && mark.last.is_some() && marks::is_bound_to(case, mark, memory);
+    if !was_detaching || judge.policy.action(mark.class) == Action::None || case.is_kept_or_protected() {
+        return None;
+    }
+    let is_over = |node: &str| {
+        judge.instance_of(node).is_some_and(|host| {
+            mark.hosts.contains(host) && judge.is_down(host) && volume.attachment_to(host).is_none()
+        })
+    };
+    let records = case.records().filter(|record| record.meta.is_clearable() && is_over(&record.node));
+    let attachments: Vec<_> = records.map(|record| record.meta.clone()).collect();
+    (!attachments.is_empty()).then_some(Step::Destructive(Destructive::ClearRecords { attachments, pvs: Vec::new() }))
+}
+
+/// Never an object's age: a volume that served for years may have been stuck for a minute.
+fn stuck_in_kubernetes_since(case: &Case) -> Option<Timestamp> {
+    let released = case.pvs.iter().filter(|pv| pv.is_released()).filter_map(|pv| pv.last_transition).max();
+    let claims = case.claims().filter_map(|claim| claim.meta.deleted);
+    let bound = case.pvs.iter().filter(|pv| pv.phase == Phase::Bound);
+    let namespaces = bound
+        .filter_map(|pv| case.judge.inventory.cluster.namespaces.get(&pv.claim.as_ref()?.key.namespace)?.meta.deleted);
+    released.or_else(|| claims.chain(namespaces).min())
+}

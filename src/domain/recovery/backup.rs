@@ -1,0 +1,195 @@
+//! A safety snapshot as something to restore, and the choice of one by name.
+
+use super::Name;
+use crate::domain::{
+    model::{Key, Snapshot, SnapshotState, Tags},
+    stored::snapshot::{Recipe, SafetySnapshot, user_tags},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backup {
+    pub snapshot: SafetySnapshot,
+    /// Or what is wrong with it.
+    pub recipe: Result<Recipe, String>,
+    /// The volume's own.
+    pub tags: Tags,
+}
+
+impl Backup {
+    pub fn recognise(snapshot: Snapshot) -> Option<Self> {
+        let (recipe, mut tags) = (Recipe::from_tags(&snapshot.tags), user_tags(&snapshot.tags));
+        tags.extend(recipe.iter().flat_map(|recipe| recipe.cluster_tags.clone()));
+        Some(Self { snapshot: SafetySnapshot::recognise(&snapshot)?, recipe, tags })
+    }
+
+    pub fn pv(&self) -> Option<&str> {
+        self.recipe.as_ref().ok()?.pv.as_deref()
+    }
+
+    pub fn claim(&self) -> Option<&Key> {
+        self.recipe.as_ref().ok()?.claim.as_ref()
+    }
+
+    pub fn is_in(&self, namespace: Option<&str>) -> bool {
+        namespace.is_none_or(|namespace| self.claim().is_some_and(|claim| claim.namespace == namespace))
+    }
+
+    fn answers_to(&self, name: &Name) -> bool {
+        name.is(self.snapshot.id.as_str())
+            || name.is(self.snapshot.volume.as_str())
+            || self.pv().is_some_and(|pv| name.is_pv(pv))
+            || self.claim().is_some_and(|claim| name.is_claim(claim))
+    }
+
+    pub fn resembles(&self, name: &Name) -> bool {
+        self.answers_to(name) || self.claim().is_some_and(|claim| name.is_part_of(claim))
+    }
+
+    /// Its recipe, or why it cannot be restored now.
+    pub fn usable(&self) -> Result<&Recipe, String> {
+        let SafetySnapshot { id, volume, percent, .. } = &self.snapshot;
+        match (self.snapshot.state, &self.recipe) {
+            _ if self.snapshot.archived => Err(format!(
+                "{id}, the snapshot of {volume}, is archived; bring it back, which can take three days, with \
+                 aws ec2 restore-snapshot-tier --snapshot-id {id} --temporary-restore-days 7"
+            )),
+            (SnapshotState::Completed, Ok(recipe)) => Ok(recipe),
+            (SnapshotState::Completed, Err(why)) => Err(format!(
+                "{id} holds the data of {volume}, but {why}; make the volume by hand, with aws ec2 create-volume --snapshot-id {id}"
+            )),
+            (SnapshotState::Pending, _) => {
+                Err(format!("{id}, the snapshot of {volume}, is {percent}% complete; try again when it has finished"))
+            }
+            (SnapshotState::Error, _) => {
+                Err(format!("{id}, the snapshot of {volume}, ended in error and holds nothing"))
+            }
+        }
+    }
+}
+
+/// Why a name chooses no snapshot, with those that the person may have meant.
+#[derive(Debug, PartialEq)]
+pub enum NoChoice<'a> {
+    Several(Vec<&'a Backup>),
+    /// Names repeat across clusters, so another's snapshot must be asked for by its id.
+    OtherCluster(Vec<&'a Backup>),
+    Unknown(Vec<&'a Backup>),
+}
+
+/// With a namespace, a claim's bare name will do.
+pub fn choose<'a>(
+    backups: &'a [Backup],
+    name: &Name,
+    namespace: Option<&str>,
+    cluster_uid: &str,
+) -> Result<&'a Backup, NoChoice<'a>> {
+    let is_ours = |backup: &&Backup| backup.snapshot.cluster_uid == cluster_uid || name.is(backup.snapshot.id.as_str());
+    let is_short_for =
+        |backup: &Backup| namespace.is_some() && backup.claim().is_some_and(|claim| name.is(&claim.name));
+    let named = backups.iter().filter(|b| b.is_in(namespace) && (b.answers_to(name) || is_short_for(b)));
+    let (mut ours, theirs): (Vec<_>, Vec<_>) = named.partition(is_ours);
+    // A failed snapshot is replaced, and stays until it expires.
+    if ours.iter().any(|backup| backup.snapshot.state != SnapshotState::Error) {
+        ours.retain(|backup| backup.snapshot.state != SnapshotState::Error);
+    }
+    match ours[..] {
+        [only] => Ok(only),
+        [_, ..] => Err(NoChoice::Several(ours)),
+        [] if !theirs.is_empty() => Err(NoChoice::OtherCluster(theirs)),
+        [] => Err(NoChoice::Unknown(backups.iter().filter(is_ours).filter(|b| b.resembles(name)).collect())),
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::domain::model::{CSI_DRIVERS, DAY, PvSpec, Shape, Timestamp};
+
+    pub const CLUSTER: &str = "our-uid";
+
+    /// A completed snapshot of 20 GiB, taken `number` seconds into 1970.
+    pub fn backup(number: u32, namespace: &str, claim: &str) -> Backup {
+        let started = Timestamp::from_second(number.into()).unwrap();
+        let snapshot = SafetySnapshot {
+            id: format!("snap-{number:08}").parse().unwrap(),
+            volume: format!("vol-{number:08}").parse().unwrap(),
+            state: SnapshotState::Completed,
+            percent: 100,
+            started,
+            needed_at: started,
+            cluster_uid: CLUSTER.into(),
+            mark_id: String::new(),
+            earlier_failures: 0,
+            retention: Some(DAY),
+            keep: false,
+            archived: false,
+            is_tied_to_cluster: false,
+        };
+        let recipe = Recipe {
+            disk: Shape { zone: "us-east-1d".into(), volume_type: "gp3".into(), size_gib: 20, ..Shape::default() },
+            pv: Some(format!("pvc-{number}")),
+            claim: Some(Key::new(namespace, claim)),
+            spec: PvSpec {
+                driver: CSI_DRIVERS[0].into(),
+                storage_class: "fast".into(),
+                access_modes: vec!["ReadWriteOnce".into()],
+                volume_mode: Some("Filesystem".into()),
+                ..PvSpec::default()
+            },
+            cluster_tags: Tags::new(),
+        };
+        Backup { snapshot, recipe: Ok(recipe), tags: Tags::from([("team".into(), "payments".into())]) }
+    }
+
+    fn chosen<'a>(backups: &'a [Backup], name: &str) -> Result<&'a Backup, NoChoice<'a>> {
+        choose(backups, &name.parse().unwrap(), None, CLUSTER)
+    }
+
+    #[test]
+    fn each_of_its_names_chooses_the_snapshot() {
+        let backups = [backup(1, "shop", "data"), backup(2, "blog", "data")];
+        for name in ["vol-00000002", "snap-00000002", "pvc-2", "blog/data"] {
+            assert_eq!(chosen(&backups, name), Ok(&backups[1]), "{name}");
+        }
+        assert_eq!(choose(&backups, &"data".parse().unwrap(), Some("blog"), CLUSTER), Ok(&backups[1]));
+    }
+
+    #[test]
+    fn a_claim_that_was_deleted_twice_is_not_guessed_at() {
+        let backups = [backup(1, "shop", "data"), backup(2, "shop", "data")];
+        assert_eq!(chosen(&backups, "shop/data"), Err(NoChoice::Several(backups.iter().collect())));
+    }
+
+    #[test]
+    fn half_of_a_name_only_suggests() {
+        let backups = [backup(1, "shop", "data"), backup(2, "blog", "logs")];
+        assert_eq!(chosen(&backups, "data"), Err(NoChoice::Unknown(vec![&backups[0]])));
+        assert_eq!(choose(&backups, &"shop".parse().unwrap(), Some("shop"), CLUSTER).ok(), None);
+    }
+
+    #[test]
+    fn a_failed_snapshot_gives_way_to_its_replacement() {
+        let mut backups = [backup(1, "shop", "data"), backup(2, "shop", "data")];
+        backups[0].snapshot.state = SnapshotState::Error;
+        assert_eq!(chosen(&backups, "shop/data"), Ok(&backups[1]));
+        assert!(chosen(&backups, "snap-00000001").unwrap().usable().unwrap_err().contains("ended in error"));
+    }
+
+    #[test]
+    fn a_pending_snapshot_is_not_passed_over_for_an_older_one() {
+        let mut backups = [backup(1, "shop", "data"), backup(2, "shop", "data")];
+        (backups[1].snapshot.state, backups[1].snapshot.percent) = (SnapshotState::Pending, 40);
+        assert!(matches!(chosen(&backups, "shop/data"), Err(NoChoice::Several(_))));
+        assert!(backups[1].usable().unwrap_err().contains("40% complete"));
+    }
+
+    #[test]
+    fn only_its_id_chooses_the_snapshot_of_another_cluster() {
+        let mut backups = [backup(1, "shop", "data")];
+        backups[0].snapshot.cluster_uid = "their-uid".into();
+        for name in ["shop/data", "vol-00000001", "pvc-1"] {
+            assert_eq!(chosen(&backups, name), Err(NoChoice::OtherCluster(vec![&backups[0]])));
+        }
+        assert_eq!(chosen(&backups, "snap-00000001"), Ok(&backups[0]));
+    }
+}

@@ -1,0 +1,10 @@
+//! After a deletion: what can be brought back, and what it takes.
+
+pub mod backup;
+pub mod blueprint;
+pub mod layout;
+mod name;
+
+pub use backup::{Backup, NoChoice, choose};
+pub use layout::{Layout, VolumeMode};
+pub use name::Name;

@@ -1,0 +1,106 @@
+//! The mark: since when a volume has been an orphan, and how far its removal has got.
+//! It is one line of JSON that fits a tag's 256 characters.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint;
+use crate::domain::model::{Class, DAY, InstanceId, MINUTE, Moment, Pv, Timestamp, VolumeId};
+
+const VERSION: u32 = 1;
+const FIRST_BACK_OFF: Duration = MINUTE.saturating_mul(15);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    v: u32,
+    pub class: Class,
+    /// See [`binding`].
+    #[serde(rename = "for")]
+    pub binding: String,
+    pub since: Timestamp,
+    /// The newest attachment when it was marked. A newer one voids the mark. Both times are
+    /// EC2's, so the hosts' clocks have no say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attached: Option<Timestamp>,
+    /// For a stale attachment, the instances that it is stale on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<InstanceId>,
+    /// Set once the volume is started, and so charged to the budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<Progress>,
+    #[serde(default)]
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub stage: Stage,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on: Option<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Started,
+    /// Written before the call, so that a successor looks for the snapshot rather than take another.
+    SnapshotAsked,
+    /// Written before the call. It starts no timeout.
+    DetachAsked,
+    Detaching,
+    Forced,
+    Failed,
+}
+
+/// Ties a mark to one orphanhood of one volume in one cluster, so that a copy counts for nothing.
+pub fn binding(class: Class, cluster_uid: &str, volume: &VolumeId, pvs: &[&Pv]) -> String {
+    let class = class.to_string();
+    let uids = pvs.iter().flat_map(|pv| {
+        [pv.meta.uid.as_str(), pv.claim.as_ref().and_then(|claim| claim.uid.as_deref()).unwrap_or_default()]
+    });
+    fingerprint([class.as_str(), cluster_uid, volume.as_str()].into_iter().chain(uids))
+}
+
+impl Mark {
+    pub fn new(
+        class: Class,
+        binding: String,
+        since: Timestamp,
+        attached: Option<Timestamp>,
+        hosts: Vec<InstanceId>,
+    ) -> Self {
+        Self { v: VERSION, class, binding, since, attached, hosts, last: None, failures: 0 }
+    }
+
+    /// None for anything but a mark of a known version.
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok().filter(|mark: &Self| mark.v == VERSION)
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("a mark serializes")
+    }
+
+    /// The same at every stage of one orphanhood, and different for the next.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.binding, self.since.as_millisecond())
+    }
+
+    pub fn reaching(&self, stage: Stage, at: Timestamp, on: Option<InstanceId>) -> Self {
+        let failures = self.failures.saturating_add((stage == Stage::Failed).into());
+        Self { last: Some(Progress { stage, at, on }), failures, ..self.clone() }
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        self.last.as_ref().map(|last| last.stage)
+    }
+
+    /// When a failed volume may be tried again: after 15 minutes, doubling up to a day.
+    pub fn retry_at(&self) -> Option<Timestamp> {
+        let failure = self.last.as_ref().filter(|last| last.stage == Stage::Failed)?;
+        let doublings = 2u32.saturating_pow(self.failures.saturating_sub(1));
+        Some(failure.at.plus(FIRST_BACK_OFF.saturating_mul(doublings).min(DAY)))
+    }
+}

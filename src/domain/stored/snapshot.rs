@@ -1,0 +1,193 @@
+//! The tags of a safety snapshot, which alone are enough to restore the volume and its PV.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::mark::Mark;
+use crate::domain::{
+    model::{
+        CSI_DRIVERS, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotState, Symbol, Tags,
+        Timestamp, Volume, VolumeId, tags,
+    },
+    policy::Policy,
+};
+
+/// Version 1 recorded no retention, and had the cluster's tags on the snapshot instead of in the recipe.
+const VERSION: &str = "2";
+const READABLE: [&str; 2] = ["1", VERSION];
+const LONGEST_VALUE: usize = 256;
+
+// None of these may be a key that volumes carry too: backup tools copy a volume's tags to their
+// own snapshots, which must never pass for ours.
+const CLUSTER: &str = "ebs-janitor/snapshot-cluster";
+const VOLUME: &str = "ebs-janitor/snapshot-volume";
+/// The mark's id and, after a slash, how many failures came before this snapshot.
+const FOR_MARK: &str = "ebs-janitor/snapshot-mark";
+const RECIPE: &str = "ebs-janitor/snapshot-recipe-";
+const RETENTION: &str = "ebs-janitor/snapshot-retention";
+/// Retention counts from here, if that is later than the snapshot's start.
+pub const NEEDED_AT: &str = "ebs-janitor/snapshot-needed-at";
+/// The value of [`NEEDED_AT`] that pins a snapshot until some run has seen the work on its volume
+/// end. It is 9000-01-01, so that a release that knows nothing of pins keeps the snapshot too.
+pub const PINNED: Timestamp = Timestamp::constant(221_845_392_000, 0);
+
+/// Everything about a volume and its PV that a restore cannot read from the snapshot itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recipe {
+    pub disk: Shape,
+    pub pv: Option<String>,
+    pub claim: Option<Key>,
+    pub spec: PvSpec,
+    /// On the snapshot itself, these would let the cluster's teardown delete it.
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub cluster_tags: Tags,
+}
+
+impl Recipe {
+    pub fn of(volume: &Volume, pv: Option<&Pv>) -> Self {
+        let (disk, mut cluster_tags) = (volume.shape.clone(), user_tags(&volume.tags));
+        cluster_tags.retain(|key, _| tags::ties_to_a_cluster(key));
+        if let Some(pv) = pv {
+            let claim = pv.claim.as_ref().map(|claim| claim.key.clone());
+            return Self { disk, pv: Some(pv.meta.name().to_owned()), claim, spec: pv.spec.clone(), cluster_tags };
+        }
+        // With no PV, the provisioner's tags are all there is to go by.
+        let driver = if volume.tags.contains_key(tags::CSI_VOLUME_NAME) { CSI_DRIVERS[0] } else { IN_TREE_DRIVER };
+        let spec = PvSpec { driver: driver.into(), access_modes: vec!["ReadWriteOnce".into()], ..PvSpec::default() };
+        let pv = tags::provisioned_as(&volume.tags).next().map(str::to_owned);
+        Self { disk, pv, claim: tags::provisioned_for(&volume.tags), spec, cluster_tags }
+    }
+
+    pub fn from_tags(snapshot_tags: &Tags) -> Result<Self, String> {
+        let text: String =
+            (0..).map_while(|n| snapshot_tags.get(&*format!("{RECIPE}{n}"))).map(Symbol::as_str).collect();
+        serde_json::from_str(&text).map_err(|error| format!("its {RECIPE}* tags are damaged: {error}"))
+    }
+
+    /// JSON in printable ASCII with no spaces, so that neither trimming nor the way that EC2
+    /// counts characters can harm a piece of it.
+    fn pieces(&self) -> Vec<String> {
+        let json = serde_json::to_string(self).expect("a recipe serializes");
+        let mut ascii = Vec::with_capacity(json.len());
+        for unit in json.encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte) if byte.is_ascii_graphic() => ascii.push(char::from(byte)),
+                _ => ascii.extend(format!("\\u{unit:04x}").chars()),
+            }
+        }
+        ascii.chunks(LONGEST_VALUE).map(String::from_iter).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewTags {
+    pub tags: Tags,
+    /// The volume's tags for which there was no room.
+    pub dropped: Tags,
+}
+
+pub fn tags_for(
+    volume: &Volume,
+    pv: Option<&Pv>,
+    cluster_uid: &str,
+    mark: &Mark,
+    retention: Duration,
+) -> Result<NewTags, String> {
+    let mut all = Tags::from([
+        (tags::SNAPSHOT_FORMAT.into(), VERSION.into()),
+        (CLUSTER.into(), cluster_uid.into()),
+        (VOLUME.into(), volume.id.as_str().into()),
+        (FOR_MARK.into(), format!("{}/{}", mark.id(), mark.failures).into()),
+        (RETENTION.into(), format!("{}s", retention.as_secs_f64().ceil()).into()),
+    ]);
+    let recipe = Recipe::of(volume, pv);
+    all.extend(recipe.pieces().into_iter().enumerate().map(|(n, piece)| (format!("{RECIPE}{n}").into(), piece.into())));
+    // Two are left free, for NEEDED_AT and for a person's keep tag. The restored volume needs as
+    // many for itself, and has the cluster's tags too.
+    let taken = all.len().max(recipe.cluster_tags.len());
+    let room = (tags::MOST - 2).checked_sub(taken).ok_or("its PV is too large to fit in a snapshot's tags")?;
+
+    let mut own: Vec<_> =
+        user_tags(&volume.tags).into_iter().filter(|(key, _)| !tags::ties_to_a_cluster(key)).collect();
+    // The driver's and the janitor's IAM policies go by these, so they give way last.
+    own.sort_by_key(|(key, _)| {
+        !key.starts_with("ebs.csi.aws.com/") && ![tags::CSI_VOLUME_NAME, tags::FOR_PV].contains(&key.as_str())
+    });
+    let dropped = own.split_off(room.min(own.len())).into_iter().collect();
+    all.extend(own);
+    Ok(NewTags { tags: all, dropped })
+}
+
+/// The tags that pass from a volume to its snapshot, and back to the restored volume.
+pub fn user_tags(all: &Tags) -> Tags {
+    let passes = |key: &str| !key.starts_with("aws:") && !key.starts_with(tags::OURS);
+    all.iter().filter(|(key, _)| passes(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// A snapshot that a janitor took, without the bulk of its tags.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SafetySnapshot {
+    pub id: SnapshotId,
+    pub volume: VolumeId,
+    pub state: SnapshotState,
+    pub percent: u8,
+    pub started: Timestamp,
+    /// When retention starts.
+    pub needed_at: Timestamp,
+    /// The one that it was taken under.
+    pub retention: Option<Duration>,
+    pub cluster_uid: String,
+    pub mark_id: String,
+    pub earlier_failures: u32,
+    pub keep: bool,
+    pub archived: bool,
+    /// It has a tag by which the cluster's teardown may delete it.
+    pub is_tied_to_cluster: bool,
+}
+
+impl SafetySnapshot {
+    /// None for someone's copy of one, and for a format that this release does not know.
+    pub fn recognise(snapshot: &Snapshot) -> Option<Self> {
+        let tag = |key: &str| snapshot.tags.get(key);
+        let volume = snapshot.volume.clone()?;
+        if !READABLE.contains(&tag(tags::SNAPSHOT_FORMAT)?.as_str()) || tag(VOLUME)? != volume.as_str() {
+            return None;
+        }
+        let (mark_id, earlier_failures) = tag(FOR_MARK)?.rsplit_once('/')?;
+        let extended = tag(NEEDED_AT).and_then(|text| text.parse().ok());
+        Some(Self {
+            id: snapshot.id.clone(),
+            volume,
+            state: snapshot.state,
+            percent: snapshot.percent,
+            started: snapshot.started,
+            needed_at: snapshot.started.max(extended.unwrap_or(snapshot.started)),
+            // A typo must err towards keeping.
+            retention: tag(RETENTION).map(|text| humantime::parse_duration(text).unwrap_or(Duration::MAX)),
+            cluster_uid: tag(CLUSTER)?.to_string(),
+            mark_id: mark_id.to_owned(),
+            earlier_failures: earlier_failures.parse().ok()?,
+            keep: tags::keeps(tag(tags::KEEP)),
+            archived: snapshot.archived,
+            is_tied_to_cluster: snapshot.tags.keys().any(|key| tags::ties_to_a_cluster(key)),
+        })
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.needed_at == PINNED
+    }
+
+    /// For a run with this policy. None if that would never expire it. To archive one is to keep it.
+    pub fn expires(&self, policy: &Policy) -> Option<Timestamp> {
+        let own = policy.config.snapshot.retention.0;
+        let retention = self.retention.map(|recorded| recorded.max(own)).or(policy.stated_retention())?;
+        (!self.keep && !self.archived && !self.is_pinned()).then(|| self.needed_at.plus(retention))
+    }
+
+    /// Whether a deletion at this time would leave under nine tenths of its retention.
+    pub fn is_worn_at(&self, time: Timestamp, policy: &Policy) -> bool {
+        time.after(self.needed_at) > self.retention.unwrap_or(policy.config.snapshot.retention.0) / 10
+    }
+}

@@ -1,0 +1,179 @@
+//! What all of a cluster's janitors share: the budget, the pause, expedited volumes, terminated
+//! instances and retained volumes. It is one JSON document in a ConfigMap beside the Lease.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::mark::Mark;
+use crate::domain::model::{HOUR, InstanceId, MINUTE, Moment, Timestamp, VolumeId};
+
+const VERSION: u32 = 1;
+/// How long the leader has to mark a volume that was expedited before it had a mark.
+pub const EXPEDITE_WINDOW: Duration = MINUTE.saturating_mul(2);
+/// A ConfigMap holds 1 MiB. No write leaves more than this in it, so a pause always fits.
+pub const MOST_BYTES: usize = 768 << 10;
+/// The most that each list may have. Only terminated instances that something refers to may exceed theirs.
+pub const MOST_STARTED: usize = 10_000;
+pub const MOST_TERMINATED: usize = 2_000;
+pub const MOST_RETAINED: usize = 5_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    v: u32,
+    /// When each volume of the past hour was charged to the budget.
+    #[serde(default)]
+    pub started: BTreeMap<VolumeId, Timestamp>,
+    #[serde(default)]
+    pub pause: Option<Pause>,
+    #[serde(default)]
+    pub expedited: BTreeMap<VolumeId, Expedited>,
+    #[serde(default)]
+    pub terminated: BTreeMap<InstanceId, Terminated>,
+    /// The volumes that should have the tag `ebs-janitor/retained`, and could not be given it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub retained: BTreeSet<VolumeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expedited {
+    pub at: Timestamp,
+    #[serde(rename = "for")]
+    pub binding: String,
+    /// The id of the mark that the volume had, if it had one.
+    pub mark: Option<String>,
+    /// Only the back-off after this many failures is skipped, not a later one.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terminated {
+    pub seen: Timestamp,
+    /// Whether it had this cluster's tag, which EC2 forgets along with the instance.
+    pub ours: bool,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            v: VERSION,
+            started: BTreeMap::new(),
+            pause: None,
+            expedited: BTreeMap::new(),
+            terminated: BTreeMap::new(),
+            retained: BTreeSet::new(),
+        }
+    }
+}
+
+impl State {
+    /// An unreadable state may hold a pause, so it is an error and never the default.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            v: u32,
+        }
+        let damaged =
+            |error| format!("is damaged ({error}); repair it, or delete it to reset the budget and the pause");
+        match serde_json::from_str::<Header>(text).map_err(damaged)?.v {
+            VERSION => serde_json::from_str(text).map_err(damaged),
+            newer => Err(format!("has format {newer}, and this release reads {VERSION}; upgrade ebs-janitor")),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("the state serializes")
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        self.text().len() > MOST_BYTES
+    }
+
+    /// Forgets just enough to fit [`MOST_BYTES`], oldest first: the terminated instances that
+    /// nothing refers to, then the others, then orders to expedite, and last the charges to the
+    /// budget. Forgetting an instance or an order only ever holds a volume back.
+    pub fn shrink_to_fit(&mut self, is_referred_to: impl Fn(&InstanceId) -> bool) {
+        let mut excess = self.text().len().saturating_sub(MOST_BYTES);
+        shed(&mut self.terminated, &mut excess, |id, terminated| (is_referred_to(id), terminated.seen));
+        shed(&mut self.expedited, &mut excess, |_, order| order.at);
+        shed(&mut self.started, &mut excess, |_, at| *at);
+    }
+
+    /// Whether all that has changed is that more of the budget has been charged.
+    pub fn only_spends_more_than(&self, old: &Self) -> bool {
+        self.started.len() > old.started.len()
+            && (&self.pause, &self.expedited, &self.terminated, &self.retained)
+                == (&old.pause, &old.expedited, &old.terminated, &old.retained)
+    }
+
+    pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))
+    }
+
+    /// When each charge that still counts stops counting.
+    fn refunds(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.started.values().map(|at| at.plus(HOUR)).filter(move |refund| now < *refund)
+    }
+
+    pub fn budget_spent(&self, now: Timestamp) -> usize {
+        self.refunds(now).count()
+    }
+
+    pub fn budget_left(&self, per_hour: u32, now: Timestamp) -> usize {
+        MOST_STARTED.min(per_hour as usize).saturating_sub(self.budget_spent(now))
+    }
+
+    pub fn next_refund(&self, now: Timestamp) -> Option<Timestamp> {
+        self.refunds(now).min()
+    }
+
+    pub fn has_charged(&self, volume: &VolumeId, now: Timestamp) -> bool {
+        self.started.get(volume).is_some_and(|at| now < at.plus(HOUR))
+    }
+
+    /// False if the budget is spent. A volume is charged once, however often its start is repeated.
+    pub fn charge(&mut self, volume: &VolumeId, per_hour: u32, now: Timestamp) -> bool {
+        let allowed = self.has_charged(volume, now) || self.budget_left(per_hour, now) > 0;
+        if allowed {
+            self.started.retain(|_, at| now < at.plus(HOUR));
+            self.started.insert(volume.clone(), now);
+        }
+        allowed
+    }
+
+    /// The order to expedite this very orphanhood of the volume, and not a later one.
+    pub fn expediting(&self, volume: &VolumeId, mark: &Mark) -> Option<&Expedited> {
+        self.expedited.get(volume).filter(|order| match &order.mark {
+            Some(id) => *id == mark.id(),
+            None => order.binding == mark.binding && mark.since <= order.at.plus(EXPEDITE_WINDOW),
+        })
+    }
+}
+
+fn shed<K: Ord + Clone + Serialize, V: Serialize, Rank: Ord>(
+    entries: &mut BTreeMap<K, V>,
+    excess: &mut usize,
+    rank: impl Fn(&K, &V) -> Rank,
+) {
+    let mut keys: Vec<K> = entries.keys().filter(|_| *excess > 0).cloned().collect();
+    keys.sort_by_cached_key(|key| rank(key, &entries[key]));
+    for key in keys {
+        if *excess == 0 {
+            break;
+        }
+        // In a map it takes a colon and a comma, and as a pair a comma and two brackets.
+        let bytes = serde_json::to_string(&(&key, entries.remove(&key))).expect("an entry serializes").len() - 1;
+        *excess = excess.saturating_sub(bytes);
+    }
+}

@@ -1,0 +1,130 @@
+//! What a release has stored, every later one must read. Samples are added, and never edited.
+
+use crate::domain::{
+    fixture::*,
+    model::*,
+    stored::{
+        journal::{Entry, Phase},
+        mark::{Mark, Stage},
+        plan::{Reviewed, ReviewedPlan},
+        snapshot,
+        snapshot::{Recipe, SafetySnapshot},
+        state::{Expedited, Pause, State, Terminated},
+    },
+};
+
+macro_rules! sample {
+    ($name:literal) => {
+        include_str!(concat!("../../../../tests/golden/", $name)).trim_end()
+    };
+}
+
+#[test]
+fn a_mark_of_version_1_still_counts() {
+    let scene = Scene::released().with(|s| s.pv().mark = Some(sample!("v1/mark.json").into()));
+    assert_eq!(scene.assess(|a| a.mark.clone()), Some(Scene::due().reach(Stage::Forced, MINUTE)));
+}
+
+#[test]
+fn the_shared_state_of_version_1() {
+    let (mark, mut state) = (Scene::released().mark(HOUR), State::default());
+    state.started.insert(volume_id(1), ago(MINUTE));
+    state.pause = Some(Pause {
+        since: ago(HOUR),
+        until: Some(now() + HOUR),
+        by: "master-0".into(),
+        reason: Some("upgrade".into()),
+    });
+    state
+        .expedited
+        .insert(volume_id(1), Expedited { at: now(), mark: Some(mark.id()), binding: mark.binding, failures: 1 });
+    state.terminated.insert(host_id(1), Terminated { seen: ago(DAY), ours: true });
+    assert_eq!(State::parse(sample!("v1/state.json")), Ok(state));
+}
+
+#[test]
+fn snapshot_tags_of_version_1_still_restore() {
+    let tags: Tags = serde_json::from_str(sample!("v1/snapshot-tags.json")).unwrap();
+    let disk = Shape {
+        zone: "us-east-1a".into(),
+        volume_type: "gp3".into(),
+        size_gib: 100,
+        iops: Some(4000),
+        throughput: Some(250),
+        kms_key: Some("arn:aws:kms:us-east-1:111122223333:key/1234".into()),
+        multi_attach: true,
+        outpost: None,
+    };
+    let spec = PvSpec {
+        driver: "ebs.csi.aws.com".into(),
+        storage_class: "fast".into(),
+        access_modes: vec!["ReadWriteOnce".into()],
+        volume_mode: Some("Filesystem".into()),
+        fs_type: Some("xfs".into()),
+        partition: Some(1),
+        mount_options: vec!["noatime".into()],
+        node_affinity: Some(r#"{"required":{}}"#.into()),
+        attributes_class: None,
+    };
+    let recipe = Recipe {
+        disk,
+        pv: Some("pv-1".into()),
+        claim: Some(Key::new("shop", "data")),
+        spec,
+        cluster_tags: Tags::new(),
+    };
+    assert_eq!(Recipe::from_tags(&tags), Ok(recipe));
+    assert_eq!(snapshot::user_tags(&tags), tag_map([("team", "checkout")]));
+
+    let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
+    (expected.needed_at, expected.earlier_failures, expected.retention) = (now(), 2, None);
+    let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
+    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
+}
+
+#[test]
+fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags() {
+    let tags: Tags = serde_json::from_str(sample!("v2/snapshot-tags.json")).unwrap();
+    let Recipe { disk, spec, cluster_tags, .. } = Recipe::from_tags(&tags).unwrap();
+    assert_eq!(disk.outpost.unwrap(), "arn:aws:outposts:us-east-1:111122223333:outpost/op-1");
+    assert_eq!((spec.attributes_class, cluster_tags), (Some("gold".into()), tag_map([(OWNER_TAG, "owned")])));
+
+    let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
+    (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
+    let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
+    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
+}
+
+#[test]
+fn the_shared_state_of_version_1_may_list_retained_volumes() {
+    assert_eq!(State::parse(sample!("v1/state-retained.json")).unwrap().retained, [volume_id(1)].into());
+}
+
+#[test]
+fn a_plan_of_version_1() {
+    let binding = Some(Scene::released().mark(HOUR).binding);
+    let rows = [(volume_id(1), Reviewed { class: Class::Released, action: Action::Delete, binding })].into();
+    let expected = ReviewedPlan { cluster_uid: "uid-kube-system".into(), audited: now(), rows };
+    assert_eq!(ReviewedPlan::parse(sample!("v1/plan.json")), Ok(expected));
+}
+
+#[test]
+fn a_journal_of_version_1_opens_whole() {
+    let lines: Vec<&str> = sample!("v1/journal.jsonl").lines().collect();
+    let entries: Vec<Entry> = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let phases: Vec<Phase> = entries.iter().map(|entry| entry.phase).collect();
+    assert_eq!(phases, [Phase::Intent, Phase::Done, Phase::Intent, Phase::Failed]);
+    for (entry, line) in entries.iter().zip(lines) {
+        assert_eq!(serde_json::to_value(entry).unwrap(), line.parse::<serde_json::Value>().unwrap());
+    }
+}
+
+#[test]
+fn a_newer_format_is_never_misread() {
+    let newer = |sample: &str| sample.replacen(r#""v":1"#, r#""v":2"#, 1);
+    assert_eq!(Mark::parse(&newer(sample!("v1/mark.json"))), None);
+    assert!(State::parse(&newer(sample!("v1/state.json"))).unwrap_err().contains("upgrade"));
+    assert!(ReviewedPlan::parse(r#"{"schemaVersion": 2}"#).unwrap_err().contains("schemaVersion is 2"));
+}

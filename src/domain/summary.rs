@@ -1,0 +1,46 @@
+//! What a run hands over at its end, for a report to be made of.
+
+use std::collections::BTreeMap;
+
+use crate::domain::{
+    inventory::Inventory,
+    judge::Index,
+    model::{Fault, Key, SnapshotId, Timestamp},
+    plan::Subject,
+    policy::Policy,
+    row::Row,
+};
+
+pub struct Summary {
+    pub inventory: Inventory,
+    pub index: Index,
+    pub policy: Policy,
+    pub at: Timestamp,
+    pub dry_run: bool,
+    /// The verdicts as they stand, each with what the run did about it.
+    pub rows: Vec<Row>,
+    /// What could not be read.
+    pub faults: Vec<Fault>,
+    pub tally: Tally,
+    pub has_listed: bool,
+    /// The live janitor that kept this sweep from running.
+    pub leader: Option<String>,
+    pub interrupted: bool,
+}
+
+/// What a sweep did that no volume's row shows.
+#[derive(Default)]
+pub struct Tally {
+    pub deleted_pods: Vec<Key>,
+    pub expired_snapshots: Vec<SnapshotId>,
+    /// Why snapshots could not be listed, in a run that can do without them.
+    pub unlisted_snapshots: Option<String>,
+    /// By message, so that one missing permission is said once.
+    pub failures: BTreeMap<String, Vec<Subject>>,
+}
+
+impl Tally {
+    pub fn failure_of(&self, subject: &Subject) -> Option<&str> {
+        self.failures.iter().find(|(_, subjects)| subjects.contains(subject)).map(|(why, _)| why.as_str())
+    }
+}

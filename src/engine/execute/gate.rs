@@ -1,0 +1,239 @@
+//! The only way to a write. It holds the writers, and lets a change through only with a permit, a
+//! journal entry, the Lease if it is a leader's, and what the kind of its warrant demands.
+
+use std::{cell::Cell, io, rc::Rc};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{Writer, events::EventRecorder};
+use crate::{
+    domain::{
+        model::{Cause, CloudChange, ClusterChange, Fault, Symbol},
+        stored::{
+            journal,
+            journal::{Entry, Phase},
+            state::State,
+        },
+    },
+    engine::{
+        clock::Clock,
+        lease::Lease,
+        pace::Pacer,
+        ports::Writers,
+        shared_state::{Known, PAUSE_LAG, SharedState},
+        sweep::{Halt, Purpose, WriteKind},
+    },
+};
+
+const KUBERNETES_WRITES_AT_ONCE: usize = 8;
+const STATE_CONFLICTS: usize = 8;
+
+pub struct Gate {
+    writers: Writers,
+    /// None for a person, whose orders need no Lease.
+    pub lease: Option<Rc<Lease>>,
+    pub pacer: Rc<Pacer>,
+    shared: Rc<SharedState>,
+    identity: String,
+    overrides: Vec<String>,
+    kubernetes_writes: Semaphore,
+    pub events: EventRecorder,
+    journal_has_failed: Cell<bool>,
+}
+
+impl Gate {
+    pub fn new(
+        writers: Writers,
+        lease: Option<Rc<Lease>>,
+        pacer: Rc<Pacer>,
+        shared: Rc<SharedState>,
+        identity: &str,
+        overrides: &[String],
+    ) -> Self {
+        let (identity, overrides) = (identity.to_owned(), overrides.to_vec());
+        Self {
+            events: EventRecorder::new(writers.cluster.clone()),
+            journal_has_failed: Cell::new(false),
+            writers,
+            lease,
+            pacer,
+            shared,
+            identity,
+            overrides,
+            kubernetes_writes: Semaphore::new(KUBERNETES_WRITES_AT_ONCE),
+        }
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.pacer.clock
+    }
+
+    pub(super) async fn cloud<K: WriteKind>(
+        &self,
+        writer: &Writer<'_, K>,
+        change: &CloudChange,
+    ) -> Result<Option<String>, Halt> {
+        // Permits that had to wait for a slow read of the pause would all be used at once.
+        let permit = self
+            .pacer
+            .permit_after(change.action(), writer.warrant.purpose.priority, async || self.refresh_pause::<K>().await);
+        let permit = self.queue(writer, permit).await??;
+        let entry = self.open(writer, change)?;
+        let result = self.pacer.attempt(permit, self.writers.cloud.apply(change)).await;
+        self.close(entry, result.clone());
+        Ok(result?)
+    }
+
+    /// Returns the finalizers that the object has afterwards.
+    pub(super) async fn cluster<K: WriteKind>(
+        &self,
+        writer: &Writer<'_, K>,
+        change: &ClusterChange,
+    ) -> Result<Vec<Symbol>, Halt> {
+        // A whole round waits for a probe, so that does not queue.
+        let slots = u32::from(!matches!(change, ClusterChange::Probe { .. }));
+        let _slot = self.queue(writer, self.kubernetes_writes.acquire_many(slots)).await?;
+        self.refresh_pause::<K>().await?;
+        let entry = self.open(writer, change)?;
+        let result = self.writers.cluster.apply(change).await;
+        self.close(entry, result.clone().map(|_| None));
+        Ok(result?)
+    }
+
+    /// By resourceVersion.
+    pub(super) async fn update_state<K: WriteKind>(
+        &self,
+        writer: &Writer<'_, K>,
+        what: Value,
+        edit: impl Fn(&mut State) -> bool,
+    ) -> Result<bool, Halt> {
+        let turn = self.queue(writer, self.shared.turn()).await?;
+        for conflicts in 0..STATE_CONFLICTS {
+            if conflicts > 0 || !self.shared.is_within(PAUSE_LAG / 2) {
+                turn.read().await.map_err(Halt::Blocked)?;
+            }
+            let known = turn.known();
+            let mut state = State::clone(&known.state);
+            if !edit(&mut state) {
+                return Ok(false);
+            }
+            state.shrink_to_fit(|_| false);
+            let entry = self.open(writer, &json!({"call": "UpdateState", "change": what}))?;
+            let as_of = Some(self.clock().instant());
+            let result = self.writers.cluster.put_state(&state.text(), known.version.as_deref()).await;
+            self.close(entry, result.clone().map(|_| None));
+            match result {
+                Ok(version) => {
+                    turn.replace(Known { state: state.into(), version: Some(version), as_of });
+                    return Ok(true);
+                }
+                Err(fault) if matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {}
+                Err(fault) => return Err(fault.into()),
+            }
+        }
+        Err(Fault::new(Cause::Conflict, "the shared state keeps changing").into())
+    }
+
+    /// Whether the journal can be kept. Once an entry has failed, only another entry shows that.
+    pub fn check_journal(&self) -> Result<(), Fault> {
+        self.writers.journal.check().map_err(unwritable)?;
+        if self.journal_has_failed.get() {
+            let purpose = Purpose { step: "check-journal", priority: 0, volumes: Vec::new(), evidence: Value::Null };
+            self.record(&Entry { phase: Phase::Done, ..self.intent(&purpose, &json!({"call": "CheckJournal"})) })?;
+        }
+        Ok(())
+    }
+
+    fn record(&self, entry: &Entry) -> Result<(), Fault> {
+        let result = self.writers.journal.record(entry).map_err(unwritable);
+        self.journal_has_failed.set(result.is_err());
+        result
+    }
+
+    /// Waits for a turn, but no longer than the warrant lasts.
+    async fn queue<K, T>(&self, writer: &Writer<'_, K>, turn: impl Future<Output = T>) -> Result<T, Halt> {
+        let turn = writer.revoked.run_until_cancelled(turn);
+        let granted = match writer.warrant.expires() {
+            Some(expires) => self.clock().before(expires, turn).await.ok_or(Halt::Postponed("its evidence expired"))?,
+            None => turn.await,
+        };
+        granted.ok_or(Halt::Postponed("it was called off"))
+    }
+
+    async fn refresh_pause<K: WriteKind>(&self) -> Result<(), Halt> {
+        if K::OBEYS_PAUSE {
+            self.shared.refresh(PAUSE_LAG / 2).await.map_err(Halt::Blocked)?;
+        }
+        Ok(())
+    }
+
+    fn check<K: WriteKind>(&self, writer: &Writer<'_, K>) -> Result<(), Halt> {
+        let clock = self.clock();
+        if self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
+            Err(Halt::Postponed("the Lease is not held"))
+        } else if writer.revoked.is_cancelled() {
+            Err(Halt::Postponed("it was called off"))
+        } else if writer.warrant.expires().is_some_and(|expires| clock.instant() > expires) {
+            Err(Halt::Postponed("its evidence expired"))
+        } else if !K::OBEYS_PAUSE {
+            Ok(())
+        } else if self.shared.latest().pause_at(clock.now()).is_some() {
+            Err(Halt::Postponed("the janitor is paused"))
+        } else if !self.shared.is_within(PAUSE_LAG) {
+            Err(Halt::Blocked(Fault::new(
+                Cause::Unavailable,
+                "the API server is too slow to show that there is no pause",
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn intent(&self, purpose: &Purpose, write: &impl Serialize) -> Entry {
+        Entry {
+            v: journal::VERSION,
+            at: self.clock().now(),
+            host: self.identity.clone(),
+            step: purpose.step.into(),
+            volumes: purpose.volumes.clone(),
+            phase: Phase::Intent,
+            write: serde_json::to_value(write).expect("a change serializes"),
+            evidence: purpose.evidence.clone(),
+            overrides: self.overrides.clone(),
+            detail: None,
+        }
+    }
+
+    /// Nothing may be awaited between this and the write.
+    fn open<K: WriteKind>(&self, writer: &Writer<'_, K>, write: &impl Serialize) -> Result<Entry, Halt> {
+        self.check(writer)?;
+        let entry = self.intent(&writer.warrant.purpose, write);
+        self.record(&entry).map_err(Halt::Unjournalled)?;
+        // A disk can stall for longer than a Lease lasts.
+        match self.check(writer) {
+            Ok(()) => Ok(entry),
+            Err(halt) => {
+                self.close(entry, Err(Fault::refusal(format!("not sent: {halt}"))));
+                Err(halt)
+            }
+        }
+    }
+
+    fn close(&self, intent: Entry, result: Result<Option<String>, Fault>) {
+        let (phase, detail) = match result {
+            Ok(created) => (Phase::Done, created),
+            Err(fault) => (Phase::Failed, Some(fault.to_string())),
+        };
+        let entry =
+            Entry { at: self.clock().now(), phase, detail, evidence: Value::Null, overrides: Vec::new(), ..intent };
+        if let Err(error) = self.writers.journal.record(&entry) {
+            tracing::warn!("a result is missing from the journal: {error}");
+        }
+    }
+}
+
+fn unwritable(error: io::Error) -> Fault {
+    Fault::new(Cause::Denied, format!("the journal cannot be written, so nothing else is: {error}"))
+}

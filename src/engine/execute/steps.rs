@@ -1,0 +1,305 @@
+//! The writes that make up each step.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::{Gate, Writer};
+use crate::{
+    domain::{
+        model::{
+            Cause, Class, CloudChange, ClusterChange, InstanceId, Kind, MINUTE, Meta, Moment, ObjectRef,
+            REMOVABLE_FINALIZERS, Symbol, Timestamp, VolumeId, tags,
+        },
+        plan::{Bookkeeping, Destructive, Place, Protective, SNAPSHOT_SETTLES, Subject},
+        stored::{
+            mark::{Mark, Stage},
+            snapshot::{NEEDED_AT, PINNED},
+            state::State,
+        },
+    },
+    engine::{
+        ports::KubeEvent,
+        sweep::{Halt, Job, StepResult, Target, Work, WriteKind},
+    },
+};
+
+/// How long a snapshot that EC2 acknowledged may stay out of its listings before it is taken again.
+const ACKNOWLEDGED_SNAPSHOT_SETTLES: Duration = MINUTE.saturating_mul(10);
+
+/// Makes one attempt.
+pub async fn run(gate: &Gate, job: Job, revoked: CancellationToken) -> StepResult {
+    let Job { id, work, mut target } = job;
+    let (result, applied) = match work {
+        Work::Destructive(step, warrant) => {
+            let writer = Writer::new(gate, warrant, revoked);
+            (Steps { writer: &writer, target: &mut target }.destroy(step).await, writer.applied.take())
+        }
+        Work::Bookkeeping(step, warrant) => {
+            let writer = Writer::new(gate, warrant, revoked);
+            (Steps { writer: &writer, target: &mut target }.keep_books(step).await, writer.applied.take())
+        }
+        Work::Protective(step, warrant) => {
+            let writer = Writer::new(gate, warrant, revoked);
+            (Steps { writer: &writer, target: &mut target }.protect(step).await, writer.applied.take())
+        }
+    };
+    StepResult { id, target, applied, result }
+}
+
+struct Steps<'a, K> {
+    writer: &'a Writer<'a, K>,
+    target: &'a mut Target,
+}
+
+impl Steps<'_, Protective> {
+    async fn protect(self, step: Protective) -> Result<(), Halt> {
+        match step {
+            Protective::Unmark(places) => {
+                for place in places {
+                    self.writer.set_mark(place, None).await?;
+                }
+                self.target.memory.mark = self.target.mark.clone();
+                self.tell("OrphanUnmarked", false, &self.target.notice);
+                Ok(())
+            }
+            Protective::PinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, PINNED).await,
+            Protective::RememberRetained(_) => self.writer.tag(self.batch(), tags::RETAINED, true).await,
+            Protective::UpdateState(change) => self.edit_state(json!(change), |state| change.apply(state)).await,
+            Protective::ProbeWatch { pv, nonce } => self.writer.probe(pv, nonce).await,
+        }
+    }
+}
+
+impl Steps<'_, Bookkeeping> {
+    async fn keep_books(mut self, step: Bookkeeping) -> Result<(), Halt> {
+        match step {
+            Bookkeeping::Mark { class, binding, attached, hosts } => {
+                self.store(Mark::new(class, binding, self.now(), attached, hosts)).await?;
+                (self.target.memory.snapshot_expected_until, self.target.memory.unsent) = (None, false);
+                self.tell("OrphanMarked", false, &self.target.notice);
+            }
+            Bookkeeping::NoteDetach { instance } => self.record(Stage::Detaching, Some(instance)).await,
+            Bookkeeping::GiveUp(_) if self.target.mark.is_none() => {}
+            Bookkeeping::GiveUp(_) => {
+                self.start().await?;
+                self.record(Stage::Failed, None).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Steps<'_, Destructive> {
+    async fn destroy(mut self, step: Destructive) -> Result<(), Halt> {
+        match step {
+            Destructive::Snapshot { volume, description, tags } => {
+                self.snapshot(CloudChange::CreateSnapshot { volume, description, tags: tags.tags }).await?;
+            }
+            Destructive::Detach { volume, instance } => self.detach(volume, instance).await?,
+            Destructive::Force { volume, instance, nodes } => {
+                self.writer
+                    .cloud(CloudChange::DetachVolume { volume, instance: instance.clone(), force: true })
+                    .await?;
+                self.record(Stage::Forced, Some(instance.clone())).await;
+                let message = format!("forced off {instance}; its device name may be unusable there until a reboot");
+                nodes.iter().for_each(|node| self.post(node, "ForceDetached", true, &message));
+                self.tell("ForceDetached", true, &message);
+            }
+            Destructive::Delete(volume) => self.delete(volume).await?,
+            Destructive::ClearRecords { attachments, pvs } => self.clear_records(&attachments, &pvs).await?,
+            Destructive::UnpinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, self.now()).await?,
+            Destructive::ExpireSnapshot(snapshot) => {
+                self.writer.cloud(CloudChange::DeleteSnapshot { snapshot }).await?;
+                self.tell("SnapshotExpired", false, "deleted, because its retention has passed");
+            }
+            Destructive::DeletePod { pod, node } => {
+                self.writer.cluster(ClusterChange::Delete { object: pod.clone() }).await?;
+                let message = format!("deleted, because {}", self.target.notice);
+                // A Terminating namespace takes no new Event, so the Node gets one too.
+                [pod, node].iter().for_each(|object| self.post(object, "StuckPodDeleted", true, &message));
+                self.tell("StuckPodDeleted", true, &message);
+            }
+            Destructive::ForgetRetained(_) => {
+                self.writer
+                    .cloud(CloudChange::DeleteTags { resources: self.batch(), key: tags::RETAINED.into() })
+                    .await?;
+            }
+            Destructive::ForgetRetainedInState(ids) => {
+                self.edit_state(json!({"unretained": ids}), |state| state.retained.retain(|id| !ids.contains(id)))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn snapshot(&mut self, create: CloudChange) -> Result<(), Halt> {
+        self.announce(Stage::SnapshotAsked, None).await?;
+        let result = self.writer.cloud(create).await;
+        if may_have_happened(&result) {
+            let settles = if result.is_ok() { ACKNOWLEDGED_SNAPSHOT_SETTLES } else { SNAPSHOT_SETTLES };
+            self.target.memory.snapshot_expected_until = Some(self.now().plus(settles));
+            self.target.memory.unsent = false;
+        }
+        self.tell("SnapshotStarted", false, &format!("taking the snapshot {}", result?.unwrap_or_default()));
+        Ok(())
+    }
+
+    async fn detach(&mut self, volume: VolumeId, instance: InstanceId) -> Result<(), Halt> {
+        let last = self.mark().last.as_ref();
+        if !last.is_some_and(|last| last.stage == Stage::DetachAsked && last.on.as_ref() == Some(&instance)) {
+            self.announce(Stage::DetachAsked, Some(instance.clone())).await?;
+        }
+        let result =
+            self.writer.cloud(CloudChange::DetachVolume { volume, instance: instance.clone(), force: false }).await;
+        // EC2 may refuse a detach because one is under way already, which the next read will show.
+        if may_have_happened(&result) || matches!(&result, Err(Halt::Call(fault)) if fault.cause == Cause::Conflict) {
+            self.target.memory.unsent = false;
+        }
+        result?;
+        self.record(Stage::Detaching, Some(instance.clone())).await;
+        self.tell("Detaching", false, &format!("detaching from {instance}"));
+        Ok(())
+    }
+
+    async fn delete(&mut self, volume: VolumeId) -> Result<(), Halt> {
+        let is_stored = self.target.carries_mark || self.mark().last.is_none();
+        self.start().await?;
+        // The Recycle Bin brings a volume back with its tags, and the mark must not be among them.
+        if let Some(place @ Place::Tag(_)) = self.target.place.clone() {
+            (self.target.memory.mark, self.target.memory.is_lifted) = (self.target.mark.clone(), true);
+            if is_stored {
+                self.writer.set_mark(place, None).await?;
+            }
+        }
+        let result = self.writer.cloud(CloudChange::DeleteVolume { volume }).await;
+        self.target.memory.delete_sent |= may_have_happened(&result);
+        // A refusal may last for longer than this process does.
+        let is_refused =
+            matches!(&result, Err(Halt::Call(fault)) if !fault.is_passing() && fault.cause != Cause::NotFound);
+        if is_refused && self.target.memory.is_lifted && !self.target.memory.delete_sent {
+            self.store_afterwards(self.mark().clone()).await;
+        }
+        result?;
+        self.target.memory.delete_accepted = true;
+        self.tell("VolumeDeleted", false, "deleted");
+        Ok(())
+    }
+
+    /// The attacher needs the PV to finish a detach, so no PV goes while an attachment is left.
+    async fn clear_records(&self, attachments: &[Meta], pvs: &[Meta]) -> Result<(), Halt> {
+        let mut any_left = false;
+        for attachment in attachments {
+            any_left |= !self.clear(attachment.reference(Kind::VolumeAttachment)).await?.is_empty();
+        }
+        for pv in pvs.iter().filter(|_| !any_left).map(|pv| pv.reference(Kind::PersistentVolume)) {
+            // It may stay for a while, and its volume may come back from the Recycle Bin.
+            if !self.clear(pv.clone()).await?.is_empty() && self.target.carries_mark {
+                match self.writer.set_mark(Place::Pv(pv), None).await {
+                    Err(Halt::Call(fault)) if fault.cause == Cause::NotFound => {}
+                    result => result?,
+                }
+            }
+        }
+        self.tell("RecordsCleared", false, "clearing its records in Kubernetes");
+        Ok(())
+    }
+
+    /// Returns the finalizers that are left.
+    async fn clear(&self, object: ObjectRef) -> Result<Vec<Symbol>, Halt> {
+        let from = self.writer.cluster(ClusterChange::Delete { object: object.clone() }).await?;
+        let to = Vec::from_iter(from.iter().filter(|it| !REMOVABLE_FINALIZERS.contains(&it.as_str())).cloned());
+        if to == from {
+            Ok(from)
+        } else {
+            self.writer.cluster(ClusterChange::ReplaceFinalizers { object, from, to }).await
+        }
+    }
+}
+
+impl<K: WriteKind> Steps<'_, K> {
+    fn now(&self) -> Timestamp {
+        self.writer.gate.clock().now()
+    }
+
+    fn batch(&self) -> Vec<String> {
+        self.writer.warrant.purpose.volumes.iter().map(VolumeId::to_string).collect()
+    }
+
+    fn mark(&self) -> &Mark {
+        self.target.mark.as_ref().expect("a volume is marked before it is worked on")
+    }
+
+    async fn edit_state(&self, what: Value, edit: impl Fn(&mut State)) -> Result<(), Halt> {
+        let always = |state: &mut State| {
+            edit(state);
+            true
+        };
+        self.writer.update_state(what, always).await.map(drop)
+    }
+
+    /// Charges the budget the first time, and stores in the mark what is about to be done.
+    async fn announce(&mut self, stage: Stage, on: Option<InstanceId>) -> Result<(), Halt> {
+        if let Subject::Volume(volume) = &self.target.subject
+            && self.mark().last.is_none()
+            && self.mark().class != Class::StaleAttachment
+        {
+            let charge = |state: &mut State| state.charge(volume, self.target.deletes_per_hour, self.now());
+            if !self.writer.update_state(json!({"charged": volume}), charge).await? {
+                return Err(Halt::Postponed("the hourly budget is spent"));
+            }
+        }
+        // Even if the reply to this is lost, the call that it announces has not been made.
+        self.target.memory.unsent = true;
+        self.store(self.mark().reaching(stage, self.now(), on)).await
+    }
+
+    async fn start(&mut self) -> Result<(), Halt> {
+        if self.mark().last.is_none() { self.announce(Stage::Started, None).await } else { Ok(()) }
+    }
+
+    async fn store(&mut self, mark: Mark) -> Result<(), Halt> {
+        self.writer.set_mark(self.target.place.clone().expect("only volumes are marked"), Some(mark.text())).await?;
+        self.target.memory.stored_at = Some(self.now());
+        (self.target.memory.mark, self.target.memory.is_lifted) = (Some(mark.clone()), false);
+        self.target.mark = Some(mark);
+        Ok(())
+    }
+
+    /// If it cannot be stored this process still knows it, and a successor at worst repeats a step.
+    async fn store_afterwards(&mut self, mark: Mark) {
+        self.target.memory.mark = Some(mark.clone());
+        if let Err(halt) = (Steps { writer: &self.writer.afterwards(), target: self.target }).store(mark).await {
+            tracing::info!("{}: its progress was not stored: {halt}", self.target.subject);
+        }
+    }
+
+    async fn record(&mut self, stage: Stage, on: Option<InstanceId>) {
+        self.store_afterwards(self.mark().reaching(stage, self.now(), on)).await;
+    }
+
+    /// Logs a step, and posts it on the PV if there is one.
+    fn tell(&self, reason: &'static str, warning: bool, message: &str) {
+        if warning {
+            tracing::warn!("{}: {message}", self.target.subject);
+        } else {
+            tracing::info!("{}: {message}", self.target.subject);
+        }
+        if let Some(Place::Pv(pv)) = &self.target.place {
+            self.post(pv, reason, warning, message);
+        }
+    }
+
+    fn post(&self, object: &ObjectRef, reason: &'static str, warning: bool, message: &str) {
+        let message = format!("{}: {message}", self.target.subject);
+        self.writer.gate.events.record(KubeEvent { object: object.clone(), warning, reason, message, at: self.now() });
+    }
+}
+
+fn may_have_happened<T>(result: &Result<T, Halt>) -> bool {
+    match result {
+        Ok(_) => true,
+        Err(halt) => matches!(halt, Halt::Call(fault) if fault.cause == Cause::Unavailable),
+    }
+}

@@ -1,0 +1,97 @@
+//! What a warrant lets its holder write. Only a destructive one, which expires, allows any change.
+
+use std::{cell::RefCell, rc::Rc};
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::Gate;
+use crate::{
+    domain::{
+        model::{CloudChange, ClusterChange, ObjectRef, Symbol, VolumeId, tags},
+        plan::{Bookkeeping, Destructive, Place},
+        recovery::blueprint::Blueprint,
+        stored::state::State,
+    },
+    engine::sweep::{Applied, Halt, Order, Warrant, WriteKind},
+};
+
+pub struct Writer<'a, K> {
+    pub(super) gate: &'a Gate,
+    pub(super) warrant: Warrant<K>,
+    /// Cancelled by newer evidence, by the loss of the Lease, and by an order to stop.
+    pub(super) revoked: CancellationToken,
+    pub(super) applied: Rc<RefCell<Vec<Applied>>>,
+}
+
+impl<'a, K: WriteKind> Writer<'a, K> {
+    pub fn new(gate: &'a Gate, warrant: Warrant<K>, revoked: CancellationToken) -> Self {
+        Self { gate, warrant, revoked, applied: Rc::default() }
+    }
+
+    /// For recording a write that has happened, which stays true whatever is learnt next.
+    pub(super) fn afterwards(&self) -> Writer<'a, Bookkeeping> {
+        Writer {
+            applied: self.applied.clone(),
+            ..Writer::new(self.gate, self.warrant.afterwards(), CancellationToken::new())
+        }
+    }
+
+    async fn in_ec2(&self, change: CloudChange) -> Result<Option<String>, Halt> {
+        let created = self.gate.cloud(self, &change).await?;
+        self.applied.borrow_mut().push(Applied::Cloud { change, created: created.clone() });
+        Ok(created)
+    }
+
+    async fn in_kubernetes(&self, change: ClusterChange) -> Result<Vec<Symbol>, Halt> {
+        let finalizers = self.gate.cluster(self, &change).await?;
+        self.applied.borrow_mut().push(Applied::Cluster { change, finalizers: finalizers.clone() });
+        Ok(finalizers)
+    }
+
+    pub(super) async fn tag(&self, resources: Vec<String>, key: &str, value: impl ToString) -> Result<(), Halt> {
+        self.in_ec2(CloudChange::CreateTags { resources, key: key.into(), value: value.to_string() }).await.map(drop)
+    }
+
+    pub(super) async fn set_mark(&self, place: Place, mark: Option<String>) -> Result<(), Halt> {
+        match (place, mark) {
+            (Place::Pv(pv), mark) => self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
+            (Place::Tag(volume), Some(mark)) => self.tag(vec![volume.to_string()], tags::MARK, mark).await,
+            (Place::Tag(volume), None) => {
+                let change = CloudChange::DeleteTags { resources: vec![volume.to_string()], key: tags::MARK.into() };
+                self.in_ec2(change).await.map(drop)
+            }
+        }
+    }
+
+    pub(super) async fn probe(&self, pv: ObjectRef, nonce: String) -> Result<(), Halt> {
+        self.in_kubernetes(ClusterChange::Probe { pv, nonce }).await.map(drop)
+    }
+
+    /// `edit` may run more than once, and returns false to leave the state alone, as this then does.
+    pub async fn update_state(&self, what: Value, edit: impl Fn(&mut State) -> bool) -> Result<bool, Halt> {
+        self.gate.update_state(self, what, edit).await
+    }
+}
+
+impl Writer<'_, Destructive> {
+    /// Returns the id of what the call created, if it created anything.
+    pub(super) async fn cloud(&self, change: CloudChange) -> Result<Option<String>, Halt> {
+        self.in_ec2(change).await
+    }
+
+    /// Returns the finalizers that the object has afterwards.
+    pub(super) async fn cluster(&self, change: ClusterChange) -> Result<Vec<Symbol>, Halt> {
+        self.in_kubernetes(change).await
+    }
+}
+
+impl Writer<'_, Order> {
+    pub async fn create_volume(&self, blueprint: &Blueprint<'_>, generation: u32) -> Result<Option<String>, Halt> {
+        self.in_ec2(blueprint.create_volume(generation)).await
+    }
+
+    pub async fn create_pv(&self, blueprint: &Blueprint<'_>, volume: &VolumeId) -> Result<(), Halt> {
+        self.in_kubernetes(blueprint.create_pv(volume)).await.map(drop)
+    }
+}

@@ -1,0 +1,13 @@
+//! Does the work, through the ports and on an injected clock.
+
+pub mod clock;
+pub mod execute;
+pub mod janitor;
+mod lease;
+pub mod observe;
+pub mod pace;
+pub mod ports;
+pub mod restorer;
+pub mod shared_state;
+mod shell;
+pub mod sweep;

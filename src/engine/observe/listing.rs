@@ -1,0 +1,195 @@
+//! The full listing, of everything that a verdict can depend on.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use futures::{future::join_all, join};
+
+use super::Observer;
+use crate::domain::{
+    inventory::{Inventory, Source},
+    judge::identity::{NamesOnNodes, carries, contradiction},
+    model::{Fault, Instance, InstanceId, Kind, Object, Time, Volume, VolumeId, VolumeQuery},
+};
+
+pub struct Listing {
+    pub began: Time,
+    pub inventory: Inventory,
+    /// Where a watch of each kind takes over.
+    pub versions: BTreeMap<Kind, String>,
+}
+
+impl Listing {
+    fn keep<T>(&mut self, source: Source, result: Result<T, Fault>) -> Option<T> {
+        self.inventory.note_read(source, result.as_ref().map(drop).map_err(Fault::clone));
+        result.ok()
+    }
+}
+
+impl Observer {
+    /// Never fails: what cannot be read is recorded as unknown. The volumes in `gone` need no
+    /// second lookup if they are still unlisted.
+    pub async fn list(&self, with_snapshots: bool, gone: &BTreeSet<VolumeId>) -> Listing {
+        let listing = self.begin_listing();
+
+        let disks = self.list_disks(gone, &listing);
+        let others = [Kind::Pod, Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
+        let snapshots = async { if with_snapshots { self.snapshots(None).await } else { Ok(Vec::new()) } };
+        let (_, _, snapshots, state) =
+            join!(disks, join_all(others.map(|kind| self.list_kind(kind, &listing))), snapshots, self.refresh_state());
+
+        let mut listing = listing.into_inner();
+        if let Some(snapshots) = listing.keep(Source::Snapshots, snapshots) {
+            listing.inventory.account.replace_snapshots([], snapshots);
+        }
+        listing.keep(Source::State, state);
+        listing.inventory.cluster.state = self.shared.latest();
+        listing
+    }
+
+    async fn list_disks(&self, gone: &BTreeSet<VolumeId>, listing: &RefCell<Listing>) {
+        // A provisioner makes the volume before its PV, so in this order none looks untracked.
+        let (volumes, ()) = join!(self.volumes(VolumeQuery::All), self.list_kind(Kind::Node, listing));
+        let hosts = async {
+            self.list_kind(Kind::PersistentVolume, listing).await;
+            // A released PV gets no new VolumeAttachment, so in this order all of its own are listed.
+            let hosts = self.list_disks_and_hosts(volumes.map(|(volumes, _)| volumes), gone, listing);
+            join!(hosts, self.list_kind(Kind::VolumeAttachment, listing));
+        };
+        join!(hosts, self.list_kind(Kind::PersistentVolumeClaim, listing));
+    }
+
+    /// Kubernetes alone, for the commands that can do without AWS.
+    pub async fn list_kinds(&self, kinds: &[Kind]) -> Result<Inventory, Fault> {
+        let listing = self.begin_listing();
+        join_all(kinds.iter().map(|kind| self.list_kind(*kind, &listing))).await;
+        listing.into_inner().inventory.unless_faulty()
+    }
+
+    fn begin_listing(&self) -> RefCell<Listing> {
+        let began = self.pacer.clock.time();
+        let inventory = Inventory::unread(self.readers.region.clone(), began.wall);
+        RefCell::new(Listing { began, inventory, versions: BTreeMap::new() })
+    }
+
+    async fn list_kind(&self, kind: Kind, listing: &RefCell<Listing>) {
+        let result = self.objects(kind, None).await;
+        let mut listing = listing.borrow_mut();
+        if let Some(objects) = listing.keep(Source::Objects(kind), result) {
+            listing.versions.insert(kind, objects.version);
+            objects.value.into_iter().for_each(|object| listing.inventory.cluster.put(object));
+        }
+    }
+
+    async fn list_disks_and_hosts(
+        &self,
+        volumes: Result<Vec<Volume>, Fault>,
+        gone: &BTreeSet<VolumeId>,
+        listing: &RefCell<Listing>,
+    ) {
+        let (on_nodes, hosts) = {
+            let listing = &mut *listing.borrow_mut();
+            let Some(volumes) = listing.keep(Source::Volumes, volumes) else { return };
+            listing.inventory.take_in_all(volumes, gone);
+            if listing.inventory.lacks(Source::Objects(Kind::Node)) {
+                return;
+            }
+            let inventory = &listing.inventory;
+            let on_nodes: BTreeSet<InstanceId> =
+                inventory.cluster.nodes.values().filter_map(|node| node.instance.clone()).collect();
+            let attached = inventory
+                .account
+                .volumes
+                .values()
+                .flat_map(|volume| &volume.attachments)
+                .filter_map(|a| a.instance.as_ref());
+            let hosts: BTreeSet<&InstanceId> = on_nodes.iter().chain(attached).collect();
+            let hosts: Vec<InstanceId> = hosts.into_iter().cloned().collect();
+            (on_nodes, hosts)
+        };
+        let instances = self.instances(&hosts).await;
+        let doubted_name = {
+            let listing = &mut *listing.borrow_mut();
+            let Some(instances) = listing.keep(Source::Instances, instances) else { return };
+            listing.inventory.account.instances =
+                instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+            if !on_nodes.iter().any(|id| listing.inventory.account.instances.contains_key(id)) {
+                listing.keep::<()>(Source::Account, Err(self.wrong_account(on_nodes.len())));
+                return;
+            }
+            self.cluster_name.as_deref().filter(|name| NamesOnNodes::of(&listing.inventory).cast_doubt_on(name))
+        };
+        if let Some(name) = doubted_name {
+            let namesakes = self.instances_as(None, |host| carries(&host.tags, name).then_some(host)).await;
+            let listing = &mut *listing.borrow_mut();
+            let result = namesakes.and_then(|namesakes| {
+                listing.inventory.account.instances.extend(namesakes.into_iter().map(|host| (host.id.clone(), host)));
+                let unread = listing.inventory.faults().remove(&Source::Objects(Kind::PersistentVolume));
+                unread.or_else(|| contradiction(&listing.inventory, name)).map_or(Ok(()), Err)
+            });
+            if listing.keep(Source::Account, result).is_none() {
+                return;
+            }
+        }
+        let unlisted = listing.borrow().inventory.unlisted();
+        let lookups = self.look_up_each(unlisted.into_iter().collect()).await;
+        let same_account = self.check_new_credentials().await;
+        let listing = &mut *listing.borrow_mut();
+        if listing.keep(Source::Account, same_account).is_some() {
+            for (id, result) in lookups {
+                match result {
+                    Ok(volume) => listing.inventory.account.take_in_lookup(id, volume),
+                    Err(fault) => listing.inventory.account.take_in_failed_lookup(id, fault),
+                }
+            }
+        }
+    }
+
+    /// The cheapest proof that the credentials, the region, the clock and `clusterName` are right.
+    /// Returns the cluster's name, if it has one.
+    pub async fn check_account(&self) -> Result<Option<String>, Fault> {
+        let hosts = self.hosts_of_nodes().await?;
+        let names = NamesOnNodes::new(&hosts);
+        if self.cluster_name.as_ref().is_some_and(|name| names.cast_doubt_on(name)) {
+            let listing = self.begin_listing();
+            self.list_disks(&BTreeSet::new(), &listing).await;
+            listing.into_inner().inventory.unless_faulty()?;
+        }
+        Ok(self.cluster_name.as_deref().or(names.only()).map(str::to_owned))
+    }
+
+    /// In another account every volume would seem gone, so this follows each read of volumes.
+    pub(super) async fn check_new_credentials(&self) -> Result<(), Fault> {
+        if self.vouched_for.get() != self.readers.cloud.reloads() {
+            self.hosts_of_nodes().await?;
+        }
+        Ok(())
+    }
+
+    async fn hosts_of_nodes(&self) -> Result<Vec<Instance>, Fault> {
+        let reloads = self.readers.cloud.reloads();
+        let instance = |object| if let Object::Node(node) = object { node.instance } else { None };
+        let on_nodes: Vec<InstanceId> =
+            self.objects(Kind::Node, None).await?.value.into_iter().filter_map(instance).collect();
+        let hosts = self.instances(&on_nodes).await?;
+        if hosts.is_empty() {
+            return Err(self.wrong_account(on_nodes.len()));
+        }
+        self.vouched_for.set(reloads);
+        Ok(hosts)
+    }
+
+    fn wrong_account(&self, nodes: usize) -> Fault {
+        if nodes == 0 {
+            return Fault::refusal("no Node of this cluster names an EC2 instance in spec.providerID")
+                .fixed_by("check --kubeconfig and --context");
+        }
+        Fault::refusal(format!(
+            "none of the cluster's nodes is in this AWS account in the region {}",
+            self.readers.region
+        ))
+        .fixed_by("check the credentials, --profile and --region")
+    }
+}

@@ -1,0 +1,159 @@
+//! Reads EC2 and Kubernetes: paced, paged, retried, and checked for a skewed clock.
+
+mod listing;
+mod round;
+mod watch;
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, future::ready, stream};
+pub use listing::Listing;
+pub use round::{Confirmation, Poll, Request, Scope, Unread};
+
+use crate::{
+    domain::{
+        model::{
+            Cause, Ec2Action, Fault, IDS_PER_CALL, Instance, InstanceId, Kind, Moment, Object, Page, Snapshot, Time,
+            Timestamp, Volume, VolumeId, VolumeQuery, roughly,
+        },
+        stored::snapshot::SafetySnapshot,
+    },
+    engine::{
+        pace::Pacer,
+        ports::{Readers, Versioned},
+        shared_state::SharedState,
+    },
+};
+
+const MOST_SKEW: Duration = Duration::from_secs(60);
+const CALLS_AT_ONCE: usize = 8;
+
+#[derive(Clone)]
+pub struct Observer {
+    pub readers: Readers,
+    pub pacer: Rc<Pacer>,
+    pub shared: Rc<SharedState>,
+    /// `clusterName`, which the account must bear out.
+    cluster_name: Option<String>,
+    /// [`CloudRead::reloads`](crate::engine::ports::CloudRead::reloads) when the account was last found right.
+    vouched_for: Rc<Cell<u32>>,
+}
+
+type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
+
+impl Observer {
+    pub fn new(readers: Readers, pacer: Rc<Pacer>, cluster_name: Option<String>) -> Self {
+        let shared = Rc::new(SharedState::new(readers.cluster.clone(), pacer.clock));
+        Self { readers, pacer, shared, cluster_name, vouched_for: Rc::default() }
+    }
+
+    /// Every page, or an error. Also says when the attempt that got the first page began.
+    async fn pages<T, Kept>(
+        &self,
+        action: Ec2Action,
+        call: impl AsyncFn(Option<&str>) -> Result<Page<T>, Fault>,
+        keep: impl Fn(T) -> Option<Kept>,
+    ) -> Result<(Vec<Kept>, Time), Fault> {
+        let (pacer, clock) = (&self.pacer, self.pacer.clock);
+        let (mut kept, mut token, mut first) = (Vec::new(), None::<String>, None);
+        loop {
+            let attempt = async || {
+                let permit = pacer.permit(action, 0).await;
+                let began = clock.time();
+                Ok((pacer.attempt(permit, call(token.as_deref())).await?, began))
+            };
+            let (page, began) = pacer.retry(attempt).await?;
+            check_clock(page.date, began.wall, clock.now())?;
+            let first = *first.get_or_insert(began);
+            kept.extend(page.items.into_iter().filter_map(&keep));
+            token = page.next;
+            if token.is_none() {
+                return Ok((kept, first));
+            }
+        }
+    }
+
+    pub async fn volumes(&self, query: VolumeQuery<'_>) -> Result<(Vec<Volume>, Time), Fault> {
+        self.pages(Ec2Action::DescribeVolumes, async |page| self.readers.cloud.volumes(query, page).await, Some).await
+    }
+
+    /// None only if EC2 says NotFound.
+    pub async fn look_up(&self, id: &VolumeId) -> Result<Option<Volume>, Fault> {
+        match self.volumes(VolumeQuery::Lookup(id)).await {
+            Ok((mut found, _)) => match found.pop() {
+                Some(volume) => Ok(Some(volume)),
+                None => Err(Fault::new(
+                    Cause::Unavailable,
+                    format!("DescribeVolumes neither listed {id} nor said that it is gone"),
+                )),
+            },
+            Err(fault) if fault.cause == Cause::NotFound => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// Each has its own result. It ends early in what may be an outage, where each would take long.
+    async fn look_up_each(&self, ids: Vec<VolumeId>) -> Vec<Lookup> {
+        let (is_out, ids) = (Cell::new(false), stream::iter(ids));
+        let look_up = async |id: VolumeId| {
+            let result = self.look_up(&id).await;
+            is_out.set(is_out.get() || result.as_ref().is_err_and(Fault::is_outage));
+            (id, result)
+        };
+        ids.take_while(|_| ready(!is_out.get())).map(look_up).buffered(CALLS_AT_ONCE).collect().await
+    }
+
+    pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, Fault> {
+        Ok(each(ids.chunks(IDS_PER_CALL), async |some| self.instances_as(Some(some), Some).await).await?.concat())
+    }
+
+    async fn instances_as(
+        &self,
+        among: Option<&[InstanceId]>,
+        keep: impl Fn(Instance) -> Option<Instance>,
+    ) -> Result<Vec<Instance>, Fault> {
+        let call = async |page: Option<&str>| self.readers.cloud.instances(among, page).await;
+        Ok(self.pages(Ec2Action::DescribeInstances, call, keep).await?.0)
+    }
+
+    /// The snapshots of some volumes or of all, each passed through `keep`.
+    pub async fn snapshots_as<Kept>(
+        &self,
+        of: Option<&[VolumeId]>,
+        keep: impl Fn(Snapshot) -> Option<Kept>,
+    ) -> Result<Vec<Kept>, Fault> {
+        let call = async |page: Option<&str>| self.readers.cloud.snapshots(of, page).await;
+        Ok(self.pages(Ec2Action::DescribeSnapshots, call, keep).await?.0)
+    }
+
+    async fn snapshots(&self, of: Option<&[VolumeId]>) -> Result<Vec<SafetySnapshot>, Fault> {
+        self.snapshots_as(of, |snapshot| SafetySnapshot::recognise(&snapshot)).await
+    }
+
+    pub async fn objects(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
+        self.pacer.retry(async || self.readers.cluster.list(kind, namespace).await).await
+    }
+
+    pub async fn refresh_state(&self) -> Result<(), Fault> {
+        self.pacer.retry(async || self.shared.refresh(Duration::ZERO).await).await.map(drop)
+    }
+}
+
+/// A few reads at a time, with their results in order.
+async fn each<Item, T>(
+    items: impl IntoIterator<Item = Item>,
+    read: impl AsyncFn(Item) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    stream::iter(items).map(|item| read(item)).buffered(CALLS_AT_ONCE).try_collect().await
+}
+
+/// Grace, timeouts and retention are wall-clock times that hosts pass to each other.
+pub fn check_clock(ec2: Option<Timestamp>, sent: Timestamp, received: Timestamp) -> Result<(), Fault> {
+    let Some(ec2) = ec2 else { return Ok(()) };
+    let (skew, side) = if ec2 > received { (ec2.after(received), "behind") } else { (sent.after(ec2), "ahead of") };
+    if skew <= MOST_SKEW {
+        return Ok(());
+    }
+    Err(Fault::refusal(format!("this host's clock is {} {side} EC2's", roughly(skew)))
+        .fixed_by("synchronise it, with chrony for example"))
+}

@@ -1,0 +1,172 @@
+//! The read that comes before every step, in two halves: a poll of EC2, and then, only if that
+//! shows something to do, a confirmation from Kubernetes.
+//!
+//! A part that only some volumes need may fail by itself, and is then left out of what was covered.
+
+use std::collections::BTreeSet;
+
+use futures::try_join;
+
+use super::{Lookup, Observer, each};
+use crate::{
+    domain::{
+        inventory::{Account, Coverage},
+        model::{Cause, Fault, IDS_PER_CALL, Instance, Kind, Object, Symbol, Time, Volume, VolumeId, VolumeQuery},
+        stored::snapshot::SafetySnapshot,
+    },
+    engine::observe::InstanceId,
+};
+
+/// The parts that failed.
+pub type Unread = Vec<(Coverage, Fault)>;
+
+pub struct Poll {
+    /// When the round began. A step that ended later must wait for the next one.
+    pub opened: Time,
+    /// When the volumes began to be read, from which the evidence ages.
+    pub began: Time,
+    pub coverage: Coverage,
+    pub unread: Unread,
+    pub lookups: Vec<Lookup>,
+    pub snapshots: Vec<SafetySnapshot>,
+    pub volumes: Vec<Volume>,
+}
+
+/// Which objects of a kind are read.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    All,
+    Namespace(Symbol),
+    Name(Symbol),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Request {
+    pub instances: BTreeSet<InstanceId>,
+    pub objects: BTreeSet<(Kind, Scope)>,
+}
+
+pub struct Confirmation {
+    /// The instances, Nodes and namespaces that were read.
+    pub coverage: Coverage,
+    pub unread: Unread,
+    pub instances: Vec<Instance>,
+    pub objects: Vec<(Kind, Scope, Vec<Object>)>,
+}
+
+/// Passes an outage on. After any other fault nothing has been read, and `part` is moved to `unread`.
+fn apart<Id, T>(
+    result: Result<Vec<T>, Fault>,
+    part: &mut BTreeSet<Id>,
+    unread: &mut Unread,
+    cover: impl FnOnce(BTreeSet<Id>) -> Coverage,
+) -> Result<Vec<T>, Fault> {
+    result.or_else(|fault| {
+        if fault.is_outage() {
+            return Err(fault);
+        }
+        unread.push((cover(std::mem::take(part)), fault));
+        Ok(Vec::new())
+    })
+}
+
+impl Observer {
+    /// Snapshots come first, so that a volume is read after its snapshot was seen complete.
+    pub async fn poll(&self, needs: Coverage, unlisted: Vec<VolumeId>) -> Result<Poll, Fault> {
+        let (opened, mut unread) = (self.pacer.clock.time(), Vec::new());
+        let mut coverage = Coverage { snapshots_of: needs.snapshots_of, volumes: needs.volumes, ..Coverage::default() };
+        let mut lookups = self.look_up_each(unlisted).await;
+        for (id, result) in &lookups {
+            match result {
+                // Whether EC2 answers a filter for it tells this volume's fault from an outage.
+                Err(fault) if fault.is_outage() => coverage.volumes.insert(id.clone()),
+                _ => coverage.volumes.remove(id),
+            };
+        }
+        let of = Vec::from_iter(coverage.snapshots_of.iter().cloned());
+        let snapshots = each(of.chunks(IDS_PER_CALL), async |some| self.snapshots(Some(some)).await).await;
+        let cover = |snapshots_of| Coverage { snapshots_of, ..Coverage::default() };
+        let snapshots = apart(snapshots, &mut coverage.snapshots_of, &mut unread, cover)?.concat();
+
+        let (mut volumes, mut began) = (Vec::new(), None);
+        for some in Vec::from_iter(coverage.volumes.iter().cloned()).chunks(IDS_PER_CALL) {
+            let asked = self.pacer.clock.time();
+            match self.volumes(VolumeQuery::Among(some)).await {
+                Ok((found, at)) => {
+                    volumes.extend(found);
+                    began.get_or_insert(at);
+                }
+                // AWS does not document that a filter passes over an id that is unknown or malformed.
+                Err(fault) if matches!(fault.cause, Cause::NotFound | Cause::Malformed) => {
+                    let each = self.look_up_each(some.to_vec()).await;
+                    for id in some {
+                        coverage.volumes.remove(id);
+                    }
+                    coverage.volumes.extend(each.iter().filter(|(_, result)| result.is_ok()).map(|(id, _)| id.clone()));
+                    lookups.extend(each);
+                    began.get_or_insert(asked);
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        let began = began.unwrap_or_else(|| self.pacer.clock.time());
+        self.check_new_credentials().await?;
+        Ok(Poll { opened, began, coverage, unread, lookups, snapshots, volumes })
+    }
+
+    /// Instances come first: a host that starts after it was seen down then shows on its Node.
+    pub async fn confirm(&self, request: Request) -> Result<Confirmation, Fault> {
+        let (mut coverage, mut unread) = (Coverage { instances: request.instances, ..Coverage::default() }, Vec::new());
+        let instances = self.instances(&Vec::from_iter(coverage.instances.iter().cloned())).await;
+        let cover = |instances| Coverage { instances, ..Coverage::default() };
+        let instances = apart(instances, &mut coverage.instances, &mut unread, cover)?;
+
+        let read = async |(kind, scope): (Kind, Scope)| {
+            let get = async |name| self.readers.cluster.get(kind, name).await.map(Vec::from_iter);
+            let (result, part) = match &scope {
+                Scope::All => (Ok(self.objects(kind, None).await?.value), Coverage::default()),
+                Scope::Namespace(name) => {
+                    let found = self.objects(kind, Some(name)).await;
+                    let mattering = found.map(|found| found.value.into_iter().filter(Object::matters).collect());
+                    (mattering, Coverage { namespaces: [name.clone()].into(), ..Coverage::default() })
+                }
+                Scope::Name(name) if kind == Kind::Node => (
+                    self.pacer.retry(async || get(name).await).await,
+                    Coverage { nodes: [name.clone()].into(), ..Coverage::default() },
+                ),
+                Scope::Name(name) => (Ok(self.pacer.retry(async || get(name).await).await?), Coverage::default()),
+            };
+            Ok((kind, scope, result, part))
+        };
+        let (reads, ()) = try_join!(each(request.objects, read), self.refresh_state())?;
+        let mut objects = Vec::new();
+        for (kind, scope, result, part) in reads {
+            match result {
+                Ok(found) => {
+                    coverage.add(part);
+                    objects.push((kind, scope, found));
+                }
+                Err(fault) => unread.push((part, fault)),
+            }
+        }
+        // A namespace takes two reads.
+        coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
+        Ok(Confirmation { coverage, unread, instances, objects })
+    }
+}
+
+impl Poll {
+    /// Returns what it covered, and what it could not.
+    pub fn update(mut self, account: &mut Account) -> (Coverage, Unread) {
+        account.replace_snapshots(&self.coverage.snapshots_of, self.snapshots);
+        account.replace_volumes(&self.coverage.volumes, self.volumes);
+        for (id, result) in self.lookups {
+            match result {
+                Ok(volume) => account.take_in_lookup(id, volume),
+                Err(fault) if fault.cause == Cause::Malformed => account.take_in_failed_lookup(id, fault),
+                Err(fault) => self.unread.push((Coverage { volumes: [id].into(), ..Coverage::default() }, fault)),
+            }
+        }
+        (self.coverage, self.unread)
+    }
+}

@@ -1,0 +1,119 @@
+//! Gives every AWS attempt a permit, slows an action that EC2 throttles, and retries reads.
+
+pub mod delay;
+mod lane;
+#[cfg(test)]
+mod tests;
+
+use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
+
+pub use lane::Capacity;
+use lane::Lane;
+
+use crate::{
+    domain::{
+        model::{Cause, Ec2Action, Fault},
+        policy::Limits,
+    },
+    engine::{
+        clock::{Clock, Instant},
+        ports::{Listener, Update},
+    },
+};
+
+/// No retry of a read starts later than this after its first attempt. With the adapters' own
+/// timeouts, that ends a run against a dead endpoint within a minute.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_secs(45);
+
+pub struct Pacer {
+    pub clock: Clock,
+    reads: Lane,
+    writes: Lane,
+    dice: RefCell<fastrand::Rng>,
+    listener: Rc<dyn Listener>,
+}
+
+/// Allows one attempt. Only the pacer makes one, and the attempt uses it up.
+pub struct Permit {
+    action: Ec2Action,
+    granted: Instant,
+}
+
+impl Pacer {
+    pub fn new(limits: &Limits, clock: Clock, seed: u64, listener: Rc<dyn Listener>) -> Self {
+        let (reads, writes) = (Lane::new(limits.reads, clock), Lane::new(limits.writes, clock));
+        Self { clock, reads, writes, dice: fastrand::Rng::with_seed(seed).into(), listener }
+    }
+
+    /// The pacer to go on with after a reload, which must not grant a new burst.
+    pub fn with_limits(self: Rc<Self>, limits: &Limits) -> Rc<Self> {
+        if (self.reads.rate, self.writes.rate) == (limits.reads, limits.writes) {
+            return self;
+        }
+        let next = Self::new(limits, self.clock, self.dice.borrow_mut().u64(..), self.listener.clone());
+        next.reads.drain();
+        next.writes.drain();
+        next.into()
+    }
+
+    fn lane(&self, action: Ec2Action) -> &Lane {
+        if action.is_read() { &self.reads } else { &self.writes }
+    }
+
+    pub fn write_capacity(&self) -> Capacity {
+        self.writes.capacity()
+    }
+
+    pub fn delay_after(&self, failures: u32) -> Duration {
+        delay::after(failures, &mut self.dice.borrow_mut())
+    }
+
+    pub async fn permit(&self, action: Ec2Action, priority: u8) -> Permit {
+        let Ok(permit) = self.permit_after(action, priority, async || Ok::<_, Infallible>(())).await;
+        permit
+    }
+
+    /// A permit that is granted the moment `prepare` has succeeded, which may take several tries.
+    pub async fn permit_after<E>(
+        &self,
+        action: Ec2Action,
+        priority: u8,
+        prepare: impl AsyncFn() -> Result<(), E>,
+    ) -> Result<Permit, E> {
+        self.lane(action).take(action, priority, prepare).await?;
+        Ok(Permit { action, granted: self.clock.instant() })
+    }
+
+    pub async fn attempt<T>(&self, permit: Permit, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let Permit { action, granted } = permit;
+        let result = call.await;
+        let throttled = result.as_ref().is_err_and(|fault| fault.cause == Cause::Throttled);
+        if throttled {
+            self.lane(action).slow_down(action, granted, delay::jitter(&mut self.dice.borrow_mut()));
+        } else if result.is_ok() {
+            self.lane(action).speed_up(action);
+        }
+        self.listener.notify(&Update::Call { action, throttled });
+        result
+    }
+
+    /// Repeats a read while its fault is of a kind that passes.
+    pub async fn retry<T>(&self, read: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+        let (began, mut failures) = (self.clock.instant(), 0);
+        loop {
+            let fault = match read().await {
+                Err(fault) if fault.is_passing() => fault,
+                result => return result,
+            };
+            failures += 1;
+            let delay = (self.delay_after(failures) / 2).max(fault.retry_after.unwrap_or_default());
+            let patience = if fault.cause == Cause::Throttled { PATIENCE_WHEN_THROTTLED } else { PATIENCE };
+            if self.clock.instant() + delay > began + patience {
+                return Err(fault);
+            }
+            tracing::debug!("{fault}; trying again");
+            self.clock.sleep(delay).await;
+        }
+    }
+}

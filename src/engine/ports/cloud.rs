@@ -1,0 +1,27 @@
+//! The EC2 calls that the janitor makes.
+
+use async_trait::async_trait;
+
+use crate::domain::model::{CloudChange, Fault, Instance, InstanceId, Page, Snapshot, Volume, VolumeId, VolumeQuery};
+
+#[async_trait(?Send)]
+pub trait CloudRead {
+    async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault>;
+
+    /// All of the account's, or some.
+    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault>;
+
+    /// The account's safety snapshots: all of them, or those of some volumes.
+    async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault>;
+
+    /// How often the credentials have been loaded anew. New ones may be another account's.
+    fn reloads(&self) -> u32 {
+        0
+    }
+}
+
+#[async_trait(?Send)]
+pub trait CloudWrite {
+    /// Returns the id of what the call created, if it created anything.
+    async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault>;
+}

@@ -1,0 +1,76 @@
+//! How a sweep tells metrics, progress, systemd and notifications what is going on, without
+//! knowing of any of them.
+
+use std::rc::Rc;
+
+use strum::IntoStaticStr;
+
+use crate::domain::{
+    judge::Judge,
+    model::{Ec2Action, Fault},
+    plan::Assessment,
+    row::Row,
+    stored::state::State,
+};
+
+pub enum Update<'a> {
+    /// The loop has turned.
+    Pulse,
+    Role(&'a Role),
+    /// Why it cannot observe, or None once it can.
+    Fault(Option<Fault>),
+    /// A listing or a poll succeeded.
+    Observed,
+    State(&'a State),
+    /// The verdicts on everything that is not simply healthy.
+    Survey {
+        judge: &'a Judge<'a>,
+        volumes: &'a [Assessment<'a>],
+    },
+    Call {
+        action: Ec2Action,
+        throttled: bool,
+    },
+    Step {
+        step: &'static str,
+        outcome: StepOutcome,
+    },
+    Marked(Box<Row>),
+    /// Its outcome says how.
+    Finished(Box<Row>),
+    /// Nothing is in flight any more.
+    Idle,
+    /// How much each collection holds.
+    #[cfg(test)]
+    Sizes(Vec<(&'static str, usize)>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    DryRun,
+    Leader,
+    Standby { leader: Option<String>, same_config: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum StepOutcome {
+    Done,
+    Retried,
+    Postponed,
+    Failed,
+}
+
+pub trait Listener {
+    fn notify(&self, update: &Update);
+}
+
+impl Listener for Vec<Rc<dyn Listener>> {
+    fn notify(&self, update: &Update) {
+        self.iter().for_each(|listener| listener.notify(update));
+    }
+}
+
+pub fn no_listener() -> Rc<dyn Listener> {
+    Rc::new(Vec::new())
+}

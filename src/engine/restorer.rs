@@ -1,0 +1,195 @@
+//! Makes the volume and then its PV, each unless an earlier run has.
+
+use std::{rc::Rc, time::Duration};
+
+use serde_json::json;
+
+use super::{
+    execute::Writer,
+    sweep::{Halt, Order, Warrant},
+};
+use crate::{
+    domain::{
+        advice::{Advice, Wording},
+        inventory::Inventory,
+        model::{
+            Cause, Fault, Kind, MINUTE, Object, Pv, Volume, VolumeId, VolumeQuery, VolumeState, roughly, to_the_second,
+        },
+        name::{Name, Sort},
+        recovery::{
+            Backup, Layout,
+            blueprint::{Blueprint, Scene, is_viable},
+        },
+        stored::snapshot::Recipe,
+    },
+    engine::{execute::Gate, observe::Observer},
+};
+
+/// How many volumes one snapshot may have been restored to and then lost.
+const GENERATIONS: u32 = 50;
+const POLL: Duration = Duration::from_secs(1);
+/// How long EC2's reads may miss a new volume.
+const UNLISTED_LIMIT: Duration = Duration::from_secs(20);
+const CREATING_LIMIT: Duration = MINUTE.saturating_mul(10);
+
+pub struct Restorer<'a> {
+    pub observer: &'a Observer,
+    /// None in a dry run.
+    pub gate: Option<Gate>,
+    /// PVs, claims and namespaces.
+    pub inventory: &'a Inventory,
+    pub person: String,
+    pub cluster_name: Option<&'a str>,
+    pub layout: &'a Layout,
+    pub wording: &'a dyn Wording,
+}
+
+/// What was found, and the volume, which is None only in a dry run.
+pub struct Restored<'a> {
+    pub recipe: Recipe,
+    pub scene: Scene<'a>,
+    pub volume: Option<VolumeId>,
+}
+
+impl Restorer<'_> {
+    pub async fn restore(&self, backup: &Backup) -> Result<Restored<'_>, Fault> {
+        let cluster_uid = self.inventory.cluster_uid().unwrap_or_default();
+        let (mut recipe, cluster_name) = (self.layout.complete(backup).map_err(Fault::refusal)?, self.cluster_name);
+        let scene = self.look(&Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name }).await?;
+        if let Some(Pv { meta, spec, .. }) = scene.pv {
+            let name = meta.name();
+            self.layout.check(spec).map_err(|why| {
+                Fault::refusal(format!(
+                    "PV {name}, from an earlier restore, {why}; delete it and its claim before any pod uses them, \
+                     with {}, and run this again",
+                    self.wording.command(&Advice::Delete(Name::new(Sort::Pv, &name)))
+                ))
+            })?;
+            // The claim must fit the PV that is there.
+            recipe.spec.volume_mode.clone_from(&spec.volume_mode);
+        }
+        let blueprint = &Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
+        let existing = scene.volume.as_ref().map(|volume| volume.id.clone());
+        let Some(gate) = &self.gate else { return Ok(Restored { recipe, scene, volume: existing }) };
+
+        let volume = match existing {
+            Some(id) => id,
+            None => self.create_volume(gate, blueprint).await?,
+        };
+        if scene.pv.is_none() {
+            self.await_volume(blueprint, &volume).await?;
+            self.create_pv(gate, blueprint, &volume).await.map_err(|fault| {
+                Fault::refusal(format!("{volume} is restored and safe, but has no PV until this is run again: {fault}"))
+            })?;
+        }
+        Ok(Restored { recipe, scene, volume: Some(volume) })
+    }
+
+    async fn look(&self, blueprint: &Blueprint<'_>) -> Result<Scene<'_>, Fault> {
+        let (pvs, name) = (&self.inventory.cluster.pvs, blueprint.pv_name());
+        let volume = match pvs.get(name.as_str()) {
+            None => self.made_earlier(blueprint).await?,
+            Some(pv) => Some(self.viable(pv.volume.as_ref()).await?.ok_or_else(|| {
+                Fault::refusal(format!(
+                    "PV {name} is left from an earlier restore, and its volume is gone; \
+                     delete it and any claim of it, with {}, and run this again",
+                    self.wording.command(&Advice::Delete(Name::new(Sort::Pv, &name)))
+                ))
+            })?),
+        };
+        let pv = volume.as_ref().and_then(|volume| pvs.values().find(|pv| pv.volume.as_ref() == Some(&volume.id)));
+        if let Some(name) = pv.filter(|pv| pv.meta.deleted.is_some()).map(|pv| pv.meta.name()) {
+            return Err(Fault::refusal(format!(
+                "PV {name}, from an earlier restore, is being deleted; run this again once it has gone \
+                 ({} says what it waits for)",
+                self.wording.command(&Advice::Explain(Name::new(Sort::Pv, name)))
+            )));
+        }
+        let original = self.viable(Some(&blueprint.backup.snapshot.volume)).await?;
+        Ok(Scene { inventory: self.inventory, original, volume, pv: pv.map(Rc::as_ref) })
+    }
+
+    async fn viable(&self, id: Option<&VolumeId>) -> Result<Option<Volume>, Fault> {
+        let Some(id) = id else { return Ok(None) };
+        Ok(self.observer.look_up(id).await?.filter(is_viable))
+    }
+
+    async fn made_earlier(&self, blueprint: &Blueprint<'_>) -> Result<Option<Volume>, Fault> {
+        Ok(blueprint.made_earlier(self.observer.volumes(VolumeQuery::RestoredFrom(blueprint.snapshot())).await?.0))
+    }
+
+    /// Every run tries the tokens in the same order, so all of them arrive at the same volume.
+    async fn create_volume(&self, gate: &Gate, blueprint: &Blueprint<'_>) -> Result<VolumeId, Fault> {
+        let (writer, mut generation) = (self.writer(gate, blueprint, None), 1);
+        loop {
+            match self.retry(async || writer.create_volume(blueprint, generation).await).await {
+                Ok(id) => return id.unwrap_or_default().parse().map_err(Fault::refusal),
+                Err(fault) if fault.cause == Cause::Conflict && generation < GENERATIONS => generation += 1,
+                Err(fault) => return Err(fault),
+            }
+            // A token is also refused if its volume lives, and the snapshot's tags have changed.
+            if let Some(volume) = self.made_earlier(blueprint).await? {
+                return Ok(volume.id);
+            }
+        }
+    }
+
+    /// EC2 accepts a volume whose key the caller may not use, and then drops it without a word.
+    async fn await_volume(&self, blueprint: &Blueprint<'_>, id: &VolumeId) -> Result<(), Fault> {
+        let clock = self.observer.pacer.clock;
+        let (began, mut last_seen) = (clock.instant(), clock.instant());
+        loop {
+            match self.observer.look_up(id).await?.map(|volume| volume.state) {
+                Some(VolumeState::Available | VolumeState::InUse) => return Ok(()),
+                Some(VolumeState::Creating) if clock.instant() > began + CREATING_LIMIT => {
+                    let limit = roughly(CREATING_LIMIT);
+                    return Err(Fault::refusal(format!(
+                        "EC2 is still creating {id} after {limit}; run this again later"
+                    )));
+                }
+                Some(VolumeState::Creating) => last_seen = clock.instant(),
+                None if clock.instant() < last_seen + UNLISTED_LIMIT => {}
+                _ => {
+                    let key = blueprint.recipe.disk.kms_key.as_ref();
+                    let check = key.map(|key| format!("check that {key} is enabled and that you may use it, and "));
+                    let check = check.unwrap_or_default();
+                    return Err(Fault::refusal(format!(
+                        "EC2 began {id}, but did not finish it; {check}run this again"
+                    )));
+                }
+            }
+            clock.sleep(POLL).await;
+        }
+    }
+
+    async fn create_pv(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId) -> Result<(), Fault> {
+        let writer = self.writer(gate, blueprint, Some(volume));
+        match self.retry(async || writer.create_pv(blueprint, volume).await).await {
+            // A reply was lost, or someone else is restoring it too.
+            Err(fault) if fault.cause == Cause::Conflict => {
+                let names_it = |object: &Object| matches!(object, Object::Pv(pv) if pv.volume.as_ref() == Some(volume));
+                let pvs = self.observer.objects(Kind::PersistentVolume, None).await?.value;
+                pvs.iter().any(names_it).then_some(()).ok_or(fault)
+            }
+            result => result,
+        }
+    }
+
+    /// Both writes are safe to repeat.
+    async fn retry<T>(&self, write: impl AsyncFn() -> Result<T, Halt>) -> Result<T, Fault> {
+        let fault = |halt| match halt {
+            Halt::Call(fault) | Halt::Blocked(fault) | Halt::Unjournalled(fault) => fault,
+            Halt::Postponed(why) => Fault::refusal(why),
+        };
+        self.observer.pacer.retry(async || write().await.map_err(fault)).await
+    }
+
+    fn writer<'g>(&self, gate: &'g Gate, blueprint: &Blueprint, restored: Option<&VolumeId>) -> Writer<'g, Order> {
+        let snapshot = &blueprint.backup.snapshot;
+        let message =
+            format!("ordered by {}, from {}, taken {}", self.person, snapshot.id, to_the_second(snapshot.started));
+        let volumes = [&snapshot.volume].into_iter().chain(restored).cloned().collect();
+        let evidence = json!({"message": message, "pv": blueprint.recipe.pv, "claim": blueprint.claim()});
+        Writer::new(gate, Warrant::order("restore", volumes, evidence), Default::default())
+    }
+}

@@ -1,0 +1,185 @@
+//! Carries out the sweep's commands, and feeds it their results. It decides nothing.
+
+use std::{collections::BTreeMap, future::poll_fn, rc::Rc, task::Poll, time::Duration};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{LocalBoxFuture, OptionFuture},
+    stream::{self, FuturesUnordered, LocalBoxStream},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    clock::{Clock, Instant},
+    execute::{self, Gate},
+    observe::{Observer, Request, Scope},
+    ports::{Change, Listener, Update},
+    sweep::{Channel, Command, Context, End, Event, JobId, StepResult, Sweep},
+};
+use crate::{
+    domain::model::{Fault, Kind},
+    engine::observe::Confirmation,
+};
+
+/// Polling one small object needs no more rights, and doubles as a check on the API server.
+const STATE_POLL: Duration = Duration::from_secs(2);
+/// Telemetry gets at most one part in this many of the time.
+const SURVEY_SHARE: u32 = 20;
+
+pub struct Shell {
+    pub sweep: Sweep,
+    pub observer: Observer,
+    /// None in a dry run, which therefore cannot write.
+    pub gate: Option<Rc<Gate>>,
+    pub listener: Rc<dyn Listener>,
+}
+
+/// What is under way in one term.
+#[derive(Default)]
+struct InFlight {
+    term: CancellationToken,
+    reads: FuturesUnordered<LocalBoxFuture<'static, Event>>,
+    jobs: FuturesUnordered<LocalBoxFuture<'static, StepResult>>,
+    revocations: BTreeMap<JobId, CancellationToken>,
+    watches: BTreeMap<Kind, LocalBoxStream<'static, Change>>,
+    wants_survey: bool,
+}
+
+impl Shell {
+    pub fn clock(&self) -> Clock {
+        self.observer.pacer.clock
+    }
+
+    /// For an event between terms.
+    pub fn tell(&mut self, event: Event) {
+        self.feed(event, &mut InFlight::default());
+    }
+
+    /// One listing and no step: an audit.
+    pub async fn look(&mut self) {
+        let listing = self.observer.list(true, &Default::default()).await;
+        self.tell(Event::Listed(listing.into()));
+    }
+
+    /// Returns whether the journal can be kept.
+    pub fn check_journal(&mut self) -> bool {
+        let fault = self.gate.as_ref().and_then(|gate| gate.check_journal().err());
+        self.tell(Event::Checked(Channel::Journal, fault.clone()));
+        fault.is_none()
+    }
+
+    /// Runs for one term of the Lease, and returns with no step in flight.
+    pub async fn run(&mut self, term: &CancellationToken) -> End {
+        let (clock, mut io) = (self.clock(), InFlight { term: term.child_token(), ..InFlight::default() });
+        let mut checks = if self.sweep.is_service() { self.checks() } else { stream::pending().boxed_local() };
+        let (mut event, mut next_survey) = (Event::Timer, Instant::default());
+        self.sweep.begin_term();
+        let end = loop {
+            self.listener.notify(&Update::Pulse);
+            self.feed(event, &mut io);
+            let now = clock.instant();
+            if next_survey <= now && std::mem::take(&mut io.wants_survey) {
+                self.sweep.survey(clock.now(), &*self.listener);
+                next_survey = now + (clock.instant() - now) * SURVEY_SHARE;
+            }
+            if let Some(end) = self.sweep.end() {
+                break end;
+            }
+            let wake = self.sweep.wake_at().into_iter().chain(io.wants_survey.then_some(next_survey)).min();
+            event = tokio::select! {
+                biased;
+                () = term.cancelled() => break End::Stopped,
+                Some(result) = io.jobs.next() => Event::StepEnded(result.into()),
+                Some(event) = io.reads.next() => event,
+                Some(()) = OptionFuture::from(wake.map(|at| clock.sleep_until(at))) => Event::Timer,
+                Some(event) = checks.next() => event,
+                event = next_change(&mut io.watches) => event,
+            };
+        };
+
+        // Steps that still wait for a permit give up; a call that is on its way is seen through.
+        io.term.cancel();
+        drop((checks, std::mem::take(&mut io.reads)));
+        self.feed(Event::Stop, &mut io);
+        while let Some(result) = io.jobs.next().await {
+            self.feed(Event::StepEnded(result.into()), &mut io);
+        }
+        self.sweep.survey(clock.now(), &*self.listener);
+        self.listener.notify(&Update::Idle);
+        end
+    }
+
+    fn feed(&mut self, event: Event, io: &mut InFlight) {
+        if let Event::StepEnded(result) = &event {
+            io.revocations.remove(&result.id);
+        }
+        let Observer { pacer, shared, .. } = &self.observer;
+        let context = Context { now: self.clock().time(), writes: pacer.write_capacity(), state: shared.latest() };
+        for command in self.sweep.handle(event, context) {
+            let (observer, gate) = (self.observer.clone(), self.gate.clone());
+            match command {
+                Command::List { gone } => {
+                    io.reads.push(async move { Event::Listed(observer.list(true, &gone).await.into()) }.boxed_local())
+                }
+                Command::Watch(kind, version) => drop(io.watches.insert(kind, observer.watch(kind, version))),
+                Command::Poll { needs, unlisted } => {
+                    io.reads.push(
+                        async move { Event::Polled(observer.poll(needs, unlisted).await.map(Box::new)) }.boxed_local(),
+                    );
+                }
+                Command::Confirm(request) => {
+                    io.reads.push(confirm(observer, gate, request).map(Event::Confirmed).boxed_local())
+                }
+                Command::Start(job) => {
+                    let (gate, revoked) = (gate.expect("a dry run starts no job"), io.term.child_token());
+                    io.revocations.insert(job.id, revoked.clone());
+                    io.jobs.push(async move { execute::run(&gate, *job, revoked).await }.boxed_local());
+                }
+                Command::Cancel(job) => io.revocations[&job].cancel(),
+                Command::Post(event) => gate.expect("a dry run takes no step").events.record(event),
+                Command::Notify(update) => self.listener.notify(&update),
+                Command::Survey => io.wants_survey = true,
+            }
+        }
+    }
+
+    /// The service's regular look at the shared state and the journal.
+    fn checks(&self) -> LocalBoxStream<'static, Event> {
+        let parts = (self.observer.clone(), self.gate.clone(), self.listener.clone());
+        let looks = stream::repeat(parts).then(async |(observer, gate, listener)| {
+            observer.pacer.clock.sleep(STATE_POLL).await;
+            let state = observer.shared.refresh(STATE_POLL / 2).await;
+            listener.notify(&Update::State(&observer.shared.latest()));
+            let journal = gate
+                .and_then(|gate| gate.check_journal().err())
+                .map(|fault| Event::Checked(Channel::Journal, Some(fault)));
+            stream::iter([Event::Checked(Channel::State, state.err())].into_iter().chain(journal))
+        });
+        looks.flatten().boxed_local()
+    }
+}
+
+/// After a restore of etcd a watch can skip what was undone, and still deliver a probe.
+async fn confirm(observer: Observer, gate: Option<Rc<Gate>>, request: Request) -> Result<Confirmation, Fault> {
+    let rests_on_watch = !request.objects.contains(&(Kind::PersistentVolume, Scope::All));
+    let lease = gate.as_ref().and_then(|gate| gate.lease.as_ref()).filter(|_| rests_on_watch);
+    let is_intact = OptionFuture::from(lease.map(|lease| observer.pacer.retry(async || lease.check_history().await)));
+    let (confirmation, is_intact) = futures::join!(observer.confirm(request), is_intact);
+    is_intact.transpose().and(confirmation)
+}
+
+async fn next_change(watches: &mut BTreeMap<Kind, LocalBoxStream<'static, Change>>) -> Event {
+    let (kind, change) = poll_fn(|context| {
+        let mut polled =
+            watches.iter_mut().map(|(kind, watch)| watch.poll_next_unpin(context).map(|change| (*kind, change)));
+        polled.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    })
+    .await;
+    change.map_or_else(
+        || {
+            watches.remove(&kind);
+            Event::WatchExpired(kind)
+        },
+        Event::Changed,
+    )
+}

@@ -1,0 +1,269 @@
+//! The inventory and its index between listings, and what has changed in them since the planner
+//! last looked. Alone, it never justifies a destructive step.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use super::Applied;
+use crate::{
+    domain::{
+        inventory::{Coverage, Inventory, within},
+        judge::Index,
+        model::{
+            CloudChange, ClusterChange, Instance, InstanceId, Key, Kind, Object, Pod, Symbol, Timestamp, VolumeId,
+            VolumeState,
+        },
+        plan::Subject,
+        policy::Protect,
+        stored::{snapshot::NEEDED_AT, state::State},
+    },
+    engine::{observe::Scope, ports::Change},
+};
+
+pub struct Cache {
+    pub inventory: Inventory,
+    pub index: Index,
+    pub changes: Changes,
+    /// The volumes whose PVs were released before all VolumeAttachments were last listed, and which
+    /// therefore have none that is unknown.
+    pub settled: BTreeSet<VolumeId>,
+}
+
+#[derive(Default, PartialEq)]
+pub struct Changes {
+    pub everything: bool,
+    /// Every subject that has a task.
+    pub agenda: bool,
+    /// The volumes themselves, and each task that needs any of it.
+    pub touched: Coverage,
+    pub subjects: BTreeSet<Subject>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The last change of each object that a watch has delivered during a read, which may be older.
+pub type Backlog = BTreeMap<(Kind, Key), Change>;
+
+impl Cache {
+    pub fn unread(region: &str, retained: BTreeSet<VolumeId>) -> Self {
+        let mut inventory = Inventory::unread(region.into(), Timestamp::UNIX_EPOCH);
+        inventory.cluster.retained = retained;
+        Self::of(inventory)
+    }
+
+    pub fn of(inventory: Inventory) -> Self {
+        let mut cache = Self {
+            index: Index::new(&inventory.cluster),
+            inventory,
+            changes: Changes::default(),
+            settled: BTreeSet::new(),
+        };
+        cache.settled = cache.released();
+        cache
+    }
+
+    pub fn released(&self) -> BTreeSet<VolumeId> {
+        let named =
+            self.inventory.cluster.pvs.values().filter(|pv| pv.is_released()).filter_map(|pv| pv.volume.as_ref());
+        named.filter(|id| self.index.pvs_by_volume.iter(*id).all(|pv| pv.is_released())).cloned().collect()
+    }
+
+    pub fn take_in_state(&mut self, state: &Rc<State>) {
+        let old = std::mem::replace(&mut self.inventory.cluster.state, state.clone());
+        // A charge to the budget comes with every volume, and lets no other go on.
+        if !Rc::ptr_eq(&old, state) && !state.only_spends_more_than(&old) {
+            self.changes.agenda = true;
+            self.changes.touched.volumes.extend(state.retained.symmetric_difference(&old.retained).cloned());
+            self.changes.subjects.insert(Subject::SharedState);
+        }
+    }
+
+    /// Takes in what a watch has shown.
+    pub fn apply(&mut self, change: Change, protect: &Protect) {
+        match change {
+            Change::Put(object) if object.matters() => self.put(object, protect),
+            Change::Put(object) | Change::Removed(object) => {
+                self.remove(object.kind(), &object.meta().key);
+                match &object {
+                    // The usual migration deletes a PV moments after it turns Retain.
+                    Object::Pv(pv) => self.note_retention(pv.volume.as_ref(), protect.keeps_disk_of(pv), protect),
+                    // Kubernetes has most likely detached the volume, which would look stale.
+                    Object::VolumeAttachment(record) => {
+                        let volume = self.volume_of(record.pv.as_ref());
+                        self.changes.touched.volumes.extend(volume.clone());
+                        self.inventory.account.outdate(volume.as_ref());
+                    }
+                    _ => {}
+                }
+            }
+            Change::Bookmark => {}
+        }
+    }
+
+    /// Takes in a complete read of some objects.
+    pub fn replace(&mut self, kind: Kind, scope: &Scope, found: Vec<Object>, protect: &Protect) {
+        let cluster = &self.inventory.cluster;
+        let named = |name: &Symbol| Key::new("", name);
+        let mut missing: BTreeSet<Key> = match (scope, kind) {
+            (Scope::Name(name), _) => [named(name)].into(),
+            (Scope::Namespace(name), Kind::Pod) => {
+                within(&cluster.pods, name).map(|pod| pod.meta.key.clone()).collect()
+            }
+            (Scope::Namespace(name), _) => within(&cluster.claims, name).map(|claim| claim.meta.key.clone()).collect(),
+            (Scope::All, Kind::PersistentVolume) => cluster.pvs.keys().map(named).collect(),
+            (Scope::All, _) => cluster.attachments.keys().map(named).collect(),
+        };
+        for object in found {
+            missing.remove(&object.meta().key);
+            self.put(object, protect);
+        }
+        missing.iter().for_each(|key| self.remove(kind, key));
+    }
+
+    pub fn replace_instances(&mut self, asked: &BTreeSet<InstanceId>, found: Vec<Instance>) {
+        for id in asked {
+            let (known, new) = (&mut self.inventory.account.instances, found.iter().find(|it| it.id == *id));
+            if known.get(id) != new {
+                known.remove(id);
+                known.extend(new.map(|new| (id.clone(), new.clone())));
+                self.touch_host(id);
+            }
+        }
+    }
+
+    fn put(&mut self, object: Object, protect: &Protect) {
+        let (kind, key) = (object.kind(), object.meta().key.clone());
+        let old = self.inventory.cluster.get(kind, &key);
+        if old.as_ref() == Some(&object) {
+            return;
+        }
+        self.index.follow(&mut self.inventory.cluster, kind, &key, |cluster| cluster.put(object.clone()));
+        old.iter().chain([&object]).for_each(|object| self.touch(object));
+        match (&object, &old) {
+            (Object::Pv(pv), _) => {
+                self.note_retention(pv.volume.as_ref(), false, protect);
+                if !pv.is_released() || old.is_none_or(|old| old.meta().uid != pv.meta.uid) {
+                    pv.volume.iter().for_each(|id| _ = self.settled.remove(id));
+                }
+            }
+            (Object::Node(new), Some(Object::Node(old)))
+                if (new.ready, &new.instance) == (old.ready, &old.instance) => {}
+            (Object::Node(node), _) => node.instance.iter().for_each(|id| self.touch_host(id)),
+            _ => {}
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, key: &Key) {
+        let Some(old) = self.inventory.cluster.get(kind, key) else { return };
+        self.touch(&old);
+        match &old {
+            // The provisioner has most likely deleted the volume, which would look untracked.
+            Object::Pv(pv) => self.inventory.account.outdate(pv.volume.as_ref()),
+            Object::Node(node) => node.instance.iter().for_each(|id| self.touch_host(id)),
+            _ => {}
+        }
+        self.index.follow(&mut self.inventory.cluster, kind, key, |cluster| _ = cluster.remove(kind, key));
+    }
+
+    fn note_retention(&mut self, volume: Option<&VolumeId>, was_kept: bool, protect: &Protect) {
+        let (Some(id), retained) = (volume, &mut self.inventory.cluster.retained) else { return };
+        let is_kept = was_kept || self.index.pvs_by_volume.iter(id).any(|pv| protect.keeps_disk_of(pv));
+        if if is_kept { retained.insert(id.clone()) } else { retained.remove(id) } {
+            self.changes.touched.volumes.insert(id.clone());
+        }
+    }
+
+    fn volume_of(&self, pv: Option<&Symbol>) -> Option<VolumeId> {
+        self.inventory.cluster.pvs.get(pv?)?.volume.clone()
+    }
+
+    fn volumes_claimed_as(&self, key: &Key) -> Vec<VolumeId> {
+        let bound = self.inventory.cluster.claims.get(key).and_then(|claim| self.volume_of(claim.volume_name.as_ref()));
+        self.index.pvs_by_claim.iter(key).filter_map(|pv| pv.volume.clone()).chain(bound).collect()
+    }
+
+    fn touch(&mut self, object: &Object) {
+        let key = &object.meta().key;
+        let volumes: Vec<VolumeId> = match object {
+            Object::Pv(pv) => Vec::from_iter(pv.volume.clone()),
+            Object::Claim(claim) => {
+                self.volumes_claimed_as(key).into_iter().chain(self.volume_of(claim.volume_name.as_ref())).collect()
+            }
+            Object::Pod(pod) => {
+                self.changes.subjects.insert(Subject::Pod(key.clone()));
+                pod.claim_keys().flat_map(|key| self.volumes_claimed_as(&key)).chain(pod.inline.clone()).collect()
+            }
+            Object::Node(node) => [&node.in_use[..], &node.attached].concat(),
+            Object::VolumeAttachment(record) => {
+                self.volume_of(record.pv.as_ref()).into_iter().chain(record.inline.clone()).collect()
+            }
+            Object::Namespace(_) | Object::Workload(_) => Vec::new(),
+        };
+        self.changes.touched.volumes.extend(volumes);
+        // A volume with no PV knows its claim only by its tags.
+        self.changes.touched.namespaces.extend(Some(key.namespace.clone()).filter(|name| !name.is_empty()));
+    }
+
+    /// Hosts come and go seldom enough for a scan.
+    fn touch_host(&mut self, id: &InstanceId) {
+        let attached = self.inventory.account.volumes.values().filter(|volume| volume.attachment_to(id).is_some());
+        self.changes.touched.volumes.extend(attached.map(|volume| volume.id.clone()));
+        self.changes.subjects.insert(Subject::SharedState);
+        let nodes = Vec::from_iter(self.index.nodes_by_instance.iter(id).map(|node| Some(&node.meta.key.name)));
+        let there = self.inventory.cluster.pods.values().filter(|pod| nodes.contains(&pod.node.as_ref()));
+        Vec::from_iter(there.map(|pod| Object::Pod(Pod::clone(pod)))).iter().for_each(|pod| self.touch(pod));
+    }
+
+    /// Takes in a write of our own, so that it need not be read back. `volumes` are those that it was for.
+    pub fn reflect(&mut self, applied: &Applied, volumes: &BTreeSet<VolumeId>, now: Timestamp, protect: &Protect) {
+        let (change, finalizers) = match applied {
+            Applied::Cloud { change, .. } => return volumes.iter().for_each(|id| self.reflect_in_ec2(change, id)),
+            Applied::Cluster { change, finalizers } => (change, finalizers),
+        };
+        let (reference, mark) = match change {
+            ClusterChange::Annotate { pv, mark } => (pv, Some(mark)),
+            ClusterChange::Delete { object } | ClusterChange::ReplaceFinalizers { object, .. } => (object, None),
+            ClusterChange::Probe { .. } | ClusterChange::CreatePv { .. } => return,
+        };
+        let cached = self.inventory.cluster.get(reference.kind, &reference.key);
+        let Some(mut object) = cached.filter(|object| object.meta().uid == reference.uid) else { return };
+        match (&mut object, mark) {
+            (Object::Pv(pv), Some(mark)) => pv.mark.clone_from(mark),
+            _ if finalizers.is_empty() => return self.remove(reference.kind, &reference.key),
+            (object, _) => {
+                if let Object::Pod(pod) = object {
+                    pod.deletion_grace = 0;
+                }
+                object.meta_mut().deleted.get_or_insert(now);
+                object.meta_mut().finalizers.clone_from(finalizers);
+            }
+        }
+        self.put(object, protect);
+    }
+
+    fn reflect_in_ec2(&mut self, change: &CloudChange, id: &VolumeId) {
+        self.changes.touched.volumes.insert(id.clone());
+        let account = &mut self.inventory.account;
+        match (change, account.volumes.get_mut(id), account.snapshots.get_mut(id)) {
+            // The only tag that is ever added to a snapshot says when its retention starts.
+            (CloudChange::CreateTags { resources, key, value }, _, snapshots) if key == NEEDED_AT => {
+                for snapshot in snapshots.into_iter().flatten().filter(|it| resources[0] == it.id.as_str()) {
+                    snapshot.needed_at = value.parse().expect("it was written as a time");
+                }
+            }
+            (CloudChange::CreateTags { key, value, .. }, Some(volume), _) => {
+                _ = volume.tags.insert(key.into(), value.into())
+            }
+            (CloudChange::DeleteTags { key, .. }, Some(volume), _) => _ = volume.tags.remove(key.as_str()),
+            (CloudChange::DeleteVolume { .. }, Some(volume), _) => volume.state = VolumeState::Deleting,
+            (CloudChange::DeleteSnapshot { snapshot }, _, Some(snapshots)) => snapshots.retain(|it| it.id != *snapshot),
+            _ => {}
+        }
+    }
+}

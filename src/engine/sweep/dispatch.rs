@@ -1,0 +1,181 @@
+//! Plans again what has changed, and starts the steps that the evidence at hand justifies.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    Channel, Command, EVIDENCE_LIFE, Job, Purpose, Sweep, Target, Work,
+    agenda::{Entry, Item},
+    cache::Changes,
+    tracker::Launch,
+};
+use crate::{
+    domain::{
+        inventory::Coverage,
+        judge::Judge,
+        model::{IDS_PER_CALL, Instant, Time, to_the_second},
+        plan::{Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
+        row::Row,
+    },
+    engine::ports::Update,
+};
+
+/// The search for the volume that spoils a batch must not hold up the rest.
+const SEARCH_PRIORITY: u8 = 3;
+
+/// A read that has just been taken in.
+pub struct Read {
+    /// A step that ended later must wait for the next one.
+    pub opened: Instant,
+    /// When the volumes began to be read, from which the evidence ages.
+    pub began: Time,
+    pub extent: Extent,
+}
+
+pub enum Extent {
+    Listing,
+    /// The first half of a round.
+    Poll,
+    Round(Coverage),
+}
+
+/// A step that is justified, with all that its job takes.
+struct Draft {
+    step: Step,
+    target: Target,
+    evidence: Value,
+    launch: Launch,
+}
+
+impl Sweep {
+    pub(super) fn replan(&mut self, read: Option<&Read>) {
+        let (now, is_service, changes) =
+            (self.context.now, self.is_service(), std::mem::take(&mut self.term.cache.changes));
+        let (settings, cache) = (&self.settings, &self.term.cache);
+        let judge = Judge::indexed(&cache.inventory, &cache.index, &settings.policy, now.wall);
+        let planner = Planner { judge: &judge, as_of: read.map_or(now, |read| read.began).wall };
+        let (subjects, mut tasks, mut again) = (self.affected_by(&changes, &planner), BTreeMap::new(), Vec::new());
+        for subject in &subjects {
+            let task = planner.plan(subject, &|subject| self.term.tracker.memory(subject));
+            let review = self.term.tracker.review(subject, task.as_ref(), now, is_service);
+            again.extend((review.finished.is_some() || review.is_forgotten).then(|| subject.clone()));
+            self.commands.extend(review.cancel.map(Command::Cancel));
+            self.commands.extend(review.finished.map(|row| Command::Notify(Update::Finished(row.into()))));
+            self.term.agenda.set(subject, task.as_ref().map(|task| Entry::new(task, settings.dry_run)));
+            tasks.extend(task.map(|task| (subject, task)));
+        }
+
+        let justified =
+            tasks.keys().filter_map(|subject| self.term.agenda.get(subject)).filter(|item| self.justifies(read, *item));
+        let (on_sight, after_read): (Vec<Item>, _) =
+            justified.partition(|(_, entry)| entry.step().is_some_and(Step::is_taken_on_sight));
+        let round = read.filter(|read| matches!(read.extent, Extent::Round(_))).map(|read| read.began.instant);
+        let after_read = round
+            .map_or_else(|| after_read.clone(), |began| self.choose(after_read.iter().copied(), now.instant - began));
+        let draft = |(subject, entry): Item| Some(self.draft(subject, &tasks[subject], entry.step()?, read));
+        let drafts = on_sight.into_iter().chain(after_read).filter_map(draft).collect();
+
+        self.start(drafts, round);
+        self.term.cache.changes.subjects.extend(again);
+        self.term.replan_at = None;
+        self.term.agenda.sum_up(&self.term.tracker);
+        self.commands.push(Command::Survey);
+        if !self.term.agenda.wants_read && self.outage.has(Channel::Round) {
+            self.note_faults(Channel::Round, None);
+        }
+    }
+
+    fn affected_by<'a>(&self, changes: &'a Changes, planner: &Planner<'a>) -> BTreeSet<Subject> {
+        let is_affected = |(_, entry): &Item| {
+            changes.everything
+                || changes.agenda
+                || entry.needs.overlaps(&changes.touched)
+                || entry.waits_until().is_some_and(|until| until <= planner.judge.now)
+        };
+        let mut subjects = match changes.everything {
+            true => planner.subjects().into_iter().chain(self.term.tracker.subjects().cloned()).collect(),
+            false => BTreeSet::from_iter(changes.touched.volumes.iter().flat_map(|id| planner.subjects_of(id))),
+        };
+        subjects.extend(
+            self.term.agenda.iter().filter(is_affected).map(|(subject, _)| subject).chain(&changes.subjects).cloned(),
+        );
+        subjects
+    }
+
+    fn justifies(&self, read: Option<&Read>, (subject, entry): Item) -> bool {
+        let (Some(step), tracker) = (entry.step().filter(|_| self.term.is_running), &self.term.tracker) else {
+            return false;
+        };
+        if step.is_taken_on_sight() {
+            return !tracker.is_busy(subject);
+        }
+        let is_destructive = matches!(step, Step::Destructive(_));
+        read.filter(|read| tracker.was_idle_at(subject, read.opened)).is_some_and(|read| match &read.extent {
+            Extent::Listing => !is_destructive,
+            Extent::Poll => false,
+            Extent::Round(coverage) => {
+                coverage.includes(&entry.needs) && (!is_destructive || self.now() < read.began.instant + EVIDENCE_LIFE)
+            }
+        })
+    }
+
+    fn draft(&self, subject: &Subject, task: &Task, step: &Step, read: Option<&Read>) -> Draft {
+        let wording = &*self.settings.wording;
+        let mut target = Target::new(subject.clone(), self.term.tracker.memory(subject).cloned().unwrap_or_default());
+        let row = task.assessment().map(|volume| Row::new(volume, wording));
+        let mut evidence = json!(row);
+        match &task.grounds {
+            Grounds::Other(why) => (evidence, target.notice) = (json!({"message": why}), why.clone()),
+            Grounds::Volume(volume) => {
+                let (message, action) = (&volume.verdict.finding.message, volume.verdict.action);
+                target.notice = match volume.due.filter(|_| matches!(step, Step::Bookkeeping(Bookkeeping::Mark { .. })))
+                {
+                    Some(due) => {
+                        let keep = wording.command(&volume.case.how_to_keep());
+                        format!("{message}; due to {action} at {}. To keep it: {keep}", to_the_second(due))
+                    }
+                    None => format!("its mark is cleared: {message}"),
+                };
+                (target.place, target.mark, target.carries_mark) =
+                    (Some(volume.place()), volume.mark.clone(), volume.carries_mark());
+                target.deletes_per_hour = self.settings.policy.config.limits.deletes_per_hour;
+            }
+        }
+        evidence["readAt"] = json!(read.map(|read| read.began.wall));
+        if let Step::Destructive(Destructive::Snapshot { tags, .. }) = step
+            && !tags.dropped.is_empty()
+        {
+            evidence["droppedTags"] = json!(tags.dropped);
+        }
+        Draft { step: step.clone(), target, evidence, launch: Launch::new(subject, task, step, row) }
+    }
+
+    /// Steps that can share a call do, up to the size that none of them has been refused at.
+    fn start(&mut self, drafts: Vec<Draft>, round: Option<Instant>) {
+        let mut batches: Vec<(Draft, Vec<Launch>)> = Vec::new();
+        for draft in drafts {
+            let has_room = |(first, others): &&mut (Draft, Vec<Launch>)| {
+                let limit = draft.target.memory.batch_limit;
+                first.step.is_batched()
+                    && (first.step.name(), first.target.memory.batch_limit) == (draft.step.name(), limit)
+                    && others.len() + 1 < limit.unwrap_or(IDS_PER_CALL)
+            };
+            match draft.step.is_batched().then(|| batches.iter_mut().find(has_room)).flatten() {
+                Some((_, others)) => others.push(draft.launch),
+                None => batches.push((draft, Vec::new())),
+            }
+        }
+        for (Draft { step, target, evidence, launch }, others) in batches {
+            let launches = Vec::from_iter([launch].into_iter().chain(others));
+            let priority = target.memory.batch_limit.map_or(step.priority(), |_| SEARCH_PRIORITY);
+            let volumes = launches.iter().flat_map(|launch| launch.volumes.clone()).collect();
+            let Some(work) = Work::new(step.clone(), Purpose { step: step.name(), priority, volumes, evidence }, round)
+            else {
+                continue;
+            };
+            let id = self.term.tracker.launch(launches, round.map(|began| began + EVIDENCE_LIFE));
+            self.commands.push(Command::Start(Job { id, work, target }.into()));
+        }
+    }
+}

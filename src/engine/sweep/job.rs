@@ -1,0 +1,160 @@
+//! A step on its way from the core to the gate, with the warrant for it, and its result on the way back.
+
+use std::{marker::PhantomData, time::Duration};
+
+use serde_json::Value;
+
+use crate::domain::{
+    model::{CloudChange, ClusterChange, Fault, Instant, Symbol, VolumeId},
+    plan::{Bookkeeping, Destructive, Memory, Place, Protective, Step, Subject},
+    stored::mark::Mark,
+};
+
+/// How long after a read begins it may still justify a destructive write.
+pub const EVIDENCE_LIFE: Duration = Duration::from_secs(10);
+
+/// A person's explicit order, for which the gate has only writes that create or protect.
+pub enum Order {}
+
+pub trait WriteKind {
+    const OBEYS_PAUSE: bool;
+}
+
+impl WriteKind for Destructive {
+    const OBEYS_PAUSE: bool = true;
+}
+
+impl WriteKind for Bookkeeping {
+    const OBEYS_PAUSE: bool = true;
+}
+
+impl WriteKind for Protective {
+    const OBEYS_PAUSE: bool = false;
+}
+
+impl WriteKind for Order {
+    const OBEYS_PAUSE: bool = false;
+}
+
+/// What the journal and the pacer are told of a write.
+#[derive(Clone, Debug)]
+pub struct Purpose {
+    pub step: &'static str,
+    pub priority: u8,
+    pub volumes: Vec<VolumeId>,
+    pub evidence: Value,
+}
+
+/// The right to make writes of one kind. A destructive one comes only from [`Work::new`], and expires.
+#[derive(Debug)]
+pub struct Warrant<K> {
+    pub purpose: Purpose,
+    expires: Option<Instant>,
+    kind: PhantomData<K>,
+}
+
+impl<K> Warrant<K> {
+    fn new(purpose: Purpose, expires: Option<Instant>) -> Self {
+        Self { purpose, expires, kind: PhantomData }
+    }
+
+    pub fn expires(&self) -> Option<Instant> {
+        self.expires
+    }
+
+    pub fn afterwards(&self) -> Warrant<Bookkeeping> {
+        Warrant::new(Purpose { priority: 0, ..self.purpose.clone() }, None)
+    }
+}
+
+impl Warrant<Order> {
+    pub fn order(step: &'static str, volumes: Vec<VolumeId>, evidence: Value) -> Self {
+        Self::new(Purpose { step, priority: 0, volumes, evidence }, None)
+    }
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Destructive(Destructive, Warrant<Destructive>),
+    Bookkeeping(Bookkeeping, Warrant<Bookkeeping>),
+    Protective(Protective, Warrant<Protective>),
+}
+
+impl Work {
+    /// None for a destructive step that no round has confirmed.
+    pub(super) fn new(step: Step, purpose: Purpose, round_began: Option<Instant>) -> Option<Self> {
+        Some(match step {
+            Step::Destructive(step) => {
+                Self::Destructive(step, Warrant::new(purpose, Some(round_began? + EVIDENCE_LIFE)))
+            }
+            Step::Bookkeeping(step) => Self::Bookkeeping(step, Warrant::new(purpose, None)),
+            Step::Protective(step) => Self::Protective(step, Warrant::new(purpose, None)),
+        })
+    }
+}
+
+pub type JobId = u64;
+
+#[derive(Debug)]
+pub struct Job {
+    pub id: JobId,
+    pub work: Work,
+    pub target: Target,
+}
+
+/// What a step works on, and brings up to date as it goes. For a batch, its first subject.
+#[derive(Debug)]
+pub struct Target {
+    pub subject: Subject,
+    pub memory: Memory,
+    /// For a volume: where its mark belongs, and the mark that counts.
+    pub place: Option<Place>,
+    pub mark: Option<Mark>,
+    /// Whether any mark, counting or not, is stored for it.
+    pub carries_mark: bool,
+    /// The text of the Event that explains a change of mark or a pod's deletion.
+    pub notice: String,
+    pub deletes_per_hour: u32,
+}
+
+impl Target {
+    pub(super) fn new(subject: Subject, memory: Memory) -> Self {
+        Self {
+            subject,
+            memory,
+            place: None,
+            mark: None,
+            carries_mark: false,
+            notice: String::new(),
+            deletes_per_hour: 0,
+        }
+    }
+}
+
+pub struct StepResult {
+    pub id: JobId,
+    pub target: Target,
+    pub applied: Vec<Applied>,
+    pub result: Result<(), Halt>,
+}
+
+/// A write that went through.
+pub enum Applied {
+    Cloud { change: CloudChange, created: Option<String> },
+    Cluster { change: ClusterChange, finalizers: Vec<Symbol> },
+}
+
+/// Why a write did not go through. Only after `Call` was anything sent.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Halt {
+    /// The gate did not open.
+    #[error("{0}")]
+    Postponed(&'static str),
+    #[error("{0}")]
+    Call(#[from] Fault),
+    /// A read that it needs failed.
+    #[error("{0}")]
+    Blocked(Fault),
+    #[error("{0}")]
+    Unjournalled(Fault),
+}

@@ -1,0 +1,71 @@
+//! What stops the sweep from observing, and for how long it has.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::domain::model::{Fault, Instant};
+
+/// An API server that has just restarted refuses everyone until it has loaded their rights.
+const RECOVERY: Duration = Duration::from_secs(30);
+
+/// Each kind of read fails and recovers by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Channel {
+    Lease,
+    Listing,
+    Round,
+    State,
+    Journal,
+    /// A refusal to list snapshots, which stops only the work that needs them.
+    Snapshots,
+}
+
+#[derive(Default)]
+pub struct Outage {
+    faults: BTreeMap<Channel, Vec<Fault>>,
+    since: Option<Instant>,
+    last_passing: Option<Instant>,
+    will_pass: bool,
+    /// Failed reads since the last moment without a fault.
+    pub failures: u32,
+}
+
+impl Outage {
+    pub fn set(&mut self, channel: Channel, faults: Vec<Fault>, now: Instant) {
+        if faults.is_empty() {
+            self.faults.remove(&channel);
+        } else {
+            self.failures = self.failures.saturating_add(1);
+            self.since.get_or_insert(now);
+            if faults.iter().any(Fault::is_outage) {
+                self.last_passing = Some(now);
+            }
+            self.faults.insert(channel, faults);
+        }
+        if self.faults.keys().all(|channel| *channel == Channel::Snapshots) {
+            *self = Self { faults: std::mem::take(&mut self.faults), ..Self::default() };
+        }
+        let is_recovering = self.last_passing.is_some_and(|last| now < last + RECOVERY);
+        self.will_pass = is_recovering || self.faults().any(Fault::is_outage);
+    }
+
+    pub fn has(&self, channel: Channel) -> bool {
+        self.faults.contains_key(&channel)
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = &Fault> {
+        self.faults.values().flatten()
+    }
+
+    pub fn first(&self) -> Option<&Fault> {
+        self.faults().next()
+    }
+
+    pub fn lasted(&self, now: Instant) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    /// Whether there is a fault that will pass if it is waited out.
+    pub fn will_pass(&self) -> bool {
+        self.will_pass
+    }
+}

@@ -1,0 +1,273 @@
+//! A round is the read before a step. It polls EC2 and then, if there is something to do, confirms
+//! it with Kubernetes. In a large cluster a probe comes between the two: once the watch of PVs has
+//! delivered it, that watch stands in for a listing of them all.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    Channel, Command, EVIDENCE_LIFE, Job, JobId, Purpose, Sweep, Target, Work,
+    agenda::{Entry, needs_of},
+    cache::Backlog,
+    dispatch::{Extent, Read},
+};
+use crate::{
+    domain::{
+        inventory::{Absence, Coverage},
+        model::{Cause, Fault, Instant, Kind, Pv, Symbol, Time, VolumeId},
+        plan::{Memory, Next, Protective, Step, Subject},
+    },
+    engine::{
+        observe::{Confirmation, Poll, Request, Scope},
+        ports::Update,
+    },
+};
+
+/// A read that leaves less than this of its life is too slow to be of use.
+const LEAST_USEFUL_LIFE: Duration = Duration::from_millis(250);
+const MOST_SLOW_READS: u32 = 3;
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Rounds {
+    phase: Option<Phase>,
+    /// When the last one began, and how long it took.
+    last: Option<Instant>,
+    took: Duration,
+    retry_at: Instant,
+    slow_reads: u32,
+    /// The probe that the watch has yet to deliver. Until it has, no other is made.
+    awaited: Option<(JobId, String)>,
+}
+
+enum Phase {
+    Polling,
+    Probing { polled: Polled, deadline: Instant },
+    Confirming { polled: Polled, backlog: Backlog, settles: Option<BTreeSet<VolumeId>> },
+}
+
+struct Polled {
+    opened: Instant,
+    began: Time,
+    coverage: Coverage,
+    /// What the steps that it shows need.
+    needs: Coverage,
+}
+
+impl Rounds {
+    pub fn is_in_flight(&self) -> bool {
+        self.phase.is_some()
+    }
+
+    pub fn backlog(&mut self) -> Option<&mut Backlog> {
+        if let Some(Phase::Confirming { backlog, .. }) = &mut self.phase { Some(backlog) } else { None }
+    }
+
+    pub fn notice(&mut self, pv: &Pv) {
+        self.awaited.take_if(|(_, nonce)| pv.probe.as_deref() == Some(nonce));
+    }
+
+    pub fn trust_watch(&mut self) {
+        self.awaited = None;
+    }
+}
+
+impl Sweep {
+    /// How long one read's steps should keep the write limit busy. While they do, reading more
+    /// often would only spend calls, so polls stretch to this.
+    fn horizon(&self) -> Duration {
+        (self.settings.policy.config.detach.poll_interval.0 * 3).clamp(Duration::from_secs(1), Duration::from_secs(7))
+    }
+
+    /// How far ahead to hand out steps on evidence of this age.
+    pub(super) fn window(&self, age: Duration) -> Duration {
+        let until_next_read = self.horizon() + self.term.rounds.took + Duration::from_secs(1);
+        until_next_read.min(EVIDENCE_LIFE.saturating_sub(age))
+    }
+
+    pub(super) fn round_due(&self) -> Option<Instant> {
+        let (rounds, poll) = (&self.term.rounds, self.settings.policy.config.detach.poll_interval.0);
+        match rounds.phase {
+            Some(Phase::Probing { deadline, .. }) => return Some(deadline),
+            None if self.term.agenda.wants_read => {}
+            _ => return None,
+        }
+        let is_saturated = self.context.writes.is_busy_for(rounds.took + Duration::from_millis(500));
+        let gap = match (is_saturated, self.term.agenda.has_steps) {
+            (true, true) => self.horizon(),
+            (true, false) => poll.max(self.horizon()),
+            (false, true) => poll.min(self.horizon()),
+            (false, false) => poll,
+        };
+        Some(rounds.last.map_or(rounds.retry_at, |last| rounds.retry_at.max(last + gap)))
+    }
+
+    pub(super) fn advance_round(&mut self) {
+        let is_due = self.round_due().is_some_and(|due| due <= self.now());
+        let is_proven = self.term.rounds.awaited.is_none();
+        match self.term.rounds.phase.take() {
+            None if is_due => self.begin_round(),
+            Some(Phase::Probing { polled, .. }) if is_proven || is_due => self.confirm(polled, is_proven),
+            phase => self.term.rounds.phase = phase,
+        }
+    }
+
+    fn begin_round(&mut self) {
+        self.replan(None);
+        let (reads, term) = (self.settings.policy.config.limits.reads, &self.term);
+        if !term.agenda.wants_read {
+            return;
+        }
+        let most_lookups = (f64::from(reads.burst) / 2.0 + reads.per_second * 2.0).ceil() as usize;
+        let idle = || term.agenda.iter().filter(|(subject, _)| !term.tracker.is_busy(subject));
+        let (unlisted, polled): (Vec<_>, Vec<_>) = idle()
+            .filter(|(_, entry)| matches!(entry.next, Some(Next::Identify | Next::Await(_))))
+            .partition(|(_, entry)| entry.unlisted.is_some());
+        let unlisted =
+            unlisted.into_iter().filter_map(|(_, entry)| entry.unlisted.clone()).take(most_lookups).collect();
+        let needs = needs_of(polled.into_iter().chain(self.choose(idle(), term.rounds.took)));
+        self.commands.push(Command::Poll { needs, unlisted });
+        (self.term.rounds.last, self.term.rounds.phase) = (Some(self.now()), Some(Phase::Polling));
+    }
+
+    pub(super) fn take_in_poll(&mut self, poll: Result<Box<Poll>, Fault>) {
+        let poll = match poll {
+            Ok(poll) => poll,
+            Err(fault) => return self.end_round(Some(fault)),
+        };
+        let (opened, began, term) = (poll.opened.instant, poll.began, &mut self.term);
+        let mut read = poll.coverage.clone();
+        read.volumes.extend(poll.lookups.iter().map(|(id, _)| id.clone()));
+        let account = &mut term.cache.inventory.account;
+        let (coverage, unread) = poll.update(account);
+        for id in term.tracker.deleted() {
+            if account.absent.get(id) == Some(&Absence::Unlisted) {
+                account.take_in_lookup(id.clone(), None);
+            }
+        }
+        term.listings.outrun(read.clone());
+        term.cache.changes.touched.add(read);
+        self.set_back(&unread);
+        self.replan(Some(&Read { opened, began, extent: Extent::Poll }));
+
+        let is_ready = |(subject, entry): &(&Subject, &Entry)| {
+            self.term.tracker.was_idle_at(subject, opened) && coverage.includes_disks_of(&entry.needs)
+        };
+        let chosen = self.choose(self.term.agenda.iter().filter(is_ready), self.now() - began.instant);
+        if chosen.is_empty() {
+            return self.end_round(None);
+        }
+        let polled = Polled { opened, began, needs: needs_of(chosen), coverage };
+        match self.probe() {
+            Some(()) => self.term.rounds.phase = Some(Phase::Probing { polled, deadline: self.now() + PROBE_TIMEOUT }),
+            None => self.confirm(polled, false),
+        }
+    }
+
+    /// Writes to a PV that the janitor is at work on, if a watch is there to deliver it and worth proving.
+    fn probe(&mut self) -> Option<()> {
+        let term = &mut self.term;
+        let is_worth_it = term.cache.inventory.cluster.pvs.len() > self.settings.small_cluster
+            && term.listings.watched.contains(&Kind::PersistentVolume)
+            && term.rounds.awaited.is_none();
+        let candidates = term
+            .agenda
+            .iter()
+            .filter(|(subject, entry)| is_worth_it && entry.pv.is_some() && !term.tracker.is_busy(subject));
+        let pv = candidates.max_by_key(|(_, entry)| entry.marked_since)?.1.pv.clone()?;
+        let (id, nonce) = (term.tracker.new_job_id(), format!("{:016x}", self.dice.u64(..)));
+        let step = Step::Protective(Protective::ProbeWatch { pv, nonce: nonce.clone() });
+        let purpose = Purpose { step: step.name(), priority: 0, volumes: Vec::new(), evidence: Value::Null };
+        let (work, target) = (Work::new(step, purpose, None)?, Target::new(Subject::SharedState, Memory::default()));
+        self.commands.push(Command::Start(Job { id, work, target }.into()));
+        term.rounds.awaited = Some((id, nonce));
+        Some(())
+    }
+
+    /// A probe that failed leaves the round to list. One that met a PV that had gone says nothing against the next.
+    pub(super) fn take_in_failed_probe(&mut self, id: JobId, cause: Option<Cause>) {
+        let rounds = &mut self.term.rounds;
+        if rounds.awaited.as_ref().is_some_and(|(job, _)| *job == id) {
+            rounds.awaited.take_if(|_| cause != Some(Cause::Denied));
+            if let Some(Phase::Probing { polled, .. }) =
+                rounds.phase.take_if(|phase| matches!(phase, Phase::Probing { .. }))
+            {
+                self.confirm(polled, false);
+            }
+        }
+    }
+
+    fn confirm(&mut self, polled: Polled, watch_is_current: bool) {
+        let (cache, needs) = (&self.term.cache, &polled.needs);
+        let named = |kind, name: &Symbol| (kind, Scope::Name(name.clone()));
+        let mut objects: BTreeSet<_> = needs.nodes.iter().map(|name| named(Kind::Node, name)).collect();
+        for name in &needs.namespaces {
+            objects.extend([Kind::PersistentVolumeClaim, Kind::Pod].map(|kind| (kind, Scope::Namespace(name.clone()))));
+        }
+        let pvs_of = |id: &VolumeId| cache.index.pvs_by_volume.iter(id).map(|pv| &pv.meta.key.name);
+        match watch_is_current {
+            true => {
+                objects.extend(needs.volumes.iter().flat_map(pvs_of).map(|name| named(Kind::PersistentVolume, name)))
+            }
+            false => objects.extend([(Kind::PersistentVolume, Scope::All)]),
+        }
+        let settles = (!watch_is_current || !needs.attachments_of.is_subset(&cache.settled)).then(|| cache.released());
+        if settles.is_some() {
+            objects.insert((Kind::VolumeAttachment, Scope::All));
+        } else {
+            let records =
+                needs.attachments_of.iter().flat_map(pvs_of).flat_map(|pv| cache.index.attachments_by_pv.iter(pv));
+            objects.extend(records.map(|record| named(Kind::VolumeAttachment, &record.meta.key.name)));
+        }
+        self.commands.push(Command::Confirm(Request { instances: needs.instances.clone(), objects }));
+        self.term.rounds.phase = Some(Phase::Confirming { polled, backlog: Backlog::new(), settles });
+    }
+
+    pub(super) fn take_in_confirmation(&mut self, confirmation: Result<Confirmation, Fault>) {
+        let Some(Phase::Confirming { polled, backlog, settles }) = self.term.rounds.phase.take() else { return };
+        let Confirmation { coverage: confirmed, unread, instances, objects } = match confirmation {
+            Ok(confirmation) => confirmation,
+            Err(fault) => return self.end_round(Some(fault)),
+        };
+        let Polled { opened, began, mut coverage, needs } = polled;
+        let (cache, protect) = (&mut self.term.cache, &self.settings.policy.config.protect);
+        let has_all_pvs =
+            objects.iter().any(|(kind, scope, _)| (kind, scope) == (&Kind::PersistentVolume, &Scope::All));
+        if !has_all_pvs {
+            coverage.volumes.clone_from(&needs.volumes);
+        }
+        let has_all_attachments = settles.map(|settles| cache.settled = settles).is_some();
+        cache.replace_instances(&confirmed.instances, instances);
+        objects.into_iter().for_each(|(kind, scope, found)| cache.replace(kind, &scope, found, protect));
+        coverage.attachments_of =
+            if has_all_attachments { coverage.volumes.clone() } else { &needs.attachments_of & &cache.settled };
+        cache.changes.touched.volumes.extend(coverage.volumes.clone());
+        coverage.add(confirmed);
+        self.set_back(&unread);
+        self.replan(Some(&Read { opened, began, extent: Extent::Round(coverage) }));
+
+        // Only now: a watch may lag behind the read, and must not weaken it. If it is ahead, this
+        // calls the step off before it has begun.
+        backlog.into_values().for_each(|change| self.term.cache.apply(change, &self.settings.policy.config.protect));
+        self.replan(None);
+
+        let is_too_slow = (self.now() - began.instant) + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
+        self.term.rounds.slow_reads = if is_too_slow { self.term.rounds.slow_reads + 1 } else { 0 };
+        let fault = Fault::refusal("three reads in a row took over 10 s, which is too slow to act on")
+            .fixed_by("check the load on the API server and limits.reads");
+        self.end_round(Some(fault).filter(|_| self.term.rounds.slow_reads >= MOST_SLOW_READS));
+    }
+
+    fn end_round(&mut self, fault: Option<Fault>) {
+        let (now, failed) = (self.now(), fault.is_some());
+        self.term.rounds.phase = None;
+        self.note_faults(Channel::Round, fault);
+        if failed {
+            self.term.rounds.retry_at = now + self.retry_delay();
+        } else {
+            self.term.rounds.took = (now - self.term.rounds.last.unwrap_or(now)).min(EVIDENCE_LIFE / 2);
+            self.notify(Update::Observed);
+        }
+    }
+}

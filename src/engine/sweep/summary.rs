@@ -1,0 +1,64 @@
+//! The verdicts as they stand: for telemetry while it runs, and for the report at its end.
+
+use super::Sweep;
+use crate::{
+    domain::{
+        judge::Judge,
+        model::Timestamp,
+        plan::{Assessment, Memory, Planner, Subject},
+        row::Row,
+        summary::Summary,
+    },
+    engine::{
+        ports::{Listener, Update},
+        sweep::VolumeId,
+    },
+};
+
+impl Sweep {
+    fn assess<'a>(&self, judge: &'a Judge<'a>, id: &'a VolumeId) -> Assessment<'a> {
+        let memory = self.term.tracker.memory(&Subject::Volume(id.clone()));
+        Planner::new(judge).assess(judge.case(id), memory.unwrap_or(&Memory::default()))
+    }
+
+    /// Shows every volume that is not simply healthy, if everything could be read.
+    pub fn survey(&self, now: Timestamp, listener: &dyn Listener) {
+        let cache = &self.term.cache;
+        #[cfg(test)]
+        listener.notify(&Update::Sizes(super::tests::sizes(self)));
+        if cache.inventory.is_complete() {
+            let judge = Judge::indexed(&cache.inventory, &cache.index, &self.settings.policy, now);
+            let ids = self.term.agenda.iter().filter_map(|(subject, _)| subject.volume());
+            listener.notify(&Update::Survey {
+                judge: &judge,
+                volumes: &Vec::from_iter(ids.map(|id| self.assess(&judge, id))),
+            });
+        }
+    }
+
+    pub fn into_summary(self, at: Timestamp) -> Summary {
+        let (cache, tracker, dry_run) = (&self.term.cache, &self.term.tracker, self.settings.dry_run);
+        let judge = Judge::indexed(&cache.inventory, &cache.index, &self.settings.policy, at);
+        let mut ids = judge.volume_ids();
+        ids.retain(|id| judge.case(id).is_in_scope());
+        ids.extend(tracker.subjects().filter(|subject| tracker.work(subject).is_some()).filter_map(Subject::volume));
+        let row = |id: &VolumeId| {
+            let (row, subject) =
+                (Row::new(&self.assess(&judge, id), &*self.settings.wording), Subject::Volume(id.clone()));
+            if dry_run { row } else { row.after_sweep(tracker.work(&subject), self.tally.failure_of(&subject)) }
+        };
+        Summary {
+            rows: ids.into_iter().map(row).collect(),
+            faults: self.outage.faults().cloned().collect(),
+            inventory: self.term.cache.inventory,
+            index: self.term.cache.index,
+            policy: self.settings.policy,
+            at,
+            dry_run,
+            tally: self.tally,
+            has_listed: self.has_listed,
+            leader: None,
+            interrupted: false,
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! What this process has done, and is doing, to each subject.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{Applied, JobId, Target};
+use crate::{
+    domain::{
+        inventory::Absence,
+        judge::Reason,
+        model::{
+            Action, Class, CloudChange, InstanceId, Instant, MINUTE, Moment, Pv, Time, Timestamp, VolumeId, VolumeState,
+        },
+        plan::{Assessment, Awaited, Bookkeeping, Destructive, Ending, Memory, Next, Protective, Step, Subject, Task},
+        policy::Protect,
+        row::{Outcome, Row},
+        stored::mark::Mark,
+    },
+    engine::ports::Update,
+};
+
+/// How long a finished subject is remembered, which outlasts any lag in reads.
+const REMEMBERED: Duration = MINUTE.saturating_mul(2);
+/// A step that succeeds this often in a row is being undone by someone.
+const MOST_REPEATS: u32 = 5;
+const REST: Duration = MINUTE.saturating_mul(5);
+
+#[derive(Default)]
+pub struct Tracker {
+    subjects: BTreeMap<Subject, Progress>,
+    /// The steps of each job in flight, and when a round's evidence for them expires.
+    jobs: BTreeMap<JobId, (Vec<Launch>, Option<Instant>)>,
+    last_job: JobId,
+}
+
+#[derive(Default)]
+struct Progress {
+    memory: Memory,
+    job: Option<JobId>,
+    ended: Option<Instant>,
+    last_done: Option<(Step, u32)>,
+    /// The volume as it was when work began, and what has come of that.
+    work: Option<Row>,
+    hosts: Vec<InstanceId>,
+    /// The volume as it was when its marking began.
+    marked: Option<Row>,
+}
+
+/// One subject's step, and what it rests on.
+pub struct Launch {
+    pub subject: Subject,
+    pub step: Step,
+    pub volumes: BTreeSet<VolumeId>,
+    pub is_started: bool,
+    /// For a volume, its class, its action and the id of its mark.
+    premise: Option<(Option<Class>, Action, Option<String>)>,
+    /// For an orphan, its row and the instances that it is to be detached from.
+    orphan: Option<(Row, Vec<InstanceId>)>,
+}
+
+#[derive(Default)]
+pub struct Review {
+    pub cancel: Option<JobId>,
+    pub finished: Option<Row>,
+    pub is_forgotten: bool,
+}
+
+impl Launch {
+    pub fn new(subject: &Subject, task: &Task, step: &Step, row: Option<Row>) -> Self {
+        let volume = task.assessment();
+        let mark = volume.and_then(|volume| volume.mark.as_ref());
+        Self {
+            subject: subject.clone(),
+            step: step.clone(),
+            volumes: task.needs.volumes.clone(),
+            is_started: mark.is_some_and(|mark| mark.last.is_some()),
+            premise: volume.map(|volume| (volume.verdict.class, volume.verdict.action, mark.map(Mark::id))),
+            orphan: row
+                .zip(volume.and_then(|it| Some(it.case.targets(it.verdict.class?).into_iter().cloned().collect()))),
+        }
+    }
+
+    fn is_overtaken_by(&self, task: Option<&Task>) -> bool {
+        match (&self.premise, task.and_then(Task::assessment)) {
+            (Some((class, action, mark)), Some(now)) => {
+                (*class, *action) != (now.verdict.class, now.verdict.action) || (mark.is_some() && *mark == now.voids)
+            }
+            _ => task.is_none() && !self.step.protects(),
+        }
+    }
+}
+
+impl Tracker {
+    /// For the next term.
+    pub fn lasting(self) -> Self {
+        let keep = |Progress { memory, work, hosts, ended, .. }| Progress {
+            memory: memory.lasting(),
+            work,
+            hosts,
+            ended,
+            ..Progress::default()
+        };
+        Self {
+            subjects: self.subjects.into_iter().map(|(subject, it)| (subject, keep(it))).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
+        self.subjects.keys()
+    }
+
+    pub fn memory(&self, subject: &Subject) -> Option<&Memory> {
+        self.subjects.get(subject).map(|progress| &progress.memory)
+    }
+
+    pub fn memory_mut(&mut self, subject: &Subject) -> &mut Memory {
+        &mut self.subjects.entry(subject.clone()).or_default().memory
+    }
+
+    pub fn work(&self, subject: &Subject) -> Option<&Row> {
+        self.subjects.get(subject)?.work.as_ref()
+    }
+
+    /// The volumes that EC2 agreed to delete, for which a listing without them is proof enough.
+    pub fn deleted(&self) -> impl Iterator<Item = &VolumeId> {
+        let accepted = self.subjects.iter().filter(|(_, progress)| progress.memory.delete_accepted);
+        accepted.filter_map(|(subject, _)| subject.volume())
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    pub fn is_busy(&self, subject: &Subject) -> bool {
+        self.subjects.get(subject).is_some_and(|progress| progress.job.is_some())
+    }
+
+    /// Whether a read that opened at `opened` began after the subject's previous step ended.
+    pub fn was_idle_at(&self, subject: &Subject, opened: Instant) -> bool {
+        self.subjects.get(subject).is_none_or(|progress| progress.job.is_none() && progress.ended <= Some(opened))
+    }
+
+    /// The steps in flight that may yet want a permit.
+    pub fn waiting(&self, now: Instant) -> impl Iterator<Item = &Step> {
+        self.jobs.values().filter(move |(_, expires)| Some(now) < *expires).map(|(launches, _)| &launches[0].step)
+    }
+
+    /// A spell as Retain voids the mark, even if it is over before the planner next looks.
+    pub fn notice(&mut self, pv: &Pv, protect: &Protect) {
+        let mark = pv.mark.as_deref().filter(|_| protect.keeps_disk_of(pv) || !pv.is_released()).and_then(Mark::parse);
+        if let Some((mark, id)) = mark.filter(|mark| mark.class == Class::Released).zip(pv.volume.clone()) {
+            self.memory_mut(&Subject::Volume(id)).voided = Some(mark.id());
+        }
+    }
+
+    pub fn new_job_id(&mut self) -> JobId {
+        self.last_job += 1;
+        self.last_job
+    }
+
+    pub fn launch(&mut self, mut launches: Vec<Launch>, expires: Option<Instant>) -> JobId {
+        let id = self.new_job_id();
+        for launch in &mut launches {
+            let progress = self.subjects.entry(launch.subject.clone()).or_default();
+            progress.job = Some(id);
+            match (launch.orphan.take(), &launch.step) {
+                (Some((row, _)), Step::Bookkeeping(Bookkeeping::Mark { .. })) => progress.marked = Some(row),
+                (None, _) | (_, Step::Protective(Protective::Unmark(_))) => {}
+                (_, Step::Destructive(Destructive::ClearRecords { .. })) if progress.work.is_some() => {}
+                _ if progress.memory.unconcluded => {}
+                (Some((row, hosts)), _) => {
+                    (progress.work, progress.hosts, progress.memory.unconcluded) = (Some(row), hosts, true)
+                }
+            }
+        }
+        self.jobs.insert(id, (launches, expires));
+        id
+    }
+
+    /// Takes in what a job has learnt and done. None for a job that has no subject.
+    pub fn land(&mut self, id: JobId, target: &Target, applied: &[Applied], now: Instant) -> Option<Vec<Launch>> {
+        let (launches, _) = self.jobs.remove(&id)?;
+        for launch in &launches {
+            let progress = self.subjects.get_mut(&launch.subject)?;
+            (progress.job, progress.ended) = (None, Some(now));
+        }
+        let progress = self.subjects.get_mut(&target.subject)?;
+        let Memory { voided, unconcluded, .. } = std::mem::take(&mut progress.memory);
+        progress.memory = Memory { voided, unconcluded, ..target.memory.clone() };
+        for write in applied {
+            match (write, &mut progress.work) {
+                (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(row)) => {
+                    row.snapshot.clone_from(created)
+                }
+                (Applied::Cloud { change: CloudChange::DetachVolume { force: true, .. }, .. }, Some(row)) => {
+                    row.forced = true
+                }
+                _ => {}
+            }
+        }
+        Some(launches)
+    }
+
+    /// Takes in how a step, or without one a read, ended. Returns the news of its volume.
+    pub fn conclude(
+        &mut self,
+        subject: &Subject,
+        step: Option<&Step>,
+        ending: &mut Ending,
+        now: Time,
+        is_once: bool,
+    ) -> Option<Update<'static>> {
+        let progress = self.subjects.get_mut(subject)?;
+        progress.ended = Some(now.instant);
+        if let Some(step) = step.filter(|_| *ending == Ending::Done) {
+            let repeats = progress.last_done.take().filter(|(last, _)| last == step).map_or(1, |(_, count)| count + 1);
+            if repeats < MOST_REPEATS {
+                progress.last_done = Some((step.clone(), repeats));
+            } else {
+                *ending = Ending::Failed(format!("its step {} succeeds, but something keeps undoing it", step.name()));
+                progress.memory.rest_until = Some(now.wall.plus(REST));
+            }
+        }
+        let (memory, marked) = (&mut progress.memory, progress.marked.take());
+        let outcome = match ending {
+            Ending::Failed(why) => {
+                (memory.unconcluded, memory.was_protecting) = (false, step.is_none_or(Step::protects));
+                if is_once {
+                    // Else a long sweep could outlast its own back-offs, and never end.
+                    memory.rest_until = Some(Timestamp::MAX);
+                }
+                progress.work.as_mut()?.error = Some(why.clone());
+                Outcome::Failed
+            }
+            Ending::Done if marked.is_some() => return marked.map(|row| Update::Marked(row.into())),
+            Ending::Done
+                if progress.work.as_ref()?.class == Some(Class::Vanished)
+                    && std::mem::take(&mut memory.unconcluded) =>
+            {
+                Outcome::Cleared
+            }
+            _ => return None,
+        };
+        progress.finish(outcome).map(|row| Update::Finished(row.into()))
+    }
+
+    /// What the planner's latest word means for the work on a subject.
+    pub fn review(&mut self, subject: &Subject, task: Option<&Task>, now: Time, may_forget: bool) -> Review {
+        let volume = task.and_then(Task::assessment);
+        if let Some(volume) = volume {
+            if volume.voids.is_some() {
+                self.memory_mut(subject).voided.clone_from(&volume.voids);
+            }
+            match volume.next {
+                Some(Next::Await(Awaited::Available | Awaited::Deletion)) => {
+                    _ = self.memory_mut(subject).stalled_since.get_or_insert(now.wall)
+                }
+                Some(Next::Wait(_) | Next::Await(Awaited::Detach)) if self.subjects.contains_key(subject) => {
+                    self.memory_mut(subject).stalled_since = None
+                }
+                _ => {}
+            }
+        }
+        let Some(progress) = self.subjects.get_mut(subject) else { return Review::default() };
+        if let Some(job) = progress.job {
+            let is_overtaken = self.jobs[&job].0.iter().any(|it| it.subject == *subject && it.is_overtaken_by(task));
+            return Review { cancel: is_overtaken.then_some(job), ..Review::default() };
+        }
+        if progress.memory.unconcluded {
+            let outcome = volume.and_then(|volume| progress.conclusion(volume));
+            return Review { finished: outcome.and_then(|outcome| progress.finish(outcome)), ..Review::default() };
+        }
+        // A mark that was seen to end must stay void until a verdict can have it cleared.
+        let is_in_doubt =
+            |volume: &Assessment| matches!(volume.verdict.finding.reason, Reason::Unreadable | Reason::Unconfirmed);
+        let keeps_void =
+            volume.is_some_and(|it| it.voids.is_some() || (progress.memory.voided.is_some() && is_in_doubt(it)));
+        let is_old = progress.ended.is_none_or(|ended| now.instant > ended + REMEMBERED);
+        let is_forgotten = may_forget && is_old && !keeps_void && task.is_none_or(|task| task.next.is_none());
+        if is_forgotten {
+            self.subjects.remove(subject);
+        }
+        Review { is_forgotten, ..Review::default() }
+    }
+}
+
+impl Progress {
+    fn finish(&mut self, outcome: Outcome) -> Option<Row> {
+        self.memory.unconcluded = false;
+        if matches!(outcome, Outcome::Deleted | Outcome::DeletedByKubernetes) {
+            // If it comes back from the Recycle Bin, it starts afresh.
+            self.memory.mark = None;
+        }
+        self.work.as_mut()?.outcome = Some(outcome);
+        self.work.clone()
+    }
+
+    fn conclusion(&self, assessment: &Assessment) -> Option<Outcome> {
+        let (work, case, verdict) = (self.work.as_ref()?, &assessment.case, &assessment.verdict);
+        let is_gone = self.memory.delete_accepted
+            || case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting)
+            || matches!(case.absence(), Some(Absence::Unlisted | Absence::Gone));
+        let is_detached =
+            case.volume.is_some_and(|volume| self.hosts.iter().all(|host| volume.attachment_to(host).is_none()));
+        match work.class {
+            Some(Class::Vanished) if verdict.finding.reason.is_healthy() => Some(Outcome::Cleared),
+            Some(Class::Vanished) => verdict.ends_orphanhood().then_some(Outcome::Spared),
+            _ if is_gone && self.memory.delete_sent => Some(Outcome::Deleted),
+            _ if is_gone => Some(Outcome::DeletedByKubernetes),
+            _ if work.action == Action::Detach && is_detached => Some(Outcome::Detached),
+            class => (verdict.ends_orphanhood() || verdict.class.is_some_and(|now| Some(now) != class))
+                .then_some(Outcome::Spared),
+        }
+    }
+}

@@ -1,5 +1,0 @@
-mod chores;
-mod marks;
-mod memory;
-mod removal;
-mod waits;

@@ -1,0 +1,105 @@
+//! Words advice as commands that are aimed at the cluster and the account that the run read.
+
+use crate::domain::{
+    advice::{Advice, SweepOrder, Wording},
+    model::{OUT_OF_SERVICE, tags},
+    name::{Name, Sort},
+};
+
+/// For each tool, the flags to repeat, each with a leading space.
+#[derive(Clone, Debug, Default)]
+pub struct Commands {
+    pub janitor: String,
+    pub kubectl: String,
+    pub aws: String,
+    /// `--volume`, `--namespace` and `--plan`, so that no suggested sweep is wider than the run.
+    pub scope: String,
+}
+
+/// A flag as it would be typed, with a leading space.
+pub fn flag(name: &str, value: impl ToString) -> String {
+    format!(" --{name} {}", quoted(&value.to_string()))
+}
+
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
+impl Commands {
+    /// What saves the listings. Volumes come first: a provisioner makes a volume before its PV, so none
+    /// then looks untracked.
+    pub const COLLECT: [&str; 3] = [
+        "aws ec2 describe-volumes --output json > volumes.json",
+        "aws ec2 describe-instances --output json > instances.json",
+        "kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc -A -o json > cluster.json",
+    ];
+
+    fn sweep(&self, SweepOrder { only, skips_grace, deletes_per_hour }: &SweepOrder) -> String {
+        let flags = [
+            only.as_ref().map(|id| flag("volume", id)),
+            skips_grace.then(|| flag("grace-period", "0s")),
+            deletes_per_hour.map(|count| flag("deletes-per-hour", count)),
+        ];
+        format!("--once --no-dry-run{}{}", String::from_iter(flags.into_iter().flatten()), self.scope)
+    }
+}
+
+impl Wording for Commands {
+    fn command(&self, advice: &Advice) -> String {
+        let kubectl = |words: &str| format!("kubectl {words}{}", self.kubectl);
+        let aws = |words: &str| format!("aws ec2 {words}{}", self.aws);
+        let janitor = |words: &str| format!("ebs-janitor {words}{}", self.janitor);
+        let patch_pv =
+            |name: &str, spec: &str| kubectl(&format!(r#"patch pv {} -p '{{"spec":{{{spec}}}}}'"#, quoted(name)));
+        match advice {
+            Advice::Describe(name) => kubectl(&format!("describe {}", name.arguments())),
+            Advice::DescribeWorkload(kind, key) => {
+                let kind = format!("{kind:?}").to_lowercase();
+                kubectl(&format!("describe {kind}/{} -n {}", quoted(&key.name), quoted(&key.namespace)))
+            }
+            Advice::PrintNode(node) => kubectl(&format!("get node/{} -o yaml", quoted(node))),
+            Advice::ListPodsOn(node) => {
+                kubectl(&format!("get pods -A --field-selector spec.nodeName={}", quoted(node)))
+            }
+            Advice::ListApiServices => kubectl("get apiservices"),
+            // Its renewTime shows whether it runs, even where the control plane is out of sight.
+            Advice::CheckControllers => kubectl("describe lease/kube-controller-manager -n kube-system"),
+            Advice::Delete(Name { sort: Sort::Pv, name, .. }) => kubectl(&format!("delete pv {}", quoted(name))),
+            Advice::Delete(name) => kubectl(&format!("delete {}", name.arguments())),
+            Advice::ForceDelete(name) => kubectl(&format!("delete {} --grace-period=0 --force", name.arguments())),
+            Advice::TaintOutOfService(node) => {
+                kubectl(&format!("taint node/{} {OUT_OF_SERVICE}=nodeshutdown:NoExecute", quoted(node)))
+            }
+            Advice::RetainPv(name) => patch_pv(name, r#""persistentVolumeReclaimPolicy":"Retain""#),
+            Advice::UnbindPv(name) => patch_pv(
+                name,
+                r#""persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null,"resourceVersion":null}"#,
+            ),
+            Advice::CreateNamespace(name) => kubectl(&format!("create namespace {}", quoted(name))),
+
+            Advice::DescribeVolume(id) => aws(&format!("describe-volumes --volume-ids {id}")),
+            Advice::DescribeInstance(id) => aws(&format!("describe-instances --instance-ids {id}")),
+            Advice::DescribeInstanceStatus(id) => {
+                aws(&format!("describe-instance-status --include-all-instances --instance-ids {id}"))
+            }
+            Advice::TagToKeep(id) => aws(&format!("create-tags --resources {id} --tags Key={},Value=true", tags::KEEP)),
+
+            Advice::Audit => janitor(&format!("audit{}", self.scope)),
+            Advice::Doctor => janitor("doctor"),
+            Advice::DoctorLive => janitor("doctor --no-dry-run"),
+            Advice::Explain(name) => janitor(&format!("explain {}", name.arguments())),
+            Advice::AwaitNamespace(name) => {
+                janitor(&format!("wait namespace/{} --no-volumes --timeout 10m", quoted(name)))
+            }
+            Advice::History(id) => janitor(&format!("history {id}")),
+            Advice::Restore(id) => janitor(&format!("restore {id}")),
+            Advice::ListSnapshots => janitor("restore --list"),
+            Advice::Resume => janitor("resume"),
+            Advice::Expedite(ids) if ids.is_empty() => janitor("expedite --all"),
+            Advice::Expedite(ids) => {
+                janitor(&format!("expedite {}", Vec::from_iter(ids.iter().map(|id| id.as_str())).join(" ")))
+            }
+            Advice::Sweep(order) => janitor(&self.sweep(order)),
+        }
+    }
+}

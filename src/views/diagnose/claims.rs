@@ -1,0 +1,61 @@
+//! Why a claim stays Terminating, or has outlived its namespace.
+
+use std::time::Duration;
+
+use super::{
+    Cause, Diagnosis, Name, Obstacle, Sort,
+    obstacle::{self, CLAIM_PROTECTION},
+};
+use crate::domain::{
+    advice::Advice,
+    model::{Claim, Moment},
+};
+
+/// Creation times are rounded down to the second, and are by another host's clock.
+const CREATION_SLACK: Duration = Duration::from_secs(2);
+
+impl Diagnosis<'_> {
+    pub(super) fn of_claim(&self, claim: &Claim) -> Option<Obstacle> {
+        let (inventory, meta) = (self.judge.inventory, &claim.meta);
+        // Namespaces are not watched, so a claim made since the listing may be in one just as new.
+        let was_listed = meta.created.plus(CREATION_SLACK) < inventory.listed_at;
+        if was_listed && !inventory.cluster.namespaces.contains_key(meta.namespace()) {
+            let message = "its namespace was removed before it was empty, so no controller will delete it; \
+                           to finish the job, create the namespace again and then delete it";
+            let recreate = Advice::CreateNamespace(meta.key.namespace.clone());
+            return Some(Cause::NamespaceGone.because(message).then(recreate).since(meta.deleted));
+        }
+        let deleted = meta.deleted?;
+        let obstacle = self.used_by_pod(claim);
+        Some(
+            obstacle
+                .unwrap_or_else(|| obstacle::finalizers(&Name::of(Sort::Claim, meta), &meta.finalizers))
+                .since(deleted),
+        )
+    }
+
+    /// Kubernetes protects a claim for any scheduled pod that names it, even one that has finished.
+    fn used_by_pod(&self, claim: &Claim) -> Option<Obstacle> {
+        claim.meta.finalizers.iter().find(|finalizer| *finalizer == CLAIM_PROTECTION)?;
+        let users = self.judge.pods_naming(&claim.meta.key).into_iter().filter(|pod| pod.node.is_some());
+        // A pod that nobody has deleted comes first, since no other row would show it.
+        let user = users.clone().min_by_key(|pod| (pod.meta.deleted.is_some(), pod.finished))?;
+        let pod = Name::of(Sort::Pod, &user.meta);
+        let others = match users.count() - 1 {
+            0 => String::new(),
+            more => format!(" (and {more} more)"),
+        };
+        let used = |how: &str| Cause::UsedByPod.because(format!("{pod}{others} {how}"));
+        Some(match user.meta.deleted {
+            Some(_) => used("is Terminating, and keeps the claim until it has gone").deferring_to(pod),
+            None if user.finished => used("has finished, but keeps the claim until it is deleted")
+                .then(Advice::Delete(pod.clone()))
+                .behind(pod),
+            None => used(
+                "still uses the claim, which goes when that pod does; to keep the data, first set its PV to Retain",
+            )
+            .then(Advice::Describe(pod.clone()))
+            .behind(pod),
+        })
+    }
+}

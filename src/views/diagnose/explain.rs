@@ -1,0 +1,214 @@
+//! The report of `explain`: the chain, the links that block, and what the janitor will do.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
+
+use console::style;
+use serde::Serialize;
+use termtree::Tree;
+
+use super::{
+    Cause, Diagnosis, Name, Obstacle, Sort,
+    chain::Link,
+    forecast::Forecast,
+    text::{some_of, write_command, write_detail},
+};
+use crate::domain::{
+    advice::{Advice, Wording},
+    judge::Case,
+    model::{Moment, Timestamp, roughly},
+    plan::Planner,
+    row::Row,
+    text::printable,
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    schema_version: u32,
+    generated_at: Timestamp,
+    target: Name,
+    pub chain: Vec<Link>,
+    pub blockers: Vec<Blocker>,
+    pub janitor: Vec<Forecast>,
+    /// The audit's rows for the volumes in the chain.
+    volumes: Vec<Row>,
+    leader: Option<String>,
+    notes: Vec<String>,
+    /// What could not be read. Each makes the command exit 1.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Blocker {
+    #[serde(flatten)]
+    pub link: Name,
+    /// What `cause` and `message` are said of: the link itself, or the object that it keeps.
+    pub subject: Name,
+    pub cause: Cause,
+    pub message: String,
+    pub next: Option<String>,
+}
+
+impl<'a> Diagnosis<'a> {
+    /// The error says that there is no such thing.
+    pub fn explain(&self, target: &Name) -> Result<Explanation, String> {
+        let mut chain = self.chain(target);
+        if chain.is_empty() {
+            return Err(self.absence_of(target));
+        }
+        let mut names: Vec<Name> = Vec::new();
+        let mut seen = BTreeSet::new();
+        Link::visit(&mut chain, &mut |link| {
+            names.extend((link.is_current() && seen.insert(link.name.clone())).then(|| link.name.clone()));
+        });
+        let cases: Vec<Case> = names.iter().filter_map(|name| self.case_of(&name.volume()?)).collect();
+
+        let blockers = self.blockers(target, &names, &cases);
+        mark(&mut chain, &blockers);
+        let pods = names
+            .iter()
+            .filter(|name| name.sort == Sort::Pod)
+            .map(|name| &self.judge.inventory.cluster.pods[&name.key()]);
+        let forecasts = pods.filter_map(|pod| self.forecast_for_pod(pod));
+        let janitor: Vec<Forecast> =
+            forecasts.chain(cases.iter().map(|case| self.forecast_for_volume(*case))).collect();
+        let planner = Planner::new(self.judge);
+        let row = |case: &Case<'a>| Row::new(&planner.assess(*case, &Default::default()), &self.setting.commands);
+        Ok(Explanation {
+            schema_version: 1,
+            generated_at: self.judge.now,
+            target: target.clone(),
+            chain,
+            blockers,
+            volumes: cases.iter().map(row).collect(),
+            leader: self.setting.leadership.holder().cloned(),
+            notes: self
+                .setting
+                .leadership
+                .caveat()
+                .filter(|_| janitor.iter().any(Forecast::acts))
+                .into_iter()
+                .collect(),
+            janitor,
+            problems: self.problems(),
+        })
+    }
+
+    fn blockers(&self, target: &Name, names: &[Name], cases: &[Case]) -> Vec<Blocker> {
+        // The namespace may wait for much that has nothing to do with the target.
+        let is_beside_the_point = |name: &Name, obstacle: &Obstacle| {
+            name != target && obstacle.cause == Cause::ContentRemaining && obstacle.waits_for.is_some()
+        };
+        let of_objects = names.iter().filter_map(|name| Some((name.clone(), self.obstacle_of(name)?)));
+        let of_volumes =
+            cases.iter().filter_map(|case| Some((Name::new(Sort::Volume, case.id), self.of_volume(case)?)));
+        let mut blockers: Vec<Blocker> = Vec::new();
+        for (name, obstacle) in of_objects.chain(of_volumes).filter(|(name, found)| !is_beside_the_point(name, found)) {
+            let blocker = self.trace(name, obstacle);
+            if !blockers.contains(&blocker) {
+                blockers.push(blocker);
+            }
+        }
+        blockers
+    }
+
+    /// Follows what waits for what, to the link that waits for nothing else.
+    fn trace(&self, mut subject: Name, mut obstacle: Obstacle) -> Blocker {
+        let mut passed = BTreeSet::from([subject.clone()]);
+        while let Some(link) = obstacle.waits_for.clone().filter(|link| passed.insert(link.clone()))
+            && let Some(deeper) = self.obstacle_of(&link)
+        {
+            (subject, obstacle) = (link, deeper);
+        }
+        let link = obstacle.waits_for.unwrap_or_else(|| subject.clone());
+        // Another `explain` would only draw this chain again.
+        let next = obstacle.next.filter(|advice| !matches!(advice, Advice::Explain(_)));
+        Blocker { link, subject, cause: obstacle.cause, message: obstacle.message, next: self.word(next.as_ref()) }
+    }
+
+    fn absence_of(&self, target: &Name) -> String {
+        let inventory = self.judge.inventory;
+        let keys: Vec<_> = match target.sort {
+            Sort::Pod => inventory.cluster.pods.keys().collect(),
+            Sort::Claim => inventory.cluster.claims.keys().collect(),
+            Sort::Volume => {
+                return format!(
+                    "{target} does not exist in {}, and no PV names it; if the janitor deleted it, \
+                     {} shows its snapshot",
+                    inventory.account.region,
+                    self.setting.commands.command(&Advice::ListSnapshots)
+                );
+            }
+            _ => return format!("{target} does not exist"),
+        };
+        let elsewhere = some_of(keys.iter().filter(|key| key.name == target.name).map(|key| &key.namespace));
+        let hint =
+            if elsewhere.is_empty() { String::new() } else { format!("; there is one in {elsewhere}, so pass -n") };
+        format!("{target} does not exist in the namespace {}{hint}", target.key().namespace)
+    }
+}
+
+/// One instance may appear above many volumes, and blocks only those whose PV waits for it.
+fn mark(chain: &mut [Link], blockers: &[Blocker]) {
+    fn walk(links: &mut [Link], above: &mut Vec<Name>, blockers: &[Blocker]) {
+        for link in links {
+            let is_related = |subject: &Name| {
+                above.contains(subject)
+                    || subject.sort == Sort::Pod
+                    || link.children.iter().any(|child| child.name == *subject)
+            };
+            let blocks = |blocker: &Blocker| {
+                blocker.link == link.name && (link.name.sort != Sort::Instance || is_related(&blocker.subject))
+            };
+            link.blocks = blockers.iter().any(blocks) && link.is_current();
+            above.push(link.name.clone());
+            walk(&mut link.children, above, blockers);
+            above.pop();
+        }
+    }
+    walk(chain, &mut Vec::new(), blockers);
+}
+
+impl Explanation {
+    pub fn write_tree(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.chain.iter().try_for_each(|root| write!(out, "{}", self.tree(root)))?;
+        if self.blockers.is_empty() && self.problems.is_empty() {
+            writeln!(out, "\n{}", style("No deletion is blocked here.").bold())?;
+        }
+        for blocker in &self.blockers {
+            let (link, cause) = (&blocker.link, blocker.cause);
+            let title = match cause {
+                Cause::GracePeriod => format!("{link} is still shutting down ({cause})"),
+                _ if *link == blocker.subject => format!("{link} is stuck ({cause})"),
+                _ => format!("{link} blocks {} ({cause})", blocker.subject),
+            };
+            writeln!(out, "\n{}", style(printable(&title)).bold())?;
+            write_detail(out, &blocker.message)?;
+            write_command(out, "next:", blocker.next.as_ref())?;
+        }
+        if !self.janitor.is_empty() {
+            writeln!(out, "\n{}", style("The janitor").bold())?;
+        }
+        for forecast in &self.janitor {
+            write_detail(out, &format!("{}: {}", forecast.subject, forecast.message))?;
+            write_command(out, "to act now:", forecast.next.as_ref())?;
+            let row = self.volumes.iter().find(|row| forecast.subject.name == row.id);
+            write_command(out, "to keep it:", row.and_then(|row| row.keep_command.as_ref()))?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
+    }
+
+    fn tree(&self, link: &Link) -> Tree<String> {
+        let lasted = link.since.map(|since| format!(" for {}", roughly(self.generated_at.after(since))));
+        let facts = [link.state.clone() + &lasted.unwrap_or_default()].into_iter().chain(link.details.iter().cloned());
+        let (name, facts) = (printable(&link.name.to_string()), printable(&facts.collect::<Vec<_>>().join(", ")));
+        let line = match link.blocks {
+            true => format!("{}  {facts}  {}", style(name).red().bold(), style("<- blocks").red().bold()),
+            false => format!("{}  {facts}", style(name).bold()),
+        };
+        Tree::new(line).with_leaves(link.children.iter().map(|child| self.tree(child)))
+    }
+}

@@ -1,0 +1,227 @@
+//! What the janitor will do about a pod or a volume, and when.
+
+use serde::Serialize;
+
+use super::{Diagnosis, Name, Sort};
+use crate::domain::{
+    advice::{Advice, SweepOrder, Wording},
+    judge::{Case, Reason},
+    model::{Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, VolumeState, roughly, to_the_second},
+    plan::{Assessment, Next, Planner, Wait},
+    policy::{Policy, ReportOrDelete},
+    stored::mark::Stage,
+};
+
+/// Whether any janitor is there to do what the planner says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Leadership {
+    #[default]
+    Unknown,
+    Vacant,
+    Held {
+        holder: String,
+        same_config: bool,
+    },
+}
+
+impl Leadership {
+    pub fn of(lease: Option<LeaseRecord>, policy: &Policy, now: Timestamp) -> Self {
+        // The holder's clock may be as far from ours as the janitor tolerates.
+        let live = lease.filter(|lease| now < lease.renewed.plus(lease.duration + MINUTE));
+        match live.and_then(|lease| Some((lease.holder?, lease.config_hash))) {
+            Some((holder, hash)) => Self::Held { holder, same_config: hash == Some(policy.hash()) },
+            None => Self::Vacant,
+        }
+    }
+
+    pub fn holder(&self) -> Option<&String> {
+        if let Self::Held { holder, .. } = self { Some(holder) } else { None }
+    }
+
+    /// Why a forecast may not come true.
+    pub(super) fn caveat(&self) -> Option<String> {
+        match self {
+            Self::Held { same_config: true, .. } => None,
+            Self::Held { holder, .. } => Some(format!(
+                "{holder} leads with another configuration, and may act otherwise; pass its file with --config."
+            )),
+            Self::Vacant => {
+                Some("No janitor leads now (a dry run never does), so nothing is done until a sweep runs.".into())
+            }
+            Self::Unknown => Some("The Lease cannot be read, so it is unknown whether any janitor runs.".into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Forecast {
+    #[serde(flatten)]
+    pub subject: Name,
+    pub action: Action,
+    /// When it starts, if that is known and has not happened yet.
+    pub due: Option<Timestamp>,
+    /// Has the janitor as its subject: "will delete it in 5m".
+    pub message: String,
+    /// The command that brings it forward.
+    pub next: Option<String>,
+}
+
+impl Forecast {
+    pub fn acts(&self) -> bool {
+        self.action != Action::None
+    }
+
+    fn nothing(subject: Name, message: impl Into<String>) -> Self {
+        Self { subject, action: Action::None, due: None, message: message.into(), next: None }
+    }
+}
+
+impl<'a> Diagnosis<'a> {
+    fn will(&self) -> &'static str {
+        if matches!(self.setting.leadership, Leadership::Held { same_config: true, .. }) { "will" } else { "would" }
+    }
+
+    fn at(&self, due: Timestamp) -> String {
+        match due <= self.judge.now {
+            true => "now".into(),
+            false => format!("in {}, at {}", self.time_until(due), to_the_second(due)),
+        }
+    }
+
+    /// Replaces the time and the command, since a pause comes before every other wait.
+    fn unless_paused(&self, deed: &str, forecast: Forecast) -> Forecast {
+        let Some(pause) = self.judge.inventory.cluster.state.pause_at(self.judge.now) else { return forecast };
+        let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let until = pause.until.map_or("it is resumed".into(), to_the_second);
+        Forecast {
+            due: pause.until.map(|until| forecast.due.map_or(until, |due| due.max(until))),
+            message: format!("would {deed}, but {} paused it{reason} until {until}", pause.by),
+            next: self.word(Some(&Advice::Resume)),
+            ..forecast
+        }
+    }
+
+    /// None unless the pod is Terminating on a host that is down.
+    pub(super) fn forecast_for_pod(&self, pod: &'a Pod) -> Option<Forecast> {
+        let judge = self.judge;
+        let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
+        if pod.meta.deleted.is_none() || only_finalizers_remain || !judge.node_is_down(pod.node.as_deref()?) {
+            return None;
+        }
+        let subject = Name::of(Sort::Pod, &pod.meta);
+        let Some(deadline) = judge.deletable_at(pod) else {
+            let why = if judge.volumes_of(pod).is_empty() {
+                "leaves it alone, because it names no EBS volume"
+            } else if judge.policy.config.stuck_pods.action != ReportOrDelete::Delete {
+                "only reports it, unless stuckPods.action is delete"
+            } else if !judge.inventory.is_complete() {
+                "does nothing while it cannot read everything"
+            } else {
+                "leaves it alone, because its namespace or volume is protected or kept"
+            };
+            return Some(Forecast::nothing(subject, why));
+        };
+        let message = format!("{} delete the pod {}", self.will(), self.at(deadline));
+        let forecast = Forecast { subject, action: Action::Delete, due: Some(deadline), message, next: None };
+        Some(self.unless_paused("delete the pod", forecast))
+    }
+
+    pub(super) fn forecast_for_volume(&self, case: Case<'a>) -> Forecast {
+        let assessment = Planner::new(self.judge).assess(case, &Default::default());
+        let (subject, verdict) = (Name::new(Sort::Volume, case.id), &assessment.verdict);
+        let (Some(class), Some(due)) = (verdict.class, assessment.due) else {
+            return Forecast::nothing(subject, self.why_nothing(&assessment));
+        };
+        if case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting) {
+            return Forecast::nothing(subject, "waits while EC2 deletes it");
+        }
+        let (deed, will, id) = (self.deed(&case, class, verdict.action), self.will(), case.id);
+        let stage = assessment.mark.as_ref().and_then(|mark| mark.stage());
+        let is_led = self.setting.leadership.holder().is_some();
+        let order = |skips_grace| SweepOrder { only: Some(id.clone()), skips_grace, deletes_per_hour: None };
+        let sweep = |skips_grace| (!is_led).then(|| Advice::Sweep(order(skips_grace)));
+        let expedite = || (class == Class::Released).then(|| Advice::Expedite(vec![id.clone()]));
+
+        let (due, message, next) = match &assessment.next {
+            Some(Next::Wait(Wait::BackOff(until))) => (
+                Some(*until),
+                format!(
+                    "failed to {deed} ({} says why), and {will} try again {}",
+                    self.setting.commands.command(&Advice::History(id.clone())),
+                    self.at(*until)
+                ),
+                expedite(),
+            ),
+            Some(Next::Wait(Wait::Budget(until))) => {
+                let when = until.map(|until| format!(", {}", self.at(until))).unwrap_or_default();
+                (*until, format!("{will} {deed} when limits.deletesPerHour allows{when}"), None)
+            }
+            _ if let Some(progress) = stage.and_then(progress) => {
+                (None, format!("has begun to {deed}: {progress}"), sweep(true))
+            }
+            _ if due <= self.judge.now => (Some(due), format!("{will} {deed} now"), sweep(false)),
+            _ => {
+                let when = match assessment.mark {
+                    Some(_) => self.at(due),
+                    None => format!("{} after marking it", self.time_until(due)),
+                };
+                let hasten = match class {
+                    Class::Released => sweep(true).or_else(expedite),
+                    _ => sweep(false),
+                };
+                (Some(due), format!("{will} {deed} {when}"), hasten)
+            }
+        };
+        self.unless_paused(
+            &deed,
+            Forecast { subject, action: verdict.action, due, message, next: self.word(next.as_ref()) },
+        )
+    }
+
+    fn deed(&self, case: &Case, class: Class, action: Action) -> String {
+        let snapshots = self.judge.policy.config.snapshot.enabled && class != Class::StaleAttachment;
+        let steps = [
+            snapshots.then_some("snapshot"),
+            (!case.attachments().is_empty()).then_some("detach"),
+            (action == Action::Delete).then_some("delete"),
+        ];
+        match steps.into_iter().flatten().collect::<Vec<_>>().split_last() {
+            Some((last, [])) if class != Class::Vanished => format!("{last} the volume"),
+            Some((last, first)) if class != Class::Vanished => format!("{} and {last} the volume", first.join(", ")),
+            _ => "clear the volume's records from Kubernetes".into(),
+        }
+    }
+
+    fn why_nothing(&self, Assessment { case, verdict, .. }: &Assessment) -> String {
+        let (policy, finding) = (self.judge.policy, &verdict.finding);
+        let claim_is_going = matches!(
+            finding.reason,
+            Reason::ClaimGone | Reason::ClaimTerminating | Reason::NamespaceTerminating | Reason::NamespaceGone
+        );
+        if claim_is_going && case.pvs.iter().any(|pv| !pv.deletes) {
+            "leaves it alone: its PV's reclaim policy keeps it after the claim has gone".into()
+        } else if claim_is_going && (case.is_kept_or_protected() || policy.action(Class::Released) == Action::None) {
+            "leaves it to Kubernetes, which deletes it after the claim has gone".into()
+        } else if claim_is_going {
+            let grace = roughly(policy.grace(Class::Released));
+            format!(
+                "waits for its PV to be released, then {} give Kubernetes {grace} to delete it before stepping in",
+                self.will()
+            )
+        } else if let Some(hold) = verdict.holds.first() {
+            format!("does nothing while the volume is held ({})", hold.reason)
+        } else {
+            format!("leaves it alone: {}", finding.message)
+        }
+    }
+}
+
+fn progress(stage: Stage) -> Option<&'static str> {
+    match stage {
+        Stage::Started => Some("the first step is under way"),
+        Stage::SnapshotAsked => Some("the snapshot comes first, and can take hours"),
+        Stage::DetachAsked | Stage::Detaching => Some("it has asked for the detach"),
+        Stage::Forced => Some("the detach timed out, and was forced"),
+        Stage::Failed => None,
+    }
+}

@@ -1,0 +1,148 @@
+//! What keeps one object from going, and the obstacles that every kind can meet.
+
+use serde::Serialize;
+use strum::Display;
+
+use super::{Name, Sort};
+use crate::domain::{
+    advice::Advice,
+    model::{PV_PROTECTION, Symbol, Timestamp},
+};
+
+pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+
+/// A stable code. Reports and metrics carry it, so a released code never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    GracePeriod,
+    InstanceDown,
+    NodeUnreachable,
+    NodeGone,
+    KubeletNotFinishing,
+    ClaimTerminating,
+    AttachedElsewhere,
+    UsedByPod,
+    NamespaceGone,
+    BoundToClaim,
+    Held,
+    VolumeAttached,
+    AttachmentRemaining,
+    AwaitingProvisioner,
+    VolumeGone,
+    Unknown,
+    ContentRemaining,
+    ApiUnavailable,
+    Finalizer,
+    AwaitingController,
+}
+
+impl Cause {
+    /// Each kind that can be stuck, with the causes that it can have.
+    pub const BY_SORT: [(Sort, &[Cause]); 4] = {
+        use Cause::*;
+        [
+            (
+                Sort::Pod,
+                &[
+                    GracePeriod,
+                    InstanceDown,
+                    NodeUnreachable,
+                    NodeGone,
+                    KubeletNotFinishing,
+                    ClaimTerminating,
+                    AttachedElsewhere,
+                    Finalizer,
+                    AwaitingController,
+                ],
+            ),
+            (Sort::Claim, &[UsedByPod, NamespaceGone, Finalizer, AwaitingController]),
+            (
+                Sort::Pv,
+                &[
+                    BoundToClaim,
+                    Held,
+                    VolumeAttached,
+                    AttachmentRemaining,
+                    AwaitingProvisioner,
+                    VolumeGone,
+                    Unknown,
+                    Finalizer,
+                    AwaitingController,
+                ],
+            ),
+            (Sort::Namespace, &[ContentRemaining, ApiUnavailable, Finalizer, AwaitingController]),
+        ]
+    };
+
+    pub fn because(self, message: impl Into<String>) -> Obstacle {
+        Obstacle { cause: self, message: message.into(), next: None, since: None, waits_for: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub cause: Cause,
+    pub message: String,
+    /// The command that a person would run next. None ever removes a finalizer.
+    pub next: Option<Advice>,
+    /// When the deletion was asked for, or began to block.
+    pub since: Option<Timestamp>,
+    /// The link that must give way first, unless that is the object itself.
+    pub waits_for: Option<Name>,
+}
+
+impl Obstacle {
+    pub fn then(self, advice: Advice) -> Self {
+        Self { next: Some(advice), ..self }
+    }
+
+    pub fn since(self, since: impl Into<Option<Timestamp>>) -> Self {
+        Self { since: since.into(), ..self }
+    }
+
+    pub fn behind(self, link: Name) -> Self {
+        Self { waits_for: Some(link), ..self }
+    }
+
+    /// For a link that has an obstacle of its own, which is then the one to deal with.
+    pub fn deferring_to(self, link: Name) -> Self {
+        self.then(Advice::Explain(link.clone())).behind(link)
+    }
+}
+
+pub fn awaiting_controller(what: &str) -> Obstacle {
+    Cause::AwaitingController
+        .because(format!("{what}; if that lasts over a minute, check that kube-controller-manager runs"))
+        .then(Advice::CheckControllers)
+}
+
+/// For an object that is being deleted, and that nothing but finalizers keeps.
+pub fn finalizers(name: &Name, finalizers: &[Symbol]) -> Obstacle {
+    let is_routine =
+        |finalizer: &&Symbol| [CLAIM_PROTECTION, PV_PROTECTION, "kubernetes"].contains(&finalizer.as_str());
+    let pending: Vec<&str> = finalizers.iter().filter(|finalizer| !is_routine(finalizer)).map(Symbol::as_str).collect();
+    let Some(first) = pending.first() else {
+        return awaiting_controller("nothing keeps it any more, but Kubernetes has not removed it yet");
+    };
+    let noun = if pending.len() == 1 { "finalizer" } else { "finalizers" };
+    let message = format!(
+        "it waits for the {noun} {}; check on {}, since removing a finalizer by hand skips its clean-up",
+        pending.join(", "),
+        owner_of(first)
+    );
+    Cause::Finalizer.because(message).then(Advice::Describe(name.clone()))
+}
+
+fn owner_of(finalizer: &str) -> &'static str {
+    match finalizer {
+        "foregroundDeletion" | "orphan" => "the objects that it owns, and the garbage collector",
+        "batch.kubernetes.io/job-tracking" => "the Job controller, and any webhook that refuses updates to pods",
+        "kubernetes.io/pv-controller" => "kube-controller-manager",
+        _ if finalizer.starts_with("external-attacher/") => "the CSI driver's attacher",
+        _ if finalizer.starts_with("external-provisioner.") => "the CSI driver's provisioner",
+        _ if finalizer.starts_with("snapshot.storage.kubernetes.io/") => "the VolumeSnapshot that is being taken of it",
+        _ => "the controller that added it",
+    }
+}

@@ -1,0 +1,146 @@
+//! Why a pod stays Terminating, or cannot start because of a deletion.
+
+use std::time::Duration;
+
+use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle};
+use crate::domain::{
+    advice::Advice,
+    judge::Case,
+    model::{InstanceId, InstanceState, Node, Pod, Timestamp},
+};
+
+/// The first Kubernetes 1.x in which the taint works without a feature gate.
+const OUT_OF_SERVICE_SINCE: u32 = 26;
+
+/// A pod's deletionTimestamp is the end of its grace period, and this is the start.
+pub fn deletion_asked(pod: &Pod) -> Option<Timestamp> {
+    pod.meta.deleted?.checked_sub(Duration::from_secs(pod.deletion_grace.into())).ok()
+}
+
+impl<'a> Diagnosis<'a> {
+    pub(super) fn of_pod(&self, pod: &'a Pod) -> Option<Obstacle> {
+        match (pod.meta.deleted, &pod.node) {
+            (Some(deadline), _) => Some(self.terminating(pod, deadline).since(deletion_asked(pod))),
+            (None, _) if pod.finished => None,
+            (None, None) => self.unschedulable(pod),
+            (None, Some(node)) => {
+                let mut cases = self.judge.volumes_of(pod).into_iter().map(|id| self.judge.case(id));
+                Some(cases.find_map(|case| self.attached_elsewhere(&case, node))?.since(pod.scheduled))
+            }
+        }
+    }
+
+    fn terminating(&self, pod: &Pod, deadline: Timestamp) -> Obstacle {
+        let judge = self.judge;
+        // The kubelet signs off by cutting the grace period to zero.
+        let is_signed_off = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
+        let Some(name) = pod.node.as_deref().filter(|_| !is_signed_off) else {
+            return obstacle::finalizers(&Name::of(Sort::Pod, &pod.meta), &pod.meta.finalizers);
+        };
+        let Some(node) = judge.inventory.cluster.nodes.get(name) else {
+            let message = format!(
+                "its Node {name} no longer exists; kube-controller-manager deletes such pods within about a minute, \
+                 so if it stays, check that it runs"
+            );
+            return Cause::NodeGone.because(message).then(Advice::CheckControllers);
+        };
+        match &node.instance {
+            Some(instance) if judge.is_down(instance) => self.on_down_host(pod, node, instance),
+            _ if judge.now < deadline => {
+                let doubt = if node.ready { String::new() } else { format!(", though {name} is not Ready") };
+                Cause::GracePeriod.because(format!(
+                    "it has {} left of its grace period to shut down{doubt}",
+                    self.time_until(deadline)
+                ))
+            }
+            _ if !node.ready => self.on_unreachable_node(node),
+            _ => Cause::KubeletNotFinishing
+                .because(format!(
+                    "its grace period ended {} ago and {name} is Ready, but the kubelet has not finished it; \
+                     look in the kubelet's log there for a container that will not die or a mount that is busy",
+                    self.time_since(deadline)
+                ))
+                .then(Advice::Describe(Name::of(Sort::Pod, &pod.meta))),
+        }
+    }
+
+    fn on_down_host(&self, pod: &Pod, node: &Node, instance: &InstanceId) -> Obstacle {
+        let name = node.meta.name();
+        let state =
+            self.judge.inventory.account.instances.get(instance).map_or(InstanceState::Terminated, |found| found.state);
+        let down = |advice: &str| {
+            Cause::InstanceDown
+                .because(format!("the instance of {name} is {state}, so no kubelet will finish it; {advice}"))
+        };
+        if self.setting.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
+            down("nothing runs there, so it is safe to force").then(Advice::ForceDelete(Name::of(Sort::Pod, &pod.meta)))
+        } else if node.out_of_service {
+            down("the Node is tainted out-of-service, so check that kube-controller-manager runs")
+                .then(Advice::CheckControllers)
+        } else {
+            let undo = if state == InstanceState::Stopped { " (remove it if the instance comes back)" } else { "" };
+            down(&format!("the out-of-service taint frees the Node's pods and volumes{undo}"))
+                .then(Advice::TaintOutOfService(name.into()))
+        }
+    }
+
+    fn on_unreachable_node(&self, node: &Node) -> Obstacle {
+        let name = node.meta.name();
+        let host = match &node.instance {
+            Some(id) => match self.judge.inventory.account.instances.get(id) {
+                Some(instance) => format!("its instance is {}", instance.state),
+                None => "the state of its instance is unknown".into(),
+            },
+            None => "it names no EC2 instance".into(),
+        };
+        let message = format!(
+            "{name} is not Ready, but {host}, so the pod may still be writing; do not force it: \
+             bring the node back, or stop the instance"
+        );
+        Cause::NodeUnreachable.because(message).then(match &node.instance {
+            Some(id) => Advice::DescribeInstanceStatus(id.clone()),
+            None => Advice::Describe(Name::new(Sort::Node, name)),
+        })
+    }
+
+    fn unschedulable(&self, pod: &Pod) -> Option<Obstacle> {
+        let mut claims = pod.claim_keys().filter_map(|key| self.judge.inventory.cluster.claims.get(&key));
+        let meta = &claims.find(|claim| claim.meta.deleted.is_some())?.meta;
+        let claim = Name::of(Sort::Claim, meta);
+        let message = format!(
+            "it cannot be scheduled, because {claim} is being deleted; once that has gone, create the claim anew"
+        );
+        Some(
+            Cause::ClaimTerminating
+                .because(message)
+                .since(meta.deleted.max(Some(pod.meta.created)))
+                .deferring_to(claim),
+        )
+    }
+
+    /// What Kubernetes reports as a Multi-Attach error.
+    fn attached_elsewhere(&self, case: &Case, node: &str) -> Option<Obstacle> {
+        let here = self.judge.instance_of(node)?;
+        let volume = case.volume.filter(|volume| !volume.shape.multi_attach && volume.attachment_to(here).is_none())?;
+        let attachment = volume.attachments.first()?;
+        let (id, there) = (case.id, attachment.instance.as_ref()?);
+        let is_there = |pod: &&Pod| pod.node.as_deref().and_then(|node| self.judge.instance_of(node)) == Some(there);
+        let blocked = |why: String| {
+            Cause::AttachedElsewhere.because(format!("it cannot start while {id} is attached to {there}, {why}"))
+        };
+        let Some(user) = case.pods().into_iter().filter(is_there).find(|pod| !pod.finished) else {
+            return Some(
+                blocked("where no pod uses it".into())
+                    .then(Advice::Explain(Name::new(Sort::Volume, id)))
+                    .behind(Name::new(Sort::Instance, there)),
+            );
+        };
+        let name = Name::of(Sort::Pod, &user.meta);
+        Some(match user.meta.deleted {
+            Some(_) => blocked(format!("where {name} is Terminating")).deferring_to(name),
+            None => blocked(format!("where {name} uses it; an EBS volume serves one node at a time"))
+                .then(Advice::Describe(name.clone()))
+                .behind(name),
+        })
+    }
+}

@@ -1,0 +1,96 @@
+mod causes;
+mod explain;
+mod forecast;
+mod names;
+mod waiter;
+
+use std::{rc::Rc, time::Duration};
+
+use super::{
+    Cause, Diagnosis, Leadership, Name, Setting, Sort,
+    obstacle::CLAIM_PROTECTION,
+    stuck::{Stuck, StuckReport},
+};
+use crate::domain::{
+    fixture::*,
+    model::{Key, MINUTE, Meta, Namespace, Pod},
+};
+
+const GRACE: Duration = Duration::from_secs(30);
+
+type Change = fn(&mut Scene);
+
+/// `pod/web`, in the namespace `shop` where it needs one.
+fn name(text: &str) -> Name {
+    let name = Name::parse(&[text.into()]).unwrap();
+    Name { namespace: name.sort.is_namespaced().then(|| "shop".into()), ..name }
+}
+
+/// A recent cluster, whose leader has this configuration.
+fn led() -> Setting {
+    let leadership = Leadership::Held { holder: "master-1".into(), same_config: true };
+    Setting { minor_version: Some(34), leadership, ..Setting::default() }
+}
+
+fn diagnose<T>(scene: &Scene, setting: Setting, read: impl FnOnce(&Diagnosis) -> T) -> T {
+    read(&Diagnosis { judge: &scene.judge(), setting })
+}
+
+fn report(scene: &Scene) -> StuckReport {
+    diagnose(scene, led(), |diagnosis| diagnosis.stuck(&[]))
+}
+
+/// Also checks that the metrics have a series for every row.
+fn row(scene: &Scene, of: &str) -> Option<Stuck> {
+    let rows = report(scene).stuck;
+    for row in &rows {
+        let has_series = |(sort, causes): &(Sort, &[Cause])| *sort == row.name.sort && causes.contains(&row.cause);
+        assert!(Cause::BY_SORT.iter().any(has_series), "{row:?} has no series");
+    }
+    rows.into_iter().find(|row| row.name == name(of))
+}
+
+fn cause(scene: &Scene, of: &str) -> Option<Cause> {
+    row(scene, of).map(|row| row.cause)
+}
+
+fn printed(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    write(&mut bytes).unwrap();
+    console::strip_ansi_codes(&String::from_utf8(bytes).unwrap()).into_owned()
+}
+
+fn web(scene: &mut Scene) -> &mut Pod {
+    Rc::make_mut(scene.inventory.cluster.pods.get_mut(&Key::new("shop", "web")).unwrap())
+}
+
+fn shop(scene: &mut Scene) -> &mut Namespace {
+    Rc::make_mut(scene.inventory.cluster.namespaces.get_mut("shop").unwrap())
+}
+
+fn delete(meta: &mut Meta, finalizer: &str) {
+    (meta.deleted, meta.finalizers) = (Some(ago(10 * MINUTE)), vec![finalizer.into()]);
+}
+
+/// The pod `web` was deleted this long ago.
+fn pod_deleted(age: Duration) -> Scene {
+    Scene::healthy().with(|scene| {
+        (web(scene).meta.deleted, web(scene).deletion_grace) = (Some(ago(age) + GRACE), GRACE.as_secs() as u32);
+    })
+}
+
+fn delete_claim(scene: &mut Scene) {
+    delete(&mut scene.add_claim().meta, CLAIM_PROTECTION);
+}
+
+/// Namespace, pod and claim have been Terminating for ten minutes on a stopped instance.
+fn doomed_project() -> Scene {
+    pod_deleted(10 * MINUTE).with(|scene| {
+        delete(&mut shop(scene).meta, "kubernetes");
+        delete_claim(scene);
+        scene.add_record();
+        scene.policy.config.stale_attachments = Default::default();
+        scene.stop_host();
+        scene.node().ready = false;
+    })
+}

@@ -1,0 +1,229 @@
+//! What `wait` waits for. It follows UIDs from one read to the next, since names are reused.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+
+use super::{Name, Sort, states, text::some_of};
+use crate::{
+    domain::{
+        inventory::{Absence, within},
+        judge::Judge,
+        model::{Meta, Phase, Pv, Symbol, VolumeId, tags},
+        text::printable,
+    },
+    views::report::table::columns,
+};
+
+pub struct Waiter {
+    target: Name,
+    with_volumes: bool,
+    /// The target's UID at the first read, or None within if it had gone by then.
+    uid: Option<Option<Symbol>>,
+    /// The UIDs of the claims that were seen in the target namespace.
+    claims: BTreeSet<Symbol>,
+    /// By UID, each as it was last seen. A PV may go before its volume does.
+    pvs: BTreeMap<Symbol, Pv>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outlook {
+    /// Whether the target was there at the first read. If not, its name may be a typo.
+    pub existed: bool,
+    pub remaining: Vec<Entry>,
+    pub kept: Vec<Entry>,
+    pub gone: Vec<Name>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub name: Name,
+    /// The state of what remains, or why a volume is kept.
+    pub message: String,
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name, self.message)
+    }
+}
+
+impl Waiter {
+    pub fn new(target: Name, with_volumes: bool) -> Self {
+        Self { target, with_volumes, uid: None, claims: BTreeSet::new(), pvs: BTreeMap::new() }
+    }
+
+    /// Takes in a read of Kubernetes. It must have listed the namespaces last: only then do the
+    /// claims and PVs in it belong to no later namespace than the one that it shows.
+    pub fn follow(&mut self, judge: &Judge) {
+        let inventory = judge.inventory;
+        let current = self.namesake(judge).map(|meta| meta.uid.clone());
+        let is_replaced = current.is_some() && *self.uid.get_or_insert(current.clone()) != current;
+        self.uid.get_or_insert(None);
+        if self.target.sort == Sort::Namespace && !is_replaced {
+            self.claims
+                .extend(within(&inventory.cluster.claims, &self.target.name).map(|claim| claim.meta.uid.clone()));
+        }
+        for pv in inventory.cluster.pvs.values().filter(|_| self.with_volumes) {
+            let belongs = match (self.target.sort, &pv.claim) {
+                (Sort::Pv, _) => pv.meta.key.name == self.target.name && !is_replaced,
+                (Sort::Namespace, Some(claim)) if is_replaced => {
+                    claim.uid.as_ref().is_some_and(|uid| self.claims.contains(uid))
+                }
+                (Sort::Namespace, Some(claim)) => claim.key.namespace == self.target.name,
+                _ => false,
+            };
+            if belongs {
+                self.claims.extend(pv.claim.as_ref().and_then(|claim| claim.uid.clone()));
+            }
+            if belongs || self.pvs.contains_key(&pv.meta.uid) {
+                self.pvs.insert(pv.meta.uid.clone(), Pv::clone(pv));
+            }
+        }
+    }
+
+    /// The volumes that EC2 must be asked about.
+    pub fn volumes(&self, judge: &Judge) -> BTreeSet<VolumeId> {
+        let awaited = self.pvs.values().filter(|pv| self.kept_by_pv(pv, judge).is_none());
+        let ids = awaited.filter_map(|pv| visible_volume(pv, judge)).cloned().chain(self.target.volume());
+        ids.filter(|id| judge.inventory.account.absent.get(id) != Some(&Absence::Gone)).collect()
+    }
+
+    pub fn outlook<'a>(&'a self, judge: &'a Judge<'a>) -> Outlook {
+        let mut outlook = Outlook { existed: matches!(self.uid, Some(Some(_))), ..Outlook::default() };
+        let original = self.namesake(judge).filter(|meta| self.uid == Some(Some(meta.uid.clone())));
+        match (self.target.volume(), original) {
+            (Some(id), _) => outlook.add_volume(&id, judge),
+            (None, Some(meta)) => outlook.remaining = self.object_and_contents(meta, judge),
+            (None, None) => outlook.gone.push(self.target.clone()),
+        }
+        for pv in self.pvs.values() {
+            let volume = visible_volume(pv, judge);
+            let name = volume.map_or_else(|| Name::of(Sort::Pv, &pv.meta), |id| Name::new(Sort::Volume, id));
+            let exists =
+                judge.inventory.cluster.pvs.get(pv.meta.name()).is_some_and(|found| found.meta.uid == pv.meta.uid);
+            match (self.kept_by_pv(pv, judge).or_else(|| self.kept_by_others(volume?, judge)), volume) {
+                _ if outlook.names(&name) => {}
+                (Some(why), _) => outlook.kept.push(Entry { name, message: why }),
+                (None, Some(id)) => outlook.add_volume(id, judge),
+                // Its disk is out of sight, and the provisioner removes the PV last.
+                (None, None) if exists => outlook.remaining.push(Entry { name, message: states::of_pv(pv) }),
+                (None, None) => outlook.gone.push(name),
+            }
+        }
+        outlook
+    }
+
+    /// Whatever has the target's name now.
+    fn namesake<'a>(&self, judge: &Judge<'a>) -> Option<&'a Meta> {
+        match self.target.sort {
+            Sort::Namespace => {
+                judge.inventory.cluster.namespaces.get(&self.target.name).map(|namespace| &namespace.meta)
+            }
+            Sort::Pv => judge.inventory.cluster.pvs.get(&self.target.name).map(|pv| &pv.meta),
+            _ => None,
+        }
+    }
+
+    fn object_and_contents(&self, meta: &Meta, judge: &Judge) -> Vec<Entry> {
+        let (inventory, name) = (judge.inventory, self.target.clone());
+        let state = inventory.cluster.pvs.get(meta.name()).filter(|pv| pv.meta.uid == meta.uid);
+        let message = match state {
+            Some(pv) if pv.is_released() => states::of_pv(pv),
+            _ => states::unless_terminating(meta, "nobody has asked to delete it"),
+        };
+        let mut entries = vec![Entry { name, message }];
+        if self.target.sort == Sort::Namespace && meta.deleted.is_some() {
+            let entry = |sort, meta, message| Entry { name: Name::of(sort, meta), message };
+            entries.extend(
+                within(&inventory.cluster.pods, meta.name())
+                    .map(|pod| entry(Sort::Pod, &pod.meta, states::of_pod(pod))),
+            );
+            entries.extend(
+                within(&inventory.cluster.claims, meta.name())
+                    .map(|c| entry(Sort::Claim, &c.meta, states::of_claim(c))),
+            );
+        }
+        entries
+    }
+
+    fn kept_by_pv(&self, pv: &Pv, judge: &Judge) -> Option<String> {
+        let claim_uid = pv.claim.as_ref().and_then(|claim| claim.uid.as_ref());
+        let why = if !pv.deletes {
+            "has the reclaim policy Retain".into()
+        } else if pv.keep {
+            format!("has the annotation {}", tags::KEEP)
+        } else if judge.policy.config.protect.keeps_disk_of(pv) {
+            "matches the protect settings".into()
+        } else if matches!(pv.phase, Phase::Pending | Phase::Available) && claim_uid.is_none() {
+            "is bound to no claim, so Kubernetes does not delete its disk".into()
+        } else if claim_uid.is_some_and(|uid| !self.claims.contains(uid)) {
+            "has been given to another claim".into()
+        } else {
+            return None;
+        };
+        Some(format!("{} {why}", Name::of(Sort::Pv, &pv.meta)))
+    }
+
+    fn kept_by_others<'a>(&self, id: &'a VolumeId, judge: &'a Judge<'a>) -> Option<String> {
+        let case = judge.case(id);
+        let volume = case.volume?;
+        if let Some(other) = case.pvs.iter().find(|pv| !self.pvs.contains_key(&pv.meta.uid) && !pv.is_released()) {
+            Some(format!("{} names it too", Name::of(Sort::Pv, &other.meta)))
+        } else if case.is_kept_or_protected() {
+            Some(format!("its tags match {} or the protect settings", tags::KEEP))
+        } else {
+            (case.pvs.is_empty() && volume.tags.contains_key(tags::RETAINED))
+                .then(|| "its PV was Retain, kept or protected when last seen".into())
+        }
+    }
+}
+
+/// The PV's volume, if it is one that EC2 can be asked about here.
+fn visible_volume<'p>(pv: &'p Pv, judge: &Judge) -> Option<&'p VolumeId> {
+    pv.volume.as_ref().filter(|_| pv.has_ebs_driver() && pv.location_outside(&judge.inventory.account.region).is_none())
+}
+
+impl Outlook {
+    /// Only NotFound proves a volume gone.
+    fn add_volume(&mut self, id: &VolumeId, judge: &Judge) {
+        let (name, volume) = (Name::new(Sort::Volume, id), judge.inventory.account.volume(id));
+        if judge.inventory.account.absent.get(id) == Some(&Absence::Gone) {
+            return self.gone.push(name);
+        }
+        let host =
+            volume.and_then(|volume| volume.attachments.iter().find_map(|a| Some((a.state, a.instance.as_ref()?))));
+        let message =
+            host.map_or_else(|| states::of_volume(volume), |(state, instance)| format!("{state}, on {instance}"));
+        self.remaining.push(Entry { name, message });
+    }
+
+    fn names(&self, name: &Name) -> bool {
+        self.gone.contains(name) || self.remaining.iter().chain(&self.kept).any(|entry| entry.name == *name)
+    }
+
+    pub fn summary(&self) -> String {
+        some_of(&self.remaining)
+    }
+
+    pub fn write_table(&self, out: &mut dyn Write, target: &Name) -> io::Result<()> {
+        for name in &self.gone {
+            let was_never_seen = name == target && !self.existed && target.sort != Sort::Volume;
+            writeln!(out, "{name} {}", if was_never_seen { "does not exist" } else { "is gone" })?;
+        }
+        for Entry { name, message } in &self.kept {
+            writeln!(out, "{name} is kept: {}", printable(message))?;
+        }
+        if self.remaining.is_empty() {
+            return Ok(());
+        }
+        let rows = self.remaining.iter().map(|entry| [entry.name.to_string(), entry.message.clone()]);
+        columns(["REMAINING", "STATE"], rows).iter().try_for_each(|line| writeln!(out, "{line}"))
+    }
+}

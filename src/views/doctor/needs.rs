@@ -1,0 +1,82 @@
+//! The kinds of write that a configuration can lead to.
+
+use crate::domain::{
+    model::{Action, Class},
+    policy::{Policy, ReportOrDelete},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Needs {
+    /// The Lease, the shared state, Events, the journal, and the tag that remembers Retain.
+    pub writes: bool,
+    pub marks_pvs: bool,
+    pub marks_volumes: bool,
+    pub snapshots: bool,
+    pub detaches: bool,
+    pub deletes_volumes: bool,
+    pub deletes_pvs: bool,
+    pub deletes_attachments: bool,
+    pub deletes_pods: bool,
+    pub restores: bool,
+}
+
+impl Needs {
+    pub fn of(policy: &Policy, restores: bool) -> Self {
+        if policy.config.dry_run {
+            return Self { restores, ..Self::default() };
+        }
+        let [released, untracked, stale] = [Class::Released, Class::Untracked, Class::StaleAttachment]
+            .map(|class| policy.action(class) != Action::None);
+        let deletes_pvs = policy.action(Class::Released) == Action::Delete;
+        Self {
+            writes: true,
+            marks_pvs: released || stale,
+            marks_volumes: untracked,
+            snapshots: policy.config.snapshot.enabled && (released || untracked),
+            detaches: released || untracked || stale,
+            deletes_volumes: deletes_pvs || untracked,
+            deletes_pvs,
+            deletes_attachments: deletes_pvs || stale,
+            deletes_pods: policy.config.stuck_pods.action == ReportOrDelete::Delete,
+            restores,
+        }
+    }
+
+    /// The least of the janitor's own policies that covers them.
+    pub fn iam_policy(&self) -> &'static str {
+        match (self.deletes_volumes, self.writes) {
+            (true, _) => "config/iam/enforce.json",
+            (false, true) => "config/iam/detach.json",
+            (false, false) => "config/iam/audit.json",
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::domain::policy::Config;
+
+    pub fn needs(yaml: &str) -> Needs {
+        Needs::of(&Config::parse(yaml).unwrap().into(), false)
+    }
+
+    #[test]
+    fn the_policy_follows_the_ladder_of_trust() {
+        for (yaml, policy) in [
+            ("untracked: {action: delete}", "audit"),
+            ("{dryRun: false, released: {action: detach}, staleAttachments: {action: detach}}", "detach"),
+            ("{dryRun: false, released: {action: report}, untracked: {action: delete}}", "enforce"),
+            ("dryRun: false", "enforce"),
+        ] {
+            assert_eq!(needs(yaml).iam_policy(), format!("config/iam/{policy}.json"), "{yaml}");
+        }
+    }
+
+    #[test]
+    fn stale_attachments_alone_need_no_snapshot() {
+        let needs = needs("{dryRun: false, released: {action: report}, staleAttachments: {action: detach}}");
+        assert!(needs.detaches && needs.marks_pvs && needs.deletes_attachments);
+        assert!(!needs.snapshots && !needs.deletes_volumes && !needs.deletes_pvs);
+    }
+}

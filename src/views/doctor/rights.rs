@@ -1,0 +1,119 @@
+//! The rights in the cluster that a configuration needs.
+
+use super::{Check, Needs, Topic};
+use crate::domain::model::{Kind, LEASE_NAME, Purpose, Right, STATE_NAME};
+
+/// `home` is the namespace of the Lease.
+pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
+    use Purpose::*;
+    let anywhere = |purpose, kind: Kind, verbs: &[&'static str]| -> Vec<Right> {
+        let (group, resource) = (group_of(kind), kind.to_string());
+        let right = |&verb| Right { verb, group, resource: resource.clone(), namespace: None, name: None, purpose };
+        verbs.iter().map(right).collect()
+    };
+    let own = |purpose, verb| {
+        [("coordination.k8s.io", "leases", LEASE_NAME), ("", "configmaps", STATE_NAME)].map(
+            |(group, resource, name)| {
+                // A request to create names no object.
+                let name = (verb != "create").then_some(name);
+                Right { verb, group, resource: resource.into(), namespace: Some(home.into()), name, purpose }
+            },
+        )
+    };
+    let events = |purpose, namespace: Option<&str>| {
+        let namespace = namespace.map(str::to_owned);
+        vec![Right { verb: "create", group: "", resource: "events".into(), namespace, name: None, purpose }]
+    };
+    let watched = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod, Kind::VolumeAttachment];
+    let listed = [Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
+    let groups = [
+        (true, watched.into_iter().flat_map(|kind| anywhere(Observing, kind, &["list", "watch"])).collect()),
+        (true, anywhere(Observing, Kind::Node, &["get", "list", "watch"])),
+        (true, listed.flat_map(|kind| anywhere(Observing, kind, &["list"])).collect()),
+        (true, own(Observing, "get").into()),
+        (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
+        (needs.writes, events(Acting, Some("default"))),
+        (needs.marks_pvs, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
+        (needs.deletes_pvs, anywhere(Acting, Kind::PersistentVolume, &["delete"])),
+        (needs.deletes_attachments, anywhere(Acting, Kind::VolumeAttachment, &["patch", "delete"])),
+        (needs.deletes_pods, [anywhere(DeletingPods, Kind::Pod, &["delete"]), events(DeletingPods, None)].concat()),
+        (needs.restores, anywhere(Restoring, Kind::PersistentVolume, &["create"])),
+    ];
+    groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rights)| rights).collect()
+}
+
+fn group_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::VolumeAttachment => "storage.k8s.io",
+        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet => "apps",
+        Kind::Job | Kind::CronJob => "batch",
+        _ => "",
+    }
+}
+
+fn object_of(right: &Right) -> String {
+    let name = right.name.map(|name| format!("/{name}")).unwrap_or_default();
+    let place = right.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+    format!("{}{name}{place}", right.resource)
+}
+
+/// One failure for each fix, naming every right that it grants.
+pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
+    if missing.is_empty() {
+        return vec![Topic::Rbac.ok(format!("all {needed} rights that this configuration needs are granted"))];
+    }
+    let failure = |rights: &[&Right]| {
+        let mut objects: Vec<(String, Vec<&str>)> = Vec::new();
+        for right in rights {
+            match objects.iter_mut().find(|(object, _)| *object == object_of(right)) {
+                Some((_, verbs)) => verbs.push(right.verb),
+                None => objects.push((object_of(right), vec![right.verb])),
+            }
+        }
+        let denied: Vec<String> =
+            objects.iter().map(|(object, verbs)| format!("{} {object}", verbs.join(","))).collect();
+        let fix = match rights[0].purpose {
+            Purpose::Observing => "install the chart's roles, and use its service account (docs/install.md)",
+            Purpose::Acting => "grant them, or helm upgrade the chart with config.dryRun=false (docs/operations.md)",
+            Purpose::DeletingPods => "grant them, or helm upgrade the chart with config.stuckPods.action=delete",
+            Purpose::Restoring => "restore with an administrator's kubeconfig; the chart grants this to nobody",
+        };
+        Topic::Rbac.failed(format!("denied: {}", denied.join("; ")), fix)
+    };
+    missing.chunk_by(|a, b| a.purpose == b.purpose).map(failure).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::views::doctor::needs::tests::needs;
+
+    fn writes(yaml: &str) -> Vec<String> {
+        let rights = needed(needs(yaml), "home");
+        let writes: Vec<&Right> =
+            rights.iter().filter(|right| !["get", "list", "watch"].contains(&right.verb)).collect();
+        checks(0, &writes).into_iter().filter(|check| check.fix.is_some()).map(|check| check.message).collect()
+    }
+
+    #[test]
+    fn a_dry_run_needs_no_right_to_write() {
+        assert_eq!(writes("stuckPods: {action: delete}"), [""; 0]);
+    }
+
+    #[test]
+    fn each_setting_adds_only_its_own_rights() {
+        let always = "denied: create leases in home; create configmaps in home; update leases/ebs-janitor in home; \
+                      update configmaps/ebs-janitor-state in home; create events in default";
+        assert_eq!(
+            writes("{dryRun: false, released: {action: detach}}"),
+            [format!("{always}; patch persistentvolumes")]
+        );
+        assert_eq!(
+            writes("{dryRun: false, stuckPods: {action: delete}}"),
+            [
+                format!("{always}; patch,delete persistentvolumes; patch,delete volumeattachments"),
+                "denied: delete pods; create events".into()
+            ]
+        );
+    }
+}

@@ -1,0 +1,120 @@
+//! What the files do not show, and what must therefore not be concluded from them.
+
+use crate::{
+    domain::{
+        inventory::{Saved, Source},
+        judge::{Finding, Reason},
+        model::{Action, Kind, Phase, Symbol},
+        row::Row,
+        text::count,
+    },
+    views::report::Report,
+};
+
+const PVS: Source = Source::Objects(Kind::PersistentVolume);
+const CLAIMS: Source = Source::Objects(Kind::PersistentVolumeClaim);
+const PODS: Source = Source::Objects(Kind::Pod);
+const NODES: Source = Source::Objects(Kind::Node);
+const NAMESPACES: Source = Source::Objects(Kind::Namespace);
+const RECORDS: Source = Source::Objects(Kind::VolumeAttachment);
+
+pub struct Gaps {
+    /// Empty or left out: a combined listing does not say which.
+    unseen: Vec<Source>,
+    /// Seen in this one namespace, though PVs are bound in others.
+    confined: Vec<(Source, Symbol)>,
+    /// Every cluster has `kube-system`, so without it the namespaces are not all there.
+    lacks_namespaces: bool,
+}
+
+impl Gaps {
+    pub fn in_files(saved: &Saved) -> Self {
+        let all = [Source::Volumes, Source::Instances, PVS, NODES, CLAIMS, PODS, NAMESPACES, RECORDS];
+        let all = all.into_iter().chain(Kind::WORKLOADS.map(Source::Objects));
+        let confined = |kind| {
+            let only = saved.namespaces_with(kind).filter(|namespaces| namespaces.len() == 1)?.first()?;
+            let bound = saved.inventory.cluster.pvs.values().filter(|pv| pv.phase == Phase::Bound);
+            let mut claims = bound.filter_map(|pv| pv.claim.as_ref());
+            claims.any(|claim| claim.key.namespace != *only).then(|| (Source::Objects(kind), only.clone()))
+        };
+        Self {
+            unseen: all.filter(|source| !saved.seen.contains_key(source)).collect(),
+            confined: [Kind::PersistentVolumeClaim, Kind::Pod].into_iter().filter_map(confined).collect(),
+            lacks_namespaces: saved.inventory.cluster_uid().is_none(),
+        }
+    }
+
+    /// With no PVs every volume would look untracked, and with no Nodes none would look mounted.
+    pub fn require_essentials(&self) -> Result<(), String> {
+        let lacking = [Source::Volumes, PVS, NODES].into_iter().filter(|source| self.unseen.contains(source));
+        match names(lacking).as_slice() {
+            [] => Ok(()),
+            names => Err(format!("the files hold no {}, without which nothing can be judged", names.join(" and no "))),
+        }
+    }
+
+    pub fn unseen_kinds(&self) -> Vec<String> {
+        names(self.unseen.iter().copied())
+    }
+
+    fn may_lack(&self, source: Source, row: &Row) -> bool {
+        let is_outside = |only: &str| row.claim.as_ref().is_some_and(|claim| claim.namespace != only);
+        self.unseen.contains(&source) || self.confined.iter().any(|(kind, only)| *kind == source && is_outside(only))
+    }
+
+    /// Withdraws a finding that rests only on a gap, and says so where a gap could hide a hold.
+    pub fn qualify(&self, row: &mut Row) {
+        if self.lacks_namespaces {
+            for finding in row.holds.iter_mut().chain([&mut row.finding]) {
+                if finding.reason == Reason::OlderThanCluster {
+                    finding.message = "it may be older than this cluster, whose age the files do not show".into();
+                }
+            }
+        }
+        let unshown = match row.finding.reason {
+            Reason::ClaimGone if self.may_lack(CLAIMS, row) => Some("claim"),
+            Reason::NamespaceGone if self.lacks_namespaces => Some("namespace"),
+            _ => None,
+        };
+        if let Some(what) = unshown {
+            row.finding = Finding {
+                reason: Reason::Bound,
+                message: format!("its PV is bound; the files do not show its {what}"),
+                next: None,
+            };
+        }
+        let holders = names([CLAIMS, PODS].into_iter().filter(|source| self.may_lack(*source, row)));
+        if row.action != Action::None && !holders.is_empty() {
+            row.finding.message += &format!("; {} that the files do not show could hold it", holders.join(" or "));
+        }
+    }
+
+    pub fn notes(&self, report: &Report) -> Vec<String> {
+        let mut notes = Vec::new();
+        if !self.unseen.is_empty() {
+            notes.push(format!(
+                "The files hold none of: {}. If any were left out, a volume that is shown as free to go may be held.",
+                self.unseen_kinds().join(", ")
+            ));
+        }
+        notes.extend(self.confined.iter().map(|(kind, only)| {
+            format!("The files hold {kind} of namespace {only} alone, as kubectl gives them without -A.")
+        }));
+        if self.unseen.contains(&Source::Instances) {
+            let name = if report.cluster.name.is_none() { ", and only clusterName can name the cluster" } else { "" };
+            notes.push(format!("Without EC2 instances no host counts as down{name}."));
+        }
+        let unconfirmed = report.volumes.iter().filter(|row| row.finding.reason == Reason::Unconfirmed).count();
+        if unconfirmed > 0 {
+            notes.push(format!(
+                "The files lack {} that PVs name. Only a live audit can ask EC2 whether a volume is gone.",
+                count(unconfirmed, "volume")
+            ));
+        }
+        notes
+    }
+}
+
+fn names(sources: impl Iterator<Item = Source>) -> Vec<String> {
+    sources.map(|source| source.to_string()).collect()
+}

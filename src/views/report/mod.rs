@@ -1,0 +1,251 @@
+//! What a run found and did, and the ways to show it.
+
+mod advice;
+pub mod csv;
+mod gaps;
+mod html;
+mod offline;
+pub mod table;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use offline::Offline;
+use serde::Serialize;
+
+use crate::{
+    domain::{
+        cost,
+        judge::{Judge, Reason},
+        model::{Action, Class, Key, SnapshotId, Timestamp, one_for_each_fix},
+        plan::{Destructive, Next, Planner, Step, Subject},
+        row::{Group, Outcome, Row, WaitingFor},
+        stored::{
+            plan::{ReviewedPlan, SCHEMA_VERSION},
+            state::Pause,
+        },
+        summary::{Summary, Tally},
+    },
+    views::advice::Commands,
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    schema_version: u32,
+    pub generated_at: Timestamp,
+    pub cluster: Cluster,
+    pub dry_run: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offline: Option<Offline>,
+    pub interrupted: bool,
+    /// The live janitor that kept this sweep from running.
+    pub leader: Option<String>,
+    pub pause: Option<Pause>,
+    pub budget: Budget,
+    /// Each makes the run exit 1.
+    pub problems: Vec<String>,
+    /// What the reader should know that is no failure.
+    pub notes: Vec<String>,
+    /// The volumes of a reviewed plan that no longer get its action.
+    pub dropped_from_plan: Vec<Dropped>,
+    /// The pods that `stuckPods.action: delete` would delete, and those that it did.
+    pub pods_to_delete: Vec<Key>,
+    pub deleted_pods: Vec<Key>,
+    /// The snapshots that a sweep with this configuration would expire now, and those that it did.
+    pub snapshots_to_expire: Vec<SnapshotId>,
+    pub expired_snapshots: Vec<SnapshotId>,
+    pub volumes: Vec<Row>,
+
+    /// Nothing was read, so there are only problems to show.
+    #[serde(skip)]
+    pub is_empty: bool,
+    #[serde(skip)]
+    pub takes_snapshots: bool,
+    #[serde(skip)]
+    pub snapshot_retention: Duration,
+    #[serde(skip)]
+    pub commands: Commands,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cluster {
+    pub name: Option<String>,
+    pub uid: Option<String>,
+    pub region: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Budget {
+    pub per_hour: u32,
+    pub spent: usize,
+    pub left: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Dropped {
+    pub id: String,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Report {
+    /// The verdict on every volume in scope, with no sweep.
+    pub fn audit(judge: &Judge, commands: &Commands) -> Self {
+        let planner = Planner::new(judge);
+        let cases = judge.volume_ids().into_iter().map(|id| judge.case(id)).filter(|case| case.is_in_scope());
+        let rows = cases.map(|case| Row::new(&planner.assess(case, &Default::default()), commands));
+        Self::new(judge, rows.collect(), true, commands)
+    }
+
+    pub fn of(summary: Summary, commands: &Commands) -> Self {
+        let judge = Judge::indexed(&summary.inventory, &summary.index, &summary.policy, summary.at);
+        let mut report = Self::new(&judge, summary.rows, summary.dry_run, commands);
+        (report.is_empty, report.interrupted) = (!summary.has_listed, summary.interrupted);
+        report.add_problems(one_for_each_fix(&summary.faults));
+        report.add_tally(&summary.tally);
+        let stood_back = |leader| format!("{leader} holds the Lease and is renewing it, so this sweep stood back");
+        report.add_problems(summary.leader.as_ref().map(stood_back));
+        report.leader = summary.leader;
+        if report.interrupted && report.is_empty {
+            report.add_problems(["interrupted before the cluster was read".to_owned()]);
+        }
+        report
+    }
+
+    pub fn new(judge: &Judge, mut volumes: Vec<Row>, dry_run: bool, commands: &Commands) -> Self {
+        let (inventory, policy, now) = (judge.inventory, judge.policy, judge.now);
+        let scope = &policy.scope;
+        let in_scope = |row: &Row| {
+            scope.volumes.is_empty()
+                && (scope.namespaces.is_empty()
+                    || row.claim.as_ref().is_some_and(|claim| scope.namespaces.contains(&claim.namespace)))
+        };
+        volumes.extend(judge.odd_pvs().filter_map(|pv| Row::odd(pv, commands)).filter(in_scope));
+        let is_complete = inventory.is_complete() && inventory.cluster_uid().is_some();
+
+        let mut notes = Vec::new();
+        if is_complete {
+            let unknown = scope.volumes.iter().filter(|id| volumes.iter().all(|row| row.id != id.as_str()));
+            notes.extend(unknown.map(|id| format!("--volume {id} matches none of this cluster's volumes in scope")));
+            let empty = scope.namespaces.iter().filter(|name| {
+                volumes.iter().all(|row| row.claim.as_ref().is_none_or(|claim| claim.namespace != **name))
+            });
+            notes.extend(
+                empty.map(|name| format!("--namespace {name} matches none of this cluster's volumes in scope")),
+            );
+        }
+        let unmatched = judge.unmatched_protection();
+        if is_complete && !unmatched.is_empty() {
+            notes.push(format!("protect names what nothing here has: {}", unmatched.join(", ")));
+        }
+        let is_to_go = |row: &Row| row.class == Some(Class::Untracked) && row.finding.reason != Reason::NotInPlan;
+        let wants_untracked = policy.action(Class::Untracked) != Action::None && volumes.iter().any(is_to_go);
+        let refusal = judge.untracked_refusal().into_iter().filter(|_| wants_untracked).map(|why| why.message.clone());
+        let lookups = inventory.account.failed_lookups.iter().map(|(id, why)| format!("{id}: {why}"));
+        let planner = Planner::new(judge);
+        let expiring = inventory.account.snapshots.values().flatten().filter(|snapshot| {
+            let subject = Subject::Snapshot(snapshot.id.clone(), snapshot.volume.clone());
+            let next = planner.plan(&subject, &|_| None).and_then(|task| task.next);
+            is_complete && matches!(next, Some(Next::Do(Step::Destructive(Destructive::ExpireSnapshot(_)))))
+        });
+        let per_hour = policy.config.limits.deletes_per_hour;
+        let is_due = |pod| judge.deletable_at(pod).is_some_and(|deadline| deadline <= now);
+        Self {
+            schema_version: SCHEMA_VERSION,
+            generated_at: now,
+            cluster: Cluster {
+                name: judge.cluster_name.map(str::to_owned),
+                uid: inventory.cluster_uid().map(str::to_owned),
+                region: inventory.account.region.clone(),
+            },
+            dry_run,
+            offline: None,
+            interrupted: false,
+            leader: None,
+            pause: inventory.cluster.state.pause_at(now).cloned(),
+            budget: Budget {
+                per_hour,
+                spent: inventory.cluster.state.budget_spent(now),
+                left: inventory.cluster.state.budget_left(per_hour, now),
+            },
+            problems: refusal.chain(lookups).collect(),
+            notes,
+            dropped_from_plan: scope
+                .plan
+                .as_ref()
+                .filter(|_| is_complete)
+                .map(|plan| dropped(plan, &volumes))
+                .unwrap_or_default(),
+            pods_to_delete: inventory
+                .cluster
+                .pods
+                .values()
+                .filter(|pod| is_due(pod))
+                .map(|pod| pod.meta.key.clone())
+                .collect(),
+            deleted_pods: Vec::new(),
+            snapshots_to_expire: expiring.map(|snapshot| snapshot.id.clone()).collect(),
+            expired_snapshots: Vec::new(),
+            volumes,
+            is_empty: false,
+            takes_snapshots: policy.config.snapshot.enabled,
+            snapshot_retention: policy.config.snapshot.retention.0,
+            commands: commands.clone(),
+        }
+    }
+
+    pub fn add_problems(&mut self, problems: impl IntoIterator<Item = String>) {
+        for problem in problems {
+            if !self.problems.contains(&problem) {
+                self.problems.push(problem);
+            }
+        }
+    }
+
+    pub fn add_tally(&mut self, tally: &Tally) {
+        self.deleted_pods.clone_from(&tally.deleted_pods);
+        self.expired_snapshots.clone_from(&tally.expired_snapshots);
+        self.notes.extend(tally.unlisted_snapshots.iter().map(|why| format!("no snapshot is seen to expire: {why}")));
+        self.add_problems(tally.failures.iter().map(|(why, subjects)| match subjects.as_slice() {
+            [only] => format!("{only}: {why}"),
+            [first, others @ ..] => format!("{first} and {} more: {why}", others.len()),
+            [] => why.clone(),
+        }));
+    }
+
+    pub fn would_act(&self) -> bool {
+        self.volumes.iter().any(|row| row.action != Action::None) || !self.pods_to_delete.is_empty()
+    }
+
+    /// The rows that still have an action to come.
+    fn remaining(&self) -> impl Iterator<Item = &Row> {
+        self.volumes
+            .iter()
+            .filter(|row| row.action != Action::None && row.outcome.is_none_or(|outcome| !outcome.is_success()))
+    }
+
+    fn has(&self, class: Class) -> bool {
+        self.remaining().any(|row| row.class == Some(class))
+    }
+}
+
+fn dropped(plan: &ReviewedPlan, volumes: &[Row]) -> Vec<Dropped> {
+    let rows: BTreeMap<&str, &Row> = volumes.iter().map(|row| (row.id.as_str(), row)).collect();
+    let dropped = plan.rows.iter().filter_map(|(id, reviewed)| {
+        let (reason, message) = match rows.get(id.as_str()) {
+            None => {
+                (Reason::Cleared, "it is gone, or no longer this cluster's, or outside --volume and --namespace".into())
+            }
+            Some(row) if row.action == Action::None => (row.finding.reason, row.finding.message.clone()),
+            Some(row) if row.action < reviewed.action => {
+                (row.finding.reason, format!("the configuration goes no further than {}", row.action))
+            }
+            Some(_) => return None,
+        };
+        Some(Dropped { id: id.to_string(), reason, message })
+    });
+    dropped.collect()
+}

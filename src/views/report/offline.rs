@@ -1,0 +1,50 @@
+//! What a report says of itself when it was made from files.
+
+use serde::Serialize;
+
+use super::{Report, advice::Suggestion, gaps::Gaps};
+use crate::{
+    domain::{inventory::Saved, judge::identity::contradiction, model::Timestamp, policy::Policy},
+    views::{advice::Commands, report::Judge},
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offline {
+    pub files: Vec<String>,
+    /// The kinds that the files hold none of.
+    pub unseen_kinds: Vec<String>,
+    /// The commands that collect every kind, in the order in which to run them.
+    pub collect_with: Vec<&'static str>,
+}
+
+impl Offline {
+    pub fn advice(&self) -> Vec<Suggestion> {
+        let texts = ["To collect everything, first the volumes:", "Then the instances:", "Then the cluster:"];
+        let steps = texts.into_iter().zip(&self.collect_with);
+        steps.map(|(text, command)| Suggestion { text: text.into(), command: (*command).into() }).collect()
+    }
+}
+
+impl Report {
+    /// `audit --from`. The error names what the files lack, or what contradicts them.
+    pub fn of_files(saved: Saved, policy: &Policy, now: Timestamp, commands: &Commands) -> Result<Self, String> {
+        let (gaps, collect) = (Gaps::in_files(&saved), Commands::COLLECT);
+        gaps.require_essentials().map_err(|why| format!("{why}. To collect everything: {}", collect.join("; ")))?;
+        let files = saved.files.clone();
+        let inventory = saved.into_inventory(now)?;
+        if let Some(fault) = policy.config.cluster_name.as_ref().and_then(|name| contradiction(&inventory, name)) {
+            return Err(fault.to_string());
+        }
+
+        let mut report = Report::audit(&Judge::new(&inventory, policy, now), commands);
+        for row in &mut report.volumes {
+            gaps.qualify(row);
+            // A plan counts grace from its audit where this matches, and files prove nothing about that moment.
+            row.binding = None;
+        }
+        report.notes.extend(gaps.notes(&report));
+        report.offline = Some(Offline { files, unseen_kinds: gaps.unseen_kinds(), collect_with: collect.into() });
+        Ok(report)
+    }
+}

@@ -1,0 +1,187 @@
+//! The report for a terminal: first what goes, then what is held, then what else is amiss.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use console::style;
+
+use super::{Group, Outcome, Report, Row, cost};
+use crate::domain::{
+    model::{Action, Moment, roughly, to_the_second},
+    text::{count, printable},
+};
+
+/// Aligned columns with no borders, as kubectl prints them. Every cell is made safe for a terminal.
+pub fn columns<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+impl Report {
+    /// Healthy volumes are only counted, unless `all` is set.
+    pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
+        if self.is_empty {
+            return Ok(());
+        }
+        self.write_groups(out, all, usize::MAX)?;
+        self.write_rest(out)
+    }
+
+    /// The volumes alone, with the `most` first rows of each group.
+    pub fn write_groups(&self, out: &mut dyn Write, all: bool, most: usize) -> io::Result<()> {
+        let kind = if self.dry_run { "Audit" } else { "Sweep" };
+        let name = self
+            .cluster
+            .name
+            .as_ref()
+            .map_or("a cluster with no name".into(), |name| format!("cluster {}", printable(name)));
+        writeln!(out, "{kind} of {name} in {}, {}", printable(&self.cluster.region), to_the_second(self.generated_at))?;
+
+        let [mut acted, mut held, mut amiss, unreadable, healthy] =
+            [Group::Acted, Group::Held, Group::Amiss, Group::Unreadable, Group::Healthy]
+                .map(|group| self.volumes.iter().filter(|row| row.group() == group).collect::<Vec<_>>());
+        for group in [&mut acted, &mut held, &mut amiss] {
+            group.sort_by_key(|row| (row.outcome, row.stuck_since.is_none(), row.stuck_since));
+        }
+
+        match self.headline(&acted) {
+            Some(headline) => {
+                self.write_rows(out, &headline, &acted, most, |row| row.error.is_some() || row.finding.next.is_some())?
+            }
+            None if unreadable.is_empty() => writeln!(out, "\n{}", style("Nothing to detach or delete.").bold())?,
+            None => {}
+        }
+        self.write_rows(out, &format!("Held: {}", totals(&held)), &held, most, |_| true)?;
+        self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
+        for (title, rows) in [("Not judged", &unreadable), ("Healthy", &healthy)] {
+            if all {
+                self.write_rows(out, &format!("{title}: {}", totals(rows)), rows, most, |_| false)?;
+            } else if let Some(first) = rows.first() {
+                let why = if first.is_healthy() { "--all lists them" } else { &first.finding.message };
+                writeln!(out, "\n{title}: {} ({why})", count(rows.len(), "volume"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn headline(&self, acted: &[&Row]) -> Option<String> {
+        let labelled = |label: &str, belongs: &dyn Fn(&Row) -> bool| {
+            let rows: Vec<&Row> = acted.iter().copied().filter(|row| belongs(row)).collect();
+            (!rows.is_empty()).then(|| format!("{label} {}", totals(&rows)))
+        };
+        let ended = |outcomes: &'static [Outcome]| {
+            move |row: &Row| row.outcome.is_some_and(|outcome| outcomes.contains(&outcome))
+        };
+        let parts = if self.dry_run {
+            vec![
+                labelled("Would delete", &|row| row.action == Action::Delete),
+                labelled("Would detach", &|row| row.action == Action::Detach),
+            ]
+        } else {
+            vec![
+                labelled("Deleted", &ended(&[Outcome::Deleted, Outcome::DeletedByKubernetes])),
+                labelled("Detached", &ended(&[Outcome::Detached])),
+                labelled("Cleared the records of", &ended(&[Outcome::Cleared])),
+                labelled("Failed on", &ended(&[Outcome::Failed])),
+                labelled("Still to do:", &ended(&[Outcome::Waiting, Outcome::Unfinished, Outcome::Spared])),
+            ]
+        };
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        (!parts.is_empty()).then(|| parts.join(". "))
+    }
+
+    fn write_rows(
+        &self,
+        out: &mut dyn Write,
+        title: &str,
+        rows: &[&Row],
+        most: usize,
+        explains: impl Fn(&Row) -> bool,
+    ) -> io::Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let cells = rows.iter().take(most).map(|row| {
+            [
+                row.id.clone(),
+                self.status(row),
+                row.finding.reason.to_string(),
+                or_dash(row.stuck_since.map(|since| roughly(self.generated_at.after(since)))),
+                or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
+                or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
+                or_dash(row.claim.as_ref()),
+                or_dash(row.pv.as_ref()),
+            ]
+        });
+        let lines = columns(["VOLUME", "STATUS", "REASON", "STUCK", "$/MONTH", "SIZE", "CLAIM", "PV"], cells);
+        writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;
+        for (line, row) in lines[1..].iter().zip(rows) {
+            let failed = row.outcome == Some(Outcome::Failed);
+            writeln!(out, "{}", if failed { style(line).red() } else { style(line) })?;
+            if explains(row) {
+                writeln!(out, "    {}", printable(row.error.as_ref().unwrap_or(&row.finding.message)))?;
+                if let Some(command) = &row.finding.next {
+                    writeln!(out, "    {} {}", style("next:").dim(), style(printable(command)).cyan())?;
+                }
+            }
+        }
+        if rows.len() > most {
+            writeln!(out, "... and {} more", rows.len() - most)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn status(&self, row: &Row) -> String {
+        let wait = row.waiting_until.map(|until| roughly(until.after(self.generated_at)));
+        match (row.outcome, row.waiting_for, wait) {
+            (None | Some(Outcome::Untouched), ..) if row.action == Action::None => or_dash(row.state),
+            (None | Some(Outcome::Waiting), _, Some(wait)) => format!("{} in {wait}", row.action),
+            (None | Some(Outcome::Waiting), Some(what), None) => format!("{} after {what}", row.action),
+            (None, ..) => format!("{} now", row.action),
+            (Some(outcome), ..) if row.forced => format!("{outcome} (forced)"),
+            (Some(outcome), ..) => outcome.to_string(),
+        }
+    }
+
+    fn write_rest(&self, out: &mut dyn Write) -> io::Result<()> {
+        let dropped = self.dropped_from_plan.iter().map(|dropped| format!("{}: {}", dropped.id, dropped.message));
+        let lists: [(&str, Vec<String>); 6] = [
+            ("Dropped out of the plan", dropped.collect()),
+            ("Stuck pods to delete", self.pods_to_delete.iter().map(ToString::to_string).collect()),
+            ("Stuck pods deleted", self.deleted_pods.iter().map(ToString::to_string).collect()),
+            ("Snapshots to expire", self.snapshots_to_expire.iter().map(ToString::to_string).collect()),
+            ("Snapshots expired", self.expired_snapshots.iter().map(ToString::to_string).collect()),
+            ("Note", self.notes.clone()),
+        ];
+        for (title, items) in lists.iter().filter(|(_, items)| !items.is_empty()) {
+            writeln!(out, "\n{}", style(format!("{title}:")).bold())?;
+            items.iter().try_for_each(|item| writeln!(out, "    {}", printable(item)))?;
+        }
+        self.write_advice(out)
+    }
+
+    pub fn write_advice(&self, out: &mut dyn Write) -> io::Result<()> {
+        for advice in self.advice() {
+            writeln!(out, "\n{}\n    {}", printable(&advice.text), style(printable(&advice.command)).cyan())?;
+        }
+        Ok(())
+    }
+}
+
+fn totals(rows: &[&Row]) -> String {
+    let volumes = count(rows.len(), "volume");
+    let size: i64 = rows.iter().filter_map(|row| row.size_gib).map(i64::from).sum();
+    let dollars = cost::total(rows.iter().filter_map(|row| row.monthly_cost));
+    match rows.iter().filter(|row| row.size_gib.is_some() && row.monthly_cost.is_none()).count() {
+        _ if size == 0 => volumes,
+        0 => format!("{volumes}, {size} GiB, ${dollars:.2} a month"),
+        unpriced => format!("{volumes}, {size} GiB, ${dollars:.2} a month and {unpriced} unpriced"),
+    }
+}

@@ -1,0 +1,163 @@
+use serde_json::Value;
+
+use super::*;
+use crate::domain::{
+    fixture::*,
+    model::*,
+    stored::{mark::Stage, plan::Reviewed},
+};
+
+fn audit(scene: &Scene) -> Report {
+    Report::audit(&scene.judge(), &Commands::default())
+}
+
+fn row(scene: &Scene) -> Row {
+    scene.assess(|assessment| Row::new(assessment, &Commands::default()))
+}
+
+/// The report of a sweep that did nothing to volume 1 but what the scene shows.
+fn sweep(scene: &Scene) -> Report {
+    Report::new(&scene.judge(), vec![row(scene).after_sweep(None, None)], false, &Commands::default())
+}
+
+fn table(report: &Report) -> String {
+    let mut out = Vec::new();
+    report.write_table(&mut out, false).unwrap();
+    console::strip_ansi_codes(&String::from_utf8(out).unwrap()).into_owned()
+}
+
+fn commands(report: &Report) -> Vec<String> {
+    report.advice().into_iter().map(|advice| advice.command).filter(|command| !command.starts_with("kubectl")).collect()
+}
+
+/// An orphan, a held one and a healthy volume.
+fn mixed() -> Scene {
+    Scene::due().with(|s| {
+        (s.add_volume(2).attachments, s.add_volume(3).attachments) = Default::default();
+        s.add_pv("pv-2", 2).keep = true;
+        s.add_pv("pv-3", 3).deletes = false;
+    })
+}
+
+fn assert_has_fields(new: &Value, old: &Value, path: &str) {
+    match old {
+        Value::Object(fields) => fields.iter().for_each(|(key, old)| {
+            assert_has_fields(
+                new.get(key).unwrap_or_else(|| panic!("{path}.{key} is gone")),
+                old,
+                &format!("{path}.{key}"),
+            );
+        }),
+        Value::Array(items) => items.iter().enumerate().for_each(|(n, old)| assert_has_fields(&new[n], old, path)),
+        _ if path.ends_with(".message") => assert!(new.is_string()),
+        _ => assert_eq!(new, old, "{path}"),
+    }
+}
+
+#[test]
+fn the_json_report_keeps_every_field_of_version_1() {
+    let golden = include_str!("../../../tests/golden/v1/plan.json").parse().unwrap();
+    assert_has_fields(&serde_json::to_value(audit(&mixed())).unwrap(), &golden, "");
+}
+
+#[test]
+fn the_table_leads_with_what_would_go_and_only_counts_the_healthy() {
+    let shown = table(&audit(&mixed()));
+    let expected = [
+        "Audit of cluster prod in us-east-1",
+        "Would delete 1 volume, 100 GiB, $8.00 a month",
+        "vol-00000000000000001  delete now  released  1h     8.00     100Gi  shop/data  pv-1",
+        "Held: 1 volume",
+        "only Retain does\n    next: kubectl patch pv pv-2",
+        "Healthy: 1 volume (--all lists them)",
+        "ebs-janitor --once --no-dry-run\n",
+    ];
+    let places = expected.map(|text| shown.find(text).unwrap_or_else(|| panic!("no {text:?} in:\n{shown}")));
+    assert!(places.is_sorted() && !shown.contains("pv-3"), "{shown}");
+}
+
+#[test]
+fn stuck_since_is_the_mark_or_the_transition_and_never_the_age() {
+    assert_eq!(row(&Scene::released()).stuck_since, None);
+    assert_eq!(row(&Scene::due()).stuck_since, Some(ago(HOUR)));
+    assert_eq!(row(&Scene::due().with(|s| s.pv().last_transition = Some(ago(DAY)))).stuck_since, Some(ago(DAY)));
+    let bound = Scene::healthy().with(|s| s.pv().last_transition = Some(ago(DAY)));
+    assert_eq!(row(&bound).stuck_since, None);
+    assert_eq!(row(&bound.with(|s| s.add_claim().meta.deleted = Some(ago(HOUR)))).stuck_since, Some(ago(HOUR)));
+}
+
+#[test]
+fn a_sweep_that_leaves_work_prints_the_command_that_acts_now() {
+    let now_command = "ebs-janitor --once --no-dry-run --grace-period 0s";
+    let in_grace = Scene::released().with(|s| _ = s.mark(MINUTE));
+    assert_eq!(commands(&sweep(&in_grace)), [now_command]);
+    assert!(table(&sweep(&in_grace)).contains("delete in 29m"));
+
+    let spent = Scene::due().with(|s| {
+        s.policy.config.limits.deletes_per_hour = 1;
+        s.state().started.insert(volume_id(2), now());
+    });
+    assert_eq!(commands(&sweep(&spent)), [format!("{now_command} --deletes-per-hour 2")]);
+    let failed = Scene::due().with(|s| _ = s.reach(Stage::Failed, MINUTE));
+    assert_eq!(commands(&sweep(&failed)), [format!("ebs-janitor expedite {}", volume_id(1))]);
+    assert!(commands(&sweep(&Scene::healthy())).is_empty());
+
+    let mut met = sweep(&in_grace);
+    met.leader = Some("master-1".into());
+    assert_eq!(commands(&met), vec!["ebs-janitor expedite --all".to_owned()]);
+}
+
+#[test]
+fn a_suggested_command_never_widens_the_scope() {
+    let mut report = sweep(&Scene::released().with(|s| _ = s.mark(MINUTE)));
+    report.commands =
+        Commands { janitor: " --context prod".into(), scope: " --namespace shop".into(), ..Commands::default() };
+    assert!(commands(&report)[0].ends_with(" --namespace shop --context prod"));
+    report.leader = Some("master-1".into());
+    assert_eq!(commands(&report), [format!("ebs-janitor expedite {} --context prod", volume_id(1))]);
+}
+
+#[test]
+fn what_dropped_out_of_a_plan_is_named_with_the_cause() {
+    let reviewed = Reviewed { class: Class::Released, action: Action::Delete, binding: None };
+    let rows = [1, 2, 9].map(|number| (volume_id(number), reviewed.clone())).into();
+    let plan = ReviewedPlan { cluster_uid: String::new(), audited: now(), rows };
+    let dropped = audit(&mixed().with(|s| s.policy.scope.plan = Some(plan))).dropped_from_plan;
+    let causes: Vec<_> = dropped.into_iter().map(|dropped| (dropped.id, dropped.reason)).collect();
+    assert_eq!(causes, [(volume_id(2).to_string(), Reason::Keep), (volume_id(9).to_string(), Reason::Cleared)]);
+}
+
+#[test]
+fn users_text_stays_text_in_a_terminal_and_a_spreadsheet() {
+    let scene = Scene::untracked().with(|s| {
+        s.tag(tags::FOR_NAMESPACE, "=cmd|' /C calc'!A0");
+        s.tag(tags::FOR_CLAIM, "a,\"b\"\n\u{1b}[2J\u{202e}");
+    });
+    let (report, mut out) = (audit(&scene), Vec::new());
+    assert!(table(&report).contains(r#"a,"b"\n\u{1b}[2J\u{202e}"#));
+    report.write_csv(&mut out).unwrap();
+    let cells = ::csv::Reader::from_reader(out.as_slice()).records().next().unwrap().unwrap();
+    assert_eq!((&cells[9], &cells[10]), ("'=cmd|' /C calc'!A0", r#"a,"b"\n\u{1b}[2J\u{202e}"#));
+}
+
+#[test]
+fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
+    for (volume_type, iops, throughput, dollars) in [
+        ("gp3", 3000, 125, Some(8.0)),
+        ("gp3", 4000, 250, Some(18.0)),
+        ("gp2", 300, 0, Some(10.0)),
+        ("io1", 1000, 0, Some(77.5)),
+        ("io2", 1000, 0, Some(77.5)),
+        ("io2", 70_000, 0, Some(3756.5)),
+        ("st1", 0, 0, Some(4.5)),
+        ("sc1", 0, 0, Some(1.5)),
+        ("standard", 0, 0, Some(5.0)),
+        ("gp9", 0, 0, None),
+    ] {
+        let (iops, throughput) = (Some(iops), Some(throughput));
+        let shape = Shape { volume_type: volume_type.into(), size_gib: 100, iops, throughput, ..Shape::default() };
+        assert_eq!(cost::monthly(&shape), dollars, "{shape:?}");
+    }
+    assert_eq!((cost::of_snapshot(100), cost::total([0.1, 0.2])), (5.0, 0.3));
+    assert!(table(&audit(&Scene::due().with(|s| s.volume().shape.volume_type = "".into()))).contains("1 unpriced"));
+}
