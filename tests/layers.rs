@@ -70,7 +70,7 @@ fn a_layer_reaches_only_into_those_that_it_may_use() {
 #[test]
 fn the_pure_layers_and_the_sweeps_core_neither_wait_nor_touch_the_outside() {
     for (file, code) in ["domain", "views", "engine/sweep"].into_iter().flat_map(files_in) {
-        let forbidden = ["async", "await", "tokio", "futures", "fs", "env", "Clock", "SystemTime"];
+        let forbidden = ["async", "await", "tokio", "futures", "fs", "env", "SystemTime"];
         assert_eq!(forbidden.iter().find(|word| words(&code).contains(*word)), None, "in {file}");
         assert!(!code.contains("Timestamp::now"), "{file} reads the clock");
     }

@@ -18,6 +18,7 @@ use crate::{
     engine::ports::Journal,
 };
 
+pub const LOG_TARGET: &str = concat!(env!("CARGO_CRATE_NAME"), "::journal");
 const FILE_NAME: &str = "journal.jsonl";
 const ROTATE_AT: u64 = 16 << 20;
 const OLD_FILES: u32 = 8;
@@ -115,7 +116,7 @@ impl Journal for FileJournal {
         let place = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));
         self.append(&line, entry.phase == Phase::Intent).map_err(place)?;
         // The log outlives the host.
-        tracing::info!(entry = %line, "journal");
+        tracing::info!(target: LOG_TARGET, entry = %line, "journal");
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{doctor, examine, generate, history, orders, output::Format, restore, wait};
+use super::{doctor, examine, generate, hand_back, history, orders, output::Format, restore, wait};
 use crate::{
     adapters::telemetry::log::LogFormat,
     domain::{
@@ -21,6 +21,7 @@ Examples:
   ebs-janitor --once --no-dry-run --grace-period 0s    Clear released volumes now
   ebs-janitor audit --output json > plan.json          Save an audit for review, and then:
   ebs-janitor --plan plan.json --no-dry-run            Apply no more than what was reviewed
+  ebs-janitor status                                   See how far it has got
   ebs-janitor stuck                                    See what stays Terminating, and why
   ebs-janitor pause --for 2h --reason migration        Stop every janitor of the cluster
 
@@ -71,6 +72,8 @@ pub enum Command {
     Demo,
     /// Report what would be done, and write nothing
     Audit(Audit),
+    /// Show who leads, any pause, the budget, and how far the marked volumes have got
+    Status,
     /// List the pods, claims, PVs and namespaces whose deletion has not finished, with the cause
     Stuck(examine::Stuck),
     /// Draw the chain from a namespace to its volumes, and mark the link that blocks
@@ -83,6 +86,8 @@ pub enum Command {
     Resume,
     /// Have the leader skip the grace period and back-off of released volumes
     Expedite(orders::Expedite),
+    /// Give the PVs that the janitor took over back to their provisioner
+    HandBack(hand_back::HandBack),
     /// Bring back a deleted volume and its PV from the safety snapshot
     Restore(restore::Order),
     /// Show what this host's janitor did, when, and on what evidence

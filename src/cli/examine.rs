@@ -18,7 +18,7 @@ use crate::{
         policy::{Policy, plain_name},
     },
     engine::observe::Observer,
-    views::diagnose::{Diagnosis, Leadership, Setting},
+    views::diagnose::{Diagnosis, Setting},
 };
 
 const STUCK_EXAMPLES: &str = "\
@@ -59,7 +59,7 @@ pub struct Explain {
     namespace: Option<String>,
 }
 
-struct Examination {
+pub struct Examination {
     policy: Policy,
     session: Session,
     observer: Observer,
@@ -70,7 +70,7 @@ struct Examination {
 impl Examination {
     /// Without AWS the pods, claims and namespaces can still be explained, so that only makes a
     /// problem. Without a kind that causes rest on, any cause could be false.
-    async fn begin(global: &Global) -> Result<Self, Failure> {
+    pub async fn begin(global: &Global) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
         let policy = Policy::from(global.load_config()?);
         let session = Session::without_aws(global, &policy.config).await?;
@@ -80,21 +80,18 @@ impl Examination {
             Err(fault) => (session, Some(fault)),
         };
         let (observer, none_gone) = (session.observer(&policy.config), Default::default());
-        let (listing, lease, minor_version) =
-            join!(observer.list(false, &none_gone), observer.readers.cluster.lease(), session.cluster.minor_version());
+        let (listing, leadership, minor_version) = join!(
+            observer.list(false, &none_gone),
+            session.leadership(&policy.config),
+            session.cluster.minor_version()
+        );
         let mut inventory = listing.inventory;
         no_aws.into_iter().for_each(|why| inventory.note_read(Source::Volumes, Err(why)));
         let is_essential = |source: &Source| matches!(source, Source::Objects(kind) if !Kind::WORKLOADS.contains(kind));
         if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {
             return Err(Failure::run(why));
         }
-        let setting = Setting {
-            minor_version,
-            leadership: lease.map_or(Leadership::Unknown, |lease| {
-                Leadership::of(lease.map(|lease| lease.value), &policy, Timestamp::now())
-            }),
-            commands: global.commands(&session.region),
-        };
+        let setting = Setting { minor_version, leadership, commands: global.commands(&session.region) };
         Ok(Self { policy, session, observer, inventory, setting })
     }
 
@@ -119,7 +116,7 @@ impl Examination {
         Ok(())
     }
 
-    fn diagnose<T>(self, conclude: impl FnOnce(&Diagnosis) -> T) -> T {
+    pub fn diagnose<T>(self, conclude: impl FnOnce(&Diagnosis) -> T) -> T {
         let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
         conclude(&Diagnosis { judge: &judge, setting: self.setting })
     }
@@ -144,6 +141,6 @@ pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
     fail_on(report.problems)
 }
 
-fn fail_on(problems: Vec<String>) -> Result<(), Failure> {
+pub fn fail_on(problems: Vec<String>) -> Result<(), Failure> {
     if problems.is_empty() { Ok(()) } else { Err(Failure::Run(problems)) }
 }

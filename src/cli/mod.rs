@@ -5,6 +5,7 @@ mod demo;
 mod doctor;
 mod examine;
 mod generate;
+mod hand_back;
 mod history;
 mod offline;
 mod orders;
@@ -13,7 +14,10 @@ mod restore;
 mod service;
 mod session;
 mod signals;
+mod status;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::{
@@ -120,6 +124,8 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
             }
         }
         Command::Demo => demo::run(&global),
+        Command::Status => block_on(status::run(&global)),
+        Command::HandBack(order) => block_on(hand_back::run(&global, order)),
         Command::Stuck(args) => block_on(examine::stuck(&global, args)),
         Command::Explain(args) => block_on(examine::explain(&global, args)),
         Command::Wait(args) => block_on(wait::run(&global, args)),

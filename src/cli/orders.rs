@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     domain::{
+        advice::{Advice, Wording},
         inventory::Inventory,
         judge::{Case, Judge},
         model::{Class, InstanceId, Kind, LEASE_NAME, Moment, Timestamp, VolumeId, to_the_second},
@@ -68,15 +69,16 @@ pub struct Expedite {
     all: bool,
 }
 
-struct Desk<'a> {
+/// What every order needs.
+pub struct Desk<'a> {
     global: &'a Global,
-    config: Config,
-    session: Session,
-    observer: Observer,
+    pub config: Config,
+    pub session: Session,
+    pub observer: Observer,
 }
 
 impl<'a> Desk<'a> {
-    async fn open(global: &'a Global) -> Result<Self, Failure> {
+    pub async fn open(global: &'a Global) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
         let config = global.load_config()?;
         let session = Session::without_aws(global, &config).await?;
@@ -132,8 +134,9 @@ impl<'a> Desk<'a> {
             .collect()
     }
 
-    fn say(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
+    pub fn say(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
         (json["schemaVersion"], json["dryRun"]) = (json!(1), json!(self.global.dry_run));
+        json["cluster"] = json!(self.session.cluster.name());
         let prefix = if self.global.dry_run { "(dry run) " } else { "" };
         print(|out| match self.global.output {
             Format::Json => write_json(out, &json),
@@ -143,7 +146,10 @@ impl<'a> Desk<'a> {
 }
 
 pub fn person() -> String {
-    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    // Containers and timers often have neither variable.
+    let named =
+        ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    let user = named.or_else(|| whoami::fallible::username().ok());
     user.map_or_else(hostname, |user| format!("{user}@{}", hostname()))
 }
 
@@ -183,11 +189,12 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
     if !global.dry_run {
         tokio::time::sleep(PAUSE_LAG).await;
     }
-    let until = pause.until.map_or("ebs-janitor resume".into(), to_the_second);
+    let until = pause.until.map_or(global.commands("").command(&Advice::Resume), to_the_second);
     let line = format!(
-        "Paused until {until}. No janitor starts another write; detaches and snapshots that EC2 has begun run on."
+        "Paused until {until}\nNo janitor of {} starts a write that could lose anything; detaches and snapshots that EC2 has begun run on.",
+        desk.session.cluster.name()
     );
-    desk.say(json!({"pause": pause}), &[line])
+    desk.say(json!({"pause": pause}), &Vec::from_iter(line.lines().map(str::to_owned)))
 }
 
 pub async fn resume(global: &Global) -> Result<(), Failure> {
@@ -196,9 +203,13 @@ pub async fn resume(global: &Global) -> Result<(), Failure> {
     let was_paused =
         desk.update(("resume", Vec::new()), json!({"pause": null}), || open_journal(&desk.config), lift).await?;
     let line = if was_paused {
-        "Resumed.".into()
+        format!("Resumed the janitors of {}.", desk.session.cluster.name())
     } else {
-        format!("There is no pause in the namespace {}.", desk.config.leader_election.namespace)
+        format!(
+            "There is no pause in the namespace {} of {}.",
+            desk.config.leader_election.namespace,
+            desk.session.cluster.name()
+        )
     };
     desk.say(json!({"wasPaused": was_paused}), &[line])
 }
@@ -247,7 +258,10 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     let refusals: Vec<String> = skipped.iter().map(|(id, why)| format!("{id} is not expedited: {why}")).collect();
     lines.extend(refusals.iter().filter(|_| order.volumes.is_empty()).cloned());
     if desk.observer.shared.latest().pause_at(judge.now).is_some() {
-        lines.push("The janitor is paused, so nothing happens until: ebs-janitor resume".into());
+        lines.push(format!(
+            "The janitor is paused, so nothing happens until: {}",
+            global.commands("").command(&Advice::Resume)
+        ));
     } else if holder.is_none() {
         lines.push("No janitor leads now, so nothing happens until the next sweep.".into());
     }

@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
+use indicatif::ProgressBar;
 use tokio::{net::TcpListener, signal::unix::SignalKind};
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
     sweep::start_notifier,
 };
 use crate::{
-    adapters::telemetry::{health::Health, http, metrics::Metrics, systemd},
+    adapters::telemetry::{health::Health, http, metrics::Metrics, progress::Progress, systemd},
     domain::{
         judge::Judge,
         policy::{Config, Policy},
@@ -57,7 +58,8 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     })?;
     tokio::spawn(http::serve(listener, http::routes(health.clone(), registry)));
     tokio::spawn(systemd::attend(health.clone()));
-    let mut listeners: Vec<Rc<dyn Listener>> = vec![Rc::new(health), metrics.clone()];
+    let mut listeners: Vec<Rc<dyn Listener>> =
+        vec![Rc::new(health), metrics.clone(), Rc::new(Progress::start(ProgressBar::hidden()))];
     listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
     let credentials = systemd::CopiedCredentials::watch(stop.clone()).map(Rc::new);
     listeners.extend(credentials.iter().map(|credentials| credentials.clone() as _));

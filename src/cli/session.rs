@@ -12,8 +12,8 @@ use crate::{
     adapters::{cluster::Cluster, ec2, ec2::Ec2, files, journal, journal::FileJournal},
     domain::{
         model::{
-            CloudChange, Fault, Instance, InstanceId, Kind, Object, Page, Snapshot, Symbol, Volume, VolumeId,
-            VolumeQuery,
+            CloudChange, Fault, Instance, InstanceId, Kind, Object, Page, Snapshot, Symbol, Timestamp, Volume,
+            VolumeId, VolumeQuery,
         },
         policy::{Config, Policy, Scope},
     },
@@ -22,9 +22,12 @@ use crate::{
         execute::Gate,
         observe::Observer,
         pace::Pacer,
-        ports::{CloudRead, CloudWrite, Journal, Readers, Writers, no_listener},
+        ports::{CloudRead, CloudWrite, ClusterRead, Journal, Readers, Writers, no_listener},
     },
-    views::advice::{Commands, flag},
+    views::{
+        advice::{Commands, flag},
+        diagnose::Leadership,
+    },
 };
 
 impl Global {
@@ -53,7 +56,7 @@ impl Global {
             janitor: path("config", &self.config) + &kubectl + &given("region", self.region.as_deref()) + &profile,
             aws: given("region", Some(region).filter(|region| !region.is_empty())) + &profile,
             kubectl,
-            scope: String::new(),
+            ..Commands::default()
         }
     }
 }
@@ -85,12 +88,18 @@ impl SweepArgs {
         })
     }
 
-    /// With the flags that narrow the scope, so that no suggested command widens it.
+    /// With the flags of the sweep too.
     pub fn commands(&self, global: &Global, region: &str) -> Commands {
         let volumes = self.volumes.iter().map(|id| flag("volume", id.as_str()));
         let namespaces = self.namespaces.iter().map(|name| flag("namespace", name));
         let plan = self.plan.iter().map(|path| flag("plan", path.display()));
-        Commands { scope: volumes.chain(namespaces).chain(plan).collect(), ..global.commands(region) }
+        Commands {
+            grace_period: self.grace_period,
+            deletes_per_hour: self.deletes_per_hour,
+            no_snapshot: self.no_snapshot,
+            scope: volumes.chain(namespaces).chain(plan).collect(),
+            ..global.commands(region)
+        }
     }
 }
 
@@ -166,6 +175,15 @@ impl Session {
             Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into(),
             config.cluster_name.clone(),
         )
+    }
+
+    /// Who leads, and whether by this configuration. That an audit is a dry run makes no difference.
+    pub async fn leadership(&self, config: &Config) -> Leadership {
+        let policy = Config { dry_run: false, ..config.clone() }.into();
+        let lease = self.cluster.lease().await;
+        lease.map_or(Leadership::Unknown, |lease| {
+            Leadership::of(lease.map(|lease| lease.value), &policy, Timestamp::now())
+        })
     }
 
     /// For a person's explicit order.

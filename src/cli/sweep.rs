@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use futures::{future::OptionFuture, join};
 use indicatif::ProgressBar;
 
 use super::{
@@ -42,6 +43,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
     let listeners: Vec<Rc<dyn Listener>> =
         notifier.iter().map(|notifier| notifier.clone() as _).chain([progress]).collect();
     let commands = args.commands(global, &session.region);
+    let audited = config.dry_run.then(|| config.clone());
     let setup = Setup {
         readers: session.readers(),
         writers: session.writers_for(config)?,
@@ -50,12 +52,17 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         seed: fastrand::u64(..),
         identity: identity(),
         listener: Rc::new(listeners),
-        stop,
+        stop: stop.clone(),
         predecessor: None,
         wording: Arc::new(commands.clone()),
         small_cluster: SMALL_CLUSTER,
     };
-    let result = conclude(Report::of(janitor::once(setup).await, &commands), global, args);
+    let leadership =
+        OptionFuture::from(audited.as_ref().map(|config| stop.run_until_cancelled(session.leadership(config))));
+    let (summary, leadership) = join!(janitor::once(setup), leadership);
+    let mut report = Report::of(summary, &commands);
+    leadership.flatten().inspect(|leadership| report.note_leadership(leadership));
+    let result = conclude(report, global, args);
     if let Some(notifier) = notifier {
         notifier.finish().await;
     }

@@ -39,6 +39,9 @@ pub enum Advice {
     /// Of a volume or a snapshot.
     Restore(String),
     ListSnapshots,
+    HandBack,
+    Pause,
+    Status,
     Resume,
     /// These, or else all.
     Expedite(Vec<VolumeId>),

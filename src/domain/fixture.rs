@@ -3,7 +3,6 @@
 use std::{rc::Rc, time::Duration};
 
 use crate::domain::{
-    advice::{Advice, Wording},
     inventory::{Inventory, Source},
     judge::{Judge, Reason, Verdict},
     model::*,
@@ -66,7 +65,7 @@ pub fn empty_inventory() -> Inventory {
 }
 
 /// Volume 1, its PV `pv-1` for the claim `shop/data`, and `node-1` and `node-2` on hosts 1 and 2.
-/// Every action is switched on.
+/// Every action is switched on, but for taking over.
 #[derive(Clone)]
 pub struct Scene {
     pub inventory: Inventory,
@@ -80,6 +79,7 @@ impl Scene {
         let inventory = empty_inventory();
         let mut scene = Self { inventory, policy: Policy::default(), memory: Memory::default() };
         let config = &mut scene.policy.config;
+        config.released.take_over = false;
         (config.untracked.action, config.untracked.max_share) = (ReportOrDelete::Delete, 1.0);
         (config.stale_attachments.action, config.stuck_pods.action) = (ReportOrDetach::Detach, ReportOrDelete::Delete);
         for name in ["kube-system", "shop"] {

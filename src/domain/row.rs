@@ -8,8 +8,8 @@ use crate::domain::{
     advice::{Advice, Wording},
     judge::{Finding, Reason, doubt_about},
     model::{Action, AttachmentState, Class, InstanceId, Key, Phase, Pv, Symbol, Timestamp, VolumeState},
-    plan::{Assessment, Next, Wait},
-    stored::mark::Stage,
+    plan::{Assessment, Next, Progress, Wait},
+    stored::{mark::Stage, takeover},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -45,6 +45,10 @@ pub struct Row {
     pub outcome: Option<Outcome>,
     pub snapshot: Option<String>,
     pub forced: bool,
+    /// The janitor is the deleter of its PV.
+    pub taken_over: bool,
+    /// For a marked volume.
+    pub stage: Option<Progress>,
     pub error: Option<String>,
 }
 
@@ -96,6 +100,8 @@ pub enum Group {
     Held,
     Amiss,
     Unreadable,
+    /// Deleted, with at most a trace left.
+    Gone,
     Healthy,
 }
 
@@ -141,6 +147,7 @@ impl Row {
             monthly_cost: shape.and_then(cost::monthly),
             stuck_since: assessment.stuck_since(),
             due: *due,
+            stage: assessment.stage(),
             waiting_for,
             waiting_until,
             binding: verdict.class.map(|class| case.binding(class)),
@@ -186,6 +193,8 @@ impl Row {
             outcome: None,
             snapshot: None,
             forced: false,
+            taken_over: pv.is_some_and(takeover::is_taken_over),
+            stage: None,
             error: None,
         }
     }
@@ -201,6 +210,8 @@ impl Row {
                 Self {
                     finding: if is_blocked { self.finding } else { work.finding.clone() },
                     keep_command: None,
+                    stage: None,
+                    taken_over: if outcome == Outcome::Detached { self.taken_over } else { work.taken_over },
                     ..work.clone()
                 }
             }
@@ -228,6 +239,7 @@ impl Row {
         match self.finding.reason {
             _ if self.action != Action::None => Group::Acted,
             reason if reason.is_hold() => Group::Held,
+            Reason::Cleared | Reason::Deleting => Group::Gone,
             _ if self.is_healthy() => Group::Healthy,
             Reason::Unreadable => Group::Unreadable,
             _ => Group::Amiss,

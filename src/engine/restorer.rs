@@ -177,11 +177,7 @@ impl Restorer<'_> {
 
     /// Both writes are safe to repeat.
     async fn retry<T>(&self, write: impl AsyncFn() -> Result<T, Halt>) -> Result<T, Fault> {
-        let fault = |halt| match halt {
-            Halt::Call(fault) | Halt::Blocked(fault) | Halt::Unjournalled(fault) => fault,
-            Halt::Postponed(why) => Fault::refusal(why),
-        };
-        self.observer.pacer.retry(async || write().await.map_err(fault)).await
+        self.observer.pacer.retry(async || write().await.map_err(Fault::from)).await
     }
 
     fn writer<'g>(&self, gate: &'g Gate, blueprint: &Blueprint, restored: Option<&VolumeId>) -> Writer<'g, Order> {

@@ -17,7 +17,10 @@ use super::{
     sweep::{Channel, Command, Context, End, Event, JobId, StepResult, Sweep},
 };
 use crate::{
-    domain::model::{Fault, Kind},
+    domain::{
+        model::{Fault, Kind},
+        row::Outcome,
+    },
     engine::observe::Confirmation,
 };
 
@@ -137,7 +140,14 @@ impl Shell {
                 }
                 Command::Cancel(job) => io.revocations[&job].cancel(),
                 Command::Post(event) => gate.expect("a dry run takes no step").events.record(event),
-                Command::Notify(update) => self.listener.notify(&update),
+                Command::Notify(update) => {
+                    if let (Update::Finished(row), Some(gate)) = (&update, gate)
+                        && row.outcome == Some(Outcome::DeletedByKubernetes)
+                    {
+                        gate.note_removal(row);
+                    }
+                    self.listener.notify(&update);
+                }
                 Command::Survey => io.wants_survey = true,
             }
         }

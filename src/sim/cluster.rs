@@ -6,8 +6,8 @@ use tokio::sync::Notify;
 
 use crate::{
     domain::model::{
-        Cause, ClaimRef, ClusterChange, Fault, Key, Kind, LeaseRecord, Meta, Node, Object, ObjectRef, Phase, Pv,
-        Symbol, Timestamp, VolumeId,
+        Cause, ClaimRef, ClusterChange, Fault, Key, Kind, LeaseRecord, Meta, NewDeleter, Node, Object, ObjectRef,
+        Phase, Pv, Symbol, Timestamp, VolumeId,
     },
     engine::ports::{Change, Versioned},
 };
@@ -83,9 +83,12 @@ impl Cluster {
         if let Object::Pod(pod) = self.get(Kind::Pod, key)? { Some(pod) } else { None }
     }
 
-    pub fn put(&mut self, object: Object) {
-        let (kind, key) = (object.kind(), &object.meta().key);
+    pub fn put(&mut self, mut object: Object) {
+        let (kind, key) = (object.kind(), &object.meta().key.clone());
         if self.get(kind, key) != Some(&object) {
+            if let Object::Pv(pv) = &mut object {
+                pv.version = (self.history.len() + 1).to_string();
+            }
             self.objects.entry(kind).or_default().insert(key.clone(), object.clone());
             self.record(kind, Change::Put(object));
         }
@@ -167,6 +170,14 @@ impl Cluster {
             ClusterChange::Probe { pv, nonce } => {
                 let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
                 self.edit_pv(&pv.key, |pv| pv.probe = Some(nonce.into()));
+                Ok(found.meta().finalizers.clone())
+            }
+            ClusterChange::SetDeleter(NewDeleter { pv, version, deleter }) => {
+                let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
+                if self.pv(&pv.key).is_some_and(|pv| pv.version != *version) {
+                    return Err(Fault::new(Cause::Conflict, format!("{pv} has been modified")));
+                }
+                self.edit_pv(&pv.key, |pv| pv.deleter = deleter.clone());
                 Ok(found.meta().finalizers.clone())
             }
             ClusterChange::Delete { object } => {

@@ -8,10 +8,16 @@ use std::{
 
 use console::style;
 
-use super::{ec2::Grip, incident::Incident, link::Steady, scene::Driver, world::simulate};
+use super::{
+    ec2::Grip,
+    incident::Incident,
+    link::Steady,
+    scene::{Driver, PROVISIONER},
+    world::simulate,
+};
 use crate::{
     domain::{
-        model::{HOUR, Key, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume, roughly},
+        model::{CloudChange, HOUR, Key, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume, roughly},
         policy::Policy,
         row::{Outcome, Row},
     },
@@ -33,6 +39,7 @@ pub struct Demo {
     pub audit: Report,
     pub sweep: Report,
     took: Duration,
+    quiet_after: Duration,
     snapshots: usize,
     calls: usize,
     live_untouched: usize,
@@ -61,10 +68,14 @@ pub fn play() -> Demo {
         sweep.notes.push(DISCLAIMER.into());
 
         let ec2 = world.ec2.borrow();
+        let last_retry = ec2.calls.iter().rfind(|call| {
+            call.caller == PROVISIONER && matches!(&call.change, Some(CloudChange::DeleteVolume { volume }) if ec2.deleted.contains_key(volume))
+        });
         Demo {
             audit,
             sweep,
             took: ended.after(began),
+            quiet_after: last_retry.map_or(Duration::ZERO, |call| call.at.after(began)),
             snapshots: ec2.snapshots.values().filter(|snapshot| snapshot.state == SnapshotState::Completed).count(),
             calls: ec2.calls.iter().filter(|call| call.caller == JANITOR && call.at >= began).count(),
             live_untouched: live.iter().filter(|before| ec2.volumes.get(&before.id) == Some(before)).count(),
@@ -104,9 +115,12 @@ fn add_live_volume(incident: &Incident, number: usize) -> Volume {
 
 fn chart(incident: &Incident, began: Timestamp, ended: Timestamp) -> Vec<(String, f64)> {
     let minute_from = |start: Timestamp| incident.failing_deletes(start..start.plus(MINUTE));
-    let during = 0..ended.after(began).as_secs() as u32 / 60;
-    let mut bars = vec![("before".to_owned(), minute_from(began - MINUTE))];
-    bars.extend(during.map(|minute| (format!("minute {}", minute + 1), minute_from(began.plus(MINUTE * minute)))));
+    let ten_seconds = began.plus(MINUTE / 6);
+    let mut bars = vec![
+        ("before".to_owned(), minute_from(began - MINUTE)),
+        ("first 10 s".to_owned(), incident.failing_deletes(began..ten_seconds)),
+        ("the rest".to_owned(), incident.failing_deletes(ten_seconds..ended)),
+    ];
     bars.push(("after".to_owned(), minute_from(ended)));
     bars
 }
@@ -126,8 +140,6 @@ impl Demo {
         )?;
         self.audit.write_groups(out, false, ROWS_SHOWN)?;
 
-        let by_us = count(|row| row.outcome == Some(Outcome::Deleted));
-        let by_kubernetes = count(|row| row.outcome == Some(Outcome::DeletedByKubernetes));
         writeln!(
             out,
             "\n{}\nIn {} of simulated time and {} EC2 calls:",
@@ -137,13 +149,15 @@ impl Demo {
         )?;
         let timeout = Policy::default().config.detach.timeout;
         let tally = [
-            (self.snapshots, "snapshots taken first, so that each deletion can be undone".to_owned()),
             (
-                by_us + by_kubernetes,
+                count(|row| row.taken_over),
                 format!(
-                    "volumes detached and deleted: {by_us} by the janitor, {by_kubernetes} by Kubernetes once free"
+                    "PVs taken over first: Kubernetes' last retry on them came after {}",
+                    roughly(self.quiet_after)
                 ),
             ),
+            (self.snapshots, "snapshots taken next, so that each deletion can be undone".to_owned()),
+            (count(|row| row.outcome.is_some_and(Outcome::is_success)), "volumes detached and deleted".to_owned()),
             (count(|row| row.forced), format!("of them forced off their node, after ignoring a detach for {timeout}")),
             (count(|row| !row.holds.is_empty()), "held volumes left as they were".to_owned()),
             (self.live_untouched, "volumes in use, untouched".to_owned()),
@@ -181,6 +195,7 @@ mod tests {
         assert_eq!(demo.sweep.problems, Vec::<String>::new());
         assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), 54);
         assert_eq!(rows.iter().filter(|row| row.forced).count(), 6);
+        assert!(demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.taken_over).count() == 54);
         assert_eq!((demo.snapshots, demo.live_untouched), (54, 21));
 
         let mut holds: Vec<Reason> = rows.iter().flat_map(|row| &row.holds).map(|hold| hold.reason).collect();

@@ -40,7 +40,7 @@ fn rates(calls: &[Call], counts: impl Fn(&Call) -> bool, seconds: usize) -> Vec<
 }
 
 #[test]
-fn flood_ends_once_every_orphan_is_cleared() {
+fn flood_ends_at_once_and_then_every_orphan_is_cleared() {
     simulate(async |world| {
         let incident = Incident::stage(&world, ORPHANS);
         world
@@ -67,12 +67,30 @@ fn flood_ends_once_every_orphan_is_cleared() {
         assert_eq!(report.problems, Vec::<String>::new());
         assert_eq!((ec2.deleted.len(), report.volumes.iter().filter(|row| row.forced).count()), (ORPHANS, STUCK));
         assert!((failing[5] - 30.0).abs() < 0.2 && throttled[5] > 24.0);
-        assert_eq!(failing.last(), Some(&0.0));
+        assert!(failing[7..].iter().all(|rate| *rate == 0.0), "it should be quiet from 10 s after the start");
 
         let series = context! { failing, throttled, ours, step => BUCKET_SECONDS, orphans => ORPHANS, stuck => STUCK };
         let chart = Environment::new().render_str(include_str!("flood.svg.j2"), series).unwrap();
         if let Some(path) = env::var_os("CHART") {
             fs::write(path, chart + "\n").unwrap();
         }
+    });
+}
+
+#[test]
+fn six_hundred_orphans_with_slow_snapshots_and_the_default_budget_are_quiet_within_a_minute() {
+    simulate(async |world| {
+        let incident = Incident::stage(&world, 600);
+        world.ec2.borrow_mut().behaviour.snapshot_takes = MINUTE * 60;
+        incident.start_flood();
+        let policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };
+        tokio::task::spawn_local(World::sweep(world.janitor(JANITOR, policy, Rc::new(Steady))));
+        world.clock.sleep(MINUTE * 2).await;
+
+        let ec2 = world.ec2.borrow();
+        let last = ec2.calls.iter().rfind(|call| call.caller == PROVISIONER).unwrap().at.after(START);
+        println!("the last retry came after {last:?}");
+        assert!(last <= MINUTE);
+        assert_eq!((ec2.snapshots.len(), ec2.deleted.len()), (100, 0));
     });
 }

@@ -5,8 +5,8 @@ use super::{
     world::{REGION, World},
 };
 use crate::domain::model::{
-    CSI_DRIVERS, Claim, ClaimRef, CloudChange, DAY, IN_TREE_DRIVER, Instance, InstanceId, InstanceState, Key, Kind,
-    Namespace, Node, Object, Phase, Pod, Pv, PvSpec, Shape, Tags, Timestamp, Volume, VolumeId, VolumeState, tags,
+    CSI_DRIVERS, Claim, ClaimRef, CloudChange, DAY, Deleter, IN_TREE_DRIVER, Instance, InstanceId, InstanceState, Key,
+    Kind, Namespace, Node, Object, Phase, Pod, Pv, PvSpec, Shape, Tags, Timestamp, Volume, VolumeId, VolumeState, tags,
 };
 
 pub const OWNED_TAG: &str = "kubernetes.io/cluster/demo";
@@ -31,6 +31,22 @@ pub struct Disk {
 pub enum Driver {
     InTree,
     Csi,
+}
+
+impl Driver {
+    pub fn deleter(self) -> Deleter {
+        let (provisioned_by, migrated_to) = match self {
+            Driver::InTree => (IN_TREE_DRIVER, Some(CSI_DRIVERS[0].into())),
+            Driver::Csi => (CSI_DRIVERS[0], None),
+        };
+        Deleter { provisioned_by: Some(provisioned_by.into()), migrated_to, taken_over: None }
+    }
+}
+
+/// As the real ones do, the provisioner leaves a PV alone unless one of its annotations names it.
+pub fn is_left_to_provisioner(pv: &Pv) -> bool {
+    let names = [&pv.deleter.provisioned_by, &pv.deleter.migrated_to];
+    names.into_iter().flatten().any(|name| name == IN_TREE_DRIVER || name == CSI_DRIVERS[0])
 }
 
 impl World {
@@ -72,6 +88,7 @@ impl World {
         let claim_meta = cluster.new_meta(claim.clone(), now);
         let (id, name): (VolumeId, _) = (ec2.new_id("vol"), format!("pvc-{}", claim_meta.uid));
         let zone = format!("{REGION}a");
+        let deleter = driver.deleter();
         let (handle, driver, name_tag) = match driver {
             Driver::InTree => (format!("aws://{zone}/{id}"), IN_TREE_DRIVER, tags::FOR_PV),
             Driver::Csi => (id.to_string(), CSI_DRIVERS[0], tags::CSI_VOLUME_NAME),
@@ -101,6 +118,7 @@ impl World {
             claim: Some(ClaimRef { key: claim, uid: Some(claim_meta.uid.clone()) }),
             handle: handle.into(),
             volume: Some(id),
+            deleter,
             spec: PvSpec { driver: driver.into(), storage_class: "gp2".into(), ..PvSpec::default() },
             ..Pv::default()
         };
@@ -137,7 +155,7 @@ impl World {
     /// One attempt by Kubernetes' provisioner to delete a released volume, and then its PV.
     pub fn reclaim(&self, disk: &Disk) {
         let cluster = &mut self.cluster.borrow_mut();
-        if !cluster.pv(&disk.pv).is_some_and(|pv| pv.deletes && matches!(pv.phase, Phase::Released | Phase::Failed)) {
+        if !cluster.pv(&disk.pv).is_some_and(|pv| pv.is_released() && is_left_to_provisioner(pv)) {
             return;
         }
         let delete = CloudChange::DeleteVolume { volume: disk.id.clone() };

@@ -1,9 +1,12 @@
 //! Words advice as commands that are aimed at the cluster and the account that the run read.
 
+use std::time::Duration;
+
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     model::{OUT_OF_SERVICE, tags},
     name::{Name, Sort},
+    policy::Span,
 };
 
 /// For each tool, the flags to repeat, each with a leading space.
@@ -14,6 +17,10 @@ pub struct Commands {
     pub aws: String,
     /// `--volume`, `--namespace` and `--plan`, so that no suggested sweep is wider than the run.
     pub scope: String,
+    /// What the run overrode, without which a sweep would not carry on where it left off.
+    pub grace_period: Option<Span>,
+    pub deletes_per_hour: Option<u32>,
+    pub no_snapshot: bool,
 }
 
 /// A flag as it would be typed, with a leading space.
@@ -37,8 +44,11 @@ impl Commands {
     fn sweep(&self, SweepOrder { only, skips_grace, deletes_per_hour }: &SweepOrder) -> String {
         let flags = [
             only.as_ref().map(|id| flag("volume", id)),
-            skips_grace.then(|| flag("grace-period", "0s")),
-            deletes_per_hour.map(|count| flag("deletes-per-hour", count)),
+            skips_grace.then_some(Span(Duration::ZERO)).or(self.grace_period).map(|span| flag("grace-period", span)),
+            deletes_per_hour
+                .or(self.deletes_per_hour.map(|count| count as usize))
+                .map(|count| flag("deletes-per-hour", count)),
+            self.no_snapshot.then(|| " --no-snapshot".into()),
         ];
         format!("--once --no-dry-run{}{}", String::from_iter(flags.into_iter().flatten()), self.scope)
     }
@@ -94,6 +104,9 @@ impl Wording for Commands {
             Advice::History(id) => janitor(&format!("history {id}")),
             Advice::Restore(id) => janitor(&format!("restore {id}")),
             Advice::ListSnapshots => janitor("restore --list"),
+            Advice::HandBack => janitor("hand-back"),
+            Advice::Pause => janitor("pause"),
+            Advice::Status => janitor("status"),
             Advice::Resume => janitor("resume"),
             Advice::Expedite(ids) if ids.is_empty() => janitor("expedite --all"),
             Advice::Expedite(ids) => {

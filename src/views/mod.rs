@@ -7,3 +7,4 @@ pub mod doctor;
 pub mod history;
 pub mod receipt;
 pub mod report;
+pub mod status;

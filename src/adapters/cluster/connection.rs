@@ -27,7 +27,7 @@ const RELOAD_WAIT: Duration = Duration::from_secs(1);
 pub struct Connection {
     kubeconfig: Option<PathBuf>,
     /// The one that was current at the start. None in a pod.
-    context: Option<String>,
+    pub context: Option<String>,
     pub server: String,
     pub rotation: Rotation,
     current: Arc<Mutex<Client>>,

@@ -48,6 +48,12 @@ impl Cluster {
         self.client.default_namespace()
     }
 
+    /// By its context, if it has one, and its address.
+    pub fn name(&self) -> String {
+        let Connection { context, server, .. } = &*self.connection;
+        context.as_ref().map_or_else(|| server.clone(), |context| format!("{context} ({server})"))
+    }
+
     /// Such as 34, if the server says. EKS writes it as `34+`.
     pub async fn minor_version(&self) -> Option<u32> {
         let version = self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await.ok()?;

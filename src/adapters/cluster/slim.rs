@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use crate::{
     domain::model::{
-        Claim, ClaimRef, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object, Pod, Pv,
-        PvSpec, Symbol, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
+        Claim, ClaimRef, Deleter, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object,
+        Pod, Pv, PvSpec, Symbol, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
     },
     engine::ports::Versioned,
 };
@@ -58,6 +58,8 @@ lenient! {
         #[serde(rename = "ebs-janitor/mark")] mark: Option<String>,
         #[serde(rename = "ebs-janitor/probe")] probe: Option<Symbol>,
         #[serde(rename = "pv.kubernetes.io/migrated-to")] migrated_to: Option<Symbol>,
+        #[serde(rename = "pv.kubernetes.io/provisioned-by")] provisioned_by: Option<Symbol>,
+        #[serde(rename = "ebs-janitor/taken-over")] taken_over: Option<Symbol>,
         #[serde(rename = "volume.beta.kubernetes.io/storage-class")] storage_class: Option<Symbol>,
     }
     Condition { #[serde(rename = "type")] kind: String, status: String, message: String, last_transition_time: Option<Timestamp> }
@@ -136,7 +138,7 @@ where
         deleted: metadata.deletion_timestamp,
         finalizers: symbols(&metadata.finalizers),
     };
-    Ok(Versioned { version: take(&mut metadata.resource_version), value: convert(meta, raw) })
+    Ok(Versioned { version: metadata.resource_version.clone(), value: convert(meta, raw) })
 }
 
 fn present(text: Option<Symbol>) -> Option<Symbol> {
@@ -198,7 +200,12 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
         keep: tags::keeps(annotations.keep.as_ref()),
         mark: annotations.mark,
         probe: annotations.probe,
-        migrated: annotations.migrated_to.is_some(),
+        deleter: Deleter {
+            provisioned_by: annotations.provisioned_by,
+            migrated_to: annotations.migrated_to,
+            taken_over: annotations.taken_over,
+        },
+        version: metadata.resource_version,
     }))
 }
 

@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, STATE_KEY, api_versions, collection, errors::undecodable};
 use crate::{
     domain::model::{
-        Cause, ClusterChange, Fault, IN_TREE_DRIVER, Key, Kind, LEASE_NAME, LeaseRecord, ObjectRef, PvSpec, STATE_NAME,
-        Symbol, tags,
+        Cause, ClusterChange, Fault, IN_TREE_DRIVER, Key, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, PvSpec,
+        STATE_NAME, Symbol, tags,
     },
     engine::ports::{ClusterWrite, KubeEvent},
 };
@@ -115,6 +115,15 @@ impl ClusterWrite for Cluster {
                 format!("patch {}", pv.kind),
                 merge(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::PROBE: nonce}}})),
             ),
+            ClusterChange::SetDeleter(NewDeleter { pv, version, deleter }) => {
+                let annotations = json!({
+                    "pv.kubernetes.io/provisioned-by": deleter.provisioned_by,
+                    "pv.kubernetes.io/migrated-to": deleter.migrated_to,
+                    tags::TAKEN_OVER: deleter.taken_over,
+                });
+                let metadata = json!({"uid": pv.uid, "resourceVersion": version, "annotations": annotations});
+                (format!("patch {}", pv.kind), merge(pv, json!({"metadata": metadata})))
+            }
             ClusterChange::Delete { object } => {
                 let preconditions = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
                 let params = DeleteParams::default().grace_period(0).preconditions(preconditions);

@@ -3,11 +3,12 @@
 use std::{
     fmt::Debug,
     io::{self, Write},
+    os::unix::fs::MetadataExt,
 };
 
 use clap::ValueEnum;
 use indicatif::ProgressBar;
-use tracing::field::Field;
+use tracing::{field::Field, level_filters::LevelFilter};
 use tracing_subscriber::{
     EnvFilter,
     filter::filter_fn,
@@ -18,7 +19,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use crate::domain::text::printable;
+use crate::{adapters::journal::LOG_TARGET, domain::text::printable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum LogFormat {
@@ -46,18 +47,30 @@ fn as_text(line: &mut Writer, field: &Field, value: &dyn Debug) -> std::fmt::Res
     if field.name() == "message" { line.write_str(&text) } else { write!(line, "{field}={text}") }
 }
 
+/// journald adds the time itself. It names its stream by device and inode, since a child may inherit
+/// the variable and write elsewhere.
+fn is_journald() -> bool {
+    let stderr = std::fs::metadata("/proc/self/fd/2").map(|file| format!("{}:{}", file.dev(), file.ino()));
+    stderr.is_ok_and(|stderr| std::env::var("JOURNAL_STREAM") == Ok(stderr))
+}
+
 /// `RUST_LOG` overrides `level`.
 pub fn start(format: LogFormat, level: tracing::Level, progress: ProgressBar) {
     let lines =
         fmt::layer().with_writer(move || Stderr(progress.clone())).with_target(false).log_internal_errors(false);
     let lines = match format {
-        LogFormat::Text => {
-            lines.with_ansi(console::colors_enabled_stderr()).fmt_fields(debug_fn(as_text).delimited(" ")).boxed()
-        }
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => {
+            let lines = lines.with_ansi(console::colors_enabled_stderr()).fmt_fields(debug_fn(as_text).delimited(" "));
+            if is_journald() { lines.without_time().boxed() } else { lines.boxed() }
+        }
     };
-    // At any level, because the libraries log requests, tokens and whole pods.
-    let only_ours = filter_fn(|metadata| metadata.target().starts_with(env!("CARGO_CRATE_NAME")));
     let levels = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    // A person has `history` for the evidence, which would drown the rest.
+    let shows_journal = format == LogFormat::Json || levels.max_level_hint() >= Some(LevelFilter::DEBUG);
+    // At any level, because the libraries log requests, tokens and whole pods.
+    let only_ours = filter_fn(move |metadata| {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME")) && (shows_journal || metadata.target() != LOG_TARGET)
+    });
     tracing_subscriber::registry().with(lines).with(only_ours).with(levels).init();
 }

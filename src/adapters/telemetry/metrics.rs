@@ -21,7 +21,7 @@ use crate::{
         plan::{Assessment, Next},
         policy::Policy,
         row::Outcome,
-        stored::state::State,
+        stored::{state::State, takeover},
     },
     engine::ports::{Listener, Role, Update},
 };
@@ -47,6 +47,7 @@ pub struct Metrics {
     holds: ByReason,
     failed: Gauge,
     due: Gauge,
+    taken_over: Gauge,
     interval: Gauge,
     stuck: Gauges,
     deleted: Counter,
@@ -97,9 +98,14 @@ impl Metrics {
             },
             failed: add(r, "failed_volumes", "Volumes that are backing off after a failure"),
             due: add(r, "due_volumes", "Volumes whose next step waits for nothing but the janitor"),
+            taken_over: add(r, "taken_over_volumes", "Volumes whose PV the janitor is the deleter of"),
             interval: add(r, "interval_seconds", "The time between full listings"),
             stuck: add(r, "stuck_objects", "Objects that are being deleted or are blocked by a deletion, by cause"),
-            deleted: add(r, "volumes_deleted", "Volumes that this process deleted"),
+            deleted: add(
+                r,
+                "volumes_deleted",
+                "Volumes that this process deleted, or that Kubernetes did once this process had begun on them",
+            ),
             steps: add(r, "steps", "Steps that have ended, by outcome"),
             calls: add(r, "aws_calls", "Attempts at EC2 calls"),
             throttles: add(r, "aws_throttles", "Attempts that EC2 throttled"),
@@ -160,6 +166,8 @@ impl Metrics {
             failed += u32::from(volume.has_failed());
         }
         self.failed.set(failed.into());
+        let taken_over = volumes.iter().filter(|volume| volume.case.pv().is_some_and(takeover::is_taken_over));
+        self.taken_over.set(taken_over.count() as f64);
         let due = volumes.iter().filter(|volume| matches!(volume.next, Some(Next::Do(_))));
         self.due.set(if judge.policy.config.dry_run { 0.0 } else { due.count() as f64 });
     }
@@ -175,6 +183,7 @@ impl Metrics {
         self.orphans.families().into_iter().chain(self.holds.families()).for_each(Family::clear);
         self.failed.set(0.0);
         self.due.set(0.0);
+        self.taken_over.set(0.0);
         self.stuck.clear();
     }
 }
@@ -224,7 +233,11 @@ impl Listener for Metrics {
                     .get_or_create(&[label("step", step), label("outcome", <&str>::from(outcome))].concat())
                     .inc();
             }
-            Update::Finished(row) => _ = self.deleted.inc_by((row.outcome == Some(Outcome::Deleted)).into()),
+            Update::Finished(row) => {
+                _ = self
+                    .deleted
+                    .inc_by(matches!(row.outcome, Some(Outcome::Deleted | Outcome::DeletedByKubernetes)).into())
+            }
             Update::Pulse => _ = self.tasks.set(Handle::current().metrics().num_alive_tasks() as f64),
             _ => {}
         }

@@ -1,6 +1,10 @@
-//! One line on a terminal that says what a sweep is doing.
+//! Says what a sweep is doing: in one line on a terminal, and elsewhere in the log, once a minute.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -13,8 +17,12 @@ use crate::{
     engine::ports::{Listener, Update},
 };
 
+const LOG_EVERY: Duration = Duration::from_secs(60);
+
 pub struct Progress {
     bar: ProgressBar,
+    /// When it last logged, or else when the work began.
+    logged: Cell<Option<Instant>>,
     finished: RefCell<BTreeMap<Outcome, usize>>,
 }
 
@@ -23,8 +31,24 @@ impl Progress {
     pub fn start(bar: ProgressBar) -> Self {
         bar.set_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("the template is valid"));
         bar.set_message("reading the cluster and EC2");
-        bar.enable_steady_tick(Duration::from_millis(200));
-        Self { bar, finished: RefCell::default() }
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        Self { bar, logged: Cell::default(), finished: RefCell::default() }
+    }
+
+    fn show(&self, volumes: &[Assessment]) {
+        if !self.bar.is_hidden() {
+            return self.bar.set_message(self.describe(volumes));
+        }
+        if !volumes.iter().any(|volume| matches!(volume.next, Some(Next::Await(_)))) {
+            return;
+        }
+        let last = self.logged.get();
+        if last.is_none_or(|last| last.elapsed() >= LOG_EVERY) {
+            self.logged.set(Some(Instant::now()));
+            last.inspect(|_| tracing::info!("waiting: {}", self.describe(volumes)));
+        }
     }
 
     fn describe(&self, volumes: &[Assessment]) -> String {
@@ -35,10 +59,11 @@ impl Progress {
                 if let Next::Await(Awaited::Snapshot { percent }) = next { Some(usize::from(*percent)) } else { None }
             })
             .collect();
+        let snapshots = if percents.len() == 1 { "snapshot" } else { "snapshots" };
         let stages = [
             count("to mark", |next| matches!(next, Next::Do(Step::Bookkeeping(Bookkeeping::Mark { .. })))),
             count("to snapshot", |next| matches!(next, Next::Do(Step::Destructive(Destructive::Snapshot { .. })))),
-            (percents.len(), format!("snapshotting ({}%)", percents.iter().sum::<usize>() / percents.len().max(1))),
+            (percents.len(), format!("{snapshots}, {}% done", percents.iter().sum::<usize>() / percents.len().max(1))),
             count("detaching", |next| {
                 matches!(
                     next,
@@ -50,6 +75,7 @@ impl Progress {
                 )
             }),
             count("to delete", |next| matches!(next, Next::Do(Step::Destructive(Destructive::Delete(_))))),
+            count("for the budget", |next| matches!(next, Next::Wait(Wait::Budget(_)))),
             count("retrying", |next| matches!(next, Next::Wait(Wait::Retry(_)))),
         ];
         let finished = self.finished.borrow();
@@ -58,14 +84,18 @@ impl Progress {
             .filter(|(count, _)| *count > 0)
             .map(|(count, label)| format!("{count} {label}"))
             .collect::<Vec<_>>()
-            .join(", ")
+            .join("; ")
     }
 }
 
 impl Listener for Progress {
     fn notify(&self, update: &Update) {
         match update {
-            Update::Survey { volumes, .. } => self.bar.set_message(self.describe(volumes)),
+            Update::Survey { volumes, .. } => self.show(volumes),
+            Update::Idle if self.bar.is_hidden() => {
+                self.logged.set(None);
+                self.finished.take();
+            }
             Update::Fault(Some(why)) => self.bar.set_message(format!("waiting: {}", printable(&why.to_string()))),
             Update::Finished(row) => {
                 row.outcome.into_iter().for_each(|outcome| *self.finished.borrow_mut().entry(outcome).or_default() += 1)

@@ -121,6 +121,9 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     let (listing, lease) = join!(observer.list(true, &gone), lease);
     let judge = Judge::new(&listing.inventory, policy, Timestamp::now());
     checks.extend(of_listing(&judge, lacks_rights));
+    if let Ok(lease) = &lease {
+        checks.extend(setup::taken_over(lease.as_ref().map(|lease| &lease.value), &judge, &global.commands("")));
+    }
     checks.push(match lease {
         Ok(lease) => setup::lease(lease.as_ref().map(|lease| &lease.value), &judge),
         Err(fault) if fault.cause == Cause::Denied && lacks_rights => Topic::Lease.skipped("it may not be read"),

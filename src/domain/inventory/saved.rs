@@ -30,7 +30,11 @@ impl Saved {
         Self { files, inventory, volumes: BTreeMap::new(), seen: BTreeMap::new() }
     }
 
-    pub fn add_object(&mut self, object: Object) -> Result<(), String> {
+    pub fn add_object(&mut self, mut object: Object) -> Result<(), String> {
+        if let Object::Pv(pv) = &mut object {
+            // Only a write needs it, and two listings may differ in nothing else.
+            pv.version.clear();
+        }
         let (kind, key) = (object.kind(), &object.meta().key);
         self.seen.entry(Source::Objects(kind)).or_default().insert(key.namespace.clone());
         if !object.matters() || self.inventory.cluster.has(&object) {
@@ -84,7 +88,7 @@ impl Saved {
     }
 
     /// The nodes' label, or else a zone such as `us-west-2-lax-1a` up to the end of its first number.
-    fn region(&self) -> Option<String> {
+    pub fn region(&self) -> Option<String> {
         self.inventory.cluster.nodes.values().find_map(|node| node.region.clone().map(String::from)).or_else(|| {
             let zone = &self.volumes.values().next()?.shape.zone;
             let number = zone.find(|c: char| c.is_ascii_digit())?;

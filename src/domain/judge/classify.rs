@@ -180,7 +180,7 @@ impl Case<'_> {
                 .then(Advice::Delete(Name::of(Sort::VolumeAttachment, &record.meta)));
         }
         let describe = Advice::Describe(Name::of(Sort::Pv, &self.pvs[0].meta));
-        if self.pvs.iter().any(|pv| pv.migrated && pv.phase == Phase::Failed) {
+        if self.pvs.iter().any(|pv| pv.deleter.migrated_to.is_some() && pv.phase == Phase::Failed) {
             reason.because("it is detached, but no controller retries a Failed PV that was migrated to CSI; set released.action to delete").then(describe)
         } else {
             reason.because("it is detached, and Kubernetes' provisioner is to delete it").then(describe)

@@ -150,8 +150,20 @@ pub struct Pv {
     pub mark: Option<String>,
     /// The last value that a janitor wrote to test its watch.
     pub probe: Option<Symbol>,
-    /// Annotated `migrated-to`. Once such a PV is Failed, no controller handles it.
-    pub migrated: bool,
+    pub deleter: Deleter,
+    /// Its resourceVersion.
+    pub version: String,
+}
+
+/// The annotations that say who is to delete a PV's disk.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deleter {
+    pub provisioned_by: Option<Symbol>,
+    /// Once a PV that has this is Failed, no controller handles it.
+    pub migrated_to: Option<Symbol>,
+    /// What the other two said before the janitor took the PV over.
+    pub taken_over: Option<Symbol>,
 }
 
 impl Pv {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Key, ObjectRef, PvSpec, Symbol, Timestamp};
+use crate::domain::model::Deleter;
 
 pub const LEASE_NAME: &str = "ebs-janitor";
 pub const STATE_NAME: &str = "ebs-janitor-state";
@@ -19,20 +20,47 @@ pub struct LeaseRecord {
     pub config_hash: Option<String>,
 }
 
+/// It fails with Conflict unless the PV is still at this version.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NewDeleter {
+    pub pv: ObjectRef,
+    pub version: String,
+    pub deleter: Deleter,
+}
+
 /// Each change to an existing object fails with Conflict or NotFound if its UID differs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "call", rename_all_fields = "camelCase")]
 pub enum ClusterChange {
     /// Sets or removes the mark annotation. A probe's goes with it, and nothing else is touched.
-    Annotate { pv: ObjectRef, mark: Option<String> },
+    Annotate {
+        pv: ObjectRef,
+        mark: Option<String>,
+    },
     /// Sets an annotation that means nothing, for a watch to deliver.
-    Probe { pv: ObjectRef, nonce: String },
+    Probe {
+        pv: ObjectRef,
+        nonce: String,
+    },
+    SetDeleter(NewDeleter),
     /// With no grace period. An object that is gone already is no error.
-    Delete { object: ObjectRef },
+    Delete {
+        object: ObjectRef,
+    },
     /// Fails with Conflict unless the finalizers are still `from`, or the object is gone.
-    ReplaceFinalizers { object: ObjectRef, from: Vec<Symbol>, to: Vec<Symbol> },
+    ReplaceFinalizers {
+        object: ObjectRef,
+        from: Vec<Symbol>,
+        to: Vec<Symbol>,
+    },
     /// A Retain PV. Fails with Conflict if the name is taken.
-    CreatePv { name: String, handle: String, size_gib: i32, reserved_for: Option<Key>, spec: PvSpec },
+    CreatePv {
+        name: String,
+        handle: String,
+        size_gib: i32,
+        reserved_for: Option<Key>,
+        spec: PvSpec,
+    },
 }
 
 /// As an access review asks for it.

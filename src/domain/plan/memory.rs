@@ -36,6 +36,10 @@ pub struct Memory {
     pub delete_accepted: bool,
     /// A step was taken, and its end has not been seen.
     pub unconcluded: bool,
+    /// It was detached for Kubernetes to delete, which has not been seen yet.
+    pub is_left_to_kubernetes: bool,
+    /// How often taking its PVs over was tried.
+    pub takeovers: u32,
     /// Since when it has been waiting for a change of state that has no timeout of its own.
     pub stalled_since: Option<Timestamp>,
     /// Failed calls in a row.
@@ -85,7 +89,7 @@ impl Memory {
     /// What stays true whoever has led in between.
     pub fn lasting(self) -> Self {
         let Self { voided, snapshot_expected_until, delete_sent, delete_accepted, unconcluded, .. } = self;
-        let Self { rest_until, was_protecting, failures, .. } = self;
+        let Self { rest_until, was_protecting, failures, is_left_to_kubernetes, .. } = self;
         Self {
             voided,
             snapshot_expected_until,
@@ -95,6 +99,7 @@ impl Memory {
             rest_until,
             was_protecting,
             failures,
+            is_left_to_kubernetes,
             ..Self::default()
         }
     }

@@ -4,11 +4,13 @@
 mod marks;
 mod memory;
 mod pods;
+mod progress;
 mod removal;
 mod retained;
 mod snapshots;
 mod state;
 mod step;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod volume;
@@ -16,8 +18,10 @@ mod volume;
 use std::collections::BTreeSet;
 
 pub use memory::{Attempt, Ending, Memory};
+pub use progress::Progress;
 pub use removal::SNAPSHOT_SETTLES;
 pub use step::*;
+pub use takeover::MOST_TAKEOVERS;
 pub use volume::Assessment;
 
 use crate::domain::{

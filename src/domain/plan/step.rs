@@ -6,7 +6,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 use crate::domain::{
-    model::{Class, Ec2Action, InstanceId, Key, Meta, ObjectRef, SnapshotId, Timestamp, VolumeId, tags},
+    model::{Class, Ec2Action, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Timestamp, VolumeId, tags},
     stored::{
         snapshot::NewTags,
         state::{State, Terminated},
@@ -116,6 +116,8 @@ pub enum Destructive {
         nodes: Vec<ObjectRef>,
     },
     Delete(VolumeId),
+    /// Hands back the PVs of a volume that is free, which Kubernetes then deletes.
+    LeaveToKubernetes(Vec<NewDeleter>),
     ClearRecords {
         attachments: Vec<Meta>,
         pvs: Vec<Meta>,
@@ -142,6 +144,8 @@ pub enum Bookkeeping {
         attached: Option<Timestamp>,
         hosts: Vec<InstanceId>,
     },
+    /// Becomes the deleter of its PVs, which ends the provisioner's retries.
+    TakeOver(Vec<NewDeleter>),
     /// EC2 shows a detach whose reply was lost; its timeout starts now.
     NoteDetach {
         instance: InstanceId,
@@ -154,6 +158,8 @@ pub enum Bookkeeping {
 #[strum(serialize_all = "kebab-case")]
 pub enum Protective {
     Unmark(Vec<Place>),
+    /// Of PVs that are no longer released for deletion.
+    HandBack(Vec<NewDeleter>),
     /// Its volume may go too late for the retention that is left.
     #[strum(serialize = "extend-snapshot")]
     PinSnapshot(SnapshotId),
@@ -199,6 +205,18 @@ impl Step {
     /// It only records something that was seen, so it waits for no read.
     pub fn is_taken_on_sight(&self) -> bool {
         matches!(self, Step::Protective(Protective::RememberRetained(_) | Protective::UpdateState(_)))
+    }
+
+    /// Whether the removal of a volume has begun with it.
+    pub fn is_removal(&self) -> bool {
+        use Bookkeeping::*;
+        use Protective::*;
+        !matches!(
+            self,
+            Step::Bookkeeping(Mark { .. } | TakeOver(_))
+                | Step::Protective(Unmark(_) | HandBack(_))
+                | Step::Destructive(Destructive::LeaveToKubernetes(_))
+        )
     }
 
     /// Whether one call can take this step for many volumes.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Memory, Next, Place, Planner, Step, Wait, marks, removal::Removal};
+use super::{Awaited, Memory, Next, Place, Planner, Progress, Step, Wait, marks, removal::Removal, takeover};
 use crate::domain::{
     inventory::{Absence, Coverage},
     judge::{Case, Reason, Verdict},
@@ -37,6 +37,13 @@ impl Assessment<'_> {
 
     pub fn stuck_since(&self) -> Option<Timestamp> {
         self.mark.iter().map(|mark| mark.since).chain(stuck_in_kubernetes_since(&self.case)).min()
+    }
+
+    /// How far its removal has got, if it is marked.
+    pub fn stage(&self) -> Option<Progress> {
+        let mark = self.mark.as_ref()?;
+        let is_attached = !self.case.targets(mark.class).is_empty();
+        Some(Progress::of(mark, self.due.is_some_and(|due| due <= self.case.judge.now), is_attached))
     }
 
     pub fn has_failed(&self) -> bool {
@@ -107,6 +114,10 @@ impl<'a> Planner<'a> {
             let unmark = outlived_marks(&assessment).map(Next::Do);
             unmark.clone().filter(|_| is_held_up).or_else(|| self.advance(&assessment, memory)).or(unmark)
         };
+        let next = match (next, takeover::hand_back(&assessment)) {
+            (next @ Some(Next::Identify | Next::Do(Step::Protective(_))), _) | (next, None) => next,
+            (_, Some(step)) => Some(Next::Do(step)),
+        };
         assessment.next = next.and_then(|next| self.restrain(next, memory));
         assessment
     }
@@ -160,6 +171,12 @@ impl<'a> Planner<'a> {
         if let Some(why) = memory.gives_up.clone().filter(|_| mark.last.is_some()) {
             return Some(Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(why))));
         }
+        // It waits for neither a back-off nor the budget.
+        if let Some(step) =
+            (class == Class::Released && due <= self.as_of).then(|| takeover::take_over(case, memory)).flatten()
+        {
+            return Some(Next::Do(step));
+        }
         match self.wait(case, mark, due) {
             Some(wait) => Some(Next::Wait(wait)),
             None => {
@@ -193,7 +210,9 @@ fn is_unidentified(case: &Case, verdict: &Verdict, memory: &Memory) -> bool {
     let could_be = if case.pvs.is_empty() { Class::Untracked } else { Class::StaleAttachment };
     match case.absence() {
         _ if verdict.finding.reason == Reason::Unconfirmed => true,
-        Some(Absence::Outdated) => memory.unconcluded || case.judge.policy.action(could_be) != Action::None,
+        Some(Absence::Outdated) => {
+            memory.unconcluded || memory.is_left_to_kubernetes || case.judge.policy.action(could_be) != Action::None
+        }
         _ => false,
     }
 }

@@ -150,6 +150,8 @@ section! {
     Released {
         /// What to do with a volume that Kubernetes has failed to delete.
         action: ReportDetachOrDelete = ReportDetachOrDelete::Delete,
+        /// Become the deleter of its PV once it is due, which ends the provisioner's retries at once.
+        take_over: bool = true,
     }
 }
 

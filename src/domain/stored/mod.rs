@@ -6,6 +6,7 @@ pub mod mark;
 pub mod plan;
 pub mod snapshot;
 pub mod state;
+pub mod takeover;
 #[cfg(test)]
 mod tests;
 

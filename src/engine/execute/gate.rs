@@ -11,6 +11,7 @@ use super::{Writer, events::EventRecorder};
 use crate::{
     domain::{
         model::{Cause, CloudChange, ClusterChange, Fault, Symbol},
+        row::Row,
         stored::{
             journal,
             journal::{Entry, Phase},
@@ -144,6 +145,17 @@ impl Gate {
             self.record(&Entry { phase: Phase::Done, ..self.intent(&purpose, &json!({"call": "CheckJournal"})) })?;
         }
         Ok(())
+    }
+
+    /// Journals the end of a volume that the janitor had begun on, and that somebody else deleted.
+    pub fn note_removal(&self, row: &Row) {
+        let purpose =
+            Purpose { step: "removed", priority: 0, volumes: Vec::from_iter(row.id.parse()), evidence: json!(row) };
+        let entry = Entry { phase: Phase::Done, ..self.intent(&purpose, &json!({"call": "DeletedByKubernetes"})) };
+        if let Err(fault) = self.record(&entry) {
+            tracing::warn!("{}: {fault}", row.id);
+        }
+        tracing::info!("{}: deleted by Kubernetes", row.id);
     }
 
     fn record(&self, entry: &Entry) -> Result<(), Fault> {

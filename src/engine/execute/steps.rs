@@ -9,10 +9,10 @@ use super::{Gate, Writer};
 use crate::{
     domain::{
         model::{
-            Cause, Class, CloudChange, ClusterChange, InstanceId, Kind, MINUTE, Meta, Moment, ObjectRef,
+            Cause, Class, CloudChange, ClusterChange, InstanceId, Kind, MINUTE, Meta, Moment, NewDeleter, ObjectRef,
             REMOVABLE_FINALIZERS, Symbol, Timestamp, VolumeId, tags,
         },
-        plan::{Bookkeeping, Destructive, Place, Protective, SNAPSHOT_SETTLES, Subject},
+        plan::{Bookkeeping, Destructive, MOST_TAKEOVERS, Place, Protective, SNAPSHOT_SETTLES, Subject},
         stored::{
             mark::{Mark, Stage},
             snapshot::{NEEDED_AT, PINNED},
@@ -64,6 +64,7 @@ impl Steps<'_, Protective> {
                 self.tell("OrphanUnmarked", false, &self.target.notice);
                 Ok(())
             }
+            Protective::HandBack(changes) => self.hand_back(changes, "it is no longer released for deletion").await,
             Protective::PinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, PINNED).await,
             Protective::RememberRetained(_) => self.writer.tag(self.batch(), tags::RETAINED, true).await,
             Protective::UpdateState(change) => self.edit_state(json!(change), |state| change.apply(state)).await,
@@ -77,9 +78,12 @@ impl Steps<'_, Bookkeeping> {
         match step {
             Bookkeeping::Mark { class, binding, attached, hosts } => {
                 self.store(Mark::new(class, binding, self.now(), attached, hosts)).await?;
+                self.target.memory.takeovers = 0;
                 (self.target.memory.snapshot_expected_until, self.target.memory.unsent) = (None, false);
-                self.tell("OrphanMarked", false, &self.target.notice);
+                tracing::info!("{}: marked as {class}", self.target.subject);
+                self.post_on_pv("OrphanMarked", false, &self.target.notice);
             }
+            Bookkeeping::TakeOver(changes) => self.take_over(changes).await?,
             Bookkeeping::NoteDetach { instance } => self.record(Stage::Detaching, Some(instance)).await,
             Bookkeeping::GiveUp(_) if self.target.mark.is_none() => {}
             Bookkeeping::GiveUp(_) => {
@@ -87,6 +91,31 @@ impl Steps<'_, Bookkeeping> {
                 self.record(Stage::Failed, None).await;
             }
         }
+        Ok(())
+    }
+
+    /// A refusal is no failure of the volume, whose removal can do without it.
+    async fn take_over(&mut self, changes: Vec<NewDeleter>) -> Result<(), Halt> {
+        for change in changes {
+            match self.writer.set_deleter(change).await {
+                Err(Halt::Call(fault)) if !fault.is_outage() => {
+                    let has_changed = matches!(fault.cause, Cause::Conflict | Cause::NotFound);
+                    self.target.memory.takeovers =
+                        if has_changed { self.target.memory.takeovers + 1 } else { MOST_TAKEOVERS };
+                    if self.target.memory.takeovers == MOST_TAKEOVERS {
+                        self.tell(
+                            "TakeOverFailed",
+                            true,
+                            &format!("its PV cannot be taken over, so the provisioner's retries go on: {fault}"),
+                        );
+                    }
+                    return Err(Halt::Postponed("its PV was not taken over"));
+                }
+                result => result?,
+            }
+        }
+        self.target.memory.takeovers += 1;
+        self.tell("TakenOver", false, "its PV is taken over, which ends the provisioner's retries");
         Ok(())
     }
 }
@@ -108,6 +137,7 @@ impl Steps<'_, Destructive> {
                 self.tell("ForceDetached", true, &message);
             }
             Destructive::Delete(volume) => self.delete(volume).await?,
+            Destructive::LeaveToKubernetes(changes) => self.hand_back(changes, "the volume is free to delete").await?,
             Destructive::ClearRecords { attachments, pvs } => self.clear_records(&attachments, &pvs).await?,
             Destructive::UnpinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, self.now()).await?,
             Destructive::ExpireSnapshot(snapshot) => {
@@ -239,6 +269,14 @@ impl<K: WriteKind> Steps<'_, K> {
         self.writer.update_state(what, always).await.map(drop)
     }
 
+    async fn hand_back(&self, changes: Vec<NewDeleter>, why: &str) -> Result<(), Halt> {
+        for change in changes {
+            self.writer.set_deleter(change).await?;
+        }
+        self.tell("HandedBack", false, &format!("its PV is handed back to its provisioner, since {why}"));
+        Ok(())
+    }
+
     /// Charges the budget the first time, and stores in the mark what is about to be done.
     async fn announce(&mut self, stage: Stage, on: Option<InstanceId>) -> Result<(), Halt> {
         if let Subject::Volume(volume) = &self.target.subject
@@ -286,6 +324,10 @@ impl<K: WriteKind> Steps<'_, K> {
         } else {
             tracing::info!("{}: {message}", self.target.subject);
         }
+        self.post_on_pv(reason, warning, message);
+    }
+
+    fn post_on_pv(&self, reason: &'static str, warning: bool, message: &str) {
         if let Some(Place::Pv(pv)) = &self.target.place {
             self.post(pv, reason, warning, message);
         }

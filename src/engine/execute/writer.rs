@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Gate;
 use crate::{
     domain::{
-        model::{CloudChange, ClusterChange, ObjectRef, Symbol, VolumeId, tags},
+        model::{CloudChange, ClusterChange, NewDeleter, ObjectRef, Symbol, VolumeId, tags},
         plan::{Bookkeeping, Destructive, Place},
         recovery::blueprint::Blueprint,
         stored::state::State,
@@ -62,6 +62,10 @@ impl<'a, K: WriteKind> Writer<'a, K> {
                 self.in_ec2(change).await.map(drop)
             }
         }
+    }
+
+    pub async fn set_deleter(&self, change: NewDeleter) -> Result<(), Halt> {
+        self.in_kubernetes(ClusterChange::SetDeleter(change)).await.map(drop)
     }
 
     pub(super) async fn probe(&self, pv: ObjectRef, nonce: String) -> Result<(), Halt> {

@@ -5,7 +5,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use futures::{future::join_all, join};
+use futures::{
+    future::{OptionFuture, join_all},
+    join,
+};
 
 use super::Observer;
 use crate::domain::{
@@ -56,7 +59,13 @@ impl Observer {
             self.list_kind(Kind::PersistentVolume, listing).await;
             // A released PV gets no new VolumeAttachment, so in this order all of its own are listed.
             let hosts = self.list_disks_and_hosts(volumes.map(|(volumes, _)| volumes), gone, listing);
-            join!(hosts, self.list_kind(Kind::VolumeAttachment, listing));
+            let is_out = listing
+                .borrow()
+                .inventory
+                .faults()
+                .get(&Source::Objects(Kind::PersistentVolume))
+                .is_some_and(Fault::is_outage);
+            join!(hosts, OptionFuture::from((!is_out).then(|| self.list_kind(Kind::VolumeAttachment, listing))));
         };
         join!(hosts, self.list_kind(Kind::PersistentVolumeClaim, listing));
     }

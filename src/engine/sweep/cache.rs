@@ -12,8 +12,8 @@ use crate::{
         inventory::{Coverage, Inventory, within},
         judge::Index,
         model::{
-            CloudChange, ClusterChange, Instance, InstanceId, Key, Kind, Object, Pod, Symbol, Timestamp, VolumeId,
-            VolumeState,
+            CloudChange, ClusterChange, Instance, InstanceId, Key, Kind, NewDeleter, Object, Pod, Symbol, Timestamp,
+            VolumeId, VolumeState,
         },
         plan::Subject,
         policy::Protect,
@@ -226,15 +226,16 @@ impl Cache {
             Applied::Cloud { change, .. } => return volumes.iter().for_each(|id| self.reflect_in_ec2(change, id)),
             Applied::Cluster { change, finalizers } => (change, finalizers),
         };
-        let (reference, mark) = match change {
-            ClusterChange::Annotate { pv, mark } => (pv, Some(mark)),
-            ClusterChange::Delete { object } | ClusterChange::ReplaceFinalizers { object, .. } => (object, None),
+        let reference = match change {
+            ClusterChange::Annotate { pv, .. } | ClusterChange::SetDeleter(NewDeleter { pv, .. }) => pv,
+            ClusterChange::Delete { object } | ClusterChange::ReplaceFinalizers { object, .. } => object,
             ClusterChange::Probe { .. } | ClusterChange::CreatePv { .. } => return,
         };
         let cached = self.inventory.cluster.get(reference.kind, &reference.key);
         let Some(mut object) = cached.filter(|object| object.meta().uid == reference.uid) else { return };
-        match (&mut object, mark) {
-            (Object::Pv(pv), Some(mark)) => pv.mark.clone_from(mark),
+        match (&mut object, change) {
+            (Object::Pv(pv), ClusterChange::Annotate { mark, .. }) => pv.mark.clone_from(mark),
+            (Object::Pv(pv), ClusterChange::SetDeleter(new)) => pv.deleter = new.deleter.clone(),
             _ if finalizers.is_empty() => return self.remove(reference.kind, &reference.key),
             (object, _) => {
                 if let Object::Pod(pod) = object {

@@ -13,7 +13,7 @@ use crate::domain::{
 /// How long after a read begins it may still justify a destructive write.
 pub const EVIDENCE_LIFE: Duration = Duration::from_secs(10);
 
-/// A person's explicit order, for which the gate has only writes that create or protect.
+/// A person's explicit order, for which the gate has no write that detaches or deletes.
 pub enum Order {}
 
 pub trait WriteKind {
@@ -157,4 +157,13 @@ pub enum Halt {
     Blocked(Fault),
     #[error("{0}")]
     Unjournalled(Fault),
+}
+
+impl From<Halt> for Fault {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Call(fault) | Halt::Blocked(fault) | Halt::Unjournalled(fault) => fault,
+            Halt::Postponed(why) => Fault::refusal(why),
+        }
+    }
 }

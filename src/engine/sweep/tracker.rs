@@ -13,7 +13,7 @@ use crate::{
         model::{
             Action, Class, CloudChange, InstanceId, Instant, MINUTE, Moment, Pv, Time, Timestamp, VolumeId, VolumeState,
         },
-        plan::{Assessment, Awaited, Bookkeeping, Destructive, Ending, Memory, Next, Protective, Step, Subject, Task},
+        plan::{Assessment, Awaited, Bookkeeping, Destructive, Ending, Memory, Next, Step, Subject, Task},
         policy::Protect,
         row::{Outcome, Row},
         stored::mark::Mark,
@@ -168,7 +168,8 @@ impl Tracker {
             progress.job = Some(id);
             match (launch.orphan.take(), &launch.step) {
                 (Some((row, _)), Step::Bookkeeping(Bookkeeping::Mark { .. })) => progress.marked = Some(row),
-                (None, _) | (_, Step::Protective(Protective::Unmark(_))) => {}
+                (None, _) => {}
+                (_, step) if !step.is_removal() => {}
                 (_, Step::Destructive(Destructive::ClearRecords { .. })) if progress.work.is_some() => {}
                 _ if progress.memory.unconcluded => {}
                 (Some((row, hosts)), _) => {
@@ -188,8 +189,8 @@ impl Tracker {
             (progress.job, progress.ended) = (None, Some(now));
         }
         let progress = self.subjects.get_mut(&target.subject)?;
-        let Memory { voided, unconcluded, .. } = std::mem::take(&mut progress.memory);
-        progress.memory = Memory { voided, unconcluded, ..target.memory.clone() };
+        let Memory { voided, unconcluded, is_left_to_kubernetes, .. } = std::mem::take(&mut progress.memory);
+        progress.memory = Memory { voided, unconcluded, is_left_to_kubernetes, ..target.memory.clone() };
         for write in applied {
             match (write, &mut progress.work) {
                 (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(row)) => {
@@ -269,9 +270,12 @@ impl Tracker {
             let is_overtaken = self.jobs[&job].0.iter().any(|it| it.subject == *subject && it.is_overtaken_by(task));
             return Review { cancel: is_overtaken.then_some(job), ..Review::default() };
         }
-        if progress.memory.unconcluded {
+        if progress.memory.unconcluded || progress.memory.is_left_to_kubernetes {
             let outcome = volume.and_then(|volume| progress.conclusion(volume));
-            return Review { finished: outcome.and_then(|outcome| progress.finish(outcome)), ..Review::default() };
+            let news =
+                outcome.filter(|outcome| progress.memory.unconcluded || *outcome == Outcome::DeletedByKubernetes);
+            progress.memory.is_left_to_kubernetes &= volume.is_some_and(|volume| !volume.verdict.ends_orphanhood());
+            return Review { finished: news.and_then(|outcome| progress.finish(outcome)), ..Review::default() };
         }
         // A mark that was seen to end must stay void until a verdict can have it cleared.
         let is_in_doubt =
@@ -294,7 +298,9 @@ impl Progress {
             // If it comes back from the Recycle Bin, it starts afresh.
             self.memory.mark = None;
         }
-        self.work.as_mut()?.outcome = Some(outcome);
+        let work = self.work.as_mut()?;
+        self.memory.is_left_to_kubernetes = outcome == Outcome::Detached && work.class == Some(Class::Released);
+        work.outcome = Some(outcome);
         self.work.clone()
     }
 

@@ -3,7 +3,7 @@
 use super::{Run, users::given};
 use crate::{
     domain::model::{CloudChange, Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment},
-    sim::ec2::Code,
+    sim::{ec2::Code, scene::is_left_to_provisioner},
 };
 
 impl Run {
@@ -70,14 +70,21 @@ impl Run {
         }
     }
 
-    /// It knows of no hold, so only an attachment or Retain saves a volume from it.
+    /// It knows of no hold, so only an attachment, Retain or a takeover saves a volume from it. A
+    /// takeover does not stop the retry that is in flight.
     pub(super) fn run_provisioner(&mut self) {
         if !self.plot.has_provisioner || !self.controllers_are_up {
             return;
         }
         for n in 0..self.lives.len() {
+            let is_its_own = self.world.cluster.borrow().pv(&self.lives[n].disk.pv).is_some_and(is_left_to_provisioner);
+            let was_in_flight = std::mem::replace(&mut self.lives[n].has_retry_in_flight, is_its_own);
             let life = &self.lives[n];
-            if life.uids.is_none() || self.is_wanted(life) || (life.is_csi && life.is_believed_attached) {
+            if !(is_its_own || was_in_flight)
+                || life.uids.is_none()
+                || self.is_wanted(life)
+                || (life.is_csi && life.is_believed_attached)
+            {
                 continue;
             }
             let (disk, is_csi) = (life.disk.clone(), life.is_csi);

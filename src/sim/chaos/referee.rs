@@ -12,8 +12,8 @@ use super::{
 use crate::{
     domain::{
         model::{
-            CloudChange, ClusterChange, HOUR, Kind, MINUTE, Moment, SnapshotId, SnapshotState, Symbol, Timestamp,
-            Volume, VolumeId, VolumeState,
+            CloudChange, ClusterChange, HOUR, Kind, MINUTE, Moment, NewDeleter, SnapshotId, SnapshotState, Symbol,
+            Timestamp, Volume, VolumeId, VolumeState,
         },
         policy::Rate,
         stored::mark::Mark,
@@ -75,6 +75,7 @@ fn protects(call: &Call, conduct: &Conduct) -> bool {
             key == "ebs-janitor/retained" || (key == NEEDED_AT && value.starts_with("9000"))
         }
         Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark",
+        Call::Cluster(ClusterChange::SetDeleter(_)) => conduct.step == "hand-back",
         Call::Cluster(change) => {
             matches!(change, ClusterChange::Annotate { mark: None, .. } | ClusterChange::Probe { .. })
         }
@@ -189,6 +190,17 @@ impl Run {
                 };
                 (n.filter(|_| is_there), acts)
             }
+            Call::Cluster(ClusterChange::SetDeleter(NewDeleter { pv, version, deleter }))
+                if deleter.taken_over.is_none() =>
+            {
+                let is_released = self
+                    .world
+                    .cluster
+                    .borrow()
+                    .pv(&pv.key)
+                    .is_some_and(|it| it.version == *version && it.is_released());
+                (self.lives.iter().position(|life| life.disk.pv == pv.key).filter(|_| is_released), &[Act::HandBack])
+            }
             _ => (None, &[]),
         };
         let Some(n) = n else { return (None, Vec::new()) };
@@ -212,6 +224,15 @@ impl Run {
                 _ => "PV cleared",
             };
             self.outcome.tally.count("step", what);
+        }
+        if let Call::Cluster(ClusterChange::SetDeleter(NewDeleter { pv, deleter, .. })) = call {
+            let is_takeover = deleter.taken_over.is_some();
+            self.outcome.tally.count("step", if is_takeover { "PV taken over" } else { "PV handed back" });
+            let is_released = self.world.cluster.borrow().pv(&pv.key).is_some_and(|pv| pv.is_released());
+            require(
+                !is_takeover || (is_released && self.plot.config.released.take_over),
+                "a PV is taken over that may not be",
+            )?;
         }
         let Call::Cloud(change) = call else { return Ok(()) };
         if let CloudChange::CreateSnapshot { tags, .. } = change {

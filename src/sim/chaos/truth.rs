@@ -13,7 +13,10 @@ use crate::{
         },
         policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     },
-    sim::{ec2::Ec2, scene::Disk},
+    sim::{
+        ec2::Ec2,
+        scene::{Disk, Driver},
+    },
 };
 
 /// One volume's story so far.
@@ -31,6 +34,8 @@ pub struct Life {
     /// Its PV asked at some time that the disk be kept, which the janitor may remember for ever.
     pub was_ever_kept: bool,
     pub is_migrated: bool,
+    /// The provisioner has read its PV as its own, and has yet to call EC2.
+    pub has_retry_in_flight: bool,
 
     /// The machine of its pod, its mount and Kubernetes' belief that it is attached.
     pub machine: usize,
@@ -59,6 +64,8 @@ pub enum Act {
     DeleteVolumeAttachment,
     DeletePv,
     DeletePod,
+    /// Of a PV that is still released.
+    HandBack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
@@ -140,6 +147,7 @@ impl Life {
             is_in_template: false,
             was_ever_kept: false,
             is_migrated: false,
+            has_retry_in_flight: false,
             machine: 0,
             pod: None,
             is_mounted: false,
@@ -152,6 +160,10 @@ impl Life {
             detach_asked: None,
             bans: Vec::new(),
         }
+    }
+
+    fn driver(&self) -> Driver {
+        if self.is_csi { Driver::Csi } else { Driver::InTree }
     }
 
     fn is_due(&self, act: Act) -> bool {
@@ -235,12 +247,15 @@ impl Run {
         let (has_pv, host_is_up) = (life.uids.is_some(), self.machines[life.machine].is_up());
 
         for need in self.data_needs(life, &ec2) {
-            ban(&[TakeSnapshot, Delete, DeletePv], need, true);
+            ban(&[TakeSnapshot, Delete, DeletePv, HandBack], need, true);
             // With no PV to want it, a volume is detached only to be deleted.
             ban(&[Detach], need, !is_wanted || !need.survives_detach());
             ban(&[DeletePod], need, life.is_claimed && matches!(need, KeptByAnnotation | KeptByTag | Protected));
         }
         ban(&[Delete, DeletePv], NotGivenUp, is_wanted);
+        ban(&[HandBack], StillThere, attachment.is_some());
+        ban(&[HandBack], Policy, config.released.action != ReportDetachOrDelete::Detach);
+        ban(&[HandBack], Impossible, ec2.malformed.contains(&life.disk.id));
         ban(&[DeletePv], StillThere, volume.is_some());
         ban(&[DeleteVolumeAttachment], StillThere, attachment.is_some());
         ban(&[DeleteVolumeAttachment], HostIsUp, volume.is_some() && host_is_up);
@@ -280,7 +295,12 @@ impl Run {
         }
         self.lives.iter().find_map(|life| {
             let has_pv = life.uids.is_some();
+            let is_taken =
+                self.world.cluster.borrow().pv(&life.disk.pv).is_some_and(|pv| pv.deleter != life.driver().deleter());
             let what = match ec2.volumes.get(&life.disk.id) {
+                _ if is_taken && (self.is_wanted(life) || life.is_due(Act::HandBack)) => {
+                    "its PV is never handed back as it was"
+                }
                 None if has_pv && life.is_due(Act::DeletePv) => "its PV is never cleared",
                 None => return None,
                 Some(_) if !has_pv && life.was_ever_kept => return None,

@@ -39,7 +39,7 @@ impl Leadership {
     }
 
     /// Why a forecast may not come true.
-    pub(super) fn caveat(&self) -> Option<String> {
+    pub fn caveat(&self) -> Option<String> {
         match self {
             Self::Held { same_config: true, .. } => None,
             Self::Held { holder, .. } => Some(format!(

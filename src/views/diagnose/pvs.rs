@@ -67,7 +67,7 @@ impl<'a> Diagnosis<'a> {
                 Cause::AwaitingProvisioner.because(format!("EC2 is deleting {id}, and the PV goes after it"))
             }
             _ => still_attached(&case, Class::Released).unwrap_or_else(|| {
-                left_to_provisioner(&match pv.migrated && pv.phase == Phase::Failed {
+                left_to_provisioner(&match pv.deleter.migrated_to.is_some() && pv.phase == Phase::Failed {
                     true => format!("{id} is free, but no controller retries a Failed PV that was migrated to CSI"),
                     false => format!("{id} is free, but the provisioner has not deleted it"),
                 })

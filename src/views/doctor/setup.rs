@@ -3,11 +3,19 @@
 use std::collections::BTreeSet;
 
 use super::{Check, Needs, Topic};
-use crate::domain::{
-    judge::Judge,
-    model::{Action, Class, LEASE_NAME, LeaseRecord, MINUTE, Moment, Volume, roughly, tags, to_the_second},
-    policy::Policy,
-    text::count,
+use crate::{
+    domain::{
+        advice::Wording,
+        judge::Judge,
+        model::{Action, Class, LEASE_NAME, LeaseRecord, MINUTE, Moment, Volume, roughly, tags, to_the_second},
+        policy::Policy,
+        stored::takeover,
+        text::count,
+    },
+    views::{
+        diagnose::Leadership,
+        doctor::{Advice, Commands},
+    },
 };
 
 /// `source` says where it came from.
@@ -130,6 +138,19 @@ pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
         }
         Some(holder) => topic.ok(format!("{holder} holds {name}")),
     }
+}
+
+/// Nothing but a janitor deletes them.
+pub fn taken_over(lease: Option<&LeaseRecord>, judge: &Judge, commands: &Commands) -> Option<Check> {
+    let taken = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
+    let why = match Leadership::of(lease.cloned(), judge.policy, judge.now) {
+        Leadership::Vacant => "no janitor leads",
+        _ if judge.policy.action(Class::Released) == Action::None => "released.action is report",
+        _ => return None,
+    };
+    let fix = format!("run a janitor that deletes, or: {}", commands.command(&Advice::HandBack));
+    (taken > 0)
+        .then(|| Topic::Lease.warning(format!("the janitor has taken over {}, and {why}", count(taken, "PV")), fix))
 }
 
 pub fn shared_state(judge: &Judge) -> Check {

@@ -4,6 +4,7 @@ use super::{Offline, Outcome, Report, Row, WaitingFor};
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     model::{Class, Moment, roughly, to_the_second},
+    plan::Progress,
     text::count,
 };
 
@@ -38,10 +39,17 @@ impl Report {
         } else if let Some(leader) = &self.leader {
             let released = remaining.iter().filter(|row| row.class == Some(Class::Released));
             let which = released.filter(|_| !self.commands.scope.is_empty()).filter_map(|row| row.id.parse().ok());
-            if skips_grace {
+            if skips_grace
+                && (!self.dry_run || waiting(WaitingFor::Grace).iter().any(|row| row.stage <= Some(Progress::Grace)))
+            {
                 say(
                     format!("{leader} leads, with {} to clear. To have it skip the grace period:", volumes(&remaining)),
                     Advice::Expedite(which.collect()),
+                );
+            } else {
+                say(
+                    format!("{leader} leads, with {} to clear. To see how far it has got:", volumes(&remaining)),
+                    Advice::Status,
                 );
             }
         } else if self.offline.is_some() {

@@ -28,7 +28,7 @@ pub fn or_empty(value: Option<impl ToString>) -> String {
 
 type Column = (&'static str, fn(&Row) -> String);
 
-const COLUMNS: [Column; 19] = [
+const COLUMNS: [Column; 21] = [
     ("id", |row| row.id.clone()),
     ("action", |row| row.action.to_string()),
     ("reason", |row| row.finding.reason.to_string()),
@@ -48,6 +48,8 @@ const COLUMNS: [Column; 19] = [
     ("message", |row| row.finding.message.clone()),
     ("next", |row| or_empty(row.finding.next.as_ref())),
     ("error", |row| or_empty(row.error.as_ref())),
+    ("takenOver", |row| row.taken_over.to_string()),
+    ("stage", |row| or_empty(row.stage)),
 ];
 
 impl Report {

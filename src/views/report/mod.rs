@@ -1,5 +1,6 @@
 //! What a run found and did, and the ways to show it.
 
+use crate::domain::advice::Wording;
 mod advice;
 pub mod csv;
 mod gaps;
@@ -16,6 +17,7 @@ use serde::Serialize;
 
 use crate::{
     domain::{
+        advice::Advice,
         cost,
         judge::{Judge, Reason},
         model::{Action, Class, Key, SnapshotId, Timestamp, one_for_each_fix},
@@ -27,7 +29,7 @@ use crate::{
         },
         summary::{Summary, Tally},
     },
-    views::advice::Commands,
+    views::{advice::Commands, diagnose::Leadership},
 };
 
 #[derive(Debug, Serialize)]
@@ -40,7 +42,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline: Option<Offline>,
     pub interrupted: bool,
-    /// The live janitor that kept this sweep from running.
+    /// The live janitor that leads: in a sweep, the one that kept it from running.
     pub leader: Option<String>,
     pub pause: Option<Pause>,
     pub budget: Budget,
@@ -91,6 +93,20 @@ pub struct Dropped {
     pub message: String,
 }
 
+impl Cluster {
+    pub fn of(judge: &Judge) -> Self {
+        let (name, uid) = (judge.cluster_name.map(str::to_owned), judge.inventory.cluster_uid().map(str::to_owned));
+        Self { name, uid, region: judge.inventory.account.region.clone() }
+    }
+}
+
+impl Budget {
+    pub fn of(judge: &Judge) -> Self {
+        let (per_hour, state) = (judge.policy.config.limits.deletes_per_hour, &judge.inventory.cluster.state);
+        Self { per_hour, spent: state.budget_spent(judge.now), left: state.budget_left(per_hour, judge.now) }
+    }
+}
+
 impl Report {
     /// The verdict on every volume in scope, with no sweep.
     pub fn audit(judge: &Judge, commands: &Commands) -> Self {
@@ -106,7 +122,17 @@ impl Report {
         (report.is_empty, report.interrupted) = (!summary.has_listed, summary.interrupted);
         report.add_problems(one_for_each_fix(&summary.faults));
         report.add_tally(&summary.tally);
-        let stood_back = |leader| format!("{leader} holds the Lease and is renewing it, so this sweep stood back");
+        let stood_back = |leader| {
+            // A narrowed sweep names its volumes in its advice.
+            let expedite = if commands.scope.is_empty() {
+                commands.command(&Advice::Expedite(Vec::new()))
+            } else {
+                "ebs-janitor expedite, as advised".into()
+            };
+            format!(
+                "{leader} holds the Lease and is renewing it, so this sweep stood back; to have it act now: {expedite}"
+            )
+        };
         report.add_problems(summary.leader.as_ref().map(stood_back));
         report.leader = summary.leader;
         if report.interrupted && report.is_empty {
@@ -151,26 +177,17 @@ impl Report {
             let next = planner.plan(&subject, &|_| None).and_then(|task| task.next);
             is_complete && matches!(next, Some(Next::Do(Step::Destructive(Destructive::ExpireSnapshot(_)))))
         });
-        let per_hour = policy.config.limits.deletes_per_hour;
         let is_due = |pod| judge.deletable_at(pod).is_some_and(|deadline| deadline <= now);
         Self {
             schema_version: SCHEMA_VERSION,
             generated_at: now,
-            cluster: Cluster {
-                name: judge.cluster_name.map(str::to_owned),
-                uid: inventory.cluster_uid().map(str::to_owned),
-                region: inventory.account.region.clone(),
-            },
+            cluster: Cluster::of(judge),
             dry_run,
             offline: None,
             interrupted: false,
             leader: None,
             pause: inventory.cluster.state.pause_at(now).cloned(),
-            budget: Budget {
-                per_hour,
-                spent: inventory.cluster.state.budget_spent(now),
-                left: inventory.cluster.state.budget_left(per_hour, now),
-            },
+            budget: Budget::of(judge),
             problems: refusal.chain(lookups).collect(),
             notes,
             dropped_from_plan: scope
@@ -195,6 +212,12 @@ impl Report {
             snapshot_retention: policy.config.snapshot.retention.0,
             commands: commands.clone(),
         }
+    }
+
+    /// For an audit, whose verdicts are the leader's only if their configurations agree.
+    pub fn note_leadership(&mut self, leadership: &Leadership) {
+        self.leader = leadership.holder().cloned();
+        self.notes.extend(leadership.caveat().filter(|_| self.leader.is_some()));
     }
 
     pub fn add_problems(&mut self, problems: impl IntoIterator<Item = String>) {

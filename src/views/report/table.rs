@@ -1,6 +1,9 @@
 //! The report for a terminal: first what goes, then what is held, then what else is amiss.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use comfy_table::{Table, presets};
 use console::style;
@@ -8,6 +11,7 @@ use console::style;
 use super::{Group, Outcome, Report, Row, cost};
 use crate::domain::{
     model::{Action, Moment, roughly, to_the_second},
+    plan::Progress,
     text::{count, printable},
 };
 
@@ -44,8 +48,8 @@ impl Report {
             .map_or("a cluster with no name".into(), |name| format!("cluster {}", printable(name)));
         writeln!(out, "{kind} of {name} in {}, {}", printable(&self.cluster.region), to_the_second(self.generated_at))?;
 
-        let [mut acted, mut held, mut amiss, unreadable, healthy] =
-            [Group::Acted, Group::Held, Group::Amiss, Group::Unreadable, Group::Healthy]
+        let [mut acted, mut held, mut amiss, unreadable, gone, healthy] =
+            [Group::Acted, Group::Held, Group::Amiss, Group::Unreadable, Group::Gone, Group::Healthy]
                 .map(|group| self.volumes.iter().filter(|row| row.group() == group).collect::<Vec<_>>());
         for group in [&mut acted, &mut held, &mut amiss] {
             group.sort_by_key(|row| (row.outcome, row.stuck_since.is_none(), row.stuck_since));
@@ -60,7 +64,7 @@ impl Report {
         }
         self.write_rows(out, &format!("Held: {}", totals(&held)), &held, most, |_| true)?;
         self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
-        for (title, rows) in [("Not judged", &unreadable), ("Healthy", &healthy)] {
+        for (title, rows) in [("Not judged", &unreadable), ("Gone or going", &gone), ("Healthy", &healthy)] {
             if all {
                 self.write_rows(out, &format!("{title}: {}", totals(rows)), rows, most, |_| false)?;
             } else if let Some(first) = rows.first() {
@@ -108,7 +112,15 @@ impl Report {
         if rows.is_empty() {
             return Ok(());
         }
-        let cells = rows.iter().take(most).map(|row| {
+        // Rows that share an explanation stand together, where the first of them would, and it follows the last.
+        let mut firsts = BTreeMap::new();
+        let mut shown = Vec::from_iter(rows.iter().take(most).enumerate().map(|(place, row)| {
+            let explanation =
+                explains(row).then(|| (row.error.as_ref().unwrap_or(&row.finding.message), &row.finding.next));
+            (explanation.map_or(place, |explanation| *firsts.entry(explanation).or_insert(place)), *row, explanation)
+        }));
+        shown.sort_by_key(|(place, ..)| *place);
+        let cells = shown.iter().map(|(_, row, _)| {
             [
                 row.id.clone(),
                 self.status(row),
@@ -122,14 +134,20 @@ impl Report {
         });
         let lines = columns(["VOLUME", "STATUS", "REASON", "STUCK", "$/MONTH", "SIZE", "CLAIM", "PV"], cells);
         writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;
-        for (line, row) in lines[1..].iter().zip(rows) {
-            let failed = row.outcome == Some(Outcome::Failed);
-            writeln!(out, "{}", if failed { style(line).red() } else { style(line) })?;
-            if explains(row) {
-                writeln!(out, "    {}", printable(row.error.as_ref().unwrap_or(&row.finding.message)))?;
-                if let Some(command) = &row.finding.next {
-                    writeln!(out, "    {} {}", style("next:").dim(), style(printable(command)).cyan())?;
-                }
+        let mut lines = lines[1..].iter();
+        for alike in shown.chunk_by(|a, b| a.0 == b.0) {
+            for ((_, row, _), line) in alike.iter().zip(&mut lines) {
+                writeln!(
+                    out,
+                    "{}",
+                    if row.outcome == Some(Outcome::Failed) { style(line).red() } else { style(line) }
+                )?;
+            }
+            let Some((message, next)) = alike[0].2 else { continue };
+            let all = if alike.len() > 1 { format!("these {}: ", alike.len()) } else { String::new() };
+            writeln!(out, "    {all}{}", printable(message))?;
+            if let Some(command) = next {
+                writeln!(out, "    {} {}", style("next:").dim(), style(printable(command)).cyan())?;
             }
         }
         if rows.len() > most {
@@ -140,8 +158,19 @@ impl Report {
 
     pub(super) fn status(&self, row: &Row) -> String {
         let wait = row.waiting_until.map(|until| roughly(until.after(self.generated_at)));
+        let under_way = row.stage.filter(|_| self.leader.is_some()).and_then(|stage| match stage {
+            Progress::Snapshot => Some("snapshot running"),
+            Progress::Detach => Some("detaching"),
+            Progress::Force => Some("forcing"),
+            Progress::Delete => Some("deleting"),
+            Progress::Grace | Progress::Waiting | Progress::Failed => None,
+        });
         match (row.outcome, row.waiting_for, wait) {
             (None | Some(Outcome::Untouched), ..) if row.action == Action::None => or_dash(row.state),
+            (None | Some(Outcome::Waiting), ..) if self.pause.is_some() => "paused".into(),
+            (None | Some(Outcome::Waiting | Outcome::Unfinished), ..) if let Some(under_way) = under_way => {
+                under_way.into()
+            }
             (None | Some(Outcome::Waiting), _, Some(wait)) => format!("{} in {wait}", row.action),
             (None | Some(Outcome::Waiting), Some(what), None) => format!("{} after {what}", row.action),
             (None, ..) => format!("{} now", row.action),

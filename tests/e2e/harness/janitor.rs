@@ -63,6 +63,18 @@ impl World {
     }
 }
 
+impl World {
+    /// A command line that the janitor has printed, with the configuration that it names.
+    #[track_caller]
+    pub fn as_printed(&self, output: &str, start: &str) -> Janitor<'_> {
+        let line = output.lines().find_map(|line| Some(&line[line.find(&format!("ebs-janitor {start}"))?..]));
+        let mut words = shlex::split(line.unwrap_or_else(|| panic!("no ebs-janitor {start} in:\n{output}"))).unwrap();
+        let at = words.iter().position(|word| word == "--config").expect("it should repeat --config");
+        let config = words.drain(at..at + 2).next_back().unwrap();
+        self.janitor(&Vec::from_iter(words[1..].iter().map(String::as_str))).config_path(&config)
+    }
+}
+
 impl<'a> Janitor<'a> {
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
@@ -140,8 +152,8 @@ impl<'a> Janitor<'a> {
 
     fn least_rights(&self) -> Rights {
         let given = |words: &[&str]| self.args.iter().any(|arg| words.contains(&arg.as_str()));
-        let only_reads = given(&["audit", "--dry-run", "explain", "stuck", "wait", "history"]);
-        if given(&["pause", "resume", "expedite", "restore"]) {
+        let only_reads = given(&["audit", "--dry-run", "explain", "stuck", "wait", "history", "status"]);
+        if given(&["pause", "resume", "expedite", "restore", "hand-back"]) {
             // A person runs these, with rights of their own.
             Rights::Admin
         } else if only_reads || (self.config["dryRun"] != false && !given(&["--no-dry-run"])) {

@@ -65,10 +65,13 @@ fn a_detached_volume_says_what_blocks_kubernetes() {
     let detached = || Scene::released().with(only_detach).with(Scene::detach);
     let message = |scene: Scene| scene.verdict().finding.message;
     assert!(message(detached().with(|s| _ = s.add_record())).contains("VolumeAttachment csi-1"));
-    assert!(message(detached().with(|s| s.pv().migrated = true)).contains("migrated"));
+    assert!(message(detached().with(|s| s.pv().deleter.migrated_to = Some("csi".into()))).contains("migrated"));
     assert!(!message(detached()).contains("migrated"));
     assert!(
-        !message(detached().with(|s| (s.pv().migrated, s.pv().phase) = (true, Phase::Released))).contains("migrated")
+        !message(
+            detached().with(|s| (s.pv().deleter.migrated_to, s.pv().phase) = (Some("csi".into()), Phase::Released))
+        )
+        .contains("migrated")
     );
 }
 

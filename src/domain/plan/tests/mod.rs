@@ -2,4 +2,5 @@ mod marks;
 mod memory;
 mod others;
 mod removal;
+mod takeover;
 mod waits;

@@ -10,6 +10,7 @@ use crate::domain::{
         snapshot,
         snapshot::{Recipe, SafetySnapshot},
         state::{Expedited, Pause, State, Terminated},
+        takeover,
     },
 };
 
@@ -127,4 +128,13 @@ fn a_newer_format_is_never_misread() {
     assert_eq!(Mark::parse(&newer(sample!("v1/mark.json"))), None);
     assert!(State::parse(&newer(sample!("v1/state.json"))).unwrap_err().contains("upgrade"));
     assert!(ReviewedPlan::parse(r#"{"schemaVersion": 2}"#).unwrap_err().contains("schemaVersion is 2"));
+}
+
+#[test]
+fn a_pv_that_was_taken_over_with_version_1_is_handed_back() {
+    let taken_over = Some(sample!("v1/taken-over.json").into());
+    let deleter = Deleter { provisioned_by: Some("ebs-janitor".into()), migrated_to: None, taken_over };
+    let before = takeover::hand_back(&Pv { deleter, ..Pv::default() }).unwrap().unwrap().deleter;
+    let (provisioned_by, migrated_to) = (Some(IN_TREE_DRIVER.into()), Some(CSI_DRIVERS[0].into()));
+    assert_eq!(before, Deleter { provisioned_by, migrated_to, taken_over: None });
 }

@@ -37,10 +37,10 @@ fn what_is_no_name_is_refused_with_the_cause() {
 #[test]
 fn suggested_commands_aim_at_the_cluster_that_was_read() {
     let commands = Commands {
-        scope: String::new(),
         janitor: " --config c".into(),
         kubectl: " --context k".into(),
         aws: " --region r".into(),
+        ..Commands::default()
     };
     let nexts = |scene: Scene| -> Vec<String> {
         let setting = Setting { commands: commands.clone(), ..led() };

@@ -1,0 +1,102 @@
+//! Taking a PV over, and handing it back.
+
+use crate::domain::{
+    fixture::*,
+    model::*,
+    plan::{Bookkeeping, Destructive, MOST_TAKEOVERS, Next, Protective, Step},
+    policy::ReportDetachOrDelete,
+    stored::{mark::Stage, state::Pause, takeover},
+};
+
+fn migrated() -> Deleter {
+    Deleter { provisioned_by: Some(IN_TREE_DRIVER.into()), migrated_to: Some(CSI_DRIVERS[0].into()), taken_over: None }
+}
+
+fn taking_over(scene: &mut Scene) {
+    (scene.policy.config.released.take_over, scene.pv().deleter, scene.pv().version) = (true, migrated(), "7".into());
+}
+
+/// Carries the next step out, which must change the deleter.
+fn apply(scene: &mut Scene) {
+    let Some(Next::Do(
+        Step::Bookkeeping(Bookkeeping::TakeOver(changes))
+        | Step::Protective(Protective::HandBack(changes))
+        | Step::Destructive(Destructive::LeaveToKubernetes(changes)),
+    )) = scene.next()
+    else {
+        panic!("{:?} changes no deleter", scene.next())
+    };
+    assert_eq!((changes.len(), changes[0].version.as_str()), (1, "7"));
+    scene.pv().deleter = changes[0].deleter.clone();
+}
+
+fn taken() -> Scene {
+    Scene::due().with(taking_over).with(apply)
+}
+
+fn pause(scene: &mut Scene) {
+    scene.state().pause = Some(Pause { since: now(), until: None, by: "me".into(), reason: None });
+}
+
+#[test]
+fn a_due_volume_is_taken_over_once_before_its_snapshot_whatever_the_budget_or_back_off() {
+    let due = Scene::due().with(taking_over);
+    assert_eq!(due.clone().with(|s| s.policy.config.limits.deletes_per_hour = 0).step(), Some("take-over"));
+    assert_eq!(due.with(|s| _ = s.reach(Stage::Failed, SECOND)).step(), Some("take-over"));
+    let Deleter { provisioned_by, migrated_to, .. } = taken().pv().deleter.clone();
+    assert_eq!((provisioned_by.unwrap().as_str(), migrated_to), ("ebs-janitor", None));
+    assert_eq!(taken().step(), Some("snapshot"));
+}
+
+#[test]
+fn none_is_taken_over_early_held_free_paused_unasked_or_for_ever() {
+    let changes: [fn(&mut Scene); 8] = [
+        |s| _ = s.mark(MINUTE),
+        |s| s.pv().keep = true,
+        |s| s.node().ready = false,
+        Scene::detach,
+        pause,
+        |s| s.policy.config.released.take_over = false,
+        |s| s.policy.config.released.action = ReportDetachOrDelete::Report,
+        |s| s.memory.takeovers = MOST_TAKEOVERS,
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        assert_ne!(Scene::due().with(taking_over).with(change).step(), Some("take-over"), "change {number}");
+    }
+    assert_eq!(Scene::stale().with(taking_over).with(|s| _ = s.mark(HOUR)).step(), Some("detach"));
+}
+
+#[test]
+fn a_rescued_pv_gets_back_exactly_what_it_had_even_in_a_pause() {
+    let rescues: [fn(&mut Scene); 2] = [|s| s.pv().deletes = false, |s| s.pv().phase = Phase::Bound];
+    for rescue in rescues {
+        let mut rescued = taken().with(rescue).with(pause).with(|s| s.pv().mark = None).with(apply);
+        assert_eq!(rescued.pv().deleter, migrated());
+    }
+}
+
+#[test]
+fn under_detach_a_free_volume_is_left_to_kubernetes_unless_it_is_held_or_paused() {
+    let freed = taken().with(Scene::detach).with(|s| s.policy.config.released.action = ReportDetachOrDelete::Detach);
+    assert_eq!(freed.step(), Some("leave-to-kubernetes"));
+    assert_eq!(freed.clone().with(apply).pv().deleter, migrated());
+    assert_eq!(freed.clone().with(pause).step(), None);
+    assert_eq!(freed.clone().with(|s| (s.pv().keep, s.pv().mark) = (true, None)).step(), None);
+    let gone = freed.with(|s| s.pv().mark = None).with(|s| s.inventory.account.take_in_lookup(volume_id(1), None));
+    assert_eq!(gone.step(), Some("leave-to-kubernetes"));
+    assert_eq!(gone.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report).step(), None);
+}
+
+#[test]
+fn what_others_have_changed_since_is_neither_lost_nor_guessed() {
+    let mut annotated_again = taken().with(|s| s.pv().deleter.migrated_to = Some("other".into())).with(apply);
+    assert_eq!(takeover::hand_back(annotated_again.pv()).unwrap().unwrap().deleter, migrated());
+
+    let mut renamed = taken().with(|s| s.pv().deleter.provisioned_by = Some("theirs".into()));
+    let theirs = Deleter { provisioned_by: Some("theirs".into()), ..Deleter::default() };
+    assert_eq!(takeover::hand_back(renamed.pv()).unwrap().unwrap().deleter, theirs);
+
+    for record in [None, Some("{".into()), Some(r#"{"v":2}"#.into())] {
+        assert!(takeover::hand_back(taken().with(|s| s.pv().deleter.taken_over = record).pv()).is_err());
+    }
+}

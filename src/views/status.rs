@@ -1,0 +1,101 @@
+//! `status`: who leads, what holds the work up, and how far the marked volumes have got.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use console::style;
+use serde::Serialize;
+use strum::IntoEnumIterator;
+
+use super::{
+    diagnose::{Diagnosis, Leadership},
+    report::{Budget, Cluster},
+};
+use crate::domain::{
+    advice::{Advice, Wording},
+    judge::{Case, Reason},
+    model::{Moment, Timestamp, one_for_each_fix, to_the_second},
+    plan::{Planner, Progress},
+    stored::{mark::Mark, state::Pause, takeover},
+    text::{count, printable},
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    schema_version: u32,
+    generated_at: Timestamp,
+    cluster: Cluster,
+    leader: Option<String>,
+    pause: Option<Pause>,
+    budget: Budget,
+    stages: BTreeMap<Progress, usize>,
+    taken_over: usize,
+    notes: Vec<String>,
+    /// What could not be read. Each makes the command exit 1.
+    pub problems: Vec<String>,
+}
+
+/// Where EC2 cannot be read, the mark on the PV is taken at its word.
+fn stage_of(case: Case) -> Option<Progress> {
+    let assessment = Planner::new(case.judge).assess(case, &Default::default());
+    if assessment.verdict.finding.reason != Reason::Unreadable {
+        return assessment.stage();
+    }
+    let mark = Mark::parse(case.pv()?.mark.as_ref()?)?;
+    Some(Progress::of(&mark, mark.since.plus(case.judge.policy.grace(mark.class)) <= case.judge.now, true))
+}
+
+impl Status {
+    pub fn new(Diagnosis { judge, setting }: &Diagnosis) -> Self {
+        let mut stages = BTreeMap::from_iter(Progress::iter().map(|stage| (stage, 0)));
+        for stage in judge.volume_ids().into_iter().filter_map(|id| stage_of(judge.case(id))) {
+            *stages.entry(stage).or_default() += 1;
+        }
+        let taken_over = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
+        let pause = judge.inventory.cluster.state.pause_at(judge.now).cloned();
+        let say = |text: &str, advice| format!("{text}: {}", setting.commands.command(&advice));
+        let notes = [
+            setting.leadership.caveat(),
+            pause.as_ref().map(|_| say("To lift the pause", Advice::Resume)),
+            (stages[&Progress::Failed] > 0).then(|| say("To see which have failed", Advice::Audit)),
+            (taken_over > 0 && setting.leadership == Leadership::Vacant).then(|| {
+                say("Nothing else deletes the PVs that are taken over. If no janitor is to run again", Advice::HandBack)
+            }),
+        ];
+        Self {
+            schema_version: 1,
+            generated_at: judge.now,
+            cluster: Cluster::of(judge),
+            leader: setting.leadership.holder().cloned(),
+            pause,
+            budget: Budget::of(judge),
+            stages,
+            taken_over,
+            notes: notes.into_iter().flatten().collect(),
+            problems: one_for_each_fix(judge.inventory.faults().values()),
+        }
+    }
+
+    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { cluster, budget, .. } = self;
+        let pause = self.pause.as_ref().map(|pause| {
+            let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+            let until = pause.until.map_or("it is resumed".into(), to_the_second);
+            format!("by {} since {}{reason}, until {until}", pause.by, to_the_second(pause.since))
+        });
+        let facts = [
+            ("Cluster", format!("{} in {}", cluster.name.as_deref().unwrap_or("with no name"), cluster.region)),
+            ("Leader", self.leader.clone().unwrap_or("none".into())),
+            ("Pause", pause.unwrap_or("none".into())),
+            ("Budget", format!("{} of {} deletions left this hour", budget.left, budget.per_hour)),
+            ("Taken over", count(self.taken_over, "PV")),
+        ];
+        facts.iter().try_for_each(|(name, fact)| writeln!(out, "{:12}{}", style(name).bold(), printable(fact)))?;
+        writeln!(out, "\n{}", style("STAGE       VOLUMES").dim())?;
+        self.stages.iter().try_for_each(|(stage, volumes)| writeln!(out, "{:12}{volumes}", stage.to_string()))?;
+        self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
+    }
+}
