@@ -14,7 +14,7 @@ dryRun: true
 # Between full listings. Watches find new orphans sooner.
 interval: 5m
 
-# How long a released volume or a stale attachment must stay an orphan before it is touched.
+# How long a released volume, a stale attachment or a stale record must stay so before it is touched.
 gracePeriod: 30m
 
 detach:
@@ -53,6 +53,10 @@ untracked:
 # Wanted volumes that are attached to a node that does not want them. Never deleted.
 staleAttachments:
   action: report # report | detach
+
+# VolumeAttachments that are being deleted, or whose PV or Node is gone, and that EC2 contradicts.
+staleRecords:
+  action: report # report | delete
 
 # Pods past their deletion deadline on a stopped or terminated instance.
 stuckPods:

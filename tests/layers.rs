@@ -17,6 +17,7 @@ fn sources(path: &Path) -> Vec<(String, String)> {
     let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
     let code = Vec::from_iter(lines.filter(|line| !line.trim_start().starts_with("//"))).join(" ");
     let code = code.replace(r"\\", "").replace("\\\"", "").replace("'\"'", "");
+    let code = code.replace("env!(", "(");
     vec![(path.display().to_string(), Vec::from_iter(code.split('"').step_by(2)).join(" "))]
 }
 

@@ -16,7 +16,10 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     # Debian, for its Chromium; and a container's root, so that the .deb is installed for real.
-    container: rust:1.95-bookworm
+    container:
+      image: rust:1.95-bookworm
+      # Two tests run in namespaces of their own, which the default seccomp profile refuses.
+      options: --security-opt seccomp=unconfined --security-opt apparmor=unconfined
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4

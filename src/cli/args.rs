@@ -74,7 +74,7 @@ pub enum Command {
     Audit(Audit),
     /// Show who leads, any pause, the budget, and how far the marked volumes have got
     Status,
-    /// List the pods, claims, PVs and namespaces whose deletion has not finished, with the cause
+    /// List the deletions that have not finished and the pods that wait for a volume, with the cause
     Stuck(examine::Stuck),
     /// Draw the chain from a namespace to its volumes, and mark the link that blocks
     Explain(examine::Explain),

@@ -1,5 +1,7 @@
 //! `stuck` and `explain`: one listing, and what it says about deletions.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use futures::join;
 
@@ -10,6 +12,7 @@ use super::{
     session::Session,
 };
 use crate::{
+    adapters::offline,
     domain::{
         inventory::{Inventory, Source},
         judge::Judge,
@@ -18,16 +21,20 @@ use crate::{
         policy::{Policy, plain_name},
     },
     engine::observe::Observer,
-    views::diagnose::{Diagnosis, Setting},
+    views::{
+        advice::Commands,
+        diagnose::{Diagnosis, Setting},
+        report::gaps::Gaps,
+    },
 };
 
 const STUCK_EXAMPLES: &str = "\
 It writes nothing, and exits 0 even if something is stuck.
 
 Examples:
-  ebs-janitor stuck                  Everything that is being deleted, or is blocked by a deletion
+  ebs-janitor stuck                  All that is being deleted, or waits for a deletion or a volume
   ebs-janitor stuck -n shop          One namespace, and the PVs of its claims
-  ebs-janitor stuck --output json    For a script";
+  ebs-janitor stuck --from DUMP      Saved listings, or a must-gather folder";
 
 const EXPLAIN_EXAMPLES: &str = "\
 It writes nothing. Give it the service's --config, or it foretells by the defaults.
@@ -37,6 +44,7 @@ Examples:
   ebs-janitor explain namespace/shop           A namespace that stays Terminating; project/shop works too
   ebs-janitor explain pod/db-0 -n shop         A pod that stays Terminating, or will not start
   ebs-janitor explain pvc/data -n shop         A claim that \"is being deleted\"
+  ebs-janitor explain node/worker-1            A node that an autoscaler cannot remove
   ebs-janitor explain pv/pvc-1234 -o json      For a script";
 
 #[derive(Args)]
@@ -45,12 +53,16 @@ pub struct Stuck {
     /// Only this namespace, and the PVs of its claims; repeatable
     #[arg(long = "namespace", short = 'n', value_name = "NAME", value_parser = plain_name)]
     namespaces: Vec<String>,
+
+    /// Read saved listings, as audit --from does, or an OpenShift must-gather folder; connect to nothing
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    from: Vec<PathBuf>,
 }
 
 #[derive(Args)]
 #[command(after_help = EXPLAIN_EXAMPLES)]
 pub struct Explain {
-    /// A volume id, or namespace/NAME, project/NAME, pod/NAME, pvc/NAME or pv/NAME, in any of kubectl's spellings
+    /// A volume id, or namespace/NAME, project/NAME, pod/NAME, pvc/NAME, pv/NAME, volumeattachment/NAME or node/NAME, in any of kubectl's spellings
     #[arg(value_name = "WHAT", required = true, num_args = 1..=2)]
     target: Vec<String>,
 
@@ -91,7 +103,7 @@ impl Examination {
         if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {
             return Err(Failure::run(why));
         }
-        let setting = Setting { minor_version, leadership, commands: global.commands(&session.region) };
+        let setting = Setting { minor_version, leadership, commands: session.commands(global), gaps: None };
         Ok(Self { policy, session, observer, inventory, setting })
     }
 
@@ -122,8 +134,25 @@ impl Examination {
     }
 }
 
+/// EC2's listings are optional here, as its credentials are.
+fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
+    global.output.require(&[Format::Table, Format::Json])?;
+    let (policy, saved) = (Policy::from(global.load_config()?), offline::read(files).map_err(Failure::Usage)?);
+    let (gaps, now) = (Gaps::in_files(&saved), Timestamp::now());
+    gaps.require_essentials(false)
+        .map_err(|why| Failure::Usage(format!("{why}. To collect everything: {}", Commands::COLLECT.join("; "))))?;
+    let inventory = saved.into_inventory(now).map_err(Failure::Usage)?;
+    let setting =
+        Setting { commands: global.commands(&inventory.account.region), gaps: Some(gaps), ..Setting::default() };
+    Ok(conclude(&Diagnosis { judge: &Judge::new(&inventory, &policy, now), setting }))
+}
+
 pub async fn stuck(global: &Global, args: Stuck) -> Result<(), Failure> {
-    let report = Examination::begin(global).await?.diagnose(|diagnosis| diagnosis.stuck(&args.namespaces));
+    let conclude = |diagnosis: &Diagnosis| diagnosis.stuck(&args.namespaces);
+    let report = match args.from.as_slice() {
+        [] => Examination::begin(global).await?.diagnose(conclude),
+        files => diagnose_files(global, files, conclude)?,
+    };
     print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_table(out) })?;
     fail_on(report.problems)
 }

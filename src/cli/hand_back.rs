@@ -67,7 +67,7 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
     if let Some(leader) =
         desk.session.leadership(&desk.config).await.holder().filter(|_| !is_paused && !returned.is_empty())
     {
-        let pause = global.commands("").command(&Advice::Pause);
+        let pause = desk.session.commands(global).command(&Advice::Pause);
         lines.push(format!("{leader} leads, and will take them over again. Stop it, or run this again after: {pause}"));
     }
     desk.say(json!({"handedBack": returned}), &lines)?;

@@ -15,7 +15,7 @@ pub fn run(global: &Global, args: &SweepArgs, files: &[PathBuf]) -> Result<(), F
         return Err(Failure::Usage("--plan is checked against a live cluster, and does not go with --from".into()));
     }
     let (policy, saved) = (args.policy(global, false)?, offline::read(files).map_err(Failure::Usage)?);
-    let commands = args.commands(global, &saved.region().unwrap_or_default());
+    let commands = args.commands(global.commands(&saved.region().unwrap_or_default()));
     let report = Report::of_files(saved, &policy, Timestamp::now(), &commands).map_err(Failure::Usage)?;
     // CSV has no place for what the files lack.
     if global.output == Format::Csv {

@@ -189,7 +189,7 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
     if !global.dry_run {
         tokio::time::sleep(PAUSE_LAG).await;
     }
-    let until = pause.until.map_or(global.commands("").command(&Advice::Resume), to_the_second);
+    let until = pause.until.map_or(desk.session.commands(global).command(&Advice::Resume), to_the_second);
     let line = format!(
         "Paused until {until}\nNo janitor of {} starts a write that could lose anything; detaches and snapshots that EC2 has begun run on.",
         desk.session.cluster.name()
@@ -260,7 +260,7 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     if desk.observer.shared.latest().pause_at(judge.now).is_some() {
         lines.push(format!(
             "The janitor is paused, so nothing happens until: {}",
-            global.commands("").command(&Advice::Resume)
+            desk.session.commands(global).command(&Advice::Resume)
         ));
     } else if holder.is_none() {
         lines.push("No janitor leads now, so nothing happens until the next sweep.".into());

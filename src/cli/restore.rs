@@ -25,7 +25,7 @@ use crate::{
         observe::Observer,
         restorer::{Restored, Restorer},
     },
-    views::{catalogue::Catalogue, receipt::Receipt},
+    views::{advice::Commands, catalogue::Catalogue, receipt::Receipt},
 };
 
 const EXAMPLES: &str = "\
@@ -76,7 +76,7 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let observer = session.observer(&config);
     let (inventory, backups, cluster_name) = observe(&observer).await?;
     let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
-        return list(global, &config, &order, &inventory, &backups);
+        return list(global, &session.commands(global), &config, &order, &inventory, &backups);
     };
 
     let cluster_uid = inventory.cluster_uid().unwrap_or_default();
@@ -86,7 +86,7 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let gate = journal.map(|journal| session.gate(&observer, journal));
     let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
     let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
-    let commands = global.commands(&session.region);
+    let commands = session.commands(global);
     let restorer = Restorer { observer, gate, inventory, person: person(), cluster_name, layout, wording: &commands };
     let Restored { recipe, scene, volume } = restorer.restore(backup).await?;
     let blueprint = Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
@@ -99,7 +99,8 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let mode = order.volume_mode.map(|mode| format!(" --volume-mode {mode}")).unwrap_or_default();
     let fs_type = order.fs_type.map(|name| format!(" --fs-type {name}")).unwrap_or_default();
     let again = commands.command(&Advice::Restore(format!("{}{mode}{fs_type}", backup.snapshot.id)));
-    _ = writeln!(io::stderr()).and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again));
+    _ = writeln!(io::stderr())
+        .and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again, &commands));
     printed
 }
 
@@ -108,7 +109,14 @@ async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<
     try_join!(objects, observer.snapshots_as(None, Backup::recognise), observer.check_account())
 }
 
-fn list(global: &Global, config: &Config, order: &Order, inventory: &Inventory, all: &[Backup]) -> Result<(), Failure> {
+fn list(
+    global: &Global,
+    commands: &Commands,
+    config: &Config,
+    order: &Order,
+    inventory: &Inventory,
+    all: &[Backup],
+) -> Result<(), Failure> {
     let fits = |backup: &&Backup| {
         backup.is_in(order.namespace.as_deref()) && order.name.as_ref().is_none_or(|name| backup.resembles(name))
     };
@@ -120,7 +128,7 @@ fn list(global: &Global, config: &Config, order: &Order, inventory: &Inventory, 
         if global.output == Format::Json {
             return write_json(out, &catalogue);
         }
-        catalogue.write_table(out, &global.commands(&inventory.account.region))?;
+        catalogue.write_table(out, commands)?;
         match hidden.len() {
             0 => Ok(()),
             hidden => writeln!(out, "\nOther clusters took {}; --all-clusters lists them.", count(hidden, "snapshot")),

@@ -89,7 +89,7 @@ impl SweepArgs {
     }
 
     /// With the flags of the sweep too.
-    pub fn commands(&self, global: &Global, region: &str) -> Commands {
+    pub fn commands(&self, connection: Commands) -> Commands {
         let volumes = self.volumes.iter().map(|id| flag("volume", id.as_str()));
         let namespaces = self.namespaces.iter().map(|name| flag("namespace", name));
         let plan = self.plan.iter().map(|path| flag("plan", path.display()));
@@ -98,7 +98,7 @@ impl SweepArgs {
             deletes_per_hour: self.deletes_per_hour,
             no_snapshot: self.no_snapshot,
             scope: volumes.chain(namespaces).chain(plan).collect(),
-            ..global.commands(region)
+            ..connection
         }
     }
 }
@@ -151,6 +151,22 @@ impl Session {
         only.ok_or_else(|| {
             Fault::refusal("the nodes' labels do not give one AWS region").fixed_by("pass --region or set AWS_REGION")
         })
+    }
+
+    /// With the context, region and profile that were in force, so that no command depends on the
+    /// shell that it is pasted into.
+    pub fn commands(&self, global: &Global) -> Commands {
+        // Keys in the environment win over AWS_PROFILE, but not over the flag.
+        let profile = std::env::var("AWS_PROFILE")
+            .ok()
+            .filter(|name| !name.is_empty() && std::env::var_os("AWS_ACCESS_KEY_ID").is_none());
+        let in_force = Global {
+            context: self.cluster.context().map(str::to_owned),
+            region: Some(self.region.clone()).filter(|region| !region.is_empty()).or(global.region.clone()),
+            profile: global.profile.clone().or(profile),
+            ..global.clone()
+        };
+        in_force.commands(&self.region)
     }
 
     pub fn readers(&self) -> Readers {

@@ -42,7 +42,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         .ok_or_else(|| Failure::run("interrupted before the cluster was read"))??;
     let listeners: Vec<Rc<dyn Listener>> =
         notifier.iter().map(|notifier| notifier.clone() as _).chain([progress]).collect();
-    let commands = args.commands(global, &session.region);
+    let commands = args.commands(session.commands(global));
     let audited = config.dry_run.then(|| config.clone());
     let setup = Setup {
         readers: session.readers(),

@@ -22,7 +22,10 @@ use crate::{
         policy::{Policy, Span},
     },
     engine::{clock::Clock, observe::Observer},
-    views::diagnose::{Outlook, Waiter},
+    views::{
+        advice::Commands,
+        diagnose::{Outlook, Waiter},
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -76,6 +79,7 @@ struct Lookout {
     inventory: Inventory,
     waiter: Waiter,
     is_account_checked: bool,
+    commands: Commands,
 }
 
 pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
@@ -117,7 +121,7 @@ pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
         "timed out after {}, waiting for {}; to see why: {}",
         args.timeout,
         outlook.summary(),
-        global.commands("").command(&Advice::Explain(target.clone()))
+        lookout.commands.command(&Advice::Explain(target.clone()))
     );
     Err(Failure::Run(outage.map(|fault| fault.to_string()).into_iter().chain([timed_out]).collect()))
 }
@@ -126,7 +130,7 @@ impl Lookout {
     async fn open(global: &Global, args: &Wait) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
         let (target, with_volumes) = (Name::parse(&args.target).map_err(Failure::Usage)?, !args.no_volumes);
-        if target.sort.is_namespaced() {
+        if !matches!(target.sort, Sort::Namespace | Sort::Pv | Sort::Volume) {
             return Err(Failure::Usage(format!(
                 "wait takes a namespace, a PV or a volume; for {target}, use kubectl wait --for=delete"
             )));
@@ -143,6 +147,7 @@ impl Lookout {
             waiter: Waiter::new(target.clone(), with_volumes),
             target,
             with_volumes,
+            commands: session.commands(global),
             observer: session.observer(&policy.config),
             policy,
             inventory: Inventory::unread(session.region, Timestamp::now()),

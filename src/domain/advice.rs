@@ -1,6 +1,7 @@
 //! What a person could run next, as data. `views::advice` alone turns it into a command line.
 
 use crate::domain::{
+    judge::Reason,
     model::{InstanceId, Key, Kind, Symbol, VolumeId},
     name::Name,
 };
@@ -13,6 +14,9 @@ pub enum Advice {
     PrintNode(Symbol),
     ListPodsOn(Symbol),
     ListApiServices,
+    ListNodesByZone,
+    /// Reads a manifest from stdin.
+    Apply,
     CheckControllers,
     Delete(Name),
     ForceDelete(Name),
@@ -59,4 +63,7 @@ pub struct SweepOrder {
 /// Given to the layers that pass advice on, and may not word it.
 pub trait Wording: Send + Sync {
     fn command(&self, advice: &Advice) -> String;
+
+    /// What ends a hold, and how to do that safely. None for any other reason.
+    fn way_out(&self, reason: Reason) -> Option<&'static str>;
 }

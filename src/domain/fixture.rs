@@ -65,7 +65,7 @@ pub fn empty_inventory() -> Inventory {
 }
 
 /// Volume 1, its PV `pv-1` for the claim `shop/data`, and `node-1` and `node-2` on hosts 1 and 2.
-/// Every action is switched on, but for taking over.
+/// Every action is switched on, but for taking over and deleting stale records.
 #[derive(Clone)]
 pub struct Scene {
     pub inventory: Inventory,
@@ -170,8 +170,14 @@ impl Scene {
 
     /// The VolumeAttachment of the PV on `node-1`.
     pub fn add_record(&mut self) -> &mut VolumeAttachment {
-        let record =
-            VolumeAttachment { meta: meta("", "csi-1"), node: "node-1".into(), pv: Some("pv-1".into()), inline: None };
+        let record = VolumeAttachment {
+            meta: meta("", "csi-1"),
+            node: "node-1".into(),
+            pv: Some("pv-1".into()),
+            attacher: CSI_DRIVERS[0].into(),
+            attached: true,
+            ..VolumeAttachment::default()
+        };
         Rc::make_mut(self.inventory.cluster.attachments.entry("csi-1".into()).or_insert(record.into()))
     }
 

@@ -34,6 +34,10 @@ impl Sort {
             "po" | "pod" | "pods" => Some(Self::Pod),
             "pvc" | "persistentvolumeclaim" | "persistentvolumeclaims" => Some(Self::Claim),
             "pv" | "persistentvolume" | "persistentvolumes" => Some(Self::Pv),
+            "no" | "node" | "nodes" => Some(Self::Node),
+            "va" | "volumeattachment" | "volumeattachments" | "volumeattachment.storage.k8s.io" => {
+                Some(Self::VolumeAttachment)
+            }
             _ => None,
         }
     }
@@ -90,8 +94,9 @@ impl Name {
                 _ => format!("{text:?} is neither a volume id nor KIND/NAME, such as namespace/shop or pv/data"),
             });
         };
-        let sort = Sort::spelled(kind)
-            .ok_or_else(|| format!("{kind:?} is not a known kind; use namespace, project, pod, pvc or pv"))?;
+        let sort = Sort::spelled(kind).ok_or_else(|| {
+            format!("{kind:?} is not a known kind; use namespace, project, pod, pvc, pv, volumeattachment or node")
+        })?;
         if name.contains('/') {
             return Err(format!("{:?} is more than one name; give one, and its namespace with -n", words.join(" ")));
         }

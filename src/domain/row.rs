@@ -6,7 +6,7 @@ use strum::Display;
 use super::cost;
 use crate::domain::{
     advice::{Advice, Wording},
-    judge::{Finding, Reason, doubt_about},
+    judge::{Reason, Worded, doubt_about},
     model::{Action, AttachmentState, Class, InstanceId, Key, Phase, Pv, Symbol, Timestamp, VolumeState},
     plan::{Assessment, Next, Progress, Wait},
     stored::{mark::Stage, takeover},
@@ -19,9 +19,9 @@ pub struct Row {
     pub id: String,
     pub action: Action,
     #[serde(flatten)]
-    pub finding: Finding<String>,
+    pub finding: Worded,
     pub class: Option<Class>,
-    pub holds: Vec<Finding<String>>,
+    pub holds: Vec<Worded>,
     pub pv: Option<Symbol>,
     pub phase: Option<Phase>,
     pub claim: Option<Key>,
@@ -167,7 +167,7 @@ impl Row {
         Some(Self::bare(pv.handle.to_string(), doubt_about(pv)?.worded(wording), Some(pv)))
     }
 
-    fn bare(id: String, finding: Finding<String>, pv: Option<&Pv>) -> Self {
+    fn bare(id: String, finding: Worded, pv: Option<&Pv>) -> Self {
         Self {
             id,
             action: Action::None,

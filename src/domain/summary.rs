@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::domain::{
     inventory::Inventory,
     judge::Index,
-    model::{Fault, Key, SnapshotId, Timestamp},
+    model::{Fault, Key, SnapshotId, Symbol, Timestamp},
     plan::Subject,
     policy::Policy,
     row::Row,
@@ -32,6 +32,7 @@ pub struct Summary {
 #[derive(Default)]
 pub struct Tally {
     pub deleted_pods: Vec<Key>,
+    pub deleted_records: Vec<Symbol>,
     pub expired_snapshots: Vec<SnapshotId>,
     /// Why snapshots could not be listed, in a run that can do without them.
     pub unlisted_snapshots: Option<String>,

@@ -62,7 +62,7 @@ impl Restorer<'_> {
                 Fault::refusal(format!(
                     "PV {name}, from an earlier restore, {why}; delete it and its claim before any pod uses them, \
                      with {}, and run this again",
-                    self.wording.command(&Advice::Delete(Name::new(Sort::Pv, &name)))
+                    self.wording.command(&Advice::Delete(Name::new(Sort::Pv, name)))
                 ))
             })?;
             // The claim must fit the PV that is there.

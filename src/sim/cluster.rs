@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use crate::{
     domain::model::{
         Cause, ClaimRef, ClusterChange, Fault, Key, Kind, LeaseRecord, Meta, NewDeleter, Node, Object, ObjectRef,
-        Phase, Pv, Symbol, Timestamp, VolumeId,
+        Phase, Pv, Symbol, Timestamp, VolumeAttachment, VolumeId,
     },
     engine::ports::{Change, Versioned},
 };
@@ -179,6 +179,15 @@ impl Cluster {
                 }
                 self.edit_pv(&pv.key, |pv| pv.deleter = deleter.clone());
                 Ok(found.meta().finalizers.clone())
+            }
+            ClusterChange::MarkRecord { object, mark } => {
+                let Some(Object::VolumeAttachment(record)) = self.find(object)? else {
+                    return Err(Fault::new(Cause::NotFound, format!("{object} is gone")));
+                };
+                Ok(self.finalize(Object::VolumeAttachment(VolumeAttachment {
+                    mark: mark.as_ref().map(Into::into),
+                    ..record
+                })))
             }
             ClusterChange::Delete { object } => {
                 let Some(mut found) = self.find(object)? else { return Ok(Vec::new()) };

@@ -202,6 +202,8 @@ fn summarise(step: &str, write: &Value) -> (String, bool) {
         "UpdateState" if !write["change"]["charged"].is_null() => return ("charge the budget".into(), true),
         "UpdateState" if step == "update-state" => return ("update the shared state".into(), true),
         "CheckJournal" => return ("find the journal writable again".into(), true),
+        "MarkRecord" if write["mark"].is_null() => format!("unmark {}", object()),
+        "MarkRecord" => format!("mark {} as stale", object()),
         "Probe" => return ("test the watch of PVs".into(), true),
         "SetDeleter" if step == "take-over" => "take the PV over".into(),
         "SetDeleter" => "hand the PV back".into(),

@@ -91,7 +91,7 @@ impl Receipt {
     }
 
     /// `again` is the command that prints the claim once more.
-    pub fn write_text(&self, out: &mut dyn Write, now: Timestamp, again: &str) -> io::Result<()> {
+    pub fn write_text(&self, out: &mut dyn Write, now: Timestamp, again: &str, commands: &Commands) -> io::Result<()> {
         let Self { snapshot, original, pv, claim, .. } = self;
         let verb = match (self.volume_existed && self.pv_existed, self.dry_run) {
             (true, _) => "Already restored:",
@@ -113,7 +113,7 @@ impl Receipt {
             (false, true) => Some(note("This was a dry run. To restore it:".into(), Some(again.to_owned()))),
             (false, false) => {
                 let message = "Unless you piped it to kubectl, the claim has yet to be created:".into();
-                Some(note(message, Some(format!("{again} | kubectl apply -f -"))))
+                Some(note(message, Some(format!("{again} | {}", commands.command(&Advice::Apply)))))
             }
         };
         for note in self.notes.iter().chain(&last) {
@@ -236,7 +236,7 @@ mod tests {
             pv: pv.as_ref(),
         };
         let receipt = Receipt::new(&blueprint, &scene, Some(volume.id), false, &Commands::default());
-        receipt.write_text(&mut text, Timestamp::from_second(121).unwrap(), "AGAIN").unwrap();
+        receipt.write_text(&mut text, Timestamp::from_second(121).unwrap(), "AGAIN", &Commands::default()).unwrap();
         (console::strip_ansi_codes(&String::from_utf8(text).unwrap()).into(), receipt.claim_manifest)
     }
 

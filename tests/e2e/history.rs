@@ -19,11 +19,10 @@ fn it_tells_what_was_done_to_a_volume_and_on_what_evidence() {
     let document = history(&world, &[stuck.id.as_str(), "-o", "json"]).run().exits(0).json();
     let entries = elements(&document["entries"]);
     let calls: Vec<_> = entries.iter().map(|entry| text(&entry["write"]["call"])).collect();
-    let expected =
-        "Annotate CreateSnapshot DetachVolume DetachVolume DeleteVolume Delete Annotate CreateVolume CreatePv";
+    let expected = "Annotate SetDeleter CreateSnapshot DetachVolume DetachVolume DeleteVolume Delete Annotate CreateVolume CreatePv";
     assert_eq!(calls.join(" "), expected);
     assert!(entries.iter().all(|entry| entry["result"] == "done" && entry["evidence"]["message"].is_string()));
-    assert_eq!(entries[1]["detail"], world.snapshots_of(&stuck)[0].id.as_str());
+    assert_eq!(entries[2]["detail"], world.snapshots_of(&stuck)[0].id.as_str());
 
     let table = history(&world, &[&format!("{}/data", stuck.namespace)]).run().exits(0).stdout;
     let force = format!("force off {}", world.worker.instance);

@@ -7,6 +7,7 @@ mod html;
 mod offline;
 mod saved;
 
+mod attachments;
 mod bad_input;
 mod crashes;
 mod doctor;

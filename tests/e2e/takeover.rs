@@ -91,7 +91,9 @@ fn a_pv_that_changes_after_the_read_is_not_taken_over_and_one_that_may_not_be_is
     relay.refuse(403, move |request| {
         let takes_over = request.body.contains("taken-over");
         if takes_over && request.path == pv.path {
-            kube.patch(&pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+            tokio::task::block_in_place(|| {
+                kube.patch(&pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}))
+            });
         }
         takes_over && request.path == path
     });

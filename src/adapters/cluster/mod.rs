@@ -48,6 +48,11 @@ impl Cluster {
         self.client.default_namespace()
     }
 
+    /// None in a pod.
+    pub fn context(&self) -> Option<&str> {
+        self.connection.context.as_deref()
+    }
+
     /// By its context, if it has one, and its address.
     pub fn name(&self) -> String {
         let Connection { context, server, .. } = &*self.connection;

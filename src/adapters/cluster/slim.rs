@@ -57,6 +57,7 @@ lenient! {
         #[serde(rename = "ebs-janitor/keep")] keep: Option<Symbol>,
         #[serde(rename = "ebs-janitor/mark")] mark: Option<String>,
         #[serde(rename = "ebs-janitor/probe")] probe: Option<Symbol>,
+        #[serde(rename = "ebs-janitor/stale")] stale: Option<Symbol>,
         #[serde(rename = "pv.kubernetes.io/migrated-to")] migrated_to: Option<Symbol>,
         #[serde(rename = "pv.kubernetes.io/provisioned-by")] provisioned_by: Option<Symbol>,
         #[serde(rename = "ebs-janitor/taken-over")] taken_over: Option<Symbol>,
@@ -97,11 +98,13 @@ lenient! {
     Template { spec: PodSpec }
     JobTemplate { spec: WorkloadSpec }
 
-    NodeSpec { #[serde(rename = "providerID")] provider_id: String, taints: Vec<Taint> }
+    NodeSpec { #[serde(rename = "providerID")] provider_id: String, taints: Vec<Taint>, unschedulable: bool }
     Taint { key: String }
     NodeStatus { conditions: Vec<Condition>, volumes_in_use: Vec<String>, volumes_attached: Vec<Reference> }
 
-    AttachmentSpec { node_name: Symbol, source: AttachmentSource }
+    AttachmentStatus { attached: bool, attach_error: Option<AttachmentError>, detach_error: Option<AttachmentError> }
+    AttachmentError { message: Symbol }
+    AttachmentSpec { attacher: Symbol, node_name: Symbol, source: AttachmentSource }
     AttachmentSource { persistent_volume_name: Option<Symbol>, inline_volume_spec: Option<RawPvSpec> }
 
     NamespaceSpec { finalizers: Vec<Symbol> }
@@ -225,6 +228,7 @@ fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> O
         node: present(spec.node_name),
         scheduled: true_condition(&status.conditions, "PodScheduled")
             .and_then(|condition| condition.last_transition_time),
+        waiting: status.phase == "Pending",
         finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         deletion_grace: metadata.deletion_grace_period_seconds.unwrap_or_default().try_into().unwrap_or(u32::MAX),
         inline,
@@ -241,25 +245,37 @@ fn workload(kind: Kind, meta: Meta, raw: Raw<WorkloadSpec>) -> Object {
 }
 
 fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus, Labels>) -> Object {
-    let region_labels = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+    let mut label = |name: &str| {
+        let keys =
+            ["topology.kubernetes.io", "failure-domain.beta.kubernetes.io"].map(|prefix| format!("{prefix}/{name}"));
+        keys.iter().find_map(|key| metadata.labels.remove(key)).map(Symbol::from)
+    };
     Object::Node(Node {
         meta,
         instance: InstanceId::from_provider_id(&spec.provider_id),
         ready: true_condition(&status.conditions, "Ready").is_some(),
         out_of_service: spec.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE),
-        region: region_labels.into_iter().find_map(|key| metadata.labels.remove(key)).map(Symbol::from),
+        cordoned: spec.unschedulable,
+        region: label("region"),
+        zone: label("zone"),
         in_use: status.volumes_in_use.iter().filter_map(|name| VolumeId::mentioned_in(name)).collect(),
         attached: status.volumes_attached.iter().filter_map(|volume| VolumeId::mentioned_in(&volume.name)).collect(),
     })
 }
 
-fn attachment(meta: Meta, Raw { spec, .. }: Raw<AttachmentSpec>) -> Object {
+fn attachment(meta: Meta, Raw { metadata, spec, status }: Raw<AttachmentSpec, AttachmentStatus>) -> Object {
     let inline = spec.source.inline_volume_spec.and_then(|inline| VolumeId::mentioned_in(inline.handle()));
     Object::VolumeAttachment(VolumeAttachment {
         meta,
         node: spec.node_name,
         pv: spec.source.persistent_volume_name,
         inline,
+        attacher: spec.attacher,
+        attached: status.attached,
+        attach_error: status.attach_error.map(|error| error.message),
+        detach_error: status.detach_error.map(|error| error.message),
+        keep: tags::keeps(metadata.annotations.keep.as_ref()),
+        mark: metadata.annotations.stale,
     })
 }
 

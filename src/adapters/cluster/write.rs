@@ -124,6 +124,10 @@ impl ClusterWrite for Cluster {
                 let metadata = json!({"uid": pv.uid, "resourceVersion": version, "annotations": annotations});
                 (format!("patch {}", pv.kind), merge(pv, json!({"metadata": metadata})))
             }
+            ClusterChange::MarkRecord { object, mark } => (
+                format!("patch {}", object.kind),
+                merge(object, json!({"metadata": {"uid": object.uid, "annotations": {tags::STALE: mark}}})),
+            ),
             ClusterChange::Delete { object } => {
                 let preconditions = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
                 let params = DeleteParams::default().grace_period(0).preconditions(preconditions);

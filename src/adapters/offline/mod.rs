@@ -3,8 +3,9 @@
 mod aws;
 mod document;
 mod file;
+mod must_gather;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::domain::inventory::Saved;
 
@@ -12,7 +13,11 @@ use crate::domain::inventory::Saved;
 pub fn read(paths: &[PathBuf]) -> Result<Saved, String> {
     let mut saved = Saved::of(paths.iter().map(|path| path.display().to_string()).collect());
     for path in paths {
-        file::read(path, &mut saved).map_err(|why| format!("{} is refused: {why}", path.display()))?;
+        let refusal = |path: &Path, why: String| format!("{} is refused: {why}", path.display());
+        let gathered = must_gather::files(path).map_err(|error| refusal(path, error.to_string()))?;
+        for file in if gathered.is_empty() { vec![path.clone()] } else { gathered } {
+            file::read(&file, &mut saved).map_err(|why| refusal(&file, why))?;
+        }
     }
     Ok(saved)
 }

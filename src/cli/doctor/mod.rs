@@ -122,7 +122,7 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     let judge = Judge::new(&listing.inventory, policy, Timestamp::now());
     checks.extend(of_listing(&judge, lacks_rights));
     if let Ok(lease) = &lease {
-        checks.extend(setup::taken_over(lease.as_ref().map(|lease| &lease.value), &judge, &global.commands("")));
+        checks.extend(setup::taken_over(lease.as_ref().map(|lease| &lease.value), &judge, &session.commands(global)));
     }
     checks.push(match lease {
         Ok(lease) => setup::lease(lease.as_ref().map(|lease| &lease.value), &judge),

@@ -11,6 +11,8 @@ pub struct Coverage {
     pub volumes: BTreeSet<VolumeId>,
     /// Their VolumeAttachments.
     pub attachments_of: BTreeSet<VolumeId>,
+    /// VolumeAttachments, by name.
+    pub records: BTreeSet<Symbol>,
     pub instances: BTreeSet<InstanceId>,
     pub nodes: BTreeSet<Symbol>,
     /// Their claims and pods.
@@ -22,6 +24,7 @@ impl Coverage {
         self.snapshots_of.extend(more.snapshots_of);
         self.volumes.extend(more.volumes);
         self.attachments_of.extend(more.attachments_of);
+        self.records.extend(more.records);
         self.instances.extend(more.instances);
         self.nodes.extend(more.nodes);
         self.namespaces.extend(more.namespaces);
@@ -42,6 +45,7 @@ impl Coverage {
     pub fn includes(&self, needs: &Coverage) -> bool {
         self.includes_disks_of(needs)
             && needs.attachments_of.is_subset(&self.attachments_of)
+            && needs.records.is_subset(&self.records)
             && needs.instances.is_subset(&self.instances)
             && needs.nodes.is_subset(&self.nodes)
             && needs.namespaces.is_subset(&self.namespaces)

@@ -17,7 +17,7 @@ pub use cluster::{Cluster, within};
 pub use coverage::Coverage;
 pub use saved::Saved;
 
-use crate::domain::model::{Fault, Kind, Timestamp, Volume, VolumeId, tags};
+use crate::domain::model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeAttachment, VolumeId, tags};
 
 /// Something that a verdict can depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,11 +68,13 @@ pub struct Inventory {
     pub listed_at: Timestamp,
     pub account: Account,
     pub cluster: Cluster,
+    /// The volume of each VolumeAttachment whose PV is gone, or None if the account has no such volume.
+    pub traced: BTreeMap<Symbol, Option<VolumeId>>,
 }
 
 impl Inventory {
     pub fn unread(region: String, listed_at: Timestamp) -> Self {
-        Self { listed_at, account: Account::unread(region), cluster: Cluster::unread() }
+        Self { listed_at, account: Account::unread(region), cluster: Cluster::unread(), traced: BTreeMap::new() }
     }
 
     /// Records that a source was read whole, or why it was not.
@@ -111,18 +113,40 @@ impl Inventory {
         self.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.uid.as_str())
     }
 
-    /// Takes in a listing of every volume, once the PVs are known, and keeps those that could
+    /// Takes in a listing of every volume, once the PVs and VolumeAttachments are known, and keeps those that could
     /// concern a cluster.
     pub fn take_in_all(&mut self, mut volumes: Vec<Volume>, gone: &BTreeSet<VolumeId>) {
         let mut named: BTreeSet<VolumeId> = self.cluster.pvs.values().filter_map(|pv| pv.volume.clone()).collect();
+        self.trace_records(&volumes);
+        let traced = BTreeSet::from_iter(self.traced.values().flatten());
         volumes.retain(|volume| {
             named.contains(&volume.id)
+                || traced.contains(&volume.id)
                 || tags::clusters_named(&volume.tags).chain(tags::provisioned_as(&volume.tags)).next().is_some()
         });
         self.account.volumes = volumes.into_iter().map(|volume| (volume.id.clone(), volume)).collect();
         named.retain(|id| !self.account.volumes.contains_key(id));
         let absence = |id: &VolumeId| if gone.contains(id) { Absence::Gone } else { Absence::Unlisted };
         self.account.absent = named.into_iter().map(|id| (id.clone(), absence(&id))).collect();
+    }
+
+    /// A record's name is a hash of its volume, driver and node, so trying every volume finds its own.
+    fn trace_records(&mut self, volumes: &[Volume]) {
+        let mut places = BTreeSet::new();
+        for record in self.cluster.attachments.values().filter(|record| record.has_ebs_driver()) {
+            let is_hash = record.meta.name().strip_prefix("csi-").is_some_and(|digits| digits.len() == 64);
+            if is_hash && record.pv.as_ref().is_some_and(|pv| !self.cluster.pvs.contains_key(pv)) {
+                self.traced.insert(record.meta.key.name.clone(), None);
+                places.insert((&record.attacher, &record.node));
+            }
+        }
+        for ((attacher, node), volume) in
+            places.iter().flat_map(|place| volumes.iter().map(move |volume| (place, volume)))
+        {
+            if let Some(found) = self.traced.get_mut(VolumeAttachment::name_for(&volume.id, attacher, node).as_str()) {
+                *found = Some(volume.id.clone());
+            }
+        }
     }
 
     /// The volumes that a PV with an EBS driver expects in this region, and that a listing lacks.

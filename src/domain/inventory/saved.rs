@@ -62,7 +62,8 @@ impl Saved {
     }
 
     pub fn into_inventory(self, now: Timestamp) -> Result<Inventory, String> {
-        if !self.is_of_one_account() {
+        let has_volumes = self.seen.contains_key(&Source::Volumes);
+        if has_volumes && !self.is_of_one_account() {
             return Err("none of the cluster's nodes is in the AWS files, so they are of another account or region; \
                         check the AWS CLI's --profile and --region, and kubectl's --context"
                 .into());
@@ -71,9 +72,12 @@ impl Saved {
         let mut inventory = Inventory { listed_at: now, ..self.inventory };
         inventory.account.region = region;
         // A kind that is left out looks like one that is empty. The report says which those are.
-        Source::all().for_each(|source| inventory.note_read(source, Ok(())));
+        Source::all()
+            .filter(|source| has_volumes || *source != Source::Volumes)
+            .for_each(|source| inventory.note_read(source, Ok(())));
         // No volume counts as gone: that takes a lookup by id, since a listing may be filtered.
         inventory.take_in_all(self.volumes.into_values().collect(), &BTreeSet::new());
+        inventory.traced.retain(|_, volume| volume.is_some());
         Ok(inventory)
     }
 

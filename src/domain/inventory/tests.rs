@@ -83,6 +83,7 @@ fn a_read_covers_a_need_only_if_it_covers_every_part() {
         Coverage { snapshots_of: [volume_id(1)].into(), ..none() },
         Coverage { volumes: [volume_id(1)].into(), ..none() },
         Coverage { attachments_of: [volume_id(1)].into(), ..none() },
+        Coverage { records: ["csi-1".into()].into(), ..none() },
         Coverage { instances: [host_id(1)].into(), ..none() },
         Coverage { nodes: ["node-1".into()].into(), ..none() },
         Coverage { namespaces: ["shop".into()].into(), ..none() },

@@ -173,7 +173,11 @@ fn keep(case: &Case) -> Option<Finding> {
         }
         None => return None,
     };
-    Some(finding.then(case.how_to_keep()))
+    match case.pv().filter(|_| !case.pvs.iter().any(|pv| pv.is_released())) {
+        Some(pv) if pv.keep => Some(finding.then(Advice::Describe(Name::of(Sort::Pv, &pv.meta)))),
+        None if !case.pvs.is_empty() => Some(finding.then(case.how_to_keep())),
+        _ => case.describe_in_ec2(finding),
+    }
 }
 
 impl Case<'_> {
@@ -202,7 +206,11 @@ fn protected(case: &Case) -> Option<Finding> {
         Some(format!("protect.tags matches its tag {key}"))
     };
     let message = namespace().or_else(class).or_else(tag)?;
-    Some(Reason::Protected.because(message).then(Advice::Explain(Name::new(Sort::Volume, case.id))))
+    let finding = Reason::Protected.because(message);
+    match case.pv() {
+        Some(pv) => Some(finding.then(Advice::Describe(Name::of(Sort::Pv, &pv.meta)))),
+        None => case.describe_in_ec2(finding),
+    }
 }
 
 /// A provisioner names a volume `PREFIX-UID`, and makes it before the PV.

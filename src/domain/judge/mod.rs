@@ -7,6 +7,7 @@ pub mod identity;
 mod index;
 mod non_orphans;
 mod pods;
+mod records;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -16,7 +17,8 @@ use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet, rc::Rc};
 pub use case::Case;
 pub use classify::doubt_about;
 pub use index::Index;
-pub use verdict::{Finding, Reason, Verdict};
+pub use records::Staleness;
+pub use verdict::{Finding, Reason, Verdict, Worded};
 
 use crate::domain::{
     inventory::Inventory,

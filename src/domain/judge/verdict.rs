@@ -84,12 +84,22 @@ impl Reason {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding<Next = Advice> {
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
     pub reason: Reason,
     pub message: String,
     /// What a person would run next.
-    pub next: Option<Next>,
+    pub next: Option<Advice>,
+}
+
+/// A finding as a report has it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Worded {
+    pub reason: Reason,
+    pub message: String,
+    pub next: Option<String>,
+    pub way_out: Option<&'static str>,
 }
 
 impl Finding {
@@ -97,9 +107,9 @@ impl Finding {
         Self { next: Some(advice), ..self }
     }
 
-    pub fn worded(&self, wording: &dyn Wording) -> Finding<String> {
+    pub fn worded(&self, wording: &dyn Wording) -> Worded {
         let next = self.next.as_ref().map(|advice| wording.command(advice));
-        Finding { reason: self.reason, message: self.message.clone(), next }
+        Worded { reason: self.reason, message: self.message.clone(), next, way_out: wording.way_out(self.reason) }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use strum::{Display, EnumString};
 
 use super::{InstanceId, Symbol, Timestamp, VolumeId};
@@ -179,11 +180,16 @@ impl Pv {
     /// A zone or region that the PV names and that lies outside `region`.
     pub fn location_outside(&self, region: &str) -> Option<String> {
         let in_handle = VolumeId::from_handle(&self.handle).and_then(|(_, zone)| zone).map(str::to_owned);
-        let in_labels = self.location_labels.iter().flat_map(|label| label.split("__")).map(str::to_owned);
         let inside = |place: &str| {
             place.strip_prefix(region).is_some_and(|zone| !zone.starts_with(|c: char| c.is_ascii_digit()))
         };
-        in_handle.into_iter().chain(in_labels).chain(self.affinity_locations()).find(|place| !inside(place))
+        in_handle.into_iter().chain(self.locations()).find(|place| !inside(place))
+    }
+
+    /// The zones and regions that its labels and its node affinity name.
+    pub fn locations(&self) -> Vec<String> {
+        let in_labels = self.location_labels.iter().flat_map(|label| label.split("__")).map(str::to_owned);
+        in_labels.chain(self.affinity_locations()).collect()
     }
 
     fn affinity_locations(&self) -> Vec<String> {
@@ -257,6 +263,8 @@ pub struct Pod {
     pub meta: Meta,
     pub node: Option<Symbol>,
     pub scheduled: Option<Timestamp>,
+    /// In the phase Pending.
+    pub waiting: bool,
     /// Succeeded or Failed.
     pub finished: bool,
     /// Seconds between the request to delete it and `meta.deleted`.
@@ -292,7 +300,9 @@ pub struct Node {
     pub ready: bool,
     /// Has the taint [`OUT_OF_SERVICE`].
     pub out_of_service: bool,
+    pub cordoned: bool,
     pub region: Option<Symbol>,
+    pub zone: Option<Symbol>,
     /// `volumesInUse`, which the kubelet writes.
     pub in_use: Vec<VolumeId>,
     /// `volumesAttached`, which the controller writes.
@@ -305,6 +315,29 @@ pub struct VolumeAttachment {
     pub node: Symbol,
     pub pv: Option<Symbol>,
     pub inline: Option<VolumeId>,
+    /// The CSI driver.
+    pub attacher: Symbol,
+    pub attached: bool,
+    /// The attacher's last failures.
+    pub attach_error: Option<Symbol>,
+    pub detach_error: Option<Symbol>,
+    pub keep: bool,
+    /// Since when a janitor has found it stale.
+    pub mark: Option<Symbol>,
+}
+
+impl VolumeAttachment {
+    pub fn has_ebs_driver(&self) -> bool {
+        CSI_DRIVERS.contains(&self.attacher.as_str())
+    }
+
+    /// The name that Kubernetes gives the record of this volume on this node.
+    pub fn name_for(volume: &VolumeId, attacher: &str, node: &str) -> String {
+        let hash = Sha256::new().chain_update(volume.as_str()).chain_update(attacher).chain_update(node).finalize();
+        let digits =
+            hash.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|digit| char::from_digit(digit.into(), 16));
+        "csi-".chars().chain(digits).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -43,6 +43,11 @@ pub enum ClusterChange {
         nonce: String,
     },
     SetDeleter(NewDeleter),
+    /// Sets or removes the annotation that says since when a VolumeAttachment has been stale.
+    MarkRecord {
+        object: ObjectRef,
+        mark: Option<String>,
+    },
     /// With no grace period. An object that is gone already is no error.
     Delete {
         object: ObjectRef,

@@ -16,6 +16,7 @@ pub const KEEP: &str = "ebs-janitor/keep";
 /// An annotation on a PV, or a tag on a volume that has none.
 pub const MARK: &str = "ebs-janitor/mark";
 pub const TAKEN_OVER: &str = "ebs-janitor/taken-over";
+pub const STALE: &str = "ebs-janitor/stale";
 pub const PROBE: &str = "ebs-janitor/probe";
 /// On a volume whose PV was Retain, kept or protected when last seen.
 pub const RETAINED: &str = "ebs-janitor/retained";

@@ -5,6 +5,7 @@ mod marks;
 mod memory;
 mod pods;
 mod progress;
+mod records;
 mod removal;
 mod retained;
 mod snapshots;
@@ -17,6 +18,8 @@ mod volume;
 
 use std::collections::BTreeSet;
 
+#[cfg(test)]
+pub use memory::LONGEST_WAIT;
 pub use memory::{Attempt, Ending, Memory};
 pub use progress::Progress;
 pub use removal::SNAPSHOT_SETTLES;
@@ -74,8 +77,11 @@ impl<'a> Planner<'a> {
         let outdated = account.absent.iter().filter(|(_, absence)| **absence == Absence::Outdated).map(|(id, _)| id);
         let tagged = account.current_volumes().filter(|volume| volume.tags.contains_key(tags::RETAINED));
         let retained = cluster.retained.iter().chain(&cluster.state.retained).chain(tagged.map(|volume| &volume.id));
+        let records =
+            cluster.attachments.values().filter(|record| record.mark.is_some() || self.judge.is_ending(record));
         let going = cluster.pods.values().filter(|pod| pod.meta.deleted.is_some());
         (self.judge.volume_ids().into_iter().chain(outdated).cloned().map(Subject::Volume))
+            .chain(records.map(|record| Subject::Record(record.meta.key.name.clone())))
             .chain(retained.cloned().map(Subject::RetainedTag))
             .chain(going.map(|pod| Subject::Pod(pod.meta.key.clone())))
             .chain(account.snapshots.values().flatten().map(|it| Subject::Snapshot(it.id.clone(), it.volume.clone())))
@@ -93,6 +99,7 @@ impl<'a> Planner<'a> {
         [Subject::Volume(id.clone()), Subject::RetainedTag(id.clone())]
             .into_iter()
             .chain(going.map(|pod| Subject::Pod(pod.meta.key.clone())))
+            .chain(case.records().map(|record| Subject::Record(record.meta.key.name.clone())))
             .chain(case.snapshots().iter().map(|snapshot| Subject::Snapshot(snapshot.id.clone(), id.clone())))
             .chain(is_shared.then_some(Subject::SharedState))
             .collect()
@@ -106,6 +113,7 @@ impl<'a> Planner<'a> {
             Subject::Volume(id) => return self.of_volume(id, recall(subject)),
             Subject::Pod(key) => self.of_pod(self.judge.inventory.cluster.pods.get(key)?),
             Subject::Snapshot(id, volume) => self.of_snapshot(id, volume, memory_of(&Subject::Volume(volume.clone()))),
+            Subject::Record(name) => self.of_record(self.judge.inventory.cluster.attachments.get(name)?),
             Subject::RetainedTag(id) => self.of_retained_tag(id),
             Subject::SharedState => self.of_state(recall),
         }?;

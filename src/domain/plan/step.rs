@@ -6,7 +6,9 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 use crate::domain::{
-    model::{Class, Ec2Action, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Timestamp, VolumeId, tags},
+    model::{
+        Class, Ec2Action, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Symbol, Timestamp, VolumeId, tags,
+    },
     stored::{
         snapshot::NewTags,
         state::{State, Terminated},
@@ -18,6 +20,8 @@ use crate::domain::{
 pub enum Subject {
     Volume(VolumeId),
     Pod(Key),
+    /// A VolumeAttachment.
+    Record(Symbol),
     /// With the volume that it is of.
     Snapshot(SnapshotId, VolumeId),
     /// The tag `ebs-janitor/retained` of this volume.
@@ -36,6 +40,7 @@ impl fmt::Display for Subject {
         match self {
             Subject::Volume(id) => id.fmt(f),
             Subject::Pod(key) => write!(f, "pod {key}"),
+            Subject::Record(name) => write!(f, "volumeattachment/{name}"),
             Subject::Snapshot(id, _) => id.fmt(f),
             Subject::RetainedTag(id) => write!(f, "the tag {} of {id}", tags::RETAINED),
             Subject::SharedState => f.write_str("the shared state"),
@@ -129,6 +134,10 @@ pub enum Destructive {
         pod: ObjectRef,
         node: ObjectRef,
     },
+    DeleteRecord {
+        record: ObjectRef,
+        node: Option<ObjectRef>,
+    },
     ForgetRetained(VolumeId),
     #[strum(serialize = "forget-retained")]
     ForgetRetainedInState(BTreeSet<VolumeId>),
@@ -151,6 +160,7 @@ pub enum Bookkeeping {
         instance: InstanceId,
     },
     GiveUp(String),
+    MarkRecord(ObjectRef),
 }
 
 /// It can only keep data, so a pause does not stop it.
@@ -158,6 +168,7 @@ pub enum Bookkeeping {
 #[strum(serialize_all = "kebab-case")]
 pub enum Protective {
     Unmark(Vec<Place>),
+    UnmarkRecord(ObjectRef),
     /// Of PVs that are no longer released for deletion.
     HandBack(Vec<NewDeleter>),
     /// Its volume may go too late for the retention that is left.

@@ -39,7 +39,7 @@ section! {
         dry_run: bool = true,
         /// The time between full listings.
         interval: Span = Span(5 * MINUTE),
-        /// How long a released volume or a stale attachment must stay an orphan before it is touched.
+        /// How long a released volume, a stale attachment or a stale record must stay so before it is touched.
         grace_period: Span = Span(30 * MINUTE),
         detach: Detach = Detach::default(),
         snapshot: Snapshots = Snapshots::default(),
@@ -48,6 +48,7 @@ section! {
         released: Released = Released::default(),
         untracked: Untracked = Untracked::default(),
         stale_attachments: StaleAttachments = StaleAttachments::default(),
+        stale_records: StaleRecords = StaleRecords::default(),
         stuck_pods: StuckPods = StuckPods::default(),
         leader_election: LeaderElection = LeaderElection::default(),
         notify: Notify = Notify::default(),
@@ -171,6 +172,13 @@ section! {
     StaleAttachments {
         /// What to do with a wanted volume that is attached to a node that does not want it.
         action: ReportOrDetach = ReportOrDetach::Report,
+    }
+}
+
+section! {
+    StaleRecords {
+        /// What to do with a VolumeAttachment that cannot end, and that EC2 contradicts.
+        action: ReportOrDelete = ReportOrDelete::Report,
     }
 }
 

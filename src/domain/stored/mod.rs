@@ -5,6 +5,7 @@ pub mod journal;
 pub mod mark;
 pub mod plan;
 pub mod snapshot;
+pub mod stale_record;
 pub mod state;
 pub mod takeover;
 #[cfg(test)]

@@ -16,6 +16,7 @@ use crate::{
         stored::{
             mark::{Mark, Stage},
             snapshot::{NEEDED_AT, PINNED},
+            stale_record,
             state::State,
         },
     },
@@ -65,6 +66,7 @@ impl Steps<'_, Protective> {
                 Ok(())
             }
             Protective::HandBack(changes) => self.hand_back(changes, "it is no longer released for deletion").await,
+            Protective::UnmarkRecord(record) => self.writer.mark_record(record, None).await,
             Protective::PinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, PINNED).await,
             Protective::RememberRetained(_) => self.writer.tag(self.batch(), tags::RETAINED, true).await,
             Protective::UpdateState(change) => self.edit_state(json!(change), |state| change.apply(state)).await,
@@ -82,6 +84,12 @@ impl Steps<'_, Bookkeeping> {
                 (self.target.memory.snapshot_expected_until, self.target.memory.unsent) = (None, false);
                 tracing::info!("{}: marked as {class}", self.target.subject);
                 self.post_on_pv("OrphanMarked", false, &self.target.notice);
+            }
+            Bookkeeping::MarkRecord(record) => {
+                self.writer.mark_record(record.clone(), Some(stale_record::text(&record.uid, self.now()))).await?;
+                let message = format!("marked as stale, because {}", self.target.notice);
+                self.post(&record, "RecordMarked", false, &message);
+                self.tell("RecordMarked", false, &message);
             }
             Bookkeeping::TakeOver(changes) => self.take_over(changes).await?,
             Bookkeeping::NoteDetach { instance } => self.record(Stage::Detaching, Some(instance)).await,
@@ -150,6 +158,14 @@ impl Steps<'_, Destructive> {
                 // A Terminating namespace takes no new Event, so the Node gets one too.
                 [pod, node].iter().for_each(|object| self.post(object, "StuckPodDeleted", true, &message));
                 self.tell("StuckPodDeleted", true, &message);
+            }
+            Destructive::DeleteRecord { record, node } => {
+                self.clear(record.clone()).await?;
+                let message = format!("deleted, because {}", self.target.notice);
+                node.iter()
+                    .chain([&record])
+                    .for_each(|object| self.post(object, "StaleRecordDeleted", false, &message));
+                self.tell("StaleRecordDeleted", false, &message);
             }
             Destructive::ForgetRetained(_) => {
                 self.writer

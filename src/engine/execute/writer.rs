@@ -64,6 +64,10 @@ impl<'a, K: WriteKind> Writer<'a, K> {
         }
     }
 
+    pub(super) async fn mark_record(&self, object: ObjectRef, mark: Option<String>) -> Result<(), Halt> {
+        self.in_kubernetes(ClusterChange::MarkRecord { object, mark }).await.map(drop)
+    }
+
     pub async fn set_deleter(&self, change: NewDeleter) -> Result<(), Halt> {
         self.in_kubernetes(ClusterChange::SetDeleter(change)).await.map(drop)
     }

@@ -5,10 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use futures::{
-    future::{OptionFuture, join_all},
-    join,
-};
+use futures::{future::join_all, join};
 
 use super::Observer;
 use crate::domain::{
@@ -58,14 +55,16 @@ impl Observer {
         let hosts = async {
             self.list_kind(Kind::PersistentVolume, listing).await;
             // A released PV gets no new VolumeAttachment, so in this order all of its own are listed.
-            let hosts = self.list_disks_and_hosts(volumes.map(|(volumes, _)| volumes), gone, listing);
-            let is_out = listing
+            if !listing
                 .borrow()
                 .inventory
                 .faults()
                 .get(&Source::Objects(Kind::PersistentVolume))
-                .is_some_and(Fault::is_outage);
-            join!(hosts, OptionFuture::from((!is_out).then(|| self.list_kind(Kind::VolumeAttachment, listing))));
+                .is_some_and(Fault::is_outage)
+            {
+                self.list_kind(Kind::VolumeAttachment, listing).await;
+            }
+            self.list_disks_and_hosts(volumes.map(|(volumes, _)| volumes), gone, listing).await;
         };
         join!(hosts, self.list_kind(Kind::PersistentVolumeClaim, listing));
     }

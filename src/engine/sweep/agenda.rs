@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Sweep, tracker::Tracker};
 use crate::domain::{
-    inventory::{Absence, Coverage},
+    inventory::{Absence, Account, Coverage},
     model::{Ec2Action, ObjectRef, Timestamp, VolumeId},
     plan::{Next, Place, Step, Subject, Task, Wait},
 };
@@ -39,7 +39,7 @@ pub type Item<'a> = (&'a Subject, &'a Entry);
 
 impl Entry {
     /// Without the means to write, only finding out what a volume is remains.
-    pub fn new(task: &Task, dry_run: bool) -> Self {
+    pub fn new(task: &Task, account: &Account, dry_run: bool) -> Self {
         let volume = task.assessment();
         let place = volume.filter(|volume| volume.due.is_some()).map(|volume| volume.place());
         Self {
@@ -48,9 +48,10 @@ impl Entry {
             marked_since: volume.and_then(|volume| Some(volume.mark.as_ref()?.since)),
             permits: 1 + usize::from(matches!(place, Some(Place::Tag(_)))),
             pv: if let Some(Place::Pv(pv)) = place { Some(pv) } else { None },
-            unlisted: volume
-                .filter(|volume| volume.case.absence() == Some(Absence::Unlisted))
-                .map(|it| it.case.id.clone()),
+            unlisted: (task.needs.volumes.iter())
+                .find(|id| account.absent.get(id) == Some(&Absence::Unlisted))
+                .filter(|_| volume.is_some() || task.next == Some(Next::Identify))
+                .cloned(),
         }
     }
 

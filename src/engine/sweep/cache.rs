@@ -164,8 +164,18 @@ impl Cache {
         self.touch(&old);
         match &old {
             // The provisioner has most likely deleted the volume, which would look untracked.
-            Object::Pv(pv) => self.inventory.account.outdate(pv.volume.as_ref()),
-            Object::Node(node) => node.instance.iter().for_each(|id| self.touch_host(id)),
+            Object::Pv(pv) => {
+                self.inventory.account.outdate(pv.volume.as_ref());
+                for record in self.index.attachments_by_pv.iter(pv.meta.name()).filter(|_| pv.volume.is_some()) {
+                    self.inventory.traced.insert(record.meta.key.name.clone(), pv.volume.clone());
+                    self.changes.subjects.insert(Subject::Record(record.meta.key.name.clone()));
+                }
+            }
+            Object::Node(node) => {
+                node.instance.iter().for_each(|id| self.touch_host(id));
+                let records = self.inventory.cluster.attachments.values().filter(|record| record.node == key.name);
+                self.changes.subjects.extend(records.map(|record| Subject::Record(record.meta.key.name.clone())));
+            }
             _ => {}
         }
         self.index.follow(&mut self.inventory.cluster, kind, key, |cluster| _ = cluster.remove(kind, key));
@@ -199,8 +209,12 @@ impl Cache {
                 self.changes.subjects.insert(Subject::Pod(key.clone()));
                 pod.claim_keys().flat_map(|key| self.volumes_claimed_as(&key)).chain(pod.inline.clone()).collect()
             }
-            Object::Node(node) => [&node.in_use[..], &node.attached].concat(),
+            Object::Node(node) => {
+                self.changes.touched.nodes.insert(key.name.clone());
+                [&node.in_use[..], &node.attached].concat()
+            }
             Object::VolumeAttachment(record) => {
+                self.changes.subjects.insert(Subject::Record(key.name.clone()));
                 self.volume_of(record.pv.as_ref()).into_iter().chain(record.inline.clone()).collect()
             }
             Object::Namespace(_) | Object::Workload(_) => Vec::new(),
@@ -228,7 +242,9 @@ impl Cache {
         };
         let reference = match change {
             ClusterChange::Annotate { pv, .. } | ClusterChange::SetDeleter(NewDeleter { pv, .. }) => pv,
-            ClusterChange::Delete { object } | ClusterChange::ReplaceFinalizers { object, .. } => object,
+            ClusterChange::Delete { object }
+            | ClusterChange::ReplaceFinalizers { object, .. }
+            | ClusterChange::MarkRecord { object, .. } => object,
             ClusterChange::Probe { .. } | ClusterChange::CreatePv { .. } => return,
         };
         let cached = self.inventory.cluster.get(reference.kind, &reference.key);
@@ -236,6 +252,9 @@ impl Cache {
         match (&mut object, change) {
             (Object::Pv(pv), ClusterChange::Annotate { mark, .. }) => pv.mark.clone_from(mark),
             (Object::Pv(pv), ClusterChange::SetDeleter(new)) => pv.deleter = new.deleter.clone(),
+            (Object::VolumeAttachment(record), ClusterChange::MarkRecord { mark, .. }) => {
+                record.mark = mark.as_ref().map(Into::into)
+            }
             _ if finalizers.is_empty() => return self.remove(reference.kind, &reference.key),
             (object, _) => {
                 if let Object::Pod(pod) = object {

@@ -62,7 +62,9 @@ impl Sweep {
             again.extend((review.finished.is_some() || review.is_forgotten).then(|| subject.clone()));
             self.commands.extend(review.cancel.map(Command::Cancel));
             self.commands.extend(review.finished.map(|row| Command::Notify(Update::Finished(row.into()))));
-            self.term.agenda.set(subject, task.as_ref().map(|task| Entry::new(task, settings.dry_run)));
+            self.term
+                .agenda
+                .set(subject, task.as_ref().map(|task| Entry::new(task, &cache.inventory.account, settings.dry_run)));
             tasks.extend(task.map(|task| (subject, task)));
         }
 
@@ -132,8 +134,9 @@ impl Sweep {
                 target.notice = match volume.due.filter(|_| matches!(step, Step::Bookkeeping(Bookkeeping::Mark { .. })))
                 {
                     Some(due) => {
-                        let keep = wording.command(&volume.case.how_to_keep());
-                        format!("{message}; due to {action} at {}. To keep it: {keep}", to_the_second(due))
+                        let keep = row.as_ref().and_then(|row| row.keep_command.as_ref());
+                        let keep = keep.map(|command| format!(". To keep it: {command}")).unwrap_or_default();
+                        format!("{message}; due to {action} at {}{keep}", to_the_second(due))
                     }
                     None => format!("its mark is cleared: {message}"),
                 };

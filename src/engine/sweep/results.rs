@@ -91,6 +91,9 @@ impl Sweep {
             (Ending::Done, Some(Step::Destructive(Destructive::ExpireSnapshot(id)))) => {
                 self.tally.expired_snapshots.push(id.clone())
             }
+            (Ending::Done, Some(Step::Destructive(Destructive::DeleteRecord { record, .. }))) => {
+                self.tally.deleted_records.push(record.key.name.clone())
+            }
             (Ending::Failed(why), _) => self.tally.failures.entry(why.clone()).or_default().push(subject.clone()),
             _ => {}
         }

@@ -219,6 +219,7 @@ impl Sweep {
             let records =
                 needs.attachments_of.iter().flat_map(pvs_of).flat_map(|pv| cache.index.attachments_by_pv.iter(pv));
             objects.extend(records.map(|record| named(Kind::VolumeAttachment, &record.meta.key.name)));
+            objects.extend(needs.records.iter().map(|name| named(Kind::VolumeAttachment, name)));
         }
         self.commands.push(Command::Confirm(Request { instances: needs.instances.clone(), objects }));
         self.term.rounds.phase = Some(Phase::Confirming { polled, backlog: Backlog::new(), settles });
@@ -243,6 +244,8 @@ impl Sweep {
         coverage.attachments_of =
             if has_all_attachments { coverage.volumes.clone() } else { &needs.attachments_of & &cache.settled };
         cache.changes.touched.volumes.extend(coverage.volumes.clone());
+        cache.changes.subjects.extend(needs.records.iter().cloned().map(Subject::Record));
+        coverage.records = needs.records;
         coverage.add(confirmed);
         self.set_back(&unread);
         self.replan(Some(&Read { opened, began, extent: Extent::Round(coverage) }));

@@ -87,7 +87,10 @@ impl Launch {
             (Some((class, action, mark)), Some(now)) => {
                 (*class, *action) != (now.verdict.class, now.verdict.action) || (mark.is_some() && *mark == now.voids)
             }
-            _ => task.is_none() && !self.step.protects(),
+            _ => {
+                !self.step.protects()
+                    && task.is_none_or(|task| matches!(&task.next, Some(Next::Do(step)) if step.protects()))
+            }
         }
     }
 }

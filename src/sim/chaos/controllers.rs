@@ -2,7 +2,9 @@
 
 use super::{Run, users::given};
 use crate::{
-    domain::model::{CloudChange, Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment},
+    domain::model::{
+        CSI_DRIVERS, CloudChange, Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment,
+    },
     sim::{ec2::Code, scene::is_left_to_provisioner},
 };
 
@@ -21,13 +23,26 @@ impl Run {
             node.attached.retain(|other| other != id);
             node.attached.extend(is_attached.then(|| id.clone()));
         });
-        let key = Key::new("", format!("{}-{node}", life.disk.pv));
+        let key = Key::new("", VolumeAttachment::name_for(id, CSI_DRIVERS[0], &node.name));
+        if let Some(mut record) =
+            cluster.get(Kind::VolumeAttachment, &key).cloned().filter(|_| !is_attached && self.dice.u8(..4) == 0)
+        {
+            // The attacher never gets round to its finalizer.
+            record.meta_mut().deleted.get_or_insert(self.world.now());
+            return cluster.put(record);
+        }
         cluster.remove(Kind::VolumeAttachment, &key);
         if is_attached && life.is_csi {
             let mut meta = cluster.new_meta(key, self.world.now());
             meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
-            let (node, pv) = (node.name.clone(), Some(life.disk.pv.name.clone()));
-            cluster.put(Object::VolumeAttachment(VolumeAttachment { meta, node, pv, inline: None }));
+            let (node, pv, attacher) = (node.name.clone(), Some(life.disk.pv.name.clone()), CSI_DRIVERS[0].into());
+            cluster.put(Object::VolumeAttachment(VolumeAttachment {
+                meta,
+                node,
+                pv,
+                attacher,
+                ..VolumeAttachment::default()
+            }));
         }
     }
 

@@ -10,6 +10,7 @@ mod janitors;
 mod machines;
 mod oddities;
 mod plot;
+mod records;
 mod referee;
 mod sequels;
 mod tally;
@@ -22,7 +23,10 @@ use std::{cell::RefCell, fmt, rc::Rc, time::Duration};
 
 use self::{machines::Machine, plot::Plot, referee::Books, tally::Tally, truth::Life, weather::Weather};
 use super::world::{START, World, simulate};
-use crate::domain::model::{HOUR, InstanceId, MINUTE, Moment, Tags, Timestamp};
+use crate::domain::{
+    model::{HOUR, InstanceId, MINUTE, Moment, Tags, Timestamp},
+    plan::LONGEST_WAIT,
+};
 
 const PROLOGUE_DEEDS: usize = 32;
 const STORM: Duration = Duration::from_secs(110);
@@ -128,7 +132,9 @@ async fn comeback(run: &Shared, world: &World) {
         world.clock.sleep(LONGEST_TICK).await;
         let run = &mut *run.borrow_mut();
         run.settle();
-        if run.books.has_started(&run.lives[n].disk.id) {
+        // Detached before its PV is released, it may fall to the provisioner.
+        let id = &run.lives[n].disk.id;
+        if run.books.has_started(id) || !world.ec2.borrow().volumes.contains_key(id) {
             return;
         } else if world.now() > deadline {
             return run.foul(format!("{}: no janitor is back at work on it", run.lives[n].disk.id));
@@ -138,7 +144,9 @@ async fn comeback(run: &Shared, world: &World) {
 
 async fn calm(run: &Shared) {
     let world = run.borrow().world.clone();
-    let began = world.now();
+    // A one-shot sweep takes on no new orphan while it waits out a snapshot that never completes.
+    let is_held_up = !world.ec2.borrow().hanging_snapshots.is_empty();
+    let began = world.now().plus(if is_held_up { LONGEST_WAIT } else { Duration::ZERO });
     for tick in 1.. {
         let nap = {
             let run = &mut *run.borrow_mut();

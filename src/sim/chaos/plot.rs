@@ -91,6 +91,9 @@ impl Plot {
         let retentions = [(); 2].map(|()| [MINUTE, MINUTE * 30, MINUTE * 30, DAY * 7][dice.usize(..4)]);
         let has_twin = dice.u8(..16) == 0;
         config.released.take_over = dice.u8(..4) > 0;
+        if dice.bool() {
+            config.stale_records.action = ReportOrDelete::Delete;
+        }
         let small_cluster = if dice.bool() { 0 } else { SMALL_CLUSTER };
         Self { config, behaviour, masters, has_provisioner, janitors_stay_awake, retentions, has_twin, small_cluster }
     }

@@ -77,7 +77,12 @@ fn protects(call: &Call, conduct: &Conduct) -> bool {
         Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark",
         Call::Cluster(ClusterChange::SetDeleter(_)) => conduct.step == "hand-back",
         Call::Cluster(change) => {
-            matches!(change, ClusterChange::Annotate { mark: None, .. } | ClusterChange::Probe { .. })
+            matches!(
+                change,
+                ClusterChange::Annotate { mark: None, .. }
+                    | ClusterChange::Probe { .. }
+                    | ClusterChange::MarkRecord { mark: None, .. }
+            )
         }
         _ => matches!(call, Call::PutState) && conduct.step == "update-state",
     }
@@ -123,6 +128,14 @@ impl Run {
             require(conduct.read_at.is_some_and(|read| now.after(read) <= EVIDENCE_LIFE), "its evidence is too old")?;
         }
         match call {
+            Call::Cluster(ClusterChange::Delete { object }) if conduct.step == "delete-record" => {
+                self.outcome.tally.count("step", "stale record deleted");
+                require(
+                    conduct.read_at.is_some_and(|read| now.after(read) <= EVIDENCE_LIFE),
+                    "its evidence is too old",
+                )?;
+                return self.check_stale(object);
+            }
             Call::Cloud(CloudChange::DeleteSnapshot { snapshot }) => self.check_undo(snapshot)?,
             Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) => {
                 self.books.started.insert(volume.clone());
@@ -177,8 +190,9 @@ impl Run {
                 )
             }
             Call::Cluster(ClusterChange::Delete { object }) => {
-                // An object's name starts with that of the PV that it belongs to.
-                let n = self.lives.iter().position(|life| object.key.name.starts_with(life.disk.pv.name.as_str()));
+                // A pod's name starts with that of its PV.
+                let name = self.record(object).and_then(|record| record.pv).unwrap_or(object.key.name.clone());
+                let n = self.lives.iter().position(|life| name.starts_with(life.disk.pv.name.as_str()));
                 let cluster = self.world.cluster.borrow();
                 let is_there =
                     cluster.get(object.kind, &object.key).is_some_and(|found| found.meta().uid == object.uid);
@@ -295,6 +309,6 @@ impl Run {
     }
 }
 
-fn require(holds: bool, or_else: &str) -> Result<(), String> {
+pub fn require(holds: bool, or_else: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(or_else.into()) }
 }

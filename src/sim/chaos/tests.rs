@@ -52,7 +52,7 @@ fn every_seed_keeps_the_invariants() {
     if chosen_seeds().is_none() {
         assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
         assert_eq!(totals.variety("class"), Class::iter().count());
-        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [12, 39, 27]);
+        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [13, 39, 27]);
         assert!(totals.variety("race lost") >= 2);
     }
 }

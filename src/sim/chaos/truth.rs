@@ -293,6 +293,9 @@ impl Run {
         {
             return Some(format!("{}: it never expires", snapshot.id));
         }
+        if let Some(record) = self.lingering_record() {
+            return Some(record);
+        }
         self.lives.iter().find_map(|life| {
             let has_pv = life.uids.is_some();
             let is_taken =
@@ -304,6 +307,15 @@ impl Run {
                 None if has_pv && life.is_due(Act::DeletePv) => "its PV is never cleared",
                 None => return None,
                 Some(_) if !has_pv && life.was_ever_kept => return None,
+                // Its claim's name is still in a namesake's pod, which nothing ties to one disk or the other.
+                Some(_)
+                    if self
+                        .lives
+                        .iter()
+                        .any(|it| it.disk.claim == life.disk.claim && it.pod.is_some() && !it.is_claimed) =>
+                {
+                    return None;
+                }
                 Some(_) if life.is_due(Act::Delete) => "it is never deleted",
                 Some(volume) if !volume.attachments.is_empty() && life.is_due(Act::Detach) => "it is never detached",
                 Some(_) if life.is_claimed && life.pod.is_some() && life.is_due(Act::DeletePod) => {

@@ -1,5 +1,7 @@
 //! The chain from a namespace down to its volumes, as a tree.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{Diagnosis, Name, Sort, pods::deletion_asked, states};
@@ -79,6 +81,10 @@ impl<'a> Diagnosis<'a> {
                 [self.through_claim(&target.key()), self.through_former_claims(|key| *key == target.key())].concat()
             }
             Sort::Pv => inventory.cluster.pvs.get(&target.name).map(|pv| self.through_pv(pv)).unwrap_or_default(),
+            Sort::VolumeAttachment => {
+                inventory.cluster.attachments.get(&target.name).map(|it| self.through_record(it)).unwrap_or_default()
+            }
+            Sort::Node => self.through_node(&target.name),
             _ => target.volume().map(|id| self.through_volume(&id)).unwrap_or_default(),
         })
     }
@@ -164,6 +170,51 @@ impl<'a> Diagnosis<'a> {
         paths
     }
 
+    fn through_record(&self, record: &'a VolumeAttachment) -> Vec<Path> {
+        match record.pv.as_ref().map(|name| (name, self.judge.inventory.cluster.pvs.get(name))) {
+            Some((_, Some(pv))) => self.through_pv(pv),
+            gone => vec![
+                gone.map(|(name, _)| Link::gone(Name::new(Sort::Pv, name)))
+                    .into_iter()
+                    .chain(self.down_from_record(record))
+                    .collect(),
+            ],
+        }
+    }
+
+    fn down_from_record(&self, record: &'a VolumeAttachment) -> Path {
+        let volume = self.judge.volume_of(record).map(|id| volume_link(&self.judge.case(id)));
+        [self.record_link(record)].into_iter().chain(volume).collect()
+    }
+
+    /// What Kubernetes has on it, and then what only EC2 has.
+    fn through_node(&self, name: &str) -> Vec<Path> {
+        let (judge, records) = (self.judge, self.records_on(name));
+        let (node, link) = (judge.inventory.cluster.nodes.get(name), Name::new(Sort::Node, name));
+        let top =
+            node.map_or(Link::gone(link.clone()), |node| Link::new(link, states::of_node(node), node.meta.deleted));
+        let mut tails = Vec::from_iter(records.iter().map(|record| self.down_from_record(record)));
+        if let Some((node, instance)) = node.zip(judge.instance_of(name)) {
+            let attached =
+                judge.inventory.account.current_volumes().filter(|volume| volume.attachment_to(instance).is_some());
+            let listed = BTreeSet::from_iter(attached.map(|volume| &volume.id).chain(&node.attached));
+            for id in listed.into_iter().filter(|id| records.iter().all(|record| judge.volume_of(record) != Some(id))) {
+                let case = judge.case(id);
+                let doubt = match (
+                    node.attached.contains(id),
+                    case.volume.map(|volume| volume.attachment_to(instance).is_some()),
+                ) {
+                    (true, Some(false)) => Some("in volumesAttached, but EC2 does not show it there"),
+                    (false, _) if !case.pvs.is_empty() => Some("attached in EC2, but Kubernetes has no record of that"),
+                    _ => None,
+                };
+                tails.push(vec![self.instance_link(instance), volume_link(&case).with(doubt.map(Into::into))]);
+            }
+        }
+        tails.extend(node.map(|_| Vec::new()));
+        tails.into_iter().map(|tail| [vec![top.clone()], tail].concat()).collect()
+    }
+
     /// The pods that reach its volume by a claim's name, as the judge sees them.
     fn users_of(&self, pv: &'a Pv) -> Vec<&'a Pod> {
         let Some(id) = &pv.volume else { return Vec::new() };
@@ -227,20 +278,20 @@ impl<'a> Diagnosis<'a> {
         let Some(id) = &pv.volume else {
             let link = link.with(["not an EBS volume".into()]);
             let records = self.judge.index.attachments_by_pv.iter(pv.meta.name());
-            let paths = records.map(|record| vec![link.clone(), record_link(record)]);
+            let paths = records.map(|record| vec![link.clone(), self.record_link(record)]);
             return paths.chain([vec![link.clone()]]).collect();
         };
         self.down_to_volume(&self.judge.case(id)).into_iter().map(|tail| [vec![link.clone()], tail].concat()).collect()
     }
 
     /// One path for each of EC2's attachments, and one for each VolumeAttachment that matches none.
-    fn down_to_volume(&self, case: &Case) -> Vec<Path> {
+    fn down_to_volume(&self, case: &Case<'a>) -> Vec<Path> {
         let volume = volume_link(case);
         let is_of = |record: &VolumeAttachment, attachment: &Attachment| {
             attachment.instance.is_some() && self.judge.instance_of(&record.node) == attachment.instance.as_ref()
         };
         let attached = case.attachments().iter().map(|attachment| {
-            let record = case.records().find(|record| is_of(record, attachment)).map(record_link);
+            let record = case.records().find(|record| is_of(record, attachment)).map(|record| self.record_link(record));
             let instance = attachment.instance.as_ref().map(|id| self.instance_link(id));
             let volume = volume.clone().with([format!("{} as {}", attachment.state, attachment.device)]);
             record.into_iter().chain(instance).chain([volume]).collect()
@@ -248,7 +299,9 @@ impl<'a> Diagnosis<'a> {
         let unmatched = case.records().filter(|record| !case.attachments().iter().any(|a| is_of(record, a)));
         let mut paths: Vec<Path> = attached.collect();
         let under_record = paths.is_empty().then(|| volume.clone());
-        paths.extend(unmatched.map(|record| [record_link(record)].into_iter().chain(under_record.clone()).collect()));
+        paths.extend(
+            unmatched.map(|record| [self.record_link(record)].into_iter().chain(under_record.clone()).collect()),
+        );
         if paths.is_empty() { vec![vec![volume]] } else { paths }
     }
 
@@ -265,12 +318,20 @@ impl<'a> Diagnosis<'a> {
         };
         Link::new(Name::new(Sort::Instance, id), state, None).with([node])
     }
-}
 
-fn record_link(record: &VolumeAttachment) -> Link {
-    let state = states::unless_terminating(&record.meta, "Active");
-    Link::new(Name::of(Sort::VolumeAttachment, &record.meta), state, record.meta.deleted)
-        .with([format!("to {}", record.node)])
+    fn record_link(&self, record: &'a VolumeAttachment) -> Link {
+        let judge = self.judge;
+        let case = judge.volume_of(record).map(|id| judge.case(id));
+        let is_there = case.and_then(|case| case.volume?.attachment_to(judge.instance_of(&record.node)?)).is_some();
+        let is_known = case.map_or(judge.inventory.traced.contains_key(record.meta.name()), |it| {
+            it.volume.is_some() || it.absence() == Some(Absence::Gone)
+        });
+        let errors = record.attach_error.iter().chain(&record.detach_error).map(|error| format!("\"{error}\""));
+        Link::new(Name::of(Sort::VolumeAttachment, &record.meta), states::of_record(record), record.meta.deleted)
+            .with([format!("to {}", record.node)])
+            .with((is_known && !is_there).then(|| format!("but {}", self.in_ec2(record))))
+            .with(errors)
+    }
 }
 
 fn volume_link(case: &Case) -> Link {

@@ -18,7 +18,8 @@ impl Diagnosis<'_> {
     pub(super) fn of_claim(&self, claim: &Claim) -> Option<Obstacle> {
         let (inventory, meta) = (self.judge.inventory, &claim.meta);
         // Namespaces are not watched, so a claim made since the listing may be in one just as new.
-        let was_listed = meta.created.plus(CREATION_SLACK) < inventory.listed_at;
+        let was_listed = meta.created.plus(CREATION_SLACK) < inventory.listed_at
+            && self.setting.gaps.as_ref().is_none_or(|gaps| gaps.shows_namespaces());
         if was_listed && !inventory.cluster.namespaces.contains_key(meta.namespace()) {
             let message = "its namespace was removed before it was empty, so no controller will delete it; \
                            to finish the job, create the namespace again and then delete it";

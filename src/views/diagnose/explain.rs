@@ -42,6 +42,7 @@ pub struct Explanation {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Blocker {
     #[serde(flatten)]
     pub link: Name,
@@ -50,6 +51,8 @@ pub struct Blocker {
     pub cause: Cause,
     pub message: String,
     pub next: Option<String>,
+    pub way_out: &'static str,
+    pub in_progress: bool,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -72,7 +75,13 @@ impl<'a> Diagnosis<'a> {
             .iter()
             .filter(|name| name.sort == Sort::Pod)
             .map(|name| &self.judge.inventory.cluster.pods[&name.key()]);
-        let forecasts = pods.filter_map(|pod| self.forecast_for_pod(pod));
+        let records = names
+            .iter()
+            .filter(|name| name.sort == Sort::VolumeAttachment)
+            .map(|name| &self.judge.inventory.cluster.attachments[&name.name]);
+        let forecasts = pods
+            .filter_map(|pod| self.forecast_for_pod(pod))
+            .chain(records.filter_map(|record| self.forecast_for_record(record)));
         let janitor: Vec<Forecast> =
             forecasts.chain(cases.iter().map(|case| self.forecast_for_volume(*case))).collect();
         let planner = Planner::new(self.judge);
@@ -123,10 +132,19 @@ impl<'a> Diagnosis<'a> {
         {
             (subject, obstacle) = (link, deeper);
         }
+        let in_progress = subject.sort != Sort::Volume && self.is_in_progress(&subject, &obstacle);
         let link = obstacle.waits_for.unwrap_or_else(|| subject.clone());
         // Another `explain` would only draw this chain again.
         let next = obstacle.next.filter(|advice| !matches!(advice, Advice::Explain(_)));
-        Blocker { link, subject, cause: obstacle.cause, message: obstacle.message, next: self.word(next.as_ref()) }
+        Blocker {
+            next: self.next_for(&subject, next),
+            link,
+            subject,
+            cause: obstacle.cause,
+            message: obstacle.message,
+            way_out: obstacle.way_out,
+            in_progress,
+        }
     }
 
     fn absence_of(&self, target: &Name) -> String {
@@ -182,12 +200,14 @@ impl Explanation {
             let (link, cause) = (&blocker.link, blocker.cause);
             let title = match cause {
                 Cause::GracePeriod => format!("{link} is still shutting down ({cause})"),
+                _ if blocker.in_progress => format!("the deletion of {} is in progress ({cause})", blocker.subject),
                 _ if *link == blocker.subject => format!("{link} is stuck ({cause})"),
                 _ => format!("{link} blocks {} ({cause})", blocker.subject),
             };
             writeln!(out, "\n{}", style(printable(&title)).bold())?;
             write_detail(out, &blocker.message)?;
             write_command(out, "next:", blocker.next.as_ref())?;
+            writeln!(out, "    {} {}", style("what ends it:").dim(), blocker.way_out)?;
         }
         if !self.janitor.is_empty() {
             writeln!(out, "\n{}", style("The janitor").bold())?;

@@ -5,11 +5,14 @@ use serde::Serialize;
 use super::{Diagnosis, Name, Sort};
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
-    judge::{Case, Reason},
-    model::{Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, VolumeState, roughly, to_the_second},
+    judge::{Case, Reason, Staleness},
+    model::{
+        Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, VolumeAttachment, VolumeState, roughly,
+        to_the_second,
+    },
     plan::{Assessment, Next, Planner, Wait},
     policy::{Policy, ReportOrDelete},
-    stored::mark::Stage,
+    stored::{mark::Stage, stale_record},
 };
 
 /// Whether any janitor is there to do what the planner says.
@@ -124,6 +127,21 @@ impl<'a> Diagnosis<'a> {
         let message = format!("{} delete the pod {}", self.will(), self.at(deadline));
         let forecast = Forecast { subject, action: Action::Delete, due: Some(deadline), message, next: None };
         Some(self.unless_paused("delete the pod", forecast))
+    }
+
+    pub(super) fn forecast_for_record(&self, record: &'a VolumeAttachment) -> Option<Forecast> {
+        let (judge, subject) = (self.judge, Name::of(Sort::VolumeAttachment, &record.meta));
+        if !matches!(judge.staleness(record), Staleness::Stale(_)) {
+            return None;
+        } else if let Some(why) = judge.spares(record) {
+            return Some(Forecast::nothing(subject, why));
+        }
+        let due = stale_record::since(record, judge.now).unwrap_or(judge.now).plus(judge.policy.config.grace_period.0);
+        let message = format!("{} delete the record {}", self.will(), self.at(due));
+        Some(self.unless_paused(
+            "delete the record",
+            Forecast { subject, action: Action::Delete, due: Some(due), message, next: None },
+        ))
     }
 
     pub(super) fn forecast_for_volume(&self, case: Case<'a>) -> Forecast {

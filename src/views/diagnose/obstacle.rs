@@ -4,9 +4,12 @@ use serde::Serialize;
 use strum::Display;
 
 use super::{Name, Sort};
-use crate::domain::{
-    advice::Advice,
-    model::{PV_PROTECTION, Symbol, Timestamp},
+use crate::{
+    domain::{
+        advice::Advice,
+        model::{PV_PROTECTION, Symbol, Timestamp},
+    },
+    views::advice::ways_out,
 };
 
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
@@ -36,11 +39,19 @@ pub enum Cause {
     ApiUnavailable,
     Finalizer,
     AwaitingController,
+    AttachError,
+    Attaching,
+    RecordElsewhere,
+    VolumeLost,
+    NoNodeInZone,
+    DetachError,
+    PvGone,
+    AttachmentsRemaining,
 }
 
 impl Cause {
     /// Each kind that can be stuck, with the causes that it can have.
-    pub const BY_SORT: [(Sort, &[Cause]); 4] = {
+    pub const BY_SORT: [(Sort, &[Cause]); 6] = {
         use Cause::*;
         [
             (
@@ -53,6 +64,12 @@ impl Cause {
                     KubeletNotFinishing,
                     ClaimTerminating,
                     AttachedElsewhere,
+                    AttachError,
+                    Attaching,
+                    RecordElsewhere,
+                    VolumeLost,
+                    NoNodeInZone,
+                    Unknown,
                     Finalizer,
                     AwaitingController,
                 ],
@@ -72,12 +89,41 @@ impl Cause {
                     AwaitingController,
                 ],
             ),
+            (Sort::VolumeAttachment, &[DetachError, PvGone, NodeGone, Finalizer, AwaitingController]),
+            (Sort::Node, &[AttachmentsRemaining]),
             (Sort::Namespace, &[ContentRemaining, ApiUnavailable, Finalizer, AwaitingController]),
         ]
     };
 
+    /// Whether a deletion that is going well passes through it.
+    pub fn is_routine(self) -> bool {
+        use Cause::*;
+        matches!(
+            self,
+            GracePeriod
+                | KubeletNotFinishing
+                | UsedByPod
+                | BoundToClaim
+                | VolumeAttached
+                | AttachmentRemaining
+                | AttachmentsRemaining
+                | AwaitingProvisioner
+                | VolumeGone
+                | ContentRemaining
+                | Finalizer
+                | AwaitingController
+        )
+    }
+
     pub fn because(self, message: impl Into<String>) -> Obstacle {
-        Obstacle { cause: self, message: message.into(), next: None, since: None, waits_for: None }
+        Obstacle {
+            cause: self,
+            message: message.into(),
+            next: None,
+            way_out: ways_out::of_cause(self),
+            since: None,
+            waits_for: None,
+        }
     }
 }
 
@@ -87,6 +133,7 @@ pub struct Obstacle {
     pub message: String,
     /// The command that a person would run next. None ever removes a finalizer.
     pub next: Option<Advice>,
+    pub way_out: &'static str,
     /// When the deletion was asked for, or began to block.
     pub since: Option<Timestamp>,
     /// The link that must give way first, unless that is the object itself.

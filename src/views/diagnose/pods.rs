@@ -1,11 +1,10 @@
-//! Why a pod stays Terminating, or cannot start because of a deletion.
+//! Why a pod stays Terminating.
 
 use std::time::Duration;
 
 use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle};
 use crate::domain::{
     advice::Advice,
-    judge::Case,
     model::{InstanceId, InstanceState, Node, Pod, Timestamp},
 };
 
@@ -22,11 +21,7 @@ impl<'a> Diagnosis<'a> {
         match (pod.meta.deleted, &pod.node) {
             (Some(deadline), _) => Some(self.terminating(pod, deadline).since(deletion_asked(pod))),
             (None, _) if pod.finished => None,
-            (None, None) => self.unschedulable(pod),
-            (None, Some(node)) => {
-                let mut cases = self.judge.volumes_of(pod).into_iter().map(|id| self.judge.case(id));
-                Some(cases.find_map(|case| self.attached_elsewhere(&case, node))?.since(pod.scheduled))
-            }
+            (None, _) => self.cannot_start(pod),
         }
     }
 
@@ -100,47 +95,6 @@ impl<'a> Diagnosis<'a> {
         Cause::NodeUnreachable.because(message).then(match &node.instance {
             Some(id) => Advice::DescribeInstanceStatus(id.clone()),
             None => Advice::Describe(Name::new(Sort::Node, name)),
-        })
-    }
-
-    fn unschedulable(&self, pod: &Pod) -> Option<Obstacle> {
-        let mut claims = pod.claim_keys().filter_map(|key| self.judge.inventory.cluster.claims.get(&key));
-        let meta = &claims.find(|claim| claim.meta.deleted.is_some())?.meta;
-        let claim = Name::of(Sort::Claim, meta);
-        let message = format!(
-            "it cannot be scheduled, because {claim} is being deleted; once that has gone, create the claim anew"
-        );
-        Some(
-            Cause::ClaimTerminating
-                .because(message)
-                .since(meta.deleted.max(Some(pod.meta.created)))
-                .deferring_to(claim),
-        )
-    }
-
-    /// What Kubernetes reports as a Multi-Attach error.
-    fn attached_elsewhere(&self, case: &Case, node: &str) -> Option<Obstacle> {
-        let here = self.judge.instance_of(node)?;
-        let volume = case.volume.filter(|volume| !volume.shape.multi_attach && volume.attachment_to(here).is_none())?;
-        let attachment = volume.attachments.first()?;
-        let (id, there) = (case.id, attachment.instance.as_ref()?);
-        let is_there = |pod: &&Pod| pod.node.as_deref().and_then(|node| self.judge.instance_of(node)) == Some(there);
-        let blocked = |why: String| {
-            Cause::AttachedElsewhere.because(format!("it cannot start while {id} is attached to {there}, {why}"))
-        };
-        let Some(user) = case.pods().into_iter().filter(is_there).find(|pod| !pod.finished) else {
-            return Some(
-                blocked("where no pod uses it".into())
-                    .then(Advice::Explain(Name::new(Sort::Volume, id)))
-                    .behind(Name::new(Sort::Instance, there)),
-            );
-        };
-        let name = Name::of(Sort::Pod, &user.meta);
-        Some(match user.meta.deleted {
-            Some(_) => blocked(format!("where {name} is Terminating")).deferring_to(name),
-            None => blocked(format!("where {name} uses it; an EBS volume serves one node at a time"))
-                .then(Advice::Describe(name.clone()))
-                .behind(name),
         })
     }
 }

@@ -1,11 +1,14 @@
 //! Why a PV or its volume stays, once Kubernetes has been asked, or has decided, to delete it.
 
 use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle, text::some_of};
-use crate::domain::{
-    advice::Advice,
-    judge::{Case, Finding, Reason},
-    model::{Claim, Class, Phase, Pv, VolumeState},
-    stored::mark::Mark,
+use crate::{
+    domain::{
+        advice::Advice,
+        judge::{Case, Finding, Reason},
+        model::{Claim, Class, Phase, Pv, VolumeState},
+        stored::mark::Mark,
+    },
+    views::advice::ways_out,
 };
 
 impl<'a> Diagnosis<'a> {
@@ -16,7 +19,9 @@ impl<'a> Diagnosis<'a> {
             return Some(self.released(pv).since([pv.last_transition, marked, deleted].into_iter().flatten().min()));
         }
         let obstacle = match (pv.phase, self.claim_of(pv), &pv.claim) {
-            (Phase::Bound, None, Some(gone)) => {
+            (Phase::Bound, None, Some(gone))
+                if self.setting.gaps.as_ref().is_none_or(|gaps| gaps.shows_claims_of(&gone.key.namespace)) =>
+            {
                 obstacle::awaiting_controller(&format!("claim {} is gone, but the PV is not released yet", gone.key))
             }
             _ if deleted.is_none() => return None,
@@ -133,6 +138,7 @@ fn held(case: &Case, hold: &Finding) -> Obstacle {
     };
     Obstacle {
         next: hold.next.clone(),
+        way_out: ways_out::of_hold(hold.reason).unwrap_or_default(),
         waits_for: holder.or_else(|| Some(Name::new(Sort::Volume, case.id))),
         ..Cause::Held.because(format!("{} is held ({}): {}", case.id, hold.reason, hold.message))
     }

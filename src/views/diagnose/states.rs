@@ -1,6 +1,6 @@
 //! The state of each thing in a chain, in a word or two.
 
-use crate::domain::model::{Claim, Meta, Pod, Pv, Volume};
+use crate::domain::model::{Claim, Meta, Node, Pod, Pv, Volume, VolumeAttachment};
 
 pub const GONE: &str = "gone";
 
@@ -28,6 +28,14 @@ pub fn of_claim(claim: &Claim) -> String {
 
 pub fn of_pv(pv: &Pv) -> String {
     unless_terminating(&pv.meta, pv.phase)
+}
+
+pub fn of_record(record: &VolumeAttachment) -> String {
+    unless_terminating(&record.meta, "Active")
+}
+
+pub fn of_node(node: &Node) -> String {
+    unless_terminating(&node.meta, if node.ready { "Ready" } else { "NotReady" })
 }
 
 pub fn of_volume(volume: Option<&Volume>) -> String {

@@ -16,7 +16,7 @@ use crate::{
         model::{Moment, Symbol, Timestamp, roughly},
         text::{count, printable},
     },
-    views::report::table::{columns, or_dash},
+    views::report::table::{columns, or_dash, write_ways_out},
 };
 
 #[derive(Debug, Serialize)]
@@ -41,6 +41,9 @@ pub struct Stuck {
     pub cause: Cause,
     pub message: String,
     pub next: Option<String>,
+    pub way_out: &'static str,
+    /// It is under a minute into a healthy deletion.
+    pub in_progress: bool,
     /// The stuck object that must go first.
     pub waits_for: Option<Name>,
     pub janitor: Option<Forecast>,
@@ -68,7 +71,10 @@ impl<'a> Diagnosis<'a> {
             generated_at: self.judge.now,
             stuck,
             leader: self.setting.leadership.holder().cloned(),
-            notes: notes.chain(self.setting.leadership.caveat().filter(|_| acts)).collect(),
+            notes: notes
+                .chain(self.setting.gaps.iter().flat_map(|gaps| gaps.notes_on_kinds()))
+                .chain(self.setting.leadership.caveat().filter(|_| acts && self.setting.gaps.is_none()))
+                .collect(),
             problems: self.problems(),
         }
     }
@@ -77,6 +83,9 @@ impl<'a> Diagnosis<'a> {
         match name.sort {
             Sort::Namespace => Some(name.name.clone()),
             Sort::Pv => Some(self.judge.inventory.cluster.pvs.get(&name.name)?.claim.as_ref()?.key.namespace.clone()),
+            Sort::VolumeAttachment => {
+                self.home_of(&Name::new(Sort::Pv, self.judge.inventory.cluster.attachments[&name.name].pv.as_ref()?))
+            }
             _ => name.namespace.clone(),
         }
     }
@@ -94,11 +103,18 @@ impl<'a> Diagnosis<'a> {
                 let volume = pv.volume.as_ref().filter(|_| is_ours_to_clear);
                 (states::of_pv(pv), volume.map(|id| self.forecast_for_volume(self.judge.case(id))))
             }
+            Sort::VolumeAttachment => {
+                let record = &inventory.cluster.attachments[&name.name];
+                (states::of_record(record), self.forecast_for_record(record))
+            }
+            Sort::Node => (states::of_node(&inventory.cluster.nodes[&name.name]), None),
             Sort::Claim => (states::of_claim(&inventory.cluster.claims[&name.key()]), None),
             _ => (states::of_namespace(&inventory.cluster.namespaces[&name.name].meta), None),
         };
-        let next = self.word(obstacle.next.as_ref());
+        let next = self.next_for(&name, obstacle.next.clone());
         Stuck {
+            in_progress: self.is_in_progress(&name, &obstacle),
+            way_out: obstacle.way_out,
             name,
             state,
             since: obstacle.since,
@@ -114,10 +130,11 @@ impl<'a> Diagnosis<'a> {
 
 impl StuckReport {
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let [mut causes, mut effects, mut patient] = [const { Vec::new() }; 3];
+        let [mut causes, mut effects, mut patient, mut young] = [const { Vec::new() }; 4];
         for row in &self.stuck {
             match row.cause {
                 Cause::GracePeriod => patient.push(row),
+                _ if row.in_progress => young.push(row),
                 _ if row.waits_for.is_some() => effects.push(row),
                 _ => causes.push(row),
             }
@@ -125,12 +142,19 @@ impl StuckReport {
         if self.stuck.is_empty() {
             writeln!(out, "Nothing is being deleted, or is blocked by a deletion.")?;
         }
-        let sections = [("Stuck", causes), ("Still shutting down", patient), ("Waiting for others", effects)];
+        let ways = Vec::from_iter(causes.iter().map(|row| (row.cause.to_string(), row.way_out)));
+        let sections = [
+            ("Stuck", causes),
+            ("Still shutting down", patient),
+            ("In progress", young),
+            ("Waiting for others", effects),
+        ];
         for (index, (title, rows)) in sections.iter().filter(|(_, rows)| !rows.is_empty()).enumerate() {
             let gap = if index == 0 { "" } else { "\n" };
             writeln!(out, "{gap}{}", style(format!("{title}: {}", count(rows.len(), "object"))).bold())?;
             self.write_rows(out, rows)?;
         }
+        write_ways_out(out, ways)?;
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 
@@ -147,13 +171,26 @@ impl StuckReport {
         });
         let lines = columns(["NAMESPACE", "NAME", "STATE", "FOR", "CAUSE"], cells);
         writeln!(out, "{}", style(&lines[0]).dim())?;
-        for (line, row) in lines[1..].iter().zip(rows) {
+        // What neighbours share is said after the last of them.
+        let said =
+            |row: &Stuck| (row.message.clone(), row.next.clone(), row.janitor.as_ref().map(|it| it.message.clone()));
+        let following = rows.iter().skip(1).map(Some).chain([None]);
+        for ((line, row), next) in lines[1..].iter().zip(rows).zip(following) {
             writeln!(out, "{line}")?;
+            if next.is_some_and(|next| said(next) == said(row)) {
+                continue;
+            }
             write_detail(out, &row.message)?;
             if let Some(forecast) = &row.janitor {
                 write_detail(out, &format!("the janitor {}", forecast.message))?;
             }
-            write_command(out, "next:", row.next.as_ref().filter(|_| row.waits_for.is_none()))?;
+            write_command(
+                out,
+                "next:",
+                row.next
+                    .as_ref()
+                    .filter(|_| row.waits_for.is_none() && !row.in_progress && row.cause != Cause::GracePeriod),
+            )?;
         }
         Ok(())
     }

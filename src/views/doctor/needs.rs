@@ -36,7 +36,7 @@ impl Needs {
             detaches: released || untracked || stale,
             deletes_volumes: deletes_pvs || untracked,
             deletes_pvs,
-            deletes_attachments: deletes_pvs || stale,
+            deletes_attachments: deletes_pvs || stale || policy.config.stale_records.action == ReportOrDelete::Delete,
             deletes_pods: policy.config.stuck_pods.action == ReportOrDelete::Delete,
             restores,
         }
@@ -71,6 +71,12 @@ pub(super) mod tests {
         ] {
             assert_eq!(needs(yaml).iam_policy(), format!("config/iam/{policy}.json"), "{yaml}");
         }
+    }
+
+    #[test]
+    fn stale_records_alone_need_only_the_right_to_delete_them() {
+        let needs = needs("{dryRun: false, released: {action: report}, staleRecords: {action: delete}}");
+        assert_eq!(needs, Needs { writes: true, deletes_attachments: true, ..Needs::default() });
     }
 
     #[test]

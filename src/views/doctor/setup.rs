@@ -8,7 +8,7 @@ use crate::{
         advice::Wording,
         judge::Judge,
         model::{Action, Class, LEASE_NAME, LeaseRecord, MINUTE, Moment, Volume, roughly, tags, to_the_second},
-        policy::Policy,
+        policy::{Policy, ReportOrDelete},
         stored::takeover,
         text::count,
     },
@@ -28,6 +28,8 @@ pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> 
     let acted_on = classes.into_iter().filter(|(class, _)| policy.action(*class) != Action::None);
     let mut actions: Vec<String> = acted_on.map(|(class, what)| format!("{} {what}", policy.action(class))).collect();
     actions.extend(needs.deletes_pods.then(|| "delete stuck pods".into()));
+    actions
+        .extend((policy.config.stale_records.action == ReportOrDelete::Delete).then(|| "delete stale records".into()));
     let mode = match (needs.writes, actions.is_empty()) {
         (false, _) => "a dry run".into(),
         (true, true) => "live, and set only to report".into(),
@@ -142,7 +144,13 @@ pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
 
 /// Nothing but a janitor deletes them.
 pub fn taken_over(lease: Option<&LeaseRecord>, judge: &Judge, commands: &Commands) -> Option<Check> {
-    let taken = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
+    let taken = judge
+        .inventory
+        .cluster
+        .pvs
+        .values()
+        .filter(|pv| takeover::is_taken_over(pv) && pv.meta.deleted.is_none())
+        .count();
     let why = match Leadership::of(lease.cloned(), judge.policy, judge.now) {
         Leadership::Vacant => "no janitor leads",
         _ if judge.policy.action(Class::Released) == Action::None => "released.action is report",

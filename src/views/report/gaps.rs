@@ -1,9 +1,11 @@
 //! What the files do not show, and what must therefore not be concluded from them.
 
+use std::collections::BTreeSet;
+
 use crate::{
     domain::{
         inventory::{Saved, Source},
-        judge::{Finding, Reason},
+        judge::{Reason, Worded},
         model::{Action, Kind, Phase, Symbol},
         row::Row,
         text::count,
@@ -18,7 +20,9 @@ const NODES: Source = Source::Objects(Kind::Node);
 const NAMESPACES: Source = Source::Objects(Kind::Namespace);
 const RECORDS: Source = Source::Objects(Kind::VolumeAttachment);
 
+#[derive(Clone, Debug)]
 pub struct Gaps {
+    with_claims: BTreeSet<Symbol>,
     /// Empty or left out: a combined listing does not say which.
     unseen: Vec<Source>,
     /// Seen in this one namespace, though PVs are bound in others.
@@ -40,13 +44,17 @@ impl Gaps {
         Self {
             unseen: all.filter(|source| !saved.seen.contains_key(source)).collect(),
             confined: [Kind::PersistentVolumeClaim, Kind::Pod].into_iter().filter_map(confined).collect(),
+            with_claims: saved.namespaces_with(Kind::PersistentVolumeClaim).cloned().unwrap_or_default(),
             lacks_namespaces: saved.inventory.cluster_uid().is_none(),
         }
     }
 
     /// With no PVs every volume would look untracked, and with no Nodes none would look mounted.
-    pub fn require_essentials(&self) -> Result<(), String> {
-        let lacking = [Source::Volumes, PVS, NODES].into_iter().filter(|source| self.unseen.contains(source));
+    pub fn require_essentials(&self, with_volumes: bool) -> Result<(), String> {
+        let lacking = [Source::Volumes, PVS, NODES]
+            .into_iter()
+            .skip(usize::from(!with_volumes))
+            .filter(|source| self.unseen.contains(source));
         match names(lacking).as_slice() {
             [] => Ok(()),
             names => Err(format!("the files hold no {}, without which nothing can be judged", names.join(" and no "))),
@@ -77,7 +85,8 @@ impl Gaps {
             _ => None,
         };
         if let Some(what) = unshown {
-            row.finding = Finding {
+            row.finding = Worded {
+                way_out: None,
                 reason: Reason::Bound,
                 message: format!("its PV is bound; the files do not show its {what}"),
                 next: None,
@@ -89,7 +98,16 @@ impl Gaps {
         }
     }
 
-    pub fn notes(&self, report: &Report) -> Vec<String> {
+    /// Whether the files can be trusted to hold this namespace's claims, and the namespace itself.
+    pub fn shows_claims_of(&self, namespace: &str) -> bool {
+        self.with_claims.contains(namespace)
+    }
+
+    pub fn shows_namespaces(&self) -> bool {
+        !self.lacks_namespaces
+    }
+
+    pub fn notes_on_kinds(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.unseen.is_empty() {
             notes.push(format!(
@@ -100,6 +118,11 @@ impl Gaps {
         notes.extend(self.confined.iter().map(|(kind, only)| {
             format!("The files hold {kind} of namespace {only} alone, as kubectl gives them without -A.")
         }));
+        notes
+    }
+
+    pub fn notes(&self, report: &Report) -> Vec<String> {
+        let mut notes = self.notes_on_kinds();
         if self.unseen.contains(&Source::Instances) {
             let name = if report.cluster.name.is_none() { ", and only clusterName can name the cluster" } else { "" };
             notes.push(format!("Without EC2 instances no host counts as down{name}."));

@@ -1,9 +1,9 @@
 //! What a run found and did, and the ways to show it.
 
-use crate::domain::advice::Wording;
+use crate::domain::{advice::Wording, judge::Staleness, model::Symbol};
 mod advice;
 pub mod csv;
-mod gaps;
+pub mod gaps;
 mod html;
 mod offline;
 pub mod table;
@@ -55,6 +55,9 @@ pub struct Report {
     /// The pods that `stuckPods.action: delete` would delete, and those that it did.
     pub pods_to_delete: Vec<Key>,
     pub deleted_pods: Vec<Key>,
+    /// The VolumeAttachments that `staleRecords.action: delete` would delete once they are due, and those that it did.
+    pub records_to_delete: Vec<Symbol>,
+    pub deleted_records: Vec<Symbol>,
     /// The snapshots that a sweep with this configuration would expire now, and those that it did.
     pub snapshots_to_expire: Vec<SnapshotId>,
     pub expired_snapshots: Vec<SnapshotId>,
@@ -177,6 +180,12 @@ impl Report {
             let next = planner.plan(&subject, &|_| None).and_then(|task| task.next);
             is_complete && matches!(next, Some(Next::Do(Step::Destructive(Destructive::ExpireSnapshot(_)))))
         });
+        let stale = inventory.cluster.attachments.values().filter(|record| {
+            matches!(judge.staleness(record), Staleness::Stale(_))
+                && judge.spares(record).is_none()
+                && judge.has_in_scope(record)
+                && record.meta.is_clearable()
+        });
         let is_due = |pod| judge.deletable_at(pod).is_some_and(|deadline| deadline <= now);
         Self {
             schema_version: SCHEMA_VERSION,
@@ -204,6 +213,8 @@ impl Report {
                 .map(|pod| pod.meta.key.clone())
                 .collect(),
             deleted_pods: Vec::new(),
+            records_to_delete: stale.map(|record| record.meta.key.name.clone()).collect(),
+            deleted_records: Vec::new(),
             snapshots_to_expire: expiring.map(|snapshot| snapshot.id.clone()).collect(),
             expired_snapshots: Vec::new(),
             volumes,
@@ -230,6 +241,7 @@ impl Report {
 
     pub fn add_tally(&mut self, tally: &Tally) {
         self.deleted_pods.clone_from(&tally.deleted_pods);
+        self.deleted_records.clone_from(&tally.deleted_records);
         self.expired_snapshots.clone_from(&tally.expired_snapshots);
         self.notes.extend(tally.unlisted_snapshots.iter().map(|why| format!("no snapshot is seen to expire: {why}")));
         self.add_problems(tally.failures.iter().map(|(why, subjects)| match subjects.as_slice() {
@@ -240,7 +252,9 @@ impl Report {
     }
 
     pub fn would_act(&self) -> bool {
-        self.volumes.iter().any(|row| row.action != Action::None) || !self.pods_to_delete.is_empty()
+        self.volumes.iter().any(|row| row.action != Action::None)
+            || !self.pods_to_delete.is_empty()
+            || !self.records_to_delete.is_empty()
     }
 
     /// The rows that still have an action to come.

@@ -30,7 +30,7 @@ impl Report {
     /// `audit --from`. The error names what the files lack, or what contradicts them.
     pub fn of_files(saved: Saved, policy: &Policy, now: Timestamp, commands: &Commands) -> Result<Self, String> {
         let (gaps, collect) = (Gaps::in_files(&saved), Commands::COLLECT);
-        gaps.require_essentials().map_err(|why| format!("{why}. To collect everything: {}", collect.join("; ")))?;
+        gaps.require_essentials(true).map_err(|why| format!("{why}. To collect everything: {}", collect.join("; ")))?;
         let files = saved.files.clone();
         let inventory = saved.into_inventory(now)?;
         if let Some(fault) = policy.config.cluster_name.as_ref().and_then(|name| contradiction(&inventory, name)) {

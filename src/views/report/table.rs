@@ -1,7 +1,7 @@
 //! The report for a terminal: first what goes, then what is held, then what else is amiss.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, Write},
 };
 
@@ -22,6 +22,15 @@ pub fn columns<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item =
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.lines().map(|line| line.trim_end().to_owned()).collect()
+}
+
+/// Once for each reason or cause.
+pub fn write_ways_out(out: &mut dyn Write, ways: impl IntoIterator<Item = (String, &'static str)>) -> io::Result<()> {
+    let ways = BTreeSet::from_iter(ways);
+    if !ways.is_empty() {
+        writeln!(out, "\n{}", style("What ends it").bold())?;
+    }
+    ways.iter().try_for_each(|(code, way)| writeln!(out, "    {code}: {way}"))
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
@@ -63,6 +72,11 @@ impl Report {
             None => {}
         }
         self.write_rows(out, &format!("Held: {}", totals(&held)), &held, most, |_| true)?;
+        let holds = held.iter().take(most).flat_map(|row| &row.holds);
+        write_ways_out(
+            out,
+            holds.filter(|_| most == usize::MAX).filter_map(|hold| Some((hold.reason.to_string(), hold.way_out?))),
+        )?;
         self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
         for (title, rows) in [("Not judged", &unreadable), ("Gone or going", &gone), ("Healthy", &healthy)] {
             if all {
@@ -181,10 +195,12 @@ impl Report {
 
     fn write_rest(&self, out: &mut dyn Write) -> io::Result<()> {
         let dropped = self.dropped_from_plan.iter().map(|dropped| format!("{}: {}", dropped.id, dropped.message));
-        let lists: [(&str, Vec<String>); 6] = [
+        let lists: [(&str, Vec<String>); 8] = [
             ("Dropped out of the plan", dropped.collect()),
             ("Stuck pods to delete", self.pods_to_delete.iter().map(ToString::to_string).collect()),
             ("Stuck pods deleted", self.deleted_pods.iter().map(ToString::to_string).collect()),
+            ("Stale VolumeAttachments to delete", self.records_to_delete.iter().map(ToString::to_string).collect()),
+            ("Stale VolumeAttachments deleted", self.deleted_records.iter().map(ToString::to_string).collect()),
             ("Snapshots to expire", self.snapshots_to_expire.iter().map(ToString::to_string).collect()),
             ("Snapshots expired", self.expired_snapshots.iter().map(ToString::to_string).collect()),
             ("Note", self.notes.clone()),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     CSI_DRIVER, Disk, Ec2, Handle, Kube, OWNED_TAG, REGION, Value, World, ZONE, elements, json, merge,
-    model::{Instance, InstanceId, InstanceState},
+    model::{Instance, InstanceId, InstanceState, VolumeAttachment},
 };
 
 pub const ROOT_DEVICE: &str = "/dev/xvda";
@@ -106,7 +106,7 @@ impl World {
         self.kube.create(json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "VolumeAttachment",
-            "metadata": {"name": self.unique("csi"), "finalizers": ["external-attacher/ebs-csi-aws-com"]},
+            "metadata": {"name": VolumeAttachment::name_for(&disk.id, CSI_DRIVER, &host.node.name), "finalizers": ["external-attacher/ebs-csi-aws-com"]},
             "spec": {"attacher": CSI_DRIVER, "nodeName": host.node.name, "source": {"persistentVolumeName": disk.pv.name}},
             "status": {"attached": true},
         }))

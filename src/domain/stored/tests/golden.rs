@@ -9,6 +9,7 @@ use crate::domain::{
         plan::{Reviewed, ReviewedPlan},
         snapshot,
         snapshot::{Recipe, SafetySnapshot},
+        stale_record,
         state::{Expedited, Pause, State, Terminated},
         takeover,
     },
@@ -137,4 +138,11 @@ fn a_pv_that_was_taken_over_with_version_1_is_handed_back() {
     let before = takeover::hand_back(&Pv { deleter, ..Pv::default() }).unwrap().unwrap().deleter;
     let (provisioned_by, migrated_to) = (Some(IN_TREE_DRIVER.into()), Some(CSI_DRIVERS[0].into()));
     assert_eq!(before, Deleter { provisioned_by, migrated_to, taken_over: None });
+}
+
+#[test]
+fn the_mark_of_a_stale_record_of_version_1_still_counts() {
+    let record =
+        VolumeAttachment { mark: Some(sample!("v1/stale-record.json").into()), ..Scene::stale().add_record().clone() };
+    assert_eq!(stale_record::since(&record, now()), Some(ago(HOUR)));
 }

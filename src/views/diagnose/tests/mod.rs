@@ -1,3 +1,4 @@
+mod attachments;
 mod causes;
 mod explain;
 mod forecast;
@@ -40,12 +41,13 @@ fn report(scene: &Scene) -> StuckReport {
     diagnose(scene, led(), |diagnosis| diagnosis.stuck(&[]))
 }
 
-/// Also checks that the metrics have a series for every row.
+/// Also checks that every row has a way out, and a series in the metrics.
 fn row(scene: &Scene, of: &str) -> Option<Stuck> {
     let rows = report(scene).stuck;
     for row in &rows {
         let has_series = |(sort, causes): &(Sort, &[Cause])| *sort == row.name.sort && causes.contains(&row.cause);
         assert!(Cause::BY_SORT.iter().any(has_series), "{row:?} has no series");
+        assert!(row.next.is_some() && !row.way_out.is_empty(), "{row:?} has no way out");
     }
     rows.into_iter().find(|row| row.name == name(of))
 }

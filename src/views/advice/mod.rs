@@ -1,9 +1,12 @@
 //! Words advice as commands that are aimed at the cluster and the account that the run read.
 
+pub mod ways_out;
+
 use std::time::Duration;
 
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
+    judge::Reason,
     model::{OUT_OF_SERVICE, tags},
     name::{Name, Sort},
     policy::Span,
@@ -55,6 +58,10 @@ impl Commands {
 }
 
 impl Wording for Commands {
+    fn way_out(&self, reason: Reason) -> Option<&'static str> {
+        ways_out::of_hold(reason)
+    }
+
     fn command(&self, advice: &Advice) -> String {
         let kubectl = |words: &str| format!("kubectl {words}{}", self.kubectl);
         let aws = |words: &str| format!("aws ec2 {words}{}", self.aws);
@@ -71,6 +78,8 @@ impl Wording for Commands {
             Advice::ListPodsOn(node) => {
                 kubectl(&format!("get pods -A --field-selector spec.nodeName={}", quoted(node)))
             }
+            Advice::Apply => kubectl("apply -f -"),
+            Advice::ListNodesByZone => kubectl("get nodes -L topology.kubernetes.io/zone"),
             Advice::ListApiServices => kubectl("get apiservices"),
             // Its renewTime shows whether it runs, even where the control plane is out of sight.
             Advice::CheckControllers => kubectl("describe lease/kube-controller-manager -n kube-system"),

@@ -1,0 +1,104 @@
+//! Which VolumeAttachments EC2 contradicts.
+
+use super::{Case, Judge};
+use crate::domain::{
+    inventory::{Absence, Source},
+    model::{Action, Class, VolumeAttachment, VolumeId},
+    policy::ReportOrDelete,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Staleness {
+    /// It cannot end by itself, and it is false. This says how EC2 shows that.
+    Stale(&'static str),
+    /// Kubernetes still goes by it, or it may be true.
+    Live,
+    /// Reading its volume would tell.
+    Unread,
+    Unknown,
+}
+
+impl<'a> Judge<'a> {
+    pub fn volume_of(&self, record: &'a VolumeAttachment) -> Option<&'a VolumeId> {
+        match record.pv.as_ref().map(|name| self.inventory.cluster.pvs.get(name)) {
+            Some(Some(pv)) => pv.volume.as_ref(),
+            Some(None) => self.inventory.traced.get(record.meta.name())?.as_ref(),
+            None => record.inline.as_ref(),
+        }
+    }
+
+    pub fn pv_is_gone(&self, record: &VolumeAttachment) -> bool {
+        record.pv.as_ref().is_some_and(|name| !self.inventory.cluster.pvs.contains_key(name))
+    }
+
+    /// Whether it is being deleted, or its PV or Node is gone.
+    pub fn is_ending(&self, record: &VolumeAttachment) -> bool {
+        record.has_ebs_driver()
+            && (record.meta.deleted.is_some()
+                || self.pv_is_gone(record)
+                || !self.inventory.cluster.nodes.contains_key(&record.node))
+    }
+
+    pub fn staleness(&'a self, record: &'a VolumeAttachment) -> Staleness {
+        if self.inventory.unknown().any(|source| !matches!(source, Source::Snapshots | Source::State)) {
+            return Staleness::Unknown;
+        } else if !self.is_ending(record) {
+            return Staleness::Live;
+        }
+        let in_use = self.inventory.cluster.nodes.get(&record.node).map_or(&[][..], |node| &node.in_use);
+        let is_its_own = |id: &VolumeId| {
+            Some(id) == self.volume_of(record)
+                || VolumeAttachment::name_for(id, &record.attacher, &record.node) == record.meta.name()
+        };
+        if in_use.iter().any(is_its_own) {
+            return Staleness::Live;
+        }
+        let gone = Staleness::Stale("its volume is gone");
+        let Some(case) = self.volume_of(record).map(|id| self.case(id)) else {
+            let is_untraceable = self.pv_is_gone(record) && self.inventory.traced.contains_key(record.meta.name());
+            return if is_untraceable { gone } else { Staleness::Unknown };
+        };
+        let is_on_another_node = |attachment| {
+            let nodes = case.nodes_of(attachment);
+            !nodes.is_empty() && nodes.iter().all(|node| node.meta.key.name != record.node)
+        };
+        let is_abroad = case.pvs.iter().any(|pv| pv.location_outside(&self.inventory.account.region).is_some());
+        match (case.volume, case.absence()) {
+            (Some(volume), _) if volume.attachments.is_empty() => Staleness::Stale("its volume is free"),
+            (Some(volume), _) if volume.attachments.iter().all(is_on_another_node) => {
+                Staleness::Stale("its volume is attached to another Node")
+            }
+            (Some(_), _) => Staleness::Live,
+            _ if is_abroad => Staleness::Unknown,
+            (None, Some(Absence::Gone)) => gone,
+            (None, Some(Absence::Malformed)) => Staleness::Unknown,
+            (None, _) => Staleness::Unread,
+        }
+    }
+
+    /// Why the policy leaves this record alone even if it is stale, if it does.
+    pub fn spares(&'a self, record: &'a VolumeAttachment) -> Option<&'static str> {
+        let case = self.volume_of(record).map(|id| self.case(id));
+        // It is all that keeps the provisioner from a released volume.
+        let guards_data = |case: Case| {
+            let verdict = case.verdict();
+            verdict.class == Some(Class::Released) && (verdict.action != Action::None || !verdict.holds.is_empty())
+        };
+        if self.policy.config.stale_records.action != ReportOrDelete::Delete {
+            Some("only reports it, unless staleRecords.action is delete")
+        } else if record.keep || case.is_some_and(|case| case.is_kept_or_protected()) {
+            Some("leaves it alone, because it or its volume is kept or protected")
+        } else if case.is_some_and(guards_data) {
+            Some("leaves it until its released volume has gone")
+        } else {
+            None
+        }
+    }
+
+    /// Whether `--volume` and `--namespace` admit it. A reviewed plan has no records.
+    pub fn has_in_scope(&'a self, record: &'a VolumeAttachment) -> bool {
+        let scope = &self.policy.scope;
+        scope.is_everything()
+            || (scope.plan.is_none() && self.volume_of(record).is_some_and(|id| self.case(id).is_in_scope()))
+    }
+}

@@ -1,0 +1,57 @@
+//! The deletion of a VolumeAttachment that EC2 contradicts.
+
+use super::{Bookkeeping, Destructive, Next, Planner, Protective, Step, Task, Wait};
+use crate::domain::{
+    inventory::Coverage,
+    judge::Staleness,
+    model::{Kind, MINUTE, Moment, VolumeAttachment},
+    stored::stale_record,
+};
+
+impl<'a> Planner<'a> {
+    pub(super) fn of_record(&self, record: &'a VolumeAttachment) -> Option<Task<'a>> {
+        let judge = self.judge;
+        if !(record.mark.is_some() || judge.is_ending(record))
+            || !record.meta.is_clearable()
+            || !judge.has_in_scope(record)
+        {
+            return None;
+        }
+        let (reference, grace) = (record.meta.reference(Kind::VolumeAttachment), judge.policy.config.grace_period.0);
+        let unmark = || {
+            Some(Next::Do(Step::Protective(Protective::UnmarkRecord(record.mark.as_ref().map(|_| reference.clone())?))))
+        };
+        // Most deletions end by themselves within seconds, and are not worth a call.
+        let settled = record
+            .meta
+            .deleted
+            .map(|deleted| deleted.plus(grace.min(MINUTE)))
+            .filter(|at| !grace.is_zero() && self.as_of < *at);
+        let (next, why) = match (judge.staleness(record), judge.spares(record), settled) {
+            (Staleness::Unknown, ..) => return None,
+            (Staleness::Live, ..) | (_, Some(_), _) => (unmark()?, "it is no longer to be deleted".to_owned()),
+            (.., Some(settled)) => (Next::Wait(Wait::Grace(settled)), String::new()),
+            (Staleness::Unread, ..) => (Next::Identify, String::new()),
+            (Staleness::Stale(proof), ..) => {
+                let node = judge.inventory.cluster.nodes.get(&record.node).map(|node| node.meta.reference(Kind::Node));
+                let cause = match node {
+                    _ if judge.pv_is_gone(record) => "its PV is gone",
+                    None => "its Node is gone",
+                    Some(_) => "its deletion has not ended",
+                };
+                let next = match stale_record::since(record, judge.now).map(|since| since.plus(grace)) {
+                    None => Next::Do(Step::Bookkeeping(Bookkeeping::MarkRecord(reference.clone()))),
+                    Some(due) if self.as_of < due => Next::Wait(Wait::Grace(due)),
+                    Some(_) => {
+                        Next::Do(Step::Destructive(Destructive::DeleteRecord { record: reference.clone(), node }))
+                    }
+                };
+                (next, format!("{cause}, and EC2 shows that {proof}"))
+            }
+        };
+        let mut needs = judge.volume_of(record).map_or_else(Coverage::default, |id| judge.case(id).needs());
+        needs.nodes.insert(record.node.clone());
+        needs.records.insert(record.meta.key.name.clone());
+        Some(Task::new(next, needs, why))
+    }
+}

@@ -1,0 +1,116 @@
+//! Stale VolumeAttachments.
+
+use std::rc::Rc;
+
+use crate::domain::{
+    fixture::*,
+    inventory::Source,
+    model::*,
+    plan::{Next, Planner, Subject},
+    policy::ReportOrDelete,
+    stored::{stale_record, state::Pause},
+};
+
+fn name() -> Symbol {
+    VolumeAttachment::name_for(&volume_id(1), CSI_DRIVERS[0], "node-1").into()
+}
+
+fn record(scene: &mut Scene) -> &mut VolumeAttachment {
+    Rc::make_mut(scene.inventory.cluster.attachments.get_mut(&name()).unwrap())
+}
+
+fn marked(age: std::time::Duration) -> impl Fn(&mut Scene) {
+    move |scene| record(scene).mark = Some(stale_record::text(&record(scene).meta.uid, ago(age)).into())
+}
+
+/// A bound volume that is free, and whose record has been Terminating and marked for an hour.
+fn stale() -> Scene {
+    let scene = Scene::stale().with(Scene::detach).with(|scene| {
+        scene.policy.config.stale_records.action = ReportOrDelete::Delete;
+        let mut record = scene.add_record().clone();
+        (record.meta.key.name, record.meta.deleted) = (name(), Some(ago(HOUR)));
+        record.meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
+        scene.inventory.cluster.attachments.clear();
+        scene.inventory.cluster.put(Object::VolumeAttachment(record));
+    });
+    scene.with(marked(HOUR))
+}
+
+fn next(scene: Scene) -> &'static str {
+    let (judge, subject) = (scene.judge(), Subject::Record(name()));
+    match Planner::new(&judge).plan(&subject, &|_| None).and_then(|task| task.next) {
+        Some(Next::Do(step)) => step.name(),
+        Some(Next::Wait(_)) => "wait",
+        Some(_) => "read",
+        None => "nothing",
+    }
+}
+
+/// The PV is gone, and a listing has shown these volumes.
+fn without_pv(scene: &mut Scene) {
+    record(scene).meta.deleted = None;
+    scene.inventory.cluster.pvs.clear();
+    let volumes = scene.inventory.account.volumes.values().cloned().collect();
+    scene.inventory.take_in_all(volumes, &Default::default());
+}
+
+#[test]
+fn a_record_is_named_as_kubernetes_names_it() {
+    // sha256sum of "vol-00000000000000001ebs.csi.aws.comnode-1"
+    assert_eq!(name(), "csi-4239b756c6313c5407bf7add46eecd254acd43cea90d23e5bcfe82a5ea8b559f");
+}
+
+#[test]
+fn a_record_that_ec2_contradicts_is_marked_and_goes_after_the_grace_period() {
+    let changes: [fn(&mut Scene); 7] = [
+        |_| {},
+        |s| s.inventory.account.take_in_lookup(volume_id(1), None),
+        |s| s.volume().attachments.push(attachment(2)),
+        |s| (record(s).meta.deleted, _) = (None, s.inventory.cluster.nodes.remove("node-1")),
+        without_pv,
+        |s| (s.volume().tags.clear(), without_pv(s)).1,
+        |s| (s.inventory.account.volumes.clear(), without_pv(s)).1,
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let scene = stale().with(change);
+        assert_eq!(next(scene.clone()), "delete-record", "change {number}");
+        assert_eq!(next(scene.clone().with(marked(30 * MINUTE - SECOND))), "wait", "change {number}");
+        assert_eq!(next(scene.with(|s| record(s).mark = None)), "mark-record", "change {number}");
+    }
+}
+
+#[test]
+fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
+    let changes: [fn(&mut Scene); 12] = [
+        |s| record(s).meta.deleted = None,
+        |s| record(s).attacher = "efs.csi.aws.com".into(),
+        |s| s.volume().attachments.push(attachment(1)),
+        |s| s.volume().attachments.push(attachment(9)),
+        |s| s.node().in_use.push(volume_id(1)),
+        |s| (s.volume().tags.clear(), s.volume().attachments.push(attachment(1)), without_pv(s)).2,
+        |s| (s.inventory.account.volumes.clear(), s.node().in_use.push(volume_id(1)), without_pv(s)).2,
+        |s| record(s).keep = true,
+        |s| s.tag(tags::KEEP, "true"),
+        |s| s.policy.config.protect.namespaces.push("shop".into()),
+        |s| s.pv().phase = Phase::Released,
+        |s| s.policy.config.stale_records.action = ReportOrDelete::Report,
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let scene = stale().with(change);
+        assert_eq!(next(scene.clone()), "unmark-record", "change {number}");
+        assert_eq!(next(scene.with(|s| record(s).mark = None)), "nothing", "change {number}");
+    }
+}
+
+#[test]
+fn nothing_is_concluded_from_what_is_unknown_copied_or_out_of_scope() {
+    assert_eq!(next(stale().with(unlist)), "read");
+    assert_eq!(next(stale().with(unlist).with(|s| s.pv().location_labels.push("eu-west-1".into()))), "nothing");
+    assert_eq!(next(stale().with(|s| s.cannot_read(Source::Objects(Kind::Node)))), "nothing");
+    assert_eq!(next(stale().with(|s| s.inventory.cluster.pvs.clear())), "nothing");
+    assert_eq!(next(stale().with(|s| s.policy.scope.volumes = [volume_id(2)].into())), "nothing");
+    assert_eq!(next(stale().with(|s| record(s).meta.uid = "another".into())), "mark-record");
+    assert_eq!(next(stale().with(|s| record(s).meta.deleted = Some(ago(SECOND)))), "wait");
+    let pause = Pause { since: now(), until: None, by: "me".into(), reason: None };
+    assert_eq!(next(stale().with(|s| s.state().pause = Some(pause))), "wait");
+}

@@ -1,0 +1,66 @@
+//! The ground truth about VolumeAttachments: which are true, and which a janitor may and must delete.
+
+use super::{Run, plot::PROTECTED_NAMESPACE, referee::require, truth::Life};
+use crate::domain::{
+    model::{Kind, Moment, Object, ObjectRef, VolumeAttachment},
+    policy::ReportOrDelete,
+};
+
+impl Run {
+    pub(super) fn record(&self, object: &ObjectRef) -> Option<VolumeAttachment> {
+        match self.world.cluster.borrow().get(Kind::VolumeAttachment, &object.key)? {
+            Object::VolumeAttachment(record) if record.meta.uid == object.uid => Some(record.clone()),
+            _ => None,
+        }
+    }
+
+    fn life_of(&self, record: &VolumeAttachment) -> &Life {
+        self.lives.iter().find(|life| Some(&life.disk.pv.name) == record.pv.as_ref()).expect("it has a life")
+    }
+
+    /// Whether Kubernetes is done with it.
+    fn has_ended(&self, record: &VolumeAttachment) -> bool {
+        record.meta.deleted.is_some() || self.world.cluster.borrow().pv(&self.life_of(record).disk.pv).is_none()
+    }
+
+    /// A volume that is attached anew gets a new record, so no race excuses these.
+    pub(super) fn check_stale(&self, object: &ObjectRef) -> Result<(), String> {
+        let Some(record) = self.record(object) else { return Ok(()) };
+        let (life, ec2, config) = (self.life_of(&record), self.world.ec2.borrow(), &self.plot.config);
+        let host =
+            self.machines.iter().find(|machine| machine.host.node.name == record.node).map(|it| &it.host.instance);
+        let is_attached =
+            ec2.volumes.get(&life.disk.id).zip(host).is_some_and(|(volume, host)| volume.attachment_to(host).is_some());
+        require(config.stale_records.action == ReportOrDelete::Delete, "nobody asked for records to be deleted")?;
+        require(!is_attached, "a record that is true is deleted")?;
+        require(self.has_ended(&record) || life.was_ever_kept, "a record that Kubernetes goes by is deleted")?;
+        require(
+            self.now().after(record.meta.created) >= config.grace_period.0,
+            "a record is deleted before its grace is over",
+        )
+    }
+
+    pub(super) fn lingering_record(&self) -> Option<String> {
+        let (cluster, ec2) = (self.world.cluster.borrow(), self.world.ec2.borrow());
+        let is_due = |object: &&Object| {
+            let Object::VolumeAttachment(record) = object else { return false };
+            let life = self.life_of(record);
+            let is_kept =
+                life.is_kept_by_tag || life.is_kept_by_annotation || life.disk.claim.namespace == PROTECTED_NAMESPACE;
+            let is_listed = self
+                .machines
+                .iter()
+                .filter_map(|it| cluster.node(&it.host.node))
+                .any(|node| node.in_use.contains(&life.disk.id));
+            self.has_ended(record)
+                && ec2.volumes.get(&life.disk.id).is_none_or(|volume| volume.attachments.is_empty())
+                && !(is_kept || is_listed || ec2.malformed.contains(&life.disk.id))
+                && cluster.pv(&life.disk.pv).is_none_or(|pv| !pv.is_released())
+        };
+        let record = cluster
+            .all(Kind::VolumeAttachment)
+            .find(is_due)
+            .filter(|_| self.plot.config.stale_records.action == ReportOrDelete::Delete);
+        record.map(|record| format!("{}: the stale record is never deleted", record.meta().key))
+    }
+}
