@@ -16,6 +16,7 @@ mod flags;
 mod history;
 mod iam;
 mod identity;
+mod in_tree;
 mod incident;
 mod isolation;
 mod journal;

@@ -10,10 +10,15 @@ use std::{
     sync::{Condvar, Mutex},
 };
 
-use super::{Kube, Port, Rights, Scratch, Tethered, await_some, json, output_of, until};
+use super::{
+    CLUSTER, Kube, PROVIDER, Port, REGION, Rights, Scratch, Tethered, ZONE, await_some, in_tree::assert_isolated, json,
+    output_of, until,
+};
 
 /// Each takes about 400 MiB.
 const POOL_SIZE: usize = 6;
+/// Those that take part in deleting a claim or a namespace.
+const CONTROLLERS: &str = "garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection";
 pub const ADMIN_TOKEN: &str = "token-of-the-admin";
 
 pub struct ControlPlane {
@@ -68,7 +73,8 @@ impl ControlPlane {
             // No controller makes the default service account that this plugin demands of a pod.
             "--disable-admission-plugins=ServiceAccount".to_owned(),
         ];
-        let mut processes = [launch(&folder, "etcd", &etcd_flags), launch(&folder, "kube-apiserver", &api_flags)];
+        let mut processes = [("etcd", &etcd_flags[..]), ("kube-apiserver", &api_flags)]
+            .map(|(program, flags)| Tethered::spawn(&mut command(&folder, program, flags)));
         let mut assert_alive = || {
             for (process, name) in processes.iter_mut().zip(["etcd", "kube-apiserver"]) {
                 let log = || fs::read_to_string(folder.join(format!("{name}.log"))).unwrap();
@@ -112,13 +118,41 @@ impl ControlPlane {
         serde_yaml::to_string(&config).unwrap()
     }
 
-    /// Runs the controllers that take part in deleting a claim or a namespace.
     pub fn start_controllers(&self) -> Tethered {
+        Tethered::spawn(&mut self.controller_manager(CONTROLLERS))
+    }
+
+    pub fn start_in_tree_controllers(&self, ec2_url: &str) -> Tethered {
+        assert_isolated();
+        // With a zone, a VPC, a subnet and a cluster, the provider does not look for an instance of its own.
+        let config = format!(
+            "[Global]\nZone = {ZONE}\nVPC = vpc-1\nSubnetID = subnet-1\nKubernetesClusterID = {CLUSTER}\n\
+             [ServiceOverride \"1\"]\nService = ec2\nRegion = {REGION}\nURL = {ec2_url}\nSigningRegion = {REGION}\n"
+        );
+        let path = self.folder.join("cloud.conf");
+        fs::write(&path, config).unwrap();
+        Tethered::spawn(
+            self.controller_manager(&format!("{CONTROLLERS},attachdetach"))
+                .args(["--cloud-provider=aws", &format!("--cloud-config={}", path.display())])
+                // It creates this folder, by default under /usr.
+                .arg(format!("--flex-volume-plugin-dir={}", self.folder.join("plugins").display()))
+                .env_clear()
+                .env("AWS_EC2_METADATA_DISABLED", "true")
+                .env("AWS_ACCESS_KEY_ID", PROVIDER)
+                .env("AWS_SECRET_ACCESS_KEY", "testing"),
+        )
+    }
+
+    pub fn controllers_log(&self) -> String {
+        fs::read_to_string(self.folder.join("kube-controller-manager.log")).unwrap_or_default()
+    }
+
+    fn controller_manager(&self, controllers: &str) -> Command {
         let kubeconfig = self.folder.join("controllers.kubeconfig");
         fs::write(&kubeconfig, self.kubeconfig(&self.kube.url, ADMIN_TOKEN)).unwrap();
         let mut flags = vec![
             format!("--kubeconfig={}", kubeconfig.display()),
-            "--controllers=garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection".to_owned(),
+            format!("--controllers={controllers}"),
             "--pvclaimbinder-sync-period=1s".to_owned(),
             "--leader-elect=false".to_owned(),
             "--secure-port=0".to_owned(),
@@ -127,16 +161,17 @@ impl ControlPlane {
             // Turns off the insecure port, which listens on all interfaces.
             flags.push("--port=0".to_owned());
         }
-        launch(&self.folder, "kube-controller-manager", &flags)
+        command(&self.folder, "kube-controller-manager", &flags)
     }
 }
 
-fn launch(folder: &Scratch, program: &str, flags: &[String]) -> Tethered {
+fn command(folder: &Scratch, program: &str, flags: &[String]) -> Command {
     let assets = env::var_os("KUBEBUILDER_ASSETS")
         .expect("KUBEBUILDER_ASSETS should name a folder with etcd and kube-apiserver; tests/run sets it");
     let log = File::create(folder.join(format!("{program}.log"))).unwrap();
     let mut command = Command::new(PathBuf::from(assets).join(program));
-    Tethered::spawn(command.args(flags).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log))
+    command.args(flags).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+    command
 }
 
 struct Pool {

@@ -91,6 +91,11 @@ impl World {
         self.controllers.lock().unwrap().get_or_insert_with(|| self.plane.start_controllers());
     }
 
+    /// The same with the AWS provider, which also provisions, attaches and deletes in this world's EC2.
+    pub fn start_in_tree_controllers(&self) {
+        self.controllers.lock().unwrap().get_or_insert_with(|| self.plane.start_in_tree_controllers(&self.ec2.url()));
+    }
+
     pub fn stop_controllers(&self) {
         self.controllers.lock().unwrap().take();
     }
@@ -230,6 +235,14 @@ impl Drop for World {
         self.ec2.stop();
         self.ec2.clear_hooks();
         if thread::panicking() {
+            if self.controllers.lock().is_ok_and(|controllers| controllers.is_some()) {
+                let log = self.plane.controllers_log();
+                let lines: Vec<_> = log.lines().collect();
+                eprintln!(
+                    "--- the log of kube-controller-manager\n{}",
+                    lines[lines.len().saturating_sub(30)..].join("\n")
+                );
+            }
             let calls = self.ec2.calls();
             eprintln!("--- the last of {} EC2 calls", calls.len());
             for call in &calls[calls.len().saturating_sub(40)..] {

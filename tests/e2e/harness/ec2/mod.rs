@@ -1,5 +1,6 @@
 //! The model of EC2 behind its Query API, with a log of requests and hooks around each.
 
+mod provider;
 mod query;
 mod xml;
 
@@ -18,6 +19,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
 };
 use jiff::{SignedDuration, Timestamp};
+pub use provider::PROVIDER;
 
 use super::{
     Disk, Server,
@@ -246,7 +248,8 @@ impl Ec2 {
         if call.is_dry_run() {
             return Err(Refusal { code: "DryRunOperation".to_owned(), message: "The call is allowed.".to_owned() });
         }
-        let fields = query::perform(&mut self.account(), call)?;
+        let perform = if call.caller == PROVIDER { provider::perform } else { query::perform };
+        let fields = perform(&mut self.account(), call)?;
         run(&self.0.after)?;
         Ok(fields)
     }

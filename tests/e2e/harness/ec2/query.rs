@@ -86,16 +86,7 @@ fn change(call: &Call) -> Result<CloudChange, Refusal> {
         "DeleteSnapshot" => CloudChange::DeleteSnapshot { snapshot: call.required("SnapshotId")? },
         "CreateVolume" => CloudChange::CreateVolume {
             snapshot: call.required("SnapshotId")?,
-            shape: Shape {
-                zone: call.required::<String>("AvailabilityZone")?.into(),
-                volume_type: call.param("VolumeType").unwrap_or("gp2").into(),
-                size_gib: call.required("Size")?,
-                iops: call.optional("Iops")?,
-                throughput: call.optional("Throughput")?,
-                kms_key: call.param("KmsKeyId").map(Into::into),
-                multi_attach: call.optional("MultiAttachEnabled")?.unwrap_or_default(),
-                outpost: call.param("OutpostArn").map(Into::into),
-            },
+            shape: call.shape()?,
             tags: call.creation_tags("volume")?,
             client_token: call.required("ClientToken")?,
         },
@@ -153,7 +144,20 @@ impl Call {
         (1..).map_while(|n| Some((part(n, "Key")?.into(), part(n, "Value").unwrap_or_default().into()))).collect()
     }
 
-    fn creation_tags(&self, resource_type: &str) -> Result<Tags, Refusal> {
+    pub(super) fn shape(&self) -> Result<Shape, Refusal> {
+        Ok(Shape {
+            zone: self.required::<String>("AvailabilityZone")?.into(),
+            volume_type: self.param("VolumeType").unwrap_or("gp2").into(),
+            size_gib: self.required("Size")?,
+            iops: self.optional("Iops")?,
+            throughput: self.optional("Throughput")?,
+            kms_key: self.param("KmsKeyId").map(Into::into),
+            multi_attach: self.optional("MultiAttachEnabled")?.unwrap_or_default(),
+            outpost: self.param("OutpostArn").map(Into::into),
+        })
+    }
+
+    pub(super) fn creation_tags(&self, resource_type: &str) -> Result<Tags, Refusal> {
         match self.param("TagSpecification.1.ResourceType") {
             Some(other) if other != resource_type => Err(invalid(&format!("this call makes no {other} to tag"))),
             _ => Ok(self.tags("TagSpecification.1.Tag")),
@@ -164,15 +168,15 @@ impl Call {
         self.param(name).map(parse).transpose()
     }
 
-    fn required<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
+    pub(super) fn required<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
         self.optional(name)?.ok_or_else(|| invalid(&format!("{name} is missing")))
     }
 }
 
-fn parse<T: FromStr>(text: &str) -> Result<T, Refusal> {
+pub fn parse<T: FromStr>(text: &str) -> Result<T, Refusal> {
     text.parse().map_err(|_| invalid(&format!("{text:?} is malformed")))
 }
 
-fn invalid(why: &str) -> Refusal {
+pub fn invalid(why: &str) -> Refusal {
     Refusal { code: "InvalidParameterValue".to_owned(), message: why.to_owned() }
 }
