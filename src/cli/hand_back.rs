@@ -28,7 +28,9 @@ const TRIES: usize = 5;
 #[derive(Args)]
 #[command(after_help = "\
 Run it before an uninstall or a downgrade, after the janitors are stopped or paused: one that leads takes the PVs over
-again. The provisioner then retries their deletion, and ignores ebs-janitor/keep, so set a PV that must stay to Retain.")]
+again. The provisioner then deletes their volumes once they are free, with no snapshot, and ignores ebs-janitor/keep.
+A PV that is kept or protected is therefore left unless its volume is named. Tags are not read, so set any other PV that
+must stay to Retain.")]
 pub struct HandBack {
     /// Only the PVs of these volumes [default: all]
     #[arg(value_name = "VOLUME")]
@@ -49,6 +51,12 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
     let is_named =
         |pv: &Pv| order.volumes.is_empty() || pv.volume.as_ref().is_some_and(|id| order.volumes.contains(id));
     for pv in pvs.values().filter(|pv| is_named(pv)) {
+        let is_kept = pv.is_released() && takeover::is_taken_over(pv) && desk.config.protect.keeps_disk_of(pv);
+        if is_kept && order.volumes.is_empty() {
+            let retain = desk.session.commands(global).command(&Advice::RetainPv(pv.meta.key.name.clone()));
+            problems.push(format!("PV {} is kept or protected, and the provisioner would delete its volume. Name the volume to allow that, or first run: {retain}", pv.meta.name()));
+            continue;
+        }
         match hand_back(&desk, gate.as_ref(), Pv::clone(pv)).await {
             Ok(true) => returned.push(pv.meta.name()),
             Ok(false) => {}

@@ -48,6 +48,10 @@ fn due_pvs_are_taken_over_whatever_the_budget_and_come_back_as_they_were() {
         .exits(1)
         .assert_explains(&["vol-00000000"]);
     assert!(!is_taken(&world, &one) && is_taken(&world, &other));
+    world.kube.patch(&other.pv, json!({"metadata": {"annotations": {KEEP: "true"}}}));
+    without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["kept or protected", "Retain"]);
+    assert!(is_taken(&world, &other));
+    world.kube.patch(&other.pv, json!({"metadata": {"annotations": {KEEP: null}}}));
     without_aws(world.as_printed(&advice, "hand-back")).exits(0);
     assert_eq!(disks.map(|disk| annotations(&world, disk)), before);
     let history = world.janitor(&["history", one.id.as_str()]).run().exits(0).stdout;

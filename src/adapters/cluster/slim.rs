@@ -54,6 +54,7 @@ struct Metadata<L> {
 
 lenient! {
     Annotations {
+        #[serde(rename = "csi.alpha.kubernetes.io/node-id")] node_id: Option<Symbol>,
         #[serde(rename = "ebs-janitor/keep")] keep: Option<Symbol>,
         #[serde(rename = "ebs-janitor/mark")] mark: Option<String>,
         #[serde(rename = "ebs-janitor/probe")] probe: Option<Symbol>,
@@ -271,6 +272,7 @@ fn attachment(meta: Meta, Raw { metadata, spec, status }: Raw<AttachmentSpec, At
         pv: spec.source.persistent_volume_name,
         inline,
         attacher: spec.attacher,
+        instance: metadata.annotations.node_id.and_then(|id| id.parse().ok()),
         attached: status.attached,
         attach_error: status.attach_error.map(|error| error.message),
         detach_error: status.detach_error.map(|error| error.message),

@@ -8,7 +8,7 @@ use crate::domain::{
     inventory::{Absence, Source},
     model::{Action, Class, Kind, PV_PROTECTION, Phase, Pv, Volume, VolumeId, VolumeState},
     name::{Name, Sort},
-    stored::mark::Mark,
+    stored::{mark::Mark, takeover},
 };
 
 impl Case<'_> {
@@ -133,7 +133,12 @@ impl Case<'_> {
         }
         let obstacle = match class {
             Class::Untracked => self.judge.untracked_refusal().cloned(),
-            Class::Released if action == Action::Detach && self.attachments().is_empty() => {
+            // One that is taken over has yet to be handed back, which waits for its snapshot as a detach does.
+            Class::Released
+                if action == Action::Detach
+                    && self.attachments().is_empty()
+                    && !self.pvs.iter().any(|pv| takeover::is_taken_over(pv)) =>
+            {
                 Some(self.awaiting_kubernetes())
             }
             Class::Vanished => self.foreign_finalizer(),

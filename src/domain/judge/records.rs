@@ -3,7 +3,7 @@
 use super::{Case, Judge};
 use crate::domain::{
     inventory::{Absence, Source},
-    model::{Action, Class, VolumeAttachment, VolumeId},
+    model::{Action, Attachment, Class, VolumeAttachment, VolumeId},
     policy::ReportOrDelete,
 };
 
@@ -53,14 +53,24 @@ impl<'a> Judge<'a> {
         if in_use.iter().any(is_its_own) {
             return Staleness::Live;
         }
-        let gone = Staleness::Stale("its volume is gone");
+        // The volumes of a Node in another region or account are not seen from here.
+        let is_unseen = |id| !self.inventory.account.instances.contains_key(id) && !self.is_down(id);
+        let gone = match self.instance_of(&record.node).is_some_and(is_unseen) {
+            true => Staleness::Unknown,
+            false => Staleness::Stale("its volume is gone"),
+        };
         let Some(case) = self.volume_of(record).map(|id| self.case(id)) else {
             let is_untraceable = self.pv_is_gone(record) && self.inventory.traced.contains_key(record.meta.name());
             return if is_untraceable { gone } else { Staleness::Unknown };
         };
-        let is_on_another_node = |attachment| {
+        if record.is_of_another_volume_than(case.id) {
+            return Staleness::Unknown;
+        }
+        let is_on_another_node = |attachment: &Attachment| {
             let nodes = case.nodes_of(attachment);
-            !nodes.is_empty() && nodes.iter().all(|node| node.meta.key.name != record.node)
+            attachment.instance != record.instance
+                && !nodes.is_empty()
+                && nodes.iter().all(|node| node.meta.key.name != record.node)
         };
         let is_abroad = case.pvs.iter().any(|pv| pv.location_outside(&self.inventory.account.region).is_some());
         match (case.volume, case.absence()) {

@@ -317,6 +317,8 @@ pub struct VolumeAttachment {
     pub inline: Option<VolumeId>,
     /// The CSI driver.
     pub attacher: Symbol,
+    /// Where the attacher would detach from, whatever the Node is called by now.
+    pub instance: Option<InstanceId>,
     pub attached: bool,
     /// The attacher's last failures.
     pub attach_error: Option<Symbol>,
@@ -329,6 +331,12 @@ pub struct VolumeAttachment {
 impl VolumeAttachment {
     pub fn has_ebs_driver(&self) -> bool {
         CSI_DRIVERS.contains(&self.attacher.as_str())
+    }
+
+    /// As when its PV was made again, under the same name, for another volume.
+    pub fn is_of_another_volume_than(&self, volume: &VolumeId) -> bool {
+        let (name, expected) = (self.meta.name(), Self::name_for(volume, &self.attacher, &self.node));
+        name.len() == expected.len() && name != expected
     }
 
     /// The name that Kubernetes gives the record of this volume on this node.

@@ -38,8 +38,9 @@ pub struct Memory {
     pub unconcluded: bool,
     /// It was detached for Kubernetes to delete, which has not been seen yet.
     pub is_left_to_kubernetes: bool,
-    /// How often taking its PVs over was tried.
+    /// How often taking its PVs over was tried, and when last.
     pub takeovers: u32,
+    pub last_takeover: Option<Timestamp>,
     /// Since when it has been waiting for a change of state that has no timeout of its own.
     pub stalled_since: Option<Timestamp>,
     /// Failed calls in a row.

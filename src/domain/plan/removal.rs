@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Memory, Next, Step, memory::LONGEST_WAIT, snapshots::needs_pin, volume::needs_snapshot};
+use super::{
+    Awaited, Memory, Next, Step, memory::LONGEST_WAIT, snapshots::needs_pin, takeover, volume::needs_snapshot,
+};
 use crate::domain::{
     inventory::Source,
     judge::Case,
@@ -44,7 +46,7 @@ impl Removal<'_> {
         let Some(snapshot) = self.snapshot_in(SnapshotState::Completed) else { return Some(self.towards_snapshot()) };
         match self.past_snapshot()? {
             // After a detach the provisioner may delete it at any moment, so the pin comes first.
-            Next::Do(step) if step.call().is_some() && needs_pin(self.case, snapshot, self.as_of) => {
+            Next::Do(Step::Destructive(_)) if needs_pin(self.case, snapshot, self.as_of) => {
                 Some(Next::Do(Step::Protective(Protective::PinSnapshot(snapshot.id.clone()))))
             }
             next => Some(next),
@@ -100,7 +102,12 @@ impl Removal<'_> {
         if let Some(instance) = begun.or(targets.first().copied()) {
             return Some(self.detach_from(instance));
         }
-        (self.action == Action::Delete).then(|| match self.volume.state {
+        if self.action != Action::Delete {
+            return takeover::leave_to_kubernetes(self.case)
+                .filter(|_| self.mark.class == Class::Released && self.volume.attachments.is_empty())
+                .map(Next::Do);
+        }
+        Some(match self.volume.state {
             VolumeState::Available => Next::Do(Step::Destructive(Destructive::Delete(self.volume.id.clone()))),
             state if state == VolumeState::Error || self.is_stalled => {
                 give_up(format!("it is not attached, but stays in the state {state}"))

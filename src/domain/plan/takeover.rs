@@ -2,12 +2,12 @@
 
 use super::{Assessment, Bookkeeping, Destructive, Memory, Protective, Step};
 use crate::domain::{
-    judge::{Case, Reason},
-    model::{Action, Class, NewDeleter, Pv},
+    judge::Case,
+    model::{Action, Class, Moment, NewDeleter, Pv},
     stored::takeover,
 };
 
-/// After this many tries the removal goes on without a takeover, which only spares the API.
+/// After this many tries the removal goes on without a takeover, which is then tried once each `interval`.
 pub const MOST_TAKEOVERS: u32 = 6;
 
 fn changes(case: &Case, of: impl Fn(&Pv) -> Option<NewDeleter>) -> Option<Vec<NewDeleter>> {
@@ -16,18 +16,27 @@ fn changes(case: &Case, of: impl Fn(&Pv) -> Option<NewDeleter>) -> Option<Vec<Ne
 
 /// For a released volume that is due, and that nothing holds. A free one Kubernetes can delete.
 pub fn take_over(case: &Case, memory: &Memory) -> Option<Step> {
-    let is_wanted = case.judge.policy.config.released.take_over && memory.takeovers < MOST_TAKEOVERS;
+    let config = &case.judge.policy.config;
+    let is_rested = memory.last_takeover.is_some_and(|last| case.judge.now.after(last) >= config.interval.0);
+    let is_wanted = config.released.take_over && (memory.takeovers < MOST_TAKEOVERS || is_rested);
     let changes = changes(case, takeover::take_over).filter(|_| is_wanted && !case.attachments().is_empty())?;
     Some(Step::Bookkeeping(Bookkeeping::TakeOver(changes)))
 }
 
 /// A hold hands nothing back, so that it keeps the data from Kubernetes too.
 pub fn hand_back(Assessment { case, verdict, .. }: &Assessment) -> Option<Step> {
-    let back = |pv: &Pv| takeover::hand_back(pv).ok().flatten();
     if let Some(rescued) = changes(case, |pv| back(pv).filter(|_| !pv.is_released())) {
         return Some(Step::Protective(Protective::HandBack(rescued)));
     }
     let is_gone = verdict.class == Some(Class::Vanished) && case.judge.policy.action(Class::Released) == Action::Detach;
-    let is_free = verdict.holds.is_empty() && (is_gone || verdict.finding.reason == Reason::AwaitingKubernetes);
-    Some(Step::Destructive(Destructive::LeaveToKubernetes(changes(case, back).filter(|_| is_free)?)))
+    leave_to_kubernetes(case).filter(|_| is_gone && verdict.holds.is_empty())
+}
+
+/// It is as good as a delete, so while the volume exists it comes where the delete would.
+pub fn leave_to_kubernetes(case: &Case) -> Option<Step> {
+    Some(Step::Destructive(Destructive::LeaveToKubernetes(changes(case, back)?)))
+}
+
+fn back(pv: &Pv) -> Option<NewDeleter> {
+    takeover::hand_back(pv).ok().flatten()
 }

@@ -56,7 +56,10 @@ impl Assessment<'_> {
         let mut needs = self.case.needs();
         let is_past_snapshots = matches!(
             self.next,
-            Some(Next::Await(Awaited::Deletion) | Next::Do(Step::Protective(Protective::Unmark(_))))
+            Some(
+                Next::Await(Awaited::Deletion)
+                    | Next::Do(Step::Protective(Protective::Unmark(_)) | Step::Bookkeeping(Bookkeeping::TakeOver(_)))
+            )
         );
         if !is_past_snapshots && self.mark.as_ref().is_some_and(|mark| needs_snapshot(&self.case, mark.class)) {
             needs.snapshots_of.insert(self.case.id.clone());

@@ -104,13 +104,14 @@ impl Steps<'_, Bookkeeping> {
 
     /// A refusal is no failure of the volume, whose removal can do without it.
     async fn take_over(&mut self, changes: Vec<NewDeleter>) -> Result<(), Halt> {
+        let tries = self.target.memory.takeovers;
+        self.target.memory.last_takeover = Some(self.now());
         for change in changes {
             match self.writer.set_deleter(change).await {
                 Err(Halt::Call(fault)) if !fault.is_outage() => {
                     let has_changed = matches!(fault.cause, Cause::Conflict | Cause::NotFound);
-                    self.target.memory.takeovers =
-                        if has_changed { self.target.memory.takeovers + 1 } else { MOST_TAKEOVERS };
-                    if self.target.memory.takeovers == MOST_TAKEOVERS {
+                    self.target.memory.takeovers = if has_changed { tries + 1 } else { MOST_TAKEOVERS };
+                    if tries < MOST_TAKEOVERS && self.target.memory.takeovers == MOST_TAKEOVERS {
                         self.tell(
                             "TakeOverFailed",
                             true,

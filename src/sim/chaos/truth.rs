@@ -275,10 +275,14 @@ impl Run {
             ban(&[Delete, DeletePv], Policy, has_pv && config.released.action != ReportDetachOrDelete::Delete);
             ban(&[Detach, Delete], Policy, !has_pv && config.untracked.action == ReportOrDelete::Report);
             ban(&[Detach, Delete], Policy, !has_pv && self.plot.has_twin);
-            ban(&[Detach, Delete], Impossible, ec2.hanging_snapshots.contains(&life.disk.id));
+            ban(&[Detach, Delete, HandBack], Impossible, ec2.hanging_snapshots.contains(&life.disk.id));
             ban(&[DeletePv], Impossible, ec2.malformed.contains(&life.disk.id));
             ban(&[Detach, Delete], Grace, life.orphaned.is_some_and(|since| now.after(since) < grace.0));
-            ban(&[Detach, Delete], Snapshot, volume.is_some() && !is_saved(&ec2, &life.disk.id, life.last_written));
+            ban(
+                &[Detach, Delete, HandBack],
+                Snapshot,
+                volume.is_some() && !is_saved(&ec2, &life.disk.id, life.last_written),
+            );
         }
     }
 

@@ -120,7 +120,7 @@ fn still_attached(case: &Case, class: Class) -> Option<Obstacle> {
     let first = Name::new(Sort::Instance, hosts.first()?);
     let effect = match class {
         Class::StaleAttachment => "no other node can attach it",
-        _ => "deleting it fails with VolumeInUse",
+        _ => "it cannot be deleted (VolumeInUse)",
     };
     let message = format!("{} is still attached to {}, where nothing uses it, so {effect}", case.id, some_of(hosts));
     Some(Cause::VolumeAttached.because(message).behind(first))

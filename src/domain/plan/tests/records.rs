@@ -81,11 +81,12 @@ fn a_record_that_ec2_contradicts_is_marked_and_goes_after_the_grace_period() {
 
 #[test]
 fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
-    let changes: [fn(&mut Scene); 12] = [
+    let changes: [fn(&mut Scene); 13] = [
         |s| record(s).meta.deleted = None,
         |s| record(s).attacher = "efs.csi.aws.com".into(),
         |s| s.volume().attachments.push(attachment(1)),
         |s| s.volume().attachments.push(attachment(9)),
+        |s| (record(s).instance, _) = (attachment(2).instance, s.volume().attachments.push(attachment(2))),
         |s| s.node().in_use.push(volume_id(1)),
         |s| (s.volume().tags.clear(), s.volume().attachments.push(attachment(1)), without_pv(s)).2,
         |s| (s.inventory.account.volumes.clear(), s.node().in_use.push(volume_id(1)), without_pv(s)).2,
@@ -106,6 +107,13 @@ fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
 fn nothing_is_concluded_from_what_is_unknown_copied_or_out_of_scope() {
     assert_eq!(next(stale().with(unlist)), "read");
     assert_eq!(next(stale().with(unlist).with(|s| s.pv().location_labels.push("eu-west-1".into()))), "nothing");
+    let unseen =
+        |s: &mut Scene| (s.inventory.account.volumes.clear(), s.inventory.account.instances.clear(), without_pv(s)).2;
+    assert_eq!(next(stale().with(unseen)), "nothing");
+    let remade = |s: &mut Scene| {
+        (s.pv().volume, _) = (Some(volume_id(2)), s.inventory.account.take_in_lookup(volume_id(2), None))
+    };
+    assert_eq!(next(stale().with(remade)), "nothing");
     assert_eq!(next(stale().with(|s| s.cannot_read(Source::Objects(Kind::Node)))), "nothing");
     assert_eq!(next(stale().with(|s| s.inventory.cluster.pvs.clear())), "nothing");
     assert_eq!(next(stale().with(|s| s.policy.scope.volumes = [volume_id(2)].into())), "nothing");

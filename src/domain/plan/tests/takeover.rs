@@ -67,6 +67,18 @@ fn none_is_taken_over_early_held_free_paused_unasked_or_for_ever() {
 }
 
 #[test]
+fn a_takeover_that_failed_is_tried_again_each_interval_and_needs_no_read_of_snapshots() {
+    let failed = |since| {
+        Scene::due()
+            .with(taking_over)
+            .with(|s| (s.memory.takeovers, s.memory.last_takeover) = (MOST_TAKEOVERS, Some(ago(since))))
+    };
+    assert_eq!(failed(5 * MINUTE - SECOND).step(), Some("snapshot"));
+    assert_eq!(failed(5 * MINUTE).step(), Some("take-over"));
+    assert!(failed(5 * MINUTE).assess(|it| it.needs().snapshots_of.is_empty()));
+}
+
+#[test]
 fn a_rescued_pv_gets_back_exactly_what_it_had_even_in_a_pause() {
     let rescues: [fn(&mut Scene); 2] = [|s| s.pv().deletes = false, |s| s.pv().phase = Phase::Bound];
     for rescue in rescues {
@@ -78,6 +90,10 @@ fn a_rescued_pv_gets_back_exactly_what_it_had_even_in_a_pause() {
 #[test]
 fn under_detach_a_free_volume_is_left_to_kubernetes_unless_it_is_held_or_paused() {
     let freed = taken().with(Scene::detach).with(|s| s.policy.config.released.action = ReportDetachOrDelete::Detach);
+    // As when its instance is terminated first: the provisioner would delete it with no undo.
+    assert_eq!(freed.step(), Some("snapshot"));
+    assert_eq!(freed.clone().with(|s| s.pv().mark = None).step(), Some("mark"));
+    let freed = freed.with(|s| s.policy.config.snapshot.enabled = false);
     assert_eq!(freed.step(), Some("leave-to-kubernetes"));
     assert_eq!(freed.clone().with(apply).pv().deleter, migrated());
     assert_eq!(freed.clone().with(pause).step(), None);

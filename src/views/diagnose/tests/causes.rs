@@ -11,9 +11,9 @@ fn healthy_and_retained_objects_are_not_listed() {
 }
 
 #[test]
-fn pod_in_its_grace_period_shows_the_time_left_and_needs_no_command() {
+fn pod_in_its_grace_period_shows_the_time_left() {
     let pod = row(&pod_deleted(10 * SECOND), "pod/web").unwrap();
-    assert_eq!((pod.cause, pod.since, pod.next), (Cause::GracePeriod, Some(ago(10 * SECOND)), None));
+    assert_eq!((pod.cause, pod.since, pod.in_progress), (Cause::GracePeriod, Some(ago(10 * SECOND)), true));
     assert!(pod.message.contains("20s left"), "{}", pod.message);
 }
 
