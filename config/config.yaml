@@ -41,7 +41,9 @@ protect:
 # Volumes that Kubernetes decided to delete, and could not.
 released:
   action: delete # report | detach (Kubernetes then deletes) | delete
-  takeOver: true # become the PV's deleter once it is due, which ends the provisioner's retries
+  # Become the PV's deleter once it is due, which ends the provisioner's retries.
+  # Run `ebs-janitor hand-back` before an uninstall or a downgrade.
+  takeOver: true
 
 # Volumes that this cluster provisioned and that no PV names. A disk whose Retain PV was
 # deleted before a janitor saw it looks just the same, so review these with --plan.
