@@ -91,7 +91,8 @@ fn pod_in_its_grace_period_is_terminating_and_only_patient() {
 
     let report = stuck(&world);
     let row = row(&report, "Pod", &pod);
-    assert_eq!((text(&row["cause"]), text(&row["state"]), &row["next"]), ("grace-period", "Terminating", &Value::Null));
+    assert_eq!((text(&row["cause"]), text(&row["state"])), ("grace-period", "Terminating"));
+    assert!(row["inProgress"] == true && text(&row["next"]).starts_with("kubectl describe"), "{row}");
     assert_mentions(text(&row["message"]), &["left of its grace period"]);
     let table = world.janitor(&["stuck"]).run().exits(0).stdout;
     assert!(table.starts_with("Still shutting down: 1 object") && !table.contains("Running"), "{table}");

@@ -50,9 +50,16 @@ impl Case<'_> {
             (_, Some(doubt)) if released => Err(doubt),
             (None, doubt) => self.class_without_volume(released, doubt.is_some()),
             (Some(_), None) if released => Ok(Class::Released),
-            (Some(_), None) if !self.unwanted_attachments().is_empty() => Ok(Class::StaleAttachment),
+            (Some(_), None) if !self.unwanted_attachments().is_empty() && !self.awaits_release() => {
+                Ok(Class::StaleAttachment)
+            }
             (Some(_), _) => Err(non_orphans::of_wanted(self)),
         }
+    }
+
+    /// Its claim has gone, and the PV controller is behind. Detached as stale, it would be deleted with no snapshot.
+    fn awaits_release(&self) -> bool {
+        self.pvs.iter().any(|pv| pv.deletes && pv.phase == Phase::Bound) && self.claims().next().is_none()
     }
 
     fn class_without_pv(&self, volume: &Volume) -> Result<Class, Finding> {

@@ -163,6 +163,13 @@ fn an_attachment_is_stale_only_where_neither_a_pod_nor_the_kubelet_wants_it() {
 }
 
 #[test]
+fn a_volume_that_is_about_to_be_released_is_not_detached_ahead_of_its_snapshot() {
+    let unclaimed = Scene::stale().with(|s| s.inventory.cluster.claims.clear());
+    assert_eq!(unclaimed.ruling(), (Action::None, ClaimGone));
+    assert_eq!(unclaimed.with(|s| s.pv().deletes = false).ruling(), (Action::Detach, StaleAttachment));
+}
+
+#[test]
 fn a_bound_pv_whose_claim_is_going_is_not_healthy() {
     let detached = || Scene::stale().with(Scene::detach);
     let terminate = |s: &mut Scene| s.add_claim().meta.deleted = Some(now());
