@@ -61,7 +61,9 @@ impl<'a> Planner<'a> {
             && !inventory.lacks(Source::Objects(Kind::PersistentVolume));
         let cannot_be_tagged = |id: &&VolumeId| {
             let memory = recall(&Subject::RetainedTag((*id).clone()));
-            let has_failed = memory.is_some_and(|memory| memory.retry_at.or(memory.rest_until).is_some())
+            // The search for the volume that spoilt a batch waits behind every detach.
+            let has_failed = memory
+                .is_some_and(|it| it.retry_at.or(it.rest_until).is_some() || it.batch_limit.is_some())
                 || inventory.account.volumes.get(id).is_some_and(|volume| !tags::has_room(&volume.tags));
             (has_failed && self.may_lack_tag(id)) || (is_blind && self.judge.case(id).pvs.is_empty())
         };

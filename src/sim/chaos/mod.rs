@@ -132,9 +132,11 @@ async fn comeback(run: &Shared, world: &World) {
         world.clock.sleep(LONGEST_TICK).await;
         let run = &mut *run.borrow_mut();
         run.settle();
-        // Detached before its PV is released, it may fall to the provisioner.
-        let id = &run.lives[n].disk.id;
-        if run.books.has_started(id) || !world.ec2.borrow().volumes.contains_key(id) {
+        // Where EC2 takes one snapshot at a time, it may get no further than its mark for a while.
+        let disk = &run.lives[n].disk;
+        let is_queued = run.plot.behaviour.concurrent_snapshots == 1
+            && world.cluster.borrow().pv(&disk.pv).is_some_and(|pv| pv.mark.is_some());
+        if run.books.has_started(&disk.id) || is_queued {
             return;
         } else if world.now() > deadline {
             return run.foul(format!("{}: no janitor is back at work on it", run.lives[n].disk.id));

@@ -162,12 +162,14 @@ impl Run {
         let (mark, volume) = (&snapshot.tags[FOR_MARK], snapshot.volume.as_ref().expect("it is of a volume"));
         let promised = self.books.snapshots_for[mark];
         require(now.after(snapshot.started) >= promised, "a snapshot goes before its retention is over")?;
-        if let Some((deleted, step)) = ec2.deleted.get(volume).zip(self.books.relied_on.get(id)) {
+        let life = self.lives.iter().find(|life| life.disk.id == *volume).expect("it has a life");
+        // A rescue ends the janitor's work, so a deletion after one is not of its making.
+        let last_step = self.books.relied_on.get(id).filter(|step| life.last_needed < Some(**step));
+        if let Some((deleted, step)) = ec2.deleted.get(volume).zip(last_step) {
             // Where every janitor was away when somebody else deleted it, none can know when that was.
             let known = (*deleted).min(step.plus(self.plot.config.interval.0 + MINUTE));
             require(now.after(known) >= promised * 9 / 10, "a snapshot goes too soon after its volume")?;
         }
-        let life = self.lives.iter().find(|life| life.disk.id == *volume).expect("it has a life");
         let stored = self.world.cluster.borrow().pv(&life.disk.pv).and_then(|pv| Mark::parse(pv.mark.as_ref()?));
         let is_worked_on = stored.is_some_and(|stored| mark.starts_with(&stored.id()))
             && ec2.volumes.get(volume).is_some_and(|volume| volume.state != VolumeState::Deleting);

@@ -50,6 +50,8 @@ pub struct Life {
     pub uids: Option<(Symbol, Option<Symbol>)>,
     pub orphaned: Option<Timestamp>,
     pub last_wanted: Option<Timestamp>,
+    /// When somebody last needed its data.
+    pub last_needed: Option<Timestamp>,
     /// When EC2 first accepted a plain detach of the present attachment.
     pub detach_asked: Option<Timestamp>,
     pub bans: Vec<Ban>,
@@ -157,6 +159,7 @@ impl Life {
             uids: None,
             orphaned: None,
             last_wanted: None,
+            last_needed: None,
             detach_asked: None,
             bans: Vec::new(),
         }
@@ -211,6 +214,9 @@ impl Run {
             let before = life.bans.iter().find(|ban| (ban.act, ban.need) == (act, need));
             bans.push(Ban { act, need, since: before.map_or(now, |ban| ban.since) });
         });
+        if bans.iter().any(|ban| ban.act == Act::TakeSnapshot) {
+            self.lives[n].last_needed = Some(now);
+        }
         self.lives[n].bans = bans;
     }
 

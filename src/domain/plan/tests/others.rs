@@ -254,6 +254,7 @@ fn a_volume_that_cannot_be_tagged_is_remembered_in_the_shared_state_until_it_can
     let full = retained.clone().with(|s| (4..tags::MOST).for_each(|n| s.tag(&n.to_string(), "")));
     assert!(matches!(&steps(&full)[..], [Step::Bookkeeping(Bookkeeping::GiveUp(_)), other] if *other == remember));
     assert_eq!(steps(&retained.clone().with(|s| s.memory.rest_until = Some(now())))[1], remember);
+    assert_eq!(steps(&retained.clone().with(|s| s.memory.batch_limit = Some(2)))[1], remember);
 
     let noted = retained.with(|s| _ = s.state().retained.insert(volume_id(1)));
     let migrated = noted.clone().with(|s| {
