@@ -1,3 +1,21 @@
+//! The core alone, with no runtime: each test answers its reads and ends its jobs.
+
+mod cache;
+mod choice;
+mod dispatch;
+mod driver;
+mod ends;
+mod listings;
+mod log;
+mod outage;
+mod outcomes;
+mod probes;
+mod records;
+mod results;
+mod rounds;
+mod summary;
+mod world;
+
 use super::Sweep;
 
 /// Every collection that lasts from one event to the next.

@@ -1,0 +1,115 @@
+//! Which steps a round serves, when there are more than can get a permit.
+
+use std::time::Duration;
+
+use super::{driver::*, world::*};
+use crate::{
+    domain::{fixture::*, model::*},
+    engine::{pace::Capacity, sweep::EVIDENCE_LIFE},
+};
+
+fn permits(saved: usize) -> Capacity {
+    Capacity { saved, ..Capacity::default() }
+}
+
+fn with_writes(writes: Capacity, scene: Scene) -> Driver {
+    let mut driver = Driver::new(scene, |_| {});
+    driver.writes = writes;
+    driver.begin_term();
+    driver.list();
+    driver
+}
+
+#[test]
+fn a_round_reads_and_starts_only_what_can_get_a_permit_and_the_longest_marked_first() {
+    let mut driver = with_writes(permits(3), orphans(5));
+    assert_eq!(driver.polled(), ids(3..=5));
+    driver.round();
+    assert_eq!(driver.subjects(), [5, 4, 3].map(volume));
+}
+
+#[test]
+fn one_step_goes_ahead_however_low_the_limit() {
+    assert_eq!(with_writes(permits(0), orphans(2)).polled(), ids([2]));
+}
+
+#[test]
+fn detaches_go_before_deletes_that_have_waited_longer() {
+    let mut driver = with_writes(permits(3), orphans(4).with(|scene| (3..=4).for_each(|number| free(scene, number))));
+    driver.round();
+    assert_eq!((driver.steps(), driver.subjects()), (vec!["detach", "detach", "delete"], [2, 1, 4].map(volume).into()));
+    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [0, 0, 2]);
+}
+
+#[test]
+fn a_slow_read_starts_only_what_the_rest_of_its_life_has_permits_for() {
+    let writes = || Capacity { per_second: 1.0, ..Capacity::default() };
+    let mut driver = with_writes(writes(), orphans(10));
+    assert_eq!(driver.polled().len(), 8);
+    driver.slow_round(7 * SECOND);
+    assert_eq!(driver.jobs.len(), 3);
+}
+
+#[test]
+fn steps_that_wait_for_a_permit_count_until_their_evidence_expires() {
+    let mut driver = with_writes(permits(2), orphans(6));
+    driver.round();
+    driver.writes = permits(3);
+    let chosen = |driver: &mut Driver, span| {
+        driver.pass(span);
+        driver.sweep.context.now = driver.now;
+        driver.sweep.context.writes = driver.writes.clone();
+        let term = &driver.sweep.term;
+        driver.sweep.choose(term.agenda.iter().filter(|(it, _)| !term.tracker.is_busy(it)), Duration::ZERO).len()
+    };
+    assert_eq!(chosen(&mut driver, EVIDENCE_LIFE - MILLISECOND), 1);
+    assert_eq!(chosen(&mut driver, MILLISECOND), 3);
+}
+
+#[test]
+fn deletes_that_wait_for_a_permit_hold_up_no_detach() {
+    let mut driver = with_writes(permits(2), orphans(4).with(|scene| (1..=4).for_each(|number| free(scene, number))));
+    driver.round();
+    assert_eq!(driver.steps(), ["delete", "delete"]);
+    (1..=2).for_each(|number| {
+        let volume = driver.sweep.term.cache.inventory.account.volumes.get_mut(&volume_id(number)).unwrap();
+        (volume.state, volume.attachments) = (VolumeState::InUse, vec![attachment(1)]);
+    });
+    driver.sweep.term.cache.changes.agenda = true;
+    driver.until_poll();
+    assert_eq!(driver.polled(), ids(1..=2));
+}
+
+#[test]
+fn a_throttled_action_gets_only_what_its_own_pace_allows_and_holds_up_no_other() {
+    let writes = Capacity { gaps: [(Ec2Action::DetachVolume, 5 * SECOND)].into(), ..permits(100) };
+    let mut driver = with_writes(writes, orphans(5).with(|scene| free(scene, 1)));
+    driver.round();
+    assert_eq!(driver.subjects(), [5, 4, 1].map(volume));
+    driver.until_poll();
+    assert_eq!(driver.polled(), ids([]));
+}
+
+#[test]
+fn a_volume_whose_mark_is_a_tag_takes_two_permits() {
+    let scene = Scene::untracked().with(|scene| {
+        scene.policy.config.snapshot.enabled = false;
+        scene.policy.config.untracked.grace_period.0 = SECOND;
+        (2..=4).for_each(|number| _ = scene.add_volume(number));
+    });
+    for (saved, chosen) in [(3, 1), (4, 2), (5, 2), (6, 3)] {
+        let mut driver = with_writes(permits(saved), scene.clone());
+        (1..=4).for_each(|_| driver.succeed("mark"));
+        driver.until_poll();
+        assert_eq!(driver.polled().len(), chosen, "{saved}");
+    }
+}
+
+#[test]
+fn a_round_serves_a_hundred_steps_that_need_no_permit_and_a_listing_serves_all() {
+    let vanished = |scene: &mut Scene| (2..=102).for_each(|number| _ = scene.add_pv(&format!("pv-{number}"), number));
+    assert_eq!(with_writes(permits(0), Scene::vanished().with(vanished)).polled().len(), 100);
+
+    let unmarked = Scene::released().with(vanished).with(|scene| (2..=102).for_each(|it| _ = scene.add_volume(it)));
+    assert_eq!(with_writes(permits(0), unmarked).jobs.len(), 102);
+}
