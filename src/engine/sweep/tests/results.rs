@@ -82,6 +82,14 @@ fn a_call_that_fails_during_an_outage_is_not_held_against_its_volume() {
 }
 
 #[test]
+fn a_job_has_no_say_in_whether_its_volume_was_left_to_kubernetes() {
+    let mut driver = detaching(orphans(1));
+    driver.jobs[0].target.memory.is_left_to_kubernetes = true;
+    driver.succeed("detach");
+    assert!(!driver.memory(&volume(1)).unwrap().is_left_to_kubernetes);
+}
+
+#[test]
 fn a_success_wipes_out_earlier_attempts() {
     let mut driver = detaching(orphans(1));
     driver.fail(outage());
