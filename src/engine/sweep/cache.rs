@@ -29,6 +29,8 @@ pub struct Cache {
     /// The volumes whose PVs were released before all VolumeAttachments were last listed, and which
     /// therefore have none that is unknown.
     pub settled: BTreeSet<VolumeId>,
+    /// Those that have left it since the last confirmation began, which therefore cannot settle them.
+    pub unsettled: BTreeSet<VolumeId>,
 }
 
 #[derive(Default, PartialEq)]
@@ -63,6 +65,7 @@ impl Cache {
             inventory,
             changes: Changes::default(),
             settled: BTreeSet::new(),
+            unsettled: BTreeSet::new(),
         };
         cache.settled = cache.released();
         cache
@@ -150,10 +153,14 @@ impl Cache {
                 self.note_retention(pv.volume.as_ref(), false, protect);
                 if !pv.is_released() || old.is_none_or(|old| old.meta().uid != pv.meta.uid) {
                     pv.volume.iter().for_each(|id| _ = self.settled.remove(id));
+                    self.unsettled.extend(pv.volume.clone());
                 }
             }
             (Object::Node(new), Some(Object::Node(old)))
                 if (new.ready, &new.instance) == (old.ready, &old.instance) => {}
+            (Object::Node(new), Some(Object::Node(old))) => {
+                new.instance.iter().chain(&old.instance).for_each(|id| self.touch_host(id))
+            }
             (Object::Node(node), _) => node.instance.iter().for_each(|id| self.touch_host(id)),
             _ => {}
         }

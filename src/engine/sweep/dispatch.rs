@@ -89,8 +89,15 @@ impl Sweep {
     }
 
     fn affected_by<'a>(&self, changes: &'a Changes, planner: &Planner<'a>) -> BTreeSet<Subject> {
-        let is_affected = |(_, entry): &Item| {
+        // Whether an untracked volume may go depends on how many others are untracked.
+        let is_queued_untracked = |(subject, entry): &Item| {
+            matches!((subject, entry.step()), (Subject::Volume(_), Some(Step::Destructive(_))))
+                && entry.pv.is_none()
+                && self.term.tracker.is_busy(subject)
+        };
+        let is_affected = |item @ (_, entry): &Item| {
             changes.everything
+                || (!changes.touched.volumes.is_empty() && is_queued_untracked(item))
                 || changes.agenda
                 || entry.needs.overlaps(&changes.touched)
                 || entry.waits_until().is_some_and(|until| until <= planner.judge.now)

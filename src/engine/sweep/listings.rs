@@ -140,7 +140,8 @@ impl Sweep {
             let listed = inventory.account.volumes.get(id);
             listed.map_or(!inventory.is_complete(), |volume| !volume.tags.contains_key(tags::RETAINED))
         };
-        inventory.cluster.retained = old.cluster.retained.iter().filter(|id| is_untagged(id)).cloned().collect();
+        let mut retained = BTreeSet::from_iter(old.cluster.retained.iter().filter(|id| is_untagged(id)).cloned());
+        inventory.cluster.retained = retained.clone();
         inventory.cluster.note_retention(protect);
         inventory.cluster.state = self.context.state.clone();
         drop(old);
@@ -149,6 +150,9 @@ impl Sweep {
         backlog.retain(|(kind, _), _| term.listings.watched.contains(kind));
         let delivering = backlog.keys().map(|(kind, _)| *kind).collect();
         backlog.into_values().for_each(|change| term.cache.apply(change, protect));
+        // The backlog has only the last holder of a PV's name, and the listing may show an earlier one as Delete.
+        retained.retain(|id| term.cache.index.pvs_by_volume.get(id).is_empty());
+        term.cache.inventory.cluster.retained.extend(retained);
         delivering
     }
 

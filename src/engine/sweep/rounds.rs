@@ -199,6 +199,7 @@ impl Sweep {
     }
 
     fn confirm(&mut self, polled: Polled, watch_is_current: bool) {
+        self.term.cache.unsettled.clear();
         let (cache, needs) = (&self.term.cache, &polled.needs);
         let named = |kind, name: &Symbol| (kind, Scope::Name(name.clone()));
         let mut objects: BTreeSet<_> = needs.nodes.iter().map(|name| named(Kind::Node, name)).collect();
@@ -238,13 +239,15 @@ impl Sweep {
         if !has_all_pvs {
             coverage.volumes.clone_from(&needs.volumes);
         }
-        let has_all_attachments = settles.map(|settles| cache.settled = settles).is_some();
+        let has_all_attachments = settles.map(|settles| cache.settled = &settles - &cache.unsettled).is_some();
         cache.replace_instances(&confirmed.instances, instances);
         objects.into_iter().for_each(|(kind, scope, found)| cache.replace(kind, &scope, found, protect));
         coverage.attachments_of =
             if has_all_attachments { coverage.volumes.clone() } else { &needs.attachments_of & &cache.settled };
         cache.changes.touched.volumes.extend(coverage.volumes.clone());
         cache.changes.subjects.extend(needs.records.iter().cloned().map(Subject::Record));
+        // What was polled of these has been dropped since, tags and all.
+        coverage.volumes.retain(|id| cache.inventory.account.absent.get(id) != Some(&Absence::Outdated));
         coverage.records = needs.records;
         coverage.add(confirmed);
         self.set_back(&unread);

@@ -311,7 +311,8 @@ impl Progress {
         let (work, case, verdict) = (self.work.as_ref()?, &assessment.case, &assessment.verdict);
         let is_gone = self.memory.delete_accepted
             || case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting)
-            || matches!(case.absence(), Some(Absence::Unlisted | Absence::Gone));
+            || case.absence() == Some(Absence::Gone)
+            || verdict.finding.reason == Reason::Cleared;
         let is_detached =
             case.volume.is_some_and(|volume| self.hosts.iter().all(|host| volume.attachment_to(host).is_none()));
         match work.class {

@@ -123,7 +123,10 @@ async fn long_spell(run: &Shared, world: &World) {
 /// However long the faults lasted, work on a new orphan begins within `interval` and a minute, its grace aside.
 async fn comeback(run: &Shared, world: &World) {
     let config = run.borrow().plot.config.clone();
-    if config.limits.deletes_per_hour < 100 {
+    // A one-shot sweep takes on no new orphan, and keeps the Lease while it waits out a snapshot that never completes.
+    let is_held_up =
+        !world.ec2.borrow().hanging_snapshots.is_empty() && run.borrow().plot.masters.contains(&plot::Schedule::Timer);
+    if config.limits.deletes_per_hour < 100 || is_held_up {
         return;
     }
     let n = run.borrow_mut().add_orphan();

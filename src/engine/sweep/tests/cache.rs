@@ -143,19 +143,8 @@ fn a_node_that_comes_goes_or_changes_readiness_touches_all_that_is_on_its_host()
 }
 
 #[test]
-#[ignore = "only the Node's new host is touched"]
 fn a_node_that_is_replaced_under_its_name_touches_the_volumes_on_its_old_host() {
     assert_eq!(touched(Scene::due(), |scene| scene.node().instance = Some(host_id(3))), ids([1]));
-}
-
-#[test]
-#[ignore = "a claim reaches a volume with no PV only through the namespace in its tags"]
-fn a_claim_touches_the_volume_that_was_provisioned_for_it_whatever_other_tags_that_has() {
-    let scene = Scene::untracked().with(|scene| {
-        scene.volume().tags.remove(tags::FOR_NAMESPACE);
-        scene.add_claim().volume_name = None;
-    });
-    assert_eq!(touched(scene, |scene| scene.inventory.cluster.claims.clear()), ids([1]));
 }
 
 #[test]

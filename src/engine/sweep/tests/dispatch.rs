@@ -188,8 +188,9 @@ fn a_batch_that_is_refused_is_halved_and_yields_to_other_work() {
     });
     driver.sweep.term.cache.inventory.account.replace_volumes([], vec![driver.world.add_volume(6).clone()]);
     driver.replan();
-    assert_eq!(batches(&driver), [3, 2, 1]);
-    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [3, 3, 0]);
+    // The last is the write to the shared state, which remembers them meanwhile.
+    assert_eq!(batches(&driver), [3, 2, 1, 0]);
+    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [3, 3, 0, 0]);
 }
 
 #[test]
@@ -260,7 +261,6 @@ fn a_batch_is_called_off_for_the_sake_of_any_one_volume_and_only_by_a_change_to_
 }
 
 #[test]
-#[ignore = "the share of untracked volumes bears on them all, and only the volume that changed is planned again"]
 fn the_deletion_of_an_untracked_volume_is_called_off_when_too_many_others_lose_their_pvs() {
     let mut driver = Driver::service(Scene::untracked().with(|scene| {
         scene.policy.config.untracked.max_share = 0.5;

@@ -248,7 +248,6 @@ fn a_pv_that_turns_retain_and_goes_during_a_listing_is_remembered() {
 }
 
 #[test]
-#[ignore = "the backlog keeps one change for each name, so the older listing has the last word on the volume"]
 fn a_retain_pv_whose_name_passes_to_another_volume_during_a_listing_is_remembered() {
     let mut driver = Driver::service(Scene::healthy());
     let listing = driver.read_listing();

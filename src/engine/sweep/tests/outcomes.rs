@@ -113,7 +113,6 @@ fn a_delete_that_ec2_accepted_is_done_though_a_read_lags_behind_it() {
 }
 
 #[test]
-#[ignore = "a volume that is merely unlisted counts as gone, even in a listing that was refuted"]
 fn a_listing_of_the_wrong_account_does_not_report_a_volume_deleted() {
     let mut driver = detaching(orphans(1));
     driver.until_listing();

@@ -265,7 +265,6 @@ fn a_pv_that_the_confirmation_shows_bound_again_waits_for_a_listing_of_all_attac
 }
 
 #[test]
-#[ignore = "the confirmation puts the volume back among the settled, and the replay of the watch changes nothing"]
 fn a_volume_that_the_watch_shows_wanted_again_during_a_confirmation_is_not_settled_by_it() {
     let mut driver = large(orphans(1).with(|scene| scene.policy.config.grace_period.0 = SECOND));
     let probe = driver.poll_and_probe();

@@ -129,7 +129,6 @@ fn a_step_that_turns_out_to_need_more_than_was_read_waits_for_the_next_round() {
 }
 
 #[test]
-#[ignore = "a volume that is outdated after its poll still counts as read, and is judged without its tags"]
 fn a_keep_tag_that_the_poll_showed_protects_a_pod_though_its_volume_is_then_outdated() {
     let mut driver = Driver::service(stuck_pod().with(|scene| {
         scene.add_record();
