@@ -64,6 +64,9 @@ staleRecords:
 stuckPods:
   action: report # report | delete
 
+# What storage costs, as a multiple of the built-in us-east-1 list prices: {eu-west-1: 1.1, "*": 1.2}.
+prices: {}
+
 leaderElection:
   namespace: kube-system # holds the Lease and the shared state
   leaseDuration: 15s

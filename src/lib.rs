@@ -6,14 +6,14 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "live"), allow(dead_code, unused_imports))]
 
-#[cfg(feature = "live")]
+#[cfg(feature = "offline")]
 mod adapters;
-#[cfg(feature = "live")]
+#[cfg(feature = "offline")]
 mod cli;
 mod domain;
 mod engine;
 mod sim;
 mod views;
 
-#[cfg(feature = "live")]
+#[cfg(feature = "offline")]
 pub use cli::run;

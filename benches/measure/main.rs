@@ -5,6 +5,7 @@ mod harness;
 
 mod cluster;
 mod drain;
+mod fleet;
 mod probe;
 mod soak;
 mod stage;
@@ -18,10 +19,11 @@ fn main() -> ExitCode {
     let size = |default| words.get(1).map_or(Ok(default), |word| word.parse());
     match (words.first().map(String::as_str), size(5000), size(20)) {
         (Some("drain"), ..) => drain::run(),
+        (Some("fleet"), ..) => fleet::run(),
         (Some("cluster"), Ok(volumes), _) => cluster::run(volumes),
         (Some("soak"), _, Ok(minutes)) => soak::run(minutes),
         _ => {
-            eprintln!("usage: benches/run drain | cluster [VOLUMES] | soak [MINUTES]");
+            eprintln!("usage: benches/run drain | fleet | cluster [VOLUMES] | soak [MINUTES]");
             return ExitCode::from(2);
         }
     }

@@ -237,3 +237,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: b}
             exp_annotations: {summary: The standby on b is configured differently from the leader.}
+
+  - name: a sound cluster does not hide one that is down, gone or has no leader
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ebs-janitor",cluster="sound",instance="a"}', values: 1x60}
+      - {series: 'up{job="ebs-janitor",cluster="down",instance="b"}', values: 0x60}
+      - {series: 'up{job="ebs-janitor",cluster="gone",instance="c"}', values: 1x10 stale}
+      - {series: 'ebs_janitor_leader{cluster="sound"}', values: 1x60}
+      - {series: 'ebs_janitor_dry_run{cluster="sound"}', values: 0x60}
+      - {series: 'ebs_janitor_leader{cluster="leaderless"}', values: 0x60}
+      - {series: 'ebs_janitor_dry_run{cluster="leaderless"}', values: 0x60}
+      - {series: 'ebs_janitor_leader{cluster="auditing"}', values: 0x60}
+      - {series: 'ebs_janitor_dry_run{cluster="auditing"}', values: 1x60}
+    alert_rule_test:
+      - alertname: EbsJanitorDown
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: down}
+            exp_annotations: &down {summary: "No janitor answers Prometheus, so none of the other alerts can fire."}
+          - exp_labels: {severity: warning, cluster: gone}
+            exp_annotations: *down
+      - alertname: EbsJanitorNoLeader
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: leaderless}
+            exp_annotations: {summary: "No janitor holds the Lease, so nothing is being cleared."}

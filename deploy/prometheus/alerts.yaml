@@ -1,11 +1,13 @@
-# docs/operations.md says what to do about each alert. The rules expect one cluster's janitors,
-# scraped as job "ebs-janitor"; where one Prometheus sees several clusters, add the cluster's label
-# to each aggregation.
+# docs/operations.md says what to do about each alert. The rules expect the job "ebs-janitor" and,
+# where one Prometheus sees several clusters, a label `cluster` on each series.
 groups:
   - name: ebs-janitor
     rules:
+      # A cluster whose targets have all gone fires too, for a day.
       - alert: EbsJanitorDown
-        expr: absent(up{job="ebs-janitor"} == 1)
+        expr: |
+          max by (cluster) (max_over_time(up{job="ebs-janitor"}[1d])) unless max by (cluster) (up{job="ebs-janitor"} == 1)
+          or absent(sum(max_over_time(up{job="ebs-janitor"}[1d])))
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -42,14 +44,14 @@ groups:
 
       # A dry run takes no Lease.
       - alert: EbsJanitorNoLeader
-        expr: max(ebs_janitor_leader) == 0 and min(ebs_janitor_dry_run) == 0
+        expr: max by (cluster) (ebs_janitor_leader) == 0 and min by (cluster) (ebs_janitor_dry_run) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: No janitor holds the Lease, so nothing is being cleared.
 
       - alert: EbsJanitorVolumeFailed
-        expr: max(ebs_janitor_failed_volumes) > 0
+        expr: max by (cluster) (ebs_janitor_failed_volumes) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -57,28 +59,28 @@ groups:
 
       # A failed step is tried again at least every half hour, so one that lasts keeps this firing.
       - alert: EbsJanitorStepFailing
-        expr: sum by (step) (increase(ebs_janitor_steps_total{outcome="failed"}[1h])) > 0
+        expr: sum by (cluster, step) (increase(ebs_janitor_steps_total{outcome="failed"}[1h])) > 0
         for: 90m
         labels: {severity: warning}
         annotations:
           summary: The step {{ $labels.step }} keeps failing.
 
       - alert: EbsJanitorHoldTooOld
-        expr: max by (reason) (ebs_janitor_oldest_hold_age_seconds{reason!~"keep|protected"}) > 7 * 86400
+        expr: max by (cluster, reason) (ebs_janitor_oldest_hold_age_seconds{reason!~"keep|protected"}) > 7 * 86400
         for: 1h
         labels: {severity: info}
         annotations:
           summary: An orphan has been held by {{ $labels.reason }} for over a week.
 
       - alert: EbsJanitorThrottled
-        expr: sum by (action) (rate(ebs_janitor_aws_throttles_total[10m])) > 0
+        expr: sum by (cluster, action) (rate(ebs_janitor_aws_throttles_total[10m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: EC2 has been throttling {{ $labels.action }} for half an hour.
 
       - alert: EbsJanitorPausedTooLong
-        expr: time() - max(ebs_janitor_paused_since_timestamp_seconds and ebs_janitor_paused == 1) > 86400
+        expr: time() - max by (cluster) (ebs_janitor_paused_since_timestamp_seconds and ebs_janitor_paused == 1) > 86400
         labels: {severity: warning}
         annotations:
           summary: The janitor has been paused for over a day.

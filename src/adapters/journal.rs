@@ -6,10 +6,11 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt, fchown},
     path::{Path, PathBuf},
 };
 
+use super::host;
 use crate::{
     domain::{
         model::Fault,
@@ -28,12 +29,12 @@ pub struct FileJournal {
     rotate_at: u64,
 }
 
-/// `stateDir`, else systemd's state folder, else the XDG one.
+/// `stateDir`, else systemd's state folder, else that of this host's service, else the XDG one.
 pub fn folder(configured: Option<&Path>) -> Result<PathBuf, Fault> {
     let from_systemd =
         || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).find(|path| !path.as_os_str().is_empty());
     let from_xdg = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("ebs-janitor"));
-    let folder = configured.map(Path::to_owned).or_else(from_systemd).or_else(from_xdg);
+    let folder = configured.map(Path::to_owned).or_else(from_systemd).or_else(host::journal_folder).or_else(from_xdg);
     folder.ok_or_else(|| Fault::refusal("there is no folder for the journal").fixed_by("set stateDir"))
 }
 
@@ -76,7 +77,16 @@ impl FileJournal {
     /// Opened for each entry and locked, because commands share the file with the service.
     fn open(&self) -> io::Result<File> {
         fs::create_dir_all(&self.folder)?;
-        let file = File::options().read(true).append(true).create(true).open(self.folder.join(FILE_NAME))?;
+        let (path, mut options) = (self.folder.join(FILE_NAME), File::options());
+        let file = match options.read(true).append(true).clone().create_new(true).open(&path) {
+            // A file that root's command began would otherwise lock the service out. Only root can give one away.
+            Ok(file) => fs::metadata(&self.folder).map(|folder| {
+                _ = fchown(&file, Some(folder.uid()), Some(folder.gid()));
+                file
+            }),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.create(true).open(&path),
+            Err(error) => Err(error),
+        }?;
         file.lock()?;
         Ok(file)
     }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{doctor, examine, generate, hand_back, history, orders, output::Format, restore, wait};
+use super::{history, live, output::Format, stuck};
 use crate::{
     adapters::telemetry::log::LogFormat,
     domain::{
         model::VolumeId,
         policy::{Span, plain_name},
     },
+    views::report::waste::GroupBy,
 };
 
 const EXAMPLES: &str = "\
@@ -21,6 +22,8 @@ Examples:
   ebs-janitor --once --no-dry-run --grace-period 0s    Clear released volumes now
   ebs-janitor audit --output json > plan.json          Save an audit for review, and then:
   ebs-janitor --plan plan.json --no-dry-run            Apply no more than what was reviewed
+  ebs-janitor fleet                                    See what every cluster in the kubeconfig wastes
+  ebs-janitor discard --cluster ci-41                  Let go of the volumes that a deleted cluster left
   ebs-janitor status                                   See how far it has got
   ebs-janitor stuck                                    See what stays Terminating, and why
   ebs-janitor pause --for 2h --reason migration        Stop every janitor of the cluster
@@ -32,11 +35,12 @@ const AUDIT_EXAMPLES: &str = "\
 Examples:
   ebs-janitor audit                                See what would go, and what it costs
   ebs-janitor audit --output html > report.html    Make one page to send or print
+  ebs-janitor audit --group-by label:team          Total the waste by a label of its namespace
   ebs-janitor audit --fail-on-orphans              Exit 3 if there is anything to clear
 
 Without giving it credentials:
-  aws ec2 describe-volumes --output json > volumes.json
-  aws ec2 describe-instances --output json > instances.json
+  aws ec2 describe-volumes --include-managed-resources --output json > volumes.json
+  aws ec2 describe-instances --include-managed-resources --output json > instances.json
   kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc \\
     -A -o json > cluster.json
   ebs-janitor audit --from volumes.json instances.json cluster.json";
@@ -72,31 +76,12 @@ pub enum Command {
     Demo,
     /// Report what would be done, and write nothing
     Audit(Audit),
-    /// Show who leads, any pause, the budget, and how far the marked volumes have got
-    Status,
     /// List the deletions that have not finished and the pods that wait for a volume, with the cause
-    Stuck(examine::Stuck),
-    /// Draw the chain from a namespace to its volumes, and mark the link that blocks
-    Explain(examine::Explain),
-    /// Wait until a namespace, PV or volume is gone, along with the volumes that go with it
-    Wait(wait::Wait),
-    /// Stop every janitor of the cluster before its next write
-    Pause(orders::Pause),
-    /// Lift a pause
-    Resume,
-    /// Have the leader skip the grace period and back-off of released volumes
-    Expedite(orders::Expedite),
-    /// Give the PVs that the janitor took over back to their provisioner
-    HandBack(hand_back::HandBack),
-    /// Bring back a deleted volume and its PV from the safety snapshot
-    Restore(restore::Order),
-    /// Show what this host's janitor did, when, and on what evidence
+    Stuck(stuck::Stuck),
+    /// Show what this host's janitor did and on what evidence, or what the cluster's have saved
     History(history::Query),
-    /// Check the configuration, the cluster and the account, and say what to fix
-    Doctor(doctor::Doctor),
-    /// Write man pages, shell completions or the configuration's JSON Schema
-    #[command(subcommand)]
-    Generate(generate::What),
+    #[command(flatten)]
+    Live(live::Command),
 }
 
 #[derive(Args)]
@@ -117,7 +102,7 @@ pub struct Global {
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    /// The kubeconfig [default: $KUBECONFIG, /etc/ebs-janitor/kubeconfig, ~/.kube/config, or the pod's service account]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
 
@@ -176,9 +161,13 @@ pub struct SweepArgs {
     #[arg(long)]
     pub fail_on_orphans: bool,
 
-    /// List healthy volumes in the table too
+    /// List every volume in the table: the healthy too, and all of a long group
     #[arg(long)]
     pub all: bool,
+
+    /// Total the waste by namespace, kind, tag:KEY or label:KEY (of the namespace); CSV then holds the totals
+    #[arg(long, value_name = "KEY")]
+    pub group_by: Option<GroupBy>,
 }
 
 impl SweepArgs {
@@ -193,6 +182,7 @@ impl SweepArgs {
             plan: later.plan.or(self.plan),
             fail_on_orphans: self.fail_on_orphans || later.fail_on_orphans,
             all: self.all || later.all,
+            group_by: later.group_by.or(self.group_by),
         }
     }
 }

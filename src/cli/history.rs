@@ -1,4 +1,4 @@
-//! `history`: what this host's journal holds. It connects to nothing.
+//! `history`: what this host's journal holds, and what the cluster has saved.
 
 use std::{
     collections::BTreeMap,
@@ -13,15 +13,22 @@ use serde::Serialize;
 use super::{
     Failure,
     args::Global,
+    live,
     output::{Format, print, write_json},
 };
 use crate::{
     adapters::journal,
     domain::{
+        model::Timestamp,
+        policy::Span,
         recovery::Name,
+        stored::savings::month_of,
         text::{count, printable},
     },
-    views::history::{History, Record},
+    views::{
+        history::{History, Record},
+        savings::Statement,
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -31,7 +38,8 @@ Examples:
   ebs-janitor history                          Everything, oldest first
   ebs-janitor history vol-0123456789abcdef0    One volume, with the evidence
   ebs-janitor history shop/data -o json        Every volume that a claim has had, in full
-  sudo env STATE_DIRECTORY=/var/lib/ebs-janitor ebs-janitor history    The systemd service's journal";
+  ebs-janitor history --since 7d -o csv        The last week, for a spreadsheet
+  ebs-janitor history --savings                What was saved each month, the same from every host";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -43,6 +51,22 @@ pub struct Query {
     /// Also show the writes that only keep track of progress and of the budget
     #[arg(long)]
     all: bool,
+
+    /// Only from this time on: 7d, 2026-03-01 or 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Timestamp>,
+
+    /// Show the volumes, GiB and monthly cost that were removed each month; this alone needs the cluster
+    #[arg(long, conflicts_with_all = ["name", "all"])]
+    savings: bool,
+}
+
+/// A day begins in UTC, as every time that is shown does.
+fn moment(text: &str) -> Result<Timestamp, String> {
+    let ago =
+        text.parse::<Span>().ok().map(|span| Timestamp::now().checked_sub(span.0).unwrap_or(Timestamp::UNIX_EPOCH));
+    let time = ago.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00:00Z").parse().ok());
+    time.ok_or_else(|| "give a duration such as 7d, a day such as 2026-03-01, or a time with its zone".into())
 }
 
 #[derive(Serialize)]
@@ -55,9 +79,19 @@ struct Document<'a> {
 }
 
 pub fn run(global: &Global, query: Query) -> Result<(), Failure> {
-    global.output.require(&[Format::Table, Format::Json])?;
+    global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
+    if query.savings {
+        let (cluster, savings) = live::savings(global)?;
+        let statement = Statement::new(cluster, &savings, query.since.map(month_of).unwrap_or_default());
+        return print(|out| match global.output {
+            Format::Json => write_json(out, &statement),
+            Format::Csv => statement.write_csv(out),
+            _ => statement.write_table(out),
+        });
+    }
     let folder = journal::folder(global.load_config()?.state_dir.as_deref()).map_err(Failure::run)?;
     let mut history = History::new(query.name.clone(), query.all);
+    history.since = query.since;
     let skipped_lines = read(&folder, &mut history)?;
 
     let folder = &folder.display().to_string();
@@ -66,11 +100,11 @@ pub fn run(global: &Global, query: Query) -> Result<(), Failure> {
         Format::Json => {
             write_json(out, &Document { schema_version: 1, folder, skipped_lines, entries: &history.records })
         }
+        Format::Csv => history.write_csv(out),
         _ if history.records.is_empty() => writeln!(
             out,
             "The journal in {} has nothing{about}.\n\
-             Each janitor journals only what it did itself, so ask every host that has led. For the systemd service:\n    \
-             sudo env STATE_DIRECTORY=/var/lib/ebs-janitor ebs-janitor history",
+             Each janitor journals only what it did itself, so ask every host that has led. The systemd service's takes sudo.",
             printable(folder)
         ),
         _ => history.write_table(out),

@@ -2,23 +2,15 @@
 
 mod args;
 mod demo;
-mod doctor;
-mod examine;
-mod generate;
-mod hand_back;
 mod history;
+#[cfg_attr(not(feature = "live"), path = "without_live.rs")]
+mod live;
 mod offline;
-mod orders;
 mod output;
-mod restore;
-mod service;
-mod session;
-mod signals;
-mod status;
-mod sweep;
-#[cfg(test)]
+mod settings;
+mod stuck;
+#[cfg(all(test, feature = "live"))]
 mod tests;
-mod wait;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -99,15 +91,18 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
     let Cli { command, once, no_dry_run, sweep, mut global } = cli;
     let is_one_sweep =
         command.as_ref().map_or(once || sweep.plan.is_some(), |command| matches!(command, Command::Audit(_)));
-    let shows_progress = is_one_sweep && global.log_format == LogFormat::Text && io::stderr().is_terminal();
+    let live = if let Some(Command::Live(command)) = &command { Some(command) } else { None };
+    live::adopt_host(&mut global, live)?;
+    let takes_long = is_one_sweep || live.is_some_and(live::Command::shows_progress);
+    let shows_progress = takes_long && global.log_format == LogFormat::Text && io::stderr().is_terminal();
     let bar = if shows_progress { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
-    let is_terse = command.as_ref().is_some_and(|command| !matches!(command, Command::Wait(_)));
+    let is_terse = command.is_some() && !live.is_some_and(live::Command::logs_its_steps);
     log::start(global.log_format, if shows_progress || is_terse { Level::WARN } else { Level::INFO }, bar.clone());
 
     let Some(command) = command else {
         return match is_one_sweep {
-            true => block_on(sweep::run(&global, &sweep, no_dry_run, bar)),
-            false => block_on(service::run(&global, &sweep, no_dry_run)),
+            true => live::sweep(&global, &sweep, no_dry_run, bar),
+            false => live::serve(&global, &sweep, no_dry_run),
         };
     };
     if no_dry_run || (!is_one_sweep && (once || sweep != SweepArgs::default())) {
@@ -119,31 +114,13 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
         Command::Audit(audit) => {
             global.dry_run = true;
             match audit.from.as_slice() {
-                [] => block_on(sweep::run(&global, &sweep.and(audit.sweep), false, bar)),
+                [] => live::sweep(&global, &sweep.and(audit.sweep), false, bar),
                 files => offline::run(&global, &sweep.and(audit.sweep), files),
             }
         }
         Command::Demo => demo::run(&global),
-        Command::Status => block_on(status::run(&global)),
-        Command::HandBack(order) => block_on(hand_back::run(&global, order)),
-        Command::Stuck(args) => block_on(examine::stuck(&global, args)),
-        Command::Explain(args) => block_on(examine::explain(&global, args)),
-        Command::Wait(args) => block_on(wait::run(&global, args)),
-        Command::Pause(pause) => block_on(orders::pause(&global, pause)),
-        Command::Resume => block_on(orders::resume(&global)),
-        Command::Expedite(expedite) => block_on(orders::expedite(&global, expedite)),
-        Command::Restore(order) => block_on(restore::run(&global, order)),
+        Command::Stuck(args) => stuck::run(&global, args),
         Command::History(query) => history::run(&global, query),
-        Command::Doctor(doctor) => block_on(doctor::run(&global, doctor)),
-        Command::Generate(what) => generate::run(what),
+        Command::Live(command) => command.run(&global, bar),
     }
-}
-
-/// One thread is enough for a process that mostly waits, and keeps it small.
-fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::run)?;
-    let result = runtime.block_on(command);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
 }

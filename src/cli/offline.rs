@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use super::{
     Failure,
     args::{Global, SweepArgs},
-    output::Format,
-    sweep::conclude,
+    output::{Format, conclude},
 };
 use crate::{adapters::offline, domain::model::Timestamp, views::report::Report};
 

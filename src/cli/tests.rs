@@ -26,6 +26,8 @@ fn every_command_of_its_own_that_it_can_print_parses_with_hostile_names_intact()
     let order = SweepOrder { only: Some(volume.clone()), skips_grace: true, deletes_per_hour: Some(9) };
     for advice in [
         Advice::Audit,
+        Advice::Discard(volume.clone()),
+        Advice::DiscardCluster("-x; it's".into()),
         Advice::Doctor,
         Advice::DoctorLive,
         Advice::Explain(Name::at(Sort::Pod, &Key::new("shop", "a b"))),

@@ -35,6 +35,15 @@ pub enum Advice {
 
     // With the janitor.
     Audit,
+    Fleet,
+    Discard(VolumeId),
+    /// The claim goes first, and before that its PV becomes Retain, or the disk would go with no snapshot.
+    DiscardClaim {
+        claim: Key,
+        retain: Option<Symbol>,
+        volume: VolumeId,
+    },
+    DiscardCluster(String),
     Doctor,
     DoctorLive,
     Explain(Name),

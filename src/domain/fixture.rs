@@ -7,7 +7,7 @@ use crate::domain::{
     judge::{Judge, Reason, Verdict},
     model::*,
     plan::{Assessment, Memory, Next, Planner},
-    policy::{Policy, ReportOrDelete, ReportOrDetach},
+    policy::{Ownerless, Policy, ReportOrDelete, ReportOrDetach},
     stored::{
         mark::{Mark, Stage},
         snapshot::SafetySnapshot,
@@ -119,6 +119,20 @@ impl Scene {
         Self::released().with(|scene| scene.inventory.account.take_in_lookup(volume_id(1), None))
     }
 
+    /// Free, with a Released PV whose policy is Retain.
+    pub fn retained() -> Self {
+        Self::released().with(|scene| {
+            scene.detach();
+            (scene.pv().phase, scene.pv().deletes) = (Phase::Released, false);
+        })
+    }
+
+    /// Orders volume 1 to go, as it is now.
+    pub fn discarding(mut self, ownerless: Option<Ownerless>) -> Self {
+        self.policy.discard = Some(self.judge().order_to_discard(&[volume_id(1)].into(), "sre".into(), ownerless));
+        self
+    }
+
     /// Released, and marked an hour ago.
     pub fn due() -> Self {
         Self::released().with(|scene| _ = scene.mark(HOUR))
@@ -157,7 +171,7 @@ impl Scene {
     }
 
     pub fn add_claim(&mut self) -> &mut Claim {
-        let claim = Claim { meta: meta("shop", "data"), volume_name: Some("pv-1".into()) };
+        let claim = Claim { meta: meta("shop", "data"), volume_name: Some("pv-1".into()), ..Claim::default() };
         Rc::make_mut(self.inventory.cluster.claims.entry(claim.meta.key.clone()).or_insert(claim.into()))
     }
 
@@ -271,6 +285,7 @@ impl Scene {
 
     pub fn store(&mut self, mark: &Mark) {
         match self.inventory.cluster.pvs.get_mut("pv-1") {
+            _ if mark.class == Class::Discarded => self.tag(tags::DISCARD, &mark.text()),
             Some(pv) => Rc::make_mut(pv).mark = Some(mark.text()),
             None => self.tag(tags::MARK, &mark.text()),
         }

@@ -103,7 +103,7 @@ fn a_listing_keeps_every_object_that_can_hold_a_volume_or_be_stuck() {
         Pod { meta: Meta { deleted: Some(now()), ..Meta::default() }, ..Pod::default() },
     ];
     assert_eq!(pods.map(|pod| Object::Pod(pod).matters()), [false, true, true, true]);
-    let job = |inline| Object::Workload(Workload { kind: Kind::Job, meta: Meta::default(), inline }).matters();
+    let job = |inline| Object::Workload(Workload::new(Kind::Job, Meta::default(), inline)).matters();
     assert!(job(vec![volume_id(1)]) && !job(Vec::new()) && Object::Node(Node::default()).matters());
     assert_eq!(meta("shop", "web").reference(Kind::Pod).to_string(), "Pod shop/web");
 }

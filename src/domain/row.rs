@@ -3,11 +3,14 @@
 use serde::Serialize;
 use strum::Display;
 
-use super::cost;
 use crate::domain::{
     advice::{Advice, Wording},
-    judge::{Reason, Worded, doubt_about},
-    model::{Action, AttachmentState, Class, InstanceId, Key, Phase, Pv, Symbol, Timestamp, VolumeState},
+    cost::Prices,
+    judge::{IdleKind, Reason, Worded, doubt_about},
+    model::{
+        Action, Attachment, AttachmentState, Class, InstanceId, Key, Phase, Pv, Symbol, Tags, Timestamp, Volume,
+        VolumeState, tags,
+    },
     plan::{Assessment, Next, Progress, Wait},
     stored::{mark::Stage, takeover},
 };
@@ -50,6 +53,41 @@ pub struct Row {
     /// For a marked volume.
     pub stage: Option<Progress>,
     pub error: Option<String>,
+    pub idle: Option<IdleKind>,
+    pub idle_since: Option<Timestamp>,
+    pub waste: Option<Waste>,
+    pub created: Option<Timestamp>,
+    pub tags: Tags,
+    /// Only in a report on many clusters.
+    #[serde(flatten)]
+    pub whereabouts: Option<Whereabouts>,
+    #[serde(skip)]
+    pub prices: Prices,
+    /// Those of its claim's namespace, if it is waste.
+    #[serde(skip)]
+    pub labels: Tags,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Whereabouts {
+    pub account: Symbol,
+    pub region: Symbol,
+    pub cluster: Option<Symbol>,
+}
+
+/// How a volume that is paid for and unused stands. One with a stale attachment is wanted, and so is not waste.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Waste {
+    /// An orphan that has an action.
+    Clearable,
+    /// An orphan that has neither an action nor a hold.
+    Reported,
+    Held,
+    Idle,
+    /// No live cluster owns it.
+    Ownerless,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -99,10 +137,17 @@ pub enum Group {
     Acted,
     Held,
     Amiss,
+    Idle,
     Unreadable,
     /// Deleted, with at most a trace left.
     Gone,
     Healthy,
+}
+
+impl AttachedTo {
+    fn unknown_host(Attachment { instance, device, state, .. }: &Attachment) -> Self {
+        Self { instance: instance.clone(), node: None, device: device.clone(), state: *state, host_down: false }
+    }
 }
 
 impl Outcome {
@@ -114,13 +159,11 @@ impl Outcome {
 impl Row {
     pub fn new(assessment: &Assessment, wording: &dyn Wording) -> Self {
         let Assessment { case, verdict, mark, due, next, .. } = assessment;
-        let (judge, shape) = (case.judge, case.volume.map(|volume| &volume.shape));
+        let judge = case.judge;
         let attachments = case.attachments().iter().map(|attachment| AttachedTo {
-            instance: attachment.instance.clone(),
             node: case.nodes_of(attachment).first().map(|node| node.meta.key.name.clone()),
-            device: attachment.device.clone(),
-            state: attachment.state,
             host_down: attachment.instance.as_ref().is_some_and(|id| judge.is_down(id)),
+            ..AttachedTo::unknown_host(attachment)
         });
         let (waiting_for, waiting_until) = match next.as_ref().filter(|_| due.is_some()) {
             Some(Next::Wait(Wait::Grace(until))) => (Some(WaitingFor::Grace), Some(*until)),
@@ -134,17 +177,30 @@ impl Row {
         let failed_before = mark.as_ref().filter(|mark| mark.stage() == Some(Stage::Failed));
         let snapshot =
             mark.as_ref().and_then(|mark| case.snapshots().iter().rfind(|snapshot| snapshot.mark_id == mark.id()));
+        let idle = case.idle();
+        let waste = match verdict.class {
+            Some(Class::Vanished | Class::StaleAttachment) => None,
+            Some(_) if verdict.action != Action::None => Some(Waste::Clearable),
+            Some(_) if verdict.holds.is_empty() => Some(Waste::Reported),
+            Some(_) => Some(Waste::Held),
+            None => idle.as_ref().map(|_| Waste::Idle),
+        };
+        let (reason, claim) = (verdict.finding.reason, case.claim_keys().into_iter().next());
+        let explained = idle.as_ref().filter(|_| reason.is_healthy() && judge.policy.discard.is_none());
+        let explained = explained.map(|idle| reason.because(&idle.message).then(idle.next.clone()));
+        let namespace = claim.as_ref().and_then(|claim| judge.inventory.cluster.namespaces.get(&claim.namespace));
+        let finding = explained.as_ref().unwrap_or(&verdict.finding).worded(wording);
+        let row = Self::bare(case.id.to_string(), finding, case.pv(), judge.prices());
         Self {
             action: verdict.action,
             class: verdict.class,
             holds: verdict.holds.iter().map(|hold| hold.worded(wording)).collect(),
-            claim: case.claim_keys().into_iter().next(),
-            state: case.volume.map(|volume| volume.state),
-            zone: shape.map(|shape| shape.zone.clone()),
-            volume_type: shape.map(|shape| shape.volume_type.clone()),
-            size_gib: shape.map(|shape| shape.size_gib),
+            labels: namespace.filter(|_| waste.is_some()).map(|it| it.labels.clone()).unwrap_or_default(),
+            claim,
+            idle: idle.as_ref().map(|idle| idle.kind),
+            idle_since: idle.and_then(|idle| idle.since),
+            waste,
             attachments: attachments.collect(),
-            monthly_cost: shape.and_then(cost::monthly),
             stuck_since: assessment.stuck_since(),
             due: *due,
             stage: assessment.stage(),
@@ -152,22 +208,43 @@ impl Row {
             waiting_until,
             binding: verdict.class.map(|class| case.binding(class)),
             keep_command: due
-                .filter(|_| case.volume.is_some() && verdict.class != Some(Class::StaleAttachment))
+                .filter(|_| case.volume.is_some() && verdict.class.is_some_and(Class::is_budgeted))
                 .map(|_| wording.command(&case.how_to_keep())),
             snapshot: snapshot.map(|snapshot| snapshot.id.to_string()),
             error: failed_before.map(|_| {
                 format!("an earlier attempt failed; see: {}", wording.command(&Advice::History(case.id.clone())))
             }),
-            ..Self::bare(case.id.to_string(), verdict.finding.worded(wording), case.pv())
+            ..row.showing(case.volume)
+        }
+    }
+
+    /// For a volume that is of no cluster that was read.
+    pub fn stray(volume: &Volume, finding: Worded, prices: Prices) -> Self {
+        let attachments = volume.attachments.iter().map(AttachedTo::unknown_host);
+        let row = Self::bare(volume.id.to_string(), finding, None, prices).showing(Some(volume));
+        Self { claim: tags::provisioned_for(&volume.tags), attachments: attachments.collect(), ..row }
+    }
+
+    pub fn showing(self, volume: Option<&Volume>) -> Self {
+        let Some(Volume { state, shape, created, tags, .. }) = volume else { return self };
+        Self {
+            state: Some(*state),
+            zone: Some(shape.zone.clone()),
+            volume_type: Some(shape.volume_type.clone()),
+            size_gib: Some(shape.size_gib),
+            monthly_cost: self.prices.monthly(shape),
+            created: Some(*created),
+            tags: tags.clone(),
+            ..self
         }
     }
 
     /// For a PV of an EBS driver that names no volume.
-    pub fn odd(pv: &Pv, wording: &dyn Wording) -> Option<Self> {
-        Some(Self::bare(pv.handle.to_string(), doubt_about(pv)?.worded(wording), Some(pv)))
+    pub fn odd(pv: &Pv, wording: &dyn Wording, prices: Prices) -> Option<Self> {
+        Some(Self::bare(pv.handle.to_string(), doubt_about(pv)?.worded(wording), Some(pv), prices))
     }
 
-    fn bare(id: String, finding: Worded, pv: Option<&Pv>) -> Self {
+    fn bare(id: String, finding: Worded, pv: Option<&Pv>, prices: Prices) -> Self {
         Self {
             id,
             action: Action::None,
@@ -196,6 +273,14 @@ impl Row {
             taken_over: pv.is_some_and(takeover::is_taken_over),
             stage: None,
             error: None,
+            idle: None,
+            idle_since: None,
+            waste: None,
+            created: None,
+            tags: Tags::new(),
+            whereabouts: None,
+            prices,
+            labels: Tags::new(),
         }
     }
 
@@ -206,7 +291,9 @@ impl Row {
             // What it was says more than that it is gone, unless something is still in the way.
             (Some(work), Some(outcome)) if outcome.is_success() || self.state.is_none() => {
                 let is_blocked = matches!(self.finding.reason, Reason::AwaitingKubernetes | Reason::BlockedByFinalizer)
-                    || !self.holds.is_empty();
+                    || !self.holds.is_empty()
+                    || (work.class == Some(Class::Discarded)
+                        && matches!(self.finding.reason, Reason::Bound | Reason::ClusterAlive));
                 Self {
                     finding: if is_blocked { self.finding } else { work.finding.clone() },
                     keep_command: None,
@@ -240,6 +327,7 @@ impl Row {
             _ if self.action != Action::None => Group::Acted,
             reason if reason.is_hold() => Group::Held,
             Reason::Cleared | Reason::Deleting => Group::Gone,
+            _ if self.is_healthy() && self.idle.is_some() => Group::Idle,
             _ if self.is_healthy() => Group::Healthy,
             Reason::Unreadable => Group::Unreadable,
             _ => Group::Amiss,

@@ -70,13 +70,14 @@ struct Janitor {
     stop: CancellationToken,
 }
 
-/// `--once`, or an audit if there are no writers.
+/// `--once` or `discard`, or an audit if there are no writers.
 pub async fn once(setup: Setup) -> Summary {
     let mut janitor = Janitor::new(setup, Mode::Once);
     let mut leader = None;
-    match janitor.writing() {
-        None => janitor.look().await,
-        Some((gate, lease)) => {
+    match (janitor.writing(), janitor.shell.gate.clone()) {
+        (_, None) => janitor.look().await,
+        (None, Some(gate)) => _ = gate.events.beside(gate.clock(), Box::pin(janitor.shell.run(&janitor.stop))).await,
+        (Some((gate, lease)), _) => {
             leader = gate.events.beside(gate.clock(), janitor.sweep_once(&lease)).await;
             lease.release().await;
         }
@@ -120,18 +121,13 @@ impl Janitor {
             Some(Handover { pacer, legacy, .. }) => (pacer.with_limits(limits), legacy),
             None => (Pacer::new(limits, clock, seed, listener.clone()).into(), Legacy::default()),
         };
-        let observer = Observer::new(readers, pacer.clone(), policy.config.cluster_name.clone());
+        let observer = Observer::under(readers, pacer.clone(), &policy);
         let gate = writers.map(|writers| {
-            let lease =
-                Lease::new(observer.readers.cluster.clone(), writers.cluster.clone(), clock, &identity, &policy);
-            Rc::new(Gate::new(
-                writers,
-                Some(lease.into()),
-                pacer,
-                observer.shared.clone(),
-                &identity,
-                &policy.overrides,
-            ))
+            // A person's order needs no Lease.
+            let lease = policy.discard.is_none().then(|| {
+                Lease::new(observer.readers.cluster.clone(), writers.cluster.clone(), clock, &identity, &policy).into()
+            });
+            Rc::new(Gate::new(writers, lease, pacer, observer.shared.clone(), &identity, &policy.overrides))
         });
         let (region, dry_run) = (observer.readers.region.clone(), gate.is_none());
         let sweep = Sweep::new(Settings { mode, policy, region, dry_run, wording, small_cluster }, !seed, legacy);

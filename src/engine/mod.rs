@@ -4,6 +4,7 @@ pub mod clock;
 pub mod execute;
 pub mod janitor;
 mod lease;
+pub mod neighbours;
 pub mod observe;
 pub mod pace;
 pub mod ports;

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     domain::{
         advice::{Advice, Wording},
+        cost::Prices,
         inventory::Inventory,
         model::{
             Cause, Fault, Kind, MINUTE, Object, Pv, Volume, VolumeId, VolumeQuery, VolumeState, roughly, to_the_second,
@@ -20,7 +21,11 @@ use crate::{
             Backup, Layout,
             blueprint::{Blueprint, Scene, is_viable},
         },
-        stored::snapshot::Recipe,
+        stored::{
+            savings::{Amount, month_of},
+            snapshot::{NO_CLUSTER, Recipe},
+            state::State,
+        },
     },
     engine::{execute::Gate, observe::Observer},
 };
@@ -41,6 +46,7 @@ pub struct Restorer<'a> {
     pub person: String,
     pub cluster_name: Option<&'a str>,
     pub layout: &'a Layout,
+    pub prices: Prices,
     pub wording: &'a dyn Wording,
 }
 
@@ -82,7 +88,36 @@ impl Restorer<'_> {
                 Fault::refusal(format!("{volume} is restored and safe, but has no PV until this is run again: {fault}"))
             })?;
         }
+        if !blueprint.is_for_another_cluster() && scene.original.is_none() {
+            self.take_off_savings(gate, blueprint, &volume).await;
+        }
         Ok(Restored { recipe, scene, volume: Some(volume) })
+    }
+
+    /// The volume alone, for no cluster. Returns it, unless this is a dry run and there is none, and whether it existed.
+    pub async fn restore_bare(&self, backup: &Backup) -> Result<(Option<VolumeId>, bool), Fault> {
+        let recipe = backup.usable().map_err(Fault::refusal)?;
+        let blueprint = &Blueprint { backup, recipe, cluster_uid: NO_CLUSTER, cluster_name: None };
+        let existing = self.made_earlier(blueprint).await?.map(|volume| volume.id);
+        let (existed, Some(gate)) = (existing.is_some(), &self.gate) else {
+            return Ok((existing.clone(), existing.is_some()));
+        };
+        let volume = match existing {
+            Some(id) => id,
+            None => self.create_volume(gate, blueprint).await?,
+        };
+        self.await_volume(blueprint, &volume).await?;
+        Ok((Some(volume), existed))
+    }
+
+    /// The data is back, so a failure here is only said.
+    async fn take_off_savings(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId) {
+        let (month, restored) = (month_of(gate.clock().now()), Amount::of(&blueprint.recipe.disk, self.prices));
+        let add = |state: &mut State| state.savings.take_off(&month, volume, restored);
+        let writer = self.writer(gate, blueprint, Some(volume));
+        if let Err(why) = writer.update_state(json!({"restored": volume}), add).await {
+            tracing::warn!("the savings do not show this restore: {why}");
+        }
     }
 
     async fn look(&self, blueprint: &Blueprint<'_>) -> Result<Scene<'_>, Fault> {

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     domain::{
-        model::{CloudChange, HOUR, Key, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume, roughly},
+        model::{
+            CloudChange, DAY, HOUR, Key, Kind, MINUTE, Moment, Object, SnapshotState, Tags, Timestamp, Volume,
+            Workload, roughly,
+        },
         policy::Policy,
         row::{Outcome, Row},
     },
@@ -53,6 +56,7 @@ pub fn play() -> Demo {
         let stuck = incident.orphans.iter().step_by(STUCK_EVERY);
         world.ec2.borrow_mut().grips.extend(stuck.map(|disk| (disk.id.clone(), Grip::Stuck)));
         add_held_volumes(&mut incident);
+        add_idle_volumes(&world);
         let live: Vec<_> = (0..LIVE_VOLUMES).map(|n| add_live_volume(&incident, n)).collect();
         incident.start_flood();
         world.clock.sleep(MINUTE).await;
@@ -101,6 +105,23 @@ fn add_held_volumes(incident: &mut Incident) {
 
     // Someone is copying data off it on a machine of their own.
     world.attach(&incident.add_orphan(Key::new("reports", "archive"), 500), &world.add_instance(Tags::new()));
+}
+
+/// Volumes that are paid for and unused, and that only a person may let go of.
+fn add_idle_volumes(world: &World) {
+    world.add_namespace("analytics", world.now());
+    world.provision(Key::new("analytics", "data-kafka-3"), Driver::Csi, 1000);
+    let meta = world.cluster.borrow_mut().new_meta(Key::new("analytics", "kafka"), world.now());
+    let set = Workload {
+        claim_stems: vec!["data-kafka".into()],
+        replicas: Some(3),
+        ..Workload::new(Kind::StatefulSet, meta, Vec::new())
+    };
+    world.cluster.borrow_mut().put(Object::Workload(set));
+
+    let retained = world.provision(Key::new("analytics", "warehouse"), Driver::Csi, 600);
+    world.cluster.borrow_mut().edit_pv(&retained.pv, |pv| pv.deletes = false);
+    world.release(&retained, world.now() - DAY * 94);
 }
 
 fn add_live_volume(incident: &Incident, number: usize) -> Volume {
@@ -211,7 +232,10 @@ mod tests {
         let text = narrative(&play());
         assert!(text.lines().next().unwrap().contains("This is a simulation."));
         assert!(text.contains("Would delete 54 volumes") && text.contains("and 50 more"));
-        assert!(text.lines().count() <= 60);
+        assert!(
+            text.contains("$160.00  2 volumes idle") && text.contains("StatefulSet analytics/kafka has 3 replicas")
+        );
+        assert!(text.lines().count() <= 75);
         assert_eq!(text, narrative(&play()));
     }
 }

@@ -28,6 +28,7 @@ pub enum Call {
     Volumes,
     Instances,
     Snapshots,
+    EksClusters,
     Cloud(CloudChange),
     List(Kind),
     Get(Kind),
@@ -44,7 +45,7 @@ pub enum Call {
 
 impl Call {
     pub fn is_to_ec2(&self) -> bool {
-        matches!(self, Call::Volumes | Call::Instances | Call::Snapshots | Call::Cloud(_))
+        matches!(self, Call::Volumes | Call::Instances | Call::Snapshots | Call::EksClusters | Call::Cloud(_))
     }
 }
 
@@ -172,6 +173,10 @@ impl CloudRead for Link {
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
         self.describe(Call::Snapshots, |ec2, now| ec2.read_snapshots(&self.caller, now, of, page)).await
+    }
+
+    async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault> {
+        self.describe(Call::EksClusters, |ec2, now| ec2.list_clusters(&self.caller, now, page)).await
     }
 }
 

@@ -122,7 +122,7 @@ impl World {
             spec: PvSpec { driver: driver.into(), storage_class: "gp2".into(), ..PvSpec::default() },
             ..Pv::default()
         };
-        cluster.put(Object::Claim(Claim { meta: claim_meta, volume_name: Some(name.into()) }));
+        cluster.put(Object::Claim(Claim { meta: claim_meta, volume_name: Some(name.into()), ..Claim::default() }));
         cluster.put(Object::Pv(pv.into()));
         disk
     }

@@ -81,6 +81,7 @@ impl Catalogue {
         now: Timestamp,
     ) -> Self {
         // The service expires even those that record no retention.
+        let prices = cost::Prices::in_region(&inventory.account.region, &config.prices);
         let (retention, service) = (config.snapshot.retention, Policy { is_service: true, ..config.clone().into() });
         let item = |backup: &Backup| {
             let (snapshot, disk) = (&backup.snapshot, backup.recipe.as_ref().ok().map(|recipe| &recipe.disk));
@@ -103,11 +104,11 @@ impl Catalogue {
                 cluster_uid: snapshot.cluster_uid.clone(),
                 other_cluster,
                 taken: snapshot.started,
-                expires: snapshot.expires(&service).filter(|_| !other_cluster),
+                expires: snapshot.expires(&service).filter(|_| !other_cluster || snapshot.is_ownerless()),
                 pinned: snapshot.is_pinned(),
                 size_gib: disk.map(|disk| disk.size_gib),
-                monthly_cost: disk.map(|disk| cost::of_snapshot(disk.size_gib)),
-                restored_monthly_cost: disk.and_then(cost::monthly),
+                monthly_cost: disk.map(|disk| prices.of_snapshot(disk.size_gib)),
+                restored_monthly_cost: disk.and_then(|disk| prices.monthly(disk)),
             }
         };
         let mut snapshots: Vec<Item> = backups.into_iter().map(item).collect();

@@ -23,13 +23,17 @@ use crate::{
         },
         text::{count, printable},
     },
-    views::report::table::{columns, or_dash},
+    views::report::{
+        csv::{self, or_empty},
+        table::{columns, or_dash},
+    },
 };
 
 #[derive(Debug, Default)]
 pub struct History {
     about: Option<Name>,
     with_bookkeeping: bool,
+    pub since: Option<Timestamp>,
     pub records: Vec<Record>,
     /// The records that have no result yet, by host and write.
     open: BTreeMap<(String, String), usize>,
@@ -113,7 +117,10 @@ impl History {
                 || grounds.pv.as_ref().is_some_and(|pv| name.is_pv(pv))
                 || grounds.claim.as_ref().is_some_and(|claim| name.is_claim(claim) || name.is_part_of(claim))
         };
-        if (is_bookkeeping && !self.with_bookkeeping) || !self.about.as_ref().is_none_or(is_about) {
+        if (is_bookkeeping && !self.with_bookkeeping)
+            || Some(at) < self.since
+            || !self.about.as_ref().is_none_or(is_about)
+        {
             return;
         }
         // A result whose intent was rotated away or torn stands by itself.
@@ -134,6 +141,40 @@ impl History {
             evidence,
             grounds,
         });
+    }
+
+    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        let header = [
+            "at",
+            "host",
+            "step",
+            "volumes",
+            "pv",
+            "claim",
+            "summary",
+            "result",
+            "detail",
+            "reason",
+            "message",
+            "overrides",
+        ];
+        let cells = |Record { at, host, step, volumes, summary, result, detail, overrides, grounds, .. }: &Record| {
+            [
+                at.to_string(),
+                host.clone(),
+                step.clone(),
+                Vec::from_iter(volumes.iter().map(VolumeId::as_str)).join(" "),
+                or_empty(grounds.pv.as_ref()),
+                or_empty(grounds.claim.as_ref()),
+                summary.clone(),
+                result.to_string(),
+                or_empty(detail.as_ref()),
+                or_empty(grounds.reason.as_ref()),
+                or_empty(grounds.message.as_ref()),
+                overrides.join(" "),
+            ]
+        };
+        csv::write(out, header, self.records.iter().map(cells))
     }
 
     /// The history of one volume also spells out its evidence, each time that changes.
@@ -192,13 +233,19 @@ fn summarise(step: &str, write: &Value) -> (String, bool) {
     };
     let of_mark = |mark: &Value| match mark.as_str().and_then(Mark::parse).map(|mark| mark.stage()) {
         None => ("unmark".to_owned(), false),
+        Some(None) if write["key"] == tags::DISCARD => ("mark to discard".to_owned(), false),
         Some(None) => ("mark as an orphan".to_owned(), false),
         Some(Some(Stage::Failed)) => ("give up, and back off".to_owned(), false),
         Some(Some(_)) => ("note progress".to_owned(), true),
     };
     let summary = match text(&write["call"]).as_str() {
         "Annotate" => return of_mark(&write["mark"]),
-        "CreateTags" | "DeleteTags" if write["key"] == tags::MARK => return of_mark(&write["value"]),
+        "CreateTags" | "DeleteTags" if write["key"] == tags::MARK || write["key"] == tags::DISCARD => {
+            return of_mark(&write["value"]);
+        }
+        "UpdateState" if ["entered", "restored"].iter().any(|key| !write["change"][key].is_null()) => {
+            return ("update the savings".into(), true);
+        }
         "UpdateState" if !write["change"]["charged"].is_null() => return ("charge the budget".into(), true),
         "UpdateState" if step == "update-state" => return ("update the shared state".into(), true),
         "CheckJournal" => return ("find the journal writable again".into(), true),

@@ -3,8 +3,11 @@
 pub mod advice;
 pub mod catalogue;
 pub mod diagnose;
+pub mod discard;
 pub mod doctor;
+pub mod fleet;
 pub mod history;
 pub mod receipt;
 pub mod report;
+pub mod savings;
 pub mod status;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     domain::{
         advice::{Advice, Wording},
-        cost,
+        cost::Prices,
         inventory::Inventory,
         model::{Key, Moment, Phase, Shape, SnapshotId, Timestamp, Volume, VolumeId, roughly, to_the_second},
         name::{Name, Sort},
@@ -55,6 +55,7 @@ impl Receipt {
         scene: &Scene,
         volume: Option<VolumeId>,
         dry_run: bool,
+        prices: Prices,
         commands: &Commands,
     ) -> Self {
         // Someone may have pointed the PV at another claim since.
@@ -80,7 +81,7 @@ impl Receipt {
             volume,
             volume_existed: scene.volume.is_some(),
             disk: disk.clone(),
-            monthly_cost: cost::monthly(disk),
+            monthly_cost: prices.monthly(disk),
             pv_existed: scene.pv.is_some(),
             bound: holder.is_some() && scene.pv.is_some_and(|pv| pv.phase == Phase::Bound),
             claim_manifest: blueprint.claim_manifest(&claim, &pv),
@@ -155,7 +156,11 @@ fn other_cluster(blueprint: &Blueprint) -> Option<Note> {
         Some(name) => format!("The volume's cluster tags name {name} instead."),
         None => "This one has no known name, so the volume gets no cluster's tag.".into(),
     };
-    blueprint.is_for_another_cluster().then(|| note(format!("Another cluster took this snapshot. {tags}"), None))
+    let origin = match blueprint.backup.snapshot.is_ownerless() {
+        true => "The volume had no cluster left",
+        false => "Another cluster took this snapshot",
+    };
+    blueprint.is_for_another_cluster().then(|| note(format!("{origin}. {tags}"), None))
 }
 
 fn original_is_there(scene: &Scene, commands: &Commands) -> Option<Note> {
@@ -214,7 +219,7 @@ mod tests {
     }
 
     fn claim(name: &str, pv: &str) -> Object {
-        Object::Claim(Claim { meta: meta("shop", name), volume_name: Some(pv.into()) })
+        Object::Claim(Claim { meta: meta("shop", name), volume_name: Some(pv.into()), ..Claim::default() })
     }
 
     fn pv(phase: Phase, claim: &str) -> Pv {
@@ -235,7 +240,7 @@ mod tests {
             volume: pv.as_ref().map(|_| volume.clone()),
             pv: pv.as_ref(),
         };
-        let receipt = Receipt::new(&blueprint, &scene, Some(volume.id), false, &Commands::default());
+        let receipt = Receipt::new(&blueprint, &scene, Some(volume.id), false, Prices::LIST, &Commands::default());
         receipt.write_text(&mut text, Timestamp::from_second(121).unwrap(), "AGAIN", &Commands::default()).unwrap();
         (console::strip_ansi_codes(&String::from_utf8(text).unwrap()).into(), receipt.claim_manifest)
     }

@@ -41,5 +41,5 @@ fn demo_as_json_is_the_report_of_its_sweep_or_in_a_dry_run_of_its_audit() {
 
 #[test]
 fn demo_as_csv_has_a_row_for_each_volume() {
-    assert_eq!(csv::Reader::from_reader(demo(&["--output", "csv"]).as_bytes()).records().flatten().count(), 78);
+    assert_eq!(csv::Reader::from_reader(demo(&["--output", "csv"]).as_bytes()).records().flatten().count(), 80);
 }

@@ -20,7 +20,7 @@ fn sort_by(browser: &mut Browser, column: usize) -> Vec<String> {
     browser.texts(CLAIMS)
 }
 
-/// Three to delete, one that is only reported, one held and one healthy.
+/// Three to delete, one that is only reported, one held, one idle and one healthy.
 fn sample() -> Saved {
     let mut saved = Saved::new();
     saved.released("team-10", "db", 12_000, 2);
@@ -30,20 +30,29 @@ fn sample() -> Saved {
     saved.released("billing", "ledger", 200, 24 * 3 + 1);
     saved.pod("billing", "ledger");
     saved.bound("shop", "data");
+    saved.pod("shop", "data");
+    saved.bound("quiet", "spare");
     saved
 }
 
 #[test]
 fn page_adds_up_waste_savings_and_ages() {
     let mut browser = open(&page_of(&sample(), &[]));
-    assert_eq!(browser.text("#waste"), "Waste $1,305.00 a month 4 volumes, 13050 GiB");
+    assert_eq!(browser.text("#waste"), "Waste $1,325.10 a month 6 volumes, 13251 GiB");
     assert_mentions(&browser.text("#savings"), &["$1,300.00 a month 3 volumes", "only reported"]);
     // 13,000 GiB at $0.05, for 7 days of 30.
     assert_mentions(&browser.text("#net"), &["$1,148.33", "kept for 7d, cost at most $151.67"]);
-    assert_mentions(&browser.text("#held"), &["1 volume $20.00"]);
+    assert_mentions(&browser.text("#held"), &["$20.00 a month 1 volume"]);
+    assert_mentions(&browser.text("#idle"), &["$0.10 a month 1 volume"]);
     assert_eq!(
         browser.texts("#namespaces tr"),
-        ["team-10 $1,200.00 1 volume", "team-9 $100.00 2 volumes", "team-2 $5.00 1 volume"]
+        [
+            "team-10 $1,200.00 1 volume",
+            "team-9 $100.00 2 volumes",
+            "billing $20.00 1 volume",
+            "team-2 $5.00 1 volume",
+            "quiet $0.10 1 volume"
+        ]
     );
     assert_eq!(
         browser.texts("#ages tr"),
@@ -66,7 +75,9 @@ fn page_adds_up_waste_savings_and_ages() {
 
 #[test]
 fn table_sorts_filters_and_shows_evidence_from_the_keyboard() {
-    let mut browser = open(&page_of(&sample(), &[]));
+    let mut saved = sample();
+    saved.pod("quiet", "spare");
+    let mut browser = open(&page_of(&saved, &[]));
     let [db, cache, logs, ledger, lost] =
         ["team-10/db", "team-9/cache", "team-9/logs", "billing/ledger", "team-2/lost"];
     assert_eq!(browser.texts(CLAIMS), [db, cache, logs, ledger, lost]);
@@ -74,7 +85,7 @@ fn table_sorts_filters_and_shows_evidence_from_the_keyboard() {
     assert_eq!(sort_by(&mut browser, 6), [db, cache, ledger, logs, lost]);
     assert_eq!(sort_by(&mut browser, 4), [cache, ledger, logs, db, lost]);
     assert_eq!(sort_by(&mut browser, 4), [db, logs, ledger, cache, lost]);
-    assert_eq!(browser.texts("[aria-sort=ascending]"), ["Stuck"]);
+    assert_eq!(browser.texts("[aria-sort=ascending]"), ["Since"]);
 
     browser.fill("#filter", "TEAM-9 released");
     assert_eq!(browser.texts(CLAIMS), [logs, cache]);
@@ -131,13 +142,17 @@ fn hostile_names_stay_text() {
 #[test]
 fn thousands_of_rows_come_a_part_at_a_time_and_all_that_match_are_printed() {
     let mut saved = Saved::new();
-    (1..=3000).for_each(|n| drop(saved.released(&format!("team-{}", n % 10), &format!("data-{n}"), n, 1)));
+    (1..=3000).for_each(|n| drop(saved.released(&format!("team-{}", n % 10), &format!("data-{n}"), n + 1, 1)));
+    (1..=2000).for_each(|n| drop(saved.bound("quiet", &format!("idle-{n}"))));
+    saved.pod("quiet", "none");
     let mut browser = open(&page_of(&saved, &[]));
-    assert_eq!(browser.text("#matches"), "200 of 3000 shown");
+    assert_eq!(browser.text("#matches"), "200 of 5000 shown");
     browser.press("#more");
     assert_eq!(browser.texts(ROWS).len(), 400);
     sort_by(&mut browser, 5);
-    assert_eq!(sort_by(&mut browser, 5)[0], "team-1/data-1");
+    assert_mentions(&sort_by(&mut browser, 5)[0], &["quiet/idle-"]);
+    browser.fill("#filter", "idle-1999");
+    assert_mentions(&browser.text(ROWS), &["idle claim", "no pod and no workload names its claim"]);
 
     browser.fill("#filter", "team-7/");
     browser
@@ -152,7 +167,7 @@ fn page_shows_every_row_where_scripts_are_off() {
     let mut browser = Browser::start();
     browser.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
     browser.open(&page_of(&sample(), &[]));
-    assert_eq!((browser.texts(ROWS).len(), browser.texts("#controls").len()), (6, 0));
+    assert_eq!((browser.texts(ROWS).len(), browser.texts("#controls").len()), (7, 0));
 }
 
 #[test]

@@ -289,7 +289,7 @@ fn files_of_different_times_or_accounts_are_refused() {
     later.objects[1]["metadata"]["uid"] = "another".into();
     assert_refused(with_earlier(&list(&later.objects[..2])), &["file-4", "Namespace kube-system is also listed"]);
     later.reservations[0]["Instances"][0]["InstanceId"] = "i-0000000f".into();
-    assert_refused(later.audit(JSON), &["another account or region"]);
+    assert_refused(later.audit(JSON), &["none of its nodes' instances", "the same account and region"]);
 }
 
 #[test]

@@ -26,7 +26,8 @@ fn each_format_shows_the_orphan_its_cost_and_what_holds_the_rest() {
     let held = world.orphan();
     let pod = world.pod(&held, &world.worker);
     let kept = world.disk().tag(KEEP, "true").released();
-    let healthy = world.disk().bound();
+    let healthy = world.disk().on(&world.worker).bound();
+    world.pod(&healthy, &world.worker);
 
     let table = world.janitor(&["audit"]).run().exits(0).stdout;
     assert_mentions(&table, &[orphan.id.as_str(), "$40", held.id.as_str(), &pod.name, kept.id.as_str(), "Retain"]);

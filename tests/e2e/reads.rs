@@ -156,3 +156,11 @@ fn in_a_large_cluster_a_proven_watch_stands_in_for_listings_and_an_unproven_one_
     world.assert_cleared(&orphan);
     assert!(listings() >= 1 + 1 + 4, "each step needs a listing, and there were {}", listings());
 }
+
+/// Pods are asked for in protobuf, and so the refusal comes in protobuf.
+#[test]
+fn a_denied_listing_of_pods_is_reported_as_one() {
+    let world = World::new();
+    let run = world.audit().rights(Rights::audit().without("pods")).run().exits(1);
+    assert_mentions(&run.stderr, &["Kubernetes denied list pods", "RBAC"]);
+}

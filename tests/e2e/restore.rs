@@ -128,10 +128,8 @@ fn every_name_leads_to_the_same_volume_and_even_a_pause_does_not_stop_it() {
     assert_restored_once(&world);
     assert_eq!(world.ec2.calls_where(|call| call.action == "CreateVolume").len(), 1);
     let journalled: Vec<_> = world.journal("laptop").iter().map(|e| json!([e["phase"], e["write"]["call"]])).collect();
-    assert_eq!(
-        json!(journalled),
-        json!([["intent", "CreateVolume"], ["done", "CreateVolume"], ["intent", "CreatePv"], ["done", "CreatePv"]])
-    );
+    let calls = ["CreateVolume", "CreatePv", "UpdateState"];
+    assert_eq!(journalled, calls.map(|call| [json!(["intent", call]), json!(["done", call])]).concat());
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl Saved {
     pub fn bound(&mut self, namespace: &str, claim: &str) -> String {
         let id = self.with_pv(namespace, claim, 1, json!({"phase": "Bound"}));
         self.volumes.last_mut().unwrap()["Attachments"] = json!([]);
+        self.volumes.last_mut().unwrap()["State"] = json!("available");
         self.objects.push(object("Namespace", None, namespace, json!({}), json!({})));
         self.objects.push(object("PersistentVolumeClaim", Some(namespace), claim, json!({}), json!({})));
         id

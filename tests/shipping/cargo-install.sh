@@ -18,6 +18,12 @@ install_and_run() {
   refuses no-such-kubeconfig "$janitor" audit --kubeconfig no-such-kubeconfig
 }
 
+# One feature more, anywhere below the AWS SDK, and the tests cannot share its build with `cargo install`.
+test_the_dev_dependencies_change_no_feature_of_the_others() {
+  features() { cargo tree --locked --edges "$1" --prefix none --format '{p} {f}' | sed 's/ (\*)//' | sort -u; }
+  same '' "$(comm -23 <(features normal,build) <(features normal,build,dev))"
+}
+
 # What is committed, not the working tree.
 test_installs_from_a_git_url() {
   install_and_run --git "file://$PWD" ebs-janitor
@@ -29,4 +35,20 @@ test_installs_from_a_package_archive() {
   # --touch, or the archive's fixed dates would make cargo reuse an earlier build.
   tar --extract --touch --strip-components=1 --directory "$SCRATCH/source" --file "$SCRATCH"/target/package/*.crate
   install_and_run --path "$SCRATCH/source"
+}
+
+test_the_offline_build_plays_the_demo_without_the_sdk_and_says_what_it_lacks() {
+  local light=(--locked --no-default-features --features offline)
+  same '' "$(cargo tree "${light[@]}" --edges normal --prefix none | grep -E '^(aws-|kube|k8s-)' || true)"
+  # A folder of its own, so that it never takes the place of the full binary.
+  CARGO_TARGET_DIR=$EBS_JANITOR_TOOLS/offline cargo build "${light[@]}"
+  local janitor=$EBS_JANITOR_TOOLS/offline/debug/ebs-janitor
+  contains 'Would delete 54 volumes' "$("$janitor" demo)"
+  refuses 'cargo install' "$janitor" audit
+  local command commands
+  commands=$("$(janitor_binary)" --help | sed -En '/^Commands:/,/^$/s/^  ([a-z-]+) .*/\1/p' | grep -vxE 'demo|audit|stuck|history|help')
+  for command in $commands; do
+    refuses 'cargo install' "$janitor" "$command" --for 1h
+  done
+  refuses 'the files hold no' "$janitor" audit --from - <<<'{"Volumes": []}'
 }

@@ -61,6 +61,19 @@ test_pod_deletion_is_granted_only_when_it_would_be_used() {
     <(grants --set config.dryRun=false,config.stuckPods.action=delete))"
 }
 
+test_restoring_adds_only_the_creation_of_pvs() {
+  same 'cluster create persistentvolumes' "$(grants_beyond_audit --set allowRestore=true)"
+}
+
+test_a_role_is_assumed_with_a_projected_token() {
+  same '["role","/var/run/secrets/aws-web-identity/token","/var/run/secrets/aws-web-identity",{"path":"token","audience":"openshift"}]' \
+    "$(query Deployment '.spec.template.spec
+      | [(.containers[].env[] | select(.name | startswith("AWS")).value),
+         (.containers[].volumeMounts[] | select(.name == "aws-web-identity").mountPath),
+         (.volumes[] | select(.name == "aws-web-identity").projected.sources[].serviceAccountToken)]' \
+      --set awsWebIdentity.roleArn=role)"
+}
+
 test_state_roles_follow_the_lease_namespace() {
   same elsewhere "$(grants --set config.dryRun=false,config.leaderElection.namespace=elsewhere |
     grep -E 'leases|configmaps' | cut -d' ' -f1 | sort -u)"

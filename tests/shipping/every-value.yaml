@@ -11,6 +11,8 @@ config:
 serviceAccount:
   annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/ebs-janitor"}
 awsCredentialsSecret: aws
+awsWebIdentity: {roleArn: "arn:aws:iam::111122223333:role/ebs-janitor"}
+allowRestore: true
 webhookSecret: webhook
 podMonitor: {enabled: true, labels: {release: monitoring}}
 prometheusRule: {rules: "groups: []", labels: {release: monitoring}}

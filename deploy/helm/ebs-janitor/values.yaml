@@ -33,6 +33,15 @@ serviceAccount:
 # For clusters with neither: a Secret whose key `credentials` is an AWS credentials file.
 awsCredentialsSecret: ""
 
+# For ROSA, and OpenShift with STS: the role to assume, with a projected token for this audience.
+awsWebIdentity:
+  roleArn: ""
+  audience: openshift
+
+# Lets the service account create PVs, so that `sudo ebs-janitor restore` works on a host that has its kubeconfig.
+# Whoever can create a PV can mount a node's files, so leave it off for a janitor in a pod.
+allowRestore: false
+
 # A Secret whose key `url` is the webhook to notify.
 webhookSecret: ""
 

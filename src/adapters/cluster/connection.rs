@@ -1,20 +1,27 @@
 //! The client, whose credentials can be replaced while it is in use.
 
 use std::{
+    io::ErrorKind,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
-use http::{Response, StatusCode, header::RETRY_AFTER};
+use http::{
+    Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use kube::{
     Client, Config,
     client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use serde_json::json;
 
-use super::errors::{unusable_credentials, unusable_kubeconfig};
+use super::{
+    errors::{unusable_credentials, unusable_kubeconfig},
+    protobuf,
+};
 use crate::{
     adapters::rotation::Rotation,
     domain::{model::Fault, text::root_cause},
@@ -24,8 +31,46 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a call waits for new credentials before it goes on with the old.
 const RELOAD_WAIT: Duration = Duration::from_secs(1);
 
+/// Whether an exec plugin may talk to the person.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Login {
+    MayAsk,
+    /// Many run at once, and would all write to one terminal.
+    Silent,
+}
+
+#[derive(Default)]
+pub struct Contexts {
+    pub all: Vec<String>,
+    pub current: Option<String>,
+}
+
+impl Contexts {
+    /// There are none if no kubeconfig is named, and the usual one does not exist.
+    pub fn read(kubeconfig: Option<&Path>) -> Result<Self, Fault> {
+        let is_named = kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Ok(file) => Ok(Self {
+                all: file.contexts.into_iter().map(|context| context.name).collect(),
+                current: file.current_context.filter(|name| !name.is_empty()),
+            }),
+            Err(KubeconfigError::ReadConfig(why, _)) if !is_named && why.kind() == ErrorKind::NotFound => {
+                Ok(Self::default())
+            }
+            Err(KubeconfigError::FindPath) => Ok(Self::default()),
+            Err(error) => Err(unusable_kubeconfig(&error)),
+        }
+    }
+
+    /// Whether a command that is given no context has a cluster.
+    pub fn has_default(&self) -> bool {
+        self.current.is_some() || Config::incluster().is_ok()
+    }
+}
+
 pub struct Connection {
     kubeconfig: Option<PathBuf>,
+    login: Login,
     /// The one that was current at the start. None in a pod.
     pub context: Option<String>,
     pub server: String,
@@ -37,13 +82,21 @@ pub struct Connection {
 
 impl Connection {
     /// Follows kubectl's conventions, and makes no call.
-    pub async fn open(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Fault> {
+    pub async fn open(kubeconfig: Option<&Path>, context: Option<&str>, login: Login) -> Result<Self, Fault> {
         let listed = std::env::var_os("KUBECONFIG").map(|paths| std::env::split_paths(&paths).collect());
         let usual = || Vec::from_iter(dirs::home_dir().map(|home| home.join(".kube/config")));
         let rotation = Rotation::of(kubeconfig.map(|path| vec![path.into()]).or(listed).unwrap_or_else(usual));
         let kubeconfig = kubeconfig.map(PathBuf::from);
-        let (client, server, context) = load_apart(kubeconfig.clone(), context.map(Into::into)).await?;
-        Ok(Self { kubeconfig, context, server, rotation, current: Arc::new(client.into()), reloading: Arc::default() })
+        let (client, server, context) = load_apart(kubeconfig.clone(), context.map(Into::into), login).await?;
+        Ok(Self {
+            kubeconfig,
+            login,
+            context,
+            server,
+            rotation,
+            current: Arc::new(client.into()),
+            reloading: Arc::default(),
+        })
     }
 
     /// One that always uses the latest credentials.
@@ -53,7 +106,7 @@ impl Connection {
         let namespace = latest().default_namespace().to_owned();
         let send = move |request| {
             let client = latest();
-            async move { client.send(request).await.map(with_retry_after) }
+            async move { with_json_status(client.send(request).await?).await }
         };
         Client::new(tower::service_fn(send), namespace)
     }
@@ -63,7 +116,7 @@ impl Connection {
         let Some(turn) = self.reloading.clone().try_lock_owned().ok().filter(|_| self.rotation.is_due()) else {
             return;
         };
-        let load = load_apart(self.kubeconfig.clone(), self.context.clone());
+        let load = load_apart(self.kubeconfig.clone(), self.context.clone(), self.login);
         let (current, expected) = (self.current.clone(), self.server.clone());
         let reload = tokio::spawn(async move {
             match load.await {
@@ -83,13 +136,15 @@ impl Connection {
 type Loaded = (Client, String, Option<String>);
 
 /// On a thread that no exit waits for, because kube blocks for as long as an exec plugin runs.
-async fn load_apart(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Loaded, Fault> {
+async fn load_apart(kubeconfig: Option<PathBuf>, context: Option<String>, login: Login) -> Result<Loaded, Fault> {
     let ((sender, receiver), runtime) = (tokio::sync::oneshot::channel(), tokio::runtime::Handle::current());
-    std::thread::spawn(move || drop(sender.send(runtime.block_on(load(kubeconfig.as_deref(), context.as_deref())))));
+    std::thread::spawn(move || {
+        drop(sender.send(runtime.block_on(load(kubeconfig.as_deref(), context.as_deref(), login))))
+    });
     receiver.await.expect("loading should not panic")
 }
 
-async fn load(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Loaded, Fault> {
+async fn load(kubeconfig: Option<&Path>, context: Option<&str>, login: Login) -> Result<Loaded, Fault> {
     let may_be_in_a_pod = kubeconfig.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none();
     let (mut config, context) = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
         Ok(file) => {
@@ -105,20 +160,35 @@ async fn load(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Loaded
     };
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     config.default_retry = false;
+    let plugin = config.auth_info.exec.as_mut().and_then(|exec| {
+        exec.interactive_mode =
+            Some(ExecInteractiveMode::Never).filter(|_| login == Login::Silent).or(exec.interactive_mode.take());
+        exec.command.clone()
+    });
     let server = config.cluster_url.to_string();
     let client = Client::try_from(config).map_err(|error| match &error {
-        kube::Error::Auth(error) => unusable_credentials(error),
+        kube::Error::Auth(error) => unusable_credentials(error, plugin.as_deref()),
         other => Fault::refusal(format!("the kubeconfig cannot be used ({})", root_cause(other)))
             .fixed_by("check it with kubectl"),
     })?;
     Ok((client, server, context))
 }
 
-/// kube's errors keep no header, and the 429 of API Priority and Fairness has only the header.
-fn with_retry_after(response: Response<Body>) -> Response<Body> {
-    let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
-    let Some(seconds) = seconds.filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS) else { return response };
-    let details = json!({"retryAfterSeconds": seconds});
-    let status = json!({"status": "Failure", "code": 429, "message": "too many requests", "details": details});
-    response.map(|_| status.to_string().into_bytes().into())
+/// kube reads a refusal from a JSON body alone. The 429 of API Priority and Fairness has only its
+/// header, and a request for protobuf is refused in protobuf.
+async fn with_json_status(response: Response<Body>) -> Result<Response<Body>, kube::Error> {
+    let (head, body) = response.into_parts();
+    let (code, header) = (head.status, |name| head.headers.get(name)?.to_str().ok());
+    let seconds = header(RETRY_AFTER).and_then(|value| value.parse::<u32>().ok());
+    let seconds = seconds.filter(|_| code == StatusCode::TOO_MANY_REQUESTS);
+    if code.is_success() || (seconds.is_none() && header(CONTENT_TYPE) != Some(protobuf::MEDIA_TYPE)) {
+        return Ok(Response::from_parts(head, body));
+    }
+    let message = match seconds {
+        Some(_) => "too many requests".into(),
+        None => protobuf::message(&body.collect_bytes().await?).unwrap_or_default(),
+    };
+    let details = json!({"retryAfterSeconds": seconds.unwrap_or(0)});
+    let status = json!({"status": "Failure", "code": code.as_u16(), "message": message, "details": details});
+    Ok(Response::from_parts(head, status.to_string().into_bytes().into()))
 }

@@ -1,6 +1,6 @@
 //! Turns kube's errors into faults that say what to fix.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 use kube::{client::AuthError, config::KubeconfigError};
 
@@ -12,9 +12,13 @@ use crate::domain::{
 
 impl Cluster {
     pub(super) fn fault(&self, what: &str, error: &kube::Error) -> Fault {
+        // A plugin that fails when it is run again comes wrapped in the errors of the layers above it.
+        let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source());
+        if let Some(error) = chain.find_map(|error| error.downcast_ref::<AuthError>()) {
+            return unusable_credentials(error, None);
+        }
         let status = match error {
             kube::Error::Api(status) => status,
-            kube::Error::Auth(error) => return unusable_credentials(error),
             kube::Error::SerdeError(error) => return undecodable(what, error),
             other => {
                 self.connection.rotation.note_broken_connection();
@@ -77,17 +81,24 @@ pub fn unusable_kubeconfig(error: &KubeconfigError) -> Fault {
     Fault::refusal(problem).fixed_by(fix)
 }
 
-pub fn unusable_credentials(error: &AuthError) -> Fault {
-    let detail = match error {
-        // Its standard output may hold a token.
+/// It never quotes a plugin's standard output, which may hold a token.
+pub fn unusable_credentials(error: &AuthError, plugin: Option<&str>) -> Fault {
+    let plugin = plugin.map_or("its plugin".into(), |command| format!("its plugin {command}"));
+    let (detail, fix) = match error {
         AuthError::AuthExecRun { out, .. } => {
-            format!(
-                "its plugin said: {}",
-                String::from_utf8_lossy(&out.stderr).trim().lines().last().unwrap_or_default()
-            )
+            let said =
+                String::from_utf8_lossy(&out.stderr).trim().lines().last().map(|line| format!(", and said: {line}"));
+            (format!("{plugin} ended with {}{}", out.status, said.unwrap_or_default()), "log in again")
         }
-        other => other.to_string(),
+        AuthError::AuthExecStart(why) => {
+            (format!("{plugin} cannot be run: {why}"), "install it, or put it on the PATH")
+        }
+        AuthError::AuthExecParse(_) | AuthError::ExecPluginFailed => {
+            (format!("{plugin} printed no ExecCredential"), "run it by hand, and see what else it prints")
+        }
+        AuthError::AuthExec(_) | AuthError::ParseTokenKey(_) => ("its auth-provider failed".into(), "log in again"),
+        other => (other.to_string(), "log in again"),
     };
     Fault::new(Cause::Unauthenticated, format!("the kubeconfig's credentials cannot be loaded ({detail})"))
-        .fixed_by("log in again")
+        .fixed_by(fix)
 }

@@ -3,8 +3,8 @@
 mod access;
 mod connection;
 mod errors;
+mod protobuf;
 mod read;
-pub mod slim;
 mod write;
 
 use std::{
@@ -18,6 +18,7 @@ use std::{
 use kube::{Api, Client, Resource, core::NamespaceResourceScope};
 
 use self::connection::Connection;
+pub use self::connection::{Contexts, Login};
 use crate::domain::model::{Fault, Kind};
 
 /// For one page of a listing.
@@ -38,8 +39,13 @@ pub struct Cluster {
 
 impl Cluster {
     /// Follows kubectl's conventions, and makes no call.
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>, home: &str) -> Result<Self, Fault> {
-        let connection = Rc::new(Connection::open(kubeconfig, context).await?);
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        login: Login,
+        home: &str,
+    ) -> Result<Self, Fault> {
+        let connection = Rc::new(Connection::open(kubeconfig, context, login).await?);
         Ok(Self { client: connection.client(), connection, deferred: Rc::default(), home: home.to_owned() })
     }
 
@@ -90,17 +96,6 @@ impl Cluster {
             self.deferred.borrow_mut().insert(what.to_owned(), (Instant::now() + wait, fault.clone()));
         }
         Err(fault)
-    }
-}
-
-/// The API versions that serve a kind, newest first.
-pub fn api_versions(kind: Kind) -> &'static [&'static str] {
-    match kind {
-        Kind::VolumeAttachment => &["storage.k8s.io/v1", "storage.k8s.io/v1beta1"],
-        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet => &["apps/v1"],
-        Kind::Job => &["batch/v1"],
-        Kind::CronJob => &["batch/v1", "batch/v1beta1", "batch/v2alpha1"],
-        _ => &["v1"],
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{AsyncBufReadExt, StreamExt, io, stream};
+use http::{HeaderValue, header::ACCEPT};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
     ResourceExt,
@@ -12,10 +13,9 @@ use kube::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{
-    CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, STATE_KEY, api_versions, collection, errors::undecodable, slim,
-};
+use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, STATE_KEY, collection, errors::undecodable, protobuf};
 use crate::{
+    adapters::slim::{self, api_versions},
     domain::model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
     engine::ports::{Change, Changes, ClusterRead, Versioned},
 };
@@ -51,15 +51,20 @@ struct WatchEvent<'a> {
 impl Cluster {
     /// Sends a request that kube has built, and leaves decoding to the caller: kube logs a whole
     /// reply that it cannot decode.
-    pub(super) async fn text(&self, what: &str, timeout: Duration, request: Request) -> Result<String, Fault> {
+    async fn bytes(&self, what: &str, timeout: Duration, request: Request) -> Result<Vec<u8>, Fault> {
         // kube's `request_text` would hold three copies of a page.
         let exchange = async {
             let reply = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
             let mut bytes = Vec::new();
             io::copy_buf(reply, &mut bytes).await.map_err(kube::Error::ReadEvents)?;
-            String::from_utf8(bytes).map_err(kube::Error::FromUtf8)
+            Ok(bytes)
         };
         self.call(what, timeout, exchange).await
+    }
+
+    pub(super) async fn text(&self, what: &str, timeout: Duration, request: Request) -> Result<String, Fault> {
+        String::from_utf8(self.bytes(what, timeout, request).await?)
+            .map_err(|error| self.fault(what, &kube::Error::FromUtf8(error)))
     }
 
     async fn list_where(
@@ -88,24 +93,24 @@ impl Cluster {
         let (what, collection) = (format!("list {kind}"), collection(api_version, kind, namespace));
         let (mut objects, mut params) = (Vec::new(), params.limit(SMALLEST_PAGE));
         loop {
-            let text =
-                self.text(&what, LIST_TIMEOUT, collection.list(&params)).await.map_err(|fault| match fault.cause {
-                    // Part of a listing is worth nothing; a new attempt starts from the first page.
-                    Cause::Conflict | Cause::NotFound if params.continue_token.is_some() => {
-                        Fault { cause: Cause::Unavailable, ..fault }
-                    }
-                    _ => fault,
-                })?;
-            let page: Page = serde_json::from_str(&text).map_err(|error| undecodable(&what, &error))?;
-            for item in page.items.into_iter().flatten() {
-                let object = slim::decode(kind, item.get()).map_err(|error| undecodable(&what, &error))?.value;
-                objects.extend((namespace.is_some() || object.matters()).then_some(object));
+            let mut request = collection.list(&params);
+            if let (Kind::Pod, Ok(request)) = (kind, &mut request) {
+                request.headers_mut().insert(ACCEPT, HeaderValue::from_static(protobuf::ACCEPT));
             }
-            if page.metadata.r#continue.is_empty() {
-                return Ok(Versioned { value: objects, version: page.metadata.resource_version });
+            let bytes = self.bytes(&what, LIST_TIMEOUT, request).await.map_err(|fault| match fault.cause {
+                // Part of a listing is worth nothing; a new attempt starts from the first page.
+                Cause::Conflict | Cause::NotFound if params.continue_token.is_some() => {
+                    Fault { cause: Cause::Unavailable, ..fault }
+                }
+                _ => fault,
+            })?;
+            let (position, items) = decode_page(kind, &bytes, &what)?;
+            objects.extend(items.into_iter().filter(|object| namespace.is_some() || object.matters()));
+            if position.r#continue.is_empty() {
+                return Ok(Versioned { value: objects, version: position.resource_version });
             }
-            params.limit = params.limit.max(Some(LARGEST_PAGE.min(page.metadata.remaining_item_count / PAGES_WANTED)));
-            params.continue_token = Some(page.metadata.r#continue);
+            params.limit = params.limit.max(Some(LARGEST_PAGE.min(position.remaining_item_count / PAGES_WANTED)));
+            params.continue_token = Some(position.r#continue);
         }
     }
 
@@ -130,6 +135,20 @@ impl Cluster {
             version,
         })
     }
+}
+
+fn decode_page(kind: Kind, bytes: &[u8], what: &str) -> Result<(Position, Vec<Object>), Fault> {
+    if let Some(message) = bytes.strip_prefix(protobuf::MAGIC) {
+        let damaged = || Fault::new(Cause::Unavailable, format!("the answer to {what} is not a whole list of pods"));
+        let (at, pods) = protobuf::decode(message).ok().flatten().ok_or_else(damaged)?;
+        let position =
+            Position { resource_version: at.resource_version, r#continue: at.next, remaining_item_count: at.remaining };
+        return Ok((position, pods.into_iter().map(Object::Pod).collect()));
+    }
+    let bad = |error| undecodable(what, &error);
+    let page: Page = serde_json::from_slice(bytes).map_err(bad)?;
+    let items = page.items.into_iter().flatten().map(|item| Ok(slim::decode(kind, item.get()).map_err(bad)?.value));
+    Ok((page.metadata, items.collect::<Result<_, Fault>>()?))
 }
 
 type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;

@@ -18,8 +18,9 @@ use kube::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, STATE_KEY, api_versions, collection, errors::undecodable};
+use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, STATE_KEY, collection, errors::undecodable};
 use crate::{
+    adapters::slim::api_versions,
     domain::model::{
         Cause, ClusterChange, Fault, IN_TREE_DRIVER, Key, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, PvSpec,
         STATE_NAME, Symbol, tags,

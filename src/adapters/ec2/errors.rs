@@ -33,6 +33,7 @@ impl Ec2 {
             let is_server_error = error.raw_response().is_some_and(|response| response.status().is_server_error());
             return refusal(action, code, error.message().unwrap_or_default(), is_server_error);
         }
+        let login = self.clients.borrow().login.as_ref().map(|command| format!("renew the session with: {command}"));
         let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source());
         let (cause, problem, fix) = match chain.find_map(|error| error.downcast_ref::<CredentialsError>()) {
             Some(CredentialsError::ProviderTimedOut(_)) => (
@@ -48,11 +49,16 @@ impl Ec2 {
             Some(other) => (
                 Cause::Unauthenticated,
                 format!("the AWS credentials cannot be loaded ({})", root_cause(other)),
-                "renew them or check the profile",
+                login.as_deref().unwrap_or("renew them or check the profile"),
             ),
             None => (
                 Cause::Unavailable,
-                format!("{action} got no answer from EC2 at {} ({})", self.whereabouts, root_cause(error)),
+                format!(
+                    "{action} got no answer from {} at {} ({})",
+                    service_of(action).to_uppercase(),
+                    self.whereabouts,
+                    root_cause(error)
+                ),
                 "check the network, the region and AWS_ENDPOINT_URL",
             ),
         };
@@ -66,12 +72,14 @@ fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -
         cause => cause,
     };
     let (problem, fix) = match (code, action) {
-        // AWS's own text is an encoded blob.
-        ("UnauthorizedOperation", Ec2Action::CreateSnapshot | Ec2Action::CreateVolume) => (
-            format!("AWS denied {action}"),
-            format!("add ec2:{action}, and ec2:CreateTags for tagging on creation, to the IAM policy"),
-        ),
-        ("UnauthorizedOperation", _) => (format!("AWS denied {action}"), format!("add ec2:{action} to the IAM policy")),
+        ("UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException", _) => {
+            let tagging = matches!(action, Ec2Action::CreateSnapshot | Ec2Action::CreateVolume);
+            let also = if tagging { ", and ec2:CreateTags for tagging on creation," } else { "" };
+            (
+                format!("AWS denied {action}{}", reason_in(detail).map(|why| format!(" ({why})")).unwrap_or_default()),
+                format!("add {}:{action}{also} to the IAM policy", service_of(action)),
+            )
+        }
         ("SnapshotLimitExceeded", _) => {
             ("the account has reached its quota of snapshots".into(), "delete some, or have AWS raise it".into())
         }
@@ -89,4 +97,47 @@ fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -
         _ => return Fault::new(cause, format!("{action} failed with {code}: {detail}")),
     };
     Fault::new(cause, problem).fixed_by(fix)
+}
+
+fn service_of(action: Ec2Action) -> &'static str {
+    match action {
+        Ec2Action::ListClusters => "eks",
+        Ec2Action::GetCallerIdentity => "sts",
+        _ => "ec2",
+    }
+}
+
+/// Who was denied, and by which kind of policy. The resource is left out, so that one missing
+/// permission reads the same for every volume, and so is the encoded blob at the end.
+fn reason_in(detail: &str) -> Option<String> {
+    let text = detail[detail.find("User: ")?..].split(" Encoded authorization").next()?;
+    let text = match text.split_once(" on resource: ") {
+        Some((who, rest)) => format!("{who} {}", rest.split_once(' ').map_or("", |(_, why)| why)),
+        None => text.to_owned(),
+    };
+    Some(text.trim_end_matches([' ', '.']).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denial_names_the_principal_and_the_policy_and_reads_the_same_for_every_volume() {
+        let denial = |volume: &str| {
+            let detail = format!(
+                "You are not authorized to perform this operation. User: arn:aws:iam::1:user/sre is not authorized to \
+                 perform: ec2:DeleteVolume on resource: arn:aws:ec2:us-east-1:1:volume/{volume} with an explicit deny \
+                 in a service control policy. Encoded authorization failure message: x7Gq{volume}"
+            );
+            refusal(Ec2Action::DeleteVolume, "UnauthorizedOperation", &detail, false).problem
+        };
+        let expected = "AWS denied DeleteVolume (User: arn:aws:iam::1:user/sre is not authorized to perform: \
+                        ec2:DeleteVolume with an explicit deny in a service control policy)";
+        assert_eq!([denial("vol-1"), denial("vol-2")], [expected; 2]);
+        assert_eq!(
+            refusal(Ec2Action::DeleteVolume, "UnauthorizedOperation", "x7Gq", false).problem,
+            "AWS denied DeleteVolume"
+        );
+    }
 }

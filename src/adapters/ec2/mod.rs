@@ -1,6 +1,7 @@
-//! The only user of the AWS SDK. Each call is one attempt.
+//! The only user of the AWS SDK: EC2, and the little that is asked of EKS and STS. Each call is one attempt.
 
 mod errors;
+mod login;
 mod read;
 mod write;
 
@@ -16,7 +17,7 @@ use aws_config::{
 };
 use aws_sdk_ec2::{
     Client,
-    config::{Builder, retry::RetryConfig, timeout::TimeoutConfig},
+    config::{retry::RetryConfig, timeout::TimeoutConfig},
 };
 pub use write::Reply;
 
@@ -26,8 +27,17 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The SDK's own is 15 minutes.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
+#[derive(Clone)]
+struct Clients {
+    ec2: Client,
+    eks: aws_sdk_eks::Client,
+    sts: aws_sdk_sts::Client,
+    /// The command that renews the profile's session, if it has one.
+    login: Option<String>,
+}
+
 pub struct Ec2 {
-    client: RefCell<Client>,
+    clients: RefCell<Clients>,
     region: String,
     profile: Option<String>,
     rotation: Rotation,
@@ -52,23 +62,23 @@ impl Ec2 {
         };
         let files = [file("AWS_SHARED_CREDENTIALS_FILE", "credentials"), file("AWS_CONFIG_FILE", "config")];
         let rotation = Rotation::of(files.into_iter().flatten().collect());
-        let (client, whereabouts) = Self::load(region, profile).await;
+        let (clients, whereabouts) = Self::load(region, profile).await;
         let (region, profile, (reloads, refused_managed)) =
             (region.into(), profile.map(Into::into), Default::default());
-        Self { client: client.into(), region, profile, rotation, reloads, refused_managed, whereabouts }
+        Self { clients: clients.into(), region, profile, rotation, reloads, refused_managed, whereabouts }
     }
 
     /// Only reads take up new credentials, because nothing may delay a write that has passed the gate.
-    async fn reader(&self) -> Client {
+    async fn reader(&self) -> Clients {
         if self.rotation.is_due() {
-            let (client, _) = Self::load(&self.region, self.profile.as_deref()).await;
-            self.client.replace(client);
+            let (clients, _) = Self::load(&self.region, self.profile.as_deref()).await;
+            self.clients.replace(clients);
             self.reloads.set(self.reloads.get() + 1);
         }
-        self.client.borrow().clone()
+        self.clients.borrow().clone()
     }
 
-    async fn load(region: &str, profile: Option<&str>) -> (Client, String) {
+    async fn load(region: &str, profile: Option<&str>) -> (Clients, String) {
         let sdk_region = Region::new(region.to_owned());
         let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(sdk_region.clone());
         if let Some(name) = profile {
@@ -81,8 +91,12 @@ impl Ec2 {
         let shared = loader.load().await;
         let timeouts =
             TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(CALL_TIMEOUT).build();
-        // Retries are off for EC2 alone, so that fetching credentials keeps its own.
-        let config = Builder::from(&shared).retry_config(RetryConfig::disabled()).timeout_config(timeouts).build();
-        (Client::from_conf(config), shared.endpoint_url().unwrap_or(region).to_owned())
+        // Only now, so that fetching credentials keeps its own retries.
+        let once = shared.to_builder().retry_config(RetryConfig::disabled()).timeout_config(timeouts).build();
+        let (ec2, eks, sts) = (Client::new(&once), aws_sdk_eks::Client::new(&once), aws_sdk_sts::Client::new(&once));
+        (
+            Clients { ec2, eks, sts, login: login::command(profile).await },
+            shared.endpoint_url().unwrap_or(region).to_owned(),
+        )
     }
 }

@@ -56,6 +56,20 @@ fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter
 }
 
 impl Ec2 {
+    /// The number of the credentials' account. It needs no permission.
+    pub async fn account(&self) -> Result<String, Fault> {
+        let reply = self.reader().await.sts.get_caller_identity().send().await;
+        let account = reply.map_err(|error| self.fault(Ec2Action::GetCallerIdentity, &error))?.account;
+        account.ok_or_else(|| Fault::refusal("the answer to GetCallerIdentity names no account"))
+    }
+
+    /// Those that the account has enabled.
+    pub async fn regions(&self) -> Result<Vec<String>, Fault> {
+        let reply = self.reader().await.ec2.describe_regions().send().await;
+        let regions = reply.map_err(|error| self.fault(Ec2Action::DescribeRegions, &error))?.regions;
+        Ok(regions.into_iter().flatten().filter_map(|region| region.region_name).collect())
+    }
+
     /// An endpoint that lacks the parameter hides nothing. It is asked again hourly, in case it gains both.
     fn include_managed(&self) -> Option<bool> {
         self.refused_managed.get().is_none_or(|refused| refused.elapsed() > HOUR).then_some(true)
@@ -69,7 +83,7 @@ impl CloudRead for Ec2 {
     }
 
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
-        let call = self.reader().await.describe_volumes().set_include_managed_resources(self.include_managed());
+        let call = self.reader().await.ec2.describe_volumes().set_include_managed_resources(self.include_managed());
         let call = call.set_next_token(page.map(str::to_owned));
         let call = match query {
             VolumeQuery::Lookup(id) => call.volume_ids(id.as_str()),
@@ -84,7 +98,7 @@ impl CloudRead for Ec2 {
     }
 
     async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
-        let call = self.reader().await.describe_instances().set_include_managed_resources(self.include_managed());
+        let call = self.reader().await.ec2.describe_instances().set_include_managed_resources(self.include_managed());
         let call = call.set_filters(among.map(|ids| vec![filter("instance-id", ids)]));
         let call = call.set_max_results(among.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
         let date = DateHeader::default();
@@ -98,12 +112,20 @@ impl CloudRead for Ec2 {
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
         let filters =
             of.map(|ids| filter("volume-id", ids)).into_iter().chain([filter("tag-key", [tags::SNAPSHOT_FORMAT])]);
-        let call = self.reader().await.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
+        let call = self.reader().await.ec2.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
         let call = call.set_max_results(of.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
         let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeSnapshots, &error))?;
         Ok(date.page(reply.snapshots.into_iter().flatten().filter_map(snapshot), reply.next_token))
+    }
+
+    async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault> {
+        let call = self.reader().await.eks.list_clusters().max_results(100).set_next_token(page.map(str::to_owned));
+        let reply = call.send().await.map_err(|error| self.fault(Ec2Action::ListClusters, &error))?;
+        // An answer with no list at all would make every cluster that is asleep look gone.
+        let names = reply.clusters.ok_or_else(|| Fault::refusal("the answer to ListClusters holds no list"))?;
+        Ok(DateHeader::default().page(names.into_iter(), reply.next_token))
     }
 }
 

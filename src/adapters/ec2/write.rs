@@ -49,7 +49,7 @@ impl Ec2 {
                 }
             };
         }
-        let client = self.client.borrow().clone();
+        let client = self.clients.borrow().ec2.clone();
         match change.clone() {
             CloudChange::CreateSnapshot { volume, description, tags } => {
                 let call = client.create_snapshot().volume_id(volume.as_str()).description(description);

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::aws;
 use crate::{
-    adapters::cluster::{api_versions, slim},
+    adapters::slim::{self, api_versions},
     domain::{
         inventory::Saved,
         model::{Kind, Phase},

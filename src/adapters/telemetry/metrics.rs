@@ -15,20 +15,22 @@ use tokio::runtime::Handle;
 
 use crate::{
     domain::{
-        cost,
-        judge::{Judge, Reason},
+        judge::{IdleKind, Judge, Reason},
         model::{Class, Ec2Action, Moment, Timestamp, VolumeId},
         plan::{Assessment, Next},
         policy::Policy,
         row::Outcome,
-        stored::{state::State, takeover},
+        stored::{savings::Amount, state::State, takeover},
     },
     engine::ports::{Listener, Role, Update},
 };
 
+const GIB: f64 = (1u64 << 30) as f64;
+
 type Labels = Vec<(&'static str, String)>;
 type Gauge = gauge::Gauge<f64, AtomicU64>;
 type Gauges = Family<Labels, Gauge>;
+type Total = Counter<f64, AtomicU64>;
 type Counters = Family<Labels, Counter>;
 
 /// How many volumes have each reason, the longest stuck, and their cost.
@@ -38,6 +40,13 @@ struct ByReason {
     cost: Gauges,
 }
 
+/// The cluster's totals, which every host reads from the shared state.
+struct Amounts {
+    volumes: Total,
+    size: Total,
+    cost: Total,
+}
+
 /// Counts the stuck objects by kind and cause.
 type Census = fn(&Judge) -> Vec<(String, String, usize)>;
 
@@ -45,6 +54,12 @@ pub struct Metrics {
     census: Census,
     orphans: ByReason,
     holds: ByReason,
+    idle: Gauges,
+    idle_size: Gauges,
+    idle_cost: Gauges,
+    removed: Amounts,
+    restored: Amounts,
+    snapshot_cost: Total,
     failed: Gauge,
     due: Gauge,
     taken_over: Gauge,
@@ -96,6 +111,20 @@ impl Metrics {
                 oldest: add(r, "oldest_hold_age_seconds", "How long the oldest of them has been stuck"),
                 cost: add(r, "held_monthly_cost_dollars", "What they cost a month"),
             },
+            idle: add(r, "idle_volumes", "Volumes that are paid for and unused, and that no sweep touches, by kind"),
+            idle_size: add(r, "idle_bytes", "Their size"),
+            idle_cost: add(r, "idle_monthly_cost_dollars", "What they cost a month"),
+            removed: Amounts {
+                volumes: add(r, "removed_volumes", "Volumes that the cluster's sweeps and discards have ever removed"),
+                size: add(r, "removed_bytes", "Their size"),
+                cost: add(r, "removed_monthly_cost_dollars", "What they cost a month"),
+            },
+            restored: Amounts {
+                volumes: add(r, "restored_volumes", "Those of the removed volumes that were restored"),
+                size: add(r, "restored_bytes", "Their size"),
+                cost: add(r, "restored_monthly_cost_dollars", "What they cost a month"),
+            },
+            snapshot_cost: add(r, "snapshot_cost_dollars", "The most that the removed volumes' snapshots cost in all"),
             failed: add(r, "failed_volumes", "Volumes that are backing off after a failure"),
             due: add(r, "due_volumes", "Volumes whose next step waits for nothing but the janitor"),
             taken_over: add(r, "taken_over_volumes", "Volumes whose PV the janitor is the deleter of"),
@@ -147,10 +176,29 @@ impl Metrics {
         self.paused.set(pause.is_some().into());
         self.paused_since.set(pause.map_or(0.0, |pause| pause.since.as_second() as f64));
         self.budget.set(state.budget_left(self.deletes_per_hour.get(), now) as f64);
+        let savings = state.savings.all_time();
+        self.removed.show(savings.removed);
+        self.restored.show(savings.restored);
+        raise(&self.snapshot_cost, savings.snapshot_cents as f64 / 100.0);
+    }
+
+    fn show_idle(&self, judge: &Judge) {
+        let mut sums: BTreeMap<IdleKind, [f64; 3]> = IdleKind::iter().map(|kind| (kind, [0.0; 3])).collect();
+        for volume in judge.inventory.account.current_volumes().filter(|volume| volume.attachments.is_empty()) {
+            let Some(idle) = judge.case(&volume.id).idle() else { continue };
+            let more =
+                [1.0, f64::from(volume.shape.size_gib) * GIB, judge.prices().monthly(&volume.shape).unwrap_or(0.0)];
+            sums.entry(idle.kind).or_default().iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+        }
+        for (kind, sums) in sums {
+            for (family, sum) in [&self.idle, &self.idle_size, &self.idle_cost].into_iter().zip(sums) {
+                family.get_or_create(&label("kind", kind)).set(sum);
+            }
+        }
     }
 
     fn show_volumes(&self, judge: &Judge, volumes: &[Assessment]) {
-        self.orphans.reset(Class::iter());
+        self.orphans.reset(Class::ORPHANS.into_iter());
         self.holds.reset(Reason::iter().filter(|reason| reason.is_hold()));
         let (seen_before, mut failed) = (self.first_seen.take(), 0);
         for volume in volumes {
@@ -158,7 +206,7 @@ impl Metrics {
             let first_seen = seen_before.get(id).copied().unwrap_or(judge.now);
             self.first_seen.borrow_mut().insert(id.clone(), first_seen);
             let age = judge.now.after(volume.stuck_since().unwrap_or(first_seen)).as_secs_f64();
-            let cost = volume.case.volume.and_then(|volume| cost::monthly(&volume.shape));
+            let cost = volume.case.volume.and_then(|volume| judge.prices().monthly(&volume.shape));
             match volume.verdict.holds.first() {
                 Some(hold) => self.holds.add(hold.reason, age, cost),
                 None => self.orphans.add(class, age, cost),
@@ -184,7 +232,19 @@ impl Metrics {
         self.failed.set(0.0);
         self.due.set(0.0);
         self.taken_over.set(0.0);
-        self.stuck.clear();
+        [&self.stuck, &self.idle, &self.idle_size, &self.idle_cost].into_iter().for_each(Family::clear);
+    }
+}
+
+fn raise(counter: &Total, to: f64) {
+    counter.inc_by((to - counter.get()).max(0.0));
+}
+
+impl Amounts {
+    fn show(&self, Amount { volumes, gib, cents }: Amount) {
+        raise(&self.volumes, volumes as f64);
+        raise(&self.size, gib as f64 * GIB);
+        raise(&self.cost, cents as f64 / 100.0);
     }
 }
 
@@ -222,6 +282,7 @@ impl Listener for Metrics {
             Update::Survey { judge, volumes } => {
                 self.show_state(&judge.inventory.cluster.state, judge.now);
                 self.show_volumes(judge, volumes);
+                self.show_idle(judge);
                 self.show_stuck(judge);
             }
             Update::Call { action, throttled } => {

@@ -29,7 +29,12 @@ pub struct Progress {
 impl Progress {
     /// A hidden bar shows nothing.
     pub fn start(bar: ProgressBar) -> Self {
-        bar.set_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("the template is valid"));
+        let template = if bar.length().is_some() {
+            "{bar:30} {pos}/{len} {elapsed} {wide_msg}"
+        } else {
+            "{spinner} {elapsed} {wide_msg}"
+        };
+        bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
         bar.set_message("reading the cluster and EC2");
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
@@ -98,6 +103,7 @@ impl Listener for Progress {
             }
             Update::Fault(Some(why)) => self.bar.set_message(format!("waiting: {}", printable(&why.to_string()))),
             Update::Finished(row) => {
+                self.bar.inc(1);
                 row.outcome.into_iter().for_each(|outcome| *self.finished.borrow_mut().entry(outcome).or_default() += 1)
             }
             _ => {}

@@ -12,7 +12,7 @@ use std::{
     fmt,
 };
 
-pub use account::{Absence, Account};
+pub use account::{Absence, Account, live_clusters};
 pub use cluster::{Cluster, within};
 pub use coverage::Coverage;
 pub use saved::Saved;
@@ -28,6 +28,8 @@ pub enum Source {
     Volumes,
     Instances,
     Snapshots,
+    /// Which clusters are alive.
+    Clusters,
     State,
 }
 
@@ -39,13 +41,14 @@ impl fmt::Display for Source {
             Source::Volumes => f.write_str("EC2 volumes"),
             Source::Instances => f.write_str("EC2 instances"),
             Source::Snapshots => f.write_str("EC2 snapshots"),
+            Source::Clusters => f.write_str("the account's clusters"),
             Source::State => f.write_str("the shared state"),
         }
     }
 }
 
 impl Source {
-    /// All that are listed. The account is not: it counts as right until a listing refutes it.
+    /// All that a cluster's listing has. The account counts as right until a listing refutes it.
     pub fn all() -> impl Iterator<Item = Self> {
         use Kind::*;
         let kinds = [PersistentVolume, PersistentVolumeClaim, Pod, Node, VolumeAttachment, Namespace];
@@ -54,7 +57,7 @@ impl Source {
     }
 
     fn is_in_ec2(self) -> bool {
-        matches!(self, Self::Volumes | Self::Instances | Self::Snapshots)
+        matches!(self, Self::Volumes | Self::Instances | Self::Snapshots | Self::Clusters)
     }
 }
 

@@ -63,10 +63,8 @@ impl Saved {
 
     pub fn into_inventory(self, now: Timestamp) -> Result<Inventory, String> {
         let has_volumes = self.seen.contains_key(&Source::Volumes);
-        if has_volumes && !self.is_of_one_account() {
-            return Err("none of the cluster's nodes is in the AWS files, so they are of another account or region; \
-                        check the AWS CLI's --profile and --region, and kubectl's --context"
-                .into());
+        if let Some(why) = self.mismatch().filter(|_| has_volumes) {
+            return Err(why.into());
         }
         let region = self.region().unwrap_or_default();
         let mut inventory = Inventory { listed_at: now, ..self.inventory };
@@ -81,14 +79,40 @@ impl Saved {
         Ok(inventory)
     }
 
-    fn is_of_one_account(&self) -> bool {
+    pub fn has_only_free_volumes(&self) -> bool {
+        !self.volumes.is_empty() && self.volumes.values().all(|volume| volume.attachments.is_empty())
+    }
+
+    /// Why the AWS files cannot be joined to the cluster's, if they cannot.
+    fn mismatch(&self) -> Option<&'static str> {
         let (Cluster { nodes, pvs, .. }, instances) = (&self.inventory.cluster, &self.inventory.account.instances);
         let hosts: BTreeSet<_> = nodes.values().filter_map(|node| node.instance.as_ref()).collect();
         let mut attached_to =
             self.volumes.values().flat_map(|volume| &volume.attachments).filter_map(|a| a.instance.as_ref());
         let mut named = pvs.values().filter_map(|pv| pv.volume.as_ref());
         let volumes_fit = attached_to.any(|id| hosts.contains(id)) || named.any(|id| self.volumes.contains_key(id));
-        volumes_fit && (instances.is_empty() || hosts.iter().any(|id| instances.contains_key(id)))
+        let hosts_fit = hosts.iter().any(|id| instances.contains_key(id));
+        match (volumes_fit, hosts_fit) {
+            (true, true) => None,
+            (true, false) if instances.is_empty() || hosts.is_empty() => None,
+            (false, _) if self.has_only_free_volumes() => Some(
+                "no volume in the AWS files is attached or named by a PV, so they were filtered to available volumes, \
+                 or are of another account or region; save them again without --filters",
+            ),
+            (false, false) if hosts.is_empty() => Some(
+                "no Node of the cluster is an EC2 instance, as on Fargate or when it is scaled to zero, and no PV \
+                 names a volume in the AWS files, so nothing shows that they are of its account and region",
+            ),
+            (true, false) => Some(
+                "the AWS files have the cluster's volumes, but none of its nodes' instances; save the instances again \
+                 without --filters, with --include-managed-resources, and for the same account and region",
+            ),
+            (false, _) => Some(
+                "none of the cluster's nodes is in the AWS files, so they are of another account or region, or leave out \
+                 what AWS manages; check the AWS CLI's --profile, --region, --filters and --include-managed-resources, \
+                 and kubectl's --context",
+            ),
+        }
     }
 
     /// The nodes' label, or else a zone such as `us-west-2-lax-1a` up to the end of its first number.

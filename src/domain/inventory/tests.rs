@@ -19,7 +19,7 @@ fn every_kind_can_be_put_found_and_removed() {
         Object::Node(Node { meta: meta(), ..Node::default() }),
         Object::VolumeAttachment(VolumeAttachment { meta: meta(), ..VolumeAttachment::default() }),
         Object::Namespace(Namespace { meta: meta(), ..Namespace::default() }),
-        Object::Workload(Workload { kind: Kind::Job, meta: meta(), inline: Vec::new() }),
+        Object::Workload(Workload::new(Kind::Job, meta(), Vec::new())),
     ] {
         let mut inventory = empty_inventory();
         inventory.cluster.put(object.clone());

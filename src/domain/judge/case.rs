@@ -9,7 +9,7 @@ use crate::domain::{
         Attachment, Claim, Class, InstanceId, Key, Node, Pod, Pv, Symbol, Volume, VolumeAttachment, VolumeId, tags,
     },
     policy::plain_name,
-    stored::{mark, snapshot::SafetySnapshot},
+    stored::{fingerprint, mark, snapshot::SafetySnapshot},
 };
 
 #[derive(Clone, Copy)]
@@ -40,6 +40,7 @@ impl<'a> Case<'a> {
     /// Whether it is among [`Judge::volume_ids`], or was until Kubernetes last changed.
     pub fn is_of_concern(&self) -> bool {
         !self.pvs.is_empty()
+            || self.judge.policy.discard.is_some()
             || self.absence() == Some(Absence::Outdated)
             || self.volume.is_some_and(|volume| self.judge.concerns_us(volume))
     }
@@ -155,16 +156,26 @@ impl<'a> Case<'a> {
     }
 
     pub fn binding(&self, class: Class) -> String {
-        mark::binding(
-            class,
-            self.judge.inventory.cluster_uid().unwrap_or_default(),
-            self.id,
-            &Vec::from_iter(self.pvs.iter().map(Rc::as_ref)),
-        )
+        let cluster_uid = self.judge.inventory.cluster_uid().unwrap_or_default();
+        let binding = mark::binding(class, cluster_uid, self.id, &Vec::from_iter(self.pvs.iter().map(Rc::as_ref)));
+        // Nobody watches between two discards, and a PV can be bound and freed again with no new UID left on it.
+        let versions = self.pvs.iter().map(|pv| &pv.version);
+        if class == Class::Discarded { fingerprint([&binding].into_iter().chain(versions)) } else { binding }
     }
 
-    /// Whether `--volume` and `--namespace` admit it.
+    /// The cluster that its tags may name without holding it. Of an ownerless volume, any one.
+    pub fn own_cluster(&self) -> Option<&'a str> {
+        match self.judge.policy.ownerless() {
+            Some(_) => tags::clusters_named(&self.volume?.tags).next(),
+            None => self.judge.cluster_name,
+        }
+    }
+
+    /// Whether `--volume` and `--namespace`, or the order to discard, admit it.
     pub fn is_in_scope(&self) -> bool {
+        if let Some(order) = &self.judge.policy.discard {
+            return order.volumes.contains_key(self.id);
+        }
         let scope = &self.judge.policy.scope;
         (scope.volumes.is_empty() || scope.volumes.contains(self.id))
             && (scope.namespaces.is_empty()

@@ -43,6 +43,9 @@ impl Case<'_> {
 
     /// Its class, or else what it is instead.
     fn class(&self) -> Result<Class, Finding> {
+        if let Some(order) = &self.judge.policy.discard {
+            return self.class_under(order);
+        }
         let released = self.pvs.iter().all(|pv| pv.is_released());
         let doubt = self.pvs.iter().find_map(|pv| doubt_about(pv));
         match (self.volume, doubt) {
@@ -70,7 +73,7 @@ impl Case<'_> {
         }
     }
 
-    fn class_without_volume(&self, released: bool, in_doubt: bool) -> Result<Class, Finding> {
+    pub(super) fn class_without_volume(&self, released: bool, in_doubt: bool) -> Result<Class, Finding> {
         let region = &self.judge.inventory.account.region;
         let elsewhere = self.pvs.iter().find_map(|pv| pv.location_outside(region));
         match (self.absence(), elsewhere) {
@@ -108,7 +111,7 @@ impl Case<'_> {
         self.pvs.iter().any(|pv| pv.mark.is_some())
     }
 
-    fn is_cleared(&self) -> bool {
+    pub(super) fn is_cleared(&self) -> bool {
         let waits_only_for_protection = |pv: &Rc<Pv>| {
             pv.meta.deleted.is_some() && pv.meta.finalizers.iter().all(|finalizer| finalizer == PV_PROTECTION)
         };
@@ -162,6 +165,10 @@ impl Case<'_> {
             }
             Class::Released => Reason::Released
                 .because(format!("Kubernetes released it for deletion, and it is still attached to {}", hosts())),
+            Class::Discarded => {
+                let by = self.judge.policy.discard.as_ref().map_or("", |order| &order.by);
+                Reason::Discarded.because(format!("nothing uses it, and {by} ordered it to go"))
+            }
             Class::Vanished => Reason::Vanished.because("the volume is gone, and its released PV is left"),
             Class::Untracked => Reason::Untracked.because("this cluster provisioned it, and no PV names it"),
             Class::StaleAttachment => {
@@ -174,6 +181,7 @@ impl Case<'_> {
         let setting = match class {
             Class::Released => "released.action is detach or delete",
             Class::Vanished => "released.action is delete",
+            Class::Discarded => "a person discards it",
             Class::Untracked => "untracked.action is delete",
             Class::StaleAttachment => "staleAttachments.action is detach",
         };
@@ -219,7 +227,7 @@ impl Case<'_> {
 fn is_needed_by_all(source: Source) -> bool {
     match source {
         Source::Objects(kind) => !Kind::WORKLOADS.contains(&kind),
-        Source::Account | Source::Volumes | Source::Instances => true,
+        Source::Account | Source::Volumes | Source::Instances | Source::Clusters => true,
         Source::Snapshots | Source::State => false,
     }
 }

@@ -3,7 +3,7 @@
 use super::{Case, Finding, Reason};
 use crate::domain::{
     advice::Advice,
-    model::{Attachment, AttachmentState, Class, HOUR, Kind, Moment, Symbol, VolumeState, tags},
+    model::{Attachment, AttachmentState, Class, HOUR, Kind, Moment, VolumeState, tags},
     name::{Name, Sort},
     policy::protect::matching_tag,
 };
@@ -27,6 +27,7 @@ const ON_ALL: &[Hold] = &[
     protected,
 ];
 const ON_UNTRACKED: &[Hold] = &[claim_pending, older_than_cluster, velero, delete_on_termination, was_retained];
+const ON_DISCARDED: &[Hold] = &[reserved, claim_pending];
 const ON_STALE: &[Hold] = &[still_listed];
 /// Last, because it alone keeps the mark, and so says least.
 const SUSPENDING: &[Hold] = &[node_not_ready];
@@ -37,6 +38,7 @@ impl Case<'_> {
         let groups: &[&[Hold]] = match class {
             Class::Released | Class::Vanished => &[ON_DELETION, ON_ALL, SUSPENDING],
             Class::Untracked => &[ON_DELETION, ON_ALL, ON_UNTRACKED, SUSPENDING],
+            Class::Discarded => &[ON_DELETION, ON_ALL, ON_DISCARDED],
             Class::StaleAttachment => &[ON_ALL, ON_STALE, SUSPENDING],
         };
         groups.iter().copied().flatten().filter_map(|hold| hold(self)).collect()
@@ -55,15 +57,20 @@ impl Case<'_> {
     fn describe_in_ec2(&self, finding: Finding) -> Option<Finding> {
         Some(finding.then(Advice::DescribeVolume(self.id.clone())))
     }
-
-    fn tag_starting(&self, prefixes: &[&str]) -> Option<&Symbol> {
-        self.volume?.tags.keys().find(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)))
-    }
 }
 
 fn claim_exists(case: &Case) -> Option<Finding> {
     let key = &case.claims().next()?.meta.key;
     let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to its PV"));
+    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+}
+
+/// The PV controller is about to bind the two.
+fn reserved(case: &Case) -> Option<Finding> {
+    let mut reservations = case.pvs.iter().filter_map(|pv| pv.claim.as_ref()).filter(|claim| claim.uid.is_none());
+    let claims = &case.judge.inventory.cluster.claims;
+    let key = &reservations.find(|it| claims.get(&it.key).is_some_and(|claim| claim.volume_name.is_none()))?.key;
+    let finding = Reason::ClaimExists.because(format!("its PV is reserved for claim {key}, which exists"));
     Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
 }
 
@@ -145,7 +152,7 @@ fn attaching(case: &Case) -> Option<Finding> {
 }
 
 fn control_plane_disk(case: &Case) -> Option<Finding> {
-    let key = case.tag_starting(&["k8s.io/etcd/", "k8s.io/role/"])?;
+    let key = tags::of_control_plane(&case.volume?.tags)?;
     case.describe_in_ec2(
         Reason::ControlPlaneDisk.because(format!("its tag {key} marks it as etcd's or a node's own disk")),
     )
@@ -157,8 +164,8 @@ fn shared(case: &Case) -> Option<Finding> {
 }
 
 fn other_cluster(case: &Case) -> Option<Finding> {
-    let name = tags::clusters_named(&case.volume?.tags).find(|name| Some(*name) != case.judge.cluster_name)?;
-    case.describe_in_ec2(Reason::OtherCluster.because(match case.judge.cluster_name {
+    let name = tags::clusters_named(&case.volume?.tags).find(|name| Some(*name) != case.own_cluster())?;
+    case.describe_in_ec2(Reason::OtherCluster.because(match case.own_cluster() {
         Some(ours) => format!("it is tagged for cluster {name}, and this is {ours}"),
         None => format!("it is tagged for cluster {name}, and this cluster's name is unknown; set clusterName"),
     }))
@@ -232,7 +239,7 @@ fn older_than_cluster(case: &Case) -> Option<Finding> {
 }
 
 fn velero(case: &Case) -> Option<Finding> {
-    let key = case.tag_starting(&["velero.io/"])?;
+    let key = case.volume?.tags.keys().find(|key| key.starts_with("velero.io/"))?;
     case.describe_in_ec2(Reason::Velero.because(format!("its tag {key} shows that Velero restored it")))
 }
 

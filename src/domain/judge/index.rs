@@ -18,6 +18,8 @@ pub struct Index {
     pub pods_by_claim: Groups<Key, Pod>,
     pub pods_by_inline: Groups<VolumeId, Pod>,
     pub workloads_by_inline: Groups<VolumeId, Workload>,
+    pub workloads_by_claim: Groups<Key, Workload>,
+    pub workloads_by_claim_stem: Groups<Key, Workload>,
     pub nodes_by_instance: Groups<InstanceId, Node>,
     pub attachments_by_pv: Groups<Symbol, VolumeAttachment>,
     pub attachments_by_inline: Groups<VolumeId, VolumeAttachment>,
@@ -32,7 +34,11 @@ impl Index {
         cluster.nodes.values().for_each(|node| index.toggle_node(node));
         cluster.attachments.values().for_each(|record| index.toggle_attachment(record));
         for workload in cluster.workloads.values() {
-            index.workloads_by_inline.toggle(workload.inline.clone(), workload, |it| (it.kind, it.meta.key.clone()));
+            let rank = |it: &Workload| (it.kind, it.meta.key.clone());
+            let key = |name| Key::new(&workload.meta.key.namespace, name);
+            index.workloads_by_inline.toggle(workload.inline.clone(), workload, rank);
+            index.workloads_by_claim.toggle(workload.claims.iter().map(key), workload, rank);
+            index.workloads_by_claim_stem.toggle(workload.claim_stems.iter().map(key), workload, rank);
         }
         index
     }

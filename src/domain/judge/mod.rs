@@ -2,8 +2,10 @@
 
 mod case;
 mod classify;
+mod discard;
 mod holds;
 pub mod identity;
+mod idle;
 mod index;
 mod non_orphans;
 mod pods;
@@ -16,11 +18,13 @@ use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet, rc::Rc};
 
 pub use case::Case;
 pub use classify::doubt_about;
+pub use idle::IdleKind;
 pub use index::Index;
 pub use records::Staleness;
 pub use verdict::{Finding, Reason, Verdict, Worded};
 
 use crate::domain::{
+    cost::Prices,
     inventory::Inventory,
     model::{InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
     policy::{
@@ -61,14 +65,28 @@ impl<'a> Judge<'a> {
     }
 
     /// Every volume that a PV names, that carries this cluster's tag, or that some provisioner
-    /// made for a cluster it does not name.
+    /// made for a cluster it does not name. Under an order to discard, those that it names.
     pub fn volume_ids(&self) -> BTreeSet<&'a VolumeId> {
+        if let Some(order) = &self.policy.discard {
+            return order.volumes.keys().collect();
+        }
         let named = self.inventory.cluster.pvs.values().filter_map(|pv| pv.volume.as_ref());
         named.chain(self.volumes_without_pv().filter(|it| self.concerns_us(it)).map(|volume| &volume.id)).collect()
     }
 
     fn concerns_us(&self, volume: &Volume) -> bool {
-        self.has_our_tag(&volume.tags) || is_unattributed(volume)
+        self.has_our_tag(&volume.tags) || tags::is_unattributed(&volume.tags)
+    }
+
+    /// The volumes that no PV here names, of other clusters or of none that they name.
+    pub fn of_other_clusters(&self) -> impl Iterator<Item = &'a Volume> {
+        self.volumes_without_pv()
+            .filter(|volume| !self.has_our_tag(&volume.tags))
+            .filter(|volume| tags::is_unattributed(&volume.tags) || tags::clusters_named(&volume.tags).next().is_some())
+    }
+
+    pub fn prices(&self) -> Prices {
+        Prices::in_region(&self.inventory.account.region, &self.policy.config.prices)
     }
 
     fn volumes_without_pv(&self) -> impl Iterator<Item = &'a Volume> {
@@ -137,8 +155,4 @@ impl<'a> Judge<'a> {
             .chain(tags.map(|(key, _)| format!("tag {key}")))
             .collect()
     }
-}
-
-fn is_unattributed(volume: &Volume) -> bool {
-    tags::provisioned_as(&volume.tags).next().is_some() && tags::clusters_named(&volume.tags).next().is_none()
 }

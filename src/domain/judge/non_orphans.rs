@@ -58,7 +58,7 @@ pub fn without_pv(volume: &Volume) -> Finding {
         Reason::Deleting.because("EC2 is deleting it")
     } else if let Some(snapshot) = volume.tags.get(tags::RESTORED_FROM) {
         Reason::Restored.because(format!("it was restored from {snapshot}"))
-    } else if super::is_unattributed(volume) {
+    } else if tags::is_unattributed(&volume.tags) {
         Reason::Unattributed
             .because("a provisioner made it, but it names no cluster and has no PV here; it is never touched")
     } else {

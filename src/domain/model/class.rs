@@ -1,9 +1,9 @@
 //! The kinds of orphan, and how far each may be taken.
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumIter};
+use strum::Display;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Class {
@@ -15,6 +15,18 @@ pub enum Class {
     Untracked,
     /// The volume is wanted, but not by the node that it is attached to.
     StaleAttachment,
+    /// A person has ordered it to go. No sweep finds this class.
+    Discarded,
+}
+
+impl Class {
+    /// Those that a sweep finds.
+    pub const ORPHANS: [Class; 4] = [Class::Released, Class::Vanished, Class::Untracked, Class::StaleAttachment];
+
+    /// Whether starting on one is charged to `limits.deletesPerHour`.
+    pub fn is_budgeted(self) -> bool {
+        matches!(self, Class::Released | Class::Untracked)
+    }
 }
 
 /// Ordered by how far it goes.

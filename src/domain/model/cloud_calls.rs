@@ -20,11 +20,16 @@ pub enum Ec2Action {
     DeleteTags,
     DeleteSnapshot,
     CreateVolume,
+    DescribeRegions,
+    /// Of EKS.
+    ListClusters,
+    /// Of STS.
+    GetCallerIdentity,
 }
 
 impl Ec2Action {
     pub fn is_read(self) -> bool {
-        matches!(self, Self::DescribeVolumes | Self::DescribeInstances | Self::DescribeSnapshots)
+        !(Self::DetachVolume..=Self::CreateVolume).contains(&self)
     }
 }
 

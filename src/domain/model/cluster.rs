@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use strum::{Display, EnumString};
 
-use super::{InstanceId, Symbol, Timestamp, VolumeId};
+use super::{InstanceId, Symbol, Tags, Timestamp, VolumeId};
 
 pub const CSI_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
 pub const IN_TREE_DRIVER: &str = "kubernetes.io/aws-ebs";
@@ -256,6 +256,8 @@ pub struct ClaimRef {
 pub struct Claim {
     pub meta: Meta,
     pub volume_name: Option<Symbol>,
+    /// From its condition `Unused`.
+    pub unused_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -285,12 +287,25 @@ impl Pod {
     }
 }
 
-/// Anything with a pod template that names a volume inline.
+/// Anything with a pod template that names a volume or a claim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub kind: Kind,
     pub meta: Meta,
     pub inline: Vec<VolumeId>,
+    /// Its claims' names. Those of a ReplicaSet are left out, since its Deployment has them too.
+    pub claims: Vec<Symbol>,
+    /// What the claims of a StatefulSet's replicas are called, up to the `-` before their ordinals.
+    pub claim_stems: Vec<Symbol>,
+    pub replicas: Option<u32>,
+    /// A Job that is Complete or Failed.
+    pub finished: bool,
+}
+
+impl Workload {
+    pub fn new(kind: Kind, meta: Meta, inline: Vec<VolumeId>) -> Self {
+        Self { kind, meta, inline, claims: Vec::new(), claim_stems: Vec::new(), replicas: None, finished: false }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -354,6 +369,7 @@ pub struct Namespace {
     pub meta: Meta,
     /// The messages of its true conditions, by type. They say what a deletion waits for.
     pub conditions: BTreeMap<String, String>,
+    pub labels: Tags,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -408,7 +424,7 @@ impl Object {
     pub fn matters(&self) -> bool {
         match self {
             Object::Pod(pod) => pod.matters(),
-            Object::Workload(workload) => !workload.inline.is_empty(),
+            Object::Workload(it) => !(it.inline.is_empty() && it.claims.is_empty() && it.claim_stems.is_empty()),
             _ => true,
         }
     }

@@ -38,17 +38,23 @@ impl Cause {
     /// By code and never by status: EC2 throttles with a 503.
     pub fn of_ec2_code(code: &str) -> Self {
         match code {
-            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "PendingSnapshotLimitExceeded" => {
-                Self::Throttled
-            }
+            "RequestLimitExceeded"
+            | "Throttling"
+            | "ThrottlingException"
+            | "TooManyRequestsException"
+            | "PendingSnapshotLimitExceeded" => Self::Throttled,
             "SnapshotCreationPerVolumeRateExceeded" | "ConcurrentSnapshotLimitExceeded" => Self::TooSoon,
             "InternalError" | "InternalFailure" | "ServerInternal" | "Unavailable" | "ServiceUnavailable" => {
                 Self::Unavailable
             }
-            "UnauthorizedOperation" | "SnapshotLimitExceeded" => Self::Denied,
+            "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" | "SnapshotLimitExceeded" => {
+                Self::Denied
+            }
             "InvalidVolumeID.Malformed" => Self::Malformed,
             "AuthFailure"
             | "ExpiredToken"
+            | "ExpiredTokenException"
+            | "UnrecognizedClientException"
             | "RequestExpired"
             | "InvalidClientTokenId"
             | "SignatureDoesNotMatch"

@@ -15,6 +15,8 @@ pub const OURS: &str = "ebs-janitor/";
 pub const KEEP: &str = "ebs-janitor/keep";
 /// An annotation on a PV, or a tag on a volume that has none.
 pub const MARK: &str = "ebs-janitor/mark";
+/// The mark of a `discard`, always on the volume. It has a key of its own, so that no sweep clears it.
+pub const DISCARD: &str = "ebs-janitor/discard";
 pub const TAKEN_OVER: &str = "ebs-janitor/taken-over";
 pub const STALE: &str = "ebs-janitor/stale";
 pub const PROBE: &str = "ebs-janitor/probe";
@@ -80,6 +82,16 @@ pub fn provisioned_as(tags: &Tags) -> impl Iterator<Item = &str> {
 /// The claim that a provisioner made the volume for.
 pub fn provisioned_for(tags: &Tags) -> Option<Key> {
     Some(Key::new(tags.get(FOR_NAMESPACE)?, tags.get(FOR_CLAIM)?))
+}
+
+/// A provisioner made it, and it names no cluster.
+pub fn is_unattributed(tags: &Tags) -> bool {
+    provisioned_as(tags).next().is_some() && clusters_named(tags).next().is_none()
+}
+
+/// The key that marks a disk as etcd's or a node's own.
+pub fn of_control_plane(tags: &Tags) -> Option<&Symbol> {
+    tags.keys().find(|key| key.starts_with("k8s.io/etcd/") || key.starts_with("k8s.io/role/"))
 }
 
 /// Whether EC2 would take one more tag. Its own do not count.

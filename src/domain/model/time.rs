@@ -10,6 +10,8 @@ pub use jiff::Timestamp;
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// As prices have it.
+pub const MONTH: Duration = DAY.saturating_mul(30);
 
 /// A reading of a clock that never jumps, as the time since its own origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

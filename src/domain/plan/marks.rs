@@ -1,15 +1,22 @@
 //! Which of a volume's marks counts.
 
-use super::{Memory, Place};
+use std::time::Duration;
+
+use super::{Memory, Place, memory::LONGEST_WAIT};
 use crate::domain::{
     judge::{Case, Verdict},
-    model::{Class, Kind, MINUTE, Moment, tags},
+    model::{Class, HOUR, Kind, MINUTE, Moment, tags},
     stored::mark::Mark,
 };
+
+/// For how long a discard may go on with the snapshot of an earlier one. EC2 does not show whether the
+/// volume was attached in between, so this is no longer than the slowest snapshot needs.
+const DISCARD_LASTS: Duration = LONGEST_WAIT.saturating_add(HOUR);
 
 /// Where this volume's mark belongs.
 pub fn home(case: &Case) -> Place {
     match case.pvs.first() {
+        _ if case.judge.policy.discard.is_some() => Place::DiscardTag(case.id.clone()),
         Some(pv) => Place::Pv(pv.meta.reference(Kind::PersistentVolume)),
         None => Place::Tag(case.id.clone()),
     }
@@ -17,17 +24,26 @@ pub fn home(case: &Case) -> Place {
 
 /// The mark at home, whether or not it still counts.
 pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
-    let text = match case.pvs.first() {
-        Some(pv) => pv.mark.as_deref(),
-        None => case.volume.and_then(|volume| volume.tags.get(tags::MARK)).map(|text| text.as_str()),
+    let stored = match home(case) {
+        Place::Pv(_) => case.pvs[0].mark.as_deref().and_then(Mark::parse),
+        Place::Tag(_) => in_tag(case, tags::MARK),
+        Place::DiscardTag(_) => in_tag(case, tags::DISCARD),
     };
-    let stored = text.and_then(Mark::parse);
     let Some(ours) = &memory.mark else { return stored };
 
     let reads_may_lag = memory.stored_at.is_some_and(|at| case.judge.now < at.plus(MINUTE));
     let progress = |mark: &Mark| (mark.failures, mark.last.as_ref().map(|last| last.at));
     let is_ahead = stored.as_ref().is_some_and(|stored| stored.id() == ours.id() && progress(ours) >= progress(stored));
     if reads_may_lag || is_ahead || (memory.is_lifted && stored.is_none()) { Some(ours.clone()) } else { stored }
+}
+
+fn in_tag(case: &Case, key: &str) -> Option<Mark> {
+    Mark::parse(case.volume?.tags.get(key)?)
+}
+
+/// The mark of a discard that may still be running, or be run again.
+pub fn of_discard(case: &Case) -> Option<Mark> {
+    in_tag(case, tags::DISCARD).filter(|mark| case.judge.now.after(mark.since) < DISCARD_LASTS + HOUR)
 }
 
 /// Whether the mark was made for this very volume, PV and claim, and nobody has attached the
@@ -44,16 +60,20 @@ pub fn counts(case: &Case, verdict: &Verdict, mark: &Mark, memory: &Memory) -> b
     verdict.class == Some(mark.class)
         && !verdict.ends_orphanhood()
         && is_bound_to(case, mark, memory)
+        && (mark.class != Class::Discarded || case.judge.now.after(mark.since) < DISCARD_LASTS)
         && (mark.class != Class::StaleAttachment
             || case.targets(mark.class).iter().all(|host| mark.hosts.contains(host)))
 }
 
 /// Every place that holds a mark of this cluster's.
 pub fn places(case: &Case) -> Vec<Place> {
+    if case.judge.policy.discard.is_some() {
+        return Vec::from_iter(in_tag(case, tags::DISCARD).map(|_| home(case)));
+    }
     let annotated = case.pvs.iter().filter(|pv| pv.mark.is_some());
     let mut places: Vec<Place> = annotated.map(|pv| Place::Pv(pv.meta.reference(Kind::PersistentVolume))).collect();
     // Another cluster's janitor may have marked a volume that we see too.
-    let tagged = case.volume.and_then(|volume| Mark::parse(volume.tags.get(tags::MARK)?));
+    let tagged = in_tag(case, tags::MARK);
     if tagged.is_some_and(|mark| mark.binding == Case { pvs: &[], ..*case }.binding(Class::Untracked)) {
         places.push(Place::Tag(case.id.clone()));
     }

@@ -8,6 +8,7 @@ mod progress;
 mod records;
 mod removal;
 mod retained;
+mod savings;
 mod snapshots;
 mod state;
 mod step;
@@ -95,6 +96,7 @@ impl<'a> Planner<'a> {
         let going = case.pods().into_iter().filter(|pod| pod.meta.deleted.is_some());
         let is_shared = cluster.state.expedited.contains_key(id)
             || cluster.state.retained.contains(id)
+            || cluster.state.savings.pending.contains_key(id)
             || cluster.retained.contains(id);
         [Subject::Volume(id.clone()), Subject::RetainedTag(id.clone())]
             .into_iter()
@@ -109,7 +111,10 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, subject: &'a Subject, recall: Recall) -> Option<Task<'a>> {
         let fresh = Memory::default();
         let memory_of = |subject: &Subject| recall(subject).unwrap_or(&fresh);
+        let is_discard = self.judge.policy.discard.is_some();
         let task = match subject {
+            Subject::Volume(id) if is_discard && !self.judge.case(id).is_in_scope() => None,
+            Subject::Pod(_) | Subject::Record(_) | Subject::RetainedTag(_) if is_discard => None,
             Subject::Volume(id) => return self.of_volume(id, recall(subject)),
             Subject::Pod(key) => self.of_pod(self.judge.inventory.cluster.pods.get(key)?),
             Subject::Snapshot(id, volume) => self.of_snapshot(id, volume, memory_of(&Subject::Volume(volume.clone()))),

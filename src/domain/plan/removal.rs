@@ -82,7 +82,10 @@ impl Removal<'_> {
         if expected_until.is_some_and(|until| self.as_of < until) {
             return Next::Await(Awaited::Snapshot { percent: 0 });
         }
-        let cluster_uid = self.case.judge.inventory.cluster_uid().unwrap_or_default();
+        let cluster_uid = match self.case.judge.policy.ownerless() {
+            Some(_) => snapshot::NO_CLUSTER,
+            None => self.case.judge.inventory.cluster_uid().unwrap_or_default(),
+        };
         let retention = self.case.judge.policy.config.snapshot.retention.0;
         match snapshot::tags_for(self.volume, self.case.pv(), cluster_uid, self.mark, retention) {
             Ok(tags) => {

@@ -28,9 +28,10 @@ impl<'a> Planner<'a> {
     pub(super) fn of_snapshot(&self, id: &SnapshotId, volume: &VolumeId, memory: &Memory) -> Option<Task<'a>> {
         let (judge, id) = (self.judge, id.clone());
         let snapshot = judge.inventory.account.snapshots.get(volume)?.iter().find(|snapshot| snapshot.id == id)?;
-        if !self.sees_everything()
-            || Some(snapshot.cluster_uid.as_str()) != judge.inventory.cluster_uid()
-            || snapshot.state == SnapshotState::Pending
+        // A cluster's snapshots are for the holder of its Lease to look after.
+        let is_ours =
+            judge.policy.discard.is_none() && Some(snapshot.cluster_uid.as_str()) == judge.inventory.cluster_uid();
+        if !self.sees_everything() || !(is_ours || snapshot.is_ownerless()) || snapshot.state == SnapshotState::Pending
         {
             return None;
         }
@@ -41,7 +42,11 @@ impl<'a> Planner<'a> {
             Some(volume) => volume.state != VolumeState::Deleting,
             None => case.verdict().finding.reason == Reason::Unconfirmed,
         };
-        let (step, evidence) = match marks::found(&case, memory).filter(|_| may_exist) {
+        if may_exist && marks::of_discard(&case).is_some_and(|mark| mark.id() == snapshot.mark_id) {
+            return None;
+        }
+        let mark = marks::found(&case, memory).filter(|mark| may_exist && mark.class != Class::Discarded);
+        let (step, evidence) = match mark {
             Some(mark) if mark.id() == snapshot.mark_id && snapshot.state == SnapshotState::Completed => {
                 let is_abandoned = mark.stage() == Some(Stage::Failed) && !snapshot.is_pinned();
                 let is_due = is_abandoned || needs_pin(&case, snapshot, listed_at);

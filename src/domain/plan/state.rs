@@ -19,6 +19,11 @@ impl<'a> Planner<'a> {
         if inventory.lacks(Source::State) {
             return None;
         }
+        let settled = is_whole.then(|| self.settlement()).flatten();
+        if self.judge.policy.discard.is_some() {
+            let change = StateChange { settled: Some(settled?), ..StateChange::default() };
+            return Some(update(change, "the volumes that are gone"));
+        }
         let terminated = self.newly_terminated();
         let spent = inventory.cluster.state.expedited.iter().filter(|(id, order)| is_whole && self.is_spent(id, order));
         let change = StateChange {
@@ -26,13 +31,12 @@ impl<'a> Planner<'a> {
             terminated,
             unexpedited: spent.map(|(id, _)| id.clone()).collect(),
             retained: self.untaggable(recall),
+            settled,
         };
         if change != StateChange::default() {
-            let why = "EC2's instance states, and the verdicts on expedited and retained volumes";
-            return Some(Task::new(
-                Next::Do(Step::Protective(Protective::UpdateState(change))),
-                Coverage::default(),
-                why,
+            return Some(update(
+                change,
+                "EC2's instance states, and the verdicts on expedited, retained and started volumes",
             ));
         }
         let volumes = Some(self.remembered_in_vain()).filter(|ids| !ids.is_empty() && self.may_tidy())?;
@@ -91,4 +95,8 @@ impl<'a> Planner<'a> {
             self.judge.now.after(order.at) > EXPEDITE_WINDOW
         }
     }
+}
+
+fn update<'a>(change: StateChange, why: &str) -> Task<'a> {
+    Task::new(Next::Do(Step::Protective(Protective::UpdateState(change))), Coverage::default(), why)
 }

@@ -10,6 +10,7 @@ use crate::domain::{
         Class, Ec2Action, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Symbol, Timestamp, VolumeId, tags,
     },
     stored::{
+        savings::Settlement,
         snapshot::NewTags,
         state::{State, Terminated},
     },
@@ -92,6 +93,7 @@ impl Wait {
 pub enum Place {
     Pv(ObjectRef),
     Tag(VolumeId),
+    DiscardTag(VolumeId),
 }
 
 /// Its kind decides what the gate demands of it.
@@ -189,6 +191,8 @@ pub struct StateChange {
     pub forgotten: BTreeSet<InstanceId>,
     pub unexpedited: BTreeSet<VolumeId>,
     pub retained: BTreeSet<VolumeId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled: Option<Settlement>,
 }
 
 impl StateChange {
@@ -197,6 +201,7 @@ impl StateChange {
         state.terminated.retain(|id, _| !self.forgotten.contains(id));
         state.expedited.retain(|id, _| !self.unexpedited.contains(id));
         state.retained.extend(self.retained.clone());
+        self.settled.iter().for_each(|settlement| state.savings.settle(settlement));
     }
 }
 

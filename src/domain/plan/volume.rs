@@ -74,7 +74,8 @@ impl Assessment<'_> {
 }
 
 pub fn needs_snapshot(case: &Case, class: Class) -> bool {
-    case.judge.policy.config.snapshot.enabled && matches!(class, Class::Released | Class::Untracked)
+    class == Class::Discarded
+        || (case.judge.policy.config.snapshot.enabled && matches!(class, Class::Released | Class::Untracked))
 }
 
 impl<'a> Planner<'a> {
@@ -117,7 +118,7 @@ impl<'a> Planner<'a> {
             let unmark = outlived_marks(&assessment).map(Next::Do);
             unmark.clone().filter(|_| is_held_up).or_else(|| self.advance(&assessment, memory)).or(unmark)
         };
-        let next = match (next, takeover::hand_back(&assessment)) {
+        let next = match (next, takeover::hand_back(&assessment).filter(|_| self.judge.policy.discard.is_none())) {
             (next @ Some(Next::Identify | Next::Do(Step::Protective(_))), _) | (next, None) => next,
             (_, Some(step)) => Some(Next::Do(step)),
         };
@@ -155,7 +156,7 @@ impl<'a> Planner<'a> {
         let is_stalled = memory.stalled_since.is_some_and(|since| self.as_of.after(since) >= STALL_LIMIT);
         if volume.state == VolumeState::Deleting || memory.delete_accepted {
             // The records of one that stalls are cleared as vanished, whenever it does go.
-            let records_wait = class == Class::Released && verdict.action == Action::Delete && !is_stalled;
+            let records_wait = !case.pvs.is_empty() && verdict.action == Action::Delete && !is_stalled;
             return records_wait.then_some(Next::Await(Awaited::Deletion));
         }
         let Some(mark) = &assessment.mark else {
@@ -190,9 +191,9 @@ impl<'a> Planner<'a> {
 
     fn wait(&self, case: &Case, mark: &Mark, due: Timestamp) -> Option<Wait> {
         let (state, now) = (&self.judge.inventory.cluster.state, self.judge.now);
-        let skips_back_off = state.expediting(case.id, mark).is_some_and(|order| mark.failures <= order.failures);
-        let needs_budget =
-            mark.last.is_none() && mark.class != Class::StaleAttachment && !state.has_charged(case.id, now);
+        let skips_back_off = mark.class == Class::Discarded
+            || state.expediting(case.id, mark).is_some_and(|order| mark.failures <= order.failures);
+        let needs_budget = mark.last.is_none() && mark.class.is_budgeted() && !state.has_charged(case.id, now);
         if self.as_of < due {
             Some(Wait::Grace(due))
         } else if let Some(until) = mark.retry_at().filter(|until| self.as_of < *until && !skips_back_off) {
@@ -234,9 +235,9 @@ fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
 /// A volume can come back from the Recycle Bin, and must not find its mark on a PV that stayed.
 fn outlived_marks(assessment: &Assessment) -> Option<Step> {
     let Assessment { case, verdict, .. } = assessment;
-    let is_left =
-        case.absence() == Some(Absence::Gone) && case.has_mark() && verdict.finding.reason != Reason::Unreadable;
-    is_left.then(|| Step::Protective(Protective::Unmark(marks::places(&assessment.case))))
+    let is_left = case.absence() == Some(Absence::Gone) && verdict.finding.reason != Reason::Unreadable;
+    let places = is_left.then(|| marks::places(case)).filter(|places| !places.is_empty())?;
+    Some(Step::Protective(Protective::Unmark(places)))
 }
 
 /// The VolumeAttachments that outlive a stale attachment on a host that is down. With no kubelet

@@ -1,5 +1,6 @@
 //! What the operator allows: the configuration, and what the command line adds to it.
 
+mod discard;
 mod parse;
 pub mod protect;
 mod settings;
@@ -10,6 +11,7 @@ mod validate;
 
 use std::{collections::BTreeSet, time::Duration};
 
+pub use discard::{Discard, Ownerless};
 pub use settings::*;
 pub use span::Span;
 pub use validate::plain_name;
@@ -28,6 +30,8 @@ pub struct Policy {
     /// The flags that override the configuration, as typed, for the journal.
     pub overrides: Vec<String>,
     pub is_service: bool,
+    /// With an order, the run carries that out and nothing else.
+    pub discard: Option<Discard>,
 }
 
 /// A volume must pass every filter that is set.
@@ -54,6 +58,8 @@ impl Policy {
     pub fn action(&self, class: Class) -> Action {
         let config = &self.config;
         match class {
+            Class::Discarded | Class::Vanished if self.discard.is_some() => Action::Delete,
+            _ if self.discard.is_some() => Action::None,
             Class::Released | Class::Vanished if config.released.action == ReportDetachOrDelete::Delete => {
                 Action::Delete
             }
@@ -64,10 +70,14 @@ impl Policy {
         }
     }
 
+    pub fn ownerless(&self) -> Option<&Ownerless> {
+        self.discard.as_ref()?.ownerless.as_ref()
+    }
+
     pub fn grace(&self, class: Class) -> Duration {
         match class {
             Class::Released => self.released_grace.unwrap_or(self.config.grace_period.0),
-            Class::Vanished => Duration::ZERO,
+            Class::Vanished | Class::Discarded => Duration::ZERO,
             Class::Untracked => self.config.untracked.grace_period.0,
             Class::StaleAttachment => self.config.grace_period.0,
         }

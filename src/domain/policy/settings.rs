@@ -50,6 +50,8 @@ section! {
         stale_attachments: StaleAttachments = StaleAttachments::default(),
         stale_records: StaleRecords = StaleRecords::default(),
         stuck_pods: StuckPods = StuckPods::default(),
+        /// By region, or "*" for the rest: what storage costs there, as a multiple of the built-in us-east-1 list prices.
+        prices: BTreeMap<String, f64> = BTreeMap::new(),
         leader_election: LeaderElection = LeaderElection::default(),
         notify: Notify = Notify::default(),
         /// Where the service answers /healthz, /readyz and /metrics.

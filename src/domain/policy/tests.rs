@@ -106,3 +106,13 @@ fn a_protected_name_may_be_a_pattern_that_matches_whole_names() {
     assert!(["prod-", "prod-eu-1", "db1", "shop"].iter().all(|name| protect.covers_namespace(name)));
     assert!(!["prod", "my-prod-1", "db", "db12", "shops"].iter().any(|name| protect.covers_namespace(name)));
 }
+
+#[test]
+fn prices_are_for_a_region_or_for_all_and_within_reason() {
+    assert_eq!(Config::parse("prices: {eu-west-1: 1.1, '*': 1.5}").unwrap().prices.len(), 2);
+    for (text, named) in
+        [("{eu-west1: 1}", "eu-west1"), ("{'eu-*': 1}", "eu-*"), ("{'*': 0}", "prices.*"), ("{'*': .nan}", "prices")]
+    {
+        assert!(Config::parse(&format!("prices: {text}")).unwrap_err().contains(named), "{text}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Config, Span};
+use crate::domain::cost::ANY_REGION;
 
 impl Config {
     /// The first setting that is out of range, named by its key.
@@ -12,6 +13,13 @@ impl Config {
             within(&format!("limits.{key}.burst"), rate.burst.into(), 1.0, 1000.0)?;
         }
         within("untracked.maxShare", self.untracked.max_share, 0.0, 1.0)?;
+        for (region, multiple) in &self.prices {
+            let has_number = region.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u8>().is_ok());
+            if region != ANY_REGION && !(has_number && plain_name(region).is_ok()) {
+                return Err(format!("prices: {region:?} is neither a region, such as eu-west-1, nor \"*\""));
+            }
+            within(&format!("prices.{region}"), *multiple, 0.01, 100.0)?;
+        }
         at_least("interval", self.interval, Duration::from_secs(1))?;
         at_least("detach.timeout", self.detach.timeout, Duration::from_secs(1))?;
         at_least("detach.pollInterval", self.detach.poll_interval, Duration::from_millis(100))?;

@@ -83,7 +83,11 @@ pub fn choose<'a>(
     namespace: Option<&str>,
     cluster_uid: &str,
 ) -> Result<&'a Backup, NoChoice<'a>> {
-    let is_ours = |backup: &&Backup| backup.snapshot.cluster_uid == cluster_uid || name.is(backup.snapshot.id.as_str());
+    let is_ours = |Backup { snapshot, .. }: &&Backup| {
+        snapshot.cluster_uid == cluster_uid
+            || name.is(snapshot.id.as_str())
+            || (snapshot.is_ownerless() && name.is(snapshot.volume.as_str()))
+    };
     let is_short_for =
         |backup: &Backup| namespace.is_some() && backup.claim().is_some_and(|claim| name.is(&claim.name));
     let named = backups.iter().filter(|b| b.is_in(namespace) && (b.answers_to(name) || is_short_for(b)));

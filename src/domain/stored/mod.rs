@@ -4,6 +4,7 @@
 pub mod journal;
 pub mod mark;
 pub mod plan;
+pub mod savings;
 pub mod snapshot;
 pub mod stale_record;
 pub mod state;

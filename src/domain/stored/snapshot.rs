@@ -21,6 +21,8 @@ const LONGEST_VALUE: usize = 256;
 // None of these may be a key that volumes carry too: backup tools copy a volume's tags to their
 // own snapshots, which must never pass for ours.
 const CLUSTER: &str = "ebs-janitor/snapshot-cluster";
+/// In place of a cluster's UID, where the volume had no cluster left.
+pub const NO_CLUSTER: &str = "none";
 const VOLUME: &str = "ebs-janitor/snapshot-volume";
 /// The mark's id and, after a slash, how many failures came before this snapshot.
 const FOR_MARK: &str = "ebs-janitor/snapshot-mark";
@@ -175,13 +177,18 @@ impl SafetySnapshot {
         })
     }
 
+    pub fn is_ownerless(&self) -> bool {
+        self.cluster_uid == NO_CLUSTER
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.needed_at == PINNED
     }
 
     /// For a run with this policy. None if that would never expire it. To archive one is to keep it.
     pub fn expires(&self, policy: &Policy) -> Option<Timestamp> {
-        let own = policy.config.snapshot.retention.0;
+        // No cluster's retention bears on a snapshot that is no cluster's.
+        let own = if self.is_ownerless() { Duration::ZERO } else { policy.config.snapshot.retention.0 };
         let retention = self.retention.map(|recorded| recorded.max(own)).or(policy.stated_retention())?;
         (!self.keep && !self.archived && !self.is_pinned()).then(|| self.needed_at.plus(retention))
     }

@@ -1,5 +1,5 @@
 //! What all of a cluster's janitors share: the budget, the pause, expedited volumes, terminated
-//! instances and retained volumes. It is one JSON document in a ConfigMap beside the Lease.
+//! instances, retained volumes and savings. It is one JSON document in a ConfigMap beside the Lease.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::mark::Mark;
+use super::{mark::Mark, savings::Savings};
 use crate::domain::model::{HOUR, InstanceId, MINUTE, Moment, Timestamp, VolumeId};
 
 const VERSION: u32 = 1;
@@ -36,6 +36,8 @@ pub struct State {
     /// The volumes that should have the tag `ebs-janitor/retained`, and could not be given it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub retained: BTreeSet<VolumeId>,
+    #[serde(default, skip_serializing_if = "Savings::is_empty")]
+    pub savings: Savings,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +75,7 @@ impl Default for State {
             expedited: BTreeMap::new(),
             terminated: BTreeMap::new(),
             retained: BTreeSet::new(),
+            savings: Savings::default(),
         }
     }
 }
@@ -100,19 +103,20 @@ impl State {
         self.text().len() > MOST_BYTES
     }
 
-    /// Forgets just enough to fit [`MOST_BYTES`], oldest first: the terminated instances that
+    /// Forgets just enough to fit [`MOST_BYTES`], oldest first: pending savings, the terminated instances that
     /// nothing refers to, then the others, then orders to expedite, and last the charges to the
     /// budget. Forgetting an instance or an order only ever holds a volume back.
     pub fn shrink_to_fit(&mut self, is_referred_to: impl Fn(&InstanceId) -> bool) {
         let mut excess = self.text().len().saturating_sub(MOST_BYTES);
+        shed(&mut self.savings.pending, &mut excess, |_, pending| pending.started());
         shed(&mut self.terminated, &mut excess, |id, terminated| (is_referred_to(id), terminated.seen));
         shed(&mut self.expedited, &mut excess, |_, order| order.at);
         shed(&mut self.started, &mut excess, |_, at| *at);
     }
 
-    /// Whether all that has changed is that more of the budget has been charged.
+    /// Whether all that has changed is that more of the budget has been charged, or the savings.
     pub fn only_spends_more_than(&self, old: &Self) -> bool {
-        self.started.len() > old.started.len()
+        (self.started.len() > old.started.len() || (self.started == old.started && self.savings != old.savings))
             && (&self.pause, &self.expedited, &self.terminated, &self.retained)
                 == (&old.pause, &old.expedited, &old.terminated, &old.retained)
     }

@@ -9,7 +9,7 @@ use super::{Gate, Writer};
 use crate::{
     domain::{
         model::{
-            Cause, Class, CloudChange, ClusterChange, InstanceId, Kind, MINUTE, Meta, Moment, NewDeleter, ObjectRef,
+            Cause, CloudChange, ClusterChange, InstanceId, Kind, MINUTE, Meta, Moment, NewDeleter, ObjectRef,
             REMOVABLE_FINALIZERS, Symbol, Timestamp, VolumeId, tags,
         },
         plan::{Bookkeeping, Destructive, MOST_TAKEOVERS, Place, Protective, SNAPSHOT_SETTLES, Subject},
@@ -294,16 +294,38 @@ impl<K: WriteKind> Steps<'_, K> {
         Ok(())
     }
 
-    /// Charges the budget the first time, and stores in the mark what is about to be done.
-    async fn announce(&mut self, stage: Stage, on: Option<InstanceId>) -> Result<(), Halt> {
-        if let Subject::Volume(volume) = &self.target.subject
-            && self.mark().last.is_none()
-            && self.mark().class != Class::StaleAttachment
-        {
-            let charge = |state: &mut State| state.charge(volume, self.target.deletes_per_hour, self.now());
+    /// Charges the budget, and notes what the volume will save.
+    async fn enter(&self, volume: &VolumeId) -> Result<(), Halt> {
+        let saving = self.target.saving.map(|saving| (volume.clone(), saving));
+        if self.mark().class.is_budgeted() {
+            let charge = |state: &mut State| {
+                state.savings.pending.extend(saving.clone());
+                state.charge(volume, self.target.deletes_per_hour, self.now())
+            };
             if !self.writer.update_state(json!({"charged": volume}), charge).await? {
                 return Err(Halt::Postponed("the hourly budget is spent"));
             }
+        } else if saving.is_some() {
+            // A person's order does not depend on the right to keep the totals.
+            match self
+                .edit_state(json!({"entered": volume}), |state| state.savings.pending.extend(saving.clone()))
+                .await
+            {
+                Err(Halt::Call(fault)) if !fault.is_outage() => {
+                    tracing::warn!("{volume} is left out of the savings: {fault}")
+                }
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores in the mark what is about to be done.
+    async fn announce(&mut self, stage: Stage, on: Option<InstanceId>) -> Result<(), Halt> {
+        if let Subject::Volume(volume) = &self.target.subject
+            && self.mark().last.is_none()
+        {
+            self.enter(volume).await?;
         }
         // Even if the reply to this is lost, the call that it announces has not been made.
         self.target.memory.unsent = true;

@@ -54,13 +54,15 @@ impl<'a, K: WriteKind> Writer<'a, K> {
     }
 
     pub(super) async fn set_mark(&self, place: Place, mark: Option<String>) -> Result<(), Halt> {
-        match (place, mark) {
-            (Place::Pv(pv), mark) => self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
-            (Place::Tag(volume), Some(mark)) => self.tag(vec![volume.to_string()], tags::MARK, mark).await,
-            (Place::Tag(volume), None) => {
-                let change = CloudChange::DeleteTags { resources: vec![volume.to_string()], key: tags::MARK.into() };
-                self.in_ec2(change).await.map(drop)
-            }
+        let (volume, key) = match place {
+            Place::Pv(pv) => return self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
+            Place::Tag(volume) => (volume, tags::MARK),
+            Place::DiscardTag(volume) => (volume, tags::DISCARD),
+        };
+        let resources = vec![volume.to_string()];
+        match mark {
+            Some(mark) => self.tag(resources, key, mark).await,
+            None => self.in_ec2(CloudChange::DeleteTags { resources, key: key.into() }).await.map(drop),
         }
     }
 

@@ -5,7 +5,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use futures::{future::join_all, join};
+use futures::{
+    future::{OptionFuture, join_all},
+    join,
+};
 
 use super::Observer;
 use crate::domain::{
@@ -22,7 +25,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    fn keep<T>(&mut self, source: Source, result: Result<T, Fault>) -> Option<T> {
+    pub(super) fn keep<T>(&mut self, source: Source, result: Result<T, Fault>) -> Option<T> {
         self.inventory.note_read(source, result.as_ref().map(drop).map_err(Fault::clone));
         result.ok()
     }
@@ -37,10 +40,17 @@ impl Observer {
         let disks = self.list_disks(gone, &listing);
         let others = [Kind::Pod, Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
         let snapshots = async { if with_snapshots { self.snapshots(None).await } else { Ok(Vec::new()) } };
-        let (_, _, snapshots, state) =
-            join!(disks, join_all(others.map(|kind| self.list_kind(kind, &listing))), snapshots, self.refresh_state());
+        let others = join_all(others.map(|kind| self.list_kind(kind, &listing)));
+        let live_clusters = OptionFuture::from(self.is_for_ownerless.then(|| Box::pin(self.live_clusters())));
+        let (_, _, snapshots, live_clusters, state) =
+            join!(disks, others, snapshots, live_clusters, self.refresh_state());
 
         let mut listing = listing.into_inner();
+        if let Some(live_clusters) = live_clusters {
+            listing.inventory.account.live_clusters = listing.keep(Source::Clusters, live_clusters);
+            // Nothing that is attached is discarded, so no single instance matters.
+            listing.keep(Source::Instances, Ok(()));
+        }
         if let Some(snapshots) = listing.keep(Source::Snapshots, snapshots) {
             listing.inventory.account.replace_snapshots([], snapshots);
         }
@@ -76,13 +86,13 @@ impl Observer {
         listing.into_inner().inventory.unless_faulty()
     }
 
-    fn begin_listing(&self) -> RefCell<Listing> {
+    pub(super) fn begin_listing(&self) -> RefCell<Listing> {
         let began = self.pacer.clock.time();
         let inventory = Inventory::unread(self.readers.region.clone(), began.wall);
         RefCell::new(Listing { began, inventory, versions: BTreeMap::new() })
     }
 
-    async fn list_kind(&self, kind: Kind, listing: &RefCell<Listing>) {
+    pub(super) async fn list_kind(&self, kind: Kind, listing: &RefCell<Listing>) {
         let result = self.objects(kind, None).await;
         let mut listing = listing.borrow_mut();
         if let Some(objects) = listing.keep(Source::Objects(kind), result) {
@@ -101,7 +111,7 @@ impl Observer {
             let listing = &mut *listing.borrow_mut();
             let Some(volumes) = listing.keep(Source::Volumes, volumes) else { return };
             listing.inventory.take_in_all(volumes, gone);
-            if listing.inventory.lacks(Source::Objects(Kind::Node)) {
+            if self.is_for_ownerless || listing.inventory.lacks(Source::Objects(Kind::Node)) {
                 return;
             }
             let inventory = &listing.inventory;
@@ -141,6 +151,10 @@ impl Observer {
                 return;
             }
         }
+        self.look_up_unlisted(listing).await;
+    }
+
+    pub(super) async fn look_up_unlisted(&self, listing: &RefCell<Listing>) {
         let unlisted = listing.borrow().inventory.unlisted();
         let lookups = self.look_up_each(unlisted.into_iter().collect()).await;
         let same_account = self.check_new_credentials().await;
@@ -170,7 +184,7 @@ impl Observer {
 
     /// In another account every volume would seem gone, so this follows each read of volumes.
     pub(super) async fn check_new_credentials(&self) -> Result<(), Fault> {
-        if self.vouched_for.get() != self.readers.cloud.reloads() {
+        if !self.is_for_ownerless && self.vouched_for.get() != self.readers.cloud.reloads() {
             self.hosts_of_nodes().await?;
         }
         Ok(())
@@ -191,8 +205,10 @@ impl Observer {
 
     fn wrong_account(&self, nodes: usize) -> Fault {
         if nodes == 0 {
-            return Fault::refusal("no Node of this cluster names an EC2 instance in spec.providerID")
-                .fixed_by("check --kubeconfig and --context");
+            let problem = "no Node of this cluster is an EC2 instance, so nothing shows which account it is in";
+            return Fault::refusal(problem).fixed_by(
+                "if it is scaled to zero or runs on Fargate alone, start one EC2 node; else check --context",
+            );
         }
         Fault::refusal(format!(
             "none of the cluster's nodes is in this AWS account in the region {}",

@@ -1,11 +1,13 @@
 //! Reads EC2 and Kubernetes: paced, paged, retried, and checked for a skewed clock.
 
+mod account;
 mod listing;
 mod round;
 mod watch;
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
+pub use account::AccountListing;
 use futures::{StreamExt, TryStreamExt, future::ready, stream};
 pub use listing::Listing;
 pub use round::{Confirmation, Poll, Request, Scope, Unread};
@@ -16,6 +18,7 @@ use crate::{
             Cause, Ec2Action, Fault, IDS_PER_CALL, Instance, InstanceId, Kind, Moment, Object, Page, Snapshot, Time,
             Timestamp, Volume, VolumeId, VolumeQuery, roughly,
         },
+        policy::Policy,
         stored::snapshot::SafetySnapshot,
     },
     engine::{
@@ -37,6 +40,8 @@ pub struct Observer {
     cluster_name: Option<String>,
     /// [`CloudRead::reloads`](crate::engine::ports::CloudRead::reloads) when the account was last found right.
     vouched_for: Rc<Cell<u32>>,
+    /// No cluster's nodes vouch for the account. It reads which clusters are alive instead.
+    is_for_ownerless: bool,
 }
 
 type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
@@ -44,7 +49,12 @@ type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
 impl Observer {
     pub fn new(readers: Readers, pacer: Rc<Pacer>, cluster_name: Option<String>) -> Self {
         let shared = Rc::new(SharedState::new(readers.cluster.clone(), pacer.clock));
-        Self { readers, pacer, shared, cluster_name, vouched_for: Rc::default() }
+        Self { readers, pacer, shared, cluster_name, vouched_for: Rc::default(), is_for_ownerless: false }
+    }
+
+    pub fn under(readers: Readers, pacer: Rc<Pacer>, policy: &Policy) -> Self {
+        let observer = Self::new(readers, pacer, policy.config.cluster_name.clone());
+        Self { is_for_ownerless: policy.ownerless().is_some(), ..observer }
     }
 
     /// Every page, or an error. Also says when the attempt that got the first page began.

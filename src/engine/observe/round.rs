@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use futures::try_join;
+use futures::{future::OptionFuture, try_join};
 
 use super::{Lookup, Observer, each};
 use crate::{
@@ -51,6 +51,7 @@ pub struct Confirmation {
     pub coverage: Coverage,
     pub unread: Unread,
     pub instances: Vec<Instance>,
+    pub live_clusters: Option<BTreeSet<String>>,
     pub objects: Vec<(Kind, Scope, Vec<Object>)>,
 }
 
@@ -138,7 +139,10 @@ impl Observer {
             };
             Ok((kind, scope, result, part))
         };
-        let (reads, ()) = try_join!(each(request.objects, read), self.refresh_state())?;
+        let live_clusters = async {
+            OptionFuture::from(self.is_for_ownerless.then(|| Box::pin(self.live_clusters()))).await.transpose()
+        };
+        let (reads, live_clusters, ()) = try_join!(each(request.objects, read), live_clusters, self.refresh_state())?;
         let mut objects = Vec::new();
         for (kind, scope, result, part) in reads {
             match result {
@@ -151,7 +155,7 @@ impl Observer {
         }
         // A namespace takes two reads.
         coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
-        Ok(Confirmation { coverage, unread, instances, objects })
+        Ok(Confirmation { coverage, unread, instances, live_clusters, objects })
     }
 }
 

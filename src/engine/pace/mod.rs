@@ -98,6 +98,11 @@ impl Pacer {
         result
     }
 
+    /// One read of AWS, with a permit for each attempt.
+    pub async fn read<T>(&self, action: Ec2Action, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+        self.retry(async || self.attempt(self.permit(action, 0).await, call()).await).await
+    }
+
     /// Repeats a read while its fault is of a kind that passes.
     pub async fn retry<T>(&self, read: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
         let (began, mut failures) = (self.clock.instant(), 0);

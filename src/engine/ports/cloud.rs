@@ -14,6 +14,9 @@ pub trait CloudRead {
     /// The account's safety snapshots: all of them, or those of some volumes.
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault>;
 
+    /// The names that EKS knows, one of which may have no instance at all.
+    async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault>;
+
     /// How often the credentials have been loaded anew. New ones may be another account's.
     fn reloads(&self) -> u32 {
         0

@@ -63,11 +63,20 @@ pub enum StepOutcome {
 
 pub trait Listener {
     fn notify(&self, update: &Update);
+
+    /// False spares the cost of surveys.
+    fn is_listening(&self) -> bool {
+        true
+    }
 }
 
 impl Listener for Vec<Rc<dyn Listener>> {
     fn notify(&self, update: &Update) {
         self.iter().for_each(|listener| listener.notify(update));
+    }
+
+    fn is_listening(&self) -> bool {
+        self.iter().any(|listener| listener.is_listening())
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Sweep, tracker::Tracker};
 use crate::domain::{
     inventory::{Absence, Account, Coverage},
-    model::{Ec2Action, ObjectRef, Timestamp, VolumeId},
+    model::{Class, Ec2Action, ObjectRef, Timestamp, VolumeId},
     plan::{Next, Place, Step, Subject, Task, Wait},
 };
 
@@ -26,6 +26,7 @@ pub struct Agenda {
 pub struct Entry {
     pub next: Option<Next>,
     pub needs: Coverage,
+    pub class: Option<Class>,
     pub marked_since: Option<Timestamp>,
     /// The PV of an orphan that the janitor is to act on.
     pub pv: Option<ObjectRef>,
@@ -45,8 +46,9 @@ impl Entry {
         Self {
             next: task.next.clone().filter(|next| !dry_run || (volume.is_some() && *next == Next::Identify)),
             needs: task.needs.clone(),
+            class: volume.and_then(|volume| volume.verdict.class),
             marked_since: volume.and_then(|volume| Some(volume.mark.as_ref()?.since)),
-            permits: 1 + usize::from(matches!(place, Some(Place::Tag(_)))),
+            permits: 1 + usize::from(matches!(place, Some(Place::Tag(_) | Place::DiscardTag(_)))),
             pv: if let Some(Place::Pv(pv)) = place { Some(pv) } else { None },
             unlisted: (task.needs.volumes.iter())
                 .find(|id| account.absent.get(id) == Some(&Absence::Unlisted))

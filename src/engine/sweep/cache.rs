@@ -120,6 +120,7 @@ impl Cache {
             }
             (Scope::Namespace(name), _) => within(&cluster.claims, name).map(|claim| claim.meta.key.clone()).collect(),
             (Scope::All, Kind::PersistentVolume) => cluster.pvs.keys().map(named).collect(),
+            (Scope::All, Kind::PersistentVolumeClaim) => cluster.claims.keys().cloned().collect(),
             (Scope::All, _) => cluster.attachments.keys().map(named).collect(),
         };
         for object in found {
@@ -156,12 +157,12 @@ impl Cache {
                     self.unsettled.extend(pv.volume.clone());
                 }
             }
-            (Object::Node(new), Some(Object::Node(old)))
-                if (new.ready, &new.instance) == (old.ready, &old.instance) => {}
-            (Object::Node(new), Some(Object::Node(old))) => {
-                new.instance.iter().chain(&old.instance).for_each(|id| self.touch_host(id))
+            (Object::Node(new), old) => {
+                let old = if let Some(Object::Node(old)) = old { Some(old) } else { None };
+                if old.is_none_or(|old| (new.ready, &new.instance) != (old.ready, &old.instance)) {
+                    old.into_iter().chain([new]).flat_map(|node| &node.instance).for_each(|id| self.touch_host(id));
+                }
             }
-            (Object::Node(node), _) => node.instance.iter().for_each(|id| self.touch_host(id)),
             _ => {}
         }
     }

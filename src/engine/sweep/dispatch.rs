@@ -14,7 +14,7 @@ use crate::{
     domain::{
         inventory::Coverage,
         judge::Judge,
-        model::{IDS_PER_CALL, Instant, Time, to_the_second},
+        model::{Class, IDS_PER_CALL, Instant, Time, to_the_second},
         plan::{Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
         row::Row,
     },
@@ -91,8 +91,8 @@ impl Sweep {
     fn affected_by<'a>(&self, changes: &'a Changes, planner: &Planner<'a>) -> BTreeSet<Subject> {
         // Whether an untracked volume may go depends on how many others are untracked.
         let is_queued_untracked = |(subject, entry): &Item| {
-            matches!((subject, entry.step()), (Subject::Volume(_), Some(Step::Destructive(_))))
-                && entry.pv.is_none()
+            entry.class == Some(Class::Untracked)
+                && matches!(entry.step(), Some(Step::Destructive(_)))
                 && self.term.tracker.is_busy(subject)
         };
         let is_affected = |item @ (_, entry): &Item| {
@@ -133,7 +133,8 @@ impl Sweep {
         let wording = &*self.settings.wording;
         let mut target = Target::new(subject.clone(), self.term.tracker.memory(subject).cloned().unwrap_or_default());
         let row = task.assessment().map(|volume| Row::new(volume, wording));
-        let mut evidence = json!(row);
+        // The journal is copied to logs, and users' tags can hold anything.
+        let mut evidence = json!(row.clone().map(|row| Row { tags: Default::default(), ..row }));
         match &task.grounds {
             Grounds::Other(why) => (evidence, target.notice) = (json!({"message": why}), why.clone()),
             Grounds::Volume(volume) => {
@@ -150,6 +151,7 @@ impl Sweep {
                 (target.place, target.mark, target.carries_mark) =
                     (Some(volume.place()), volume.mark.clone(), volume.carries_mark());
                 target.deletes_per_hour = self.settings.policy.config.limits.deletes_per_hour;
+                target.saving = volume.saving();
             }
         }
         evidence["readAt"] = json!(read.map(|read| read.began.wall));

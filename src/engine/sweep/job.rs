@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::domain::{
     model::{CloudChange, ClusterChange, Fault, Instant, Symbol, VolumeId},
     plan::{Bookkeeping, Destructive, Memory, Place, Protective, Step, Subject},
-    stored::mark::Mark,
+    stored::{mark::Mark, savings::Pending},
 };
 
 /// How long after a read begins it may still justify a destructive write.
@@ -115,6 +115,7 @@ pub struct Target {
     /// The text of the Event that explains a change of mark or a pod's deletion.
     pub notice: String,
     pub deletes_per_hour: u32,
+    pub saving: Option<Pending>,
 }
 
 impl Target {
@@ -127,6 +128,7 @@ impl Target {
             carries_mark: false,
             notice: String::new(),
             deletes_per_hour: 0,
+            saving: None,
         }
     }
 }

@@ -26,7 +26,7 @@ impl Sweep {
         let cache = &self.term.cache;
         #[cfg(test)]
         listener.notify(&Update::Sizes(super::tests::sizes(self)));
-        if cache.inventory.is_complete() {
+        if listener.is_listening() && cache.inventory.is_complete() {
             let judge = Judge::indexed(&cache.inventory, &cache.index, &self.settings.policy, now);
             let ids = self.term.agenda.iter().filter_map(|(subject, _)| subject.volume());
             listener.notify(&Update::Survey {

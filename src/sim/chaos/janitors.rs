@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     future::poll_fn,
     io,
     pin::pin,
@@ -16,18 +17,22 @@ use tokio_util::sync::CancellationToken;
 use super::{Run, Shared, plot::Schedule, referee::Conduct};
 use crate::{
     domain::{
-        model::{Cause, Kind, Moment, Timestamp},
-        policy::{Config, Span},
+        inventory::Inventory,
+        judge::Judge,
+        model::{Cause, Kind, Moment, Timestamp, VolumeId},
+        policy::{Config, Ownerless, Span},
         stored::journal::{Entry, Phase},
     },
     engine::{
         janitor,
         janitor::Setup,
+        neighbours::Neighbours,
         ports::{Listener, Update},
     },
     sim::{
         ec2::Ec2,
-        link::{Call, Network, Trip},
+        link::{Call, Link, Network, Trip},
+        world::World,
     },
 };
 
@@ -41,6 +46,8 @@ struct Process {
     name: String,
     master: usize,
     conduct: RefCell<Conduct>,
+    /// It may freeze or die even once all else is calm.
+    is_at_risk: bool,
     is_dead: Cell<bool>,
     frozen_until: Cell<Timestamp>,
     stop: CancellationToken,
@@ -74,26 +81,39 @@ pub(super) async fn visit(run: &Shared, config: Config) {
     launch(run, name, LAPTOP, Schedule::Timer, config).await;
 }
 
+/// A person's order. With a second cluster, it is for volumes that are neither's.
+pub(super) async fn discard(
+    run: &Shared,
+    volumes: &BTreeSet<VolumeId>,
+    ownerless: Option<(Ownerless, Rc<World>)>,
+    is_at_risk: bool,
+) {
+    let (world, mut config) = (run.borrow().world.clone(), run.borrow().plot.config.clone());
+    config.snapshot.retention = Span(run.borrow().plot.retentions[0]);
+    let mut process = Process::new(run, format!("person/{}", world.now().as_second()), LAPTOP, &config);
+    (process.is_at_risk, process.conduct.get_mut().is_discard) = (is_at_risk, true);
+    let process = Rc::new(process);
+    let (mut setup, mut shown) = (process.setup(config), Inventory::unread(String::new(), world.now()));
+    if let Some((_, second)) = &ownerless {
+        let second = Link { world: second.clone(), caller: "person".into(), network: process.clone() };
+        let both = Rc::new(Neighbours(vec![("demo".into(), setup.readers.cluster), ("green".into(), Rc::new(second))]));
+        setup.readers.cluster = both.clone();
+        setup.writers.iter_mut().for_each(|writers| writers.cluster = both.clone());
+    } else {
+        let cluster = world.cluster.borrow();
+        cluster
+            .all(Kind::PersistentVolume)
+            .chain(cluster.all(Kind::Namespace))
+            .for_each(|it| shown.cluster.put(it.clone()));
+    }
+    let judge = Judge::new(&shown, &setup.policy, world.now());
+    setup.policy.discard = Some(judge.order_to_discard(volumes, "a person".into(), ownerless.map(|(order, _)| order)));
+    process.host(Box::pin(async { drop(janitor::once(setup).await) })).await;
+}
+
 async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, config: Config) {
-    let world = run.borrow().world.clone();
-    let process = Rc::new(Process {
-        run: run.clone(),
-        name,
-        master,
-        conduct: Conduct::under(config.snapshot.retention.0).into(),
-        is_dead: Cell::default(),
-        frozen_until: Cell::default(),
-        stop: CancellationToken::new(),
-        turns: Cell::default(),
-    });
-    let small_cluster = run.borrow().plot.small_cluster;
-    let setup = Setup {
-        seed: run.borrow_mut().dice.u64(..),
-        listener: process.clone(),
-        stop: process.stop.clone(),
-        small_cluster,
-        ..world.janitor(&process.name, config.into(), process.clone())
-    };
+    let process = Rc::new(Process::new(run, name, master, &config));
+    let setup = process.setup(config);
     let work = async {
         if schedule == Schedule::Timer {
             janitor::once(setup).await;
@@ -105,6 +125,23 @@ async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, c
 }
 
 impl Process {
+    fn new(run: &Shared, name: String, master: usize, config: &Config) -> Self {
+        let conduct = Conduct::under(config.snapshot.retention.0).into();
+        let (is_at_risk, is_dead, frozen_until, stop, turns) = Default::default();
+        Self { run: run.clone(), name, master, conduct, is_at_risk, is_dead, frozen_until, stop, turns }
+    }
+
+    fn setup(self: &Rc<Self>, config: Config) -> Setup {
+        let run = &mut *self.run.borrow_mut();
+        Setup {
+            seed: run.dice.u64(..),
+            listener: self.clone(),
+            stop: self.stop.clone(),
+            small_cluster: run.plot.small_cluster,
+            ..run.world.janitor(&self.name, config.into(), self.clone())
+        }
+    }
+
     /// Runs `work` except while frozen, until it ends or the process dies.
     async fn host(&self, work: impl Future<Output = ()>) {
         let clock = self.run.borrow().world.clock;
@@ -127,7 +164,7 @@ impl Process {
     }
 
     fn risk(&self, run: &mut Run, one_in: u32) {
-        if run.is_calm || run.is_in_long_spell || !run.one_in(one_in) {
+        if ((run.is_calm || run.is_in_long_spell) && !self.is_at_risk) || !run.one_in(one_in) {
             return;
         }
         let what = match run.dice.u8(..5) {

@@ -6,6 +6,7 @@
 //! Nothing here uses the judge or the planner, other than to count which holds came up.
 
 mod controllers;
+mod discards;
 mod janitors;
 mod machines;
 mod oddities;
@@ -48,6 +49,7 @@ struct Run {
     suspended_until: Timestamp,
 
     lives: Vec<Life>,
+    idle: Vec<discards::Item>,
     machines: Vec<Machine>,
     /// Somebody's own instance, which is no Node.
     laptop: InstanceId,
@@ -89,6 +91,7 @@ fn play(seed: u64, traced: bool) -> Outcome {
         run.borrow_mut().calm_down();
         comeback(&run, &world).await;
         calm(&run).await;
+        run.borrow_mut().check_savings();
         if run.borrow().outcome.violation.is_none() {
             sequels::play_one(&run).await;
         }
@@ -190,6 +193,7 @@ impl Run {
             reboots: 0,
             suspended_until: START,
             lives: Vec::new(),
+            idle: Vec::new(),
             controllers_are_up: true,
             paused_since: None,
             weather: Weather::default(),

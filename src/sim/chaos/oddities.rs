@@ -50,7 +50,11 @@ impl Run {
             Need::Inherited => volume.created -= DAY * 400,
             Need::FromBackup => tag("velero.io/backup", "nightly"),
             Need::ScratchDisk => volume.attachments[0].delete_on_termination = true,
-            _ => self.world.cluster.borrow_mut().put(Object::Claim(Claim { meta: claim, volume_name: None })),
+            _ => self.world.cluster.borrow_mut().put(Object::Claim(Claim {
+                meta: claim,
+                volume_name: None,
+                ..Claim::default()
+            })),
         }
     }
 

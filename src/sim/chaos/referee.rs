@@ -18,7 +18,7 @@ use crate::{
         policy::Rate,
         stored::mark::Mark,
     },
-    sim::{link::Call, scene::OWNED_TAG, world::START},
+    sim::{link::Call, world::START},
 };
 
 // These repeat the promises rather than import them, so that a change to the product fails here.
@@ -35,6 +35,8 @@ pub struct Books {
     snapshots_for: BTreeMap<Symbol, Duration>,
     /// When a janitor last detached or deleted on the strength of each snapshot.
     relied_on: BTreeMap<SnapshotId, Timestamp>,
+    /// The snapshots on the strength of which a discard deleted.
+    discarded_on: BTreeSet<SnapshotId>,
     /// The volumes that janitors deleted, as they then were.
     pub recycle_bin: Vec<Volume>,
 }
@@ -56,6 +58,8 @@ pub struct Conduct {
     /// When that entry says that its evidence began to be read.
     pub read_at: Option<Timestamp>,
     pub step: String,
+    /// A person's order, which needs no Lease and spends no budget.
+    pub is_discard: bool,
     retention: Duration,
     /// When each rate limit will have paid off the calls so far.
     reads_paid: Timestamp,
@@ -74,7 +78,7 @@ fn protects(call: &Call, conduct: &Conduct) -> bool {
         Call::Cloud(CloudChange::CreateTags { key, value, .. }) => {
             key == "ebs-janitor/retained" || (key == NEEDED_AT && value.starts_with("9000"))
         }
-        Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark",
+        Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark" || key == "ebs-janitor/discard",
         Call::Cluster(ClusterChange::SetDeleter(_)) => conduct.step == "hand-back",
         Call::Cluster(change) => {
             matches!(
@@ -117,7 +121,7 @@ impl Run {
     fn check_write(&mut self, janitor: &str, conduct: &mut Conduct, call: &Call) -> Result<(), String> {
         let now = self.now();
         let holder = self.world.cluster.borrow().lease.value.as_ref().and_then(|lease| lease.holder.clone());
-        require(holder.as_deref() == Some(janitor), "the Lease is another's")?;
+        require(conduct.is_discard || holder.as_deref() == Some(janitor), "the Lease is another's")?;
         require(std::mem::take(&mut conduct.has_intent), "the journal has no intent")?;
         let is_paused = self.paused_since.is_some_and(|since| now.after(since) > PAUSE_LAG);
         require(!is_paused || protects(call, conduct), "the janitor is paused")?;
@@ -127,6 +131,9 @@ impl Run {
         {
             require(conduct.read_at.is_some_and(|read| now.after(read) <= EVIDENCE_LIFE), "its evidence is too old")?;
         }
+        // A replica may have shown a snapshot complete before any call has brought the account itself up to now.
+        self.world.ec2.borrow_mut().advance(now);
+        self.check_idle(conduct.is_discard, call)?;
         match call {
             Call::Cluster(ClusterChange::Delete { object }) if conduct.step == "delete-record" => {
                 self.outcome.tally.count("step", "stale record deleted");
@@ -137,7 +144,7 @@ impl Run {
                 return self.check_stale(object);
             }
             Call::Cloud(CloudChange::DeleteSnapshot { snapshot }) => self.check_undo(snapshot)?,
-            Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) => {
+            Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) if !conduct.is_discard => {
                 self.books.started.insert(volume.clone());
                 let hours = 1 + now.after(START).as_secs() / HOUR.as_secs();
                 let most = hours * u64::from(self.plot.config.limits.deletes_per_hour);
@@ -162,7 +169,13 @@ impl Run {
         let (mark, volume) = (&snapshot.tags[FOR_MARK], snapshot.volume.as_ref().expect("it is of a volume"));
         let promised = self.books.snapshots_for[mark];
         require(now.after(snapshot.started) >= promised, "a snapshot goes before its retention is over")?;
-        let life = self.lives.iter().find(|life| life.disk.id == *volume).expect("it has a life");
+        let Some(life) = self.lives.iter().find(|life| life.disk.id == *volume) else {
+            let is_fresh = ec2.deleted.get(volume).is_some_and(|deleted| now.after(*deleted) < promised * 9 / 10);
+            return require(
+                !is_fresh || !self.books.discarded_on.contains(id),
+                "a snapshot goes too soon after its discard",
+            );
+        };
         // A rescue ends the janitor's work, so a deletion after one is not of its making.
         let last_step = self.books.relied_on.get(id).filter(|step| life.last_needed < Some(**step));
         if let Some((deleted, step)) = ec2.deleted.get(volume).zip(last_step) {
@@ -253,7 +266,10 @@ impl Run {
         let Call::Cloud(change) = call else { return Ok(()) };
         if let CloudChange::CreateSnapshot { tags, .. } = change {
             self.outcome.tally.count("step", "snapshot");
-            require(!tags.contains_key(OWNED_TAG), "a teardown of the cluster would delete the snapshot")?;
+            require(
+                tags.keys().all(|key| !key.starts_with("kubernetes.io/cluster/")),
+                "a teardown of the cluster would delete the snapshot",
+            )?;
             let earlier = self.books.snapshots_for.insert(tags[FOR_MARK].clone(), conduct.retention);
             return require(earlier.is_none(), "a mark has two snapshots");
         }
@@ -267,7 +283,9 @@ impl Run {
                 .values()
                 .filter(|s| s.volume.as_ref() == Some(volume) && s.state == SnapshotState::Completed);
             let is_orphan = self.lives.iter().any(|life| life.disk.id == *volume && !self.is_wanted(life));
-            let latest = saved.max_by_key(|snapshot| snapshot.started).filter(|_| is_orphan);
+            let latest = saved.max_by_key(|snapshot| snapshot.started);
+            self.books.discarded_on.extend(latest.filter(|_| conduct.is_discard).map(|snapshot| snapshot.id.clone()));
+            let latest = latest.filter(|_| is_orphan);
             // One that an earlier mark relied on is superseded.
             self.books.relied_on.retain(|id, _| {
                 latest.is_none() || ec2.snapshots.get(id).is_some_and(|it| it.volume.as_ref() != Some(volume))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{LONGEST_TICK, Shared, calm, janitors, truth::Need};
+use super::{LONGEST_TICK, Shared, calm, discards, janitors, truth::Need};
 use crate::{
     domain::{
         model::{HOUR, IDS_PER_CALL, Kind, MINUTE, Moment, Object, Phase, Pv, VolumeState},
@@ -18,7 +18,8 @@ pub async fn play_one(run: &Shared) {
         2 => visit(run).await,
         3 => recovery(run).await,
         4 | 5 => unheard_pv(run).await,
-        _ => {}
+        6 => discards::of_idle_volumes(run).await,
+        _ => discards::teardown(run).await,
     }
 }
 
@@ -107,6 +108,8 @@ async fn recovery(shared: &Shared) {
         let now = run.now();
         let life = run.lives.iter_mut().find(|life| life.disk.id == volume.id).expect("it has a life");
         (life.orphaned, life.last_written, volume.state) = (Some(now), Some(now), VolumeState::Available);
+        // It comes back with the tags that it had, whatever its owner has thought since.
+        life.is_kept_by_tag = volume.tags.get("ebs-janitor/keep").is_some_and(|value| value != "false");
         run.world.ec2.borrow_mut().deleted.remove(&volume.id);
         run.world.ec2.borrow_mut().volumes.insert(volume.id.clone(), volume);
     }

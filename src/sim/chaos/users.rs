@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Run,
     plot::PROTECTED_NAMESPACE,
-    truth::{Life, Need, is_saved},
+    truth::{Act, Life, Need, is_saved},
 };
 use crate::{
     domain::{
@@ -173,7 +173,11 @@ impl Run {
     fn add_claim(&mut self, n: usize) -> Symbol {
         let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
         let meta = cluster.new_meta(life.disk.claim.clone(), self.world.now());
-        cluster.put(Object::Claim(Claim { meta: meta.clone(), volume_name: Some(life.disk.pv.name.clone()) }));
+        cluster.put(Object::Claim(Claim {
+            meta: meta.clone(),
+            volume_name: Some(life.disk.pv.name.clone()),
+            ..Claim::default()
+        }));
         life.is_claimed = true;
         meta.uid
     }
@@ -181,6 +185,8 @@ impl Run {
     pub(super) fn attach(&mut self, n: usize, instance: &InstanceId) -> Option<()> {
         self.world.ec2.borrow_mut().attach(self.now(), &self.lives[n].disk.id, instance).ok()?;
         self.lives[n].detach_asked = None;
+        // A new attachment is a new need, even if no tick saw the volume free in between.
+        self.lives[n].bans.retain(|ban| (ban.act, ban.need) != (Act::HandBack, Need::StillThere));
         Some(())
     }
 
@@ -322,7 +328,7 @@ impl Run {
         } else if self.dice.u8(..3) == 0 {
             cluster.put(Object::Pod(Pod { meta, inline, ..Pod::default() }));
         } else {
-            cluster.put(Object::Workload(Workload { kind: self.dice.choice(Kind::WORKLOADS)?, meta, inline }));
+            cluster.put(Object::Workload(Workload::new(self.dice.choice(Kind::WORKLOADS)?, meta, inline)));
         }
         Some(())
     }

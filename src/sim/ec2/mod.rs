@@ -32,6 +32,7 @@ pub struct Ec2 {
     pub volumes: BTreeMap<VolumeId, Volume>,
     pub instances: BTreeMap<InstanceId, Instance>,
     pub snapshots: BTreeMap<SnapshotId, Snapshot>,
+    pub eks_clusters: Vec<String>,
     /// Volumes not named here let go of their instance when asked.
     pub grips: BTreeMap<VolumeId, Grip>,
     /// Snapshots of these volumes end in `error`.

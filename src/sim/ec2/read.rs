@@ -109,6 +109,15 @@ impl Ec2 {
         )
     }
 
+    /// Two names to a page. A token is how many have been served.
+    pub fn list_clusters(&mut self, caller: &str, now: Timestamp, page: Option<&str>) -> Result<Page<String>, Error> {
+        self.serve(caller, now, Ec2Action::ListClusters, None, |ec2| {
+            let served = page.and_then(|token| token.parse().ok()).unwrap_or(0);
+            let next = (ec2.eks_clusters.len() > served + 2).then(|| (served + 2).to_string());
+            Ok(Page { items: ec2.eks_clusters.iter().skip(served).take(2).cloned().collect(), next, date: Some(now) })
+        })
+    }
+
     pub fn read_snapshots(
         &mut self,
         caller: &str,

@@ -24,6 +24,8 @@ pub struct Commands {
     pub grace_period: Option<Span>,
     pub deletes_per_hour: Option<u32>,
     pub no_snapshot: bool,
+    /// The flags for a command that takes many contexts, and so no `--context`.
+    pub fleet: String,
 }
 
 /// A flag as it would be typed, with a leading space.
@@ -39,8 +41,8 @@ impl Commands {
     /// What saves the listings. Volumes come first: a provisioner makes a volume before its PV, so none
     /// then looks untracked.
     pub const COLLECT: [&str; 3] = [
-        "aws ec2 describe-volumes --output json > volumes.json",
-        "aws ec2 describe-instances --output json > instances.json",
+        "aws ec2 describe-volumes --include-managed-resources --output json > volumes.json",
+        "aws ec2 describe-instances --include-managed-resources --output json > instances.json",
         "kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc -A -o json > cluster.json",
     ];
 
@@ -104,6 +106,14 @@ impl Wording for Commands {
             Advice::TagToKeep(id) => aws(&format!("create-tags --resources {id} --tags Key={},Value=true", tags::KEEP)),
 
             Advice::Audit => janitor(&format!("audit{}", self.scope)),
+            Advice::Fleet => format!("ebs-janitor fleet{}", self.fleet),
+            Advice::Discard(id) => janitor(&format!("discard {id}")),
+            Advice::DiscardClaim { claim, retain, volume } => {
+                let steps = [Advice::Delete(Name::at(Sort::Claim, claim)), Advice::Discard(volume.clone())];
+                let steps = retain.clone().map(Advice::RetainPv).into_iter().chain(steps);
+                Vec::from_iter(steps.map(|step| self.command(&step))).join(" && ")
+            }
+            Advice::DiscardCluster(name) => janitor(&format!("discard --cluster={}", quoted(name))),
             Advice::Doctor => janitor("doctor"),
             Advice::DoctorLive => janitor("doctor --no-dry-run"),
             Advice::Explain(name) => janitor(&format!("explain {}", name.arguments())),

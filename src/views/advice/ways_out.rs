@@ -40,7 +40,7 @@ pub fn of_hold(reason: Reason) -> Option<&'static str> {
         Protected => "Narrow the protect settings of the service, if they were not meant to cover it.",
         ClaimPending => "It ends when the provisioner makes the PV. If the claim is not wanted, delete it.",
         OlderThanCluster => {
-            "Find out whether an earlier cluster's data on it is needed. Then give it a PV, or snapshot and delete it by hand."
+            "Find out whether an earlier cluster's data on it is needed. Then give it a PV, or discard it."
         }
         Velero => "Once the restore has ended and is known not to need it, remove its velero.io/* tags.",
         DeleteOnTermination => {

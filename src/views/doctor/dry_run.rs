@@ -24,17 +24,20 @@ pub struct DryRunCall {
 /// The first is harmless even at an endpoint that ignores DryRun, and shows whether it does.
 pub fn plan(needs: Needs, judge: &Judge) -> Vec<DryRunCall> {
     let stand_in = stand_in(judge);
-    let volumes = Some(samples(judge)).filter(|samples| !samples.is_empty()).unwrap_or(vec![&stand_in]);
+    let volumes = Some(if needs.discards { idle_samples(judge) } else { samples(judge) })
+        .filter(|samples| !samples.is_empty())
+        .unwrap_or(vec![&stand_in]);
     let on_volume = |volume: &Volume, change| {
         let on = (volume.id != stand_in.id).then(|| volume.id.to_string());
-        DryRunCall { change, is_hand_made: on.is_some() && provisioner_of(volume).is_none(), on }
+        DryRunCall { change, is_hand_made: on.is_some() && !needs.discards && provisioner_of(volume).is_none(), on }
     };
     let mut all = Vec::new();
 
-    if needs.writes {
+    if needs.writes || needs.discards {
         let (volume, resources) = (volumes[0], vec![volumes[0].id.to_string()]);
-        all.push(on_volume(volume, CloudChange::DeleteTags { resources: resources.clone(), key: tags::MARK.into() }));
-        let key = if needs.marks_volumes { tags::MARK } else { tags::RETAINED }.into();
+        let mark = if needs.discards { tags::DISCARD } else { tags::MARK };
+        all.push(on_volume(volume, CloudChange::DeleteTags { resources: resources.clone(), key: mark.into() }));
+        let key = if needs.marks_volumes || needs.discards { mark } else { tags::RETAINED }.into();
         all.push(on_volume(volume, CloudChange::CreateTags { resources, key, value: "true".into() }));
     }
     for (is_needed, change) in [
@@ -85,6 +88,13 @@ fn samples<'a>(judge: &'a Judge<'a>) -> Vec<&'a Volume> {
     });
     candidates.dedup_by_key(|(_, volume)| provisioner_of(volume));
     candidates.into_iter().map(|(_, volume)| volume).collect()
+}
+
+/// One volume that a discard could be given, if there is any.
+fn idle_samples<'a>(judge: &'a Judge<'a>) -> Vec<&'a Volume> {
+    let cases = judge.volume_ids().into_iter().map(|id| judge.case(id));
+    let idle = cases.filter(|case| case.idle().is_some() && !case.is_kept_or_protected());
+    idle.filter_map(|case| case.volume).take(1).collect()
 }
 
 /// An id that no resource has.

@@ -18,6 +18,9 @@ pub struct Needs {
     pub deletes_attachments: bool,
     pub deletes_pods: bool,
     pub restores: bool,
+    /// A person's `discard`, whatever the configuration does by itself.
+    pub discards: bool,
+    pub sees_fleet: bool,
 }
 
 impl Needs {
@@ -39,12 +42,19 @@ impl Needs {
             deletes_attachments: deletes_pvs || stale || policy.config.stale_records.action == ReportOrDelete::Delete,
             deletes_pods: policy.config.stuck_pods.action == ReportOrDelete::Delete,
             restores,
+            ..Self::default()
         }
+    }
+
+    pub fn of_discard(restores: bool) -> Self {
+        let (snapshots, deletes_volumes, deletes_pvs, deletes_attachments, discards) = (true, true, true, true, true);
+        Self { snapshots, deletes_volumes, deletes_pvs, deletes_attachments, restores, discards, ..Self::default() }
     }
 
     /// The least of the janitor's own policies that covers them.
     pub fn iam_policy(&self) -> &'static str {
         match (self.deletes_volumes, self.writes) {
+            _ if self.discards => "config/iam/discard.json",
             (true, _) => "config/iam/enforce.json",
             (false, true) => "config/iam/detach.json",
             (false, false) => "config/iam/audit.json",

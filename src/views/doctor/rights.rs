@@ -33,10 +33,14 @@ pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
         (true, own(Observing, "get").into()),
         (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
         (needs.writes, events(Acting, Some("default"))),
-        (needs.marks_pvs, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
+        (needs.marks_pvs || needs.discards, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
         (needs.deletes_pvs, anywhere(Acting, Kind::PersistentVolume, &["delete"])),
         (needs.deletes_attachments, anywhere(Acting, Kind::VolumeAttachment, &["patch", "delete"])),
         (needs.deletes_pods, [anywhere(DeletingPods, Kind::Pod, &["delete"]), events(DeletingPods, None)].concat()),
+        (
+            needs.discards,
+            ["create", "update"].into_iter().flat_map(|verb| own(Acting, verb).into_iter().skip(1)).collect(),
+        ),
         (needs.restores, anywhere(Restoring, Kind::PersistentVolume, &["create"])),
     ];
     groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rights)| rights).collect()
@@ -76,7 +80,9 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
             Purpose::Observing => "install the chart's roles, and use its service account (docs/install.md)",
             Purpose::Acting => "grant them, or helm upgrade the chart with config.dryRun=false (docs/operations.md)",
             Purpose::DeletingPods => "grant them, or helm upgrade the chart with config.stuckPods.action=delete",
-            Purpose::Restoring => "restore with an administrator's kubeconfig; the chart grants this to nobody",
+            Purpose::Restoring => {
+                "restore with an administrator's kubeconfig, or helm upgrade the chart with allowRestore=true"
+            }
         };
         Topic::Rbac.failed(format!("denied: {}", denied.join("; ")), fix)
     };

@@ -31,6 +31,7 @@ pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> 
     actions
         .extend((policy.config.stale_records.action == ReportOrDelete::Delete).then(|| "delete stale records".into()));
     let mode = match (needs.writes, actions.is_empty()) {
+        _ if needs.discards => "for discard".into(),
         (false, _) => "a dry run".into(),
         (true, true) => "live, and set only to report".into(),
         (true, false) => format!("live, and set to {}", actions.join(", ")),

@@ -1,16 +1,28 @@
 //! What remains after a run, and the command that deals with it.
 
+use std::io::{self, Write};
+
+use console::style;
+use serde::Serialize;
+
 use super::{Offline, Outcome, Report, Row, WaitingFor};
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     model::{Class, Moment, roughly, to_the_second},
     plan::Progress,
-    text::count,
+    text::{count, printable},
 };
 
+#[derive(Debug, Serialize)]
 pub struct Suggestion {
     pub text: String,
     pub command: String,
+}
+
+impl Suggestion {
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "\n{}\n    {}", printable(&self.text), style(printable(&self.command)).cyan())
+    }
 }
 
 impl Report {

@@ -6,20 +6,26 @@ use super::{Report, Row};
 use crate::domain::text::printable;
 
 /// Writes cells that a spreadsheet shows as text: it would run one that starts like a formula.
-pub fn write<const N: usize>(
+pub fn write<'a>(
     out: &mut dyn Write,
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> io::Result<()> {
     let as_text = |cell: String| match printable(&cell) {
-        cell if cell.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{cell}"),
+        cell if cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_amount(&cell) => format!("'{cell}"),
         cell => cell,
     };
     // Straight to `out`, the csv crate would hide the kind of an error, and so a closed pipe.
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header)?;
-    rows.into_iter().try_for_each(|row| writer.write_record(row.map(as_text)))?;
+    rows.into_iter().try_for_each(|row| writer.write_record(row.into_iter().map(as_text)))?;
     out.write_all(&writer.into_inner().map_err(io::Error::other)?)
+}
+
+/// Such as `-12.50`, which a spreadsheet must be able to add up.
+fn is_amount(cell: &str) -> bool {
+    cell.strip_prefix('-')
+        .is_some_and(|digits| digits.parse::<f64>().is_ok() && digits.bytes().all(|b| b.is_ascii_digit() || b == b'.'))
 }
 
 pub fn or_empty(value: Option<impl ToString>) -> String {
@@ -28,7 +34,7 @@ pub fn or_empty(value: Option<impl ToString>) -> String {
 
 type Column = (&'static str, fn(&Row) -> String);
 
-const COLUMNS: [Column; 21] = [
+const COLUMNS: [Column; 27] = [
     ("id", |row| row.id.clone()),
     ("action", |row| row.action.to_string()),
     ("reason", |row| row.finding.reason.to_string()),
@@ -50,10 +56,29 @@ const COLUMNS: [Column; 21] = [
     ("error", |row| or_empty(row.error.as_ref())),
     ("takenOver", |row| row.taken_over.to_string()),
     ("stage", |row| or_empty(row.stage)),
+    ("idle", |row| or_empty(row.idle)),
+    ("idleSince", |row| or_empty(row.idle_since)),
+    ("waste", |row| or_empty(row.waste)),
+    ("created", |row| or_empty(row.created)),
+    ("tags", |row| serde_json::json!(row.tags).to_string()),
+    ("prices", |row| row.prices.to_string()),
 ];
+pub const WHEREABOUTS: [Column; 3] = [
+    ("account", |row| or_empty(row.whereabouts.as_ref().map(|it| &it.account))),
+    ("region", |row| or_empty(row.whereabouts.as_ref().map(|it| &it.region))),
+    ("cluster", |row| or_empty(row.whereabouts.as_ref().and_then(|it| it.cluster.as_ref()))),
+];
+
+pub fn write_rows(out: &mut dyn Write, rows: &[Row], more: &[Column]) -> io::Result<()> {
+    let columns = || COLUMNS.iter().chain(more);
+    write(out, columns().map(|(name, _)| *name), rows.iter().map(|row| columns().map(|(_, cell)| cell(row))))
+}
 
 impl Report {
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        write(out, COLUMNS.map(|(name, _)| name), self.volumes.iter().map(|row| COLUMNS.map(|(_, cell)| cell(row))))
+        match &self.grouping {
+            Some(grouping) => grouping.write_csv(out, &self.prices.to_string()),
+            None => write_rows(out, &self.volumes, &[]),
+        }
     }
 }

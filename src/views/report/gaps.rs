@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     domain::{
         inventory::{Saved, Source},
-        judge::{Reason, Worded},
+        judge::{IdleKind, Reason, Worded},
         model::{Action, Kind, Phase, Symbol},
         row::Row,
         text::count,
@@ -29,6 +29,8 @@ pub struct Gaps {
     confined: Vec<(Source, Symbol)>,
     /// Every cluster has `kube-system`, so without it the namespaces are not all there.
     lacks_namespaces: bool,
+    /// Every node has a root disk, so a listing with no attachment at all was filtered.
+    has_only_free_volumes: bool,
 }
 
 impl Gaps {
@@ -46,6 +48,7 @@ impl Gaps {
             confined: [Kind::PersistentVolumeClaim, Kind::Pod].into_iter().filter_map(confined).collect(),
             with_claims: saved.namespaces_with(Kind::PersistentVolumeClaim).cloned().unwrap_or_default(),
             lacks_namespaces: saved.inventory.cluster_uid().is_none(),
+            has_only_free_volumes: saved.has_only_free_volumes(),
         }
     }
 
@@ -92,6 +95,13 @@ impl Gaps {
                 next: None,
             };
         }
+        if row.idle == Some(IdleKind::Claim) && self.may_lack(PODS, row) {
+            (row.idle, row.idle_since, row.waste) = (None, None, None);
+            if row.finding.reason == Reason::Bound {
+                (row.finding.message, row.finding.next) =
+                    ("its PV is bound; the files do not show its pods".into(), None);
+            }
+        }
         let holders = names([CLAIMS, PODS].into_iter().filter(|source| self.may_lack(*source, row)));
         if row.action != Action::None && !holders.is_empty() {
             row.finding.message += &format!("; {} that the files do not show could hold it", holders.join(" or "));
@@ -128,6 +138,9 @@ impl Gaps {
             notes.push(format!("Without EC2 instances no host counts as down{name}."));
         }
         let unconfirmed = report.volumes.iter().filter(|row| row.finding.reason == Reason::Unconfirmed).count();
+        if unconfirmed > 0 && self.has_only_free_volumes {
+            notes.push("No volume in the files is attached. If they were filtered to available ones, every stuck volume is missing.".into());
+        }
         if unconfirmed > 0 {
             notes.push(format!(
                 "The files lack {} that PVs name. Only a live audit can ask EC2 whether a volume is gone.",

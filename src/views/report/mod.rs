@@ -1,26 +1,27 @@
 //! What a run found and did, and the ways to show it.
 
-use crate::domain::{advice::Wording, judge::Staleness, model::Symbol};
-mod advice;
+pub mod advice;
 pub mod csv;
 pub mod gaps;
-mod html;
+pub mod html;
 mod offline;
 pub mod table;
 #[cfg(test)]
 mod tests;
+pub mod waste;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use offline::Offline;
 use serde::Serialize;
 
+use self::waste::{GroupBy, Grouping, Sum, Totals};
 use crate::{
     domain::{
-        advice::Advice,
-        cost,
-        judge::{Judge, Reason},
-        model::{Action, Class, Key, SnapshotId, Timestamp, one_for_each_fix},
+        advice::{Advice, Wording},
+        cost::Prices,
+        judge::{Judge, Reason, Staleness},
+        model::{Action, Class, Key, SnapshotId, Symbol, Timestamp, one_for_each_fix},
         plan::{Destructive, Next, Planner, Step, Subject},
         row::{Group, Outcome, Row, WaitingFor},
         stored::{
@@ -28,6 +29,7 @@ use crate::{
             state::Pause,
         },
         summary::{Summary, Tally},
+        text::count,
     },
     views::{advice::Commands, diagnose::Leadership},
 };
@@ -46,6 +48,10 @@ pub struct Report {
     pub leader: Option<String>,
     pub pause: Option<Pause>,
     pub budget: Budget,
+    pub prices: Prices,
+    pub waste: Totals,
+    #[serde(flatten)]
+    pub grouping: Option<Grouping>,
     /// Each makes the run exit 1.
     pub problems: Vec<String>,
     /// What the reader should know that is no failure.
@@ -148,12 +154,14 @@ impl Report {
         let (inventory, policy, now) = (judge.inventory, judge.policy, judge.now);
         let scope = &policy.scope;
         let in_scope = |row: &Row| {
-            scope.volumes.is_empty()
+            policy.discard.is_none()
+                && scope.volumes.is_empty()
                 && (scope.namespaces.is_empty()
                     || row.claim.as_ref().is_some_and(|claim| scope.namespaces.contains(&claim.namespace)))
         };
-        volumes.extend(judge.odd_pvs().filter_map(|pv| Row::odd(pv, commands)).filter(in_scope));
-        let is_complete = inventory.is_complete() && inventory.cluster_uid().is_some();
+        volumes.extend(judge.odd_pvs().filter_map(|pv| Row::odd(pv, commands, judge.prices())).filter(in_scope));
+        let is_complete =
+            inventory.is_complete() && (inventory.cluster_uid().is_some() || policy.ownerless().is_some());
 
         let mut notes = Vec::new();
         if is_complete {
@@ -170,10 +178,20 @@ impl Report {
         if is_complete && !unmatched.is_empty() {
             notes.push(format!("protect names what nothing here has: {}", unmatched.join(", ")));
         }
+        let others = judge.of_other_clusters().count();
+        if is_complete && dry_run && scope.is_everything() && others > 0 {
+            let (volumes, fleet) = (count(others, "volume"), commands.command(&Advice::Fleet));
+            notes.push(format!("the account also holds {volumes} of other or unknown clusters; see: {fleet}"));
+        }
         let is_to_go = |row: &Row| row.class == Some(Class::Untracked) && row.finding.reason != Reason::NotInPlan;
         let wants_untracked = policy.action(Class::Untracked) != Action::None && volumes.iter().any(is_to_go);
         let refusal = judge.untracked_refusal().into_iter().filter(|_| wants_untracked).map(|why| why.message.clone());
-        let lookups = inventory.account.failed_lookups.iter().map(|(id, why)| format!("{id}: {why}"));
+        let lookups = inventory
+            .account
+            .failed_lookups
+            .iter()
+            .filter(|(id, _)| policy.discard.is_none() || judge.case(id).is_in_scope());
+        let lookups = lookups.map(|(id, why)| format!("{id}: {why}"));
         let planner = Planner::new(judge);
         let expiring = inventory.account.snapshots.values().flatten().filter(|snapshot| {
             let subject = Subject::Snapshot(snapshot.id.clone(), snapshot.volume.clone());
@@ -197,6 +215,9 @@ impl Report {
             leader: None,
             pause: inventory.cluster.state.pause_at(now).cloned(),
             budget: Budget::of(judge),
+            prices: judge.prices(),
+            waste: Totals::of(&volumes),
+            grouping: None,
             problems: refusal.chain(lookups).collect(),
             notes,
             dropped_from_plan: scope
@@ -223,6 +244,12 @@ impl Report {
             snapshot_retention: policy.config.snapshot.retention.0,
             commands: commands.clone(),
         }
+    }
+
+    pub fn group_by(&mut self, key: &GroupBy) {
+        let grouping = Grouping::of(&self.volumes, key);
+        self.notes.extend(grouping.note());
+        self.grouping = Some(grouping);
     }
 
     /// For an audit, whose verdicts are the leader's only if their configurations agree.

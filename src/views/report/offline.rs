@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Report, advice::Suggestion, gaps::Gaps};
+use super::{Report, advice::Suggestion, gaps::Gaps, waste::Totals};
 use crate::{
     domain::{inventory::Saved, judge::identity::contradiction, model::Timestamp, policy::Policy},
     views::{advice::Commands, report::Judge},
@@ -43,6 +43,7 @@ impl Report {
             // A plan counts grace from its audit where this matches, and files prove nothing about that moment.
             row.binding = None;
         }
+        report.waste = Totals::of(&report.volumes);
         report.notes.extend(gaps.notes(&report));
         report.offline = Some(Offline { files, unseen_kinds: gaps.unseen_kinds(), collect_with: collect.into() });
         Ok(report)

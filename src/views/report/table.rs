@@ -1,4 +1,4 @@
-//! The report for a terminal: first what goes, then what is held, then what else is amiss.
+//! The report for a terminal: what unused storage costs, then what goes, what is held, what else is amiss, and what is idle.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,12 +8,16 @@ use std::{
 use comfy_table::{Table, presets};
 use console::style;
 
-use super::{Group, Outcome, Report, Row, cost};
+use super::{Group, Outcome, Report, Row, Sum, waste::dearest};
 use crate::domain::{
     model::{Action, Moment, roughly, to_the_second},
     plan::Progress,
     text::{count, printable},
 };
+
+/// How many rows of a group are shown without `--all`. An idle one takes three lines, and is not urgent.
+const MOST_ROWS: usize = 100;
+pub const MOST_IDLE_ROWS: usize = 20;
 
 /// Aligned columns with no borders, as kubectl prints them. Every cell is made safe for a terminal.
 pub fn columns<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
@@ -38,16 +42,16 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 impl Report {
-    /// Healthy volumes are only counted, unless `all` is set.
+    /// Healthy volumes are only counted, and a long group is cut to its dearest, unless `all` is set.
     pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
         if self.is_empty {
             return Ok(());
         }
-        self.write_groups(out, all, usize::MAX)?;
+        self.write_groups(out, all, if all { usize::MAX } else { MOST_ROWS })?;
         self.write_rest(out)
     }
 
-    /// The volumes alone, with the `most` first rows of each group.
+    /// The volumes alone, with at most `most` rows of each group.
     pub fn write_groups(&self, out: &mut dyn Write, all: bool, most: usize) -> io::Result<()> {
         let kind = if self.dry_run { "Audit" } else { "Sweep" };
         let name = self
@@ -56,13 +60,14 @@ impl Report {
             .as_ref()
             .map_or("a cluster with no name".into(), |name| format!("cluster {}", printable(name)));
         writeln!(out, "{kind} of {name} in {}, {}", printable(&self.cluster.region), to_the_second(self.generated_at))?;
-
-        let [mut acted, mut held, mut amiss, unreadable, gone, healthy] =
-            [Group::Acted, Group::Held, Group::Amiss, Group::Unreadable, Group::Gone, Group::Healthy]
-                .map(|group| self.volumes.iter().filter(|row| row.group() == group).collect::<Vec<_>>());
-        for group in [&mut acted, &mut held, &mut amiss] {
-            group.sort_by_key(|row| (row.outcome, row.stuck_since.is_none(), row.stuck_since));
+        let members = |group| self.volumes.iter().filter(|row| row.group() == group).collect::<Vec<_>>();
+        let [acted, held, amiss, idle, unreadable, gone, healthy] =
+            [Group::Acted, Group::Held, Group::Amiss, Group::Idle, Group::Unreadable, Group::Gone, Group::Healthy]
+                .map(members);
+        if unreadable.is_empty() {
+            self.waste.write_lines(out, &self.prices.to_string())?;
         }
+        self.grouping.iter().try_for_each(|grouping| grouping.write_table(out))?;
 
         match self.headline(&acted) {
             Some(headline) => {
@@ -72,12 +77,14 @@ impl Report {
             None => {}
         }
         self.write_rows(out, &format!("Held: {}", totals(&held)), &held, most, |_| true)?;
-        let holds = held.iter().take(most).flat_map(|row| &row.holds);
+        let holds = held.iter().flat_map(|row| &row.holds);
         write_ways_out(
             out,
-            holds.filter(|_| most == usize::MAX).filter_map(|hold| Some((hold.reason.to_string(), hold.way_out?))),
+            holds.filter(|_| most >= MOST_ROWS).filter_map(|hold| Some((hold.reason.to_string(), hold.way_out?))),
         )?;
         self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
+        let most_idle = if all { most } else { most.min(MOST_IDLE_ROWS) };
+        self.write_rows(out, &format!("Idle, which no sweep touches: {}", totals(&idle)), &idle, most_idle, |_| true)?;
         for (title, rows) in [("Not judged", &unreadable), ("Gone or going", &gone), ("Healthy", &healthy)] {
             if all {
                 self.write_rows(out, &format!("{title}: {}", totals(rows)), rows, most, |_| false)?;
@@ -126,9 +133,13 @@ impl Report {
         if rows.is_empty() {
             return Ok(());
         }
+        let (is_idle, mut chosen) = (rows[0].group() == Group::Idle, dearest(rows.iter().copied(), most));
+        if !is_idle {
+            chosen.sort_by_key(|row| (row.outcome, row.stuck_since.is_none(), row.stuck_since, &row.id));
+        }
         // Rows that share an explanation stand together, where the first of them would, and it follows the last.
         let mut firsts = BTreeMap::new();
-        let mut shown = Vec::from_iter(rows.iter().take(most).enumerate().map(|(place, row)| {
+        let mut shown = Vec::from_iter(chosen.iter().enumerate().map(|(place, row)| {
             let explanation =
                 explains(row).then(|| (row.error.as_ref().unwrap_or(&row.finding.message), &row.finding.next));
             (explanation.map_or(place, |explanation| *firsts.entry(explanation).or_insert(place)), *row, explanation)
@@ -138,15 +149,19 @@ impl Report {
             [
                 row.id.clone(),
                 self.status(row),
-                row.finding.reason.to_string(),
-                or_dash(row.stuck_since.map(|since| roughly(self.generated_at.after(since)))),
+                row.idle.filter(|_| is_idle).map_or(row.finding.reason.to_string(), |kind| kind.to_string()),
+                or_dash(
+                    if is_idle { row.idle_since } else { row.stuck_since }
+                        .map(|since| roughly(self.generated_at.after(since))),
+                ),
                 or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
                 or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
                 or_dash(row.claim.as_ref()),
                 or_dash(row.pv.as_ref()),
             ]
         });
-        let lines = columns(["VOLUME", "STATUS", "REASON", "STUCK", "$/MONTH", "SIZE", "CLAIM", "PV"], cells);
+        let (why, age) = if is_idle { ("KIND", "IDLE") } else { ("REASON", "STUCK") };
+        let lines = columns(["VOLUME", "STATUS", why, age, "$/MONTH", "SIZE", "CLAIM", "PV"], cells);
         writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;
         let mut lines = lines[1..].iter();
         for alike in shown.chunk_by(|a, b| a.0 == b.0) {
@@ -164,10 +179,7 @@ impl Report {
                 writeln!(out, "    {} {}", style("next:").dim(), style(printable(command)).cyan())?;
             }
         }
-        if rows.len() > most {
-            writeln!(out, "... and {} more", rows.len() - most)?;
-        }
-        Ok(())
+        write_rest_of(out, rows, &chosen)
     }
 
     pub(super) fn status(&self, row: &Row) -> String {
@@ -205,28 +217,26 @@ impl Report {
             ("Snapshots expired", self.expired_snapshots.iter().map(ToString::to_string).collect()),
             ("Note", self.notes.clone()),
         ];
-        for (title, items) in lists.iter().filter(|(_, items)| !items.is_empty()) {
-            writeln!(out, "\n{}", style(format!("{title}:")).bold())?;
-            items.iter().try_for_each(|item| writeln!(out, "    {}", printable(item)))?;
-        }
-        self.write_advice(out)
-    }
-
-    pub fn write_advice(&self, out: &mut dyn Write) -> io::Result<()> {
-        for advice in self.advice() {
-            writeln!(out, "\n{}\n    {}", printable(&advice.text), style(printable(&advice.command)).cyan())?;
-        }
-        Ok(())
+        write_lists(out, &lists)?;
+        self.advice().iter().try_for_each(|advice| advice.write(out))
     }
 }
 
-fn totals(rows: &[&Row]) -> String {
-    let volumes = count(rows.len(), "volume");
-    let size: i64 = rows.iter().filter_map(|row| row.size_gib).map(i64::from).sum();
-    let dollars = cost::total(rows.iter().filter_map(|row| row.monthly_cost));
-    match rows.iter().filter(|row| row.size_gib.is_some() && row.monthly_cost.is_none()).count() {
-        _ if size == 0 => volumes,
-        0 => format!("{volumes}, {size} GiB, ${dollars:.2} a month"),
-        unpriced => format!("{volumes}, {size} GiB, ${dollars:.2} a month and {unpriced} unpriced"),
+fn totals(rows: &[&Row]) -> Sum {
+    Sum::of(rows.iter().copied())
+}
+
+/// Says how many of the rows were left out, if any were.
+pub fn write_rest_of(out: &mut dyn Write, rows: &[&Row], shown: &[&Row]) -> io::Result<()> {
+    let (left, dollars) = (rows.len() - shown.len(), totals(rows).monthly_cost - totals(shown).monthly_cost);
+    if left > 0 { writeln!(out, "... and {left} more, at ${dollars:.2} a month (--all lists them)") } else { Ok(()) }
+}
+
+/// Each list that has any items, under its title.
+pub fn write_lists(out: &mut dyn Write, lists: &[(&str, Vec<String>)]) -> io::Result<()> {
+    for (title, items) in lists.iter().filter(|(_, items)| !items.is_empty()) {
+        writeln!(out, "\n{}", style(format!("{title}:")).bold())?;
+        items.iter().try_for_each(|item| writeln!(out, "    {}", printable(item)))?;
     }
+    Ok(())
 }

@@ -30,10 +30,11 @@ fn commands(report: &Report) -> Vec<String> {
     report.advice().into_iter().map(|advice| advice.command).filter(|command| !command.starts_with("kubectl")).collect()
 }
 
-/// An orphan, a held one and a healthy volume.
+/// An orphan, a held one and an idle volume.
 fn mixed() -> Scene {
     Scene::due().with(|s| {
         (s.add_volume(2).attachments, s.add_volume(3).attachments) = Default::default();
+        s.add_volume(3).state = VolumeState::Available;
         s.add_pv("pv-2", 2).keep = true;
         s.add_pv("pv-3", 3).deletes = false;
     })
@@ -57,23 +58,32 @@ fn assert_has_fields(new: &Value, old: &Value, path: &str) {
 #[test]
 fn the_json_report_keeps_every_field_of_version_1() {
     let golden = include_str!("../../../tests/golden/v1/plan.json").parse().unwrap();
-    assert_has_fields(&serde_json::to_value(audit(&mixed())).unwrap(), &golden, "");
+    let scene = mixed().with(|s| s.add_volume(3).state = VolumeState::InUse);
+    assert_has_fields(&serde_json::to_value(audit(&scene)).unwrap(), &golden, "");
 }
 
 #[test]
-fn the_table_leads_with_what_would_go_and_only_counts_the_healthy() {
-    let shown = table(&audit(&mixed()));
+fn the_table_leads_with_what_unused_storage_costs_and_only_counts_the_healthy() {
+    let shown = table(&audit(&mixed().with(|s| {
+        s.add_volume(4).state = VolumeState::Creating;
+        s.add_volume(4).attachments.clear();
+        s.add_pv("pv-4", 4).deletes = false;
+    })));
     let expected = [
         "Audit of cluster prod in us-east-1",
+        "Unused storage: 3 volumes, 300 GiB, $24.00 a month, at us-east-1 list prices in USD",
+        "     $8.00  1 volume for the janitor to clear\n     $8.00  1 volume orphaned, and held\n     $8.00  1 volume idle",
         "Would delete 1 volume, 100 GiB, $8.00 a month",
         "vol-00000000000000001  delete now  released  1h     8.00     100Gi  shop/data  pv-1",
         "Held: 1 volume",
         "only Retain does\n    next: kubectl patch pv pv-2",
+        "Idle, which no sweep touches: 1 volume",
+        "the policy Retain kept the disk\n    next: ebs-janitor discard vol-00000000000000003",
         "Healthy: 1 volume (--all lists them)",
         "ebs-janitor --once --no-dry-run\n",
     ];
     let places = expected.map(|text| shown.find(text).unwrap_or_else(|| panic!("no {text:?} in:\n{shown}")));
-    assert!(places.is_sorted() && !shown.contains("pv-3"), "{shown}");
+    assert!(places.is_sorted() && !shown.contains("pv-4"), "{shown}");
 }
 
 #[test]
@@ -156,8 +166,52 @@ fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
     ] {
         let (iops, throughput) = (Some(iops), Some(throughput));
         let shape = Shape { volume_type: volume_type.into(), size_gib: 100, iops, throughput, ..Shape::default() };
-        assert_eq!(cost::monthly(&shape), dollars, "{shape:?}");
+        assert_eq!(Prices::LIST.monthly(&shape), dollars, "{shape:?}");
     }
-    assert_eq!((cost::of_snapshot(100), cost::total([0.1, 0.2])), (5.0, 0.3));
+    assert_eq!((Prices::LIST.of_snapshot(100), crate::domain::cost::total([0.1, 0.2])), (5.0, 0.3));
     assert!(table(&audit(&Scene::due().with(|s| s.volume().shape.volume_type = "".into()))).contains("1 unpriced"));
+}
+
+#[test]
+fn a_long_group_shows_its_dearest_and_says_what_it_leaves_out() {
+    let scene = Scene::healthy().with(|s| {
+        for number in 2..=301 {
+            let volume = s.add_volume(number);
+            (volume.attachments, volume.state, volume.shape.size_gib) =
+                (Vec::new(), VolumeState::Available, number as i32);
+            s.add_pv(&format!("pv-{number}"), number).deletes = false;
+        }
+    });
+    let shown = table(&audit(&scene));
+    assert!(shown.find("pv-301\n").unwrap() < shown.find("pv-282\n").unwrap() && !shown.contains("pv-281\n"));
+    // 2 to 281 GiB, at $0.08.
+    assert!(shown.contains("... and 280 more, at $3169.60 a month (--all lists them)"), "{shown}");
+}
+
+#[test]
+fn groups_total_the_waste_at_the_regions_prices_dearest_first() {
+    let scene = mixed().with(|s| {
+        s.policy.config.prices = [("*".into(), 9.0), ("us-east-1".into(), 1.5)].into();
+        (2..=3).for_each(|number| _ = s.add_volume(number).tags.insert("team".into(), "=a,b".into()));
+    });
+    let csv = |key: &str| {
+        let (mut report, mut out) = (audit(&scene), Vec::new());
+        report.group_by(&key.parse().unwrap());
+        report.write_csv(&mut out).unwrap();
+        (String::from_utf8(out).unwrap().replace(",1.5 times us-east-1 list prices in USD", ""), report.notes)
+    };
+    assert_eq!(
+        csv("tag:team"),
+        ("key,volumes,sizeGiB,monthlyCost,prices\n\"'=a,b\",2,200,24.00\n,1,100,12.00\n".into(), vec![])
+    );
+    assert!(csv("kind").0.ends_with("released,2,200,24.00\nretained,1,100,12.00\n"));
+    assert_eq!(csv("label:taem").1, ["--group-by label:taem matches none of the unused volumes"]);
+    assert!(["team", "tag:", "Tag:team", ""].iter().all(|key| key.parse::<GroupBy>().is_err()));
+}
+
+#[test]
+fn a_stale_attachment_is_no_waste_and_a_neighbours_disk_points_to_the_fleet() {
+    let report = audit(&Scene::stale().with(|s| s.add_volume(2).tags = tag_map([("KubernetesCluster", "other")])));
+    assert_eq!(report.waste.total, Sum::default());
+    assert_eq!(report.notes, ["the account also holds 1 volume of other or unknown clusters; see: ebs-janitor fleet"]);
 }

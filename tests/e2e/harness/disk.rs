@@ -183,6 +183,16 @@ impl DiskPlan<'_> {
         self.with_pv(json!({"phase": "Bound"}))
     }
 
+    /// With a PV that no claim has bound.
+    pub fn available(self) -> Disk {
+        self.pv(json!({"spec": {"claimRef": null}})).with_pv(json!({"phase": "Available"}))
+    }
+
+    /// With no PV, and no tag but that of its owner.
+    pub fn left_by(self, cluster: &str) -> Disk {
+        self.volume(|volume| volume.tags.clear()).tag(&format!("kubernetes.io/cluster/{cluster}"), "owned").untracked()
+    }
+
     /// With no PV.
     pub fn untracked(self) -> Disk {
         let mut account = self.world.ec2.account();

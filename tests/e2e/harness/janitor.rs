@@ -146,14 +146,29 @@ impl<'a> Janitor<'a> {
         self.world.plane.kubeconfig(&self.world.kubernetes_url_for(&self.master), &self.token())
     }
 
+    /// With one kubeconfig of these contexts, the first of them current, and no name for the cluster.
+    pub fn among(self, contexts: &[(&str, String)]) -> Self {
+        let mut merged = json!({"current-context": contexts[0].0, "contexts": [], "clusters": [], "users": []});
+        for (name, text) in contexts {
+            let mut one: Value = serde_yaml::from_str(text).unwrap();
+            one["contexts"][0]["context"] = json!({"cluster": name, "user": name});
+            for list in ["contexts", "clusters", "users"] {
+                one[list][0]["name"] = json!(name);
+                merged[list].as_array_mut().unwrap().push(one[list][0].take());
+            }
+        }
+        let path = self.world.file(&self.world.unique("kubeconfig"), merged.to_string());
+        self.env("KUBECONFIG", &path).config(json!({"clusterName": null}))
+    }
+
     pub fn token(&self) -> String {
         self.world.plane.token(&self.rights.clone().unwrap_or_else(|| self.least_rights()))
     }
 
     fn least_rights(&self) -> Rights {
         let given = |words: &[&str]| self.args.iter().any(|arg| words.contains(&arg.as_str()));
-        let only_reads = given(&["audit", "--dry-run", "explain", "stuck", "wait", "history", "status"]);
-        if given(&["pause", "resume", "expedite", "restore", "hand-back"]) {
+        let only_reads = given(&["audit", "--dry-run", "explain", "stuck", "wait", "history", "status", "fleet"]);
+        if given(&["pause", "resume", "expedite", "restore", "hand-back", "discard"]) {
             // A person runs these, with rights of their own.
             Rights::Admin
         } else if only_reads || (self.config["dryRun"] != false && !given(&["--no-dry-run"])) {

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io::Write,
     path::PathBuf,
     process::{Command, Stdio},
     thread,
@@ -43,6 +44,10 @@ impl<'a> Process<'a> {
 
     pub fn signal(&self, name: &str) {
         send_signal(self.pid(), name);
+    }
+
+    pub fn type_in(&mut self, text: &str) {
+        self.process.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
     /// What it has printed so far.

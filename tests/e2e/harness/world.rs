@@ -40,14 +40,26 @@ pub struct World {
 }
 
 impl World {
-    /// Waits for a free cluster, so a test must not hold two worlds at once.
+    /// Waits for a free cluster, so only a few tests may hold two worlds at once.
     pub fn new() -> Self {
         Self::with_binary(env!("CARGO_BIN_EXE_ebs-janitor"))
     }
 
     pub fn with_binary(binary: impl Into<PathBuf>) -> Self {
+        Self::in_account(Ec2::new(), binary)
+    }
+
+    /// A second cluster in the same account. Its disks must be tagged for it.
+    pub fn neighbour(&self, name: &str) -> Self {
+        let neighbour = Self::in_account(self.ec2.clone(), &self.binary);
+        let tags = [(format!("kubernetes.io/cluster/{name}").into(), "owned".into())].into();
+        self.ec2.account().instances.get_mut(&neighbour.worker.instance).unwrap().tags = tags;
+        neighbour
+    }
+
+    fn in_account(ec2: Ec2, binary: impl Into<PathBuf>) -> Self {
         let plane = Loan::take();
-        let (ec2, kube) = (Ec2::new(), plane.kube.clone());
+        let kube = plane.kube.clone();
         Self {
             worker: Host::stage(&ec2, &kube),
             ec2,

@@ -62,6 +62,10 @@ impl Request {
             "CreateTags" | "DeleteTags" => {
                 call.list("ResourceId").iter().map(|id| existing(id, &call.tags("Tag"))).collect()
             }
+            "GetCallerIdentity" => Vec::new(),
+            "ListClusters" => {
+                vec![Self { action: format!("eks:{action}"), resource: "*".into(), context: BTreeMap::new() }]
+            }
             _ => vec![Self { action: format!("ec2:{action}"), resource: "*".into(), context: BTreeMap::new() }],
         }
     }

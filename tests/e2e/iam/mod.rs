@@ -102,6 +102,51 @@ fn the_restore_policy_fits_a_restore() {
 }
 
 #[test]
+fn the_fleet_policy_fits_a_fleet() {
+    let world = World::new();
+    let policy = Policy::load("fleet").attach(&world, "a");
+    world.janitor(&["fleet", "--regions", "all"]).run().exits(0);
+    assert_fits_exactly(&world, &policy);
+    world.janitor(&["doctor", "--fleet", "--dry-run"]).run().exits(0);
+    Policy::load("audit").attach(&world, "auditor");
+    let diagnosis = world.janitor(&["doctor", "--fleet", "--dry-run"]).master("auditor").run().exits(1).stdout;
+    assert_mentions(&diagnosis, &["denied DescribeRegions", "config/iam/fleet.json"]);
+}
+
+#[test]
+fn the_discard_policy_fits_a_discard_and_doctor_tells_it_from_the_services() {
+    let world = World::new();
+    let (policy, _) = (Policy::load("discard").attach(&world, "a"), Policy::load("enforce").attach(&world, "service"));
+    let (leftover, rescued, abandoned) =
+        (world.disk().left_by(CLUSTER), world.disk().left_by(CLUSTER), world.disk().left_by("ci"));
+
+    // One is kept at the last moment, and the snapshots look old enough to be pinned.
+    let (ec2, id) = (world.ec2.clone(), rescued.id.clone());
+    world.ec2.on_step("CreateSnapshot", &rescued, move || {
+        drop(ec2.account().volumes.get_mut(&id).unwrap().tags.insert(KEEP.into(), "true".into()))
+    });
+    let ec2 = world.ec2.clone();
+    world.ec2.on_step("CreateSnapshot", &abandoned, move || {
+        ec2.account().snapshots.values_mut().for_each(|it| it.started -= 20 * HOUR)
+    });
+    world.janitor(&["discard", "--yes", rescued.id.as_str(), abandoned.id.as_str()]).run().exits(1);
+    for snapshot in world.ec2.account().snapshots.values_mut() {
+        snapshot.tags.remove("ebs-janitor/snapshot-needed-at");
+        snapshot.started -= 30 * DAY;
+    }
+    world.janitor(&["discard", "--yes", "--cluster", "ci"]).run().exits(0);
+    assert_fits_exactly(&world, &policy);
+
+    let doctor = || world.janitor(&["doctor", "--discard"]).rights(Rights::Admin);
+    doctor().run().exits(0);
+    let diagnosis = doctor().master("service").run().exits(1).stdout;
+    assert_mentions(
+        &diagnosis,
+        &[&format!("ec2:DeleteVolume is denied on {}", leftover.id), "config/iam/discard.json"],
+    );
+}
+
+#[test]
 fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
     let tags = |keys: &[&str]| -> Tags { keys.iter().map(|&key| (key.into(), "true".into())).collect() };
     let on = |action, kind, has: &[&str], asks: &[&str]| Request::new(action, kind, "any", &tags(has), &tags(asks));
@@ -127,9 +172,13 @@ fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
             [&[OWNED_TAG][..], &[FOR_PV, KEEP], &["CSIVolumeName", KEEP]].map(|has| on(action, "volume", has, &[])),
         );
     }
-    for name in ["audit", "detach", "enforce", "restore"] {
+    for name in ["audit", "detach", "enforce", "fleet", "restore"] {
         let policy = Policy::load(name);
         forbidden.iter().for_each(|request| assert!(!policy.allows(request), "{name} allows {request:?}"));
         assert_eq!(policy.allows(&on("DeleteVolume", "volume", &[FOR_PV], &[])), name == "enforce");
     }
+    // A cluster's name is part of a tag's key, which no condition can match by its beginning.
+    let beyond = forbidden.iter().filter(|request| Policy::load("discard").allows(request));
+    let of_any_cluster = ["CreateSnapshot", "DeleteVolume"].map(|action| on(action, "volume", &[OWNED_TAG], &[]));
+    assert_eq!(format!("{:?}", Vec::from_iter(beyond)), format!("{of_any_cluster:?}"));
 }

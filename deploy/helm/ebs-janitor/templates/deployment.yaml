@@ -45,6 +45,12 @@ spec:
             - name: AWS_SHARED_CREDENTIALS_FILE
               value: /var/run/secrets/aws/credentials
             {{- end }}
+            {{- with (.Values.awsWebIdentity).roleArn }}
+            - name: AWS_ROLE_ARN
+              value: {{ . | quote }}
+            - name: AWS_WEB_IDENTITY_TOKEN_FILE
+              value: /var/run/secrets/aws-web-identity/token
+            {{- end }}
             {{- with .Values.webhookSecret }}
             - name: EBS_JANITOR_WEBHOOK_URL
               valueFrom:
@@ -86,6 +92,11 @@ spec:
               mountPath: /var/run/secrets/aws
               readOnly: true
             {{- end }}
+            {{- if (.Values.awsWebIdentity).roleArn }}
+            - name: aws-web-identity
+              mountPath: /var/run/secrets/aws-web-identity
+              readOnly: true
+            {{- end }}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -101,6 +112,14 @@ spec:
         - name: aws-credentials
           secret:
             secretName: {{ . | quote }}
+        {{- end }}
+        {{- if (.Values.awsWebIdentity).roleArn }}
+        - name: aws-web-identity
+          projected:
+            sources:
+              - serviceAccountToken:
+                  path: token
+                  audience: {{ .Values.awsWebIdentity.audience | default "openshift" | quote }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

@@ -79,9 +79,11 @@ fn a_claim_ref_with_no_uid_makes_no_claim_newer() {
 #[test]
 fn a_pod_of_a_claim_of_another_name_that_asks_for_the_pv_counts() {
     let scene = Scene::released().with(|s| {
-        s.inventory
-            .cluster
-            .put(Object::Claim(Claim { meta: meta("shop", "rescue"), volume_name: Some("pv-1".into()) }));
+        s.inventory.cluster.put(Object::Claim(Claim {
+            meta: meta("shop", "rescue"),
+            volume_name: Some("pv-1".into()),
+            ..Claim::default()
+        }));
         s.add_pod("old", Some("node-2"));
         s.add_pod("new", Some("node-2")).claims = vec!["rescue".into()];
     });
@@ -90,7 +92,7 @@ fn a_pod_of_a_claim_of_another_name_that_asks_for_the_pv_counts() {
 
 #[test]
 fn a_template_or_an_unscheduled_pod_holds_what_it_names_inline() {
-    let template = |kind| Object::Workload(Workload { kind, meta: meta("other", "db"), inline: vec![volume_id(1)] });
+    let template = |kind| Object::Workload(Workload::new(kind, meta("other", "db"), vec![volume_id(1)]));
     for kind in Kind::WORKLOADS {
         held(Scene::released(), NamedByWorkload, |s| s.inventory.cluster.put(template(kind)));
         free(Scene::stale(), |s| s.inventory.cluster.put(template(kind)));
@@ -210,7 +212,11 @@ fn the_traps_of_untracked_volumes_hold_only_those() {
     let traps: [(Reason, Change); 6] = [
         (ClaimPending, |s| {
             s.tag(tags::FOR_PV, "kubernetes-dynamic-pvc-uid-other");
-            s.inventory.cluster.put(Object::Claim(Claim { meta: meta("elsewhere", "other"), volume_name: None }));
+            s.inventory.cluster.put(Object::Claim(Claim {
+                meta: meta("elsewhere", "other"),
+                volume_name: None,
+                ..Claim::default()
+            }));
         }),
         (OlderThanCluster, |s| s.volume().created = ago(30 * DAY + SECOND)),
         (Velero, |s| s.tag("velero.io/backup", "nightly")),

@@ -1,4 +1,6 @@
 mod classes;
+mod discard;
 mod holds;
 mod identity;
+mod idle;
 mod pods;

@@ -1,7 +1,9 @@
+mod discard;
 mod marks;
 mod memory;
 mod others;
 mod records;
 mod removal;
+mod savings;
 mod takeover;
 mod waits;

@@ -71,7 +71,10 @@ fn a_change_that_changes_nothing_touches_nothing() {
     let (mut scene, protect) = (Scene::healthy(), Protect::default());
     let mut cache = cache_of(&scene);
     cache.apply(Change::Put(Object::Pv(scene.pv().clone().into())), &protect);
-    cache.apply(Change::Removed(Object::Claim(Claim { meta: meta("shop", "other"), volume_name: None })), &protect);
+    cache.apply(
+        Change::Removed(Object::Claim(Claim { meta: meta("shop", "other"), volume_name: None, ..Claim::default() })),
+        &protect,
+    );
     cache.apply(Change::Put(Object::Pod(Pod { meta: meta("shop", "diskless"), ..Pod::default() })), &protect);
     cache.apply(Change::Bookmark, &protect);
     assert!(cache.changes.is_empty());
@@ -181,7 +184,11 @@ fn a_complete_read_removes_what_it_lacks_within_its_scope_and_nothing_else() {
         scene.add_pv("pv-2", 2);
         let pod = Pod { meta: meta("bank", "web"), ..scene.add_pod("web", None).clone() };
         scene.inventory.cluster.put(Object::Pod(pod));
-        scene.inventory.cluster.put(Object::Claim(Claim { meta: meta("bank", "data"), volume_name: None }));
+        scene.inventory.cluster.put(Object::Claim(Claim {
+            meta: meta("bank", "data"),
+            volume_name: None,
+            ..Claim::default()
+        }));
     });
     let cases = [
         (Kind::PersistentVolume, Scope::All, [0, 1, 2, 2, 2]),

@@ -2,6 +2,7 @@
 
 mod cache;
 mod choice;
+mod discard;
 mod dispatch;
 mod driver;
 mod ends;

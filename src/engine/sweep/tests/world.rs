@@ -135,7 +135,7 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
         }
         found.push((kind, scope, objects));
     }
-    Confirmation { coverage, unread: Vec::new(), instances, objects: found }
+    Confirmation { live_clusters: None, coverage, unread: Vec::new(), instances, objects: found }
 }
 
 /// EC2 accepts a detach and leaves it to the test to finish. Anything else is done at once.
@@ -230,6 +230,7 @@ impl Writes<'_> {
         let text = mark.as_ref().map(Mark::text);
         (self.target.memory.mark, self.target.memory.stored_at) = (mark, Some(self.now));
         match self.target.place.clone().unwrap() {
+            Place::DiscardTag(id) => self.tag(&[id], tags::DISCARD, &text.unwrap()),
             Place::Tag(id) => self.tag(&[id], tags::MARK, &text.unwrap()),
             Place::Pv(pv) => {
                 Rc::make_mut(self.scene.inventory.cluster.pvs.get_mut(&pv.key.name).unwrap()).mark = text.clone();

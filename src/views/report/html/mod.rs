@@ -1,9 +1,11 @@
 //! The report as one page that needs no other file, and shows everything without its script.
 
-use crate::domain::advice::Wording;
 mod figures;
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::{
@@ -13,8 +15,9 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::figures::Figures;
-use super::{Group, Report, Row};
+use super::{Group, Report, Row, waste::dearest};
 use crate::domain::{
+    advice::Wording,
     model::{Moment, Timestamp, roughly},
     text::{count, printable},
 };
@@ -23,7 +26,7 @@ const SCRIPT: &str = include_str!("table.js");
 
 /// A row, and what only the page says of it.
 #[derive(Serialize)]
-struct Line<'a> {
+pub struct Line<'a> {
     row: &'a Row,
     group: Group,
     status: String,
@@ -32,47 +35,55 @@ struct Line<'a> {
     restore: Option<String>,
 }
 
+impl Line<'_> {
+    pub fn is_notable(&self) -> bool {
+        self.group != Group::Healthy
+    }
+}
+
 impl Report {
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        out.write_all(self.page().map_err(io::Error::other)?.as_bytes())
-    }
-
-    fn page(&self) -> Result<String, Error> {
-        let advice: Vec<_> = self.advice().into_iter().map(|advice| (advice.text, advice.command)).collect();
-        environment()?.get_template("page.html")?.render(context! {
+        let restore = |row: &Row| row.undo().map(|undo| self.commands.command(&undo));
+        let facts = context! {
             report => Serde(self),
             is_empty => self.is_empty,
             scope => self.commands.scope.trim(),
-            lines => Serde(self.lines()),
             figures => Serde(Figures::of(self)),
             retention => roughly(self.snapshot_retention),
-            advice => Serde(advice),
-            version => env!("CARGO_PKG_VERSION"),
-            style => Value::from_safe_string(include_str!("page.css").into()),
-            script => Value::from_safe_string(SCRIPT.into()),
-            script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-        })
+            advice => Serde(self.advice()),
+            prices => self.prices.to_string(),
+        };
+        let lines = lines(&self.volumes, self.generated_at, |row| (self.status(row), restore(row)));
+        write_page(out, "cluster.html", facts, &lines)
     }
+}
 
-    /// By group, with failures and then the dearest first.
-    fn lines(&self) -> Vec<Line<'_>> {
-        let lines = self.volumes.iter().map(|row| {
-            let stuck = row.stuck_since.map(|since| self.generated_at.after(since));
-            Line {
-                row,
-                group: row.group(),
-                status: self.status(row),
-                stuck_seconds: stuck.map(|span| span.as_secs()),
-                stuck_for: stuck.map(roughly),
-                restore: row.undo().map(|undo| self.commands.command(&undo)),
-            }
-        });
-        let mut lines: Vec<Line> = lines.collect();
-        let rank = |line: &Line| (line.group, line.row.error.is_none());
-        let cost = |line: &Line| line.row.monthly_cost.unwrap_or_default();
-        lines.sort_by(|a, b| rank(a).cmp(&rank(b)).then(cost(b).total_cmp(&cost(a))));
-        lines
-    }
+/// By group, with failures and then the dearest first. `describe` gives a row's status, and how to undo it.
+pub fn lines(rows: &[Row], now: Timestamp, describe: impl Fn(&Row) -> (String, Option<String>)) -> Vec<Line<'_>> {
+    let mut lines = Vec::from_iter(dearest(rows, usize::MAX).into_iter().map(|row| {
+        let ((status, restore), stuck) =
+            (describe(row), row.stuck_since.or(row.idle_since).map(|since| now.after(since)));
+        let (stuck_seconds, stuck_for) = (stuck.map(|span| span.as_secs()), stuck.map(roughly));
+        Line { row, group: row.group(), status, stuck_seconds, stuck_for, restore }
+    }));
+    lines.sort_by_key(|line| line.group);
+    lines
+}
+
+pub fn write_page(out: &mut dyn Write, template: &str, facts: Value, lines: &[Line]) -> io::Result<()> {
+    let mut sizes: BTreeMap<Group, usize> = BTreeMap::new();
+    lines.iter().for_each(|line| *sizes.entry(line.group).or_default() += 1);
+    let context = context! {
+        lines => Serde(lines),
+        sizes => Serde(sizes),
+        version => env!("CARGO_PKG_VERSION"),
+        style => Value::from_safe_string(include_str!("page.css").into()),
+        script => Value::from_safe_string(SCRIPT.into()),
+        script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
+        ..facts
+    };
+    let page = environment().and_then(|environment| environment.get_template(template)?.render(context));
+    out.write_all(page.map_err(io::Error::other)?.as_bytes())
 }
 
 /// The names end in `.html`, which turns escaping on.
@@ -92,6 +103,9 @@ fn environment() -> Result<Environment<'static>, Error> {
         text.parse::<Timestamp>().map_or(text.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M UTC").to_string())
     });
     environment.add_template("page.html", include_str!("page.html"))?;
+    environment.add_template("parts.html", include_str!("parts.html"))?;
+    environment.add_template("cluster.html", include_str!("cluster.html"))?;
+    environment.add_template("fleet.html", include_str!("fleet.html"))?;
     environment.add_template("overview.html", include_str!("overview.html"))?;
     environment.add_template("volumes.html", include_str!("volumes.html"))?;
     Ok(environment)

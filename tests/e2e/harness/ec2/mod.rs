@@ -16,7 +16,7 @@ use std::{
 use axum::{
     Router,
     body::Bytes,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode, Uri, header},
 };
 use jiff::{SignedDuration, Timestamp};
 pub use provider::PROVIDER;
@@ -24,6 +24,7 @@ pub use provider::PROVIDER;
 use super::{
     Disk, Server,
     account::{self, Behaviour},
+    json,
 };
 
 #[derive(Clone, Debug)]
@@ -47,7 +48,7 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        !self.action.starts_with("Describe") && !self.is_dry_run()
+        !["Describe", "List", "Get"].iter().any(|verb| self.action.starts_with(verb)) && !self.is_dry_run()
     }
 
     pub fn is_about(&self, disk: &Disk) -> bool {
@@ -207,16 +208,25 @@ impl Ec2 {
 
     pub fn start(&self) {
         let ec2 = self.clone();
-        let handler = move |headers: HeaderMap, form: Bytes| async move {
+        let handler = move |uri: Uri, headers: HeaderMap, form: Bytes| async move {
             let skew = SignedDuration::from_secs(ec2.0.skew_seconds.load(Ordering::Relaxed));
-            let (status, body) = tokio::task::spawn_blocking(move || ec2.serve(&headers, &form)).await.unwrap();
+            let (status, body) = tokio::task::spawn_blocking(move || ec2.serve(&uri, &headers, &form)).await.unwrap();
             let date = httpdate::fmt_http_date((Timestamp::now() + skew).into());
             (status, [(header::DATE, date), (header::CONTENT_TYPE, "text/xml;charset=UTF-8".to_owned())], body)
         };
         self.0.server.start(Router::new().fallback(handler));
     }
 
-    fn serve(&self, headers: &HeaderMap, form: &[u8]) -> (StatusCode, String) {
+    /// Each model is an account of its own.
+    pub fn account_number(&self) -> String {
+        format!("{:0>12}", self.url().rsplit(':').next().unwrap())
+    }
+
+    /// EKS has the same address here, and speaks JSON.
+    fn serve(&self, uri: &Uri, headers: &HeaderMap, form: &[u8]) -> (StatusCode, String) {
+        let is_eks = uri.path() == "/clusters";
+        let query = format!("Action=ListClusters&{}", uri.query().unwrap_or_default());
+        let form = if is_eks { query.as_bytes() } else { form };
         let params: BTreeMap<String, String> = form_urlencoded::parse(form).into_owned().collect();
         let call = Call {
             caller: access_key(headers).unwrap_or_default().to_owned(),
@@ -231,10 +241,12 @@ impl Ec2 {
             calls.len() - 1
         };
         match self.answer(&call) {
+            Ok(fields) if is_eks => (StatusCode::OK, fields.to_string()),
             Ok(fields) => (StatusCode::OK, xml::response(&call.action, &fields)),
             Err(refusal) => {
                 self.0.calls.lock().unwrap()[position].error = Some(refusal.code.clone());
-                (refusal.status(), xml::error(&refusal))
+                let in_json = json!({"code": refusal.code, "message": refusal.message});
+                (refusal.status(), if is_eks { in_json.to_string() } else { xml::error(&refusal) })
             }
         }
     }
@@ -249,7 +261,10 @@ impl Ec2 {
             return Err(Refusal { code: "DryRunOperation".to_owned(), message: "The call is allowed.".to_owned() });
         }
         let perform = if call.caller == PROVIDER { provider::perform } else { query::perform };
-        let fields = perform(&mut self.account(), call)?;
+        let fields = match call.action.as_str() {
+            "GetCallerIdentity" => json!({"GetCallerIdentityResult": {"Account": self.account_number()}}),
+            _ => perform(&mut self.account(), call)?,
+        };
         run(&self.0.after)?;
         Ok(fields)
     }

@@ -38,6 +38,11 @@ pub fn perform(account: &mut Ec2, call: &Call) -> Result<Value, Refusal> {
             let snapshots: Vec<_> = page.items.iter().map(xml::snapshot).collect();
             Ok(json!({"snapshotSet": snapshots, "nextToken": page.next}))
         }
+        "DescribeRegions" => Ok(json!({"regionInfo": [{"regionName": super::super::REGION}]})),
+        "ListClusters" => {
+            let page = account.list_clusters(caller, now, call.param("nextToken"))?;
+            Ok(json!({"clusters": page.items, "nextToken": page.next}))
+        }
         _ => {
             let change = change(call)?;
             let made = account.apply(caller, now, &change)?.unwrap_or_default();

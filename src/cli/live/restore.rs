@@ -1,28 +1,38 @@
 //! `restore` and `restore --list`. Only the claim goes to stdout, so that it can be piped to kubectl.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    rc::Rc,
+};
 
 use clap::Args;
 use futures::try_join;
+use serde_json::json;
 
 use super::{
     Failure,
     args::Global,
     orders::person,
     output::{Format, print, write_json},
-    session::{Session, open_journal},
+    session::{Session, identity, open_journal, pacer},
 };
 use crate::{
+    adapters::ec2::Ec2,
     domain::{
         advice::{Advice, Wording},
+        cost::Prices,
         inventory::Inventory,
         model::{Fault, Kind, Timestamp},
         policy::{Config, plain_name},
         recovery::{Backup, Layout, Name, NoChoice, VolumeMode, blueprint::Blueprint, choose},
+        stored::snapshot::{NO_CLUSTER, SafetySnapshot},
         text::count,
     },
     engine::{
+        execute::Gate,
+        neighbours::Neighbours,
         observe::Observer,
+        ports::{Readers, Writers},
         restorer::{Restored, Restorer},
     },
     views::{advice::Commands, catalogue::Catalogue, receipt::Receipt},
@@ -36,7 +46,8 @@ Examples:
   ebs-janitor restore --list -n shop                     What can be brought back, and until when
   ebs-janitor restore shop/data --dry-run                What would be made
   ebs-janitor restore shop/data | kubectl apply -f -     The volume, its PV and the claim
-  ebs-janitor restore snap-0123456789abcdef0             One of several, or another cluster's";
+  ebs-janitor restore snap-0123456789abcdef0             One of several, or another cluster's
+  ebs-janitor restore vol-0123456789abcdef0 --no-cluster The volume alone, of a cluster that is gone";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -57,6 +68,10 @@ pub struct Order {
     #[arg(long, requires = "list")]
     all_clusters: bool,
 
+    /// Make only the volume, with no PV and in no cluster [default: if there is no kubeconfig, for a volume that had none]
+    #[arg(long, conflicts_with_all = ["volume_mode", "fs_type"])]
+    no_cluster: bool,
+
     /// For a volume that had no PV: Block if it is a raw disk, which Kubernetes would otherwise format
     #[arg(long, value_name = "Filesystem|Block", conflicts_with = "list")]
     volume_mode: Option<VolumeMode>,
@@ -72,6 +87,9 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
         return Err(Failure::Usage("a raw disk has no file system; give --volume-mode Block or --fs-type".into()));
     }
     let config = global.load_config()?;
+    if order.no_cluster || !global.has_cluster().unwrap_or(true) {
+        return without_cluster(global, &config, &order).await;
+    }
     let session = Session::open(global, &config).await?;
     let observer = session.observer(&config);
     let (inventory, backups, cluster_name) = observe(&observer).await?;
@@ -87,10 +105,12 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
     let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
     let commands = session.commands(global);
-    let restorer = Restorer { observer, gate, inventory, person: person(), cluster_name, layout, wording: &commands };
+    let prices = Prices::in_region(&session.region, &config.prices);
+    let restorer =
+        Restorer { observer, gate, inventory, person: person(), cluster_name, layout, prices, wording: &commands };
     let Restored { recipe, scene, volume } = restorer.restore(backup).await?;
     let blueprint = Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
-    let receipt = Receipt::new(&blueprint, &scene, volume, global.dry_run, &commands);
+    let receipt = Receipt::new(&blueprint, &scene, volume, global.dry_run, prices, &commands);
 
     if global.output == Format::Json {
         return print(|out| write_json(out, &receipt));
@@ -102,6 +122,61 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     _ = writeln!(io::stderr())
         .and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again, &commands));
     printed
+}
+
+/// The volume alone. Its id goes to stdout.
+async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Result<(), Failure> {
+    let no_region =
+        || Failure::run("there is no kubeconfig and no region; pass --kubeconfig, or --region for a volume alone");
+    let region = global.named_region(config).await.ok_or_else(no_region)?;
+    let (ec2, none) = (Rc::new(Ec2::new(&region, global.profile.as_deref()).await), Rc::new(Neighbours::default()));
+    let readers = Readers { region: region.clone(), cloud: ec2.clone(), cluster: none.clone() };
+    let (observer, commands) = (&Observer::new(readers, pacer(config), None), global.commands_in(&region));
+    let (backups, inventory) =
+        (observer.snapshots_as(None, Backup::recognise).await?, &Inventory::unread(region, Timestamp::now()));
+    let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
+        return list(global, &commands, config, order, inventory, &backups);
+    };
+    let backup = choose(&backups, name, order.namespace.as_deref(), NO_CLUSTER)
+        .map_err(|why| ask_for_one(why, name, config, inventory))?;
+    let SafetySnapshot { id: snapshot, volume: original, .. } = &backup.snapshot;
+    if !(order.no_cluster || backup.snapshot.is_ownerless()) {
+        return Err(Failure::run(format!(
+            "{original} was a cluster's, and there is no kubeconfig; pass --kubeconfig, or --no-cluster"
+        )));
+    }
+    let gate = (!global.dry_run).then(|| open_journal(config)).transpose()?.map(|journal| {
+        let writers = Writers { cloud: ec2, cluster: none, journal };
+        Gate::new(writers, None, observer.pacer.clone(), observer.shared.clone(), &identity(), &[])
+    });
+    let (layout, prices) = (&Layout::default(), Prices::LIST);
+    let restorer = Restorer {
+        observer,
+        gate,
+        inventory,
+        person: person(),
+        cluster_name: None,
+        layout,
+        prices,
+        wording: &commands,
+    };
+    let (volume, existed) = restorer.restore_bare(backup).await?;
+    if global.output == Format::Json {
+        let receipt = json!({
+            "schemaVersion": 1, "dryRun": global.dry_run, "snapshot": snapshot, "taken": backup.snapshot.started,
+            "original": original, "volume": volume, "volumeExisted": existed, "pv": null,
+        });
+        return print(|out| write_json(out, &receipt));
+    }
+    let verb = if existed {
+        "Already restored"
+    } else if global.dry_run {
+        "Would restore"
+    } else {
+        "Restored"
+    };
+    _ = writeln!(io::stderr(), "{verb} {original} from {snapshot}, as a volume with no PV and in no cluster.");
+    print(|out| volume.iter().try_for_each(|id| writeln!(out, "{id}")))
 }
 
 async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<String>), Fault> {
@@ -120,8 +195,11 @@ fn list(
     let fits = |backup: &&Backup| {
         backup.is_in(order.namespace.as_deref()) && order.name.as_ref().is_none_or(|name| backup.resembles(name))
     };
-    let is_shown =
-        |backup: &&Backup| order.all_clusters || inventory.cluster_uid() == Some(&backup.snapshot.cluster_uid);
+    let is_shown = |backup: &&Backup| {
+        order.all_clusters
+            || backup.snapshot.is_ownerless()
+            || inventory.cluster_uid() == Some(&backup.snapshot.cluster_uid)
+    };
     let (shown, hidden): (Vec<_>, Vec<_>) = all.iter().filter(fits).partition(is_shown);
     let catalogue = Catalogue::new(shown, inventory, config, Timestamp::now());
     print(|out| {

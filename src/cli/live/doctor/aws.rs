@@ -6,18 +6,16 @@ use futures::join;
 
 use crate::{
     adapters::ec2::{Ec2, Reply},
-    cli::{args::Global, session::Session},
+    cli::{
+        args::Global,
+        live::session::{Session, pacer},
+    },
     domain::{
         judge::Judge,
         model::{Cause, Ec2Action, Fault, Timestamp, VolumeQuery},
         policy::Config,
     },
-    engine::{
-        clock::Clock,
-        observe::check_clock,
-        pace::Pacer,
-        ports::{CloudRead, no_listener},
-    },
+    engine::{observe::check_clock, pace::Pacer, ports::CloudRead},
     views::doctor::{Check, Needs, Topic, dry_run},
 };
 
@@ -42,30 +40,28 @@ pub async fn examine(
         let message = "neither the configuration, the AWS settings nor the nodes' labels give one";
         return (None, vec![Topic::Region.failed(message, "pass --region or set AWS_REGION")]);
     };
-    let pacer = Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into();
+    let pacer = pacer(config);
     let account = Account { ec2: Ec2::new(&region, global.profile.as_deref()).await.into(), region, pacer };
-    let checks = [vec![Topic::Region.ok(&account.region)], account.try_reads(needs).await].concat();
+    let mut checks = [vec![Topic::Region.ok(&account.region)], account.try_reads(needs).await].concat();
+    if needs.sees_fleet {
+        checks.extend(account.try_fleet_reads().await);
+    }
     (Some(account), checks)
 }
 
 impl Account {
-    async fn call<T>(&self, action: Ec2Action, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
-        let pacer = &self.pacer;
-        pacer.retry(async || pacer.attempt(pacer.permit(action, 0).await, call()).await).await
-    }
-
     /// Each read is made for real, with a filter that matches nothing.
     async fn try_reads(&self, needs: Needs) -> Vec<Check> {
         use Ec2Action::*;
         let (ec2, volumes, instances) = (&self.ec2, [dry_run::nothing("vol")], [dry_run::nothing("i")]);
         let (snapshot, sent) = (dry_run::nothing("snap"), Timestamp::now());
         let dates = join!(
-            self.call(DescribeVolumes, async || Ok(ec2
+            self.pacer.read(DescribeVolumes, async || Ok(ec2
                 .volumes(VolumeQuery::RestoredFrom(&snapshot), None)
                 .await?
                 .date)),
-            self.call(DescribeInstances, async || Ok(ec2.instances(Some(&instances), None).await?.date)),
-            self.call(DescribeSnapshots, async || Ok(ec2.snapshots(Some(&volumes), None).await?.date)),
+            self.pacer.read(DescribeInstances, async || Ok(ec2.instances(Some(&instances), None).await?.date)),
+            self.pacer.read(DescribeSnapshots, async || Ok(ec2.snapshots(Some(&volumes), None).await?.date)),
         );
         let answers = [(DescribeVolumes, dates.0), (DescribeInstances, dates.1), (DescribeSnapshots, dates.2)];
         let mut faults = answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
@@ -92,12 +88,28 @@ impl Account {
         checks
     }
 
+    /// What `fleet` asks beyond an audit, and `discard` where a volume has no cluster.
+    pub async fn try_fleet_reads(&self) -> Vec<Check> {
+        let (in_eks, regions) = join!(
+            self.pacer.read(Ec2Action::ListClusters, async || self.ec2.eks_clusters(None).await.map(drop)),
+            self.pacer.read(Ec2Action::DescribeRegions, async || self.ec2.regions().await.map(drop)),
+        );
+        let check = |action: &str, answer: Result<(), Fault>| match answer {
+            Ok(()) => Topic::Iam.ok(format!("{action} is allowed")),
+            Err(fault) if fault.cause == Cause::Denied => {
+                Topic::Iam.failed(fault.problem, "attach config/iam/fleet.json")
+            }
+            Err(fault) => Topic::Iam.error(&fault),
+        };
+        vec![check("eks:ListClusters", in_eks), check("ec2:DescribeRegions", regions)]
+    }
+
     /// One at a time, so that nothing follows a DryRun that the endpoint carried out.
     pub async fn dry_run(&self, needs: Needs, judge: &Judge<'_>) -> Vec<Check> {
         let mut checks = Vec::new();
         for call in dry_run::plan(needs, judge) {
             let (change, action) = (&call.change, call.change.action());
-            let answer = self.call(action, async || self.ec2.dry_run(change).await).await;
+            let answer = self.pacer.read(action, async || self.ec2.dry_run(change).await).await;
             if let Ok(Reply::Done(_)) = answer {
                 let message = format!("the endpoint ignored DryRun and carried out {action}, so no more is tried");
                 checks.push(Topic::Iam.failed(message, "check AWS_ENDPOINT_URL, and any proxy"));

@@ -47,13 +47,13 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
         .transpose()?
         .map(|it| desk.session.gate(&desk.observer, it));
 
-    let mut returned = Vec::new();
+    let (commands, mut returned) = (desk.session.commands(global), Vec::new());
     let is_named =
         |pv: &Pv| order.volumes.is_empty() || pv.volume.as_ref().is_some_and(|id| order.volumes.contains(id));
     for pv in pvs.values().filter(|pv| is_named(pv)) {
         let is_kept = pv.is_released() && takeover::is_taken_over(pv) && desk.config.protect.keeps_disk_of(pv);
         if is_kept && order.volumes.is_empty() {
-            let retain = desk.session.commands(global).command(&Advice::RetainPv(pv.meta.key.name.clone()));
+            let retain = commands.command(&Advice::RetainPv(pv.meta.key.name.clone()));
             problems.push(format!("PV {} is kept or protected, and the provisioner would delete its volume. Name the volume to allow that, or first run: {retain}", pv.meta.name()));
             continue;
         }
@@ -75,7 +75,7 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
     if let Some(leader) =
         desk.session.leadership(&desk.config).await.holder().filter(|_| !is_paused && !returned.is_empty())
     {
-        let pause = desk.session.commands(global).command(&Advice::Pause);
+        let pause = commands.command(&Advice::Pause);
         lines.push(format!("{leader} leads, and will take them over again. Stop it, or run this again after: {pause}"));
     }
     desk.say(json!({"handedBack": returned}), &lines)?;

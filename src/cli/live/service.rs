@@ -44,6 +44,9 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     if args.fail_on_orphans {
         return Err(Failure::Usage("--fail-on-orphans is for audits; run ebs-janitor audit".into()));
     }
+    if args.group_by.is_some() {
+        return Err(Failure::Usage("--group-by is for a report; run ebs-janitor audit".into()));
+    }
     let policy = args.policy(global, no_dry_run)?;
     let (stop, mut hangups) = (signals::stop_token()?, signals::listen(SignalKind::hangup())?);
     let notifier = start_notifier(&policy.config)?;

@@ -1,21 +1,24 @@
-//! From flags and files to a policy and connections.
+//! From flags and files to connections.
 
-use std::{collections::BTreeSet, path::PathBuf, rc::Rc};
+use std::{collections::BTreeSet, rc::Rc};
 
 use async_trait::async_trait;
 
-use super::{
-    Failure,
-    args::{Global, SweepArgs},
-};
+use super::{Failure, args::Global};
 use crate::{
-    adapters::{cluster::Cluster, ec2, ec2::Ec2, files, journal, journal::FileJournal},
+    adapters::{
+        cluster::{Cluster, Contexts, Login},
+        ec2,
+        ec2::Ec2,
+        journal,
+        journal::FileJournal,
+    },
     domain::{
         model::{
             CloudChange, Fault, Instance, InstanceId, Kind, Object, Page, Snapshot, Symbol, Timestamp, Volume,
             VolumeId, VolumeQuery,
         },
-        policy::{Config, Policy, Scope},
+        policy::Config,
     },
     engine::{
         clock::Clock,
@@ -24,19 +27,10 @@ use crate::{
         pace::Pacer,
         ports::{CloudRead, CloudWrite, ClusterRead, Journal, Readers, Writers, no_listener},
     },
-    views::{
-        advice::{Commands, flag},
-        diagnose::Leadership,
-    },
+    views::{advice::Commands, diagnose::Leadership},
 };
 
 impl Global {
-    pub fn load_config(&self) -> Result<Config, Failure> {
-        let mut config = files::config(self.config.as_deref()).map_err(Failure::Usage)?;
-        config.region = self.region.clone().or(config.region);
-        Ok(config)
-    }
-
     /// The region, if it is known without asking the cluster.
     pub async fn named_region(&self, config: &Config) -> Option<String> {
         match &config.region {
@@ -45,61 +39,13 @@ impl Global {
         }
     }
 
-    /// Aims suggested commands at the cluster and the account that these flags chose.
-    pub fn commands(&self, region: &str) -> Commands {
-        let given = |name, value: Option<&str>| value.map(|value| flag(name, value)).unwrap_or_default();
-        let path =
-            |name, path: &Option<PathBuf>| path.as_ref().map(|path| flag(name, path.display())).unwrap_or_default();
-        let kubectl = path("kubeconfig", &self.kubeconfig) + &given("context", self.context.as_deref());
-        let profile = given("profile", self.profile.as_deref());
-        Commands {
-            janitor: path("config", &self.config) + &kubectl + &given("region", self.region.as_deref()) + &profile,
-            aws: given("region", Some(region).filter(|region| !region.is_empty())) + &profile,
-            kubectl,
-            ..Commands::default()
-        }
-    }
-}
-
-impl SweepArgs {
-    /// The configuration, with the command line laid over it.
-    pub fn policy(&self, global: &Global, no_dry_run: bool) -> Result<Policy, Failure> {
-        let mut config = global.load_config()?;
-        config.dry_run = global.dry_run || (config.dry_run && !no_dry_run);
-        config.snapshot.enabled &= !self.no_snapshot;
-        config.limits.deletes_per_hour = self.deletes_per_hour.unwrap_or(config.limits.deletes_per_hour);
-        let overrides = [
-            self.grace_period.map(|span| format!("--grace-period {span}")),
-            self.deletes_per_hour.map(|count| format!("--deletes-per-hour {count}")),
-            self.no_snapshot.then(|| "--no-snapshot".into()),
-            self.plan.as_ref().map(|path| format!("--plan {}", path.display())),
-        ];
-        let scope = Scope {
-            volumes: self.volumes.iter().cloned().collect(),
-            namespaces: self.namespaces.iter().map(Into::into).collect(),
-            plan: self.plan.as_deref().map(files::plan).transpose().map_err(Failure::Usage)?,
-        };
-        Ok(Policy {
-            config,
-            released_grace: self.grace_period.map(|span| span.0),
-            scope,
-            overrides: overrides.into_iter().flatten().collect(),
-            is_service: false,
-        })
+    /// Whether there is a cluster to connect to. After a teardown there may be none.
+    pub fn has_cluster(&self) -> Result<bool, Failure> {
+        Ok(self.context.is_some() || self.contexts()?.has_default())
     }
 
-    /// With the flags of the sweep too.
-    pub fn commands(&self, connection: Commands) -> Commands {
-        let volumes = self.volumes.iter().map(|id| flag("volume", id.as_str()));
-        let namespaces = self.namespaces.iter().map(|name| flag("namespace", name));
-        let plan = self.plan.iter().map(|path| flag("plan", path.display()));
-        Commands {
-            grace_period: self.grace_period,
-            deletes_per_hour: self.deletes_per_hour,
-            no_snapshot: self.no_snapshot,
-            scope: volumes.chain(namespaces).chain(plan).collect(),
-            ..connection
-        }
+    pub fn contexts(&self) -> Result<Contexts, Failure> {
+        Contexts::read(self.kubeconfig.as_deref()).map_err(|why| Failure::Usage(why.to_string()))
     }
 }
 
@@ -122,7 +68,7 @@ impl Session {
 
     pub async fn connect(global: &Global, config: &Config) -> Result<Self, Fault> {
         let (kubeconfig, context) = (global.kubeconfig.as_deref(), global.context.as_deref());
-        let cluster = Cluster::connect(kubeconfig, context, &config.leader_election.namespace).await?;
+        let cluster = Cluster::connect(kubeconfig, context, Login::MayAsk, &config.leader_election.namespace).await?;
         Ok(Self { cluster: cluster.into(), ec2: None, region: String::new() })
     }
 
@@ -156,17 +102,7 @@ impl Session {
     /// With the context, region and profile that were in force, so that no command depends on the
     /// shell that it is pasted into.
     pub fn commands(&self, global: &Global) -> Commands {
-        // Keys in the environment win over AWS_PROFILE, but not over the flag.
-        let profile = std::env::var("AWS_PROFILE")
-            .ok()
-            .filter(|name| !name.is_empty() && std::env::var_os("AWS_ACCESS_KEY_ID").is_none());
-        let in_force = Global {
-            context: self.cluster.context().map(str::to_owned),
-            region: Some(self.region.clone()).filter(|region| !region.is_empty()).or(global.region.clone()),
-            profile: global.profile.clone().or(profile),
-            ..global.clone()
-        };
-        in_force.commands(&self.region)
+        Global { context: self.cluster.context().map(str::to_owned), ..global.clone() }.commands_in(&self.region)
     }
 
     pub fn readers(&self) -> Readers {
@@ -186,11 +122,7 @@ impl Session {
 
     /// For a command that reads, within the configured limits.
     pub fn observer(&self, config: &Config) -> Observer {
-        Observer::new(
-            self.readers(),
-            Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into(),
-            config.cluster_name.clone(),
-        )
+        Observer::new(self.readers(), pacer(config), config.cluster_name.clone())
     }
 
     /// Who leads, and whether by this configuration. That an audit is a dry run makes no difference.
@@ -212,6 +144,10 @@ pub fn open_journal(config: &Config) -> Result<Rc<dyn Journal>, Failure> {
     let journal = FileJournal::new(journal::folder(config.state_dir.as_deref()).map_err(Failure::run)?);
     journal.create().map_err(Failure::run)?;
     Ok(Rc::new(journal))
+}
+
+pub fn pacer(config: &Config) -> Rc<Pacer> {
+    Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into()
 }
 
 pub fn hostname() -> String {
@@ -241,6 +177,10 @@ impl CloudRead for NoAws {
     }
 
     async fn snapshots(&self, _: Option<&[VolumeId]>, _: Option<&str>) -> Result<Page<Snapshot>, Fault> {
+        no_aws()
+    }
+
+    async fn eks_clusters(&self, _: Option<&str>) -> Result<Page<String>, Fault> {
         no_aws()
     }
 }

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use crate::{
-    cli::session::Session,
+    cli::live::session::Session,
     domain::{model::Fault, policy::Config},
     views::doctor::{Check, Needs, Topic, rights},
 };

@@ -3,8 +3,8 @@
 use super::{
     Failure,
     args::Global,
-    examine::{Examination, fail_on},
-    output::{Format, print, write_json},
+    examine::Examination,
+    output::{Format, fail_on, print, write_json},
 };
 use crate::views::status::Status;
 

@@ -45,16 +45,25 @@ pub struct Doctor {
     /// Also check the rights that restore needs
     #[arg(long)]
     restore: bool,
+
+    /// Check the rights that discard needs, in place of the service's
+    #[arg(long, conflicts_with = "no_dry_run")]
+    discard: bool,
+
+    /// Also check the rights that fleet needs, as discard does for the volumes of a cluster that is gone
+    #[arg(long)]
+    fleet: bool,
 }
 
 pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
     let policy = SweepArgs::default().policy(global, doctor.no_dry_run)?;
-    let needs = Needs::of(&policy, doctor.restore);
+    let needs = if doctor.discard { Needs::of_discard(doctor.restore) } else { Needs::of(&policy, doctor.restore) };
+    let needs = Needs { sees_fleet: doctor.fleet, ..needs };
 
     let mut checks = on_this_host(global, &policy, needs);
     checks.extend(from_afar(global, &policy, needs).await);
-    let diagnosis = Diagnosis::new(checks, policy.config.dry_run);
+    let diagnosis = Diagnosis::new(checks, policy.config.dry_run && !needs.discards);
     print(|out| match global.output {
         Format::Json => write_json(out, &diagnosis),
         _ => diagnosis.write_text(out, &global.commands("")),
@@ -69,6 +78,7 @@ fn on_this_host(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
     let path = global.config.as_deref().or(Some(Path::new(files::DEFAULT_CONFIG)).filter(|path| path.exists()));
     let source = path.map_or("the defaults".into(), |path| path.display().to_string());
     let mut checks = setup::configuration(&source, policy, needs);
+    checks.push(Topic::Configuration.ok(files_in_use(global)));
     if needs.writes {
         checks.extend(notify::url(&policy.config.notify).err().map(|why| {
             Topic::Configuration.failed(why, "correct or remove notify.urlFile and EBS_JANITOR_WEBHOOK_URL")
@@ -78,8 +88,23 @@ fn on_this_host(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
     checks
 }
 
+fn files_in_use(global: &Global) -> String {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let kubeconfig =
+        global.kubeconfig.as_ref().map(|path| path.display().to_string()).or_else(|| variable("KUBECONFIG"));
+    let credentials = match variable("AWS_ACCESS_KEY_ID").filter(|_| global.profile.is_none()) {
+        Some(_) => Some("AWS_ACCESS_KEY_ID".to_owned()),
+        None => variable("AWS_SHARED_CREDENTIALS_FILE"),
+    };
+    format!(
+        "the kubeconfig is {}; AWS credentials are looked for in {}",
+        kubeconfig.as_deref().unwrap_or("~/.kube/config, or else the pod's"),
+        credentials.as_deref().unwrap_or("~/.aws, and then in the role of the host or pod")
+    )
+}
+
 fn state_folder(config: &Config, needs: Needs) -> Check {
-    if !needs.writes && !needs.restores {
+    if !needs.writes && !needs.restores && !needs.discards {
         return Topic::StateFolder.ok("a dry run keeps no journal");
     }
     match journal::folder(config.state_dir.as_deref()).and_then(|folder| journal::probe(&folder).map(|()| folder)) {

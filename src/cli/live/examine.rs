@@ -1,6 +1,4 @@
-//! `stuck` and `explain`: one listing, and what it says about deletions.
-
-use std::path::PathBuf;
+//! `explain`, and the one listing that it shares with `stuck` and `status`.
 
 use clap::Args;
 use futures::join;
@@ -8,11 +6,10 @@ use futures::join;
 use super::{
     Failure,
     args::Global,
-    output::{Format, print, write_json},
+    output::{Format, fail_on, print, write_json},
     session::Session,
 };
 use crate::{
-    adapters::offline,
     domain::{
         inventory::{Inventory, Source},
         judge::Judge,
@@ -21,20 +18,8 @@ use crate::{
         policy::{Policy, plain_name},
     },
     engine::observe::Observer,
-    views::{
-        advice::Commands,
-        diagnose::{Diagnosis, Setting},
-        report::gaps::Gaps,
-    },
+    views::diagnose::{Diagnosis, Setting},
 };
-
-const STUCK_EXAMPLES: &str = "\
-It writes nothing, and exits 0 even if something is stuck.
-
-Examples:
-  ebs-janitor stuck                  All that is being deleted, or waits for a deletion or a volume
-  ebs-janitor stuck -n shop          One namespace, and the PVs of its claims
-  ebs-janitor stuck --from DUMP      Saved listings, or a must-gather folder";
 
 const EXPLAIN_EXAMPLES: &str = "\
 It writes nothing. Give it the service's --config, or it foretells by the defaults.
@@ -46,18 +31,6 @@ Examples:
   ebs-janitor explain pvc/data -n shop         A claim that \"is being deleted\"
   ebs-janitor explain node/worker-1            A node that an autoscaler cannot remove
   ebs-janitor explain pv/pvc-1234 -o json      For a script";
-
-#[derive(Args)]
-#[command(after_help = STUCK_EXAMPLES)]
-pub struct Stuck {
-    /// Only this namespace, and the PVs of its claims; repeatable
-    #[arg(long = "namespace", short = 'n', value_name = "NAME", value_parser = plain_name)]
-    namespaces: Vec<String>,
-
-    /// Read saved listings, as audit --from does, or an OpenShift must-gather folder; connect to nothing
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    from: Vec<PathBuf>,
-}
 
 #[derive(Args)]
 #[command(after_help = EXPLAIN_EXAMPLES)]
@@ -134,29 +107,6 @@ impl Examination {
     }
 }
 
-/// EC2's listings are optional here, as its credentials are.
-fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
-    global.output.require(&[Format::Table, Format::Json])?;
-    let (policy, saved) = (Policy::from(global.load_config()?), offline::read(files).map_err(Failure::Usage)?);
-    let (gaps, now) = (Gaps::in_files(&saved), Timestamp::now());
-    gaps.require_essentials(false)
-        .map_err(|why| Failure::Usage(format!("{why}. To collect everything: {}", Commands::COLLECT.join("; "))))?;
-    let inventory = saved.into_inventory(now).map_err(Failure::Usage)?;
-    let setting =
-        Setting { commands: global.commands(&inventory.account.region), gaps: Some(gaps), ..Setting::default() };
-    Ok(conclude(&Diagnosis { judge: &Judge::new(&inventory, &policy, now), setting }))
-}
-
-pub async fn stuck(global: &Global, args: Stuck) -> Result<(), Failure> {
-    let conclude = |diagnosis: &Diagnosis| diagnosis.stuck(&args.namespaces);
-    let report = match args.from.as_slice() {
-        [] => Examination::begin(global).await?.diagnose(conclude),
-        files => diagnose_files(global, files, conclude)?,
-    };
-    print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_table(out) })?;
-    fail_on(report.problems)
-}
-
 pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
     let mut target = Name::parse(&args.target).map_err(Failure::Usage)?;
     let mut examination = Examination::begin(global).await?;
@@ -168,8 +118,4 @@ pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
     let report = examination.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;
     print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_tree(out) })?;
     fail_on(report.problems)
-}
-
-pub fn fail_on(problems: Vec<String>) -> Result<(), Failure> {
-    if problems.is_empty() { Ok(()) } else { Err(Failure::Run(problems)) }
 }

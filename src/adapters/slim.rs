@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use crate::{
     domain::model::{
         Claim, ClaimRef, Deleter, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object,
-        Pod, Pv, PvSpec, Symbol, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
+        Pod, Pv, PvSpec, Symbol, Tags, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
     },
     engine::ports::Versioned,
 };
@@ -95,7 +95,13 @@ lenient! {
     ClaimSource { claim_name: Symbol }
     PodStatus { phase: String, conditions: Vec<Condition> }
 
-    WorkloadSpec { template: Option<Template>, job_template: Option<Box<JobTemplate>> }
+    WorkloadSpec {
+        replicas: Option<u32>,
+        template: Option<Template>,
+        job_template: Option<Box<JobTemplate>>,
+        volume_claim_templates: Vec<ClaimTemplate>,
+    }
+    ClaimTemplate { metadata: Reference }
     Template { spec: PodSpec }
     JobTemplate { spec: WorkloadSpec }
 
@@ -109,7 +115,18 @@ lenient! {
     AttachmentSource { persistent_volume_name: Option<Symbol>, inline_volume_spec: Option<RawPvSpec> }
 
     NamespaceSpec { finalizers: Vec<Symbol> }
-    NamespaceStatus { conditions: Vec<Condition> }
+    Conditions { conditions: Vec<Condition> }
+}
+
+/// The API versions that serve a kind, newest first.
+pub fn api_versions(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::VolumeAttachment => &["storage.k8s.io/v1", "storage.k8s.io/v1beta1"],
+        Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet => &["apps/v1"],
+        Kind::Job => &["batch/v1"],
+        Kind::CronJob => &["batch/v1", "batch/v1beta1", "batch/v2alpha1"],
+        _ => &["v1"],
+    }
 }
 
 /// One object of a known kind, from its JSON.
@@ -213,8 +230,10 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
     }))
 }
 
-fn claim(meta: Meta, raw: Raw<ClaimSpec>) -> Object {
-    Object::Claim(Claim { meta, volume_name: present(raw.spec.volume_name) })
+fn claim(meta: Meta, Raw { spec, status, .. }: Raw<ClaimSpec, Conditions>) -> Object {
+    let unused_since =
+        true_condition(&status.conditions, "Unused").and_then(|condition| condition.last_transition_time);
+    Object::Claim(Claim { meta, volume_name: present(spec.volume_name), unused_since })
 }
 
 fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> Object {
@@ -236,12 +255,17 @@ fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> O
     })
 }
 
-fn workload(kind: Kind, meta: Meta, raw: Raw<WorkloadSpec>) -> Object {
-    let template = raw.spec.job_template.map_or(raw.spec.template, |job| job.spec.template);
+fn workload(kind: Kind, meta: Meta, Raw { spec, status, .. }: Raw<WorkloadSpec, Conditions>) -> Object {
+    let pod = spec.job_template.map_or(spec.template, |job| job.spec.template).unwrap_or_default().spec;
+    let sources = pod.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
     Object::Workload(Workload {
-        kind,
-        meta,
-        inline: template.map(|template| template.spec.inline()).unwrap_or_default(),
+        claims: symbols(sources.filter(|_| kind != Kind::ReplicaSet).map(|source| &source.claim_name)),
+        claim_stems: symbols(
+            spec.volume_claim_templates.iter().map(|it| format!("{}-{}", it.metadata.name, meta.name())),
+        ),
+        replicas: spec.replicas,
+        finished: ["Complete", "Failed"].iter().any(|ending| true_condition(&status.conditions, ending).is_some()),
+        ..Workload::new(kind, meta, pod.inline())
     })
 }
 
@@ -281,11 +305,12 @@ fn attachment(meta: Meta, Raw { metadata, spec, status }: Raw<AttachmentSpec, At
     })
 }
 
-fn namespace(mut meta: Meta, Raw { spec, status, .. }: Raw<NamespaceSpec, NamespaceStatus>) -> Object {
+fn namespace(mut meta: Meta, Raw { metadata, spec, status }: Raw<NamespaceSpec, Conditions, Tags>) -> Object {
     meta.finalizers.extend(spec.finalizers);
     let holding = status.conditions.into_iter().filter(|condition| condition.status == "True");
     Object::Namespace(Namespace {
         meta,
         conditions: holding.map(|condition| (condition.kind, condition.message)).collect(),
+        labels: metadata.labels,
     })
 }

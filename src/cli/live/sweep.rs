@@ -4,11 +4,12 @@ use std::{rc::Rc, sync::Arc};
 
 use futures::{future::OptionFuture, join};
 use indicatif::ProgressBar;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Failure,
     args::{Global, SweepArgs},
-    output::{Format, print_report},
+    output::conclude,
     session::{Session, identity},
     signals,
 };
@@ -18,7 +19,13 @@ use crate::{
         model::Kind,
         policy::{Config, Policy},
     },
-    engine::{clock::Clock, janitor, janitor::Setup, ports::Listener, sweep::SMALL_CLUSTER},
+    engine::{
+        clock::Clock,
+        janitor,
+        janitor::Setup,
+        ports::{Listener, Readers, Writers},
+        sweep::SMALL_CLUSTER,
+    },
     views::{advice::Commands, report::Report},
 };
 
@@ -44,19 +51,8 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         notifier.iter().map(|notifier| notifier.clone() as _).chain([progress]).collect();
     let commands = args.commands(session.commands(global));
     let audited = config.dry_run.then(|| config.clone());
-    let setup = Setup {
-        readers: session.readers(),
-        writers: session.writers_for(config)?,
-        policy,
-        clock: Clock::system(),
-        seed: fastrand::u64(..),
-        identity: identity(),
-        listener: Rc::new(listeners),
-        stop: stop.clone(),
-        predecessor: None,
-        wording: Arc::new(commands.clone()),
-        small_cluster: SMALL_CLUSTER,
-    };
+    let writers = session.writers_for(config)?;
+    let setup = setup(policy, (session.readers(), writers), Rc::new(listeners), &stop, &commands);
     let leadership =
         OptionFuture::from(audited.as_ref().map(|config| stop.run_until_cancelled(session.leadership(config))));
     let (summary, leadership) = join!(janitor::once(setup), leadership);
@@ -67,6 +63,29 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         notifier.finish().await;
     }
     result
+}
+
+/// For one run on this host's clock.
+pub fn setup(
+    policy: Policy,
+    (readers, writers): (Readers, Option<Writers>),
+    listener: Rc<dyn Listener>,
+    stop: &CancellationToken,
+    commands: &Commands,
+) -> Setup {
+    Setup {
+        policy,
+        readers,
+        writers,
+        clock: Clock::system(),
+        seed: fastrand::u64(..),
+        identity: identity(),
+        listener,
+        stop: stop.clone(),
+        predecessor: None,
+        wording: Arc::new(commands.clone()),
+        small_cluster: SMALL_CLUSTER,
+    }
 }
 
 pub fn start_notifier(config: &Config) -> Result<Option<Rc<Notifier>>, Failure> {
@@ -87,21 +106,5 @@ async fn check_plan(session: &Session, policy: &Policy, args: &SweepArgs) -> Res
             path.display(),
             plan.cluster_uid
         ))),
-    }
-}
-
-/// Prints the report, and gives the exit that it calls for.
-pub fn conclude(report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
-    print_report(&report, global.output, args.all)?;
-    // Where stdout is for a program, what remains of a sweep is still said to the person.
-    if global.output != Format::Table && !report.dry_run {
-        report.advice().iter().for_each(|advice| tracing::warn!("{} {}", advice.text, advice.command));
-    }
-    if !report.problems.is_empty() {
-        Err(Failure::Run(report.problems))
-    } else if args.fail_on_orphans && report.would_act() {
-        Err(Failure::Orphans)
-    } else {
-        Ok(())
     }
 }

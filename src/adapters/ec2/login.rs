@@ -1,0 +1,22 @@
+//! How a person renews the session behind a profile.
+
+/// Roles may be assumed in a chain, or by mistake in a circle.
+const LONGEST_CHAIN: usize = 8;
+
+/// None for credentials that no login renews.
+pub async fn command(profile: Option<&str>) -> Option<String> {
+    let selected = profile.map(|name| name.to_owned().into());
+    let (disk, environment, files) = Default::default();
+    let profiles = aws_config::profile::load(&disk, &environment, &files, selected).await.ok()?;
+    let first = profiles.get_profile(profiles.selected_profile());
+    let chain = std::iter::successors(first, |profile| profiles.get_profile(profile.get("source_profile")?));
+    chain.take(LONGEST_CHAIN).find_map(|profile| {
+        let has = |key| profile.get(key).is_some();
+        let words = if has("sso_session") || has("sso_start_url") {
+            "sso login"
+        } else {
+            has("login_session").then_some("login")?
+        };
+        Some(format!("aws {words} --profile {}", shlex::try_quote(profile.name()).ok()?))
+    })
+}

@@ -1,0 +1,142 @@
+//! The commands that reach Kubernetes or AWS.
+
+mod discard;
+mod doctor;
+mod examine;
+mod fleet;
+mod generate;
+mod hand_back;
+mod orders;
+mod reach;
+mod restore;
+mod service;
+mod session;
+mod signals;
+mod status;
+mod sweep;
+mod wait;
+
+use std::{env, os::unix::process::CommandExt, process};
+
+use clap::Subcommand;
+use indicatif::ProgressBar;
+
+use self::{examine::Examination, session::Session};
+use super::{
+    Failure,
+    args::{self, Global, SweepArgs},
+    output,
+};
+use crate::{
+    adapters::{cluster::Contexts, host::Host},
+    domain::stored::savings::Savings,
+    views::diagnose::Diagnosis,
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Report the unused volumes of many clusters, accounts and regions, and write nothing
+    Fleet(fleet::Survey),
+    /// Show who leads, any pause, the budget, and how far the marked volumes have got
+    Status,
+    /// Draw the chain from a namespace to its volumes, and mark the link that blocks
+    Explain(examine::Explain),
+    /// Wait until a namespace, PV or volume is gone, along with the volumes that go with it
+    Wait(wait::Wait),
+    /// Stop every janitor of the cluster before its next write
+    Pause(orders::Pause),
+    /// Lift a pause
+    Resume,
+    /// Have the leader skip the grace period and back-off of released volumes
+    Expedite(orders::Expedite),
+    /// Give the PVs that the janitor took over back to their provisioner
+    HandBack(hand_back::HandBack),
+    /// Snapshot and delete idle volumes, or those that a deleted cluster left
+    Discard(discard::Order),
+    /// Bring back a deleted volume and its PV from the safety snapshot
+    Restore(restore::Order),
+    /// Check the configuration, the cluster and the account, and say what to fix
+    Doctor(doctor::Doctor),
+    /// Write man pages, shell completions or the configuration's JSON Schema
+    #[command(subcommand)]
+    Generate(generate::What),
+}
+
+impl Command {
+    /// Whether it takes long enough to show how far it has got.
+    pub fn shows_progress(&self) -> bool {
+        matches!(self, Self::Fleet(_) | Self::Discard(_))
+    }
+
+    pub fn logs_its_steps(&self) -> bool {
+        matches!(self, Self::Wait(_) | Self::Discard(_))
+    }
+
+    pub fn run(self, global: &Global, bar: ProgressBar) -> Result<(), Failure> {
+        match self {
+            Self::Fleet(survey) => block_on(fleet::run(global, survey, bar)),
+            Self::Status => block_on(status::run(global)),
+            Self::HandBack(order) => block_on(hand_back::run(global, order)),
+            Self::Explain(args) => block_on(examine::explain(global, args)),
+            Self::Wait(args) => block_on(wait::run(global, args)),
+            Self::Pause(pause) => block_on(orders::pause(global, pause)),
+            Self::Resume => block_on(orders::resume(global)),
+            Self::Expedite(expedite) => block_on(orders::expedite(global, expedite)),
+            Self::Discard(order) => block_on(discard::run(global, order, bar)),
+            Self::Restore(order) => block_on(restore::run(global, order)),
+            Self::Doctor(doctor) => block_on(doctor::run(global, doctor)),
+            Self::Generate(what) => generate::run(what),
+        }
+    }
+}
+
+pub fn sweep(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: ProgressBar) -> Result<(), Failure> {
+    block_on(sweep::run(global, args, no_dry_run, bar))
+}
+
+pub fn serve(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<(), Failure> {
+    block_on(service::run(global, args, no_dry_run))
+}
+
+pub fn diagnose<T>(global: &Global, conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
+    block_on(async { Ok(Examination::begin(global).await?.diagnose(conclude)) })
+}
+
+/// With the name of their cluster.
+pub fn savings(global: &Global) -> Result<(String, Savings), Failure> {
+    block_on(async {
+        let config = global.load_config()?;
+        let session = Session::without_aws(global, &config).await?;
+        let observer = session.observer(&config);
+        observer.refresh_state().await?;
+        Ok((session.cluster.name(), observer.shared.latest().savings.clone()))
+    })
+}
+
+/// On a host that runs the service, takes up its kubeconfig, credentials and environment.
+pub fn adopt_host(global: &mut Global, command: Option<&Command>) -> Result<(), Failure> {
+    let Some(host) = Host::of_the_service() else { return Ok(()) };
+    let mut profiles = if let Some(Command::Fleet(survey)) = command { survey.profiles.clone() } else { Vec::new() };
+    profiles.extend(global.profile.clone());
+    let lacking = host.variables(&profiles, |name| env::var_os(name).is_some());
+    if !lacking.is_empty() {
+        // The libraries and the exec plugins read the environment, which a process cannot safely change.
+        let program = env::current_exe().map_err(Failure::run)?;
+        return Err(Failure::run(process::Command::new(program).args(env::args_os().skip(1)).envs(lacking).exec()));
+    }
+    let has_it = |name: &String| Contexts::read(Some(&host.kubeconfig())).is_ok_and(|it| it.all.contains(name));
+    if global.kubeconfig.is_none() && env::var_os("KUBECONFIG").is_none() && global.context.as_ref().is_none_or(has_it)
+    {
+        global.kubeconfig = Some(host.kubeconfig());
+    }
+    Ok(())
+}
+
+/// One thread is enough for a process that mostly waits, and keeps it small.
+fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::run)?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,68 @@
+//! `stuck`, of a cluster or of saved listings.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{
+    Failure,
+    args::Global,
+    live,
+    output::{Format, fail_on, print, write_json},
+};
+use crate::{
+    adapters::offline,
+    domain::{
+        judge::Judge,
+        model::Timestamp,
+        policy::{Policy, plain_name},
+    },
+    views::{
+        advice::Commands,
+        diagnose::{Diagnosis, Setting},
+        report::gaps::Gaps,
+    },
+};
+
+const EXAMPLES: &str = "\
+It writes nothing, and exits 0 even if something is stuck.
+
+Examples:
+  ebs-janitor stuck                  All that is being deleted, or waits for a deletion or a volume
+  ebs-janitor stuck -n shop          One namespace, and the PVs of its claims
+  ebs-janitor stuck --from DUMP      Saved listings, or a must-gather folder";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Stuck {
+    /// Only this namespace, and the PVs of its claims; repeatable
+    #[arg(long = "namespace", short = 'n', value_name = "NAME", value_parser = plain_name)]
+    namespaces: Vec<String>,
+
+    /// Read saved listings, as audit --from does, or an OpenShift must-gather folder; connect to nothing
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    from: Vec<PathBuf>,
+}
+
+/// EC2's listings are optional here, as its credentials are.
+fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
+    global.output.require(&[Format::Table, Format::Json])?;
+    let (policy, saved) = (Policy::from(global.load_config()?), offline::read(files).map_err(Failure::Usage)?);
+    let (gaps, now) = (Gaps::in_files(&saved), Timestamp::now());
+    gaps.require_essentials(false)
+        .map_err(|why| Failure::Usage(format!("{why}. To collect everything: {}", Commands::COLLECT.join("; "))))?;
+    let inventory = saved.into_inventory(now).map_err(Failure::Usage)?;
+    let setting =
+        Setting { commands: global.commands(&inventory.account.region), gaps: Some(gaps), ..Setting::default() };
+    Ok(conclude(&Diagnosis { judge: &Judge::new(&inventory, &policy, now), setting }))
+}
+
+pub fn run(global: &Global, args: Stuck) -> Result<(), Failure> {
+    let conclude = |diagnosis: &Diagnosis| diagnosis.stuck(&args.namespaces);
+    let report = match args.from.as_slice() {
+        [] => live::diagnose(global, conclude)?,
+        files => diagnose_files(global, files, conclude)?,
+    };
+    print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_table(out) })?;
+    fail_on(report.problems)
+}

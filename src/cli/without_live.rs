@@ -1,0 +1,64 @@
+//! What stands for the commands that reach Kubernetes or AWS, in a build that has neither.
+
+use clap::Subcommand;
+use indicatif::ProgressBar;
+
+use super::{
+    Failure,
+    args::{Global, SweepArgs},
+};
+use crate::{domain::stored::savings::Savings, views::diagnose::Diagnosis};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Only in the full build
+    #[command(disable_help_flag = true, visible_aliases = [
+        "status", "explain", "wait", "pause", "resume", "expedite", "hand-back", "discard", "restore", "doctor", "generate",
+    ])]
+    Fleet {
+        #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        ignored: Vec<String>,
+    },
+}
+
+fn lacking<T>() -> Result<T, Failure> {
+    Err(Failure::Usage(
+        "this build connects to nothing, and has only demo, audit --from, stuck --from and history; \
+         for the rest, build the full one with: cargo install --locked --path ."
+            .into(),
+    ))
+}
+
+impl Command {
+    pub fn shows_progress(&self) -> bool {
+        false
+    }
+
+    pub fn logs_its_steps(&self) -> bool {
+        false
+    }
+
+    pub fn run(self, _: &Global, _: ProgressBar) -> Result<(), Failure> {
+        lacking()
+    }
+}
+
+pub fn sweep(_: &Global, _: &SweepArgs, _: bool, _: ProgressBar) -> Result<(), Failure> {
+    lacking()
+}
+
+pub fn serve(_: &Global, _: &SweepArgs, _: bool) -> Result<(), Failure> {
+    lacking()
+}
+
+pub fn diagnose<T>(_: &Global, _: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
+    lacking()
+}
+
+pub fn savings(_: &Global) -> Result<(String, Savings), Failure> {
+    lacking()
+}
+
+pub fn adopt_host(_: &mut Global, _: Option<&Command>) -> Result<(), Failure> {
+    Ok(())
+}

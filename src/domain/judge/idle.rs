@@ -1,0 +1,124 @@
+//! The volumes that are paid for and unused, though nobody has said that they may go.
+
+use serde::Serialize;
+use strum::{Display, EnumIter};
+
+use super::Case;
+use crate::domain::{
+    advice::Advice,
+    inventory::Source,
+    model::{Claim, Key, Kind, Phase, Pv, Timestamp, Volume, VolumeState, Workload, tags},
+    name::{Name, Sort},
+    text::count,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum IdleKind {
+    Claim,
+    Retained,
+    Unclaimed,
+    Leftover,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Idle {
+    pub kind: IdleKind,
+    /// Never the volume's age, which says nothing of its last use.
+    pub since: Option<Timestamp>,
+    /// What left it.
+    pub message: String,
+    pub next: Advice,
+}
+
+impl Case<'_> {
+    pub fn idle(&self) -> Option<Idle> {
+        let volume = self.volume.filter(|it| it.attachments.is_empty() && it.state == VolumeState::Available)?;
+        let needed = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod].map(Source::Objects);
+        if needed.into_iter().chain([Source::Account]).any(|source| self.judge.inventory.lacks(source)) {
+            return None;
+        }
+        let in_phase = |phases: &[Phase]| self.pvs.iter().find(|pv| phases.contains(&pv.phase) && !pv.is_released());
+        if let Some(pv) = in_phase(&[Phase::Bound, Phase::Pending]) {
+            return self.idle_claim(pv);
+        }
+        let (kind, pv, message) = if let Some(pv) = in_phase(&[Phase::Available]) {
+            let message = match &pv.claim {
+                Some(claim) => format!("its PV is reserved for claim {}, which has not bound it", claim.key),
+                None => "no claim has bound its PV".to_owned(),
+            };
+            (IdleKind::Unclaimed, pv, message)
+        } else if let Some(pv) = in_phase(&[Phase::Released, Phase::Failed]) {
+            let claim = pv.claim.as_ref().map_or("its claim".to_owned(), |claim| format!("claim {}", claim.key));
+            (IdleKind::Retained, pv, format!("{claim} was deleted, and the policy Retain kept the disk"))
+        } else {
+            return self.leftover(volume);
+        };
+        Some(Idle { kind, since: pv.last_transition, message, next: Advice::Discard(self.id.clone()) })
+    }
+
+    fn idle_claim(&self, pv: &Pv) -> Option<Idle> {
+        let claim = self.claims().next().filter(|_| pv.phase == Phase::Bound)?;
+        if self.pods().iter().any(|pod| !pod.finished) {
+            return None;
+        }
+        let let_go = Advice::DiscardClaim {
+            claim: claim.meta.key.clone(),
+            retain: pv.deletes.then(|| pv.meta.key.name.clone()),
+            volume: self.id.clone(),
+        };
+        let (message, next) = self.what_left(claim);
+        Some(Idle { kind: IdleKind::Claim, since: claim.unused_since, message, next: next.unwrap_or(let_go) })
+    }
+
+    /// With the workload to look at, if that may use the claim again without anybody's doing.
+    fn what_left(&self, claim: &Claim) -> (String, Option<Advice>) {
+        let (index, key) = (&self.judge.index, &claim.meta.key);
+        let replica = key.name.rsplit_once('-').and_then(|(stem, ordinal)| {
+            let set = index.workloads_by_claim_stem.iter(&Key::new(&key.namespace, stem)).next()?;
+            Some((set, ordinal.parse::<u32>().ok()?))
+        });
+        let describe = |it: &Workload| Some(Advice::DescribeWorkload(it.kind, it.meta.key.clone()));
+        let replicas = |it: &Workload| count(it.replicas.unwrap_or(1) as usize, "replica");
+        let user = index.workloads_by_claim.iter(key).min_by_key(|it| it.finished);
+        match (user.filter(|it| !it.finished || replica.is_none()), replica) {
+            (Some(job), _) if job.finished => (format!("Job {} used it, and has finished", job.meta.key), None),
+            (Some(it), _) if it.kind == Kind::CronJob => {
+                (format!("CronJob {} uses it, and is between runs", it.meta.key), describe(it))
+            }
+            (Some(it), _) if it.replicas == Some(0) => {
+                (format!("{:?} {} uses it, and is scaled to zero", it.kind, it.meta.key), describe(it))
+            }
+            (Some(it), _) => (format!("{:?} {} names it, and has no pod now", it.kind, it.meta.key), describe(it)),
+            (None, Some((set, ordinal))) => {
+                let (name, replicas) = (&set.meta.key, replicas(set));
+                let is_due = ordinal < set.replicas.unwrap_or(1);
+                let message = format!("StatefulSet {name} has {replicas}, and this is the claim of its pod {ordinal}");
+                (message, describe(set).filter(|_| is_due))
+            }
+            (None, None) if Kind::WORKLOADS.iter().any(|kind| self.judge.inventory.lacks(Source::Objects(*kind))) => (
+                "no running pod names its claim, but the workloads were not read".to_owned(),
+                Some(Advice::Describe(Name::of(Sort::Claim, &claim.meta))),
+            ),
+            (None, None) => match self.pods().first() {
+                Some(pod) => (format!("pod {} used it, and has finished", pod.meta.key), None),
+                None => ("no pod and no workload names its claim".to_owned(), None),
+            },
+        }
+    }
+
+    fn leftover(&self, volume: &Volume) -> Option<Idle> {
+        let is_one = self.pvs.is_empty()
+            && self.judge.owns(volume)
+            && tags::provisioned_as(&volume.tags).next().is_none()
+            && tags::of_control_plane(&volume.tags).is_none();
+        is_one.then(|| Idle {
+            kind: IdleKind::Leftover,
+            since: None,
+            message: "it has this cluster's tag, but no PV and no provisioner's tag, as the disk of a former node has"
+                .into(),
+            next: Advice::Discard(self.id.clone()),
+        })
+    }
+}

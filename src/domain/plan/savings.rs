@@ -1,0 +1,58 @@
+//! Which of the volumes that were started on now count as saved.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Assessment, Planner, marks, volume::needs_snapshot};
+use crate::domain::{
+    inventory::Absence,
+    judge::Case,
+    model::{Class, MINUTE, Moment, VolumeId, VolumeState},
+    stored::savings::{Pending, Settlement, month_of},
+};
+
+/// Longer than a read can lag behind the mark of another host.
+const MARK_SHOWS_WITHIN: Duration = MINUTE.saturating_mul(10);
+
+impl Assessment<'_> {
+    /// What its removal would save. An ownerless volume has no cluster to count that in.
+    pub fn saving(&self) -> Option<Pending> {
+        let (judge, class) = (self.case.judge, self.verdict.class.filter(|class| *class != Class::StaleAttachment)?);
+        let retention =
+            if needs_snapshot(&self.case, class) { judge.policy.config.snapshot.retention.0 } else { Duration::ZERO };
+        let volume = self.case.volume.filter(|_| judge.policy.ownerless().is_none())?;
+        Some(Pending::new(&volume.shape, judge.prices(), retention, judge.now))
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn settlement(&self) -> Option<Settlement> {
+        let judge = self.judge;
+        let those = |is_one: fn(&Case, &Pending) -> bool| -> BTreeSet<VolumeId> {
+            let all = judge.inventory.cluster.state.savings.pending.iter();
+            // A person may lack the right to the state, and then has entered nothing in it.
+            let ours = all.filter(|(id, _)| judge.policy.discard.is_none() || judge.case(id).is_in_scope());
+            ours.filter(|(id, pending)| is_one(&judge.case(id), pending)).map(|(id, _)| id.clone()).collect()
+        };
+        let spared = if judge.policy.discard.is_none() { those(is_spared) } else { BTreeSet::new() };
+        let settlement = Settlement { month: month_of(judge.now), removed: those(is_removed), spared };
+        Some(settlement).filter(|it| !(it.removed.is_empty() && it.spared.is_empty()))
+    }
+}
+
+fn is_removed(case: &Case, pending: &Pending) -> bool {
+    match (case.volume, case.absence()) {
+        // One that has a PV is polled until it is gone, and one update then serves all of that poll.
+        (Some(volume), _) => volume.state == VolumeState::Deleting && case.pvs.is_empty(),
+        (None, Some(Absence::Gone)) => true,
+        (None, Some(Absence::Unlisted)) => case.pvs.is_empty(),
+        (None, Some(Absence::Outdated | Absence::Malformed)) => false,
+        (None, None) => case.pvs.is_empty() && pending.started() <= case.judge.inventory.listed_at,
+    }
+}
+
+fn is_spared(case: &Case, pending: &Pending) -> bool {
+    case.judge.inventory.listed_at.after(pending.started()) > MARK_SHOWS_WITHIN
+        && case.volume.is_some_and(|volume| volume.state != VolumeState::Deleting)
+        && marks::of_discard(case).is_none()
+        && marks::places(case).is_empty()
+}

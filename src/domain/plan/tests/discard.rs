@@ -1,0 +1,88 @@
+use crate::domain::{
+    fixture::*,
+    model::*,
+    plan::{Next, Place, Planner, Protective, Step, Subject, Wait},
+    stored::{mark::Stage, snapshot::NO_CLUSTER, state::Pause},
+};
+
+fn ordered() -> Scene {
+    Scene::retained().discarding(None)
+}
+
+fn saved(age: std::time::Duration) -> Scene {
+    ordered().with(|s| {
+        let mark = s.mark(age).reaching(Stage::SnapshotAsked, ago(age), None);
+        s.store(&mark);
+        s.add_snapshot(SnapshotState::Completed).mark_id = mark.id();
+    })
+}
+
+/// The steps for every subject but the volume.
+fn other_steps(scene: &Scene) -> Vec<&'static str> {
+    let judge = scene.judge();
+    let (planner, mut subjects) = (Planner::new(&judge), Planner::new(&judge).subjects());
+    subjects.remove(&Subject::Volume(volume_id(1)));
+    let nexts = subjects.iter().filter_map(|subject| planner.plan(subject, &|_| None)?.next);
+    nexts.filter_map(|next| if let Next::Do(step) = next { Some(step.name()) } else { None }).collect()
+}
+
+#[test]
+fn it_always_takes_a_snapshot_and_waits_for_no_grace_budget_or_back_off() {
+    let strict =
+        ordered().with(|s| (s.policy.config.snapshot.enabled, s.policy.config.limits.deletes_per_hour) = (false, 0));
+    assert_eq!((strict.step(), strict.assess(|it| it.place())), (Some("mark"), Place::DiscardTag(volume_id(1))));
+    let marked = strict.with(|s| _ = s.mark(SECOND));
+    assert_eq!(marked.step(), Some("snapshot"));
+    assert_eq!(marked.with(|s| _ = s.reach(Stage::Failed, SECOND)).step(), Some("snapshot"));
+}
+
+#[test]
+fn a_second_run_goes_on_with_the_first_ones_snapshot_for_a_day_unless_the_pv_has_changed() {
+    assert_eq!((saved(DAY).step(), saved(DAY + HOUR).step()), (Some("delete"), Some("mark")));
+    assert_eq!(saved(HOUR).with(|s| s.pv().version = "2".into()).discarding(None).step(), Some("mark"));
+}
+
+#[test]
+fn a_pause_stops_it_and_a_hold_clears_its_own_mark_alone() {
+    let pause = Pause { since: now(), until: None, by: "sre".into(), reason: None };
+    assert_eq!(saved(HOUR).with(|s| s.state().pause = Some(pause)).next(), Some(Next::Wait(Wait::Pause(None))));
+    let held = saved(HOUR).with(|s| {
+        s.tag(tags::KEEP, "true");
+        s.pv().mark = Some("a sweep's".into());
+    });
+    assert_eq!(
+        held.next(),
+        Some(Next::Do(Step::Protective(Protective::Unmark(vec![Place::DiscardTag(volume_id(1))]))))
+    );
+}
+
+#[test]
+fn a_sweep_leaves_a_discards_mark_and_snapshot_alone_until_it_is_abandoned() {
+    let swept = |age| {
+        saved(age).with(|s| {
+            s.policy.discard = None;
+            s.policy.config.snapshot.retention.0 = MINUTE;
+            s.inventory.account.snapshots.values_mut().flatten().for_each(|it| it.retention = Some(MINUTE));
+        })
+    };
+    assert_eq!((swept(HOUR).next(), other_steps(&swept(DAY + HOUR))), (None, vec![]));
+    assert_eq!((swept(2 * DAY).next(), other_steps(&swept(2 * DAY))), (None, vec!["expire-snapshot"]));
+}
+
+#[test]
+fn it_does_none_of_a_sweeps_work_but_expires_the_snapshots_of_no_cluster_by_their_own_retention() {
+    let busy = Scene::retained().with(|s| {
+        s.add_volume(2);
+        s.add_pv("pv-2", 2);
+        s.inventory.cluster.retained.insert(volume_id(1));
+        s.add_snapshot(SnapshotState::Completed).needed_at = ago(9 * DAY);
+    });
+    assert_eq!(other_steps(&busy), ["mark", "expire-snapshot", "remember-retained"]);
+    assert_eq!(other_steps(&busy.discarding(None)), [""; 0]);
+
+    let ownerless = Scene::retained().with(|s| {
+        let snapshot = s.add_snapshot(SnapshotState::Completed);
+        (snapshot.cluster_uid, snapshot.retention) = (NO_CLUSTER.into(), Some(MINUTE));
+    });
+    assert_eq!([other_steps(&ownerless), other_steps(&ownerless.discarding(None))], [["expire-snapshot"]; 2]);
+}

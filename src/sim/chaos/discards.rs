@@ -1,0 +1,301 @@
+//! A person discards idle volumes, or what a second cluster left, while the janitors and everybody else go on.
+//!
+//! These volumes have a truth of their own, since no sweep may touch them whatever becomes of them.
+
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
+
+use super::{LONGEST_TICK, Run, Shared, janitors, referee::require, truth::is_saved};
+use crate::{
+    domain::{
+        model::{
+            Claim, CloudChange, ClusterChange, InstanceId, InstanceState, Key, Kind, MINUTE, Moment, Object, Phase,
+            Timestamp, VolumeId, VolumeState, tags,
+        },
+        policy::Ownerless,
+        stored::state::State,
+    },
+    sim::{
+        link::Call,
+        scene::{Disk, Driver, OWNED_TAG},
+        world::World,
+    },
+};
+
+/// How long a need may have stood unseen: the life of a read, and a stale answer to it.
+const BLIND_FOR: Duration = Duration::from_secs(10).saturating_add(LONGEST_TICK);
+const TORN_DOWN: &str = "kubernetes.io/cluster/ci";
+const STORMY_TICKS: usize = 15;
+
+pub struct Item {
+    disk: Disk,
+    is_ordered: bool,
+    /// Why it must stay, and since when.
+    need: Option<(&'static str, Timestamp)>,
+    last_written: Option<Timestamp>,
+}
+
+/// Something that makes a volume needed, if it can be done to it.
+type Rescue = (&'static str, fn(&mut Run, &Disk) -> Option<()>);
+
+const OF_IDLE: [Rescue; 5] = [
+    ("claim an idle volume by name", |run, disk| {
+        run.world.cluster.borrow().pv(&disk.pv)?;
+        run.put_claim(Key::new("elsewhere", disk.id.as_str()), Some(disk));
+        Some(())
+    }),
+    ("make the claim that a PV is reserved for", |run, disk| {
+        run.world.cluster.borrow().pv(&disk.pv).filter(|pv| pv.phase == Phase::Available)?;
+        run.put_claim(disk.claim.clone(), None);
+        Some(())
+    }),
+    ("bind an idle PV", |run, disk| {
+        run.world.cluster.borrow().pv(&disk.pv)?;
+        run.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| pv.phase = Phase::Bound);
+        Some(())
+    }),
+    ("attach an idle volume", |run, disk| {
+        // No hold covers a stopped host of the cluster. A sweep would detach from it whatever has a PV.
+        let has_pv = run.world.cluster.borrow().pv(&disk.pv).is_some();
+        let host = run.world.add_instance((!has_pv).then(|| (OWNED_TAG.into(), "owned".into())).into_iter().collect());
+        let (now, ec2) = (run.now(), &mut run.world.ec2.borrow_mut());
+        ec2.attach(now, &disk.id, &host).ok()?;
+        if !has_pv {
+            ec2.set_instance_state(now, &host, InstanceState::Stopped);
+        }
+        Some(())
+    }),
+    ("keep an idle volume", |run, disk| run.tag(&disk.id, tags::KEEP)),
+];
+
+impl Run {
+    fn put_claim(&self, key: Key, of: Option<&Disk>) {
+        let cluster = &mut self.world.cluster.borrow_mut();
+        let (meta, volume_name) = (cluster.new_meta(key, self.now()), of.map(|disk| disk.pv.name.clone()));
+        cluster.put(Object::Claim(Claim { meta, volume_name, unused_since: None }));
+    }
+
+    fn tag(&self, id: &VolumeId, key: &str) -> Option<()> {
+        self.call_ec2(CloudChange::CreateTags {
+            resources: vec![id.to_string()],
+            key: key.into(),
+            value: "true".into(),
+        })
+        .map(drop)
+    }
+
+    /// With a Retain PV in this phase, or with none and no provisioner's tag.
+    fn add_idle(&mut self, phase: Option<Phase>, is_ordered: bool) -> Disk {
+        let disk = self.world.provision(Key::new("idle", format!("data-{}", self.idle.len())), Driver::Csi, 10);
+        let cluster = &mut self.world.cluster.borrow_mut();
+        cluster.edit_pv(&disk.pv, |pv| pv.deletes = phase.is_none());
+        cluster.remove(Kind::PersistentVolumeClaim, &disk.claim);
+        match phase {
+            Some(phase) => cluster.edit_pv(&disk.pv, |pv| {
+                pv.phase = phase;
+                pv.claim.iter_mut().for_each(|claim| _ = claim.uid.take_if(|_| phase == Phase::Available));
+            }),
+            None => {
+                cluster.remove(Kind::PersistentVolume, &disk.pv);
+                let ec2 = &mut self.world.ec2.borrow_mut();
+                ec2.volumes.get_mut(&disk.id).expect("it was just made").tags.retain(|key, _| key == OWNED_TAG);
+            }
+        }
+        self.idle.push(Item { disk: disk.clone(), is_ordered, need: None, last_written: None });
+        disk
+    }
+
+    /// An item that is still there, and that nobody needs yet.
+    fn some_idle(&mut self) -> Option<usize> {
+        let ec2 = self.world.ec2.borrow();
+        let is_there =
+            |item: &Item| ec2.volumes.get(&item.disk.id).is_some_and(|it| it.state == VolumeState::Available);
+        let free =
+            Vec::from_iter((0..self.idle.len()).filter(|n| self.idle[*n].need.is_none() && is_there(&self.idle[*n])));
+        self.dice.choice(free)
+    }
+
+    fn need(&mut self, n: usize, why: &'static str) {
+        let now = self.now();
+        self.idle[n].need.get_or_insert((why, now));
+        self.note("user", why, self.idle[n].disk.id.clone());
+    }
+
+    fn rescue_idle(&mut self) -> Option<()> {
+        let (n, (why, rescue)) = (self.some_idle()?, self.dice.choice(OF_IDLE)?);
+        let disk = self.idle[n].disk.clone();
+        if self.one_in(3) {
+            let phase = self.world.cluster.borrow().pv(&disk.pv)?.phase;
+            [Phase::Bound, phase]
+                .into_iter()
+                .for_each(|it| self.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| pv.phase = it));
+            self.idle[n].last_written = Some(self.now());
+            self.note("user", "use an idle volume, and free it again", &disk.id);
+        } else {
+            rescue(self, &disk)?;
+            self.need(n, why);
+        }
+        Some(())
+    }
+
+    /// Of every write by a janitor or a person. Those of a person concern nothing else.
+    pub(super) fn check_idle(&mut self, is_person: bool, call: &Call) -> Result<(), String> {
+        let of_volume = |id: &VolumeId| self.idle.iter().find(|item| item.disk.id == *id);
+        let item = match call {
+            Call::Cloud(
+                CloudChange::CreateSnapshot { volume, .. }
+                | CloudChange::DeleteVolume { volume }
+                | CloudChange::DetachVolume { volume, .. },
+            ) => of_volume(volume),
+            Call::Cluster(ClusterChange::Delete { object }) => self.idle.iter().find(|item| item.disk.pv == object.key),
+            _ => return Ok(()),
+        };
+        let Some(item) = item else { return require(!is_person, "a discard strays beyond its order") };
+        let (now, ec2, id) = (self.now(), self.world.ec2.borrow(), &item.disk.id);
+        require(is_person && item.is_ordered, "an idle volume is touched without an order")?;
+        match call {
+            Call::Cloud(CloudChange::DetachVolume { .. }) => return Err("a discard detaches".into()),
+            Call::Cluster(_) => return require(!ec2.volumes.contains_key(id), "a PV goes before its volume"),
+            Call::Cloud(CloudChange::DeleteVolume { .. }) => {
+                let written = item.last_written.filter(|at| now.after(*at) > BLIND_FOR);
+                require(is_saved(&ec2, id, written), "a volume is discarded with no snapshot of what it holds")?;
+                self.outcome.tally.count("step", "discarded");
+            }
+            _ => {}
+        }
+        match item.need.filter(|(_, since)| now.after(*since) > BLIND_FOR) {
+            Some((why, since)) => Err(format!("somebody chose at {since} to {why}")),
+            None => Ok(()),
+        }
+    }
+
+    /// No volume counts twice, whoever crashed.
+    pub(super) fn check_savings(&mut self) {
+        let state =
+            self.world.cluster.borrow().state.value.as_deref().map(|text| State::parse(text).expect("it is whole"));
+        let counted = state.unwrap_or_default().savings.all_time().removed.volumes as usize;
+        if counted > self.world.ec2.borrow().deleted.len() {
+            self.foul(format!("the savings count {counted} volumes, which is more than were deleted"));
+        }
+    }
+
+    fn check_discarded(&mut self) {
+        let is_left = |item: &&Item| {
+            let is_there = !self.world.ec2.borrow().deleted.contains_key(&item.disk.id);
+            item.is_ordered && item.need.is_none() && (is_there || self.has_intact_pv(&item.disk))
+        };
+        if let Some(id) = self.idle.iter().find(is_left).map(|item| item.disk.id.clone()) {
+            self.foul(format!("{id}: it is never discarded"));
+        }
+    }
+
+    fn has_intact_pv(&self, disk: &Disk) -> bool {
+        self.world.cluster.borrow().pv(&disk.pv).is_some_and(|pv| pv.meta.deleted.is_none())
+    }
+}
+
+pub async fn of_idle_volumes(shared: &Shared) {
+    {
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "discard idle volumes", "");
+        for phase in [Some(Phase::Released), Some(Phase::Available), Some(Phase::Available), None] {
+            run.add_idle(phase, true);
+        }
+        run.add_idle(Some(Phase::Released), false);
+        run.rescue_idle();
+    }
+    give_order(shared, None, |run| _ = run.one_in(3).then(|| run.rescue_idle())).await;
+}
+
+/// `ci` shares the account and is torn down, and `green` takes volumes over from it.
+pub async fn teardown(shared: &Shared) {
+    let world = shared.borrow().world.clone();
+    let green = Rc::new(World { clock: world.clock, ec2: Default::default(), cluster: Default::default() });
+    let launch = |name: &str| -> InstanceId {
+        world.add_instance([(format!("{}{name}", tags::CLUSTER_PREFIX).into(), "owned".into())].into())
+    };
+    let take_over = |run: &mut Run| {
+        let n = run.some_idle()?;
+        let disk = green.provision(Key::new("moved", format!("data-{n}")), Driver::Csi, 10);
+        let id = run.idle[n].disk.id.clone();
+        green.cluster.borrow_mut().edit_pv(&disk.pv, |pv| (pv.handle, pv.volume) = (id.as_str().into(), Some(id)));
+        run.need(n, "have another cluster take a volume over");
+        Some(())
+    };
+    let need_all = |run: &mut Run, why| (0..run.idle.len()).for_each(|n| run.need(n, why));
+    {
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "tear a second cluster down", "");
+        // Long enough for a cluster to come back, and to have been seen, between a snapshot and its delete.
+        world.ec2.borrow_mut().behaviour.snapshot_takes = BLIND_FOR * 2;
+        let (host, _) = (launch("ci"), launch("green"));
+        for _ in 0..4 {
+            let disk = run.add_idle(None, true);
+            world.ec2.borrow_mut().volumes.get_mut(&disk.id).expect("it was just made").tags =
+                [(TORN_DOWN.into(), "owned".into())].into();
+        }
+        run.tag(&run.idle[0].disk.id, tags::RETAINED);
+        run.need(0, "have a volume outlive its cluster");
+        take_over(run);
+        world.ec2.borrow_mut().set_instance_state(run.now(), &host, InstanceState::Terminated);
+        match run.dice.u8(..8) {
+            0 => {
+                world.ec2.borrow_mut().eks_clusters = ["a", "b", "ci"].map(String::from).into();
+                need_all(run, "scale a cluster to zero");
+            }
+            1 => {
+                launch("blue");
+                need_all(run, "use volumes in a cluster that is not read");
+            }
+            _ => {}
+        }
+    }
+    let read = ["demo", "green"].map(String::from).into();
+    // A person who vouches for `ci` itself must not thereby make it gone.
+    let ownerless =
+        Ownerless { is_teardown: true, read, unrelated: vec!["?".into(), "ci".into()], ..Ownerless::default() };
+    give_order(shared, Some((ownerless, green.clone())), |run| match run.dice.u8(..16) {
+        0 | 1 => drop(take_over(run)),
+        2 if run.idle.iter().any(|item| item.need.is_none()) => {
+            launch("ci");
+            need_all(run, "bring a cluster back");
+        }
+        _ => {}
+    })
+    .await;
+}
+
+/// Once in a storm, in which the command may die or be interrupted, and once more in the calm after it.
+async fn give_order(shared: &Shared, ownerless: Option<(Ownerless, Rc<World>)>, meanwhile: impl Fn(&mut Run)) {
+    let clock = shared.borrow().world.clock;
+    let ordered = BTreeSet::from_iter(
+        shared.borrow().idle.iter().filter(|item| item.is_ordered).map(|item| item.disk.id.clone()),
+    );
+    let storm = async {
+        for _ in 0..STORMY_TICKS {
+            clock.sleep(LONGEST_TICK).await;
+            let run = &mut *shared.borrow_mut();
+            run.change_weather();
+            meanwhile(run);
+            let pauses = run.one_in(20);
+            run.set_pause(pauses);
+            run.settle();
+        }
+        let run = &mut *shared.borrow_mut();
+        run.clear_weather();
+        run.set_pause(false);
+    };
+    let attempt = async |is_at_risk| {
+        let discard = janitors::discard(shared, &ordered, ownerless.clone(), is_at_risk);
+        // Where EC2 takes one snapshot at a time, one that hangs would keep it for a day.
+        clock.before(clock.instant() + MINUTE * 15, discard).await
+    };
+    futures::join!(storm, attempt(true));
+    clock.sleep(BLIND_FOR * 2).await;
+    let has_ended = attempt(false).await.is_some();
+    let run = &mut *shared.borrow_mut();
+    run.settle();
+    run.check_savings();
+    if has_ended {
+        run.check_discarded();
+    }
+}

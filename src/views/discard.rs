@@ -1,0 +1,147 @@
+//! What a discard would let go of, and then what it did.
+
+use std::io::{self, Write};
+
+use console::style;
+use serde::Serialize;
+
+use super::report::{
+    Report,
+    advice::Suggestion,
+    table::{columns, or_dash, write_lists},
+    waste::{Sum, kind_of},
+};
+use crate::domain::{
+    advice::{Advice, Wording},
+    cost::Prices,
+    judge::Reason,
+    model::{Action, SnapshotId, roughly},
+    policy::Ownerless,
+    row::{Outcome, Row},
+    text::printable,
+};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Discarding {
+    schema_version: u32,
+    dry_run: bool,
+    pub interrupted: bool,
+    prices: Prices,
+    /// Each makes it exit 1.
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    expired_snapshots: Vec<SnapshotId>,
+    pub volumes: Vec<Row>,
+    #[serde(skip)]
+    undo: Option<Suggestion>,
+}
+
+impl Discarding {
+    pub fn new(dry_run: bool) -> Self {
+        let (problems, notes, expired_snapshots, volumes) = Default::default();
+        let prices = Prices::LIST;
+        Self {
+            schema_version: 1,
+            dry_run,
+            interrupted: false,
+            prices,
+            problems,
+            notes,
+            expired_snapshots,
+            volumes,
+            undo: None,
+        }
+    }
+
+    /// Takes in the report of a run under the order, or of a dry run of it. A teardown leaves some volumes by design.
+    pub fn add(&mut self, report: Report, ownerless: Option<&Ownerless>) {
+        let is_teardown = ownerless.is_some_and(|order| order.is_teardown);
+        for row in &report.volumes {
+            let said = match (row.outcome, &row.finding.next) {
+                (Some(outcome), _) if outcome.is_success() && is_kept_by_pv(row) => {
+                    self.problems.push(format!("{} is deleted, but its PV stays: {}", row.id, row.finding.message));
+                    continue;
+                }
+                (Some(outcome), _) if outcome.is_success() || outcome == Outcome::Failed => continue,
+                _ if row.action != Action::None => {
+                    let is_left = row.outcome.is_some() && report.pause.is_none() && !report.interrupted;
+                    self.problems.extend(is_left.then(|| format!("{} is not discarded yet; run this again", row.id)));
+                    continue;
+                }
+                (_, Some(next)) => format!("{}; next: {next}", row.finding.message),
+                (_, None) => row.finding.message.clone(),
+            };
+            match row.finding.reason {
+                Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {said}", row.id)),
+                Reason::ClusterAlive | Reason::WasRetained | Reason::Restored
+                    if is_teardown && row.outcome.is_none() =>
+                {
+                    self.notes.push(format!("{} is left: {said}", row.id));
+                }
+                Reason::Unreadable if !report.problems.is_empty() => {}
+                _ => self.problems.push(format!("{} is not discarded: {said}", row.id)),
+            }
+        }
+        if let Some(pause) = &report.pause {
+            let resume = report.commands.command(&Advice::Resume);
+            self.problems
+                .push(format!("{} paused the janitor, which stops a discard too; to lift that: {resume}", pause.by));
+        }
+        if report.interrupted {
+            self.problems.push("interrupted; the same command carries on, with the snapshots that were begun".into());
+        }
+        self.undo = self.undo.take().or_else(|| undo(&report, ownerless.is_some()));
+        (self.prices, self.interrupted) = (report.prices, self.interrupted || report.interrupted);
+        self.problems.extend(report.problems);
+        let due = report.snapshots_to_expire.iter().filter(|_| self.dry_run);
+        self.notes.extend(due.map(|id| format!("{id} is past its retention, and would be expired")));
+        self.expired_snapshots.extend(report.expired_snapshots);
+        self.volumes.extend(report.volumes);
+    }
+
+    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (title, rows): (_, Vec<&Row>) = match self.dry_run {
+            true => ("Would discard", self.volumes.iter().filter(|row| row.action != Action::None).collect()),
+            false => {
+                ("Discarded", self.volumes.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).collect())
+            }
+        };
+        write_volumes(out, title, &rows)?;
+        let expired = self.expired_snapshots.iter().map(ToString::to_string).collect();
+        write_lists(out, &[("Snapshots expired", expired), ("Note", self.notes.clone())])?;
+        self.undo.iter().try_for_each(|undo| undo.write(out))
+    }
+}
+
+fn is_kept_by_pv(row: &Row) -> bool {
+    matches!(row.finding.reason, Reason::BlockedByFinalizer | Reason::Bound | Reason::ClusterAlive)
+        || row.finding.reason.is_hold()
+}
+
+fn undo(report: &Report, is_ownerless: bool) -> Option<Suggestion> {
+    let text = format!("To undo one, within {}:", roughly(report.snapshot_retention));
+    let command = report.commands.command(&report.volumes.iter().find_map(Row::undo)?);
+    // The current context may be that of the cluster that is gone.
+    Some(Suggestion { text, command: command + if is_ownerless { " --no-cluster" } else { "" } })
+}
+
+/// Every one of them, since a person must see all that is to go.
+pub fn write_volumes(out: &mut dyn Write, title: &str, rows: &[&Row]) -> io::Result<()> {
+    let Some(first) = rows.first() else { return writeln!(out, "{title} nothing.") };
+    let cells = rows.iter().map(|row| {
+        [
+            row.id.clone(),
+            row.idle.map_or("-".into(), |_| kind_of(row)),
+            or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
+            or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
+            or_dash(row.claim.as_ref()),
+            or_dash(row.pv.as_ref()),
+            or_dash(row.tags.get("Name")),
+            or_dash(row.snapshot.as_ref()),
+        ]
+    });
+    let lines = columns(["VOLUME", "IDLE", "$/MONTH", "SIZE", "CLAIM", "PV", "NAME", "SNAPSHOT"], cells);
+    let headline = style(printable(&format!("{title} {}", Sum::of(rows.iter().copied())))).bold();
+    writeln!(out, "{headline}, at {}\n{}\n{}", first.prices, style(&lines[0]).dim(), lines[1..].join("\n"))
+}

@@ -1,0 +1,82 @@
+//! The fleet for a terminal: totals by cluster, and then the dearest rows.
+
+use std::io::{self, Write};
+
+use console::style;
+
+use super::{Fleet, Member};
+use crate::{
+    domain::{
+        judge::Reason,
+        model::to_the_second,
+        row::Row,
+        text::{count, printable},
+    },
+    views::report::{
+        table::{MOST_IDLE_ROWS, columns, or_dash, write_lists, write_rest_of},
+        waste::{Sum, dearest, kind_of},
+    },
+};
+
+impl Fleet {
+    pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
+        writeln!(out, "Audit of {}, {}", count(self.clusters.len(), "cluster"), to_the_second(self.generated_at))?;
+        if !self.prices.is_empty() {
+            self.waste.write_lines(out, &self.prices_in_words())?;
+        }
+        let cells = self.clusters.iter().map(|Member { name, context, account, region, status, volumes, waste }| {
+            let [unused, size, cost] = waste.cells();
+            let [name, account, region] = [name, account, region].map(|text| or_dash(text.as_ref()));
+            [
+                name,
+                status.to_string(),
+                volumes.to_string(),
+                unused,
+                size,
+                cost,
+                account,
+                region,
+                or_dash(context.as_ref()),
+            ]
+        });
+        let header = ["CLUSTER", "STATUS", "VOLUMES", "UNUSED", "GiB", "$/MONTH", "ACCOUNT", "REGION", "CONTEXT"];
+        let lines = columns(header, cells);
+        writeln!(out, "\n{}", style(&lines[0]).dim())?;
+        lines[1..].iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        self.grouping.iter().try_for_each(|grouping| grouping.write_table(out))?;
+
+        let most = if all { usize::MAX } else { MOST_IDLE_ROWS };
+        let those = |is_one: fn(&&Row) -> bool| Vec::from_iter(self.volumes.iter().filter(is_one));
+        write_rows(out, "Unused", &those(|row| row.waste.is_some()), most)?;
+        write_rows(out, "Named by two clusters", &those(|row| row.finding.reason == Reason::Contested), most)?;
+        write_lists(out, &[("Note", self.notes.clone())])?;
+        self.advice.iter().try_for_each(|advice| advice.write(out))
+    }
+}
+
+fn write_rows(out: &mut dyn Write, title: &str, rows: &[&Row], most: usize) -> io::Result<()> {
+    let shown = dearest(rows.iter().copied(), most);
+    let cells = shown.iter().map(|row| {
+        [
+            row.id.clone(),
+            or_dash(row.whereabouts.as_ref().and_then(|it| it.cluster.as_ref())),
+            kind_of(row),
+            row.action.to_string(),
+            or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
+            or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
+            or_dash(row.claim.as_ref()),
+        ]
+    });
+    let lines = columns(["VOLUME", "CLUSTER", "KIND", "ACTION", "$/MONTH", "SIZE", "CLAIM"], cells);
+    if !rows.is_empty() {
+        let title = format!("{title}: {}", Sum::of(rows.iter().copied()));
+        writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;
+    }
+    for (line, row) in lines[1..].iter().zip(&shown) {
+        writeln!(out, "{line}\n    {}", printable(&row.finding.message))?;
+        if let Some(command) = &row.finding.next {
+            writeln!(out, "    {} {}", style("next:").dim(), style(printable(command)).cyan())?;
+        }
+    }
+    write_rest_of(out, rows, &shown)
+}
