@@ -120,17 +120,41 @@ fn rescue_after_the_last_read_loses_the_race_but_not_the_data() {
 
 #[test]
 fn untracked_volumes_get_through_a_low_write_limit() {
+    for (per_second, count) in [(0.5, 12), (0.4, 12), (0.15, 4), (0.05, 4), (0.01, 2)] {
+        simulate(async |world| {
+            for disk in Incident::stage(&world, count).orphans {
+                world.cluster.borrow_mut().remove(Kind::PersistentVolume, &disk.pv);
+            }
+            let mut policy = at_once();
+            policy.config.limits.writes = Rate { per_second, burst: 1 };
+            let untracked = &mut policy.config.untracked;
+            (untracked.action, untracked.grace_period, untracked.max_share) =
+                (ReportOrDelete::Delete, Span(Duration::ZERO), 1.0);
+            sweep(&world, policy, Rc::new(Steady)).await;
+            let ec2 = world.ec2.borrow();
+            assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (count, count), "{per_second} a second");
+        });
+    }
+}
+
+/// Something removes the tags of every snapshot.
+struct TagStripper(Rc<World>);
+
+impl Network for TagStripper {
+    fn send(&self, call: &Call) -> Trip {
+        self.0.ec2.borrow_mut().snapshots.values_mut().for_each(|snapshot| snapshot.tags.clear());
+        Steady.send(call)
+    }
+}
+
+#[test]
+fn snapshots_that_lose_their_tags_fail_the_volume() {
     simulate(async |world| {
-        for disk in Incident::stage(&world, 12).orphans {
-            world.cluster.borrow_mut().remove(Kind::PersistentVolume, &disk.pv);
-        }
-        let mut policy = at_once();
-        policy.config.limits.writes = Rate { per_second: 0.5, burst: 1 };
-        let untracked = &mut policy.config.untracked;
-        (untracked.action, untracked.grace_period, untracked.max_share) =
-            (ReportOrDelete::Delete, Span(Duration::ZERO), 1.0);
-        sweep(&world, policy, Rc::new(Steady)).await;
-        assert_eq!(world.ec2.borrow().deleted.len(), 12);
+        Incident::stage(&world, 1);
+        let report = sweep(&world, at_once(), Rc::new(TagStripper(world.clone()))).await;
+        assert!(report.problems[0].contains("its snapshots do not stay"), "{:?}", report.problems);
+        let ec2 = world.ec2.borrow();
+        assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (0, 2));
     });
 }
 

@@ -52,6 +52,13 @@ fn due_pvs_are_taken_over_whatever_the_budget_and_come_back_as_they_were() {
     without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["kept or protected", "Retain"]);
     assert!(is_taken(&world, &other));
     world.kube.patch(&other.pv, json!({"metadata": {"annotations": {KEEP: null}}}));
+    let mut rescue = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "rescue"}});
+    rescue["spec"] = world.kube.get(&other.pv)["spec"].take();
+    (rescue["spec"]["claimRef"], rescue["spec"]["persistentVolumeReclaimPolicy"]) = (json!(null), json!("Retain"));
+    let rescue = world.kube.create(rescue);
+    without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["a PV that wants it", "Retain"]);
+    assert!(is_taken(&world, &other));
+    world.kube.purge(&rescue);
     without_aws(world.as_printed(&advice, "hand-back")).exits(0);
     assert_eq!(disks.map(|disk| annotations(&world, disk)), before);
     let history = world.janitor(&["history", one.id.as_str()]).run().exits(0).stdout;

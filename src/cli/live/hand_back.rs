@@ -1,5 +1,7 @@
 //! `hand-back`: returns the PVs that the janitor took over to their provisioner. It needs no AWS.
 
+use std::collections::BTreeSet;
+
 use clap::Args;
 use serde_json::json;
 
@@ -29,8 +31,8 @@ const TRIES: usize = 5;
 #[command(after_help = "\
 Run it before an uninstall or a downgrade, after the janitors are stopped or paused: one that leads takes the PVs over
 again. The provisioner then deletes their volumes once they are free, with no snapshot, and ignores ebs-janitor/keep.
-A PV that is kept or protected is therefore left unless its volume is named. Tags are not read, so set any other PV that
-must stay to Retain.")]
+A PV that is kept or protected, or whose volume another PV wants, is therefore left unless its volume is named. Tags are
+not read, so set any other PV that must stay to Retain.")]
 pub struct HandBack {
     /// Only the PVs of these volumes [default: all]
     #[arg(value_name = "VOLUME")]
@@ -50,11 +52,15 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
     let (commands, mut returned) = (desk.session.commands(global), Vec::new());
     let is_named =
         |pv: &Pv| order.volumes.is_empty() || pv.volume.as_ref().is_some_and(|id| order.volumes.contains(id));
+    let is_kept = |pv: &Pv| desk.config.protect.keeps_disk_of(pv);
+    let keepers = pvs.values().filter(|pv| !pv.is_released() || is_kept(pv));
+    let wanted = BTreeSet::from_iter(keepers.flat_map(|pv| &pv.volume));
     for pv in pvs.values().filter(|pv| is_named(pv)) {
-        let is_kept = pv.is_released() && takeover::is_taken_over(pv) && desk.config.protect.keeps_disk_of(pv);
-        if is_kept && order.volumes.is_empty() {
+        let is_wanted = pv.volume.as_ref().is_some_and(|id| wanted.contains(id));
+        if is_wanted && pv.is_released() && takeover::is_taken_over(pv) && order.volumes.is_empty() {
+            let why = if is_kept(pv) { "is kept or protected" } else { "shares its volume with a PV that wants it" };
             let retain = commands.command(&Advice::RetainPv(pv.meta.key.name.clone()));
-            problems.push(format!("PV {} is kept or protected, and the provisioner would delete its volume. Name the volume to allow that, or first run: {retain}", pv.meta.name()));
+            problems.push(format!("PV {} {why}, and the provisioner would delete the volume. Name the volume to allow that, or first run: {retain}", pv.meta.name()));
             continue;
         }
         match hand_back(&desk, gate.as_ref(), Pv::clone(pv)).await {

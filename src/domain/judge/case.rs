@@ -6,7 +6,8 @@ use super::Judge;
 use crate::domain::{
     inventory::{Absence, Coverage},
     model::{
-        Attachment, Claim, Class, InstanceId, Key, Node, Pod, Pv, Symbol, Volume, VolumeAttachment, VolumeId, tags,
+        Attachment, Claim, Class, InstanceId, Key, Node, Phase, Pod, Pv, Symbol, Volume, VolumeAttachment, VolumeId,
+        tags,
     },
     policy::plain_name,
     stored::{fingerprint, mark, snapshot::SafetySnapshot},
@@ -80,12 +81,23 @@ impl<'a> Case<'a> {
 
     /// The existing claims that are bound to one of its PVs, or ask to be.
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
+        self.pvs.iter().flat_map(|pv| self.claims_of(pv))
+    }
+
+    pub(super) fn claims_of(&self, pv: &'a Pv) -> impl Iterator<Item = &'a Claim> {
         let index = &self.judge.index;
-        self.pvs.iter().flat_map(move |pv| {
-            let by_uid = pv.claim.as_ref().and_then(|claim| index.claims_by_uid.iter(claim.uid.as_deref()?).next());
-            let by_name = index.claims_by_pv.iter(pv.meta.name());
-            by_uid.into_iter().chain(by_name.filter(move |claim| Some(&claim.meta.uid) != by_uid.map(|c| &c.meta.uid)))
-        })
+        let by_uid = pv.claim.as_ref().and_then(|claim| index.claims_by_uid.iter(claim.uid.as_deref()?).next());
+        let by_name = index.claims_by_pv.iter(pv.meta.name());
+        by_uid.into_iter().chain(by_name.filter(move |claim| Some(&claim.meta.uid) != by_uid.map(|c| &c.meta.uid)))
+    }
+
+    /// Where one PV wants it kept, another that is released for deletion or soon will be. Whatever frees
+    /// the volume then loses its data.
+    pub fn conflicting_pv(&self) -> Option<&'a Pv> {
+        let is_unclaimed = |pv: &'a Pv| self.claims_of(pv).all(|claim| claim.meta.deleted.is_some());
+        let is_going = |pv: &&'a Pv| pv.is_released() || (pv.deletes && pv.phase == Phase::Bound && is_unclaimed(pv));
+        let pvs = self.pvs.iter().map(|pv| &**pv);
+        pvs.clone().find(is_going).filter(|_| !pvs.clone().all(|pv| is_going(&pv)))
     }
 
     fn aliases(&self) -> Vec<Alias> {

@@ -11,7 +11,7 @@ use crate::domain::{
     stored::{mark::Mark, takeover},
 };
 
-impl Case<'_> {
+impl<'a> Case<'a> {
     pub fn verdict(&self) -> Verdict {
         if let Some(finding) = self.unreadable(is_needed_by_all) {
             return finding.into();
@@ -53,16 +53,17 @@ impl Case<'_> {
             (_, Some(doubt)) if released => Err(doubt),
             (None, doubt) => self.class_without_volume(released, doubt.is_some()),
             (Some(_), None) if released => Ok(Class::Released),
-            (Some(_), None) if !self.unwanted_attachments().is_empty() && !self.awaits_release() => {
+            (Some(_), None) if !self.unwanted_attachments().is_empty() && !self.is_deleted_once_free() => {
                 Ok(Class::StaleAttachment)
             }
             (Some(_), _) => Err(non_orphans::of_wanted(self)),
         }
     }
 
-    /// Its claim has gone, and the PV controller is behind. Detached as stale, it would be deleted with no snapshot.
-    fn awaits_release(&self) -> bool {
-        self.pvs.iter().any(|pv| pv.deletes && pv.phase == Phase::Bound) && self.claims().next().is_none()
+    /// Detached as stale, it would go with no snapshot. A PV whose claim has gone only waits for the PV controller.
+    fn is_deleted_once_free(&self) -> bool {
+        let awaits_release = |pv: &'a Pv| pv.deletes && pv.phase == Phase::Bound && self.claims_of(pv).next().is_none();
+        self.pvs.iter().any(|pv| pv.is_released() || awaits_release(pv)) || self.conflicting_pv().is_some()
     }
 
     fn class_without_pv(&self, volume: &Volume) -> Result<Class, Finding> {

@@ -190,7 +190,7 @@ fn keep(case: &Case) -> Option<Finding> {
 impl Case<'_> {
     /// What keeps the disk from everyone.
     pub fn how_to_keep(&self) -> Advice {
-        match self.pvs.iter().find(|pv| pv.deletes).or(self.pvs.first()) {
+        match self.pvs.iter().min_by_key(|pv| (!pv.is_released(), !pv.deletes)) {
             Some(pv) => Advice::RetainPv(pv.meta.key.name.clone()),
             None => Advice::TagToKeep(self.id.to_string()),
         }

@@ -98,6 +98,8 @@ impl<'a> Judge<'a> {
             Some("only reports it, unless staleRecords.action is delete")
         } else if record.keep || case.is_some_and(|case| case.is_kept_or_protected()) {
             Some("leaves it alone, because it or its volume is kept or protected")
+        } else if case.is_some_and(|case| case.volume.is_some() && case.conflicting_pv().is_some()) {
+            Some("leaves it alone, because one PV wants its volume kept and another deleted")
         } else if case.is_some_and(guards_data) {
             Some("leaves it until its released volume has gone")
         } else {

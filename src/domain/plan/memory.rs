@@ -30,6 +30,8 @@ pub struct Memory {
     pub unsent: bool,
     /// Until then, a snapshot that was asked for may exist although no read shows it.
     pub snapshot_expected_until: Option<Timestamp>,
+    /// How many EC2 has acknowledged for the present mark.
+    pub snapshots_taken: u32,
     /// A delete may have reached EC2.
     pub delete_sent: bool,
     /// EC2 accepted it.
@@ -90,10 +92,11 @@ impl Memory {
     /// What stays true whoever has led in between.
     pub fn lasting(self) -> Self {
         let Self { voided, snapshot_expected_until, delete_sent, delete_accepted, unconcluded, .. } = self;
-        let Self { rest_until, was_protecting, failures, is_left_to_kubernetes, .. } = self;
+        let Self { rest_until, was_protecting, failures, is_left_to_kubernetes, snapshots_taken, .. } = self;
         Self {
             voided,
             snapshot_expected_until,
+            snapshots_taken,
             delete_sent,
             delete_accepted,
             unconcluded,

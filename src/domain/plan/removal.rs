@@ -82,6 +82,10 @@ impl Removal<'_> {
         if expected_until.is_some_and(|until| self.as_of < until) {
             return Next::Await(Awaited::Snapshot { percent: 0 });
         }
+        // One that goes missing is replaced at once, and any more only after a back-off.
+        if self.memory.snapshots_taken > self.mark.failures + 1 {
+            return give_up("its snapshots do not stay; check what deletes them or changes their tags".into());
+        }
         let cluster_uid = match self.case.judge.policy.ownerless() {
             Some(_) => snapshot::NO_CLUSTER,
             None => self.case.judge.inventory.cluster_uid().unwrap_or_default(),

@@ -96,6 +96,12 @@ pub enum Place {
     DiscardTag(VolumeId),
 }
 
+impl Place {
+    pub fn is_tag(&self) -> bool {
+        matches!(self, Place::Tag(_) | Place::DiscardTag(_))
+    }
+}
+
 /// Its kind decides what the gate demands of it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {

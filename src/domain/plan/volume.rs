@@ -246,7 +246,8 @@ fn leftover_records(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
     let (judge, volume) = (case.judge, case.volume?);
     let was_detaching =
         mark.class == Class::StaleAttachment && mark.last.is_some() && marks::is_bound_to(case, mark, memory);
-    if !was_detaching || judge.policy.action(mark.class) == Action::None || case.is_kept_or_protected() {
+    let is_spared = case.is_kept_or_protected() || case.conflicting_pv().is_some();
+    if !was_detaching || judge.policy.action(mark.class) == Action::None || is_spared {
         return None;
     }
     let is_over = |node: &str| {

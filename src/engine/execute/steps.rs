@@ -80,7 +80,7 @@ impl Steps<'_, Bookkeeping> {
         match step {
             Bookkeeping::Mark { class, binding, attached, hosts } => {
                 self.store(Mark::new(class, binding, self.now(), attached, hosts)).await?;
-                self.target.memory.takeovers = 0;
+                (self.target.memory.takeovers, self.target.memory.snapshots_taken) = (0, 0);
                 (self.target.memory.snapshot_expected_until, self.target.memory.unsent) = (None, false);
                 tracing::info!("{}: marked as {class}", self.target.subject);
                 self.post_on_pv("OrphanMarked", false, &self.target.notice);
@@ -182,12 +182,17 @@ impl Steps<'_, Destructive> {
     }
 
     async fn snapshot(&mut self, create: CloudChange) -> Result<(), Halt> {
-        self.announce(Stage::SnapshotAsked, None).await?;
+        let is_announced = self.target.memory.unsent && self.mark().stage() == Some(Stage::SnapshotAsked);
+        // A new announcement would take the one permit that the evidence lasts for, every time.
+        if !(is_announced && self.target.has_one_permit) {
+            self.announce(Stage::SnapshotAsked, None).await?;
+        }
         let result = self.writer.cloud(create).await;
         if may_have_happened(&result) {
             let settles = if result.is_ok() { ACKNOWLEDGED_SNAPSHOT_SETTLES } else { SNAPSHOT_SETTLES };
             self.target.memory.snapshot_expected_until = Some(self.now().plus(settles));
             self.target.memory.unsent = false;
+            self.target.memory.snapshots_taken += u32::from(result.is_ok());
         }
         self.tell("SnapshotStarted", false, &format!("taking the snapshot {}", result?.unwrap_or_default()));
         Ok(())

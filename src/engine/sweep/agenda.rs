@@ -48,7 +48,7 @@ impl Entry {
             needs: task.needs.clone(),
             class: volume.and_then(|volume| volume.verdict.class),
             marked_since: volume.and_then(|volume| Some(volume.mark.as_ref()?.since)),
-            permits: 1 + usize::from(matches!(place, Some(Place::Tag(_) | Place::DiscardTag(_)))),
+            permits: 1 + usize::from(place.as_ref().is_some_and(Place::is_tag)),
             pv: if let Some(Place::Pv(pv)) = place { Some(pv) } else { None },
             unlisted: (task.needs.volumes.iter())
                 .find(|id| account.absent.get(id) == Some(&Absence::Unlisted))
@@ -129,6 +129,8 @@ impl Sweep {
             }
             fits
         });
+        let mut room = 0..self.term.rounds.most_steps.unwrap_or(usize::MAX);
+        ready.retain(|(_, step)| !matches!(step, Step::Destructive(_)) || room.next().is_some());
         ready.into_iter().map(|(item, _)| item).collect()
     }
 }

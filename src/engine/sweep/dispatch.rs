@@ -23,6 +23,8 @@ use crate::{
 
 /// The search for the volume that spoils a batch must not hold up the rest.
 const SEARCH_PRIORITY: u8 = 3;
+/// The least write rate at which two permits come within half the life of a read.
+const RATE_FOR_TWO_PERMITS: f64 = 0.4;
 
 /// A read that has just been taken in.
 pub struct Read {
@@ -97,7 +99,7 @@ impl Sweep {
         };
         let is_affected = |item @ (_, entry): &Item| {
             changes.everything
-                || (!changes.touched.volumes.is_empty() && is_queued_untracked(item))
+                || is_queued_untracked(item)
                 || changes.agenda
                 || entry.needs.overlaps(&changes.touched)
                 || entry.waits_until().is_some_and(|until| until <= planner.judge.now)
@@ -150,8 +152,9 @@ impl Sweep {
                 };
                 (target.place, target.mark, target.carries_mark) =
                     (Some(volume.place()), volume.mark.clone(), volume.carries_mark());
-                target.deletes_per_hour = self.settings.policy.config.limits.deletes_per_hour;
-                target.saving = volume.saving();
+                let limits = &self.settings.policy.config.limits;
+                (target.deletes_per_hour, target.saving) = (limits.deletes_per_hour, volume.saving());
+                target.has_one_permit = volume.place().is_tag() && limits.writes.per_second < RATE_FOR_TWO_PERMITS;
             }
         }
         evidence["readAt"] = json!(read.map(|read| read.began.wall));

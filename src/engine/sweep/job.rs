@@ -116,6 +116,8 @@ pub struct Target {
     pub notice: String,
     pub deletes_per_hour: u32,
     pub saving: Option<Pending>,
+    /// Its mark is a tag, and the write limit is too low to count on a second permit within the life of a read.
+    pub has_one_permit: bool,
 }
 
 impl Target {
@@ -129,6 +131,7 @@ impl Target {
             notice: String::new(),
             deletes_per_hour: 0,
             saving: None,
+            has_one_permit: false,
         }
     }
 }

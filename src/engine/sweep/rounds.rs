@@ -15,7 +15,7 @@ use super::{
 use crate::{
     domain::{
         inventory::{Absence, Coverage},
-        model::{Cause, Fault, Instant, Kind, Pv, Symbol, Time, VolumeId},
+        model::{Cause, Fault, Instant, Kind, MINUTE, Pv, Symbol, Time, VolumeId},
         plan::{Memory, Next, Protective, Step, Subject},
     },
     engine::{
@@ -27,6 +27,9 @@ use crate::{
 /// A read that leaves less than this of its life is too slow to be of use.
 const LEAST_USEFUL_LIFE: Duration = Duration::from_millis(250);
 const MOST_SLOW_READS: u32 = 3;
+/// By how much each round that is quick enough raises the number of steps that the next may serve.
+const WIDENING: usize = 4;
+const SLOW_NAMESPACE_WAITS: Duration = MINUTE;
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -37,6 +40,8 @@ pub struct Rounds {
     took: Duration,
     retry_at: Instant,
     slow_reads: u32,
+    /// The most destructive steps that one may serve, after a confirmation that was too slow.
+    pub most_steps: Option<usize>,
     /// The probe that the watch has yet to deliver. Until it has, no other is made.
     awaited: Option<(JobId, String)>,
 }
@@ -50,6 +55,7 @@ enum Phase {
 struct Polled {
     opened: Instant,
     began: Time,
+    ended: Instant,
     coverage: Coverage,
     /// What the steps that it shows need.
     needs: Coverage,
@@ -158,7 +164,7 @@ impl Sweep {
         if chosen.is_empty() {
             return self.end_round(None);
         }
-        let polled = Polled { opened, began, needs: needs_of(chosen), coverage };
+        let polled = Polled { opened, began, ended: self.now(), needs: needs_of(chosen), coverage };
         match self.probe() {
             Some(()) => self.term.rounds.phase = Some(Phase::Probing { polled, deadline: self.now() + PROBE_TIMEOUT }),
             None => self.confirm(polled, false),
@@ -236,7 +242,7 @@ impl Sweep {
             Ok(confirmation) => confirmation,
             Err(fault) => return self.end_round(Some(fault)),
         };
-        let Polled { opened, began, mut coverage, needs } = polled;
+        let Polled { opened, began, ended, mut coverage, needs } = polled;
         let (cache, protect) = (&mut self.term.cache, &self.settings.policy.config.protect);
         let has_all_pvs =
             objects.iter().any(|(kind, scope, _)| (kind, scope) == (&Kind::PersistentVolume, &Scope::All));
@@ -261,13 +267,29 @@ impl Sweep {
         // Only now: a watch may lag behind the read, and must not weaken it. If it is ahead, this
         // calls the step off before it has begun.
         backlog.into_values().for_each(|change| self.term.cache.apply(change, &self.settings.policy.config.protect));
+        let is_too_slow = (self.now() - began.instant) + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
+        if is_too_slow && self.now() - ended > EVIDENCE_LIFE / 2 {
+            self.narrow(needs.namespaces);
+        } else {
+            self.term.rounds.most_steps = self.term.rounds.most_steps.and_then(|most| most.checked_mul(WIDENING));
+        }
         self.replan(None);
 
-        let is_too_slow = (self.now() - began.instant) + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
         self.term.rounds.slow_reads = if is_too_slow { self.term.rounds.slow_reads + 1 } else { 0 };
         let fault = Fault::refusal("three reads in a row took over 10 s, which is too slow to act on")
             .fixed_by("check the load on the API server and limits.reads");
         self.end_round(Some(fault).filter(|_| self.term.rounds.slow_reads >= MOST_SLOW_READS));
+    }
+
+    /// The same round again would be as slow, so the next serves one step. If even that is too much, its
+    /// namespaces wait, to let the others go first.
+    fn narrow(&mut self, namespaces: BTreeSet<Symbol>) {
+        let slow = Coverage { namespaces, ..Coverage::default() };
+        let has_others = self.term.agenda.iter().any(|(_, it)| it.step().is_some() && !slow.overlaps(&it.needs));
+        if self.term.rounds.most_steps.replace(1) == Some(1) && has_others {
+            let fault = Fault::new(Cause::Unavailable, "reading its namespace takes too long to act on");
+            self.set_back(&vec![(slow, Fault { retry_after: Some(SLOW_NAMESPACE_WAITS), ..fault })]);
+        }
     }
 
     fn end_round(&mut self, fault: Option<Fault>) {

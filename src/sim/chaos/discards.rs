@@ -180,8 +180,10 @@ impl Run {
 
     fn check_discarded(&mut self) {
         let is_left = |item: &&Item| {
-            let is_there = !self.world.ec2.borrow().deleted.contains_key(&item.disk.id);
-            item.is_ordered && item.need.is_none() && (is_there || self.has_intact_pv(&item.disk))
+            let (ec2, id) = (self.world.ec2.borrow(), &item.disk.id);
+            // Once its snapshot has expired, nothing shows that the PV's volume went by a discard.
+            let is_pv_left = self.has_intact_pv(&item.disk) && is_saved(&ec2, id, None);
+            item.is_ordered && item.need.is_none() && (!ec2.deleted.contains_key(id) || is_pv_left)
         };
         if let Some(id) = self.idle.iter().find(is_left).map(|item| item.disk.id.clone()) {
             self.foul(format!("{id}: it is never discarded"));

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{LONGEST_TICK, Shared, calm, discards, janitors, truth::Need};
 use crate::{
     domain::{
-        model::{HOUR, IDS_PER_CALL, Kind, MINUTE, Moment, Object, Phase, Pv, VolumeState},
-        policy::{ReportOrDelete, Span},
+        model::{HOUR, IDS_PER_CALL, Key, Kind, MINUTE, Moment, Object, Phase, Pv, VolumeState},
+        policy::{ReportOrDelete, ReportOrDetach, Span},
     },
     sim::ec2::Grip,
 };
@@ -20,6 +20,9 @@ pub async fn play_one(run: &Shared) {
         4 | 5 => unheard_pv(run).await,
         6 => discards::of_idle_volumes(run).await,
         _ => discards::teardown(run).await,
+    }
+    if run.borrow_mut().one_in(8) {
+        second_pv(run).await;
     }
 }
 
@@ -154,4 +157,31 @@ async fn unheard_pv(shared: &Shared) {
         run.update_truth();
     }
     let_pass(shared, MINUTE).await;
+}
+
+/// Somebody saves the data of a stuck volume by giving it a second PV, and leaves the released one.
+async fn second_pv(shared: &Shared) {
+    let grace = {
+        let run = &mut *shared.borrow_mut();
+        if run.plot.config.stale_attachments.action == ReportOrDetach::Report {
+            return;
+        }
+        let n = run.add_orphan();
+        let disk = run.lives[n].disk.clone();
+        run.note("user", "give a released volume a second PV", &disk.id);
+        run.lives[n].oddity = Some(Need::OfSecondPv);
+        let cluster = &mut run.world.cluster.borrow_mut();
+        let (meta, first) = (cluster.new_meta(Key::new("", "rescue"), run.now()), cluster.pv(&disk.pv));
+        let second = Pv {
+            meta,
+            deletes: false,
+            phase: Phase::Available,
+            claim: None,
+            ..first.expect("it was just made").clone()
+        };
+        cluster.put(Object::Pv(second.into()));
+        run.plot.config.grace_period.0
+    };
+    shared.borrow_mut().update_truth();
+    let_pass(shared, notice(shared) + grace).await;
 }

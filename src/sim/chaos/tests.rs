@@ -52,16 +52,17 @@ fn every_seed_keeps_the_invariants() {
     if chosen_seeds().is_none() {
         assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
         assert_eq!(totals.variety("class"), Class::ORPHANS.len() + 1);
-        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [14, 39, 40]);
+        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [14, 39, 41]);
         assert!(totals.variety("race lost") >= 2);
     }
 }
 
 /// A stale read is the first to show a discard's snapshot complete, or it hides that a host has started while its volume
-/// detaches, or that a volume was attached just before its hand-back. Or a volume is kept while its delete is under way.
+/// detaches, or that a volume was attached just before its hand-back. Or a volume is kept while its delete is under way,
+/// or a discard's snapshot expires before a second run has cleared its PV.
 #[test]
 fn seeds_with_rare_races_keep_the_invariants() {
-    for seed in [2_790, 5_304, 18_651, 30_252, 34_859] {
+    for seed in [2_790, 5_304, 17_625, 18_651, 30_252, 34_859] {
         assert_eq!(play(seed, false).violation, None, "seed {seed}");
     }
 }

@@ -92,6 +92,7 @@ pub enum Need {
     OfAnotherCluster,
     BeingProvisioned,
     OfTwin,
+    OfSecondPv,
     Inherited,
     FromBackup,
     ScratchDisk,

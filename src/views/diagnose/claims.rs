@@ -49,9 +49,10 @@ impl Diagnosis<'_> {
         let used = |how: &str| Cause::UsedByPod.because(format!("{pod}{others} {how}"));
         Some(match user.meta.deleted {
             Some(_) => used("is Terminating, and keeps the claim until it has gone").deferring_to(pod),
-            None if user.finished => used("has finished, but keeps the claim until it is deleted")
-                .then(Advice::Delete(pod.clone()))
-                .behind(pod),
+            None if user.finished => {
+                let obstacle = used("has finished, but keeps the claim until it is deleted");
+                self.after_retain(obstacle.then(Advice::Delete(pod.clone())).behind(pod), self.judge.volumes_of(user))
+            }
             None => used(
                 "still uses the claim, which goes when that pod does; to keep the data, first set its PV to Retain",
             )

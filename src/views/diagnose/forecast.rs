@@ -119,6 +119,8 @@ impl<'a> Diagnosis<'a> {
                 "only reports it, unless stuckPods.action is delete"
             } else if !judge.inventory.is_complete() {
                 "does nothing while it cannot read everything"
+            } else if judge.volumes_of(pod).into_iter().any(|id| judge.case(id).conflicting_pv().is_some()) {
+                "leaves it alone, because one PV wants its volume kept and another deleted"
             } else {
                 "leaves it alone, because its namespace or volume is protected or kept"
             };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle};
 use crate::domain::{
     advice::Advice,
-    model::{InstanceId, InstanceState, Node, Pod, Timestamp},
+    model::{InstanceId, InstanceState, Node, Pod, Timestamp, VolumeId},
 };
 
 /// The first Kubernetes 1.x in which the taint works without a feature gate.
@@ -25,7 +25,7 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    fn terminating(&self, pod: &Pod, deadline: Timestamp) -> Obstacle {
+    fn terminating(&self, pod: &'a Pod, deadline: Timestamp) -> Obstacle {
         let judge = self.judge;
         // The kubelet signs off by cutting the grace period to zero.
         let is_signed_off = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
@@ -59,7 +59,7 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    fn on_down_host(&self, pod: &Pod, node: &Node, instance: &InstanceId) -> Obstacle {
+    fn on_down_host(&self, pod: &'a Pod, node: &Node, instance: &InstanceId) -> Obstacle {
         let name = node.meta.name();
         let state =
             self.judge.inventory.account.instances.get(instance).map_or(InstanceState::Terminated, |found| found.state);
@@ -68,15 +68,32 @@ impl<'a> Diagnosis<'a> {
                 .because(format!("the instance of {name} is {state}, so no kubelet will finish it; {advice}"))
         };
         if self.setting.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
-            down("nothing runs there, so it is safe to force").then(Advice::ForceDelete(Name::of(Sort::Pod, &pod.meta)))
+            let force = Advice::ForceDelete(Name::of(Sort::Pod, &pod.meta));
+            let obstacle = down("nothing runs there, so it is safe to force").then(force);
+            self.after_retain(obstacle, self.judge.volumes_of(pod))
         } else if node.out_of_service {
             down("the Node is tainted out-of-service, so check that kube-controller-manager runs")
                 .then(Advice::CheckControllers)
         } else {
             let undo = if state == InstanceState::Stopped { " (remove it if the instance comes back)" } else { "" };
-            down(&format!("the out-of-service taint frees the Node's pods and volumes{undo}"))
-                .then(Advice::TaintOutOfService(name.into()))
+            let obstacle = down(&format!("the out-of-service taint frees the Node's pods and volumes{undo}"))
+                .then(Advice::TaintOutOfService(name.into()));
+            let volumes = self.judge.inventory.account.volumes.values();
+            let attached = volumes.filter(|it| it.attachment_to(instance).is_some()).map(|it| &it.id);
+            self.after_retain(obstacle, attached.chain(self.judge.volumes_of(pod)))
         }
+    }
+
+    /// For advice that would free these volumes, and so let Kubernetes delete one that another PV wants.
+    pub(super) fn after_retain(&self, obstacle: Obstacle, freed: impl IntoIterator<Item = &'a VolumeId>) -> Obstacle {
+        let conflict = freed.into_iter().find_map(|id| Some((id, self.judge.case(id).conflicting_pv()?)));
+        let Some((id, pv)) = conflict else { return obstacle };
+        let message = format!(
+            "{}, but first set PV {} to Retain, or Kubernetes deletes {id}, which another PV wants",
+            obstacle.message,
+            pv.meta.name()
+        );
+        Obstacle { message, ..obstacle.then(Advice::RetainPv(pv.meta.key.name.clone())) }
     }
 
     fn on_unreachable_node(&self, node: &Node) -> Obstacle {

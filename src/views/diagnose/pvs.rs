@@ -54,7 +54,7 @@ impl<'a> Diagnosis<'a> {
                 .because(format!(
                     "{keeper} names {id} too, and wants it kept; set this PV to Retain to save it from the provisioner"
                 ))
-                .then(case.how_to_keep());
+                .then(Advice::RetainPv(pv.meta.key.name.clone()));
         }
         if let Some(obstacle) = verdict.holds.first().map(|hold| held(&case, hold)) {
             return obstacle;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use crate::domain::{
+    advice::Advice,
     fixture::*,
     inventory::{Absence, Coverage, Source},
     judge::{Reason, Reason::*},
@@ -170,6 +171,27 @@ fn a_volume_that_is_about_to_be_released_is_not_detached_ahead_of_its_snapshot()
 }
 
 #[test]
+fn a_volume_that_one_pv_wants_is_not_freed_for_another_to_delete() {
+    let beside = |phase, deletes| {
+        Scene::stale().with(|s| {
+            let old = s.add_pv("pv-0", 1);
+            (old.phase, old.deletes, old.claim.as_mut().unwrap().uid) = (phase, deletes, Some("uid-old".into()));
+        })
+    };
+    let conflicts = |scene: &Scene| scene.assess(|it| it.case.conflicting_pv().is_some());
+    for phase in [Phase::Released, Phase::Failed, Phase::Bound] {
+        assert_eq!(beside(phase, true).verdict().action, Action::None, "{phase}");
+        assert_eq!(beside(phase, false).ruling(), (Action::Detach, StaleAttachment), "{phase}");
+        assert!(conflicts(&beside(phase, true)) && !conflicts(&beside(phase, false)));
+    }
+    let going = Scene::stale().with(|s| s.add_claim().meta.deleted = Some(now()));
+    assert_eq!(going.clone().with(|s| s.add_pv("pv-2", 1).deletes = false).verdict().action, Action::None);
+    assert_eq!(going.with(|s| _ = s.add_pv("pv-2", 1)).verdict().action, Action::None);
+    assert_eq!(beside(Phase::Available, true).ruling(), (Action::Detach, StaleAttachment));
+    assert!(!conflicts(&Scene::released().with(|s| _ = s.add_pv("pv-2", 1))));
+}
+
+#[test]
 fn a_bound_pv_whose_claim_is_going_is_not_healthy() {
     let detached = || Scene::stale().with(Scene::detach);
     let terminate = |s: &mut Scene| s.add_claim().meta.deleted = Some(now());
@@ -260,4 +282,13 @@ fn the_manual_explains_every_reason() {
     for reason in <Reason as strum::IntoEnumIterator>::iter() {
         assert!(pages[usize::from(!reason.is_hold())].contains(&format!("`{reason}`")), "{reason}");
     }
+}
+
+#[test]
+fn a_volume_is_kept_by_retaining_the_pv_that_would_delete_it_first() {
+    let scene = Scene::stale().with(|s| _ = s.add_pv("pv-2", 1));
+    let advice = |scene: &Scene| scene.assess(|it| it.case.how_to_keep());
+    assert_eq!(advice(&scene), Advice::RetainPv("pv-2".into()));
+    let scene = scene.with(|s| (s.pv().deletes, s.add_pv("pv-2", 1).phase) = (false, Phase::Available));
+    assert_eq!(advice(&scene), Advice::RetainPv("pv-2".into()));
 }

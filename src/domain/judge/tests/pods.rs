@@ -41,6 +41,7 @@ fn a_pod_that_waits_only_for_finalizers_is_not_deleted_again() {
 fn protection_and_ignorance_spare_it() {
     assert!(!is_deletable(|s| s.policy.config.protect.namespaces.push("shop".into())));
     assert!(!is_deletable(|s| s.tag(tags::KEEP, "true")));
+    assert!(!is_deletable(|s| _ = s.add_pv("pv-2", 1)));
     assert!(!is_deletable(|s| s.cannot_read(Source::Instances)));
     assert!(!is_deletable(|s| s.cannot_read(Source::Objects(Kind::PersistentVolume))));
     assert!(is_deletable(|s| s.cannot_read(Source::Objects(Kind::Job))));

@@ -62,9 +62,10 @@ fn a_record_is_named_as_kubernetes_names_it() {
 
 #[test]
 fn a_record_that_ec2_contradicts_is_marked_and_goes_after_the_grace_period() {
-    let changes: [fn(&mut Scene); 7] = [
+    let changes: [fn(&mut Scene); 8] = [
         |_| {},
         |s| s.inventory.account.take_in_lookup(volume_id(1), None),
+        |s| (s.add_pv("pv-2", 1).deletes, _) = (true, s.inventory.account.take_in_lookup(volume_id(1), None)),
         |s| s.volume().attachments.push(attachment(2)),
         |s| (record(s).meta.deleted, _) = (None, s.inventory.cluster.nodes.remove("node-1")),
         without_pv,
@@ -81,7 +82,7 @@ fn a_record_that_ec2_contradicts_is_marked_and_goes_after_the_grace_period() {
 
 #[test]
 fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
-    let changes: [fn(&mut Scene); 13] = [
+    let changes: [fn(&mut Scene); 14] = [
         |s| record(s).meta.deleted = None,
         |s| record(s).attacher = "efs.csi.aws.com".into(),
         |s| s.volume().attachments.push(attachment(1)),
@@ -94,6 +95,7 @@ fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
         |s| s.tag(tags::KEEP, "true"),
         |s| s.policy.config.protect.namespaces.push("shop".into()),
         |s| s.pv().phase = Phase::Released,
+        |s| _ = s.add_pv("pv-2", 1),
         |s| s.policy.config.stale_records.action = ReportOrDelete::Report,
     ];
     for (number, change) in changes.into_iter().enumerate() {

@@ -60,6 +60,14 @@ fn a_snapshot_that_may_have_been_taken_is_awaited_and_not_repeated() {
 }
 
 #[test]
+fn snapshots_that_keep_going_missing_are_replaced_only_after_a_back_off() {
+    let taken = |count| Scene::due().with(|s| s.memory.snapshots_taken = count);
+    assert_eq!([1, 2].map(|count| taken(count).step()), [Some("snapshot"), Some("give-up")]);
+    let after_a_failure = |count| taken(count).with(at(Stage::Failed, 15 * MINUTE)).step();
+    assert_eq!([2, 3].map(after_a_failure), [Some("snapshot"), Some("give-up")]);
+}
+
+#[test]
 fn a_failed_snapshot_fails_the_volume_and_is_replaced_after_the_back_off() {
     let failed = Scene::due().with(|s| _ = s.add_snapshot(SnapshotState::Error));
     assert_eq!(failed.step(), Some("give-up"));
@@ -183,6 +191,15 @@ fn a_stale_record_is_cleared_only_after_our_detach_from_a_host_that_is_down() {
     for (number, change) in changes.into_iter().enumerate() {
         assert_eq!(detached.clone().with(change).step(), Some("unmark"), "change {number}");
     }
+
+    let shared = Scene::stale().with(Scene::stop_host).with(|s| {
+        s.add_pv("pv-2", 1).deletes = false;
+        s.add_record();
+        s.mark(HOUR);
+    });
+    let shared = shared.with(at(Stage::Detaching, MINUTE)).with(Scene::detach);
+    assert_eq!(shared.step(), Some("clear-records"));
+    assert_eq!(shared.with(|s| s.add_pv("pv-2", 1).deletes = true).step(), Some("unmark"));
 }
 
 #[test]

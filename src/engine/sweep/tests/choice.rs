@@ -4,8 +4,15 @@ use std::time::Duration;
 
 use super::{driver::*, world::*};
 use crate::{
-    domain::{fixture::*, model::*},
-    engine::{pace::Capacity, sweep::EVIDENCE_LIFE},
+    domain::{
+        fixture::*,
+        model::*,
+        plan::{Next, Wait},
+    },
+    engine::{
+        pace::Capacity,
+        sweep::{EVIDENCE_LIFE, Halt},
+    },
 };
 
 fn permits(saved: usize) -> Capacity {
@@ -48,6 +55,65 @@ fn a_slow_read_starts_only_what_the_rest_of_its_life_has_permits_for() {
     assert_eq!(driver.polled().len(), 8);
     driver.slow_round(7 * SECOND);
     assert_eq!(driver.jobs.len(), 3);
+}
+
+/// Drops the steps that a round has started, and returns how many there were.
+fn served(driver: &mut Driver) -> usize {
+    let count = driver.jobs.len();
+    (0..count).for_each(|_| driver.end_job(Err(Halt::Postponed("its evidence expired"))));
+    count
+}
+
+#[test]
+fn after_a_confirmation_that_is_too_slow_rounds_serve_one_step_and_then_ever_more() {
+    let mut driver = with_writes(permits(100), orphans(20));
+    let spans = [EVIDENCE_LIFE, SECOND, SECOND, SECOND, SECOND, 9 * SECOND, SECOND];
+    let counts = spans.map(|span| {
+        driver.slow_round(span);
+        served(&mut driver)
+    });
+    assert_eq!(counts, [0, 1, 4, 16, 20, 20, 20]);
+}
+
+#[test]
+fn a_round_that_is_slow_mostly_in_ec2_is_not_narrowed() {
+    for (confirming, next) in [(5 * SECOND, 3), (5 * SECOND + MILLISECOND, 1)] {
+        let mut driver = with_writes(permits(100), orphans(3));
+        driver.pass(5 * SECOND);
+        driver.slow_round(confirming);
+        driver.round();
+        assert_eq!(driver.jobs.len(), next);
+    }
+}
+
+#[test]
+fn a_namespace_that_is_too_slow_to_read_lets_the_others_go_first() {
+    let in_blog = |scene: &mut Scene| scene.pv().claim.as_mut().unwrap().key = Key::new("blog", "data");
+    let mut driver = with_writes(permits(100), orphans(3).with(in_blog));
+    for expected in [ids(1..=3), ids([3])] {
+        driver.until_poll();
+        assert_eq!(driver.polled(), expected);
+        driver.slow_round(EVIDENCE_LIFE);
+    }
+    assert_eq!(driver.next(&volume(2)), Some(Next::Wait(Wait::Retry(driver.now.wall + MINUTE))));
+    driver.round();
+    assert_eq!(driver.subjects(), [volume(1)]);
+
+    // With nobody to go first, waiting would only delay the news that it cannot observe.
+    let mut driver = with_writes(permits(100), orphans(3).with(|scene| scene.add_pv("pv-4", 4).keep = true));
+    (0..2).for_each(|_| driver.slow_round(EVIDENCE_LIFE));
+    driver.round();
+    assert_eq!(driver.subjects(), [volume(3)]);
+}
+
+#[test]
+fn only_a_mark_that_is_a_tag_runs_short_of_permits() {
+    for (scene, per_second, is_short) in
+        [(Scene::untracked(), 0.39, true), (Scene::untracked(), 0.4, false), (Scene::released(), 0.39, false)]
+    {
+        let driver = Driver::service(scene.with(|scene| scene.policy.config.limits.writes.per_second = per_second));
+        assert_eq!(driver.jobs[0].target.has_one_permit, is_short);
+    }
 }
 
 #[test]

@@ -269,12 +269,13 @@ fn a_volume_that_the_watch_shows_wanted_again_during_a_confirmation_is_not_settl
     let mut driver = large(orphans(1).with(|scene| scene.policy.config.grace_period.0 = SECOND));
     let probe = driver.poll_and_probe();
     driver.end_probe(probe, Err(Halt::Call(outage())));
-    driver.change(|scene| scene.add_pv("twin", 1).phase = Phase::Available);
+    driver.change(|scene| scene.pv().deletes = false);
     driver.confirm();
+    driver.succeed("remember-retained");
     driver.succeed("mark");
 
     // The watch of VolumeAttachments, which nothing proves current, has yet to deliver this.
-    driver.world.add_record().pv = Some("twin".into());
+    driver.world.add_record();
     driver.prove_watch();
     driver.confirm();
     assert_eq!(driver.steps(), ["unmark"]);

@@ -175,3 +175,18 @@ fn control_characters_in_a_condition_do_not_reach_the_terminal() {
     });
     assert!(printed(|out| report(&scene).write_table(out)).contains(r"a\u{1b}[2Jb\nc"));
 }
+
+#[test]
+fn no_advice_frees_a_volume_that_one_pv_wants_for_another_to_delete() {
+    let retains = |next: Option<String>, pv: &str| next.is_some_and(|it| it.contains(pv) && it.contains("Retain"));
+    let scene = doomed_project().with(|s| s.add_pv("pv-2", 1).deletes = false);
+    for minor_version in [Some(20), Some(34)] {
+        let rows = diagnose(&scene, Setting { minor_version, ..led() }, |it| it.stuck(&[])).stuck;
+        assert!(retains(rows.into_iter().find(|row| row.name == name("pod/web")).unwrap().next, "pv-1"));
+    }
+    let finished = scene.with(|s| (web(s).meta.deleted, web(s).finished) = (None, true));
+    assert!(retains(row(&finished, "pvc/data").unwrap().next, "pv-1"));
+
+    let released = Scene::healthy().with(|s| ["pv-2", "pv-3"].into_iter().for_each(|pv| _ = s.add_pv(pv, 1)));
+    assert!(retains(row(&released, "pv/pv-3").unwrap().next, "pv-3"));
+}
