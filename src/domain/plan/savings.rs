@@ -46,7 +46,8 @@ fn is_removed(case: &Case, pending: &Pending) -> bool {
         (None, Some(Absence::Gone)) => true,
         (None, Some(Absence::Unlisted)) => case.pvs.is_empty(),
         (None, Some(Absence::Outdated | Absence::Malformed)) => false,
-        (None, None) => case.pvs.is_empty() && pending.started() <= case.judge.inventory.listed_at,
+        // The start is rounded down to the second, and an earlier listing may not have the volume yet.
+        (None, None) => case.pvs.is_empty() && case.judge.inventory.listed_at.after(pending.started()).as_secs() > 0,
     }
 }
 

@@ -178,7 +178,10 @@ impl Run {
         };
         // A rescue ends the janitor's work, so a deletion after one is not of its making.
         let last_step = self.books.relied_on.get(id).filter(|step| life.last_needed < Some(**step));
-        if let Some((deleted, step)) = ec2.deleted.get(volume).zip(last_step) {
+        // Nor is one after its PV was removed or replaced, which voids the mark.
+        let is_of_the_work =
+            |(deleted, step): &(&Timestamp, &Timestamp)| !life.orphaned.is_some_and(|at| **step < at && at < **deleted);
+        if let Some((deleted, step)) = ec2.deleted.get(volume).zip(last_step).filter(is_of_the_work) {
             // Where every janitor was away when somebody else deleted it, none can know when that was.
             let known = (*deleted).min(step.plus(self.plot.config.interval.0 + MINUTE));
             require(now.after(known) >= promised * 9 / 10, "a snapshot goes too soon after its volume")?;

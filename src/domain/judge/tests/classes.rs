@@ -6,7 +6,7 @@ use crate::domain::{
     advice::Advice,
     fixture::*,
     inventory::{Absence, Coverage, Source},
-    judge::{Reason, Reason::*},
+    judge::{Index, Reason, Reason::*},
     model::*,
     policy::{Config, ReportDetachOrDelete},
     stored::{
@@ -291,4 +291,59 @@ fn a_volume_is_kept_by_retaining_the_pv_that_would_delete_it_first() {
     assert_eq!(advice(&scene), Advice::RetainPv("pv-2".into()));
     let scene = scene.with(|s| (s.pv().deletes, s.add_pv("pv-2", 1).phase) = (false, Phase::Available));
     assert_eq!(advice(&scene), Advice::RetainPv("pv-2".into()));
+}
+
+#[test]
+fn a_keep_hold_shows_the_annotation_or_the_tag_unless_retain_would_keep_more() {
+    let next = |scene: Scene| scene.verdict().finding.next;
+    let (annotated, tagged) = (|s: &mut Scene| s.pv().keep = true, |s: &mut Scene| s.tag(tags::KEEP, "true"));
+    assert_eq!(next(Scene::released().with(annotated)), Some(Advice::RetainPv("pv-1".into())));
+    assert!(matches!(next(Scene::stale().with(annotated)), Some(Advice::Describe(_))));
+    for scene in [Scene::stale(), Scene::untracked()] {
+        assert_eq!(next(scene.with(tagged)), Some(Advice::DescribeVolume(volume_id(1))));
+    }
+}
+
+#[test]
+fn a_malformed_id_points_to_its_pv() {
+    let scene = Scene::released()
+        .with(unlist)
+        .with(|s| _ = s.inventory.account.absent.insert(volume_id(1), Absence::Malformed));
+    assert!(matches!(scene.verdict().finding.next, Some(Advice::Describe(_))));
+}
+
+#[test]
+fn the_volumes_of_other_clusters_are_those_with_another_name_or_a_provisioner_and_none() {
+    let count = |tags| Scene::untracked().with(|s| s.volume().tags = tags).judge().of_other_clusters().count();
+    let tags =
+        [("kubernetes.io/cluster/ci", "owned"), (tags::CSI_VOLUME_NAME, "pvc-1"), (OWNER_TAG, "owned"), ("a", "b")];
+    assert_eq!(tags.map(|tag| count(tag_map([tag]))), [1, 1, 0, 0]);
+}
+
+#[test]
+fn a_volume_is_of_concern_for_its_pv_its_tags_an_order_or_a_change_that_is_yet_to_be_read() {
+    let is_of_concern = |scene: Scene| scene.assess(|it| it.case.is_of_concern());
+    let foreign = || Scene::untracked().with(|s| s.volume().tags.clear());
+    assert!(!is_of_concern(foreign()));
+    let outdated = foreign().with(|s| {
+        s.inventory.account.volumes.clear();
+        s.inventory.account.absent.insert(volume_id(1), Absence::Outdated);
+    });
+    for scene in [foreign().with(|s| _ = s.add_pv("pv-1", 1)), Scene::untracked(), foreign().discarding(None), outdated]
+    {
+        assert!(is_of_concern(scene));
+    }
+}
+
+#[test]
+fn the_index_follows_a_change() {
+    let mut cluster = Scene::released().with(|s| _ = s.add_pv("pv-2", 1)).inventory.cluster;
+    let mut index = Index::new(&cluster);
+    for (name, counts) in [("pv-1", [1, 1]), ("pv-2", [0, 2])] {
+        index.follow(&mut cluster, Kind::PersistentVolume, &Key::new("", name), |it| {
+            Rc::make_mut(it.pvs.get_mut(name).unwrap()).volume = Some(volume_id(2))
+        });
+        assert_eq!([1, 2].map(|number| index.pvs_by_volume.get(&volume_id(number)).len()), counts);
+    }
+    assert_eq!(index.pvs_by_volume.key_count(), 1);
 }

@@ -1,4 +1,10 @@
-use crate::domain::{fixture::*, judge::Reason, model::*, policy::Ownerless};
+use crate::domain::{
+    advice::{Advice, SweepOrder},
+    fixture::*,
+    judge::Reason,
+    model::*,
+    policy::Ownerless,
+};
 
 const GOES: (Action, Reason) = (Action::Delete, Reason::Discarded);
 
@@ -117,4 +123,18 @@ fn a_context_that_does_not_answer_may_own_a_volume_that_names_no_cluster() {
     assert_eq!((ruling(unattributed(), false), ruling(unattributed(), true).1), (GOES, Reason::ClusterUnread));
     assert_eq!(ruling(tag_map([("KubernetesCluster", "ci")]), true), GOES);
     assert_eq!(ruling(Tags::new(), false).1, Reason::NotProvisioned);
+}
+
+#[test]
+fn a_refusal_says_what_is_in_the_way_and_what_to_do() {
+    let finding = |scene: Scene| scene.discarding(None).verdict().finding;
+    let sweep = SweepOrder { only: Some(volume_id(1)), skips_grace: true, deletes_per_hour: None };
+    assert_eq!(finding(Scene::released().with(Scene::detach)).next, Some(Advice::Sweep(sweep)));
+    assert!(finding(Scene::stale().with(Scene::detach)).message.contains("bound to claim shop/data"));
+    assert!(finding(Scene::retained().with(|s| s.pv().phase = Phase::Pending)).message.ends_with("is Pending"));
+
+    let cleared = Scene::vanished().with(|s| {
+        (s.pv().deletes, s.pv().meta.deleted, s.pv().meta.finalizers) = (false, Some(now()), vec![PV_PROTECTION.into()])
+    });
+    assert_eq!(finding(cleared).reason, Reason::Cleared);
 }

@@ -97,3 +97,27 @@ fn an_idle_claim_names_what_left_it_and_is_let_go_only_if_that_will_not_use_it_a
         assert_eq!(found, (message.to_owned(), is_let_go));
     }
 }
+
+#[test]
+fn a_claim_is_not_said_to_be_unnamed_while_workloads_are_unread() {
+    let is_let_go = |scene| matches!(idle(&scene).unwrap().next, Advice::DiscardClaim { .. });
+    assert!(is_let_go(unused_claim()));
+    assert!(!is_let_go(unused_claim().with(|s| s.cannot_read(Source::Objects(Kind::Job)))));
+}
+
+#[test]
+fn a_statefulset_says_more_than_a_finished_job_and_less_than_a_running_one() {
+    let told = |finished| {
+        let scene = unused_claim().with(|s| {
+            let key = Key::new("shop", "data-db-2");
+            let claim = Claim { meta: Meta { key: key.clone(), ..meta("shop", "data") }, ..Claim::default() };
+            s.inventory.cluster.claims = [(key, claim.into())].into();
+            let new = |kind| Workload::new(kind, meta("shop", "db"), Vec::new());
+            let set = Workload { claim_stems: vec!["data-db".into()], ..new(Kind::StatefulSet) };
+            let job = Workload { claims: vec!["data-db-2".into()], finished, ..new(Kind::Job) };
+            [set, job].into_iter().for_each(|it| s.inventory.cluster.put(Object::Workload(it)));
+        });
+        idle(&scene).unwrap().message
+    };
+    assert!(told(true).starts_with("StatefulSet") && told(false).starts_with("Job"));
+}

@@ -5,5 +5,6 @@ mod others;
 mod records;
 mod removal;
 mod savings;
+mod subjects;
 mod takeover;
 mod waits;

@@ -45,8 +45,9 @@ fn what_may_still_be_there_stays_pending_and_what_was_spared_is_dropped() {
         Scene::due(),
         Scene::due().with(unlist),
         Scene::vanished().with(|s| s.cannot_read(Source::Volumes)),
-        Scene::untracked()
-            .with(|s| (s.inventory.account.volumes, s.inventory.listed_at) = (Default::default(), ago(DAY))),
+        Scene::untracked().with(|s| {
+            (s.inventory.account.volumes, s.inventory.listed_at) = (Default::default(), ago(HOUR) + SECOND / 2)
+        }),
         Scene::retained().discarding(None).with(|s| _ = s.mark(HOUR)).with(|s| s.policy.discard = None),
     ] {
         let savings = settled(scene);

@@ -102,6 +102,7 @@ fn a_namespace_that_is_too_slow_to_read_lets_the_others_go_first() {
     // With nobody to go first, waiting would only delay the news that it cannot observe.
     let mut driver = with_writes(permits(100), orphans(3).with(|scene| scene.add_pv("pv-4", 4).keep = true));
     (0..2).for_each(|_| driver.slow_round(EVIDENCE_LIFE));
+    assert_eq!(driver.until_poll(), Duration::ZERO);
     driver.round();
     assert_eq!(driver.subjects(), [volume(3)]);
 }
