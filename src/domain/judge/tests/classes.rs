@@ -347,3 +347,8 @@ fn the_index_follows_a_change() {
     }
     assert_eq!(index.pvs_by_volume.key_count(), 1);
 }
+
+#[test]
+fn a_bound_volume_is_healthy_and_an_orphan_is_not() {
+    assert_eq!([Scene::healthy(), Scene::released()].map(|it| it.verdict().finding.reason.is_healthy()), [true, false]);
+}

@@ -4,10 +4,11 @@ use std::rc::Rc;
 
 use crate::domain::{
     fixture::*,
-    inventory::Source,
+    inventory::{Absence, Source},
+    judge::Staleness,
     model::*,
     plan::{Next, Planner, Subject},
-    policy::ReportOrDelete,
+    policy::{ReportDetachOrDelete, ReportOrDelete},
     stored::{stale_record, state::Pause},
 };
 
@@ -123,4 +124,27 @@ fn nothing_is_concluded_from_what_is_unknown_copied_or_out_of_scope() {
     assert_eq!(next(stale().with(|s| record(s).meta.deleted = Some(ago(SECOND)))), "wait");
     let pause = Pause { since: now(), until: None, by: "me".into(), reason: None };
     assert_eq!(next(stale().with(|s| s.state().pause = Some(pause))), "wait");
+}
+
+#[test]
+fn the_record_of_a_released_volume_stays_for_as_long_as_the_janitor_means_to_remove_that() {
+    let released = stale().with(|s| (s.pv().phase, s.inventory.cluster.claims) = (Phase::Released, Default::default()));
+    assert_eq!(next(released.clone()), "unmark-record");
+    assert_eq!(
+        next(released.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report)),
+        "delete-record"
+    );
+}
+
+#[test]
+fn staleness_says_how_ec2_contradicts_the_record_if_it_can() {
+    let staleness = |scene: Scene| scene.judge().staleness(&scene.inventory.cluster.attachments[&name()]);
+    assert_eq!(staleness(stale()), Staleness::Stale("its volume is free"));
+    let malformed = |s: &mut Scene| _ = s.inventory.account.absent.insert(volume_id(1), Absence::Malformed);
+    assert_eq!(staleness(stale().with(unlist).with(malformed)), Staleness::Unknown);
+
+    // Such a name says nothing of its volume, so only its PV does.
+    let renamed = stale().with(|s| (record(s).meta.key.name, _) = ("csi-1".into(), s.node().in_use.push(volume_id(1))));
+    assert_eq!(staleness(renamed), Staleness::Live);
+    assert_ne!(staleness(stale().with(|s| s.node().in_use.push(volume_id(2)))), Staleness::Live);
 }
