@@ -56,7 +56,7 @@ fn due_pvs_are_taken_over_whatever_the_budget_and_come_back_as_they_were() {
     rescue["spec"] = world.kube.get(&other.pv)["spec"].take();
     (rescue["spec"]["claimRef"], rescue["spec"]["persistentVolumeReclaimPolicy"]) = (json!(null), json!("Retain"));
     let rescue = world.kube.create(rescue);
-    without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["a PV that wants it", "Retain"]);
+    without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["another PV wants", "Retain"]);
     assert!(is_taken(&world, &other));
     world.kube.purge(&rescue);
     without_aws(world.as_printed(&advice, "hand-back")).exits(0);

@@ -58,9 +58,13 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
     for pv in pvs.values().filter(|pv| is_named(pv)) {
         let is_wanted = pv.volume.as_ref().is_some_and(|id| wanted.contains(id));
         if is_wanted && pv.is_released() && takeover::is_taken_over(pv) && order.volumes.is_empty() {
-            let why = if is_kept(pv) { "is kept or protected" } else { "shares its volume with a PV that wants it" };
+            let why = match is_kept(pv) {
+                true => "is kept or protected, and the provisioner would delete its volume",
+                false => "would let the provisioner delete a volume that another PV wants",
+            };
             let retain = commands.command(&Advice::RetainPv(pv.meta.key.name.clone()));
-            problems.push(format!("PV {} {why}, and the provisioner would delete the volume. Name the volume to allow that, or first run: {retain}", pv.meta.name()));
+            problems
+                .push(format!("PV {} {why}. Name the volume to allow that, or first run: {retain}", pv.meta.name()));
             continue;
         }
         match hand_back(&desk, gate.as_ref(), Pv::clone(pv)).await {
