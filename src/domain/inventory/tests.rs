@@ -1,7 +1,7 @@
 use super::*;
 use crate::domain::{
     fixture::*,
-    model::{Claim, Namespace, Node, Object, Pod, Pv, VolumeAttachment, Workload},
+    model::{CSI_DRIVERS, Claim, Namespace, Node, Object, Pod, Pv, VolumeAttachment, Workload},
     policy::Protect,
 };
 
@@ -26,6 +26,44 @@ fn every_kind_can_be_put_found_and_removed() {
         assert!(inventory.cluster.has(&object) && inventory.cluster.remove(object.kind(), &meta().key));
         assert!(!inventory.cluster.has(&object) && !inventory.cluster.remove(object.kind(), &meta().key));
     }
+}
+
+#[test]
+fn what_was_not_read_is_unknown_in_the_half_that_it_belongs_to() {
+    let mut inventory = Inventory::unread("us-east-1".into(), now());
+    assert_eq!(
+        Vec::from_iter(inventory.account.unknown.keys()),
+        [&Source::Volumes, &Source::Instances, &Source::Snapshots]
+    );
+    assert!(inventory.lacks(Source::State) && inventory.lacks(Source::Objects(Kind::Pod)));
+    assert!(!inventory.is_complete() && inventory.faults().is_empty());
+
+    Source::all().for_each(|source| inventory.note_read(source, Ok(())));
+    assert!(inventory.is_complete() && inventory.clone().unless_faulty().is_ok());
+
+    let fault = Fault::refusal("no");
+    inventory.note_read(Source::State, Err(fault.clone()));
+    assert_eq!(inventory.faults(), [(Source::State, fault.clone())].into());
+    assert!(!inventory.is_complete() && !inventory.lacks(Source::Volumes));
+    assert_eq!(inventory.unless_faulty().err(), Some(fault));
+}
+
+#[test]
+fn only_a_record_with_a_hashed_name_and_no_pv_is_traced_to_its_volume() {
+    let hash = |volume| VolumeAttachment::name_for(&volume_id(volume), CSI_DRIVERS[0], "node-1");
+    let traced = |name: &str, pv: &str| {
+        let mut scene = Scene::released();
+        scene.add_volume(2).tags.clear();
+        let record = scene.add_record();
+        (record.meta, record.pv) = (meta("", name), Some(pv.into()));
+        let listed = scene.inventory.account.volumes.values().cloned().collect();
+        scene.inventory.take_in_all(listed, &BTreeSet::new());
+        (scene.inventory.traced.remove(name), scene.inventory.account.volumes.len())
+    };
+    assert_eq!(traced(&hash(2), "gone"), (Some(Some(volume_id(2))), 2));
+    assert_eq!(traced(&hash(3), "gone"), (Some(None), 1));
+    assert_eq!(traced(&hash(2), "pv-1"), (None, 1));
+    assert_eq!(traced("csi-1", "gone"), (None, 1));
 }
 
 #[test]

@@ -49,6 +49,11 @@ impl Case<'_> {
         keep(self).or_else(|| protected(self)).is_some()
     }
 
+    /// Whether the pods and records that keep it attached must stay.
+    pub fn must_not_be_freed(&self) -> bool {
+        self.is_kept_or_protected() || self.conflicting_pv().is_some()
+    }
+
     /// Whether its disk should outlive the PV that names it now.
     pub fn pv_keeps_it(&self) -> bool {
         self.pvs.iter().any(|pv| self.judge.policy.config.protect.keeps_disk_of(pv))

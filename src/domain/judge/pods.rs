@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Case, Judge};
+use super::Judge;
 use crate::domain::{
     inventory::Source,
     model::{Key, Kind, Pod, Timestamp, VolumeId},
@@ -40,8 +40,8 @@ impl<'a> Judge<'a> {
             other => other != Source::Snapshots,
         });
         let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
-        let is_spared = |case: Case| case.is_kept_or_protected() || case.conflicting_pv().is_some();
-        let protected = config.protect.covers_namespace(namespace) || volumes.iter().any(|id| is_spared(self.case(id)));
+        let protected =
+            config.protect.covers_namespace(namespace) || volumes.iter().any(|id| self.case(id).must_not_be_freed());
         let in_scope = scope.plan.is_none()
             && (scope.namespaces.is_empty() || scope.namespaces.contains(namespace))
             && (scope.volumes.is_empty() || volumes.iter().any(|id| scope.volumes.contains(id)));

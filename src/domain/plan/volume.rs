@@ -246,8 +246,7 @@ fn leftover_records(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
     let (judge, volume) = (case.judge, case.volume?);
     let was_detaching =
         mark.class == Class::StaleAttachment && mark.last.is_some() && marks::is_bound_to(case, mark, memory);
-    let is_spared = case.is_kept_or_protected() || case.conflicting_pv().is_some();
-    if !was_detaching || judge.policy.action(mark.class) == Action::None || is_spared {
+    if !was_detaching || judge.policy.action(mark.class) == Action::None || case.must_not_be_freed() {
         return None;
     }
     let is_over = |node: &str| {
