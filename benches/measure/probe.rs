@@ -18,7 +18,7 @@ pub struct Cost {
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.1} s, {:.1} s of CPU, {:.0} MiB", self.seconds, self.cpu_seconds, self.peak_mib)
+        write!(f, "{:.2} s, {:.2} s of CPU, {:.0} MiB", self.seconds, self.cpu_seconds, self.peak_mib)
     }
 }
 
