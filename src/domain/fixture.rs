@@ -209,12 +209,30 @@ impl Scene {
             cluster_uid: "uid-kube-system".into(),
             mark_id,
             earlier_failures: 0,
+            free_since: None,
             retention: Some(7 * DAY),
             keep: false,
             archived: false,
             is_tied_to_cluster: false,
         });
         snapshots.last_mut().unwrap()
+    }
+
+    /// A completed snapshot that this process took an hour ago, and since which it has seen the volume free.
+    pub fn add_last_snapshot(&mut self) -> &mut SafetySnapshot {
+        self.see_free_since(ago(HOUR));
+        let snapshot = self.add_snapshot(SnapshotState::Completed);
+        snapshot.free_since = Some(ago(HOUR));
+        snapshot
+    }
+
+    /// Has a read each minute show the volume free, from then until now.
+    pub fn see_free_since(&mut self, since: Timestamp) {
+        self.detach();
+        let volume = self.volume().clone();
+        for read in std::iter::successors(Some(since), |read| Some(*read + MINUTE)).take_while(|read| *read <= now()) {
+            self.memory.removal.note_read(&volume, &[], read);
+        }
     }
 
     pub fn volume(&mut self) -> &mut Volume {

@@ -175,8 +175,6 @@ impl Row {
             _ => (due.filter(|due| judge.now < *due).map(|_| WaitingFor::Grace), due.filter(|due| judge.now < *due)),
         };
         let failed_before = mark.as_ref().filter(|mark| mark.stage() == Some(Stage::Failed));
-        let snapshot =
-            mark.as_ref().and_then(|mark| case.snapshots().iter().rfind(|snapshot| snapshot.mark_id == mark.id()));
         let idle = case.idle();
         let waste = match verdict.class {
             Some(Class::Vanished | Class::StaleAttachment) => None,
@@ -210,7 +208,7 @@ impl Row {
             keep_command: due
                 .filter(|_| case.volume.is_some() && verdict.class.is_some_and(Class::is_budgeted))
                 .map(|_| wording.command(&case.how_to_keep())),
-            snapshot: snapshot.map(|snapshot| snapshot.id.to_string()),
+            snapshot: assessment.newest_snapshot().map(|snapshot| snapshot.id.to_string()),
             error: failed_before.map(|_| {
                 format!("an earlier attempt failed; see: {}", wording.command(&Advice::History(case.id.clone())))
             }),

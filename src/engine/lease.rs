@@ -3,39 +3,58 @@
 //! No decision here compares two hosts' clocks. A holder trusts its Lease for two thirds of the
 //! duration from when it sent the last renewal; a rival waits the whole duration from when it saw
 //! the last one. A Lease cannot fence, so the third that is left is for writes on their way.
+//!
+//! Where the ports allow it, the renewals run on a thread of their own, so that no computation delays them.
 
 use std::{
-    cell::{Cell, RefCell},
     rc::Rc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
 use crate::{
     domain::{
-        model::{Cause, Fault, LeaseRecord, Timestamp},
+        model::{Cause, Fault, LeaseRecord, MINUTE, Timestamp},
         policy::Policy,
     },
     engine::{
         clock::{Clock, Instant},
-        ports::{ClusterRead, ClusterWrite, Versioned},
+        ports::{ClusterRead, ClusterWrite, LeasePorts, Versioned},
     },
 };
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A process whose main thread has been stuck for this long lets the Lease go to one that works.
+const LONGEST_STALL: Duration = MINUTE.saturating_mul(2);
 
 pub struct Lease {
     read: Rc<dyn ClusterRead>,
     write: Rc<dyn ClusterWrite>,
+    shared: Arc<Shared>,
+}
+
+/// All of a Lease that the thread of the renewals shares.
+struct Shared {
     clock: Clock,
     identity: String,
     duration: Duration,
     config_hash: String,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
     /// The Lease as last read or written, and since when it has been like that.
-    seen: RefCell<Option<(Versioned<LeaseRecord>, Instant)>>,
-    exists: Cell<bool>,
-    held_until: Cell<Option<Instant>>,
+    seen: Option<(Versioned<LeaseRecord>, Instant)>,
+    exists: bool,
+    held_until: Option<Instant>,
     /// The `renewTime` of the last renewal that the API server acknowledged.
-    renewed: Cell<Timestamp>,
+    renewed: Timestamp,
+    /// When the main thread last showed that it runs, while another one renews.
+    heartbeat: Option<Instant>,
 }
 
 pub struct Rival {
@@ -54,73 +73,67 @@ impl Lease {
         policy: &Policy,
     ) -> Self {
         let (duration, config_hash) = (policy.config.leader_election.lease_duration.0, policy.hash());
-        let (seen, exists, held_until, renewed) = Default::default();
-        Self {
-            read,
-            write,
-            clock,
-            identity: identity.to_owned(),
-            duration,
-            config_hash,
-            seen,
-            exists,
-            held_until,
-            renewed,
-        }
+        let shared = Shared { clock, identity: identity.to_owned(), duration, config_hash, known: Mutex::default() };
+        Self { read, write, shared: shared.into() }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.shared.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// How often to renew it, or to look at a rival's.
     pub fn period(&self) -> Duration {
-        self.duration / 5
+        self.shared.duration / 5
     }
 
     pub fn duration(&self) -> Duration {
-        self.duration
+        self.shared.duration
     }
 
     pub fn is_held(&self) -> bool {
-        self.held_until.get().is_some_and(|until| self.clock.instant() < until)
+        self.held_until().is_some_and(|until| self.shared.clock.instant() < until)
     }
 
     /// None if the Lease may be taken.
     pub async fn look(&self) -> Result<Option<Rival>, Fault> {
         let found = self.read.lease().await?;
-        let (now, mut seen) = (self.clock.instant(), self.seen.borrow_mut());
-        self.exists.set(found.is_some());
+        let (now, known) = (self.shared.clock.instant(), &mut *self.known());
+        known.exists = found.is_some();
         // Deleting a Lease does not stop its holder, so the last one seen still runs its time.
-        let changed = found.filter(|found| seen.as_ref().is_none_or(|(before, _)| before.version != found.version));
-        let is_alive = changed.is_some() && seen.is_some();
+        let changed =
+            found.filter(|found| known.seen.as_ref().is_none_or(|(before, _)| before.version != found.version));
+        let is_alive = changed.is_some() && known.seen.is_some();
         if let Some(found) = changed {
-            *seen = Some((found, now));
+            known.seen = Some((found, now));
         }
-        let Some((Versioned { value: lease, .. }, since)) = &*seen else { return Ok(None) };
-        let duration = if lease.duration.is_zero() { self.duration } else { lease.duration };
-        let holder = lease.holder.clone().filter(|holder| *holder != self.identity && now < *since + duration);
-        let same_config = lease.config_hash.as_ref().is_none_or(|hash| *hash == self.config_hash);
+        let Some((Versioned { value: lease, .. }, since)) = &known.seen else { return Ok(None) };
+        let duration = if lease.duration.is_zero() { self.shared.duration } else { lease.duration };
+        let holder = lease.holder.clone().filter(|holder| *holder != self.shared.identity && now < *since + duration);
+        let same_config = lease.config_hash.as_ref().is_none_or(|hash| *hash == self.shared.config_hash);
         Ok(holder.map(|holder| Rival { holder, is_alive, same_config }))
     }
 
     /// Takes or renews the Lease as it was last seen. Fails with Conflict if it has changed since.
     pub async fn take(&self) -> Result<(), Fault> {
-        let sent = self.clock.instant();
-        self.put(Some(self.identity.clone())).await?;
-        self.held_until.set(Some(sent + self.duration * 2 / 3));
+        let sent = self.shared.clock.instant();
+        self.put(Some(self.shared.identity.clone())).await?;
+        self.known().held_until = Some(sent + self.shared.duration * 2 / 3);
         Ok(())
     }
 
     /// Fails if a renewal that went through has been undone, as by a restore of etcd. The term then ends.
     pub async fn check_history(&self) -> Result<(), Fault> {
-        let acknowledged = self.renewed.get();
+        let acknowledged = self.known().renewed;
         if self.read.lease().await?.is_some_and(|lease| lease.value.renewed >= acknowledged) {
             return Ok(());
         }
-        self.held_until.set(None);
+        self.known().held_until = None;
         Err(Fault::new(Cause::Conflict, "the Lease has gone back in time, as after a restore of etcd"))
     }
 
     async fn put(&self, holder: Option<String>) -> Result<(), Fault> {
-        let before = self.seen.borrow().as_ref().filter(|_| self.exists.get()).map(|(lease, _)| lease.clone());
-        let now = self.clock.now();
+        let before = self.existing();
+        let now = self.shared.clock.now();
         let (acquired, transitions) = match before.as_ref().map(|before| &before.value) {
             Some(before) if holder.is_none() || before.holder == holder => (before.acquired, before.transitions),
             Some(before) => (now, before.transitions.saturating_add(1)),
@@ -128,31 +141,69 @@ impl Lease {
         };
         let value = LeaseRecord {
             holder,
-            duration: self.duration,
+            duration: self.shared.duration,
             acquired,
             renewed: now,
             transitions,
-            config_hash: Some(self.config_hash.clone()),
+            config_hash: Some(self.shared.config_hash.clone()),
         };
         let version = self.write.put_lease(&value, before.as_ref().map(|before| before.version.as_str())).await?;
-        self.seen.replace(Some((Versioned { value, version }, self.clock.instant())));
-        self.exists.set(true);
-        self.renewed.set(now);
+        let mut known = self.known();
+        known.seen = Some((Versioned { value, version }, self.shared.clock.instant()));
+        known.exists = true;
+        known.renewed = now;
         Ok(())
     }
 
+    /// The Lease as last seen, unless it has been deleted since.
+    fn existing(&self) -> Option<Versioned<LeaseRecord>> {
+        let known = self.known();
+        if known.exists { known.seen.as_ref().map(|(lease, _)| lease.clone()) } else { None }
+    }
+
     fn names_us(&self) -> bool {
-        self.exists.get()
-            && self.seen.borrow().as_ref().is_some_and(|(lease, _)| lease.value.holder.as_ref() == Some(&self.identity))
+        self.existing().is_some_and(|lease| lease.value.holder.as_ref() == Some(&self.shared.identity))
+    }
+
+    fn held_until(&self) -> Option<Instant> {
+        self.known().held_until
     }
 
     /// Renews the Lease, and returns once it is lost.
     pub async fn keep(&self) {
-        while let Some(until) = self.held_until.get() {
-            self.clock.sleep(self.period()).await;
+        match self.write.ports_for_another_thread() {
+            Some(ports) => self.keep_on_another_thread(ports).await,
+            None => self.renew_until_lost().await,
+        }
+    }
+
+    async fn keep_on_another_thread(&self, ports: LeasePorts) {
+        let (shared, runtime) = (self.shared.clone(), tokio::runtime::Handle::current());
+        let (stop, (on_exit, mut exited)) = (CancellationToken::new(), oneshot::channel::<()>());
+        let _stop_when_dropped = stop.clone().drop_guard();
+        self.known().heartbeat = Some(self.shared.clock.instant());
+        std::thread::spawn(move || {
+            runtime.block_on(async {
+                let (read, write) = ports();
+                stop.run_until_cancelled(Self { read, write, shared }.renew_until_lost()).await;
+            });
+            drop(on_exit);
+        });
+        while self.shared.clock.before(self.shared.clock.instant() + self.period(), &mut exited).await.is_none() {
+            self.known().heartbeat = Some(self.shared.clock.instant());
+        }
+        self.known().held_until = None;
+    }
+
+    async fn renew_until_lost(&self) {
+        let clock = self.shared.clock;
+        while let Some(until) = self.held_until() {
+            clock.sleep(self.period()).await;
+            let longest_silence = LONGEST_STALL + self.period();
+            let is_stuck = self.known().heartbeat.is_some_and(|beat| clock.instant() > beat + longest_silence);
             // A lapse is final even if nobody took the Lease: what was known before it is suspect.
-            if !self.is_held() || self.clock.before(until, self.renew()).await != Some(true) {
-                self.held_until.set(None);
+            if is_stuck || !self.is_held() || clock.before(until, self.renew()).await != Some(true) {
+                self.known().held_until = None;
             }
         }
     }
@@ -177,7 +228,7 @@ impl Lease {
 
     /// Empties the holder, so that a successor need not wait.
     pub async fn release(&self) {
-        self.held_until.set(None);
+        self.known().held_until = None;
         if !self.names_us() {
             return;
         }
@@ -193,7 +244,7 @@ impl Lease {
                 }
             }
         };
-        if self.clock.before(self.clock.instant() + RELEASE_TIMEOUT, release).await != Some(Ok(())) {
+        if self.shared.clock.before(self.shared.clock.instant() + RELEASE_TIMEOUT, release).await != Some(Ok(())) {
             tracing::warn!("the Lease could not be released, and will run out by itself");
         }
     }

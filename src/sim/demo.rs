@@ -43,6 +43,8 @@ pub struct Demo {
     pub sweep: Report,
     took: Duration,
     quiet_after: Duration,
+    /// When the last disk was free, of those that needed no force.
+    free_after: Duration,
     snapshots: usize,
     calls: usize,
     live_untouched: usize,
@@ -64,7 +66,14 @@ pub fn play() -> Demo {
         let setup = |policy| world.janitor(JANITOR, policy, Rc::new(Steady));
         let mut audit = World::sweep(Setup { writers: None, ..setup(Policy::default()) }).await;
         let began = world.now();
-        let mut sweep = World::sweep(setup(Policy { released_grace: Some(Duration::ZERO), ..Policy::default() })).await;
+        let sweep = World::sweep(setup(Policy { released_grace: Some(Duration::ZERO), ..Policy::default() }));
+        let until_free = async {
+            while incident.attached(0..ORPHANS) > ORPHANS / STUCK_EVERY && world.now() < began.plus(HOUR) {
+                world.clock.sleep(Duration::from_secs(1)).await;
+            }
+            world.now().after(began)
+        };
+        let (mut sweep, free_after) = futures::join!(sweep, until_free);
         let ended = world.now();
         world.clock.sleep(MINUTE).await;
 
@@ -80,6 +89,7 @@ pub fn play() -> Demo {
             sweep,
             took: ended.after(began),
             quiet_after: last_retry.map_or(Duration::ZERO, |call| call.at.after(began)),
+            free_after,
             snapshots: ec2.snapshots.values().filter(|snapshot| snapshot.state == SnapshotState::Completed).count(),
             calls: ec2.calls.iter().filter(|call| call.caller == JANITOR && call.at >= began).count(),
             live_untouched: live.iter().filter(|before| ec2.volumes.get(&before.id) == Some(before)).count(),
@@ -177,9 +187,19 @@ impl Demo {
                     roughly(self.quiet_after)
                 ),
             ),
-            (self.snapshots, "snapshots taken next, so that each deletion can be undone".to_owned()),
-            (count(|row| row.outcome.is_some_and(Outcome::is_success)), "volumes detached and deleted".to_owned()),
-            (count(|row| row.forced), format!("of them forced off their node, after ignoring a detach for {timeout}")),
+            (
+                count(|row| row.outcome.is_some_and(Outcome::is_success) && !row.forced),
+                format!(
+                    "volumes snapshotted and detached: their nodes' slots were free after {}",
+                    roughly(self.free_after)
+                ),
+            ),
+            (count(|row| row.forced), format!("more forced off their node, after ignoring a detach for {timeout}")),
+            (
+                count(|row| row.outcome.is_some_and(Outcome::is_success)),
+                "free volumes snapshotted again, so that the undo holds the last write, and deleted".to_owned(),
+            ),
+            (self.snapshots, "snapshots kept, so that each deletion can be undone".to_owned()),
             (count(|row| !row.holds.is_empty()), "held volumes left as they were".to_owned()),
             (self.live_untouched, "volumes in use, untouched".to_owned()),
         ];
@@ -217,7 +237,8 @@ mod tests {
         assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), 54);
         assert_eq!(rows.iter().filter(|row| row.forced).count(), 6);
         assert!(demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.taken_over).count() == 54);
-        assert_eq!((demo.snapshots, demo.live_untouched), (54, 21));
+        assert_eq!((demo.snapshots, demo.live_untouched), (2 * 54, 21));
+        assert!(demo.free_after < 3 * MINUTE);
 
         let mut holds: Vec<Reason> = rows.iter().flat_map(|row| &row.holds).map(|hold| hold.reason).collect();
         holds.sort();
@@ -235,7 +256,7 @@ mod tests {
         assert!(
             text.contains("$160.00  2 volumes idle") && text.contains("StatefulSet analytics/kafka has 3 replicas")
         );
-        assert!(text.lines().count() <= 75);
+        assert!(text.lines().count() <= 76);
         assert_eq!(text, narrative(&play()));
     }
 }

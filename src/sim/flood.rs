@@ -25,6 +25,7 @@ use crate::{
 
 const ORPHANS: usize = 60;
 const STUCK: usize = 6;
+const SNAPSHOT_MINUTES: u32 = 5;
 const JANITOR: &str = "janitor";
 const BUCKET_SECONDS: usize = 10;
 
@@ -51,7 +52,19 @@ fn flood_ends_at_once_and_then_every_orphan_is_cleared() {
         incident.start_flood();
         world.clock.sleep(MINUTE).await;
         let policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };
-        let report = World::sweep(world.janitor(JANITOR, policy, Rc::new(Steady))).await;
+        world.ec2.borrow_mut().behaviour.snapshot_takes = MINUTE * SNAPSHOT_MINUTES;
+        let mut attached = vec![ORPHANS; MINUTE.as_secs() as usize / BUCKET_SECONDS];
+        let count_attached = async {
+            loop {
+                attached.push(incident.attached(0..ORPHANS));
+                world.clock.sleep(Duration::from_secs(BUCKET_SECONDS as u64)).await;
+            }
+        };
+        let report = tokio::select! {
+            biased;
+            report = World::sweep(world.janitor(JANITOR, policy, Rc::new(Steady))) => report,
+            never = count_attached => never,
+        };
         let took = world.now().after(START) - MINUTE;
         world.clock.sleep(MINUTE).await;
 
@@ -69,7 +82,10 @@ fn flood_ends_at_once_and_then_every_orphan_is_cleared() {
         assert!((failing[5] - 30.0).abs() < 0.2 && throttled[5] > 24.0);
         assert!(failing[7..].iter().all(|rate| *rate == 0.0), "it should be quiet from 10 s after the start");
 
-        let series = context! { failing, throttled, ours, step => BUCKET_SECONDS, orphans => ORPHANS, stuck => STUCK };
+        let attached_after_three_minutes = attached[4 * 60 / BUCKET_SECONDS];
+        assert_eq!(attached_after_three_minutes, STUCK);
+
+        let series = context! { failing, throttled, ours, attached, snapshot_minutes => SNAPSHOT_MINUTES, step => BUCKET_SECONDS, orphans => ORPHANS, stuck => STUCK };
         let chart = Environment::new().render_str(include_str!("flood.svg.j2"), series).unwrap();
         if let Some(path) = env::var_os("CHART") {
             fs::write(path, chart + "\n").unwrap();

@@ -63,6 +63,14 @@ impl Incident {
         });
     }
 
+    /// How many of these orphans still take up a node's slot.
+    pub fn attached(&self, which: Range<usize>) -> usize {
+        let ec2 = &mut *self.world.ec2.borrow_mut();
+        ec2.advance(self.world.now());
+        let volumes = self.orphans[which].iter().filter_map(|disk| ec2.volumes.get(&disk.id));
+        volumes.filter(|volume| !volume.attachments.is_empty()).count()
+    }
+
     /// The provisioner's failing deletes per second, from EC2's call log.
     pub fn failing_deletes(&self, during: Range<Timestamp>) -> f64 {
         let calls = &self.world.ec2.borrow().calls;

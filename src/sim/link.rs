@@ -12,7 +12,7 @@ use super::{
 use crate::{
     domain::{
         model::{
-            Cause, CloudChange, ClusterChange, Fault, Instance, InstanceId, Key, Kind, LeaseRecord, Object, Page,
+            Cause, CloudChange, ClusterChange, Fault, Instance, InstanceQuery, Key, Kind, LeaseRecord, Object, Page,
             Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery,
         },
         stored::journal::Entry,
@@ -167,8 +167,8 @@ impl CloudRead for Link {
         self.describe(Call::Volumes, |ec2, now| ec2.read_volumes(&self.caller, now, query, page)).await
     }
 
-    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
-        self.describe(Call::Instances, |ec2, now| ec2.read_instances(&self.caller, now, among, page)).await
+    async fn instances(&self, query: InstanceQuery<'_>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
+        self.describe(Call::Instances, |ec2, now| ec2.read_instances(&self.caller, now, query, page)).await
     }
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {

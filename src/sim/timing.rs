@@ -60,7 +60,54 @@ fn ten_times_the_incident_is_detached_within_25_minutes() {
         assert!(took <= MINUTE * 25);
         assert_eq!(report.problems, Vec::<String>::new());
         let ec2 = world.ec2.borrow();
-        assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (600, 600));
+        assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (600, 1200));
+    });
+}
+
+/// How long it takes until no disk is attached, with snapshots that take an hour and the flood running.
+fn time_until_free(orphans: usize, policy: Policy) -> Duration {
+    simulate(async |world| {
+        let incident = Incident::stage(&world, orphans);
+        world.ec2.borrow_mut().behaviour.snapshot_takes = HOUR;
+        incident.start_flood();
+        tokio::task::spawn_local(World::sweep(world.janitor(JANITOR, policy, Rc::new(Steady))));
+        while world.ec2.borrow().volumes.values().any(|volume| !volume.is_free()) && world.now() < START + HOUR {
+            world.clock.sleep(Duration::from_secs(1)).await;
+        }
+        let (ec2, took) = (world.ec2.borrow(), world.now().after(START));
+        println!("{orphans} disks are free after {took:?}");
+        assert_eq!((ec2.snapshots.len(), ec2.deleted.len()), (orphans, 0));
+        took
+    })
+}
+
+#[test]
+fn disks_are_free_in_minutes_although_their_snapshots_take_an_hour() {
+    let mut at_five_writes_a_second = at_once();
+    at_five_writes_a_second.config.limits.writes = Rate { per_second: 5.0, burst: 5 };
+    assert!(time_until_free(60, at_five_writes_a_second) <= Duration::from_secs(150));
+    assert!(time_until_free(60, at_once()) <= MINUTE * 3);
+    assert!(time_until_free(600, at_once()) <= MINUTE * 15);
+}
+
+#[test]
+fn a_zone_that_is_out_holds_up_only_its_own_volumes() {
+    simulate(async |world| {
+        let incident = Incident::stage(&world, 20);
+        let [out, sound] = &incident.hosts[..] else { panic!("ten orphans go on each node") };
+        let forgotten = world.add_host("forgotten");
+        world.ec2.borrow_mut().instances.remove(&forgotten.instance);
+        for (host, zone) in [(out, "us-east-1a"), (sound, "us-east-1b"), (&forgotten, "us-east-1b")] {
+            world.cluster.borrow_mut().edit_node(&host.node, |node| node.zone = Some(zone.into()));
+        }
+        world.ec2.borrow_mut().disrupted.insert(out.instance.clone());
+
+        let report = sweep(&world, at_once(), Rc::new(Steady)).await;
+        let [problem] = &report.problems[..] else { panic!("{:?}", report.problems) };
+        assert!(problem.contains("the instances in us-east-1a cannot be read"), "{problem}");
+        let ec2 = world.ec2.borrow();
+        assert_eq!(ec2.deleted.len(), 10);
+        assert_eq!(ec2.volumes.values().filter(|volume| volume.attachment_to(&out.instance).is_some()).count(), 10);
     });
 }
 
@@ -132,7 +179,7 @@ fn untracked_volumes_get_through_a_low_write_limit() {
                 (ReportOrDelete::Delete, Span(Duration::ZERO), 1.0);
             sweep(&world, policy, Rc::new(Steady)).await;
             let ec2 = world.ec2.borrow();
-            assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (count, count), "{per_second} a second");
+            assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (count, 2 * count), "{per_second} a second");
         });
     }
 }

@@ -16,7 +16,7 @@ use crate::{
         inventory::Inventory,
         model::{Key, Moment, SnapshotId, SnapshotState, Timestamp, VolumeId, roughly},
         policy::{Config, Policy, Span},
-        recovery::{Backup, blueprint::pv_name},
+        recovery::{Backup, Series, blueprint::pv_name},
         text::count,
     },
     views::{
@@ -39,6 +39,8 @@ pub struct Catalogue {
 #[serde(rename_all = "camelCase")]
 struct Item {
     id: SnapshotId,
+    /// The other snapshots of its volume, oldest first. `restore` takes one of them only by its id.
+    other_snapshots: Vec<SnapshotId>,
     status: Status,
     volume: VolumeId,
     pv: Option<String>,
@@ -73,7 +75,7 @@ enum Status {
 }
 
 impl Catalogue {
-    /// Newest first. The inventory needs only PVs and namespaces.
+    /// One item for each volume, newest first. The inventory needs only PVs and namespaces.
     pub fn new<'a>(
         backups: impl IntoIterator<Item = &'a Backup>,
         inventory: &Inventory,
@@ -83,11 +85,13 @@ impl Catalogue {
         // The service expires even those that record no retention.
         let prices = cost::Prices::in_region(&inventory.account.region, &config.prices);
         let (retention, service) = (config.snapshot.retention, Policy { is_service: true, ..config.clone().into() });
-        let item = |backup: &Backup| {
+        let item = |Series { best: backup, others }: Series| {
+            let all = Vec::from_iter(others.iter().chain([&backup]).map(|it| it.snapshot.clone()));
             let (snapshot, disk) = (&backup.snapshot, backup.recipe.as_ref().ok().map(|recipe| &recipe.disk));
             let other_cluster = inventory.cluster_uid() != Some(&snapshot.cluster_uid);
             Item {
                 id: snapshot.id.clone(),
+                other_snapshots: others.iter().map(|other| other.snapshot.id.clone()).collect(),
                 status: match snapshot.state {
                     SnapshotState::Pending => Status::Pending,
                     SnapshotState::Error => Status::Failed,
@@ -104,14 +108,14 @@ impl Catalogue {
                 cluster_uid: snapshot.cluster_uid.clone(),
                 other_cluster,
                 taken: snapshot.started,
-                expires: snapshot.expires(&service).filter(|_| !other_cluster || snapshot.is_ownerless()),
-                pinned: snapshot.is_pinned(),
+                expires: snapshot.expires_among(&all, &service).filter(|_| !other_cluster || snapshot.is_ownerless()),
+                pinned: snapshot.is_pinned_among(&all),
                 size_gib: disk.map(|disk| disk.size_gib),
                 monthly_cost: disk.map(|disk| prices.of_snapshot(disk.size_gib)),
                 restored_monthly_cost: disk.and_then(|disk| prices.monthly(disk)),
             }
         };
-        let mut snapshots: Vec<Item> = backups.into_iter().map(item).collect();
+        let mut snapshots: Vec<Item> = Series::group(backups).into_iter().map(item).collect();
         snapshots.sort_by_key(|item| Reverse(item.taken));
         Self { schema_version: 1, generated_at: now, retention, snapshots }
     }
@@ -147,7 +151,8 @@ impl Catalogue {
             return writeln!(out, "No safety snapshots found.");
         }
         let dollars = cost::total(self.snapshots.iter().filter_map(|item| item.monthly_cost));
-        let title = format!("{}, at most ${dollars:.2} a month", count(self.snapshots.len(), "safety snapshot"));
+        let volumes = count(self.snapshots.len(), "volume");
+        let title = format!("Safety snapshots of {volumes}, about ${dollars:.2} a month at most");
         let lines = self.lines();
         writeln!(out, "{}\n{}\n{}", style(title).bold(), style(&lines[0]).dim(), lines[1..].join("\n"))?;
         let restore = commands.command(&Advice::Restore("SNAPSHOT".into()));

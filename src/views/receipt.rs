@@ -12,10 +12,7 @@ use crate::{
         inventory::Inventory,
         model::{Key, Moment, Phase, Shape, SnapshotId, Timestamp, Volume, VolumeId, roughly, to_the_second},
         name::{Name, Sort},
-        recovery::{
-            blueprint::{Blueprint, Scene},
-            layout::is_guessed,
-        },
+        recovery::blueprint::{Blueprint, Scene},
         text::printable,
     },
     views::advice::Commands,
@@ -65,7 +62,6 @@ impl Receipt {
         let (snapshot, disk) = (&blueprint.backup.snapshot, &blueprint.recipe.disk);
         let holder = scene.inventory.cluster.claims.get(&claim).filter(|claim| claim.meta.deleted.is_none());
         let notes = [
-            layout_is_a_guess(blueprint),
             other_cluster(blueprint),
             original_is_there(scene, commands),
             pv_is_released(scene, commands),
@@ -132,6 +128,7 @@ impl Receipt {
             Some(format!("{} GiB {} in {}", disk.size_gib, disk.volume_type, disk.zone)),
             disk.iops.map(|iops| format!("{iops} IOPS")),
             disk.throughput.map(|throughput| format!("{throughput} MiB/s")),
+            disk.multi_zone.as_ref().map(|it| format!("with a standby in {}", it.standby_zones.join(" and "))),
             disk.outpost.as_ref().map(|_| "on its Outpost".into()),
             disk.kms_key.as_ref().map(|_| "encrypted".into()),
             self.monthly_cost.map(|dollars| format!("${dollars:.2} a month")),
@@ -142,13 +139,6 @@ impl Receipt {
 
 fn note(message: String, next: Option<String>) -> Note {
     Note { message, next }
-}
-
-fn layout_is_a_guess(blueprint: &Blueprint) -> Option<Note> {
-    let message = "The volume had no PV, so it is only a guess that it holds the default file system. Kubernetes would \
-                   format a raw disk, and fail to mount another file system. If you know better, give \
-                   --volume-mode Block or --fs-type TYPE before any pod uses it.";
-    is_guessed(&blueprint.recipe.spec).then(|| note(message.into(), None))
 }
 
 fn other_cluster(blueprint: &Blueprint) -> Option<Note> {

@@ -16,7 +16,7 @@ use super::{
 use crate::domain::{
     advice::{Advice, Wording},
     judge::{Case, Reason},
-    model::{Moment, Timestamp, one_for_each_fix, to_the_second},
+    model::{Moment, Timestamp, Volume, one_for_each_fix, to_the_second},
     plan::{Planner, Progress},
     stored::{mark::Mark, state::Pause, takeover},
     text::{count, printable},
@@ -32,6 +32,8 @@ pub struct Status {
     pause: Option<Pause>,
     budget: Budget,
     stages: BTreeMap<Progress, usize>,
+    /// How many of those in the stage `snapshot` are detached already.
+    last_snapshots: usize,
     taken_over: usize,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
@@ -45,14 +47,17 @@ fn stage_of(case: Case) -> Option<Progress> {
         return assessment.stage();
     }
     let mark = Mark::parse(case.pv()?.mark.as_ref()?)?;
-    Some(Progress::of(&mark, mark.since.plus(case.judge.policy.grace(mark.class)) <= case.judge.now, true))
+    Some(Progress::of(&mark, mark.since.plus(case.judge.policy.grace(mark.class)) <= case.judge.now))
 }
 
 impl Status {
     pub fn new(Diagnosis { judge, setting }: &Diagnosis) -> Self {
         let mut stages = BTreeMap::from_iter(Progress::iter().map(|stage| (stage, 0)));
-        for stage in judge.volume_ids().into_iter().filter_map(|id| stage_of(judge.case(id))) {
+        let mut last_snapshots = 0;
+        for case in judge.volume_ids().into_iter().map(|id| judge.case(id)) {
+            let Some(stage) = stage_of(case) else { continue };
             *stages.entry(stage).or_default() += 1;
+            last_snapshots += usize::from(stage == Progress::Snapshot && case.volume.is_some_and(Volume::is_free));
         }
         let taken_over = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
         let pause = judge.inventory.cluster.state.pause_at(judge.now).cloned();
@@ -73,6 +78,7 @@ impl Status {
             pause,
             budget: Budget::of(judge),
             stages,
+            last_snapshots,
             taken_over,
             notes: notes.into_iter().flatten().collect(),
             problems: one_for_each_fix(judge.inventory.faults().values()),
@@ -94,8 +100,16 @@ impl Status {
             ("Taken over", count(self.taken_over, "PV")),
         ];
         facts.iter().try_for_each(|(name, fact)| writeln!(out, "{:12}{}", style(name).bold(), printable(fact)))?;
-        writeln!(out, "\n{}", style("STAGE       VOLUMES").dim())?;
-        self.stages.iter().try_for_each(|(stage, volumes)| writeln!(out, "{:12}{volumes}", stage.to_string()))?;
+        writeln!(out, "\n{}", style("STAGE           VOLUMES").dim())?;
+        for (stage, volumes) in &self.stages {
+            match stage {
+                Progress::Snapshot => writeln!(out, "{:16}{}", "first snapshot", volumes - self.last_snapshots)?,
+                Progress::Delete => {
+                    writeln!(out, "{:16}{}\n{stage:16}{volumes}", "last snapshot", self.last_snapshots)?
+                }
+                _ => writeln!(out, "{stage:16}{volumes}")?,
+            }
+        }
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 }

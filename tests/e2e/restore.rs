@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     harness::*,
-    model::{Shape, SnapshotId, SnapshotState, Volume, VolumeState},
+    model::{MultiZone, Shape, SnapshotId, SnapshotState, Volume, VolumeState},
 };
 
 const KEY: &str = "arn:aws:kms:us-east-1:111122223333:key/data";
@@ -68,6 +68,11 @@ fn the_controller_binds_a_new_claim_to_a_restored_csi_and_in_tree_volume() {
         kms_key: Some(KEY.into()),
         multi_attach: false,
         outpost: Some("arn:aws:outposts:us-east-1:111122223333:outpost/op-1".into()),
+        multi_zone: Some(Box::new(MultiZone {
+            configuration_type: "active-standby".into(),
+            standby_zones: vec!["us-east-1e".into(), "us-east-1f".into()],
+        })),
+        trim_on_attach: Some("enabled".into()),
     };
     let csi = (world.disk().on(&world.worker).volume(|volume| volume.shape = fast.clone()))
         .tag("team", "payments, \"EU\" ✓")

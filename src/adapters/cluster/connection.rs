@@ -99,6 +99,19 @@ impl Connection {
         })
     }
 
+    /// For another thread. It shares the client, and so takes up the credentials that this connection loads.
+    pub fn follower(&self) -> Self {
+        Self {
+            kubeconfig: self.kubeconfig.clone(),
+            login: self.login,
+            context: self.context.clone(),
+            server: self.server.clone(),
+            rotation: Rotation::of(Vec::new()),
+            current: self.current.clone(),
+            reloading: self.reloading.clone(),
+        }
+    }
+
     /// One that always uses the latest credentials.
     pub fn client(&self) -> Client {
         let current = self.current.clone();

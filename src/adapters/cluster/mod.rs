@@ -45,8 +45,11 @@ impl Cluster {
         login: Login,
         home: &str,
     ) -> Result<Self, Fault> {
-        let connection = Rc::new(Connection::open(kubeconfig, context, login).await?);
-        Ok(Self { client: connection.client(), connection, deferred: Rc::default(), home: home.to_owned() })
+        Ok(Self::over(Connection::open(kubeconfig, context, login).await?, home.to_owned()))
+    }
+
+    fn over(connection: Connection, home: String) -> Self {
+        Self { client: connection.client(), connection: connection.into(), deferred: Rc::default(), home }
     }
 
     /// The namespace of the kubeconfig's context.

@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use std::rc::Rc;
+
 use async_trait::async_trait;
 use k8s_openapi::{
     api::{
@@ -25,7 +27,7 @@ use crate::{
         Cause, ClusterChange, Fault, IN_TREE_DRIVER, Key, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, PvSpec,
         STATE_NAME, Symbol, tags,
     },
-    engine::ports::{ClusterWrite, KubeEvent},
+    engine::ports::{ClusterWrite, KubeEvent, LeasePorts},
 };
 
 const COMPONENT: &str = "ebs-janitor";
@@ -104,6 +106,14 @@ fn own_metadata(name: &str, version: Option<&str>) -> ObjectMeta {
 
 #[async_trait(?Send)]
 impl ClusterWrite for Cluster {
+    fn ports_for_another_thread(&self) -> Option<LeasePorts> {
+        let (connection, home) = (self.connection.follower(), self.home.clone());
+        Some(Box::new(move || {
+            let cluster = Rc::new(Cluster::over(connection, home));
+            (cluster.clone(), cluster)
+        }))
+    }
+
     async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault> {
         let (what, request) = match change {
             // A UID cannot be changed, so naming it makes it a precondition. Unlike a

@@ -13,8 +13,8 @@ use aws_sdk_ec2::{
 use super::Ec2;
 use crate::{
     domain::model::{
-        Attachment, AttachmentState, Ec2Action, Fault, HOUR, Instance, InstanceId, InstanceState, Page, Shape,
-        Snapshot, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, tags,
+        Attachment, AttachmentState, Ec2Action, Fault, HOUR, Instance, InstanceQuery, InstanceState, MultiZone, Page,
+        Shape, Snapshot, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, tags,
     },
     engine::ports::CloudRead,
 };
@@ -97,10 +97,14 @@ impl CloudRead for Ec2 {
         Ok(date.page(reply.volumes.into_iter().flatten().filter_map(volume), reply.next_token))
     }
 
-    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
+    async fn instances(&self, query: InstanceQuery<'_>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
         let call = self.reader().await.ec2.describe_instances().set_include_managed_resources(self.include_managed());
-        let call = call.set_filters(among.map(|ids| vec![filter("instance-id", ids)]));
-        let call = call.set_max_results(among.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
+        let call = call.set_next_token(page.map(str::to_owned));
+        let call = match query {
+            InstanceQuery::All => call.max_results(PAGE_SIZE),
+            InstanceQuery::Among(ids) => call.filters(filter("instance-id", ids)),
+            InstanceQuery::Lookup(ids) => call.set_instance_ids(Some(ids.iter().map(ToString::to_string).collect())),
+        };
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
         let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeInstances, &error))?;
@@ -156,12 +160,22 @@ fn volume(volume: sdk::Volume) -> Option<Volume> {
             kms_key: volume.kms_key_id.filter(|key| !key.is_empty()).map(Into::into),
             multi_attach: volume.multi_attach_enabled.unwrap_or_default(),
             outpost: volume.outpost_arn.filter(|arn| !arn.is_empty()).map(Into::into),
+            multi_zone: volume.multi_availability_zone_configuration.and_then(multi_zone),
+            trim_on_attach: volume.trim_on_attach.map(|setting| setting.as_str().into()),
         },
         created: time(volume.create_time).unwrap_or_default(),
         managed: volume.operator.and_then(|operator| operator.managed).unwrap_or_default(),
         attachments: attachments.map(attachment).collect::<Box<[_]>>().into(),
         tags: tag_map(volume.tags),
     })
+}
+
+fn multi_zone(configuration: sdk::MultiAvailabilityZoneVolumeConfiguration) -> Option<Box<MultiZone>> {
+    let standbys = configuration.standby_availability_zones.into_iter().flatten();
+    Some(Box::new(MultiZone {
+        configuration_type: configuration.configuration_type?.as_str().into(),
+        standby_zones: standbys.filter_map(|standby| Some(standby.availability_zone?.into())).collect(),
+    }))
 }
 
 fn attachment(attachment: sdk::VolumeAttachment) -> Attachment {

@@ -3,12 +3,15 @@
 use async_trait::async_trait;
 use aws_sdk_ec2::{
     error::ProvideErrorMetadata,
-    types::{ResourceType, Tag, TagSpecification, VolumeState},
+    types::{
+        MultiAvailabilityZoneVolumeConfigurationRequest, ResourceType, StandbyVolumeAvailabilityZoneRequest, Tag,
+        TagSpecification, VolumeState,
+    },
 };
 
 use super::Ec2;
 use crate::{
-    domain::model::{Cause, CloudChange, Fault, Tags},
+    domain::model::{Cause, CloudChange, Fault, MultiZone, Symbol, Tags},
     engine::ports::CloudWrite,
 };
 
@@ -21,6 +24,16 @@ pub enum Reply {
 fn on_creation(resource: ResourceType, tags: Tags) -> TagSpecification {
     let tags = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
     TagSpecification::builder().resource_type(resource).set_tags(Some(tags.collect())).build()
+}
+
+fn multi_zone(
+    MultiZone { configuration_type, standby_zones }: MultiZone,
+) -> MultiAvailabilityZoneVolumeConfigurationRequest {
+    let standby = |zone: Symbol| StandbyVolumeAvailabilityZoneRequest::builder().availability_zone(zone).build();
+    MultiAvailabilityZoneVolumeConfigurationRequest::builder()
+        .configuration_type(configuration_type.as_str().into())
+        .set_standby_availability_zones(Some(standby_zones.into_iter().map(standby).collect()))
+        .build()
 }
 
 #[async_trait(?Send)]
@@ -67,6 +80,8 @@ impl Ec2 {
                     .set_iops(shape.iops.filter(|_| !is_fixed))
                     .set_throughput(shape.throughput.filter(|_| !is_fixed && !shape.volume_type.starts_with("io")))
                     .set_outpost_arn(shape.outpost.map(String::from))
+                    .set_multi_availability_zone_configuration(shape.multi_zone.map(|it| multi_zone(*it)))
+                    .set_trim_on_attach(shape.trim_on_attach.map(|setting| setting.as_str().into()))
                     .set_encrypted(shape.kms_key.is_some().then_some(true))
                     .set_kms_key_id(shape.kms_key.map(String::from))
                     .set_multi_attach_enabled(shape.multi_attach.then_some(true));

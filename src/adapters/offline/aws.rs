@@ -103,6 +103,8 @@ pub fn volume(entry: Value) -> Result<Volume, String> {
             kms_key: raw.kms_key_id.filter(|key| !key.is_empty()),
             multi_attach: raw.multi_attach_enabled.unwrap_or_default(),
             outpost: raw.outpost_arn.filter(|arn| !arn.is_empty()),
+            // Only a restore needs the rest, and none follows from saved listings.
+            ..Shape::default()
         },
         created: raw.create_time,
         managed: raw.operator.and_then(|operator| operator.managed).unwrap_or_default(),

@@ -10,9 +10,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
     domain::{
-        plan::{Assessment, Awaited, Bookkeeping, Destructive, Next, Step, Wait},
+        plan::{Assessment, Awaited, Bookkeeping, Destructive, Milestone, Milestones, Next, Step, Wait},
         row::Outcome,
-        text::printable,
+        text::{count, printable},
     },
     engine::ports::{Listener, Update},
 };
@@ -24,6 +24,7 @@ pub struct Progress {
     /// When it last logged, or else when the work began.
     logged: Cell<Option<Instant>>,
     finished: RefCell<BTreeMap<Outcome, usize>>,
+    milestones: RefCell<Milestones>,
 }
 
 impl Progress {
@@ -39,10 +40,29 @@ impl Progress {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
-        Self { bar, logged: Cell::default(), finished: RefCell::default() }
+        Self { bar, logged: Cell::default(), finished: RefCell::default(), milestones: RefCell::default() }
+    }
+
+    /// These lines stay on the terminal, above the bar.
+    fn announce(&self, milestone: Milestone) {
+        let (news, rest) = match milestone {
+            Milestone::FloodEnded { volumes, held } => (
+                format!("The flood has ended: Kubernetes has stopped retrying {}.", count(volumes, "volume")),
+                (held > 0)
+                    .then(|| format!(" It still retries {} that the janitor must leave alone.", count(held, "volume"))),
+            ),
+            Milestone::DisksFree { volumes, left } => (
+                format!("The disks are free: {} detached, so other pods can use the slots.", count(volumes, "volume")),
+                (left > 0)
+                    .then(|| format!(" Still attached, for the budget or after a failure: {}.", count(left, "volume"))),
+            ),
+        };
+        let line = news + &rest.unwrap_or_default();
+        if self.bar.is_hidden() { tracing::info!("{line}") } else { self.bar.println(line) }
     }
 
     fn show(&self, volumes: &[Assessment]) {
+        self.milestones.borrow_mut().take_in(volumes).into_iter().for_each(|milestone| self.announce(milestone));
         if !self.bar.is_hidden() {
             return self.bar.set_message(self.describe(volumes));
         }
@@ -59,16 +79,21 @@ impl Progress {
     fn describe(&self, volumes: &[Assessment]) -> String {
         let nexts = || volumes.iter().filter_map(|volume| volume.next.as_ref());
         let count = |label: &str, is: fn(&Next) -> bool| (nexts().filter(|next| is(next)).count(), label.to_owned());
-        let percents: Vec<usize> = (nexts())
-            .filter_map(|next| {
-                if let Next::Await(Awaited::Snapshot { percent }) = next { Some(usize::from(*percent)) } else { None }
-            })
-            .collect();
-        let snapshots = if percents.len() == 1 { "snapshot" } else { "snapshots" };
+        let pending = |are_free: bool, which: &str| {
+            let these = volumes.iter().filter(|volume| volume.case.attachments().is_empty() == are_free);
+            let percents = Vec::from_iter(these.filter_map(|volume| match volume.next {
+                Some(Next::Await(Awaited::Snapshot { percent })) => Some(usize::from(percent)),
+                _ => None,
+            }));
+            let done = percents.iter().sum::<usize>() / percents.len().max(1);
+            (percents.len(), format!("{which} a snapshot that is {done}% done"))
+        };
         let stages = [
             count("to mark", |next| matches!(next, Next::Do(Step::Bookkeeping(Bookkeeping::Mark { .. })))),
-            count("to snapshot", |next| matches!(next, Next::Do(Step::Destructive(Destructive::Snapshot { .. })))),
-            (percents.len(), format!("{snapshots}, {}% done", percents.iter().sum::<usize>() / percents.len().max(1))),
+            count("to snapshot before the detach", |next| {
+                matches!(next, Next::Do(Step::Destructive(Destructive::Snapshot { is_last: false, .. })))
+            }),
+            pending(false, "attached, with"),
             count("detaching", |next| {
                 matches!(
                     next,
@@ -79,6 +104,15 @@ impl Progress {
                         )
                 )
             }),
+            count("free, to snapshot", |next| {
+                matches!(
+                    next,
+                    Next::Do(Step::Destructive(Destructive::Snapshot { is_last: true, .. }))
+                        | Next::Wait(Wait::BetweenSnapshots(_))
+                )
+            }),
+            pending(true, "free, with"),
+            count("for EC2 to list a snapshot", |next| *next == Next::Await(Awaited::SnapshotListed)),
             count("to delete", |next| matches!(next, Next::Do(Step::Destructive(Destructive::Delete(_))))),
             count("for the budget", |next| matches!(next, Next::Wait(Wait::Budget(_)))),
             count("retrying", |next| matches!(next, Next::Wait(Wait::Retry(_)))),

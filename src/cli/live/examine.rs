@@ -64,7 +64,8 @@ impl Examination {
             Err(fault) if fault.is_passing() => return Err(fault.into()),
             Err(fault) => (session, Some(fault)),
         };
-        let (observer, none_gone) = (session.observer(&policy.config), Default::default());
+        let (mut observer, none_gone) = (session.observer(&policy.config), Default::default());
+        observer.traces_all_records = true;
         let (listing, leadership, minor_version) = join!(
             observer.list(false, &none_gone),
             session.leadership(&policy.config),

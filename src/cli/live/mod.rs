@@ -20,6 +20,7 @@ use std::{env, os::unix::process::CommandExt, process};
 
 use clap::Subcommand;
 use indicatif::ProgressBar;
+use tokio::runtime::Builder;
 
 use self::{examine::Examination, session::Session};
 use super::{
@@ -91,11 +92,11 @@ impl Command {
 }
 
 pub fn sweep(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: ProgressBar) -> Result<(), Failure> {
-    block_on(sweep::run(global, args, no_dry_run, bar))
+    block_on_as_leader(sweep::run(global, args, no_dry_run, bar))
 }
 
 pub fn serve(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<(), Failure> {
-    block_on(service::run(global, args, no_dry_run))
+    block_on_as_leader(service::run(global, args, no_dry_run))
 }
 
 pub fn diagnose<T>(global: &Global, conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
@@ -134,7 +135,16 @@ pub fn adopt_host(global: &mut Global, command: Option<&Command>) -> Result<(), 
 
 /// One thread is enough for a process that mostly waits, and keeps it small.
 fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::run)?;
+    run_on(&mut Builder::new_current_thread(), command)
+}
+
+/// The connections get a thread of their own, so that the Lease can be renewed while the command computes.
+fn block_on_as_leader<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    run_on(Builder::new_multi_thread().worker_threads(1), command)
+}
+
+fn run_on<T>(builder: &mut Builder, command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime = builder.enable_all().build().map_err(Failure::run)?;
     let result = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -24,7 +24,11 @@ use crate::{
         inventory::Inventory,
         model::{Fault, Kind, Timestamp},
         policy::{Config, plain_name},
-        recovery::{Backup, Layout, Name, NoChoice, VolumeMode, blueprint::Blueprint, choose},
+        recovery::{
+            Backup, Layout, Name, NoChoice, Series, VolumeMode,
+            blueprint::{Blueprint, pv_name},
+            choose,
+        },
         stored::snapshot::{NO_CLUSTER, SafetySnapshot},
         text::count,
     },
@@ -46,7 +50,7 @@ Examples:
   ebs-janitor restore --list -n shop                     What can be brought back, and until when
   ebs-janitor restore shop/data --dry-run                What would be made
   ebs-janitor restore shop/data | kubectl apply -f -     The volume, its PV and the claim
-  ebs-janitor restore snap-0123456789abcdef0             One of several, or another cluster's
+  ebs-janitor restore snap-0123456789abcdef0             An earlier snapshot, or another cluster's
   ebs-janitor restore vol-0123456789abcdef0 --no-cluster The volume alone, of a cluster that is gone";
 
 #[derive(Args)]
@@ -72,7 +76,7 @@ pub struct Order {
     #[arg(long, conflicts_with_all = ["volume_mode", "fs_type"])]
     no_cluster: bool,
 
-    /// For a volume that had no PV: Block if it is a raw disk, which Kubernetes would otherwise format
+    /// A volume that had no PV needs this or --fs-type: Block if it is a raw disk, which Kubernetes would otherwise format
     #[arg(long, value_name = "Filesystem|Block", conflicts_with = "list")]
     volume_mode: Option<VolumeMode>,
 
@@ -98,11 +102,19 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     };
 
     let cluster_uid = inventory.cluster_uid().unwrap_or_default();
-    let backup = choose(&backups, name, order.namespace.as_deref(), cluster_uid)
+    let series = choose(&backups, name, order.namespace.as_deref(), cluster_uid)
         .map_err(|why| ask_for_one(why, name, &config, &inventory))?;
+    let backup = best_of(&series);
+    let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
+    if layout.is_missing_for(backup) && !inventory.cluster.pvs.contains_key(&*pv_name(&backup.snapshot.id)) {
+        return Err(Failure::Usage(format!(
+            "{} had no PV, so nothing says what is on it, and Kubernetes would format a raw disk. Give --fs-type, such as \
+             ext4 or xfs, or --volume-mode Block. To look at the disk first, give --no-cluster, which makes no PV",
+            backup.snapshot.volume
+        )));
+    }
     let journal = (!global.dry_run).then(|| open_journal(&config)).transpose()?;
     let gate = journal.map(|journal| session.gate(&observer, journal));
-    let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
     let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
     let commands = session.commands(global);
     let prices = Prices::in_region(&session.region, &config.prices);
@@ -137,8 +149,9 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
     let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
         return list(global, &commands, config, order, inventory, &backups);
     };
-    let backup = choose(&backups, name, order.namespace.as_deref(), NO_CLUSTER)
+    let series = choose(&backups, name, order.namespace.as_deref(), NO_CLUSTER)
         .map_err(|why| ask_for_one(why, name, config, inventory))?;
+    let backup = best_of(&series);
     let SafetySnapshot { id: snapshot, volume: original, .. } = &backup.snapshot;
     if !(order.no_cluster || backup.snapshot.is_ownerless()) {
         return Err(Failure::run(format!(
@@ -177,6 +190,16 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
     };
     _ = writeln!(io::stderr(), "{verb} {original} from {snapshot}, as a volume with no PV and in no cluster.");
     print(|out| volume.iter().try_for_each(|id| writeln!(out, "{id}")))
+}
+
+fn best_of<'a>(series: &Series<'a>) -> &'a Backup {
+    if let Some(why) = series.newer().and_then(|newer| newer.usable().err()) {
+        tracing::warn!(
+            "{} may lack the last writes, because there is a newer snapshot: {why}",
+            series.best.snapshot.id
+        );
+    }
+    series.best
 }
 
 async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<String>), Fault> {
@@ -218,7 +241,8 @@ fn list(
 fn ask_for_one(why: NoChoice, name: &Name, config: &Config, inventory: &Inventory) -> Failure {
     let (candidates, failure) = match why {
         NoChoice::Several(all) => {
-            let message = format!("{name} fits {} snapshots; choose one with: ebs-janitor restore SNAPSHOT", all.len());
+            let volumes = Series::group(all.iter().copied()).len();
+            let message = format!("{name} fits {volumes} volumes; choose one with: ebs-janitor restore VOLUME");
             (all, Failure::Usage(message))
         }
         NoChoice::OtherCluster(all) => {

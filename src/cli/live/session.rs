@@ -15,7 +15,7 @@ use crate::{
     },
     domain::{
         model::{
-            CloudChange, Fault, Instance, InstanceId, Kind, Object, Page, Snapshot, Symbol, Timestamp, Volume,
+            CloudChange, Fault, Instance, InstanceQuery, Kind, Object, Page, Snapshot, Symbol, Timestamp, Volume,
             VolumeId, VolumeQuery,
         },
         policy::Config,
@@ -172,7 +172,7 @@ impl CloudRead for NoAws {
         no_aws()
     }
 
-    async fn instances(&self, _: Option<&[InstanceId]>, _: Option<&str>) -> Result<Page<Instance>, Fault> {
+    async fn instances(&self, _: InstanceQuery<'_>, _: Option<&str>) -> Result<Page<Instance>, Fault> {
         no_aws()
     }
 

@@ -31,6 +31,9 @@ pub struct Account {
     /// Why a volume that a listing left out could not be looked up.
     pub failed_lookups: BTreeMap<VolumeId, String>,
     pub instances: BTreeMap<InstanceId, Instance>,
+    /// Why an instance could not be read although others could, as when its zone is disrupted.
+    pub unread_instances: BTreeMap<InstanceId, String>,
+    /// Oldest first.
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
     /// None unless they were asked for, and then no cluster counts as gone.
     pub live_clusters: Option<BTreeSet<String>>,
@@ -45,8 +48,18 @@ pub fn live_clusters<'a>(instances: impl IntoIterator<Item = &'a Instance>, in_e
 impl Account {
     pub fn unread(region: String) -> Self {
         let unknown = Source::all().filter(|source| source.is_in_ec2()).map(|source| (source, None)).collect();
-        let (volumes, absent, failed_lookups, instances, snapshots) = Default::default();
-        Self { region, unknown, volumes, absent, failed_lookups, instances, snapshots, live_clusters: None }
+        let (volumes, absent, failed_lookups, instances, unread_instances, snapshots) = Default::default();
+        Self {
+            region,
+            unknown,
+            volumes,
+            absent,
+            failed_lookups,
+            instances,
+            unread_instances,
+            snapshots,
+            live_clusters: None,
+        }
     }
 
     pub fn outdate(&mut self, volume: Option<&VolumeId>) {
@@ -119,7 +132,8 @@ impl Account {
             self.snapshots.remove(id);
         }
         for snapshot in found {
-            self.snapshots.entry(snapshot.volume.clone()).or_default().push(snapshot);
+            let of_volume = self.snapshots.entry(snapshot.volume.clone()).or_default();
+            of_volume.insert(of_volume.partition_point(|other| other.started <= snapshot.started), snapshot);
         }
     }
 }

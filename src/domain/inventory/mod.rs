@@ -6,6 +6,7 @@ mod coverage;
 mod saved;
 #[cfg(test)]
 mod tests;
+mod tracer;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,8 +17,9 @@ pub use account::{Absence, Account, live_clusters};
 pub use cluster::{Cluster, within};
 pub use coverage::Coverage;
 pub use saved::Saved;
+pub use tracer::Tracer;
 
-use crate::domain::model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeAttachment, VolumeId, tags};
+use crate::domain::model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeId, tags};
 
 /// Something that a verdict can depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +74,7 @@ pub struct Inventory {
     pub account: Account,
     pub cluster: Cluster,
     /// The volume of each VolumeAttachment whose PV is gone, or None if the account has no such volume.
+    /// A record is missing here if nobody has searched for its volume.
     pub traced: BTreeMap<Symbol, Option<VolumeId>>,
 }
 
@@ -116,11 +119,10 @@ impl Inventory {
         self.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.uid.as_str())
     }
 
-    /// Takes in a listing of every volume, once the PVs and VolumeAttachments are known, and keeps those that could
+    /// Takes in a listing of every volume, once the PVs are known and the records traced, and keeps those that could
     /// concern a cluster.
     pub fn take_in_all(&mut self, mut volumes: Vec<Volume>, gone: &BTreeSet<VolumeId>) {
         let mut named: BTreeSet<VolumeId> = self.cluster.pvs.values().filter_map(|pv| pv.volume.clone()).collect();
-        self.trace_records(&volumes);
         let traced = BTreeSet::from_iter(self.traced.values().flatten());
         volumes.retain(|volume| {
             named.contains(&volume.id)
@@ -131,25 +133,6 @@ impl Inventory {
         named.retain(|id| !self.account.volumes.contains_key(id));
         let absence = |id: &VolumeId| if gone.contains(id) { Absence::Gone } else { Absence::Unlisted };
         self.account.absent = named.into_iter().map(|id| (id.clone(), absence(&id))).collect();
-    }
-
-    /// A record's name is a hash of its volume, driver and node, so trying every volume finds its own.
-    fn trace_records(&mut self, volumes: &[Volume]) {
-        let mut places = BTreeSet::new();
-        for record in self.cluster.attachments.values().filter(|record| record.has_ebs_driver()) {
-            let is_hash = record.meta.name().strip_prefix("csi-").is_some_and(|digits| digits.len() == 64);
-            if is_hash && record.pv.as_ref().is_some_and(|pv| !self.cluster.pvs.contains_key(pv)) {
-                self.traced.insert(record.meta.key.name.clone(), None);
-                places.insert((&record.attacher, &record.node));
-            }
-        }
-        for ((attacher, node), volume) in
-            places.iter().flat_map(|place| volumes.iter().map(move |volume| (place, volume)))
-        {
-            if let Some(found) = self.traced.get_mut(VolumeAttachment::name_for(&volume.id, attacher, node).as_str()) {
-                *found = Some(volume.id.clone());
-            }
-        }
     }
 
     /// The volumes that a PV with an EBS driver expects in this region, and that a listing lacks.

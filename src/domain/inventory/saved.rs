@@ -74,7 +74,9 @@ impl Saved {
             .filter(|source| has_volumes || *source != Source::Volumes)
             .for_each(|source| inventory.note_read(source, Ok(())));
         // No volume counts as gone: that takes a lookup by id, since a listing may be filtered.
-        inventory.take_in_all(self.volumes.into_values().collect(), &BTreeSet::new());
+        let volumes = Vec::from_iter(self.volumes.into_values());
+        inventory.traced = super::Tracer::trace_all(&inventory.cluster, &volumes);
+        inventory.take_in_all(volumes, &BTreeSet::new());
         inventory.traced.retain(|_, volume| volume.is_some());
         Ok(inventory)
     }

@@ -56,7 +56,8 @@ fn only_a_record_with_a_hashed_name_and_no_pv_is_traced_to_its_volume() {
         scene.add_volume(2).tags.clear();
         let record = scene.add_record();
         (record.meta, record.pv) = (meta("", name), Some(pv.into()));
-        let listed = scene.inventory.account.volumes.values().cloned().collect();
+        let listed = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
+        scene.inventory.traced = super::Tracer::trace_all(&scene.inventory.cluster, &listed);
         scene.inventory.take_in_all(listed, &BTreeSet::new());
         (scene.inventory.traced.remove(name), scene.inventory.account.volumes.len())
     };

@@ -10,7 +10,7 @@ use crate::domain::{
         tags,
     },
     policy::plain_name,
-    stored::{fingerprint, mark, snapshot::SafetySnapshot},
+    stored::{fingerprint, mark, snapshot::SafetySnapshot, takeover},
 };
 
 #[derive(Clone, Copy)]
@@ -46,6 +46,22 @@ impl<'a> Case<'a> {
             || self.volume.is_some_and(|volume| self.judge.concerns_us(volume))
     }
 
+    /// Whether it has a PV, and the janitor is the only deleter of each.
+    pub fn is_taken_over(&self) -> bool {
+        !self.pvs.is_empty() && self.pvs.iter().all(|pv| takeover::stops_provisioner(pv))
+    }
+
+    /// An instance that it is attached to, or that one of its pods is on, and that could not be read.
+    pub fn unread_host(&self) -> Option<&'a InstanceId> {
+        let unread = &self.judge.inventory.account.unread_instances;
+        if unread.is_empty() {
+            return None;
+        }
+        let of_pods = self.pods().into_iter().filter_map(|pod| self.judge.instance_of(pod.node.as_ref()?));
+        let attached = self.attachments().iter().filter_map(|attachment| attachment.instance.as_ref());
+        attached.chain(of_pods).find(|id| unread.contains_key(id))
+    }
+
     pub fn attachments(&self) -> &'a [Attachment] {
         self.volume.map_or(&[], |volume| &volume.attachments)
     }
@@ -67,6 +83,7 @@ impl<'a> Case<'a> {
         by_pv.chain(index.attachments_by_inline.get(self.id)).map(Rc::as_ref)
     }
 
+    /// Oldest first.
     pub fn snapshots(&self) -> &'a [SafetySnapshot] {
         self.judge.inventory.account.snapshots.get(self.id).map_or(&[], Vec::as_slice)
     }
@@ -170,7 +187,7 @@ impl<'a> Case<'a> {
     pub fn binding(&self, class: Class) -> String {
         let cluster_uid = self.judge.inventory.cluster_uid().unwrap_or_default();
         let binding = mark::binding(class, cluster_uid, self.id, &Vec::from_iter(self.pvs.iter().map(Rc::as_ref)));
-        // Nobody watches between two discards, and a PV can be bound and freed again with no new UID left on it.
+        // A PV can be bound and freed again with no new UID left on it, and the order was for the volume as it was shown.
         let versions = self.pvs.iter().map(|pv| &pv.version);
         if class == Class::Discarded { fingerprint([&binding].into_iter().chain(versions)) } else { binding }
     }

@@ -24,6 +24,10 @@ impl<'a> Case<'a> {
         if let Some(finding) = self.unreadable(|source| class != Class::StaleAttachment && templates(source)) {
             return finding.into();
         }
+        if let Some(host) = self.unread_host() {
+            let finding = Reason::Unreadable.because(format!("cannot be judged without reading the instance {host}"));
+            return finding.then(Advice::DescribeInstance(host.clone())).into();
+        }
         let holds = self.holds(class);
         let (action, mut finding) = match holds.first() {
             Some(hold) => (Action::None, hold.clone()),

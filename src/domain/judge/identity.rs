@@ -79,8 +79,9 @@ impl Judge<'_> {
         }
 
         let is_running_stranger = |id: &&InstanceId| {
-            self.index.nodes_by_instance.get(id).is_empty()
-                && inventory.account.instances.get(id).is_some_and(|instance| instance.state == InstanceState::Running)
+            let runs = inventory.account.instances.get(id).is_some_and(|it| it.state == InstanceState::Running);
+            let may_run = runs || inventory.account.unread_instances.contains_key(id);
+            may_run && self.index.nodes_by_instance.get(id).is_empty()
         };
         let hosts = untracked.iter().flat_map(|volume| &volume.attachments).filter_map(|a| a.instance.as_ref());
         let strangers = Vec::from_iter(hosts.filter(is_running_stranger).collect::<BTreeSet<_>>());

@@ -22,6 +22,11 @@ impl Volume {
         self.attachments.iter().find(|attachment| attachment.instance.as_ref() == Some(instance))
     }
 
+    /// Nothing can be writing to it.
+    pub fn is_free(&self) -> bool {
+        self.state == VolumeState::Available && self.attachments.is_empty()
+    }
+
     pub fn last_attached(&self) -> Option<Timestamp> {
         self.attachments.iter().map(|attachment| attachment.since).max()
     }
@@ -47,6 +52,21 @@ pub struct Shape {
     /// The ARN of its Outpost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outpost: Option<Symbol>,
+    /// Boxed, because few volumes have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multi_zone: Option<Box<MultiZone>>,
+    /// `enabled` or `disabled`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trim_on_attach: Option<Symbol>,
+}
+
+/// EC2's `MultiAvailabilityZoneConfiguration`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MultiZone {
+    #[serde(rename = "type")]
+    pub configuration_type: Symbol,
+    pub standby_zones: Vec<Symbol>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]

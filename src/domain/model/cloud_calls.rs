@@ -51,6 +51,15 @@ pub enum VolumeQuery<'a> {
     RestoredFrom(&'a SnapshotId),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum InstanceQuery<'a> {
+    All,
+    /// By filter, which omits ids that EC2 does not know, and can fail while any zone is disrupted.
+    Among(&'a [InstanceId]),
+    /// By id, which works while other zones are disrupted, and fails with NotFound if one id is unknown.
+    Lookup(&'a [InstanceId]),
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "call", rename_all_fields = "camelCase")]
 pub enum CloudChange {

@@ -354,9 +354,20 @@ impl VolumeAttachment {
         name.len() == expected.len() && name != expected
     }
 
+    pub fn digest_for(volume: &VolumeId, attacher: &str, node: &str) -> [u8; 32] {
+        Sha256::new().chain_update(volume.as_str()).chain_update(attacher).chain_update(node).finalize().into()
+    }
+
+    /// The hash in its name, if Kubernetes named it.
+    pub fn digest(&self) -> Option<[u8; 32]> {
+        let digits = self.meta.name().strip_prefix("csi-").filter(|digits| digits.len() == 64)?;
+        let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+        (0..64).step_by(2).map(byte).collect::<Option<Vec<u8>>>()?.try_into().ok()
+    }
+
     /// The name that Kubernetes gives the record of this volume on this node.
     pub fn name_for(volume: &VolumeId, attacher: &str, node: &str) -> String {
-        let hash = Sha256::new().chain_update(volume.as_str()).chain_update(attacher).chain_update(node).finalize();
+        let hash = Self::digest_for(volume, attacher, node);
         let digits =
             hash.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|digit| char::from_digit(digit.into(), 16));
         "csi-".chars().chain(digits).collect()

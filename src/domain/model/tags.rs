@@ -33,8 +33,8 @@ pub const FOR_PV: &str = "kubernetes.io/created-for/pv/name";
 pub const FOR_CLAIM: &str = "kubernetes.io/created-for/pvc/name";
 pub const FOR_NAMESPACE: &str = "kubernetes.io/created-for/pvc/namespace";
 
-/// On the instances and volumes of EKS Auto Mode.
-pub const AUTO_MODE_CLUSTER: &str = "eks:eks-cluster-name";
+/// On the volumes that the driver of EKS Auto Mode made. `eks:eks-cluster-name` does not show that: Karpenter sets it too.
+pub const AUTO_MODE: &str = "ebs.csi.eks.amazonaws.com/cluster";
 /// Cluster API's counterpart of [`CLUSTER_PREFIX`].
 const CLUSTER_API_PREFIX: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/";
 
@@ -42,7 +42,7 @@ const CLUSTER_API_PREFIX: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/"
 const CLUSTER_NAME_KEYS: [&str; 5] = [
     "KubernetesCluster",
     "ebs.csi.aws.com/cluster-name",
-    AUTO_MODE_CLUSTER,
+    "eks:eks-cluster-name",
     "eks:cluster-name",
     "aws:eks:cluster-name",
 ];

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Memory, Place, memory::LONGEST_WAIT};
+use super::{Memory, Place, memory::OwnMark, retries::LONGEST_WAIT};
 use crate::domain::{
     judge::{Case, Verdict},
     model::{Class, HOUR, Kind, MINUTE, Moment, tags},
     stored::mark::Mark,
 };
 
-/// For how long a discard may go on with the snapshot of an earlier one. EC2 does not show whether the
-/// volume was attached in between, so this is no longer than the slowest snapshot needs.
+/// After this long a discard counts as abandoned, and its snapshots may expire. It outlasts the slowest snapshot.
 const DISCARD_LASTS: Duration = LONGEST_WAIT.saturating_add(HOUR);
 
 /// Where this volume's mark belongs.
@@ -29,12 +28,12 @@ pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
         Place::Tag(_) => in_tag(case, tags::MARK),
         Place::DiscardTag(_) => in_tag(case, tags::DISCARD),
     };
-    let Some(ours) = &memory.mark else { return stored };
+    let Some(OwnMark { mark: ours, stored_at, is_untagged }) = &memory.own_mark else { return stored };
 
-    let reads_may_lag = memory.stored_at.is_some_and(|at| case.judge.now < at.plus(MINUTE));
+    let reads_may_lag = stored_at.is_some_and(|at| case.judge.now < at.plus(MINUTE));
     let progress = |mark: &Mark| (mark.failures, mark.last.as_ref().map(|last| last.at));
     let is_ahead = stored.as_ref().is_some_and(|stored| stored.id() == ours.id() && progress(ours) >= progress(stored));
-    if reads_may_lag || is_ahead || (memory.is_lifted && stored.is_none()) { Some(ours.clone()) } else { stored }
+    if reads_may_lag || is_ahead || (*is_untagged && stored.is_none()) { Some(ours.clone()) } else { stored }
 }
 
 fn in_tag(case: &Case, key: &str) -> Option<Mark> {

@@ -3,11 +3,14 @@
 
 mod marks;
 mod memory;
+mod milestones;
 mod pods;
 mod progress;
 mod records;
 mod removal;
+mod removal_state;
 mod retained;
+mod retries;
 mod savings;
 mod snapshots;
 mod state;
@@ -15,15 +18,18 @@ mod step;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod volume;
 
 use std::collections::BTreeSet;
 
-#[cfg(test)]
-pub use memory::LONGEST_WAIT;
-pub use memory::{Attempt, Ending, Memory};
+pub use memory::{AwaitedEnding, Call, Fact, Memory, TakeoverResult};
+pub use milestones::{Milestone, Milestones};
 pub use progress::Progress;
-pub use removal::SNAPSHOT_SETTLES;
+pub use removal_state::{RemovalState, SNAPSHOT_SETTLES};
+#[cfg(test)]
+pub use retries::LONGEST_WAIT;
+pub use retries::{Attempt, Ending, Retries};
 pub use step::*;
 pub use takeover::MOST_TAKEOVERS;
 pub use volume::Assessment;
@@ -150,10 +156,12 @@ impl<'a> Planner<'a> {
             None
         } else if let Some(pause) = inventory.cluster.state.pause_at(now).filter(|_| obeys_pause) {
             Some(Next::Wait(Wait::Pause(pause.until)))
-        } else if let Some(until) = pending(memory.rest_until).filter(|_| !protects || memory.was_protecting) {
+        } else if let Some(until) =
+            pending(memory.retries.rest_until).filter(|_| !protects || memory.retries.was_protecting)
+        {
             Some(Next::Wait(Wait::BackOff(until)))
         } else {
-            Some(pending(memory.retry_at).map_or(next, |until| Next::Wait(Wait::Retry(until))))
+            Some(pending(memory.retries.retry_at).map_or(next, |until| Next::Wait(Wait::Retry(until))))
         }
     }
 }

@@ -12,6 +12,7 @@ pub enum Progress {
     Grace,
     /// It is due, and has not been started: for the budget, a pause or its turn.
     Waiting,
+    /// The first one if the volume is attached, and else the last.
     Snapshot,
     Detach,
     Force,
@@ -20,13 +21,13 @@ pub enum Progress {
 }
 
 impl Progress {
-    pub fn of(mark: &Mark, is_due: bool, is_attached: bool) -> Self {
+    /// As far as the mark alone tells.
+    pub fn of(mark: &Mark, is_due: bool) -> Self {
         match mark.stage() {
             None if is_due => Self::Waiting,
             None => Self::Grace,
             Some(Stage::Failed) => Self::Failed,
             Some(Stage::SnapshotAsked) => Self::Snapshot,
-            Some(_) if !is_attached => Self::Delete,
             Some(Stage::Forced) => Self::Force,
             Some(_) => Self::Detach,
         }

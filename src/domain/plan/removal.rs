@@ -1,29 +1,14 @@
-//! The way out for an orphan that is due: snapshot, detach, force, delete.
+//! The way out for an orphan that is due: first snapshot, detach, force, last snapshot, delete.
 
-use std::time::Duration;
-
-use super::{
-    Awaited, Memory, Next, Step, memory::LONGEST_WAIT, snapshots::needs_pin, takeover, volume::needs_snapshot,
-};
+use super::{Awaited, Memory, Next, Step, snapshots::needs_pin, takeover, undo::Undo, volume::needs_snapshot};
 use crate::domain::{
     inventory::Source,
     judge::Case,
-    model::{
-        Action, AttachmentState, Class, InstanceId, Kind, Moment, SnapshotState, Timestamp, Volume, VolumeState,
-        roughly,
-    },
+    model::{Action, AttachmentState, Class, InstanceId, Kind, Moment, SnapshotState, Timestamp, Volume, VolumeState},
     plan::{Bookkeeping, Destructive, Protective},
     policy::Span,
-    stored::{
-        mark::{Mark, Stage},
-        snapshot,
-        snapshot::SafetySnapshot,
-    },
+    stored::mark::{Mark, Stage},
 };
-
-/// How long after a mark announces a snapshot it may still turn up: ten seconds for the call's
-/// permit, and the rest for EC2's reads to catch up. It also clears EC2's 15 s between snapshots.
-pub const SNAPSHOT_SETTLES: Duration = Duration::from_secs(30);
 
 pub struct Removal<'a> {
     pub case: &'a Case<'a>,
@@ -38,84 +23,46 @@ pub struct Removal<'a> {
 impl Removal<'_> {
     pub fn next(&self) -> Option<Next> {
         if !needs_snapshot(self.case, self.mark.class) {
-            return self.past_snapshot();
+            return self.next_if_saved();
         }
         if self.case.judge.inventory.lacks(Source::Snapshots) {
             return None;
         }
-        let Some(snapshot) = self.snapshot_in(SnapshotState::Completed) else { return Some(self.towards_snapshot()) };
-        match self.past_snapshot()? {
-            // After a detach the provisioner may delete it at any moment, so the pin comes first.
-            Next::Do(Step::Destructive(_)) if needs_pin(self.case, snapshot, self.as_of) => {
-                Some(Next::Do(Step::Protective(Protective::PinSnapshot(snapshot.id.clone()))))
-            }
-            next => Some(next),
-        }
-    }
-
-    fn snapshots(&self) -> impl Iterator<Item = &SafetySnapshot> {
-        let id = self.mark.id();
-        self.case.snapshots().iter().filter(move |snapshot| snapshot.mark_id == id)
-    }
-
-    fn snapshot_in(&self, state: SnapshotState) -> Option<&SafetySnapshot> {
-        self.snapshots().find(|snapshot| snapshot.state == state)
-    }
-
-    fn towards_snapshot(&self) -> Next {
-        if let Some(pending) = self.snapshot_in(SnapshotState::Pending) {
-            return match self.as_of.after(pending.started) {
-                age if age < LONGEST_WAIT => Next::Await(Awaited::Snapshot { percent: pending.percent }),
-                age => give_up(format!("its snapshot {} has been pending for {}", pending.id, roughly(age))),
-            };
-        }
-        if let Some(failed) = self.snapshots().find(|snapshot| snapshot.earlier_failures >= self.mark.failures) {
-            return give_up(format!("its snapshot {} ended in error", failed.id));
-        }
-        let announced = self
-            .mark
-            .last
-            .as_ref()
-            .filter(|last| !self.memory.unsent && !matches!(last.stage, Stage::Started | Stage::Failed));
-        let expected_until =
-            announced.map(|last| last.at.plus(SNAPSHOT_SETTLES)).max(self.memory.snapshot_expected_until);
-        if expected_until.is_some_and(|until| self.as_of < until) {
-            return Next::Await(Awaited::Snapshot { percent: 0 });
-        }
-        // One that goes missing is replaced at once, and any more only after a back-off.
-        if self.memory.snapshots_taken > self.mark.failures + 1 {
-            return give_up("its snapshots do not stay; check what deletes them or changes their tags".into());
-        }
-        let cluster_uid = match self.case.judge.policy.ownerless() {
-            Some(_) => snapshot::NO_CLUSTER,
-            None => self.case.judge.inventory.cluster_uid().unwrap_or_default(),
+        let next = self.next_if_saved()?;
+        let undo = match (self.volume.is_free(), self.volume.attachments.is_empty()) {
+            (true, _) => self.last_snapshot(),
+            (false, false) => self.first_snapshot(),
+            (false, true) => return Some(next),
         };
-        let retention = self.case.judge.policy.config.snapshot.retention.0;
-        match snapshot::tags_for(self.volume, self.case.pv(), cluster_uid, self.mark, retention) {
-            Ok(tags) => {
-                let volume = self.volume.id.clone();
-                let description =
-                    format!("Taken by ebs-janitor before deletion. To undo: ebs-janitor restore {volume}");
-                Next::Do(Step::Destructive(Destructive::Snapshot { volume, description, tags }))
+        Some(match undo {
+            Undo::NotYet(first) => first,
+            // After the step the volume may go at any moment, so the pin comes first.
+            Undo::Ready(snapshot)
+                if matches!(next, Next::Do(Step::Destructive(_)))
+                    && snapshot.state == SnapshotState::Completed
+                    && needs_pin(self.case, snapshot, self.as_of) =>
+            {
+                Next::Do(Step::Protective(Protective::PinSnapshot(snapshot.id.clone())))
             }
-            Err(why) => give_up(why),
-        }
+            Undo::Ready(_) => next,
+        })
     }
 
-    fn past_snapshot(&self) -> Option<Next> {
+    /// What comes next, once there is the snapshot that it needs.
+    fn next_if_saved(&self) -> Option<Next> {
         // One attachment at a time, so that the mark's one timeout is that attachment's.
         let targets = self.case.targets(self.mark.class);
         let begun = self.mark.last.as_ref().and_then(|last| last.on.as_ref()).filter(|on| targets.contains(on));
         if let Some(instance) = begun.or(targets.first().copied()) {
             return Some(self.detach_from(instance));
         }
-        if self.action != Action::Delete {
-            return takeover::leave_to_kubernetes(self.case)
-                .filter(|_| self.mark.class == Class::Released && self.volume.attachments.is_empty())
-                .map(Next::Do);
-        }
+        let last_step = match (self.action, self.mark.class) {
+            (Action::Delete, _) => Step::Destructive(Destructive::Delete(self.volume.id.clone())),
+            (_, Class::Released) => takeover::leave_to_kubernetes(self.case)?,
+            _ => return None,
+        };
         Some(match self.volume.state {
-            VolumeState::Available => Next::Do(Step::Destructive(Destructive::Delete(self.volume.id.clone()))),
+            _ if self.volume.is_free() => Next::Do(last_step),
             state if state == VolumeState::Error || self.is_stalled => {
                 give_up(format!("it is not attached, but stays in the state {state}"))
             }
@@ -134,7 +81,7 @@ impl Removal<'_> {
             Some((Stage::Forced, true)) => {
                 give_up(format!("it is still attached to {instance} {timeout} after a forced detach"))
             }
-            Some((Stage::DetachAsked, _)) if is_under_way && !self.memory.unsent => {
+            Some((Stage::DetachAsked, _)) if is_under_way && !self.memory.removal.is_unsent() => {
                 Next::Do(Step::Bookkeeping(Bookkeeping::NoteDetach { instance: instance.clone() }))
             }
             _ => Next::Do(Step::Destructive(Destructive::Detach {
@@ -163,6 +110,6 @@ impl Removal<'_> {
     }
 }
 
-fn give_up(why: String) -> Next {
+pub fn give_up(why: String) -> Next {
     Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(why)))
 }

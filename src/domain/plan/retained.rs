@@ -63,6 +63,7 @@ impl<'a> Planner<'a> {
             let memory = recall(&Subject::RetainedTag((*id).clone()));
             // The search for the volume that spoilt a batch waits behind every detach.
             let has_failed = memory
+                .map(|memory| &memory.retries)
                 .is_some_and(|it| it.retry_at.or(it.rest_until).is_some() || it.batch_limit.is_some())
                 || inventory.account.volumes.get(id).is_some_and(|volume| !tags::has_room(&volume.tags));
             (has_failed && self.may_lack_tag(id)) || (is_blind && self.judge.case(id).pvs.is_empty())

@@ -1,7 +1,8 @@
-//! How long a safety snapshot lives: for its retention after the deletion, and while its volume is worked on.
+//! How long safety snapshots live: for their retention after the deletion, and while their volume is worked on.
 //!
-//! Most volumes go soon after their snapshot, whose start then serves as the time of the deletion.
-//! For any other the snapshot is pinned, and its retention starts once a run has seen the work end.
+//! Most volumes go soon after their last snapshot, whose start then serves as the time of the deletion.
+//! For any other a snapshot is pinned, and the retention starts once a run has seen the work end.
+//! The snapshots of one removal share a pin, and expire together.
 
 use std::collections::BTreeSet;
 
@@ -17,17 +18,41 @@ use crate::domain::{
 /// Whether the volume may be deleted too late for the snapshot, before a janitor looks again.
 pub fn needs_pin(case: &Case, snapshot: &SafetySnapshot, as_of: Timestamp) -> bool {
     let policy = case.judge.policy;
+    let awaits_last_snapshot = snapshot.free_since.is_none() && (case.pvs.is_empty() || case.is_taken_over());
     let is_left_to_kubernetes = !case.pvs.is_empty()
+        && !awaits_last_snapshot
         && (policy.action(Class::Released) == Action::Detach || case.verdict().action == Action::Detach);
     let next_look = as_of.plus(policy.config.interval.0 + MINUTE);
-    !snapshot.is_pinned() && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, policy))
+    !snapshot.is_pinned_among(case.snapshots()) && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, policy))
 }
 
 impl<'a> Planner<'a> {
     /// `memory` is that of its volume.
     pub(super) fn of_snapshot(&self, id: &SnapshotId, volume: &VolumeId, memory: &Memory) -> Option<Task<'a>> {
-        let (judge, id) = (self.judge, id.clone());
-        let snapshot = judge.inventory.account.snapshots.get(volume)?.iter().find(|snapshot| snapshot.id == id)?;
+        let all = self.judge.inventory.account.snapshots.get(volume)?;
+        let snapshot = all.iter().find(|snapshot| snapshot.id == *id)?;
+        let (step, evidence) = match self.need_of(snapshot, memory)? {
+            Need::Pin => (Step::Protective(Protective::PinSnapshot(id.clone())), "its volume is still being worked on"),
+            Need::Unpin => {
+                (Step::Destructive(Destructive::UnpinSnapshot(id.clone())), "the work on its volume is over")
+            }
+            // The oldest goes first, so that a restore never finds the first snapshot without the last.
+            Need::Expiry if completed_with(snapshot, all).any(|other| other.started < snapshot.started) => return None,
+            Need::Expiry => (Step::Destructive(Destructive::ExpireSnapshot(id.clone())), "its retention has passed"),
+        };
+        let volume = BTreeSet::from([volume.clone()]);
+        let needs = Coverage { snapshots_of: volume.clone(), volumes: volume, ..Coverage::default() };
+        Some(Task::new(Next::Do(step), needs, evidence))
+    }
+
+    /// The snapshots that this run would delete now.
+    pub fn expiring(&self) -> impl Iterator<Item = &'a SafetySnapshot> {
+        let all = self.judge.inventory.account.snapshots.values().flatten();
+        all.filter(|snapshot| !self.is_paused() && self.need_of(snapshot, &Memory::default()) == Some(Need::Expiry))
+    }
+
+    fn need_of(&self, snapshot: &'a SafetySnapshot, memory: &Memory) -> Option<Need> {
+        let judge = self.judge;
         // A cluster's snapshots are for the holder of its Lease to look after.
         let is_ours =
             judge.policy.discard.is_none() && Some(snapshot.cluster_uid.as_str()) == judge.inventory.cluster_uid();
@@ -38,6 +63,7 @@ impl<'a> Planner<'a> {
         // What falls due later is found by a later listing, so an idle service stays idle.
         let listed_at = judge.inventory.listed_at;
         let case = judge.case(&snapshot.volume);
+        let all = case.snapshots();
         let may_exist = match case.volume {
             Some(volume) => volume.state != VolumeState::Deleting,
             None => case.verdict().finding.reason == Reason::Unconfirmed,
@@ -45,27 +71,31 @@ impl<'a> Planner<'a> {
         if may_exist && marks::of_discard(&case).is_some_and(|mark| mark.id() == snapshot.mark_id) {
             return None;
         }
-        let mark = marks::found(&case, memory).filter(|mark| may_exist && mark.class != Class::Discarded);
-        let (step, evidence) = match mark {
+        match marks::found(&case, memory).filter(|mark| may_exist && mark.class != Class::Discarded) {
             Some(mark) if mark.id() == snapshot.mark_id && snapshot.state == SnapshotState::Completed => {
-                let is_abandoned = mark.stage() == Some(Stage::Failed) && !snapshot.is_pinned();
-                let is_due = is_abandoned || needs_pin(&case, snapshot, listed_at);
-                (
-                    is_due.then_some(Step::Protective(Protective::PinSnapshot(id)))?,
-                    "its volume is still being worked on",
-                )
+                let is_newest = completed_with(snapshot, all).all(|other| other.started <= snapshot.started);
+                let is_abandoned = mark.stage() == Some(Stage::Failed) && !snapshot.is_pinned_among(all);
+                (is_newest && (is_abandoned || needs_pin(&case, snapshot, listed_at))).then_some(Need::Pin)
             }
-            Some(mark) if mark.last.is_some() => return None,
-            _ if snapshot.is_pinned() => {
-                (Step::Destructive(Destructive::UnpinSnapshot(id)), "the work on its volume is over")
-            }
-            _ => {
-                let is_due = self.may_tidy() && snapshot.expires(judge.policy)? <= listed_at;
-                (is_due.then_some(Step::Destructive(Destructive::ExpireSnapshot(id)))?, "its retention has passed")
-            }
-        };
-        let volume = BTreeSet::from([snapshot.volume.clone()]);
-        let needs = Coverage { snapshots_of: volume.clone(), volumes: volume, ..Coverage::default() };
-        Some(Task::new(Next::Do(step), needs, evidence))
+            Some(mark) if mark.last.is_some() => None,
+            _ if snapshot.is_pinned() => Some(Need::Unpin),
+            _ if snapshot.of_same_removal(all).any(|other| other.state == SnapshotState::Pending) => None,
+            _ => (self.may_tidy() && snapshot.expires_among(all, judge.policy)? <= listed_at).then_some(Need::Expiry),
+        }
     }
+}
+
+#[derive(PartialEq)]
+enum Need {
+    Pin,
+    Unpin,
+    Expiry,
+}
+
+/// The completed snapshots of this one's removal.
+fn completed_with<'a>(
+    snapshot: &SafetySnapshot,
+    all: &'a [SafetySnapshot],
+) -> impl Iterator<Item = &'a SafetySnapshot> {
+    snapshot.of_same_removal(all).filter(|other| other.state == SnapshotState::Completed)
 }

@@ -62,7 +62,11 @@ pub enum Next {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Awaited {
-    Snapshot { percent: u8 },
+    Snapshot {
+        percent: u8,
+    },
+    /// A snapshot was asked for, and no read shows it.
+    SnapshotListed,
     Detach,
     Available,
     Deletion,
@@ -77,14 +81,23 @@ pub enum Wait {
     Pause(Option<Timestamp>),
     /// A call failed, and will be repeated shortly.
     Retry(Timestamp),
+    /// EC2 would refuse another snapshot of the volume so soon.
+    BetweenSnapshots(Timestamp),
 }
 
 impl Wait {
     pub fn until(self) -> Option<Timestamp> {
         match self {
-            Wait::Grace(until) | Wait::BackOff(until) | Wait::Retry(until) => Some(until),
+            Wait::Grace(until) | Wait::BackOff(until) | Wait::Retry(until) | Wait::BetweenSnapshots(until) => {
+                Some(until)
+            }
             Wait::Budget(until) | Wait::Pause(until) => until,
         }
+    }
+
+    /// Whether it is part of work that is under way, so that a single sweep sits it out.
+    pub fn is_brief(self) -> bool {
+        matches!(self, Wait::Retry(_) | Wait::BetweenSnapshots(_))
     }
 }
 
@@ -118,6 +131,8 @@ pub enum Destructive {
         volume: VolumeId,
         description: String,
         tags: NewTags,
+        /// The volume is free, so the snapshot holds its last write.
+        is_last: bool,
     },
     Detach {
         volume: VolumeId,
@@ -262,14 +277,16 @@ impl Step {
         })
     }
 
-    /// Lower goes first. Detaches lead because they are what ends a flood of failing deletes.
+    /// Lower goes first. Detaches lead because they are what ends a flood of failing deletes, and first
+    /// snapshots follow because the detaches wait for them.
     pub fn priority(&self) -> u8 {
         use Destructive::*;
         match self {
-            Step::Destructive(Snapshot { .. }) => 1,
-            Step::Destructive(Delete(_)) => 2,
-            Step::Bookkeeping(Bookkeeping::Mark { .. }) | Step::Protective(Protective::Unmark(_)) => 3,
-            Step::Destructive(UnpinSnapshot(_) | ExpireSnapshot(_) | ForgetRetained(_)) => 4,
+            Step::Destructive(Snapshot { is_last: false, .. }) => 1,
+            Step::Destructive(Snapshot { is_last: true, .. }) => 2,
+            Step::Destructive(Delete(_)) => 3,
+            Step::Bookkeeping(Bookkeeping::Mark { .. }) | Step::Protective(Protective::Unmark(_)) => 4,
+            Step::Destructive(UnpinSnapshot(_) | ExpireSnapshot(_) | ForgetRetained(_)) => 5,
             _ => 0,
         }
     }

@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
-use super::{Awaited, Memory, Next, Place, Planner, Progress, Step, Wait, marks, removal::Removal, takeover};
+use super::{
+    Awaited, AwaitedEnding, Memory, Next, Place, Planner, Progress, Step, Wait, marks, removal::Removal,
+    removal_state::LONGEST_UNSEEN, takeover,
+};
 use crate::domain::{
     inventory::{Absence, Coverage},
     judge::{Case, Reason, Verdict},
-    model::{Action, Class, MINUTE, Moment, Phase, Timestamp, VolumeState},
+    model::{Action, Class, MINUTE, Moment, Phase, SnapshotState, Timestamp, VolumeState},
     plan::{Bookkeeping, Destructive, Grounds, Protective, Task, VolumeId},
-    stored::mark::{Mark, Stage},
+    stored::{
+        mark::{Mark, Stage},
+        snapshot::SafetySnapshot,
+    },
 };
 
 /// How long EC2 gets for a change of state that has no timeout of its own.
@@ -24,6 +30,8 @@ pub struct Assessment<'a> {
     /// When its grace ends, if the policy acts on it.
     pub due: Option<Timestamp>,
     pub next: Option<Next>,
+    /// When the free volume should be read again, whatever it waits for, so that its last snapshot still counts.
+    pub read_by: Option<Timestamp>,
 }
 
 impl Assessment<'_> {
@@ -42,8 +50,36 @@ impl Assessment<'_> {
     /// How far its removal has got, if it is marked.
     pub fn stage(&self) -> Option<Progress> {
         let mark = self.mark.as_ref()?;
+        let is_due = self.due.is_some_and(|due| due <= self.case.judge.now);
         let is_attached = !self.case.targets(mark.class).is_empty();
-        Some(Progress::of(mark, self.due.is_some_and(|due| due <= self.case.judge.now), is_attached))
+        let is_saved = self
+            .newest_snapshot()
+            .is_some_and(|snapshot| snapshot.free_since.is_some() && snapshot.state == SnapshotState::Completed);
+        let is_going = self.case.volume.is_none_or(|volume| volume.state == VolumeState::Deleting);
+        let awaits_last_snapshot = needs_snapshot(&self.case, mark.class) && !is_saved && !is_going;
+        Some(match Progress::of(mark, is_due) {
+            Progress::Snapshot | Progress::Detach | Progress::Force if !is_attached && awaits_last_snapshot => {
+                Progress::Snapshot
+            }
+            Progress::Snapshot | Progress::Detach | Progress::Force if !is_attached => Progress::Delete,
+            stage => stage,
+        })
+    }
+
+    /// Whether its detach may come sooner once its PVs have been taken over for long enough.
+    pub(super) fn detach_counts_on_takeover(&self) -> bool {
+        self.next.is_some() && self.case.is_taken_over() && !self.case.attachments().is_empty()
+    }
+
+    /// Whether a hand-back is still to come, which lets Kubernetes delete the volume.
+    pub fn awaits_hand_back(&self) -> bool {
+        takeover::leave_to_kubernetes(&self.case).is_some()
+    }
+
+    /// The newest snapshot of its present removal.
+    pub fn newest_snapshot(&self) -> Option<&SafetySnapshot> {
+        let newest = self.case.snapshots().last()?;
+        (newest.mark_id == self.mark.as_ref()?.id()).then_some(newest)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -96,14 +132,14 @@ impl<'a> Planner<'a> {
         let mark = found.clone().filter(|mark| marks::counts(&case, &verdict, mark, memory));
         let due =
             verdict.class.filter(|_| verdict.action != Action::None).map(|class| self.due(&case, class, mark.as_ref()));
-        let mut assessment = Assessment { case, verdict, mark, voids: None, due, next: None };
+        let mut assessment = Assessment { case, verdict, mark, voids: None, due, next: None, read_by: None };
         if !case.is_in_scope() {
             return assessment;
         }
         let verdict = &assessment.verdict;
         let is_decisive = verdict.ends_orphanhood() || verdict.class.is_some_and(|class| class != Class::Vanished);
 
-        let is_held_up = self.is_paused() || memory.rest_until.is_some_and(|until| self.judge.now < until);
+        let is_held_up = self.is_paused() || memory.retries.rest_until.is_some_and(|until| self.judge.now < until);
         let next = if is_unidentified(&case, verdict, memory) {
             Some(Next::Identify)
         } else if let Some(step) =
@@ -123,10 +159,22 @@ impl<'a> Planner<'a> {
             (_, Some(step)) => Some(Next::Do(step)),
         };
         assessment.next = next.and_then(|next| self.restrain(next, memory));
+        assessment.read_by = self.read_by(&assessment, memory);
         assessment
     }
 
-    fn is_paused(&self) -> bool {
+    /// A wait for a permit, or a back-off after a refused delete, must not cost a new snapshot each time.
+    fn read_by(&self, assessment: &Assessment, memory: &Memory) -> Option<Timestamp> {
+        let seen = memory.removal.seen_free().filter(|seen| seen.is_unbroken_at(self.judge.now))?;
+        let mark = assessment.mark.as_ref()?;
+        let is_under_way = mark.stage().is_some_and(|stage| stage != Stage::Failed)
+            && !matches!(assessment.next, None | Some(Next::Wait(Wait::Pause(_))));
+        let has_snapshot = memory.removal.snapshot_request().expected_until().is_some()
+            || assessment.case.snapshots().iter().any(|snapshot| snapshot.free_since.is_some());
+        (is_under_way && has_snapshot).then(|| seen.last.plus(LONGEST_UNSEEN / 2))
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
         self.judge.inventory.cluster.state.pause_at(self.judge.now).is_some()
     }
 
@@ -153,8 +201,8 @@ impl<'a> Planner<'a> {
                 pvs: case.pvs.iter().map(|pv| pv.meta.clone()).collect(),
             })));
         };
-        let is_stalled = memory.stalled_since.is_some_and(|since| self.as_of.after(since) >= STALL_LIMIT);
-        if volume.state == VolumeState::Deleting || memory.delete_accepted {
+        let is_stalled = memory.removal.waiting_since().is_some_and(|since| self.as_of.after(since) >= STALL_LIMIT);
+        if volume.state == VolumeState::Deleting || memory.removal.is_delete_accepted() {
             // The records of one that stalls are cleared as vanished, whenever it does go.
             let records_wait = !case.pvs.is_empty() && verdict.action == Action::Delete && !is_stalled;
             return records_wait.then_some(Next::Await(Awaited::Deletion));
@@ -172,7 +220,7 @@ impl<'a> Planner<'a> {
                 hosts,
             })));
         };
-        if let Some(why) = memory.gives_up.clone().filter(|_| mark.last.is_some()) {
+        if let Some(why) = memory.retries.gives_up.clone().filter(|_| mark.last.is_some()) {
             return Some(Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(why))));
         }
         // It waits for neither a back-off nor the budget.
@@ -215,7 +263,7 @@ fn is_unidentified(case: &Case, verdict: &Verdict, memory: &Memory) -> bool {
     match case.absence() {
         _ if verdict.finding.reason == Reason::Unconfirmed => true,
         Some(Absence::Outdated) => {
-            memory.unconcluded || memory.is_left_to_kubernetes || case.judge.policy.action(could_be) != Action::None
+            memory.ending != AwaitedEnding::None || case.judge.policy.action(could_be) != Action::None
         }
         _ => false,
     }

@@ -1,5 +1,7 @@
 //! A safety snapshot as something to restore, and the choice of one by name.
 
+use std::collections::BTreeMap;
+
 use super::Name;
 use crate::domain::{
     model::{Key, Snapshot, SnapshotState, Tags},
@@ -67,9 +69,42 @@ impl Backup {
     }
 }
 
+/// The snapshots of one volume.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series<'a> {
+    /// The newest completed one, or else the newest that has not failed, or else the newest.
+    pub best: &'a Backup,
+    /// Oldest first.
+    pub others: Vec<&'a Backup>,
+}
+
+impl<'a> Series<'a> {
+    /// One for each volume. Two discards at once leave two marks on it, so the mark does not tell removals apart.
+    pub fn group(backups: impl IntoIterator<Item = &'a Backup>) -> Vec<Self> {
+        let mut by_volume: BTreeMap<_, Vec<&Backup>> = BTreeMap::new();
+        backups.into_iter().for_each(|backup| by_volume.entry(&backup.snapshot.volume).or_default().push(backup));
+        let series = |mut others: Vec<&'a Backup>| {
+            others.sort_by_key(|backup| backup.snapshot.started);
+            let rank = |at: &usize| {
+                let state = others[*at].snapshot.state;
+                (state == SnapshotState::Completed, state == SnapshotState::Pending)
+            };
+            let best = others.remove((0..others.len()).max_by_key(rank)?);
+            Some(Self { best, others })
+        };
+        by_volume.into_values().filter_map(series).collect()
+    }
+
+    /// A snapshot that may hold later writes than the best one, and is not complete.
+    pub fn newer(&self) -> Option<&'a Backup> {
+        self.others.last().copied().filter(|other| other.snapshot.started > self.best.snapshot.started)
+    }
+}
+
 /// Why a name chooses no snapshot, with those that the person may have meant.
 #[derive(Debug, PartialEq)]
 pub enum NoChoice<'a> {
+    /// A claim of this name has had several volumes.
     Several(Vec<&'a Backup>),
     /// Names repeat across clusters, so another's snapshot must be asked for by its id.
     OtherCluster(Vec<&'a Backup>),
@@ -82,7 +117,7 @@ pub fn choose<'a>(
     name: &Name,
     namespace: Option<&str>,
     cluster_uid: &str,
-) -> Result<&'a Backup, NoChoice<'a>> {
+) -> Result<Series<'a>, NoChoice<'a>> {
     let is_ours = |Backup { snapshot, .. }: &&Backup| {
         snapshot.cluster_uid == cluster_uid
             || name.is(snapshot.id.as_str())
@@ -91,13 +126,14 @@ pub fn choose<'a>(
     let is_short_for =
         |backup: &Backup| namespace.is_some() && backup.claim().is_some_and(|claim| name.is(&claim.name));
     let named = backups.iter().filter(|b| b.is_in(namespace) && (b.answers_to(name) || is_short_for(b)));
-    let (mut ours, theirs): (Vec<_>, Vec<_>) = named.partition(is_ours);
-    // A failed snapshot is replaced, and stays until it expires.
-    if ours.iter().any(|backup| backup.snapshot.state != SnapshotState::Error) {
-        ours.retain(|backup| backup.snapshot.state != SnapshotState::Error);
+    let (ours, theirs): (Vec<_>, Vec<_>) = named.partition(is_ours);
+    let mut volumes = Series::group(ours.iter().copied());
+    // A failed snapshot stays until it expires.
+    if volumes.iter().any(|series| series.best.snapshot.state != SnapshotState::Error) {
+        volumes.retain(|series| series.best.snapshot.state != SnapshotState::Error);
     }
-    match ours[..] {
-        [only] => Ok(only),
+    match &volumes[..] {
+        [only] => Ok(only.clone()),
         [_, ..] => Err(NoChoice::Several(ours)),
         [] if !theirs.is_empty() => Err(NoChoice::OtherCluster(theirs)),
         [] => Err(NoChoice::Unknown(backups.iter().filter(is_ours).filter(|b| b.resembles(name)).collect())),
@@ -124,6 +160,7 @@ pub mod tests {
             cluster_uid: CLUSTER.into(),
             mark_id: String::new(),
             earlier_failures: 0,
+            free_since: None,
             retention: Some(DAY),
             keep: false,
             archived: false,
@@ -146,7 +183,7 @@ pub mod tests {
     }
 
     fn chosen<'a>(backups: &'a [Backup], name: &str) -> Result<&'a Backup, NoChoice<'a>> {
-        choose(backups, &name.parse().unwrap(), None, CLUSTER)
+        choose(backups, &name.parse().unwrap(), None, CLUSTER).map(|series| series.best)
     }
 
     #[test]
@@ -155,13 +192,32 @@ pub mod tests {
         for name in ["vol-00000002", "snap-00000002", "pvc-2", "blog/data"] {
             assert_eq!(chosen(&backups, name), Ok(&backups[1]), "{name}");
         }
-        assert_eq!(choose(&backups, &"data".parse().unwrap(), Some("blog"), CLUSTER), Ok(&backups[1]));
+        assert_eq!(choose(&backups, &"data".parse().unwrap(), Some("blog"), CLUSTER).unwrap().best, &backups[1]);
     }
 
     #[test]
     fn a_claim_that_was_deleted_twice_is_not_guessed_at() {
         let backups = [backup(1, "shop", "data"), backup(2, "shop", "data")];
         assert_eq!(chosen(&backups, "shop/data"), Err(NoChoice::Several(backups.iter().collect())));
+    }
+
+    #[test]
+    fn of_one_volume_the_newest_completed_snapshot_is_chosen_whatever_its_mark() {
+        let mut backups = [3, 1, 2].map(|number| backup(number, "shop", "data"));
+        for backup in &mut backups {
+            backup.snapshot.mark_id = backup.snapshot.id.to_string();
+            backup.snapshot.volume = "vol-00000001".parse().unwrap();
+        }
+        assert_eq!(
+            [chosen(&backups, "shop/data"), chosen(&backups, "vol-00000001")],
+            [Ok(&backups[0]), Ok(&backups[0])]
+        );
+        assert_eq!(chosen(&backups, "snap-00000001"), Ok(&backups[1]));
+        for state in [SnapshotState::Pending, SnapshotState::Error] {
+            backups[0].snapshot.state = state;
+            let series = choose(&backups, &"shop/data".parse().unwrap(), None, CLUSTER).unwrap();
+            assert_eq!((series.best, series.newer()), (&backups[2], Some(&backups[0])));
+        }
     }
 
     #[test]

@@ -23,17 +23,22 @@ pub struct Layout {
 }
 
 /// The API server gives every PV a mode, so a recipe with none was made without a PV.
-pub fn is_guessed(spec: &PvSpec) -> bool {
+fn is_unknown(spec: &PvSpec) -> bool {
     spec.volume_mode.is_none()
 }
 
 impl Layout {
+    /// Whether the person has yet to say what is on the disk, so that no PV may be made for it.
+    pub fn is_missing_for(&self, backup: &Backup) -> bool {
+        backup.usable().is_ok_and(|recipe| is_unknown(&recipe.spec)) && self.mode_name().is_none()
+    }
+
     /// The backup's recipe, with what only the tags or the person can tell.
     pub fn complete(&self, backup: &Backup) -> Result<Recipe, String> {
         let mut recipe = backup.usable()?.clone();
         let spec = &mut recipe.spec;
-        if is_guessed(spec) {
-            if backup.tags.contains_key(tags::AUTO_MODE_CLUSTER) {
+        if is_unknown(spec) {
+            if backup.tags.contains_key(tags::AUTO_MODE) {
                 spec.driver = CSI_DRIVERS[1].into();
             }
             spec.volume_mode = self.mode_name();
@@ -70,10 +75,12 @@ mod tests {
     }
 
     #[test]
-    fn the_flags_settle_a_guess_and_never_overrule_the_pv() {
+    fn the_flags_say_what_no_pv_did_and_never_overrule_the_pv() {
         let block = Layout { mode: Some(VolumeMode::Block), fs_type: None };
         let xfs = Layout { mode: None, fs_type: Some("xfs".into()) };
-        assert!(is_guessed(&Layout::default().complete(&without_pv()).unwrap().spec));
+        assert!(Layout::default().is_missing_for(&without_pv()));
+        assert!(!Layout::default().is_missing_for(&backup(1, "shop", "data")));
+        assert!(!block.is_missing_for(&without_pv()) && !xfs.is_missing_for(&without_pv()));
         assert_eq!(block.complete(&without_pv()).unwrap().spec.volume_mode.unwrap(), "Block");
         let PvSpec { volume_mode, fs_type, .. } = xfs.complete(&without_pv()).unwrap().spec;
         assert_eq!((volume_mode, fs_type), (Some("Filesystem".into()), Some("xfs".into())));
@@ -81,9 +88,11 @@ mod tests {
     }
 
     #[test]
-    fn a_disk_of_auto_mode_gets_its_driver() {
+    fn a_disk_of_auto_mode_gets_its_driver_and_one_of_karpenter_does_not() {
         let mut backup = without_pv();
-        backup.tags.insert(tags::AUTO_MODE_CLUSTER.into(), "prod".into());
+        backup.tags.insert("eks:eks-cluster-name".into(), "prod".into());
+        assert_eq!(Layout::default().complete(&backup).unwrap().spec.driver, "ebs.csi.aws.com");
+        backup.tags.insert(tags::AUTO_MODE.into(), "true".into());
         assert_eq!(Layout::default().complete(&backup).unwrap().spec.driver, "ebs.csi.eks.amazonaws.com");
     }
 }

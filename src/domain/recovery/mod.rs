@@ -5,6 +5,6 @@ pub mod blueprint;
 pub mod layout;
 mod name;
 
-pub use backup::{Backup, NoChoice, choose};
+pub use backup::{Backup, NoChoice, Series, choose};
 pub use layout::{Layout, VolumeMode};
 pub use name::Name;

@@ -14,8 +14,9 @@ use crate::domain::{
 };
 
 /// Version 1 recorded no retention, and had the cluster's tags on the snapshot instead of in the recipe.
-const VERSION: &str = "2";
-const READABLE: [&str; 2] = ["1", VERSION];
+/// Versions 1 and 2 do not say whether the volume was free, so they never count as a last snapshot.
+const VERSION: &str = "3";
+const READABLE: [&str; 3] = ["1", "2", VERSION];
 const LONGEST_VALUE: usize = 256;
 
 // None of these may be a key that volumes carry too: backup tools copy a volume's tags to their
@@ -28,6 +29,8 @@ const VOLUME: &str = "ebs-janitor/snapshot-volume";
 const FOR_MARK: &str = "ebs-janitor/snapshot-mark";
 const RECIPE: &str = "ebs-janitor/snapshot-recipe-";
 const RETENTION: &str = "ebs-janitor/snapshot-retention";
+/// Only on a last snapshot: since when the run that took it had seen the volume free, by that host's clock.
+const FREE_SINCE: &str = "ebs-janitor/snapshot-free-since";
 /// Retention counts from here, if that is later than the snapshot's start.
 pub const NEEDED_AT: &str = "ebs-janitor/snapshot-needed-at";
 /// The value of [`NEEDED_AT`] that pins a snapshot until some run has seen the work on its volume
@@ -90,13 +93,17 @@ pub struct NewTags {
     pub dropped: Tags,
 }
 
-pub fn tags_for(
-    volume: &Volume,
-    pv: Option<&Pv>,
-    cluster_uid: &str,
-    mark: &Mark,
-    retention: Duration,
-) -> Result<NewTags, String> {
+/// The removal that a new snapshot is for.
+pub struct Origin<'a> {
+    pub cluster_uid: &'a str,
+    pub mark: &'a Mark,
+    pub retention: Duration,
+    /// None while the volume is attached.
+    pub free_since: Option<Timestamp>,
+}
+
+pub fn tags_for(volume: &Volume, pv: Option<&Pv>, origin: &Origin) -> Result<NewTags, String> {
+    let Origin { cluster_uid, mark, retention, free_since } = *origin;
     let mut all = Tags::from([
         (tags::SNAPSHOT_FORMAT.into(), VERSION.into()),
         (CLUSTER.into(), cluster_uid.into()),
@@ -104,18 +111,21 @@ pub fn tags_for(
         (FOR_MARK.into(), format!("{}/{}", mark.id(), mark.failures).into()),
         (RETENTION.into(), format!("{}s", retention.as_secs_f64().ceil()).into()),
     ]);
+    all.extend(free_since.map(|since| (FREE_SINCE.into(), since.to_string().into())));
     let recipe = Recipe::of(volume, pv);
     all.extend(recipe.pieces().into_iter().enumerate().map(|(n, piece)| (format!("{RECIPE}{n}").into(), piece.into())));
     // Two are left free, for NEEDED_AT and for a person's keep tag. The restored volume needs as
     // many for itself, and has the cluster's tags too.
-    let taken = all.len().max(recipe.cluster_tags.len());
+    // A first snapshot leaves one more, so that a volume is never detached only for its last one not to fit.
+    let taken = (all.len() + usize::from(free_since.is_none())).max(recipe.cluster_tags.len());
     let room = (tags::MOST - 2).checked_sub(taken).ok_or("its PV is too large to fit in a snapshot's tags")?;
 
     let mut own: Vec<_> =
         user_tags(&volume.tags).into_iter().filter(|(key, _)| !tags::ties_to_a_cluster(key)).collect();
     // The driver's and the janitor's IAM policies go by these, so they give way last.
     own.sort_by_key(|(key, _)| {
-        !key.starts_with("ebs.csi.aws.com/") && ![tags::CSI_VOLUME_NAME, tags::FOR_PV].contains(&key.as_str())
+        !key.starts_with("ebs.csi.aws.com/")
+            && ![tags::CSI_VOLUME_NAME, tags::FOR_PV, tags::AUTO_MODE].contains(&key.as_str())
     });
     let dropped = own.split_off(room.min(own.len())).into_iter().collect();
     all.extend(own);
@@ -143,6 +153,8 @@ pub struct SafetySnapshot {
     pub cluster_uid: String,
     pub mark_id: String,
     pub earlier_failures: u32,
+    /// Set if it was taken of a free volume.
+    pub free_since: Option<Timestamp>,
     pub keep: bool,
     pub archived: bool,
     /// It has a tag by which the cluster's teardown may delete it.
@@ -171,6 +183,7 @@ impl SafetySnapshot {
             cluster_uid: tag(CLUSTER)?.to_string(),
             mark_id: mark_id.to_owned(),
             earlier_failures: earlier_failures.parse().ok()?,
+            free_since: tag(FREE_SINCE).and_then(|text| text.parse().ok()),
             keep: tags::keeps(tag(tags::KEEP)),
             archived: snapshot.archived,
             is_tied_to_cluster: snapshot.tags.keys().any(|key| tags::ties_to_a_cluster(key)),
@@ -185,12 +198,35 @@ impl SafetySnapshot {
         self.needed_at == PINNED
     }
 
-    /// For a run with this policy. None if that would never expire it. To archive one is to keep it.
-    pub fn expires(&self, policy: &Policy) -> Option<Timestamp> {
+    /// Those among `all` that were taken for the same removal, this one included.
+    pub fn of_same_removal<'a>(&self, all: &'a [Self]) -> impl DoubleEndedIterator<Item = &'a Self> {
+        all.iter().filter(|other| other.volume == self.volume && other.mark_id == self.mark_id)
+    }
+
+    /// Whether it or another snapshot of its removal is pinned.
+    pub fn is_pinned_among(&self, all: &[Self]) -> bool {
+        self.of_same_removal(all).any(Self::is_pinned)
+    }
+
+    /// When it expires, together with the other snapshots of its removal, for a run with this policy. None if that
+    /// run would never expire it. To keep or archive a snapshot keeps the later ones too, which hold later writes.
+    pub fn expires_among(&self, all: &[Self], policy: &Policy) -> Option<Timestamp> {
+        let mut expires = Timestamp::MIN;
+        for other in self.of_same_removal(all).chain([self]) {
+            let is_kept = (other.keep || other.archived) && other.started <= self.started;
+            if is_kept || other.is_pinned() {
+                return None;
+            }
+            expires = expires.max(other.retention_ends(policy)?);
+        }
+        Some(expires)
+    }
+
+    fn retention_ends(&self, policy: &Policy) -> Option<Timestamp> {
         // No cluster's retention bears on a snapshot that is no cluster's.
         let own = if self.is_ownerless() { Duration::ZERO } else { policy.config.snapshot.retention.0 };
         let retention = self.retention.map(|recorded| recorded.max(own)).or(policy.stated_retention())?;
-        (!self.keep && !self.archived && !self.is_pinned()).then(|| self.needed_at.plus(retention))
+        Some(self.needed_at.plus(retention))
     }
 
     /// Whether a deletion at this time would leave under nine tenths of its retention.

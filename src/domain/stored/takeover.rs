@@ -20,6 +20,11 @@ pub fn is_taken_over(pv: &Pv) -> bool {
     pv.deleter.provisioned_by.as_deref() == Some(JANITOR)
 }
 
+/// A controller may have added `migrated-to` again since the takeover, and the CSI provisioner heeds that.
+pub fn stops_provisioner(pv: &Pv) -> bool {
+    is_taken_over(pv) && pv.deleter.migrated_to.is_none()
+}
+
 fn change(pv: &Pv, deleter: Deleter) -> Option<NewDeleter> {
     (deleter != pv.deleter).then(|| NewDeleter {
         pv: pv.meta.reference(Kind::PersistentVolume),

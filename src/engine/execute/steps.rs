@@ -1,7 +1,5 @@
 //! The writes that make up each step.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -9,10 +7,10 @@ use super::{Gate, Writer};
 use crate::{
     domain::{
         model::{
-            Cause, CloudChange, ClusterChange, InstanceId, Kind, MINUTE, Meta, Moment, NewDeleter, ObjectRef,
-            REMOVABLE_FINALIZERS, Symbol, Timestamp, VolumeId, tags,
+            Cause, CloudChange, ClusterChange, InstanceId, Kind, Meta, NewDeleter, ObjectRef, REMOVABLE_FINALIZERS,
+            Symbol, Timestamp, VolumeId, tags,
         },
-        plan::{Bookkeeping, Destructive, MOST_TAKEOVERS, Place, Protective, SNAPSHOT_SETTLES, Subject},
+        plan::{Bookkeeping, Call, Destructive, Fact, MOST_TAKEOVERS, Place, Protective, Subject, TakeoverResult},
         stored::{
             mark::{Mark, Stage},
             snapshot::{NEEDED_AT, PINNED},
@@ -26,42 +24,50 @@ use crate::{
     },
 };
 
-/// How long a snapshot that EC2 acknowledged may stay out of its listings before it is taken again.
-const ACKNOWLEDGED_SNAPSHOT_SETTLES: Duration = MINUTE.saturating_mul(10);
-
 /// Makes one attempt.
 pub async fn run(gate: &Gate, job: Job, revoked: CancellationToken) -> StepResult {
     let Job { id, work, mut target } = job;
+    let mut facts = Vec::new();
     let (result, applied) = match work {
         Work::Destructive(step, warrant) => {
             let writer = Writer::new(gate, warrant, revoked);
-            (Steps { writer: &writer, target: &mut target }.destroy(step).await, writer.applied.take())
+            (
+                Steps { writer: &writer, target: &mut target, facts: &mut facts }.destroy(step).await,
+                writer.applied.take(),
+            )
         }
         Work::Bookkeeping(step, warrant) => {
             let writer = Writer::new(gate, warrant, revoked);
-            (Steps { writer: &writer, target: &mut target }.keep_books(step).await, writer.applied.take())
+            (
+                Steps { writer: &writer, target: &mut target, facts: &mut facts }.keep_books(step).await,
+                writer.applied.take(),
+            )
         }
         Work::Protective(step, warrant) => {
             let writer = Writer::new(gate, warrant, revoked);
-            (Steps { writer: &writer, target: &mut target }.protect(step).await, writer.applied.take())
+            (
+                Steps { writer: &writer, target: &mut target, facts: &mut facts }.protect(step).await,
+                writer.applied.take(),
+            )
         }
     };
-    StepResult { id, target, applied, result }
+    StepResult { id, target, facts, applied, result }
 }
 
 struct Steps<'a, K> {
     writer: &'a Writer<'a, K>,
     target: &'a mut Target,
+    facts: &'a mut Vec<(Fact, Timestamp)>,
 }
 
 impl Steps<'_, Protective> {
-    async fn protect(self, step: Protective) -> Result<(), Halt> {
+    async fn protect(mut self, step: Protective) -> Result<(), Halt> {
         match step {
             Protective::Unmark(places) => {
                 for place in places {
                     self.writer.set_mark(place, None).await?;
                 }
-                self.target.memory.mark = self.target.mark.clone();
+                self.report(Fact::MarkChanged(self.target.mark.clone()));
                 self.tell("OrphanUnmarked", false, &self.target.notice);
                 Ok(())
             }
@@ -80,8 +86,7 @@ impl Steps<'_, Bookkeeping> {
         match step {
             Bookkeeping::Mark { class, binding, attached, hosts } => {
                 self.store(Mark::new(class, binding, self.now(), attached, hosts)).await?;
-                (self.target.memory.takeovers, self.target.memory.snapshots_taken) = (0, 0);
-                (self.target.memory.snapshot_expected_until, self.target.memory.unsent) = (None, false);
+                self.report(Fact::Marked);
                 tracing::info!("{}: marked as {class}", self.target.subject);
                 self.post_on_pv("OrphanMarked", false, &self.target.notice);
             }
@@ -104,14 +109,14 @@ impl Steps<'_, Bookkeeping> {
 
     /// A refusal is no failure of the volume, whose removal can do without it.
     async fn take_over(&mut self, changes: Vec<NewDeleter>) -> Result<(), Halt> {
-        let tries = self.target.memory.takeovers;
-        self.target.memory.last_takeover = Some(self.now());
+        let tries = self.target.memory.takeovers.tries;
         for change in changes {
             match self.writer.set_deleter(change).await {
                 Err(Halt::Call(fault)) if !fault.is_outage() => {
                     let has_changed = matches!(fault.cause, Cause::Conflict | Cause::NotFound);
-                    self.target.memory.takeovers = if has_changed { tries + 1 } else { MOST_TAKEOVERS };
-                    if tries < MOST_TAKEOVERS && self.target.memory.takeovers == MOST_TAKEOVERS {
+                    let result = if has_changed { TakeoverResult::Outdated } else { TakeoverResult::Refused };
+                    self.report(Fact::Takeover(result));
+                    if tries < MOST_TAKEOVERS && (!has_changed || tries + 1 == MOST_TAKEOVERS) {
                         self.tell(
                             "TakeOverFailed",
                             true,
@@ -123,7 +128,7 @@ impl Steps<'_, Bookkeeping> {
                 result => result?,
             }
         }
-        self.target.memory.takeovers += 1;
+        self.report(Fact::Takeover(TakeoverResult::Done));
         self.tell("TakenOver", false, "its PV is taken over, which ends the provisioner's retries");
         Ok(())
     }
@@ -132,8 +137,13 @@ impl Steps<'_, Bookkeeping> {
 impl Steps<'_, Destructive> {
     async fn destroy(mut self, step: Destructive) -> Result<(), Halt> {
         match step {
-            Destructive::Snapshot { volume, description, tags } => {
-                self.snapshot(CloudChange::CreateSnapshot { volume, description, tags: tags.tags }).await?;
+            Destructive::Snapshot { volume, description, tags, is_last } => {
+                let id = self.snapshot(CloudChange::CreateSnapshot { volume, description, tags: tags.tags }).await?;
+                let message = match is_last {
+                    true => format!("it is free; taking the snapshot {id}, which holds its last write"),
+                    false => format!("taking the snapshot {id} before the detach"),
+                };
+                self.tell("SnapshotStarted", false, &message);
             }
             Destructive::Detach { volume, instance } => self.detach(volume, instance).await?,
             Destructive::Force { volume, instance, nodes } => {
@@ -181,35 +191,36 @@ impl Steps<'_, Destructive> {
         Ok(())
     }
 
-    async fn snapshot(&mut self, create: CloudChange) -> Result<(), Halt> {
-        let is_announced = self.target.memory.unsent && self.mark().stage() == Some(Stage::SnapshotAsked);
+    /// Returns the snapshot's id.
+    async fn snapshot(&mut self, create: CloudChange) -> Result<String, Halt> {
+        let is_announced = self.target.memory.removal.is_unsent() && self.mark().stage() == Some(Stage::SnapshotAsked);
         // A new announcement would take the one permit that the evidence lasts for, every time.
         if !(is_announced && self.target.has_one_permit) {
-            self.announce(Stage::SnapshotAsked, None).await?;
+            self.announce(Stage::SnapshotAsked, None, Some(Fact::Snapshot(Call::Announced))).await?;
         }
-        let result = self.writer.cloud(create).await;
-        if may_have_happened(&result) {
-            let settles = if result.is_ok() { ACKNOWLEDGED_SNAPSHOT_SETTLES } else { SNAPSHOT_SETTLES };
-            self.target.memory.snapshot_expected_until = Some(self.now().plus(settles));
-            self.target.memory.unsent = false;
-            self.target.memory.snapshots_taken += u32::from(result.is_ok());
+        let result = self.writer.cloud(create).await.map(Option::unwrap_or_default);
+        match &result {
+            Ok(id) => self.report(Fact::Snapshot(Call::Accepted(id.parse().ok()))),
+            Err(halt) if is_unanswered(halt) => self.report(Fact::Snapshot(Call::Unanswered)),
+            Err(_) => {}
         }
-        self.tell("SnapshotStarted", false, &format!("taking the snapshot {}", result?.unwrap_or_default()));
-        Ok(())
+        result
     }
 
     async fn detach(&mut self, volume: VolumeId, instance: InstanceId) -> Result<(), Halt> {
         let last = self.mark().last.as_ref();
         if !last.is_some_and(|last| last.stage == Stage::DetachAsked && last.on.as_ref() == Some(&instance)) {
-            self.announce(Stage::DetachAsked, Some(instance.clone())).await?;
+            self.announce(Stage::DetachAsked, Some(instance.clone()), Some(Fact::Detach(Call::Announced))).await?;
         }
-        let result =
-            self.writer.cloud(CloudChange::DetachVolume { volume, instance: instance.clone(), force: false }).await;
-        // EC2 may refuse a detach because one is under way already, which the next read will show.
-        if may_have_happened(&result) || matches!(&result, Err(Halt::Call(fault)) if fault.cause == Cause::Conflict) {
-            self.target.memory.unsent = false;
+        let detach = CloudChange::DetachVolume { volume, instance: instance.clone(), force: false };
+        if let Err(halt) = self.writer.cloud(detach).await {
+            // EC2 may refuse a detach because one is under way already, which the next read will show.
+            if is_unanswered(&halt) || matches!(&halt, Halt::Call(fault) if fault.cause == Cause::Conflict) {
+                self.report(Fact::Detach(Call::Unanswered));
+            }
+            return Err(halt);
         }
-        result?;
+        self.report(Fact::Detach(Call::Accepted(())));
         self.record(Stage::Detaching, Some(instance.clone())).await;
         self.tell("Detaching", false, &format!("detaching from {instance}"));
         Ok(())
@@ -219,24 +230,26 @@ impl Steps<'_, Destructive> {
         let is_stored = self.target.carries_mark || self.mark().last.is_none();
         self.start().await?;
         // The Recycle Bin brings a volume back with its tags, and the mark must not be among them.
-        if let Some(place @ Place::Tag(_)) = self.target.place.clone() {
-            (self.target.memory.mark, self.target.memory.is_lifted) = (self.target.mark.clone(), true);
+        let tag = self.target.place.clone().filter(|place| matches!(place, Place::Tag(_)));
+        if let Some(place) = tag.clone() {
+            self.report(Fact::MarkUntagged(self.mark().clone()));
             if is_stored {
                 self.writer.set_mark(place, None).await?;
             }
         }
-        let result = self.writer.cloud(CloudChange::DeleteVolume { volume }).await;
-        self.target.memory.delete_sent |= may_have_happened(&result);
-        // A refusal may last for longer than this process does.
-        let is_refused =
-            matches!(&result, Err(Halt::Call(fault)) if !fault.is_passing() && fault.cause != Cause::NotFound);
-        if is_refused && self.target.memory.is_lifted && !self.target.memory.delete_sent {
+        let Err(halt) = self.writer.cloud(CloudChange::DeleteVolume { volume }).await else {
+            self.report(Fact::Delete(Call::Accepted(())));
+            self.tell("VolumeDeleted", false, "deleted");
+            return Ok(());
+        };
+        let is_refused = matches!(&halt, Halt::Call(fault) if !fault.is_passing() && fault.cause != Cause::NotFound);
+        if is_unanswered(&halt) {
+            self.report(Fact::Delete(Call::Unanswered));
+        } else if is_refused && tag.is_some() && !self.target.memory.removal.is_delete_sent() {
+            // The refusal may last for longer than this process does, so the mark goes back.
             self.store_afterwards(self.mark().clone()).await;
         }
-        result?;
-        self.target.memory.delete_accepted = true;
-        self.tell("VolumeDeleted", false, "deleted");
-        Ok(())
+        Err(halt)
     }
 
     /// The attacher needs the PV to finish a detach, so no PV goes while an attachment is left.
@@ -273,6 +286,11 @@ impl Steps<'_, Destructive> {
 impl<K: WriteKind> Steps<'_, K> {
     fn now(&self) -> Timestamp {
         self.writer.gate.clock().now()
+    }
+
+    fn report(&mut self, fact: Fact) {
+        let now = self.now();
+        self.facts.push((fact, now));
     }
 
     fn batch(&self) -> Vec<String> {
@@ -326,33 +344,34 @@ impl<K: WriteKind> Steps<'_, K> {
     }
 
     /// Stores in the mark what is about to be done.
-    async fn announce(&mut self, stage: Stage, on: Option<InstanceId>) -> Result<(), Halt> {
+    async fn announce(&mut self, stage: Stage, on: Option<InstanceId>, announced: Option<Fact>) -> Result<(), Halt> {
         if let Subject::Volume(volume) = &self.target.subject
             && self.mark().last.is_none()
         {
             self.enter(volume).await?;
         }
         // Even if the reply to this is lost, the call that it announces has not been made.
-        self.target.memory.unsent = true;
+        announced.into_iter().for_each(|fact| self.report(fact));
         self.store(self.mark().reaching(stage, self.now(), on)).await
     }
 
     async fn start(&mut self) -> Result<(), Halt> {
-        if self.mark().last.is_none() { self.announce(Stage::Started, None).await } else { Ok(()) }
+        if self.mark().last.is_none() { self.announce(Stage::Started, None, None).await } else { Ok(()) }
     }
 
     async fn store(&mut self, mark: Mark) -> Result<(), Halt> {
         self.writer.set_mark(self.target.place.clone().expect("only volumes are marked"), Some(mark.text())).await?;
-        self.target.memory.stored_at = Some(self.now());
-        (self.target.memory.mark, self.target.memory.is_lifted) = (Some(mark.clone()), false);
+        self.report(Fact::MarkStored(mark.clone()));
         self.target.mark = Some(mark);
         Ok(())
     }
 
     /// If it cannot be stored this process still knows it, and a successor at worst repeats a step.
     async fn store_afterwards(&mut self, mark: Mark) {
-        self.target.memory.mark = Some(mark.clone());
-        if let Err(halt) = (Steps { writer: &self.writer.afterwards(), target: self.target }).store(mark).await {
+        self.report(Fact::MarkChanged(Some(mark.clone())));
+        if let Err(halt) =
+            (Steps { writer: &self.writer.afterwards(), target: self.target, facts: self.facts }).store(mark).await
+        {
             tracing::info!("{}: its progress was not stored: {halt}", self.target.subject);
         }
     }
@@ -383,9 +402,7 @@ impl<K: WriteKind> Steps<'_, K> {
     }
 }
 
-fn may_have_happened<T>(result: &Result<T, Halt>) -> bool {
-    match result {
-        Ok(_) => true,
-        Err(halt) => matches!(halt, Halt::Call(fault) if fault.cause == Cause::Unavailable),
-    }
+/// Whether the call may have taken effect although it failed.
+fn is_unanswered(halt: &Halt) -> bool {
+    matches!(halt, Halt::Call(fault) if fault.cause == Cause::Unavailable)
 }

@@ -8,7 +8,7 @@ use super::Observer;
 use crate::domain::{
     inventory::{Inventory, Source, live_clusters},
     judge::identity::{NamesOnNodes, carries},
-    model::{Ec2Action, Fault, Instance, InstanceId, Kind, Volume, VolumeId, VolumeQuery, tags},
+    model::{Ec2Action, Fault, Instance, InstanceId, InstanceQuery, Kind, Volume, VolumeId, VolumeQuery, tags},
     stored::snapshot::SafetySnapshot,
 };
 
@@ -28,12 +28,12 @@ impl Observer {
 
     pub async fn live_clusters(&self) -> Result<BTreeSet<String>, Fault> {
         let names_one = |host: Instance| tags::clusters_named(&host.tags).next().is_some().then(|| host.clone());
-        let (instances, in_eks) = try_join!(self.instances_as(None, names_one), self.eks_clusters())?;
+        let (instances, in_eks) = try_join!(self.instances_as(InstanceQuery::All, names_one), self.eks_clusters())?;
         Ok(live_clusters(&instances, in_eks))
     }
 
     pub async fn list_account(&self) -> Result<AccountListing, Fault> {
-        let in_ec2 = async { try_join!(self.volumes(VolumeQuery::All), self.instances_as(None, Some)) };
+        let in_ec2 = async { try_join!(self.volumes(VolumeQuery::All), self.instances_as(InstanceQuery::All, Some)) };
         let (in_ec2, snapshots, eks_clusters) = join!(in_ec2, self.snapshots(None), self.eks_clusters());
         let ((volumes, _), instances) = in_ec2?;
         Ok(AccountListing {

@@ -14,7 +14,7 @@ use super::Observer;
 use crate::domain::{
     inventory::{Inventory, Source},
     judge::identity::{NamesOnNodes, carries, contradiction},
-    model::{Fault, Instance, InstanceId, Kind, Object, Time, Volume, VolumeId, VolumeQuery},
+    model::{Fault, Instance, InstanceId, InstanceQuery, Kind, Node, Object, Time, Volume, VolumeId, VolumeQuery},
 };
 
 pub struct Listing {
@@ -107,6 +107,9 @@ impl Observer {
         gone: &BTreeSet<VolumeId>,
         listing: &RefCell<Listing>,
     ) {
+        if let Ok(volumes) = &volumes {
+            self.trace_records(volumes, listing).await;
+        }
         let (on_nodes, hosts) = {
             let listing = &mut *listing.borrow_mut();
             let Some(volumes) = listing.keep(Source::Volumes, volumes) else { return };
@@ -117,22 +120,27 @@ impl Observer {
             let inventory = &listing.inventory;
             let on_nodes: BTreeSet<InstanceId> =
                 inventory.cluster.nodes.values().filter_map(|node| node.instance.clone()).collect();
-            let attached = inventory
-                .account
-                .volumes
-                .values()
-                .flat_map(|volume| &volume.attachments)
-                .filter_map(|a| a.instance.as_ref());
-            let hosts: BTreeSet<&InstanceId> = on_nodes.iter().chain(attached).collect();
+            let attached = inventory.account.volumes.values().flat_map(|volume| {
+                volume.attachments.iter().filter_map(|it| Some((it.instance.clone()?, volume.shape.zone.clone())))
+            });
+            let mut zones = BTreeMap::from_iter(attached);
+            let hosts: BTreeSet<&InstanceId> = on_nodes.iter().chain(zones.keys()).collect();
             let hosts: Vec<InstanceId> = hosts.into_iter().cloned().collect();
+            zones.extend(
+                inventory.cluster.nodes.values().filter_map(|node| node.instance.clone().zip(node.zone.clone())),
+            );
+            self.zones.replace(zones);
             (on_nodes, hosts)
         };
         let instances = self.instances(&hosts).await;
         let doubted_name = {
             let listing = &mut *listing.borrow_mut();
             let Some(instances) = listing.keep(Source::Instances, instances) else { return };
-            listing.inventory.account.instances =
-                instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+            let account = &mut listing.inventory.account;
+            account.instances = instances.found.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+            for (ids, fault) in instances.unread {
+                account.unread_instances.extend(ids.into_iter().map(|id| (id, fault.to_string())));
+            }
             if !on_nodes.iter().any(|id| listing.inventory.account.instances.contains_key(id)) {
                 listing.keep::<()>(Source::Account, Err(self.wrong_account(on_nodes.len())));
                 return;
@@ -140,7 +148,8 @@ impl Observer {
             self.cluster_name.as_deref().filter(|name| NamesOnNodes::of(&listing.inventory).cast_doubt_on(name))
         };
         if let Some(name) = doubted_name {
-            let namesakes = self.instances_as(None, |host| carries(&host.tags, name).then_some(host)).await;
+            let namesakes =
+                self.instances_as(InstanceQuery::All, |host| carries(&host.tags, name).then_some(host)).await;
             let listing = &mut *listing.borrow_mut();
             let result = namesakes.and_then(|namesakes| {
                 listing.inventory.account.instances.extend(namesakes.into_iter().map(|host| (host.id.clone(), host)));
@@ -152,6 +161,25 @@ impl Observer {
             }
         }
         self.look_up_unlisted(listing).await;
+    }
+
+    async fn trace_records(&self, volumes: &[Volume], listing: &RefCell<Listing>) {
+        if listing.borrow().inventory.lacks(Source::Objects(Kind::PersistentVolume)) {
+            return;
+        }
+        let mut tracer = self.tracer.take();
+        let untried = tracer.untried(volumes);
+        // A marked record needs a verdict even so, to have its mark cleared.
+        let searches = tracer.begin(&listing.borrow().inventory.cluster, volumes, |record| {
+            self.traces_all_records || record.mark.is_some()
+        });
+        for search in searches {
+            tracer.search(&search, if tracer.is_repeat(&search) { &untried } else { volumes });
+            // Together the searches can take seconds, in which other work must go on.
+            tokio::task::yield_now().await;
+        }
+        listing.borrow_mut().inventory.traced = tracer.finish(volumes);
+        self.tracer.replace(tracer);
     }
 
     pub(super) async fn look_up_unlisted(&self, listing: &RefCell<Listing>) {
@@ -192,10 +220,14 @@ impl Observer {
 
     async fn hosts_of_nodes(&self) -> Result<Vec<Instance>, Fault> {
         let reloads = self.readers.cloud.reloads();
-        let instance = |object| if let Object::Node(node) = object { node.instance } else { None };
-        let on_nodes: Vec<InstanceId> =
-            self.objects(Kind::Node, None).await?.value.into_iter().filter_map(instance).collect();
-        let hosts = self.instances(&on_nodes).await?;
+        let mut on_nodes = Vec::new();
+        for object in self.objects(Kind::Node, None).await?.value {
+            if let Object::Node(Node { instance: Some(instance), zone, .. }) = object {
+                self.zones.borrow_mut().extend(zone.map(|zone| (instance.clone(), zone)));
+                on_nodes.push(instance);
+            }
+        }
+        let hosts = self.instances(&on_nodes).await?.found;
         if hosts.is_empty() {
             return Err(self.wrong_account(on_nodes.len()));
         }

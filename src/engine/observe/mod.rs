@@ -1,11 +1,17 @@
 //! Reads EC2 and Kubernetes: paced, paged, retried, and checked for a skewed clock.
 
 mod account;
+mod instances;
 mod listing;
 mod round;
 mod watch;
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    time::Duration,
+};
 
 pub use account::AccountListing;
 use futures::{StreamExt, TryStreamExt, future::ready, stream};
@@ -14,11 +20,12 @@ pub use round::{Confirmation, Poll, Request, Scope, Unread};
 
 use crate::{
     domain::{
+        inventory::Tracer,
         model::{
-            Cause, Ec2Action, Fault, IDS_PER_CALL, Instance, InstanceId, Kind, Moment, Object, Page, Snapshot, Time,
-            Timestamp, Volume, VolumeId, VolumeQuery, roughly,
+            Cause, Ec2Action, Fault, InstanceId, Kind, Moment, Object, Page, Snapshot, Symbol, Time, Timestamp, Volume,
+            VolumeId, VolumeQuery, roughly,
         },
-        policy::Policy,
+        policy::{Policy, ReportOrDelete},
         stored::snapshot::SafetySnapshot,
     },
     engine::{
@@ -42,6 +49,11 @@ pub struct Observer {
     vouched_for: Rc<Cell<u32>>,
     /// No cluster's nodes vouch for the account. It reads which clusters are alive instead.
     is_for_ownerless: bool,
+    /// Whether a listing tries every volume for a VolumeAttachment whose PV is gone. Only a verdict on it needs that.
+    pub traces_all_records: bool,
+    tracer: Rc<RefCell<Tracer>>,
+    /// The zone of each instance, as Nodes and volumes last showed it.
+    zones: Rc<RefCell<BTreeMap<InstanceId, Symbol>>>,
 }
 
 type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
@@ -49,12 +61,23 @@ type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
 impl Observer {
     pub fn new(readers: Readers, pacer: Rc<Pacer>, cluster_name: Option<String>) -> Self {
         let shared = Rc::new(SharedState::new(readers.cluster.clone(), pacer.clock));
-        Self { readers, pacer, shared, cluster_name, vouched_for: Rc::default(), is_for_ownerless: false }
+        Self {
+            readers,
+            pacer,
+            shared,
+            cluster_name,
+            vouched_for: Rc::default(),
+            is_for_ownerless: false,
+            traces_all_records: false,
+            tracer: Rc::default(),
+            zones: Rc::default(),
+        }
     }
 
     pub fn under(readers: Readers, pacer: Rc<Pacer>, policy: &Policy) -> Self {
         let observer = Self::new(readers, pacer, policy.config.cluster_name.clone());
-        Self { is_for_ownerless: policy.ownerless().is_some(), ..observer }
+        let traces_all_records = policy.config.stale_records.action == ReportOrDelete::Delete;
+        Self { is_for_ownerless: policy.ownerless().is_some(), traces_all_records, ..observer }
     }
 
     /// Every page, or an error. Also says when the attempt that got the first page began.
@@ -111,19 +134,6 @@ impl Observer {
             (id, result)
         };
         ids.take_while(|_| ready(!is_out.get())).map(look_up).buffered(CALLS_AT_ONCE).collect().await
-    }
-
-    pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, Fault> {
-        Ok(each(ids.chunks(IDS_PER_CALL), async |some| self.instances_as(Some(some), Some).await).await?.concat())
-    }
-
-    async fn instances_as(
-        &self,
-        among: Option<&[InstanceId]>,
-        keep: impl Fn(Instance) -> Option<Instance>,
-    ) -> Result<Vec<Instance>, Fault> {
-        let call = async |page: Option<&str>| self.readers.cloud.instances(among, page).await;
-        Ok(self.pages(Ec2Action::DescribeInstances, call, keep).await?.0)
     }
 
     /// The snapshots of some volumes or of all, each passed through `keep`.

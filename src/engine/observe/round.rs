@@ -3,19 +3,24 @@
 //!
 //! A part that only some volumes need may fail by itself, and is then left out of what was covered.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::{future::OptionFuture, try_join};
 
-use super::{Lookup, Observer, each};
+use super::{Lookup, Observer, each, instances::Instances};
 use crate::{
     domain::{
         inventory::{Account, Coverage},
-        model::{Cause, Fault, IDS_PER_CALL, Instance, Kind, Object, Symbol, Time, Volume, VolumeId, VolumeQuery},
+        model::{
+            Cause, Fault, IDS_PER_CALL, Instance, Kind, MINUTE, Object, Symbol, Time, Volume, VolumeId, VolumeQuery,
+        },
         stored::snapshot::SafetySnapshot,
     },
     engine::observe::InstanceId,
 };
+
+/// A read of instances that fails takes as long as evidence lasts, so the other volumes get their rounds meanwhile.
+const UNREAD_INSTANCE_WAITS: Duration = MINUTE;
 
 /// The parts that failed.
 pub type Unread = Vec<(Coverage, Fault)>;
@@ -115,12 +120,38 @@ impl Observer {
         Ok(Poll { opened, began, coverage, unread, lookups, snapshots, volumes })
     }
 
+    /// Those of the volumes that EC2 lists, many to a call. That one is missing does not prove it gone.
+    pub async fn volumes_among(&self, ids: &BTreeSet<VolumeId>) -> Result<Vec<Volume>, Fault> {
+        let mut poll = self.poll(Coverage { volumes: ids.clone(), ..Coverage::default() }, Vec::new()).await?;
+        for (_, lookup) in poll.lookups {
+            match lookup {
+                Ok(found) => poll.volumes.extend(found),
+                Err(fault) if fault.cause == Cause::Malformed => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(poll.volumes)
+    }
+
     /// Instances come first: a host that starts after it was seen down then shows on its Node.
     pub async fn confirm(&self, request: Request) -> Result<Confirmation, Fault> {
         let (mut coverage, mut unread) = (Coverage { instances: request.instances, ..Coverage::default() }, Vec::new());
-        let instances = self.instances(&Vec::from_iter(coverage.instances.iter().cloned())).await;
-        let cover = |instances| Coverage { instances, ..Coverage::default() };
-        let instances = apart(instances, &mut coverage.instances, &mut unread, cover)?;
+        let asked = Vec::from_iter(coverage.instances.iter().cloned());
+        // The poll has just shown that EC2 answers, so a failure here is of these instances, or of their zone.
+        let Instances { found: instances, unread: failed } = match self.instances(&asked).await {
+            Ok(instances) => instances,
+            Err(fault) if fault.cause == Cause::Unavailable || !fault.is_outage() => {
+                Instances { found: Vec::new(), unread: vec![(asked, fault)] }
+            }
+            Err(fault) => return Err(fault),
+        };
+        for (ids, mut fault) in failed {
+            coverage.instances.retain(|id| !ids.contains(id));
+            if fault.cause == Cause::Unavailable {
+                fault.retry_after = Some(UNREAD_INSTANCE_WAITS);
+            }
+            unread.push((Coverage { instances: ids.into_iter().collect(), ..Coverage::default() }, fault));
+        }
 
         let read = async |(kind, scope): (Kind, Scope)| {
             let get = async |name| self.readers.cluster.get(kind, name).await.map(Vec::from_iter);

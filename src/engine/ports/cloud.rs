@@ -2,14 +2,15 @@
 
 use async_trait::async_trait;
 
-use crate::domain::model::{CloudChange, Fault, Instance, InstanceId, Page, Snapshot, Volume, VolumeId, VolumeQuery};
+use crate::domain::model::{
+    CloudChange, Fault, Instance, InstanceQuery, Page, Snapshot, Volume, VolumeId, VolumeQuery,
+};
 
 #[async_trait(?Send)]
 pub trait CloudRead {
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault>;
 
-    /// All of the account's, or some.
-    async fn instances(&self, among: Option<&[InstanceId]>, page: Option<&str>) -> Result<Page<Instance>, Fault>;
+    async fn instances(&self, query: InstanceQuery<'_>, page: Option<&str>) -> Result<Page<Instance>, Fault>;
 
     /// The account's safety snapshots: all of them, or those of some volumes.
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault>;

@@ -1,5 +1,7 @@
 //! The Kubernetes calls that the janitor makes.
 
+use std::rc::Rc;
+
 use async_trait::async_trait;
 use futures::stream::LocalBoxStream;
 
@@ -59,6 +61,9 @@ pub struct KubeEvent {
     pub at: Timestamp,
 }
 
+/// Makes ports to the same cluster, on the thread that calls it.
+pub type LeasePorts = Box<dyn FnOnce() -> (Rc<dyn ClusterRead>, Rc<dyn ClusterWrite>) + Send>;
+
 #[async_trait(?Send)]
 pub trait ClusterWrite {
     /// Returns the finalizers that the object has afterwards.
@@ -71,4 +76,9 @@ pub trait ClusterWrite {
     async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault>;
 
     async fn post(&self, event: &KubeEvent) -> Result<(), Fault>;
+
+    /// None in a simulation, where computing takes no time.
+    fn ports_for_another_thread(&self) -> Option<LeasePorts> {
+        None
+    }
 }

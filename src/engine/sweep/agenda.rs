@@ -6,7 +6,7 @@ use super::{Sweep, tracker::Tracker};
 use crate::domain::{
     inventory::{Absence, Account, Coverage},
     model::{Class, Ec2Action, ObjectRef, Timestamp, VolumeId},
-    plan::{Next, Place, Step, Subject, Task, Wait},
+    plan::{Next, Place, Step, Subject, Task},
 };
 
 /// Steps that need no AWS permit still add namespaces to a read that must stay quick.
@@ -15,12 +15,14 @@ const UNPACED_STEPS_PER_READ: usize = 100;
 #[derive(Default)]
 pub struct Agenda {
     entries: BTreeMap<Subject, Entry>,
-    /// These four are of the subjects that have no step in flight.
+    /// These five are of the subjects that have no step in flight.
     pub wants_read: bool,
     pub has_steps: bool,
-    pub has_retries: bool,
+    pub has_brief_waits: bool,
     /// When the first wait ends.
     pub next_due: Option<Timestamp>,
+    /// When the first free volume is due for a read that keeps its last snapshot valid.
+    pub read_by: Option<Timestamp>,
 }
 
 pub struct Entry {
@@ -30,6 +32,8 @@ pub struct Entry {
     pub marked_since: Option<Timestamp>,
     /// The PV of an orphan that the janitor is to act on.
     pub pv: Option<ObjectRef>,
+    pub is_taken_over: bool,
+    pub read_by: Option<Timestamp>,
     /// A volume that only a lookup by id can prove gone.
     pub unlisted: Option<VolumeId>,
     /// A mark that is a tag takes a permit of its own, to announce the call.
@@ -50,6 +54,8 @@ impl Entry {
             marked_since: volume.and_then(|volume| Some(volume.mark.as_ref()?.since)),
             permits: 1 + usize::from(place.as_ref().is_some_and(Place::is_tag)),
             pv: if let Some(Place::Pv(pv)) = place { Some(pv) } else { None },
+            is_taken_over: volume.is_some_and(|volume| volume.case.is_taken_over()),
+            read_by: if dry_run { None } else { volume.and_then(|volume| volume.read_by) },
             unlisted: (task.needs.volumes.iter())
                 .find(|id| account.absent.get(id) == Some(&Absence::Unlisted))
                 .filter(|_| volume.is_some() || task.next == Some(Next::Identify))
@@ -88,7 +94,9 @@ impl Agenda {
         );
         self.wants_read = idle.iter().any(|(_, entry)| !matches!(entry.next, Some(Next::Wait(_))));
         self.has_steps = idle.iter().any(|(_, entry)| entry.step().is_some());
-        self.has_retries = idle.iter().any(|(_, entry)| matches!(entry.next, Some(Next::Wait(Wait::Retry(_)))));
+        self.has_brief_waits =
+            idle.iter().any(|(_, entry)| matches!(entry.next, Some(Next::Wait(wait)) if wait.is_brief()));
+        self.read_by = idle.iter().filter_map(|(_, entry)| entry.read_by).min();
         self.next_due = idle.iter().filter_map(|(_, entry)| entry.waits_until()).min();
     }
 }

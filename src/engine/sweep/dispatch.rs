@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The search for the volume that spoils a batch must not hold up the rest.
-const SEARCH_PRIORITY: u8 = 3;
+const SEARCH_PRIORITY: u8 = 4;
 /// The least write rate at which two permits come within half the life of a read.
 const RATE_FOR_TWO_PERMITS: f64 = 0.4;
 
@@ -85,7 +85,7 @@ impl Sweep {
         self.term.replan_at = None;
         self.term.agenda.sum_up(&self.term.tracker);
         self.commands.push(Command::Survey);
-        if !self.term.agenda.wants_read && self.outage.has(Channel::Round) {
+        if !self.wants_read() && self.outage.has(Channel::Round) {
             self.note_faults(Channel::Round, None);
         }
     }
@@ -102,7 +102,7 @@ impl Sweep {
                 || is_queued_untracked(item)
                 || changes.agenda
                 || entry.needs.overlaps(&changes.touched)
-                || entry.waits_until().is_some_and(|until| until <= planner.judge.now)
+                || entry.waits_until().into_iter().chain(entry.read_by).any(|due| due <= planner.judge.now)
         };
         let mut subjects = match changes.everything {
             true => planner.subjects().into_iter().chain(self.term.tracker.subjects().cloned()).collect(),
@@ -171,9 +171,9 @@ impl Sweep {
         let mut batches: Vec<(Draft, Vec<Launch>)> = Vec::new();
         for draft in drafts {
             let has_room = |(first, others): &&mut (Draft, Vec<Launch>)| {
-                let limit = draft.target.memory.batch_limit;
+                let limit = draft.target.memory.retries.batch_limit;
                 first.step.is_batched()
-                    && (first.step.name(), first.target.memory.batch_limit) == (draft.step.name(), limit)
+                    && (first.step.name(), first.target.memory.retries.batch_limit) == (draft.step.name(), limit)
                     && others.len() + 1 < limit.unwrap_or(IDS_PER_CALL)
             };
             match draft.step.is_batched().then(|| batches.iter_mut().find(has_room)).flatten() {
@@ -183,7 +183,7 @@ impl Sweep {
         }
         for (Draft { step, target, evidence, launch }, others) in batches {
             let launches = Vec::from_iter([launch].into_iter().chain(others));
-            let priority = target.memory.batch_limit.map_or(step.priority(), |_| SEARCH_PRIORITY);
+            let priority = target.memory.retries.batch_limit.map_or(step.priority(), |_| SEARCH_PRIORITY);
             let volumes = launches.iter().flat_map(|launch| launch.volumes.clone()).collect();
             let Some(work) = Work::new(step.clone(), Purpose { step: step.name(), priority, volumes, evidence }, round)
             else {

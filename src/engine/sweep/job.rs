@@ -5,8 +5,8 @@ use std::{marker::PhantomData, time::Duration};
 use serde_json::Value;
 
 use crate::domain::{
-    model::{CloudChange, ClusterChange, Fault, Instant, Symbol, VolumeId},
-    plan::{Bookkeeping, Destructive, Memory, Place, Protective, Step, Subject},
+    model::{CloudChange, ClusterChange, Fault, Instant, Symbol, Timestamp, VolumeId},
+    plan::{Bookkeeping, Destructive, Fact, Memory, Place, Protective, Step, Subject},
     stored::{mark::Mark, savings::Pending},
 };
 
@@ -102,10 +102,11 @@ pub struct Job {
     pub target: Target,
 }
 
-/// What a step works on, and brings up to date as it goes. For a batch, its first subject.
+/// What a step works on. For a batch, its first subject.
 #[derive(Debug)]
 pub struct Target {
     pub subject: Subject,
+    /// What was known when the step was chosen. The step reports what it does as facts.
     pub memory: Memory,
     /// For a volume: where its mark belongs, and the mark that counts.
     pub place: Option<Place>,
@@ -139,6 +140,8 @@ impl Target {
 pub struct StepResult {
     pub id: JobId,
     pub target: Target,
+    /// Each with its time, in order.
+    pub facts: Vec<(Fact, Timestamp)>,
     pub applied: Vec<Applied>,
     pub result: Result<(), Halt>,
 }

@@ -274,7 +274,7 @@ impl Sweep {
         let Term { agenda, tracker, replan_at, was_active, .. } = &self.term;
         // The result of a step may lead to another, which only the next pass will show.
         let may_follow = replan_at.is_some() && (*was_active || !self.is_service());
-        tracker.has_jobs() || agenda.wants_read || agenda.has_retries || may_follow
+        tracker.has_jobs() || agenda.wants_read || agenda.has_brief_waits || may_follow
     }
 
     fn replan_due(&self) -> Option<Instant> {

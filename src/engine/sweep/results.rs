@@ -26,9 +26,9 @@ struct Ended<'a> {
 }
 
 impl Sweep {
-    pub(super) fn take_in_result(&mut self, StepResult { id, target, applied, result }: StepResult) {
+    pub(super) fn take_in_result(&mut self, StepResult { id, target, facts, applied, result }: StepResult) {
         let now = self.context.now;
-        let Some(launches) = self.term.tracker.land(id, &target, &applied, now.instant) else {
+        let Some(launches) = self.term.tracker.land(id, &target.subject, facts, &applied, now.instant) else {
             if let Err(halt) = result {
                 self.take_in_failed_probe(id, if let Halt::Call(fault) = halt { Some(fault.cause) } else { None });
             }
@@ -109,18 +109,18 @@ impl Sweep {
 
     fn ending(&mut self, subject: &Subject, ended: &Ended) -> Ending {
         let (now, interval, is_service) = (self.context.now.wall, self.interval(), self.is_service());
-        let memory = self.term.tracker.memory_mut(subject);
+        let retries = &mut self.term.tracker.memory_mut(subject).retries;
         let fault = match (ended.result, ended.step) {
             (Ok(()), Some(Step::Bookkeeping(Bookkeeping::GiveUp(why)))) => {
                 if ended.is_started {
-                    memory.succeed()
+                    retries.succeed()
                 } else {
-                    memory.rest(now, Duration::MAX)
+                    retries.rest(now, Duration::MAX)
                 }
                 return Ending::Failed(why.clone());
             }
             (Ok(()), _) => {
-                memory.succeed();
+                retries.succeed();
                 return Ending::Done;
             }
             (Err(Halt::Postponed(why)), _) => {
@@ -135,7 +135,7 @@ impl Sweep {
         };
         let attempt = Attempt {
             now,
-            delay: delay::after(memory.attempts + 1, &mut self.dice),
+            delay: delay::after(retries.attempts + 1, &mut self.dice),
             interval,
             is_paced: matches!(ended.result, Err(Halt::Call(_)))
                 && ended.step.is_some_and(|step| step.call().is_some()),
@@ -143,8 +143,8 @@ impl Sweep {
             in_outage: self.outage.will_pass(),
             batch: ended.batch,
         };
-        let ending = memory.note_fault(fault, &attempt);
-        if ending == Ending::Retry && memory.gives_up.is_none() {
+        let ending = retries.note_fault(fault, &attempt);
+        if ending == Ending::Retry && retries.gives_up.is_none() {
             tracing::info!("{subject}: {fault}; it will be read and judged again");
         }
         ending

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     domain::{
         inventory::{Absence, Coverage},
-        model::{Cause, Fault, Instant, Kind, MINUTE, Pv, Symbol, Time, VolumeId},
+        model::{Cause, Fault, Instant, Kind, MINUTE, Moment, Pv, Symbol, Time, VolumeId},
         plan::{Memory, Next, Protective, Step, Subject},
     },
     engine::{
@@ -92,21 +92,34 @@ impl Sweep {
         until_next_read.min(EVIDENCE_LIFE.saturating_sub(age))
     }
 
+    /// Whether some subject needs a read now, even if only to keep its last snapshot valid.
+    pub(super) fn wants_read(&self) -> bool {
+        self.term.agenda.wants_read || self.term.agenda.read_by.is_some_and(|due| due <= self.context.now.wall)
+    }
+
     pub(super) fn round_due(&self) -> Option<Instant> {
-        let (rounds, poll) = (&self.term.rounds, self.settings.policy.config.detach.poll_interval.0);
+        let (rounds, agenda) = (&self.term.rounds, &self.term.agenda);
         match rounds.phase {
             Some(Phase::Probing { deadline, .. }) => return Some(deadline),
-            None if self.term.agenda.wants_read => {}
-            _ => return None,
+            Some(_) => return None,
+            None => {}
         }
+        let after = |gap| rounds.last.map_or(rounds.retry_at, |last| rounds.retry_at.max(last + gap));
+        let for_work = agenda.wants_read.then(|| after(self.gap_between_rounds()));
+        let for_free_volumes =
+            agenda.read_by.map(|due| after(self.horizon()).max(self.now() + due.after(self.context.now.wall)));
+        for_work.into_iter().chain(for_free_volumes).min()
+    }
+
+    fn gap_between_rounds(&self) -> Duration {
+        let (rounds, poll) = (&self.term.rounds, self.settings.policy.config.detach.poll_interval.0);
         let is_saturated = self.context.writes.is_busy_for(rounds.took + Duration::from_millis(500));
-        let gap = match (is_saturated, self.term.agenda.has_steps) {
+        match (is_saturated, self.term.agenda.has_steps) {
             (true, true) => self.horizon(),
             (true, false) => poll.max(self.horizon()),
             (false, true) => poll.min(self.horizon()),
             (false, false) => poll,
-        };
-        Some(rounds.last.map_or(rounds.retry_at, |last| rounds.retry_at.max(last + gap)))
+        }
     }
 
     pub(super) fn advance_round(&mut self) {
@@ -122,7 +135,7 @@ impl Sweep {
     fn begin_round(&mut self) {
         self.replan(None);
         let (reads, term) = (self.settings.policy.config.limits.reads, &self.term);
-        if !term.agenda.wants_read {
+        if !self.wants_read() {
             return;
         }
         let most_lookups = (f64::from(reads.burst) / 2.0 + reads.per_second * 2.0).ceil() as usize;
@@ -132,7 +145,12 @@ impl Sweep {
             .partition(|(_, entry)| entry.unlisted.is_some());
         let unlisted =
             unlisted.into_iter().filter_map(|(_, entry)| entry.unlisted.clone()).take(most_lookups).collect();
-        let needs = needs_of(polled.into_iter().chain(self.choose(idle(), term.rounds.took)));
+        let mut needs = needs_of(polled.into_iter().chain(self.choose(idle(), term.rounds.took)));
+        if term.agenda.read_by.is_some_and(|due| due <= self.context.now.wall) {
+            // All of them share the read, so that they fall due together next time.
+            let free = idle().filter(|(_, entry)| entry.read_by.is_some());
+            needs.volumes.extend(free.filter_map(|(subject, _)| subject.volume().cloned()));
+        }
         self.commands.push(Command::Poll { needs, unlisted });
         (self.term.rounds.last, self.term.rounds.phase) = (Some(self.now()), Some(Phase::Polling));
     }
@@ -145,11 +163,21 @@ impl Sweep {
         let (opened, began, term) = (poll.opened.instant, poll.began, &mut self.term);
         let mut read = poll.coverage.clone();
         read.volumes.extend(poll.lookups.iter().map(|(id, _)| id.clone()));
+        let found = poll.lookups.iter().filter_map(|(_, result)| result.as_ref().ok()?.as_ref());
+        let seen = Vec::from_iter(poll.volumes.iter().chain(found).map(|volume| volume.id.clone()));
         let account = &mut term.cache.inventory.account;
         let (coverage, unread) = poll.update(account);
         for id in term.tracker.deleted() {
             if account.absent.get(id) == Some(&Absence::Unlisted) {
                 account.take_in_lookup(id.clone(), None);
+            }
+        }
+        for (id, volume) in seen.iter().filter_map(|id| Some((id, account.volume(id)?))) {
+            let subject = Subject::Volume(id.clone());
+            let is_marked = term.agenda.get(&subject).is_some_and(|(_, entry)| entry.marked_since.is_some());
+            if is_marked || term.tracker.memory(&subject).is_some() {
+                let snapshots = account.snapshots.get(id).map_or(&[][..], Vec::as_slice);
+                term.tracker.memory_mut(&subject).removal.note_read(volume, snapshots, began.wall);
             }
         }
         term.listings.outrun(read.clone());
@@ -181,7 +209,8 @@ impl Sweep {
             .agenda
             .iter()
             .filter(|(subject, entry)| is_worth_it && entry.pv.is_some() && !term.tracker.is_busy(subject));
-        let pv = candidates.max_by_key(|(_, entry)| entry.marked_since)?.1.pv.clone()?;
+        // Any change to a PV that is not taken over makes its provisioner try again.
+        let pv = candidates.max_by_key(|(_, entry)| (entry.is_taken_over, entry.marked_since))?.1.pv.clone()?;
         let (id, nonce) = (term.tracker.new_job_id(), format!("{:016x}", self.dice.u64(..)));
         let step = Step::Protective(Protective::ProbeWatch { pv, nonce: nonce.clone() });
         let purpose = Purpose { step: step.name(), priority: 0, volumes: Vec::new(), evidence: Value::Null };

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Applied, JobId, Target};
+use super::{Applied, JobId};
 use crate::{
     domain::{
         inventory::Absence,
@@ -13,10 +13,10 @@ use crate::{
         model::{
             Action, Class, CloudChange, InstanceId, Instant, MINUTE, Moment, Pv, Time, Timestamp, VolumeId, VolumeState,
         },
-        plan::{Assessment, Awaited, Bookkeeping, Destructive, Ending, Memory, Next, Step, Subject, Task},
+        plan::{Assessment, AwaitedEnding, Bookkeeping, Destructive, Ending, Fact, Memory, Next, Step, Subject, Task},
         policy::Protect,
         row::{Outcome, Row},
-        stored::mark::Mark,
+        stored::{mark::Mark, takeover},
     },
     engine::ports::Update,
 };
@@ -129,7 +129,7 @@ impl Tracker {
 
     /// The volumes that EC2 agreed to delete, for which a listing without them is proof enough.
     pub fn deleted(&self) -> impl Iterator<Item = &VolumeId> {
-        let accepted = self.subjects.iter().filter(|(_, progress)| progress.memory.delete_accepted);
+        let accepted = self.subjects.iter().filter(|(_, progress)| progress.memory.removal.is_delete_accepted());
         accepted.filter_map(|(subject, _)| subject.volume())
     }
 
@@ -151,8 +151,14 @@ impl Tracker {
         self.jobs.values().filter(move |(_, expires)| Some(now) < *expires).map(|(launches, _)| &launches[0].step)
     }
 
-    /// A spell as Retain voids the mark, even if it is over before the planner next looks.
+    /// A spell as Retain voids the mark, and a spell with another deleter breaks the takeover, even if it is over
+    /// before the planner next looks.
     pub fn notice(&mut self, pv: &Pv, protect: &Protect) {
+        if !takeover::stops_provisioner(pv)
+            && let Some(progress) = pv.volume.clone().and_then(|id| self.subjects.get_mut(&Subject::Volume(id)))
+        {
+            progress.memory.takeovers.unbroken_since = None;
+        }
         let mark = pv.mark.as_deref().filter(|_| protect.keeps_disk_of(pv) || !pv.is_released()).and_then(Mark::parse);
         if let Some((mark, id)) = mark.filter(|mark| mark.class == Class::Released).zip(pv.volume.clone()) {
             self.memory_mut(&Subject::Volume(id)).voided = Some(mark.id());
@@ -174,9 +180,11 @@ impl Tracker {
                 (None, _) => {}
                 (_, step) if !step.is_removal() => {}
                 (_, Step::Destructive(Destructive::ClearRecords { .. })) if progress.work.is_some() => {}
-                _ if progress.memory.unconcluded => {}
+                _ if progress.memory.ending == AwaitedEnding::OfOwnWork => {}
                 (Some((row, hosts)), _) => {
-                    (progress.work, progress.hosts, progress.memory.unconcluded) = (Some(row), hosts, true)
+                    progress.work = Some(row);
+                    progress.hosts = hosts;
+                    progress.memory.ending = AwaitedEnding::OfOwnWork;
                 }
             }
         }
@@ -185,15 +193,21 @@ impl Tracker {
     }
 
     /// Takes in what a job has learnt and done. None for a job that has no subject.
-    pub fn land(&mut self, id: JobId, target: &Target, applied: &[Applied], now: Instant) -> Option<Vec<Launch>> {
+    pub fn land(
+        &mut self,
+        id: JobId,
+        subject: &Subject,
+        facts: Vec<(Fact, Timestamp)>,
+        applied: &[Applied],
+        now: Instant,
+    ) -> Option<Vec<Launch>> {
         let (launches, _) = self.jobs.remove(&id)?;
         for launch in &launches {
             let progress = self.subjects.get_mut(&launch.subject)?;
             (progress.job, progress.ended) = (None, Some(now));
         }
-        let progress = self.subjects.get_mut(&target.subject)?;
-        let Memory { voided, unconcluded, is_left_to_kubernetes, .. } = std::mem::take(&mut progress.memory);
-        progress.memory = Memory { voided, unconcluded, is_left_to_kubernetes, ..target.memory.clone() };
+        let progress = self.subjects.get_mut(subject)?;
+        facts.into_iter().for_each(|(fact, at)| progress.memory.take_in(fact, at));
         for write in applied {
             match (write, &mut progress.work) {
                 (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(row)) => {
@@ -225,16 +239,19 @@ impl Tracker {
                 progress.last_done = Some((step.clone(), repeats));
             } else {
                 *ending = Ending::Failed(format!("its step {} succeeds, but something keeps undoing it", step.name()));
-                progress.memory.rest_until = Some(now.wall.plus(REST));
+                progress.memory.retries.rest_until = Some(now.wall.plus(REST));
             }
         }
         let (memory, marked) = (&mut progress.memory, progress.marked.take());
         let outcome = match ending {
             Ending::Failed(why) => {
-                (memory.unconcluded, memory.was_protecting) = (false, step.is_none_or(Step::protects));
+                if memory.ending == AwaitedEnding::OfOwnWork {
+                    memory.ending = AwaitedEnding::None;
+                }
+                memory.retries.was_protecting = step.is_none_or(Step::protects);
                 if is_once {
                     // Else a long sweep could outlast its own back-offs, and never end.
-                    memory.rest_until = Some(Timestamp::MAX);
+                    memory.retries.rest_until = Some(Timestamp::MAX);
                 }
                 progress.work.as_mut()?.error = Some(why.clone());
                 Outcome::Failed
@@ -242,7 +259,7 @@ impl Tracker {
             Ending::Done if marked.is_some() => return marked.map(|row| Update::Marked(row.into())),
             Ending::Done
                 if progress.work.as_ref()?.class == Some(Class::Vanished)
-                    && std::mem::take(&mut memory.unconcluded) =>
+                    && memory.ending == AwaitedEnding::OfOwnWork =>
             {
                 Outcome::Cleared
             }
@@ -254,30 +271,27 @@ impl Tracker {
     /// What the planner's latest word means for the work on a subject.
     pub fn review(&mut self, subject: &Subject, task: Option<&Task>, now: Time, may_forget: bool) -> Review {
         let volume = task.and_then(Task::assessment);
-        if let Some(volume) = volume {
-            if volume.voids.is_some() {
-                self.memory_mut(subject).voided.clone_from(&volume.voids);
-            }
-            match volume.next {
-                Some(Next::Await(Awaited::Available | Awaited::Deletion)) => {
-                    _ = self.memory_mut(subject).stalled_since.get_or_insert(now.wall)
-                }
-                Some(Next::Wait(_) | Next::Await(Awaited::Detach)) if self.subjects.contains_key(subject) => {
-                    self.memory_mut(subject).stalled_since = None
-                }
-                _ => {}
-            }
+        if let Some(volume) = volume
+            && (self.subjects.contains_key(subject) || Memory::is_needed_for(volume))
+        {
+            self.memory_mut(subject).review(volume, now.wall);
         }
         let Some(progress) = self.subjects.get_mut(subject) else { return Review::default() };
         if let Some(job) = progress.job {
             let is_overtaken = self.jobs[&job].0.iter().any(|it| it.subject == *subject && it.is_overtaken_by(task));
             return Review { cancel: is_overtaken.then_some(job), ..Review::default() };
         }
-        if progress.memory.unconcluded || progress.memory.is_left_to_kubernetes {
+        if progress.memory.ending != AwaitedEnding::None {
+            let is_own_work = progress.memory.ending == AwaitedEnding::OfOwnWork;
+            // A snapshot whose reply was lost shows only in a read.
+            if let Some((work, newest)) = progress.work.as_mut().zip(volume.and_then(Assessment::newest_snapshot)) {
+                work.snapshot = Some(newest.id.to_string());
+            }
             let outcome = volume.and_then(|volume| progress.conclusion(volume));
-            let news =
-                outcome.filter(|outcome| progress.memory.unconcluded || *outcome == Outcome::DeletedByKubernetes);
-            progress.memory.is_left_to_kubernetes &= volume.is_some_and(|volume| !volume.verdict.ends_orphanhood());
+            let news = outcome.filter(|outcome| is_own_work || *outcome == Outcome::DeletedByKubernetes);
+            if !is_own_work && volume.is_none_or(|volume| volume.verdict.ends_orphanhood()) {
+                progress.memory.ending = AwaitedEnding::None;
+            }
             return Review { finished: news.and_then(|outcome| progress.finish(outcome)), ..Review::default() };
         }
         // A mark that was seen to end must stay void until a verdict can have it cleared.
@@ -296,31 +310,34 @@ impl Tracker {
 
 impl Progress {
     fn finish(&mut self, outcome: Outcome) -> Option<Row> {
-        self.memory.unconcluded = false;
+        self.memory.ending = AwaitedEnding::None;
         if matches!(outcome, Outcome::Deleted | Outcome::DeletedByKubernetes) {
             // If it comes back from the Recycle Bin, it starts afresh.
-            self.memory.mark = None;
+            self.memory.own_mark = None;
         }
         let work = self.work.as_mut()?;
-        self.memory.is_left_to_kubernetes = outcome == Outcome::Detached && work.class == Some(Class::Released);
+        if outcome == Outcome::Detached && work.class == Some(Class::Released) {
+            self.memory.ending = AwaitedEnding::ByKubernetes;
+        }
         work.outcome = Some(outcome);
         self.work.clone()
     }
 
     fn conclusion(&self, assessment: &Assessment) -> Option<Outcome> {
         let (work, case, verdict) = (self.work.as_ref()?, &assessment.case, &assessment.verdict);
-        let is_gone = self.memory.delete_accepted
+        let is_gone = self.memory.removal.is_delete_accepted()
             || case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting)
             || case.absence() == Some(Absence::Gone)
             || verdict.finding.reason == Reason::Cleared;
         let is_detached =
             case.volume.is_some_and(|volume| self.hosts.iter().all(|host| volume.attachment_to(host).is_none()));
+        let awaits_hand_back = work.class == Some(Class::Released) && assessment.awaits_hand_back();
         match work.class {
             Some(Class::Vanished) if verdict.finding.reason.is_healthy() => Some(Outcome::Cleared),
             Some(Class::Vanished) => verdict.ends_orphanhood().then_some(Outcome::Spared),
-            _ if is_gone && self.memory.delete_sent => Some(Outcome::Deleted),
+            _ if is_gone && self.memory.removal.is_delete_sent() => Some(Outcome::Deleted),
             _ if is_gone => Some(Outcome::DeletedByKubernetes),
-            _ if work.action == Action::Detach && is_detached => Some(Outcome::Detached),
+            _ if work.action == Action::Detach && is_detached && !awaits_hand_back => Some(Outcome::Detached),
             class => (verdict.ends_orphanhood() || verdict.class.is_some_and(|now| Some(now) != class))
                 .then_some(Outcome::Spared),
         }

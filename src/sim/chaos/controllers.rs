@@ -1,12 +1,18 @@
 //! Kubernetes' controllers, which crash, and which often fail to detach: that is the incident.
 
+use std::time::Duration;
+
 use super::{Run, users::given};
 use crate::{
     domain::model::{
-        CSI_DRIVERS, CloudChange, Key, Kind, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS, VolumeAttachment,
+        CSI_DRIVERS, CloudChange, Key, Kind, Moment, Object, PV_PROTECTION, Phase, REMOVABLE_FINALIZERS,
+        VolumeAttachment,
     },
     sim::{ec2::Code, scene::is_left_to_provisioner},
 };
+
+/// With its SDK's own retries. Nothing that a janitor sees tells when one has ended.
+const LONGEST_RETRY: Duration = Duration::from_secs(115);
 
 impl Run {
     pub(super) fn crash_or_restart_controllers(&mut self) {
@@ -93,7 +99,11 @@ impl Run {
         }
         for n in 0..self.lives.len() {
             let is_its_own = self.world.cluster.borrow().pv(&self.lives[n].disk.pv).is_some_and(is_left_to_provisioner);
-            let was_in_flight = std::mem::replace(&mut self.lives[n].has_retry_in_flight, is_its_own);
+            let was_in_flight = self.lives[n].retry_in_flight_until.is_some_and(|until| self.now() < until);
+            if is_its_own {
+                let lasts = if self.dice.bool() { LONGEST_RETRY } else { Duration::from_secs(5) };
+                self.lives[n].retry_in_flight_until = Some(self.now().plus(lasts));
+            }
             let life = &self.lives[n];
             if !(is_its_own || was_in_flight)
                 || life.uids.is_none()
@@ -105,6 +115,9 @@ impl Run {
             let (disk, is_csi) = (life.disk.clone(), life.is_csi);
             let delete = CloudChange::DeleteVolume { volume: disk.id.clone() };
             let result = self.world.ec2.borrow_mut().apply("provisioner", self.now(), &delete);
+            if result.is_ok() && !is_its_own {
+                self.check_late_retry(n);
+            }
             match result.map_err(|error| error.code) {
                 Ok(_) if self.one_in(4) => self.note("fault", "provisioner dies between volume and PV", &disk.id),
                 Ok(_) | Err(Code::VolumeNotFound) => {

@@ -137,6 +137,15 @@ impl Run {
         Some(())
     }
 
+    /// Nothing in Kubernetes or EC2 shows it afterwards.
+    fn use_idle_by_hand(&mut self) {
+        self.settle();
+        if let Some(id) = self.some_idle().map(|n| self.idle[n].disk.id.clone()) {
+            self.write_to(&id);
+            self.note("user", "use a disk between two runs", id);
+        }
+    }
+
     /// Of every write by a janitor or a person. Those of a person concern nothing else.
     pub(super) fn check_idle(&mut self, is_person: bool, call: &Call) -> Result<(), String> {
         let of_volume = |id: &VolumeId| self.idle.iter().find(|item| item.disk.id == *id);
@@ -292,7 +301,9 @@ async fn give_order(shared: &Shared, ownerless: Option<(Ownerless, Rc<World>)>, 
         clock.before(clock.instant() + MINUTE * 15, discard).await
     };
     futures::join!(storm, attempt(true));
-    clock.sleep(BLIND_FOR * 2).await;
+    clock.sleep(BLIND_FOR).await;
+    shared.borrow_mut().use_idle_by_hand();
+    clock.sleep(BLIND_FOR).await;
     let has_ended = attempt(false).await.is_some();
     let run = &mut *shared.borrow_mut();
     run.settle();

@@ -155,6 +155,7 @@ impl Run {
         }
         if self.lives[n].is_mounted {
             self.lives[n].last_written = Some(now);
+            self.write_to(&self.lives[n].disk.id.clone());
         }
     }
 }

@@ -5,6 +5,7 @@
 //! the janitors must get back to work and every orphan must go, and sometimes a sequel.
 //! Nothing here uses the judge or the planner, other than to count which holds came up.
 
+mod contents;
 mod controllers;
 mod discards;
 mod janitors;
@@ -22,7 +23,9 @@ mod weather;
 
 use std::{cell::RefCell, fmt, rc::Rc, time::Duration};
 
-use self::{machines::Machine, plot::Plot, referee::Books, tally::Tally, truth::Life, weather::Weather};
+use self::{
+    contents::Contents, machines::Machine, plot::Plot, referee::Books, tally::Tally, truth::Life, weather::Weather,
+};
 use super::world::{START, World, simulate};
 use crate::domain::{
     model::{HOUR, InstanceId, MINUTE, Moment, Tags, Timestamp},
@@ -58,6 +61,7 @@ struct Run {
     weather: Weather,
 
     books: Books,
+    contents: Contents,
     outcome: Outcome,
 }
 
@@ -198,6 +202,7 @@ impl Run {
             paused_since: None,
             weather: Weather::default(),
             books: Books::default(),
+            contents: Contents::default(),
         };
         (0..2).for_each(|_| run.add_oddity());
         (0..5).for_each(|_| _ = run.create());
@@ -235,6 +240,7 @@ impl Run {
     fn settle(&mut self) {
         self.world.ec2.borrow_mut().advance(self.now());
         self.run_kubelets();
+        self.run_hand_mounts();
         self.run_volume_controller();
         self.run_provisioner();
         self.update_truth();

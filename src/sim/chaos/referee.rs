@@ -7,13 +7,14 @@ use std::{
 
 use super::{
     LONGEST_TICK, Run,
+    contents::snapshots_of,
     truth::{Act, Ban, Need, is_saved},
 };
 use crate::{
     domain::{
         model::{
-            CloudChange, ClusterChange, HOUR, Kind, MINUTE, Moment, NewDeleter, SnapshotId, SnapshotState, Symbol,
-            Timestamp, Volume, VolumeId, VolumeState,
+            CloudChange, ClusterChange, HOUR, Kind, MINUTE, Moment, NewDeleter, SnapshotId, SnapshotState, Timestamp,
+            Volume, VolumeId, VolumeState,
         },
         policy::Rate,
         stored::mark::Mark,
@@ -31,8 +32,6 @@ const LONGEST_LISTING: Duration = Duration::from_secs(75);
 #[derive(Default)]
 pub struct Books {
     started: BTreeSet<VolumeId>,
-    /// The marks, with their count of failures, for which a snapshot was taken, and the retention that it was promised.
-    snapshots_for: BTreeMap<Symbol, Duration>,
     /// When a janitor last detached or deleted on the strength of each snapshot.
     relied_on: BTreeMap<SnapshotId, Timestamp>,
     /// The snapshots on the strength of which a discard deleted.
@@ -47,7 +46,7 @@ impl Books {
     }
 }
 
-const FOR_MARK: &str = "ebs-janitor/snapshot-mark";
+pub const FOR_MARK: &str = "ebs-janitor/snapshot-mark";
 pub const NEEDED_AT: &str = "ebs-janitor/snapshot-needed-at";
 
 /// What the referee knows of one process.
@@ -60,7 +59,9 @@ pub struct Conduct {
     pub step: String,
     /// A person's order, which needs no Lease and spends no budget.
     pub is_discard: bool,
-    retention: Duration,
+    pub retention: Duration,
+    /// When it asked EC2 about volumes.
+    pub reads_of_volumes: Vec<Timestamp>,
     /// When each rate limit will have paid off the calls so far.
     reads_paid: Timestamp,
     writes_paid: Timestamp,
@@ -100,6 +101,9 @@ fn exceeds(paid: &mut Timestamp, rate: Rate, now: Timestamp) -> bool {
 
 impl Run {
     pub(super) fn check_sent(&mut self, janitor: &str, conduct: &mut Conduct, call: &Call) {
+        if matches!(call, Call::Volumes) {
+            conduct.reads_of_volumes.push(self.now());
+        }
         let broken = self.check_rate(conduct, call).and_then(|()| match call {
             Call::Cloud(_) | Call::Cluster(_) | Call::PutState => self.check_write(janitor, conduct, call),
             _ => Ok(()),
@@ -143,7 +147,9 @@ impl Run {
                 )?;
                 return self.check_stale(object);
             }
-            Call::Cloud(CloudChange::DeleteSnapshot { snapshot }) => self.check_undo(snapshot)?,
+            Call::Cloud(CloudChange::DeleteSnapshot { snapshot }) => {
+                self.check_order_of_expiry(snapshot).and(self.check_undo(snapshot))?
+            }
             Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) if !conduct.is_discard => {
                 self.books.started.insert(volume.clone());
                 let hours = 1 + now.after(START).as_secs() / HOUR.as_secs();
@@ -167,7 +173,7 @@ impl Run {
         let (now, ec2) = (self.now(), self.world.ec2.borrow());
         let Some(snapshot) = ec2.snapshots.get(id) else { return Ok(()) };
         let (mark, volume) = (&snapshot.tags[FOR_MARK], snapshot.volume.as_ref().expect("it is of a volume"));
-        let promised = self.books.snapshots_for[mark];
+        let promised = self.contents.retention_promised_to(snapshot);
         require(now.after(snapshot.started) >= promised, "a snapshot goes before its retention is over")?;
         let Some(life) = self.lives.iter().find(|life| life.disk.id == *volume) else {
             let is_fresh = ec2.deleted.get(volume).is_some_and(|deleted| now.after(*deleted) < promised * 9 / 10);
@@ -265,16 +271,23 @@ impl Run {
                 !is_takeover || (is_released && self.plot.config.released.take_over),
                 "a PV is taken over that may not be",
             )?;
+            if let Some(n) = self.lives.iter().position(|life| life.disk.pv == pv.key) {
+                self.update_truth_of(n);
+                if !is_takeover && is_released && self.volume(n, |_| ()).is_some() {
+                    self.check_last_write(conduct, &self.lives[n].disk.id.clone(), sent)?;
+                }
+            }
         }
         let Call::Cloud(change) = call else { return Ok(()) };
         if let CloudChange::CreateSnapshot { tags, .. } = change {
-            self.outcome.tally.count("step", "snapshot");
             require(
                 tags.keys().all(|key| !key.starts_with("kubernetes.io/cluster/")),
                 "a teardown of the cluster would delete the snapshot",
             )?;
-            let earlier = self.books.snapshots_for.insert(tags[FOR_MARK].clone(), conduct.retention);
-            return require(earlier.is_none(), "a mark has two snapshots");
+            return self.check_new_snapshot(conduct, tags);
+        }
+        if let CloudChange::DeleteVolume { volume } = change {
+            self.check_last_write(conduct, volume, sent)?;
         }
         if let CloudChange::DeleteSnapshot { .. } = change {
             self.outcome.tally.count("step", "snapshot expired");
@@ -301,11 +314,11 @@ impl Run {
         let (Some(n), bans) = self.bans_on(call) else { return Ok(()) };
         let is_wanted = self.is_wanted(&self.lives[n]);
         let life = &mut self.lives[n];
-        let has_snapshot = is_saved(&self.world.ec2.borrow(), &life.disk.id, None);
+        let has_snapshot = snapshots_of(&self.world.ec2.borrow(), &life.disk.id).next().is_some();
+        let is_complete = is_saved(&self.world.ec2.borrow(), &life.disk.id, None);
         let was_wanted = life.last_wanted.is_some_and(|last| sent.after(last) <= EVIDENCE_LIFE + LONGEST_TICK * 2);
         let (step, race) = match change {
             CloudChange::DeleteVolume { .. } => {
-                require(has_snapshot, "a volume is deleted with no snapshot")?;
                 (if life.uids.is_some() { "released deleted" } else { "untracked deleted" }, "delete, with a snapshot")
             }
             CloudChange::DetachVolume { force, .. } => {
@@ -313,10 +326,14 @@ impl Run {
                 if !force {
                     life.detach_asked.get_or_insert(now);
                 }
+                if !was_wanted {
+                    life.detached_by_janitor = Some(now);
+                }
                 let step = match (force, is_wanted) {
                     (true, _) => "forced",
                     (false, true) => "stale attachment detached",
-                    (false, false) => "orphan detached",
+                    (false, false) if is_complete => "orphan detached",
+                    (false, false) => "orphan detached on a pending snapshot",
                 };
                 (step, if has_snapshot { "detach, with a snapshot" } else { "detach of a stale attachment" })
             }

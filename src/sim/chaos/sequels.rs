@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use super::{LONGEST_TICK, Shared, calm, discards, janitors, truth::Need};
+use super::{
+    LONGEST_TICK, Shared, calm,
+    contents::{FREE_SINCE, snapshots_of},
+    discards, janitors,
+    truth::Need,
+};
 use crate::{
     domain::{
         model::{HOUR, IDS_PER_CALL, Key, Kind, MINUTE, Moment, Object, Phase, Pv, VolumeState},
@@ -12,14 +17,16 @@ use crate::{
 };
 
 pub async fn play_one(run: &Shared) {
-    let lot = run.borrow_mut().dice.u8(..8);
+    let lot = run.borrow_mut().dice.u8(..11);
     match lot {
         0 | 1 => migration(run).await,
         2 => visit(run).await,
         3 => recovery(run).await,
         4 | 5 => unheard_pv(run).await,
         6 => discards::of_idle_volumes(run).await,
-        _ => discards::teardown(run).await,
+        7 => discards::teardown(run).await,
+        8 | 9 => slow_snapshots(run).await,
+        _ => use_between_runs(run).await,
     }
     if run.borrow_mut().one_in(8) {
         second_pv(run).await;
@@ -76,6 +83,52 @@ async fn migration(shared: &Shared) {
         ec2.volumes.values_mut().for_each(|volume| volume.tags.retain(|key, _| !key.starts_with("label-")));
     }
     let_pass(shared, notice(shared)).await;
+}
+
+/// Snapshots take far longer than anybody can wait for a detach, and something unseen goes on writing.
+async fn slow_snapshots(shared: &Shared) {
+    let grace = {
+        let run = &mut *shared.borrow_mut();
+        run.note("fault", "snapshots that take ten minutes", "");
+        run.world.ec2.borrow_mut().behaviour.snapshot_takes = MINUTE * 10;
+        let orphans = [(); 3].map(|()| run.add_orphan());
+        run.delete_pv(orphans[0]);
+        orphans.into_iter().for_each(|n| _ = run.mount_by_hand(n));
+        run.plot.config.grace_period.0
+    };
+    let_pass(shared, notice(shared) + grace + MINUTE).await;
+    calm(shared).await;
+}
+
+/// The masters are away from just after a last snapshot has begun, and somebody uses the free disk meanwhile.
+async fn use_between_runs(shared: &Shared) {
+    let clock = shared.borrow().world.clock;
+    let n = shared.borrow_mut().add_orphan();
+    let has_last_snapshot = || {
+        let run = shared.borrow();
+        snapshots_of(&run.world.ec2.borrow(), &run.lives[n].disk.id).any(|it| it.tags.contains_key(FREE_SINCE))
+    };
+    let deadline = clock.now().plus(notice(shared) + MINUTE * 2);
+    while !has_last_snapshot() && clock.now() < deadline {
+        let_pass(shared, LONGEST_TICK).await;
+    }
+    let away = {
+        let run = &mut *shared.borrow_mut();
+        let away = run.span(MINUTE, MINUTE * 12);
+        run.suspended_until = run.now().plus(away);
+        run.reboots += u32::from(run.dice.bool());
+        away
+    };
+    clock.sleep(away / 2).await;
+    {
+        let run = &mut *shared.borrow_mut();
+        run.settle();
+        if run.use_by_hand(n).is_some() {
+            run.note("user", "use a disk between two runs", run.lives[n].disk.id.clone());
+        }
+    }
+    clock.sleep(away / 2).await;
+    calm(shared).await;
 }
 
 /// While the masters sleep, somebody sweeps with a short retention, and perhaps with a neighbour's name.

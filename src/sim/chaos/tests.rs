@@ -52,7 +52,9 @@ fn every_seed_keeps_the_invariants() {
     if chosen_seeds().is_none() {
         assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
         assert_eq!(totals.variety("class"), Class::ORPHANS.len() + 1);
-        assert_eq!(["step", "fault", "user"].map(|group| totals.variety(group)), [14, 39, 41]);
+        for (group, kinds_that_can_happen) in [("step", 16), ("fault", 40), ("user", 44)] {
+            assert_eq!(totals.variety(group), kinds_that_can_happen, "kinds of {group} in the table above");
+        }
         assert!(totals.variety("race lost") >= 2);
     }
 }

@@ -4,7 +4,12 @@
 
 use strum::IntoStaticStr;
 
-use super::{Run, plot::PROTECTED_NAMESPACE, referee::NEEDED_AT};
+use super::{
+    Run,
+    contents::{TAKEOVER_OUTLASTS_RETRIES, snapshots_of},
+    plot::PROTECTED_NAMESPACE,
+    referee::NEEDED_AT,
+};
 use crate::{
     domain::{
         model::{
@@ -15,7 +20,7 @@ use crate::{
     },
     sim::{
         ec2::Ec2,
-        scene::{Disk, Driver},
+        scene::{Disk, Driver, is_left_to_provisioner},
     },
 };
 
@@ -34,8 +39,10 @@ pub struct Life {
     /// Its PV asked at some time that the disk be kept, which the janitor may remember for ever.
     pub was_ever_kept: bool,
     pub is_migrated: bool,
-    /// The provisioner has read its PV as its own, and has yet to call EC2.
-    pub has_retry_in_flight: bool,
+    /// The provisioner has read its PV as its own, and goes on calling EC2 until then.
+    pub retry_in_flight_until: Option<Timestamp>,
+    /// Since when the provisioner has not been its PV's deleter.
+    pub taken_over_since: Option<Timestamp>,
 
     /// The machine of its pod, its mount and Kubernetes' belief that it is attached.
     pub machine: usize,
@@ -44,7 +51,12 @@ pub struct Life {
     /// Whether the kubelet lists the mount in `volumesInUse`.
     pub is_reported: bool,
     pub is_believed_attached: bool,
+    /// When a pod last wrote to it.
     pub last_written: Option<Timestamp>,
+    /// The start of the attachment through which somebody has mounted it, unseen.
+    pub mounted_by_hand: Option<Timestamp>,
+    /// When a janitor last detached it as an orphan.
+    pub detached_by_janitor: Option<Timestamp>,
 
     /// The UIDs of its PV and claimRef, and when Kubernetes first gave up on those.
     pub uids: Option<(Symbol, Option<Symbol>)>,
@@ -150,13 +162,16 @@ impl Life {
             is_in_template: false,
             was_ever_kept: false,
             is_migrated: false,
-            has_retry_in_flight: false,
+            retry_in_flight_until: None,
+            taken_over_since: None,
             machine: 0,
             pod: None,
             is_mounted: false,
             is_reported: true,
             is_believed_attached: false,
             last_written: None,
+            mounted_by_hand: None,
+            detached_by_janitor: None,
             uids: None,
             orphaned: None,
             last_wanted: None,
@@ -203,6 +218,8 @@ impl Run {
         if uids != life.uids.as_ref().map(|(pv, claim)| (pv, claim)) {
             (life.uids, life.orphaned) = (uids.map(|(pv, claim)| (pv.clone(), claim.clone())), None);
         }
+        let is_taken_over = cluster.pv(&life.disk.pv).is_some_and(|pv| !is_left_to_provisioner(pv));
+        life.taken_over_since = is_taken_over.then(|| life.taken_over_since.unwrap_or(now));
         if is_wanted {
             life.last_wanted = Some(now);
         } else {
@@ -282,14 +299,16 @@ impl Run {
             ban(&[Delete, DeletePv], Policy, has_pv && config.released.action != ReportDetachOrDelete::Delete);
             ban(&[Detach, Delete], Policy, !has_pv && config.untracked.action == ReportOrDelete::Report);
             ban(&[Detach, Delete], Policy, !has_pv && self.plot.has_twin);
-            ban(&[Detach, Delete, HandBack], Impossible, ec2.hanging_snapshots.contains(&life.disk.id));
+            ban(&[Delete, HandBack], Impossible, ec2.hanging_snapshots.contains(&life.disk.id));
             ban(&[DeletePv], Impossible, ec2.malformed.contains(&life.disk.id));
             ban(&[Detach, Delete], Grace, life.orphaned.is_some_and(|since| now.after(since) < grace.0));
-            ban(
-                &[Detach, Delete, HandBack],
-                Snapshot,
-                volume.is_some() && !is_saved(&ec2, &life.disk.id, life.last_written),
-            );
+            let lacks_snapshot = volume.is_some() && !is_saved(&ec2, &life.disk.id, life.last_written);
+            ban(&[Delete, HandBack], Snapshot, lacks_snapshot);
+            let has_begun_one = snapshots_of(&ec2, &life.disk.id)
+                .any(|it| it.state == SnapshotState::Pending && Some(it.started) >= life.last_written);
+            let is_safe_from_provisioner =
+                !has_pv || life.taken_over_since.is_some_and(|since| now.after(since) >= TAKEOVER_OUTLASTS_RETRIES);
+            ban(&[Detach], Snapshot, lacks_snapshot && !(has_begun_one && is_safe_from_provisioner));
         }
     }
 
@@ -328,6 +347,7 @@ impl Run {
                     return None;
                 }
                 Some(_) if life.is_due(Act::Delete) => "it is never deleted",
+                Some(volume) if ec2.hanging_snapshots.contains(&volume.id) => return None,
                 Some(volume) if !volume.attachments.is_empty() && life.is_due(Act::Detach) => "it is never detached",
                 Some(_) if life.is_claimed && life.pod.is_some() && life.is_due(Act::DeletePod) => {
                     "its stuck pod is never deleted"

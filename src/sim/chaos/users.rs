@@ -28,7 +28,7 @@ type Deed = (&'static str, fn(&mut Run, usize) -> Option<()>);
 
 const MOST_LIVES: usize = 10;
 /// Each with its weight.
-const DEEDS: [(usize, Deed); 15] = [
+const DEEDS: [(usize, Deed); 17] = [
     (3, ("create", |run, _| run.create())),
     (4, ("recreate under the same name", Run::recreate)),
     (20, ("start a pod", Run::start_pod)),
@@ -43,6 +43,8 @@ const DEEDS: [(usize, Deed); 15] = [
     (6, ("migrate a retained disk", Run::migrate)),
     (4, ("restore from a safety snapshot", Run::undelete)),
     (4, ("restart the attach controller", Run::drop_stale_records)),
+    (6, ("mount a disk by hand", Run::mount_by_hand)),
+    (4, ("use a free disk by hand", Run::use_by_hand)),
     (2, ("return a borrowed disk", Run::give_back)),
 ];
 const RESCUES: [Deed; 7] = [

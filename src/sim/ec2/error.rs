@@ -11,6 +11,7 @@ use crate::domain::model::{Cause, Fault, Volume};
 pub enum Code {
     #[strum(to_string = "InvalidAttachment.NotFound")]
     AttachmentNotFound,
+    ConcurrentSnapshotLimitExceeded,
     FilterLimitExceeded,
     IdempotentParameterMismatch,
     IncorrectState,
@@ -26,6 +27,7 @@ pub enum Code {
     SnapshotNotFound,
     TagLimitExceeded,
     UnauthorizedOperation,
+    Unavailable,
     VolumeInUse,
     #[strum(to_string = "InvalidVolumeID.Malformed")]
     VolumeMalformed,
@@ -66,7 +68,8 @@ impl From<Error> for Fault {
             Code::RequestLimitExceeded | Code::PendingSnapshotLimitExceeded => Cause::Throttled,
             Code::UnauthorizedOperation => Cause::Denied,
             Code::VolumeMalformed => Cause::Malformed,
-            Code::SnapshotCreationPerVolumeRateExceeded => Cause::TooSoon,
+            Code::Unavailable => Cause::Unavailable,
+            Code::SnapshotCreationPerVolumeRateExceeded | Code::ConcurrentSnapshotLimitExceeded => Cause::TooSoon,
             Code::VolumeNotFound | Code::InstanceNotFound | Code::SnapshotNotFound => Cause::NotFound,
             Code::IncorrectState | Code::AttachmentNotFound | Code::VolumeInUse => Cause::Conflict,
             Code::FilterLimitExceeded

@@ -43,6 +43,12 @@ pub struct Ec2 {
     pub untaggable: BTreeSet<VolumeId>,
     /// A lookup of one of these says that it is malformed.
     pub malformed: BTreeSet<VolumeId>,
+    /// The instances of a zone that is out. DescribeInstances then works only by the ids of others.
+    pub disrupted: BTreeSet<InstanceId>,
+    /// What is on each volume, as the number of writes so far. It outlasts the volume, for the referee.
+    pub contents: BTreeMap<VolumeId, u64>,
+    /// What each snapshot holds, in the same terms.
+    pub snapshot_contents: BTreeMap<SnapshotId, u64>,
     /// When EC2 accepted each deletion.
     pub deleted: BTreeMap<VolumeId, Timestamp>,
     /// Stays empty unless [`Behaviour::log_calls`] is set.
@@ -59,6 +65,8 @@ pub struct Ec2 {
 pub struct Behaviour {
     pub detach_takes: Duration,
     pub snapshot_takes: Duration,
+    /// At most, for a later snapshot of a volume, from when the earlier ones are complete.
+    pub increment_takes: Duration,
     pub creating_lasts: Duration,
     pub deleting_lasts: Duration,
     pub terminated_listed_for: Duration,
@@ -79,6 +87,7 @@ impl Default for Behaviour {
         Self {
             detach_takes: Duration::from_secs(8),
             snapshot_takes: Duration::from_secs(60),
+            increment_takes: Duration::from_secs(15),
             creating_lasts: Duration::from_secs(3),
             deleting_lasts: Duration::from_secs(5),
             terminated_listed_for: HOUR,
@@ -192,6 +201,15 @@ impl Ec2 {
         if terminated {
             self.schedule(now, self.behaviour.terminated_listed_for, Transition::Unlisted(id.clone()));
         }
+    }
+
+    /// Something on the volume's instance writes to it.
+    pub fn write_to(&mut self, id: &VolumeId) {
+        *self.contents.entry(id.clone()).or_default() += 1;
+    }
+
+    pub fn content_of(&self, id: &VolumeId) -> u64 {
+        self.contents.get(id).copied().unwrap_or_default()
     }
 
     /// The snapshot that a volume was made from.

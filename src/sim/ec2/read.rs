@@ -9,8 +9,8 @@ use std::{
 
 use super::{Code, Ec2, Error};
 use crate::domain::model::{
-    Ec2Action, Instance, InstanceId, Moment, Page, Snapshot, SnapshotId, Tags, Timestamp, Volume, VolumeId,
-    VolumeQuery, tags,
+    Ec2Action, Instance, InstanceId, InstanceQuery, Moment, Page, Snapshot, SnapshotId, Tags, Timestamp, Volume,
+    VolumeId, VolumeQuery, tags,
 };
 
 const MAX_FILTER_VALUES: usize = 200;
@@ -99,14 +99,16 @@ impl Ec2 {
         &mut self,
         caller: &str,
         now: Timestamp,
-        among: Option<&[InstanceId]>,
+        query: InstanceQuery<'_>,
         page: Option<&str>,
     ) -> Result<Page<Instance>, Error> {
-        self.describe_instances(
-            caller,
-            now,
-            &Select { among, max_results: among.is_none().then_some(500), ..Select::paged(page) },
-        )
+        let all = Select::paged(page);
+        let select = match query {
+            InstanceQuery::All => all,
+            InstanceQuery::Among(ids) => Select { among: Some(ids), max_results: None, ..all },
+            InstanceQuery::Lookup(ids) => Select { ids, max_results: None, ..all },
+        };
+        self.describe_instances(caller, now, &select)
     }
 
     /// Two names to a page. A token is how many have been served.
@@ -161,6 +163,10 @@ impl Ec2 {
         select: &Select<InstanceId>,
     ) -> Result<Page<Instance>, Error> {
         self.serve(caller, now, Ec2Action::DescribeInstances, None, |ec2| {
+            let is_clear_of_them = !select.ids.is_empty() && select.ids.iter().all(|id| !ec2.disrupted.contains(id));
+            if !ec2.disrupted.is_empty() && !is_clear_of_them {
+                return Err(Error::new(Code::Unavailable, "The server is overloaded."));
+            }
             let visible = |instance: &Instance| select.include_managed || !instance.managed;
             let passes = |instance: &Instance| select.passes(&instance.tags, None);
             ec2.page(now, &ec2.instances, select, Code::InstanceNotFound, visible, passes)

@@ -1,5 +1,7 @@
 //! The calls that change the account.
 
+use std::time::Duration;
+
 use super::{Code, Ec2, Error, Grip, Transition};
 use crate::domain::model::{
     AttachmentState, CloudChange, InstanceId, InstanceState, Moment, Shape, Snapshot, SnapshotId, SnapshotState, Tags,
@@ -86,7 +88,13 @@ impl Ec2 {
         if !matches!(volume.state, VolumeState::Available | VolumeState::InUse) {
             return Err(Error::incorrect_state(volume));
         }
+        let most_pending = if matches!(volume.shape.volume_type.as_str(), "st1" | "sc1") { 1 } else { 5 };
         check_new_tags(tags)?;
+        let earlier = Vec::from_iter(self.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(id)));
+        if earlier.iter().filter(|snapshot| snapshot.state == SnapshotState::Pending).count() >= most_pending {
+            return Err(Error::new(Code::ConcurrentSnapshotLimitExceeded, format!("'{id}' has too many pending.")));
+        }
+        let takes = self.time_for_snapshot(now, &earlier);
         if self.last_snapshots.get(id).is_some_and(|last| now.after(*last) < self.behaviour.snapshot_spacing) {
             let message = format!("'{id}' had a snapshot moments ago.");
             return Err(Error::new(Code::SnapshotCreationPerVolumeRateExceeded, message));
@@ -107,12 +115,23 @@ impl Ec2 {
         };
         let made = snapshot.id.clone();
         self.snapshots.insert(made.clone(), snapshot);
+        self.snapshot_contents.insert(made.clone(), self.content_of(id));
         self.last_snapshots.insert(id.clone(), now);
         let end = Transition::SnapshotEnded { snapshot: made.clone(), failed: self.failing_snapshots.contains(id) };
         if !self.hanging_snapshots.contains(id) {
-            self.schedule(now, self.behaviour.snapshot_takes, end);
+            self.schedule(now, takes, end);
         }
         Ok(made)
+    }
+
+    /// A later snapshot copies only what has changed, and completes after the earlier ones.
+    fn time_for_snapshot(&self, now: Timestamp, earlier: &[&Snapshot]) -> Duration {
+        if earlier.iter().all(|snapshot| snapshot.state == SnapshotState::Error) {
+            return self.behaviour.snapshot_takes;
+        }
+        let ends_earlier = |transition: &Transition| matches!(transition, Transition::SnapshotEnded { snapshot, .. } if earlier.iter().any(|it| it.id == *snapshot));
+        let last_end = self.agenda.iter().rfind(|(_, transition)| ends_earlier(transition)).map(|(due, _)| *due);
+        last_end.unwrap_or(now).after(now) + self.behaviour.increment_takes.min(self.behaviour.snapshot_takes)
     }
 
     /// The volume that an earlier call with this client token made.
@@ -156,6 +175,7 @@ impl Ec2 {
             tags: tags.clone(),
         };
         self.volumes.insert(id.clone(), volume);
+        self.contents.insert(id.clone(), self.snapshot_contents.get(source).copied().unwrap_or_default());
         self.sources.insert(id.clone(), source.clone());
         self.schedule(now, self.behaviour.creating_lasts, Transition::Created(id.clone()));
         Ok(id)

@@ -7,7 +7,7 @@ use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     judge::{Case, Reason, Staleness},
     model::{
-        Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, VolumeAttachment, VolumeState, roughly,
+        Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, Volume, VolumeAttachment, VolumeState, roughly,
         to_the_second,
     },
     plan::{Assessment, Next, Planner, Wait},
@@ -176,7 +176,9 @@ impl<'a> Diagnosis<'a> {
                 let when = until.map(|until| format!(", {}", self.at(until))).unwrap_or_default();
                 (*until, format!("{will} {deed} when limits.deletesPerHour allows{when}"), None)
             }
-            _ if let Some(progress) = stage.and_then(progress) => {
+            _ if let Some(progress) =
+                stage.and_then(|stage| progress(stage, case.volume.is_some_and(Volume::is_free))) =>
+            {
                 (None, format!("has begun to {deed}: {progress}"), sweep(true))
             }
             _ if due <= self.judge.now => (Some(due), format!("{will} {deed} now"), sweep(false)),
@@ -200,9 +202,10 @@ impl<'a> Diagnosis<'a> {
 
     fn deed(&self, case: &Case, class: Class, action: Action) -> String {
         let snapshots = self.judge.policy.config.snapshot.enabled && class != Class::StaleAttachment;
+        let is_attached = !case.attachments().is_empty();
         let steps = [
             snapshots.then_some("snapshot"),
-            (!case.attachments().is_empty()).then_some("detach"),
+            is_attached.then_some("detach"),
             (action == Action::Delete).then_some("delete"),
         ];
         match steps.into_iter().flatten().collect::<Vec<_>>().split_last() {
@@ -236,12 +239,14 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-fn progress(stage: Stage) -> Option<&'static str> {
+fn progress(stage: Stage, is_free: bool) -> Option<&'static str> {
     match stage {
+        Stage::Failed => None,
+        Stage::SnapshotAsked if is_free => Some("the volume is free, and its snapshot can take hours"),
+        Stage::DetachAsked | Stage::Detaching | Stage::Forced if is_free => Some("the volume is detached"),
         Stage::Started => Some("the first step is under way"),
-        Stage::SnapshotAsked => Some("the snapshot comes first, and can take hours"),
+        Stage::SnapshotAsked => Some("a snapshot comes before the detach"),
         Stage::DetachAsked | Stage::Detaching => Some("it has asked for the detach"),
         Stage::Forced => Some("the detach timed out, and was forced"),
-        Stage::Failed => None,
     }
 }

@@ -10,7 +10,10 @@ pub mod table;
 mod tests;
 pub mod waste;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use offline::Offline;
 use serde::Serialize;
@@ -22,7 +25,7 @@ use crate::{
         cost::Prices,
         judge::{Judge, Reason, Staleness},
         model::{Action, Class, Key, SnapshotId, Symbol, Timestamp, one_for_each_fix},
-        plan::{Destructive, Next, Planner, Step, Subject},
+        plan::Planner,
         row::{Group, Outcome, Row, WaitingFor},
         stored::{
             plan::{ReviewedPlan, SCHEMA_VERSION},
@@ -192,12 +195,9 @@ impl Report {
             .iter()
             .filter(|(id, _)| policy.discard.is_none() || judge.case(id).is_in_scope());
         let lookups = lookups.map(|(id, why)| format!("{id}: {why}"));
+        let lookups = lookups.chain(BTreeSet::from_iter(inventory.account.unread_instances.values().cloned()));
         let planner = Planner::new(judge);
-        let expiring = inventory.account.snapshots.values().flatten().filter(|snapshot| {
-            let subject = Subject::Snapshot(snapshot.id.clone(), snapshot.volume.clone());
-            let next = planner.plan(&subject, &|_| None).and_then(|task| task.next);
-            is_complete && matches!(next, Some(Next::Do(Step::Destructive(Destructive::ExpireSnapshot(_)))))
-        });
+        let expiring = planner.expiring().filter(|_| is_complete);
         let stale = inventory.cluster.attachments.values().filter(|record| {
             matches!(judge.staleness(record), Staleness::Stale(_))
                 && judge.spares(record).is_none()

@@ -223,15 +223,19 @@ async fn account_for(
     outcome: &mut Discarding,
 ) -> Result<(), Fault> {
     let backups = if missing.is_empty() { Vec::new() } else { observer.snapshots_as(None, Backup::recognise).await? };
-    let is_there =
-        async |id| Ok::<_, Fault>(observer.look_up(id).await?.is_some_and(|it| it.state != VolumeState::Deleting));
-    for name in missing {
+    let backup_of = |name: &Name| {
         let is_of_it = |backup: &&Backup| match name.volume() {
             Some(id) => backup.snapshot.volume == id,
             None => backup.pv() == Some(&name.name) && Some(backup.snapshot.cluster_uid.as_str()) == cluster_uid,
         };
-        match (backups.iter().find(is_of_it), name.sort) {
-            (Some(backup), Sort::Pv) if is_there(&backup.snapshot.volume).await? => {
+        backups.iter().filter(is_of_it).max_by_key(|backup| backup.snapshot.started)
+    };
+    let of_pvs = missing.iter().filter(|name| name.sort == Sort::Pv).filter_map(|name| backup_of(name));
+    let left = observer.volumes_among(&of_pvs.map(|backup| backup.snapshot.volume.clone()).collect()).await?;
+    let is_there = |id: &VolumeId| left.iter().any(|it| it.id == *id && it.state != VolumeState::Deleting);
+    for name in missing {
+        match (backup_of(name), name.sort) {
+            (Some(backup), Sort::Pv) if is_there(&backup.snapshot.volume) => {
                 outcome.problems.push(format!("{name} is gone, but not its volume; give {}", backup.snapshot.volume))
             }
             (Some(backup), _) => {

@@ -54,7 +54,7 @@ pub async fn batch(
     let observer = Observer::under(readers.clone(), pacer(config), &Policy { discard, ..config.clone().into() });
     for (_, cluster) in &reached {
         ownerless.read.extend(
-            NamesOnNodes::new(&observer.instances(&cluster.identity.instances).await?).only().map(str::to_owned),
+            NamesOnNodes::new(&observer.instances(&cluster.identity.instances).await?.found).only().map(str::to_owned),
         );
     }
 
@@ -172,14 +172,11 @@ async fn existing(
     inventory: &mut Inventory,
     outcome: &mut Discarding,
 ) -> Result<BTreeSet<VolumeId>, Failure> {
-    let mut missing = Vec::new();
-    for id in Vec::from_iter(ids.iter().filter(|id| !inventory.account.volumes.contains_key(id)).cloned()) {
-        match observer.look_up(&id).await {
-            Ok(None) => missing.extend(ids.take(&id).map(|id| Name::new(Sort::Volume, id))),
-            Ok(found) => inventory.account.take_in_lookup(id, found),
-            Err(why) => outcome.problems.extend(ids.take(&id).map(|id| format!("{id} is not discarded: {why}"))),
-        }
-    }
+    let unlisted = BTreeSet::from_iter(ids.iter().filter(|id| !inventory.account.volumes.contains_key(id)).cloned());
+    let found = observer.volumes_among(&unlisted).await?;
+    inventory.account.replace_volumes([], found);
+    let is_missing = |id: &VolumeId| !inventory.account.volumes.contains_key(id);
+    let missing = Vec::from_iter(ids.extract_if(.., is_missing).map(|id| Name::new(Sort::Volume, id)));
     account_for(&Vec::from_iter(&missing), observer, None, outcome).await?;
     Ok(ids)
 }

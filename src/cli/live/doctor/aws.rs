@@ -12,7 +12,7 @@ use crate::{
     },
     domain::{
         judge::Judge,
-        model::{Cause, Ec2Action, Fault, Timestamp, VolumeQuery},
+        model::{Cause, Ec2Action, Fault, InstanceQuery, Timestamp, VolumeQuery},
         policy::Config,
     },
     engine::{observe::check_clock, pace::Pacer, ports::CloudRead},
@@ -60,7 +60,10 @@ impl Account {
                 .volumes(VolumeQuery::RestoredFrom(&snapshot), None)
                 .await?
                 .date)),
-            self.pacer.read(DescribeInstances, async || Ok(ec2.instances(Some(&instances), None).await?.date)),
+            self.pacer.read(DescribeInstances, async || Ok(ec2
+                .instances(InstanceQuery::Among(&instances), None)
+                .await?
+                .date)),
             self.pacer.read(DescribeSnapshots, async || Ok(ec2.snapshots(Some(&volumes), None).await?.date)),
         );
         let answers = [(DescribeVolumes, dates.0), (DescribeInstances, dates.1), (DescribeSnapshots, dates.2)];

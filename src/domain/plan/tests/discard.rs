@@ -13,7 +13,7 @@ fn saved(age: std::time::Duration) -> Scene {
     ordered().with(|s| {
         let mark = s.mark(age).reaching(Stage::SnapshotAsked, ago(age), None);
         s.store(&mark);
-        s.add_snapshot(SnapshotState::Completed).mark_id = mark.id();
+        s.add_last_snapshot().mark_id = mark.id();
     })
 }
 
@@ -37,8 +37,15 @@ fn it_always_takes_a_snapshot_and_waits_for_no_grace_budget_or_back_off() {
 }
 
 #[test]
-fn a_second_run_goes_on_with_the_first_ones_snapshot_for_a_day_unless_the_pv_has_changed() {
-    assert_eq!((saved(DAY).step(), saved(DAY + HOUR).step()), (Some("delete"), Some("mark")));
+fn it_deletes_only_on_a_snapshot_of_its_own_run() {
+    assert_eq!(saved(HOUR).step(), Some("delete"));
+    let second_run = saved(HOUR).with(|s| {
+        s.memory = Default::default();
+        s.see_free_since(now());
+        s.inventory.account.snapshots.values_mut().flatten().for_each(|it| it.started = ago(MINUTE));
+    });
+    assert_eq!(second_run.step(), Some("snapshot"));
+    assert_eq!(saved(DAY + HOUR).step(), Some("mark"));
     assert_eq!(saved(HOUR).with(|s| s.pv().version = "2".into()).discarding(None).step(), Some("mark"));
 }
 

@@ -6,7 +6,7 @@ use crate::domain::{
     fixture::*,
     inventory::Source,
     model::*,
-    plan::{Bookkeeping, Next, Place, Protective, Step},
+    plan::{AwaitedEnding, Bookkeeping, Fact, Next, Place, Protective, Step},
     policy::{ReportDetachOrDelete, ReportOrDetach},
     stored::mark::{Mark, Stage},
 };
@@ -123,7 +123,7 @@ fn marks_away_from_home_are_cleared_unless_they_are_another_clusters() {
 #[test]
 fn a_mark_just_written_outlasts_lagging_reads_for_a_minute() {
     let ours = counting(&Scene::due());
-    let unseen = |age| Scene::released().with(|s| (s.memory.mark, s.memory.stored_at) = (ours.clone(), Some(ago(age))));
+    let unseen = |age| Scene::released().with(|s| s.memory.take_in(Fact::MarkStored(ours.clone().unwrap()), ago(age)));
     assert_eq!(counting(&unseen(MINUTE - SECOND)), ours);
     assert_eq!(counting(&unseen(MINUTE)), None);
 }
@@ -133,7 +133,11 @@ fn of_two_copies_of_a_mark_the_one_further_on_counts() {
     let early = Scene::due().reach(Stage::Detaching, 5 * MINUTE);
     let late = Scene::due().reach(Stage::Forced, 2 * MINUTE);
     let merged = |stored: &Mark, ours: &Mark| {
-        counting(&Scene::released().with(|s| s.store(stored)).with(|s| s.memory.mark = Some(ours.clone())))
+        counting(
+            &Scene::released()
+                .with(|s| s.store(stored))
+                .with(|s| s.memory.take_in(Fact::MarkChanged(Some(ours.clone())), now())),
+        )
     };
     assert_eq!(merged(&early, &late).as_ref(), Some(&late));
     assert_eq!(merged(&late, &early).as_ref(), Some(&late));
@@ -151,7 +155,7 @@ fn a_volume_is_read_again_only_if_that_could_lead_to_a_step() {
     let reporting =
         outdated(Scene::healthy()).with(|s| s.policy.config.stale_attachments.action = ReportOrDetach::Report);
     assert_eq!(reporting.next(), None);
-    assert_eq!(reporting.with(|s| s.memory.unconcluded = true).next(), Some(Next::Identify));
+    assert_eq!(reporting.with(|s| s.memory.ending = AwaitedEnding::OfOwnWork).next(), Some(Next::Identify));
 }
 
 #[test]

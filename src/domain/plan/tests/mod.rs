@@ -1,10 +1,12 @@
 mod discard;
 mod marks;
-mod memory;
+mod milestones;
 mod others;
 mod records;
 mod removal;
+mod retries;
 mod savings;
 mod subjects;
 mod takeover;
+mod undo;
 mod waits;

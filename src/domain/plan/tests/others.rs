@@ -253,8 +253,8 @@ fn a_volume_that_cannot_be_tagged_is_remembered_in_the_shared_state_until_it_can
     }));
     let full = retained.clone().with(|s| (4..tags::MOST).for_each(|n| s.tag(&n.to_string(), "")));
     assert!(matches!(&steps(&full)[..], [Step::Bookkeeping(Bookkeeping::GiveUp(_)), other] if *other == remember));
-    assert_eq!(steps(&retained.clone().with(|s| s.memory.rest_until = Some(now())))[1], remember);
-    assert_eq!(steps(&retained.clone().with(|s| s.memory.batch_limit = Some(2)))[1], remember);
+    assert_eq!(steps(&retained.clone().with(|s| s.memory.retries.rest_until = Some(now())))[1], remember);
+    assert_eq!(steps(&retained.clone().with(|s| s.memory.retries.batch_limit = Some(2)))[1], remember);
 
     let noted = retained.with(|s| _ = s.state().retained.insert(volume_id(1)));
     let migrated = noted.clone().with(|s| {
@@ -302,16 +302,16 @@ fn a_retain_pv_that_goes_while_ec2_cannot_be_read_is_remembered_in_the_shared_st
 
 #[test]
 fn a_mark_is_cleared_in_another_steps_back_off_and_not_in_its_own() {
-    let rescued = Scene::due().with(|s| (s.pv().deletes, s.memory.rest_until) = (false, Some(now() + MINUTE)));
+    let rescued = Scene::due().with(|s| (s.pv().deletes, s.memory.retries.rest_until) = (false, Some(now() + MINUTE)));
     assert_eq!(rescued.step(), Some("unmark"));
-    assert_eq!(rescued.with(|s| s.memory.was_protecting = true).step(), None);
+    assert_eq!(rescued.with(|s| s.memory.retries.was_protecting = true).step(), None);
 }
 
 #[test]
 fn the_mark_of_a_deleted_volume_does_not_wait_for_records_that_are_held_up() {
     let deleted = Scene::due().with(|s| s.inventory.account.take_in_lookup(volume_id(1), None));
     assert_eq!(deleted.step(), Some("clear-records"));
-    assert_eq!(deleted.clone().with(|s| s.memory.rest_until = Some(now() + MINUTE)).step(), Some("unmark"));
+    assert_eq!(deleted.clone().with(|s| s.memory.retries.rest_until = Some(now() + MINUTE)).step(), Some("unmark"));
     let pause = Pause { since: now(), until: None, by: "me".into(), reason: None };
     assert_eq!(deleted.with(|s| s.state().pause = Some(pause)).step(), Some("unmark"));
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::domain::{
     fixture::*,
-    inventory::{Absence, Source},
+    inventory::{Absence, Source, Tracer},
     judge::Staleness,
     model::*,
     plan::{Next, Planner, Subject},
@@ -51,7 +51,8 @@ fn next(scene: Scene) -> &'static str {
 fn without_pv(scene: &mut Scene) {
     record(scene).meta.deleted = None;
     scene.inventory.cluster.pvs.clear();
-    let volumes = scene.inventory.account.volumes.values().cloned().collect();
+    let volumes = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
+    scene.inventory.traced = Tracer::trace_all(&scene.inventory.cluster, &volumes);
     scene.inventory.take_in_all(volumes, &Default::default());
 }
 

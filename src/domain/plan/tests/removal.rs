@@ -6,7 +6,10 @@ use crate::domain::{
     fixture::*,
     inventory::Source,
     model::{Ec2Action, *},
-    plan::{Awaited, Bookkeeping, Destructive, Next, Protective, SNAPSHOT_SETTLES, Step, volume::STALL_LIMIT},
+    plan::{
+        Awaited, Bookkeeping, Call, Destructive, Fact, Next, Protective, RemovalState, SNAPSHOT_SETTLES, Step,
+        volume::STALL_LIMIT,
+    },
     policy::{ReportDetachOrDelete, ReportOrDetach},
     stored::{mark::Stage, snapshot::PINNED},
 };
@@ -15,6 +18,15 @@ const TIMEOUT: Duration = MINUTE.saturating_mul(6);
 
 fn saved() -> Scene {
     Scene::due().with(|s| _ = s.add_snapshot(SnapshotState::Completed))
+}
+
+/// Free, with its last snapshot.
+fn free() -> Scene {
+    Scene::due().with(|s| _ = s.add_last_snapshot())
+}
+
+fn after(fact: Fact, age: Duration) -> impl FnOnce(&mut Scene) {
+    move |scene| scene.memory.take_in(fact, ago(age))
 }
 
 fn at(stage: Stage, age: Duration) -> impl Fn(&mut Scene) {
@@ -34,11 +46,9 @@ fn stale() -> Scene {
 }
 
 #[test]
-fn nothing_is_detached_or_deleted_before_its_own_snapshot_completes() {
+fn nothing_is_detached_or_deleted_without_a_snapshot_of_its_own() {
     for due in [Scene::due(), Scene::due().with(Scene::detach), Scene::untracked().with(|s| _ = s.mark(7 * DAY))] {
         assert_eq!(due.step(), Some("snapshot"));
-        let pending = due.clone().with(|s| _ = s.add_snapshot(SnapshotState::Pending));
-        assert_eq!(pending.next(), awaits(Awaited::Snapshot { percent: 40 }));
         let of_an_earlier_mark = due.with(|s| s.add_snapshot(SnapshotState::Completed).mark_id = "earlier".into());
         assert_eq!(of_an_earlier_mark.step(), Some("snapshot"));
     }
@@ -50,13 +60,26 @@ fn nothing_is_detached_or_deleted_before_its_own_snapshot_completes() {
 
 #[test]
 fn a_snapshot_that_may_have_been_taken_is_awaited_and_not_repeated() {
-    let expected = awaits(Awaited::Snapshot { percent: 0 });
+    let expected = awaits(Awaited::SnapshotListed);
     let asked = Scene::due().with(at(Stage::SnapshotAsked, SNAPSHOT_SETTLES - SECOND));
     assert_eq!(asked.next(), expected);
-    assert_eq!(asked.with(|s| s.memory.unsent = true).step(), Some("snapshot"));
+    assert_eq!(asked.with(after(Fact::Snapshot(Call::Announced), SECOND)).step(), Some("snapshot"));
     assert_eq!(Scene::due().with(at(Stage::SnapshotAsked, SNAPSHOT_SETTLES)).step(), Some("snapshot"));
     assert_eq!(Scene::due().with(at(Stage::Started, SECOND)).step(), Some("snapshot"));
-    assert_eq!(Scene::due().with(|s| s.memory.snapshot_expected_until = Some(now() + SECOND)).next(), expected);
+    assert_eq!(Scene::due().with(after(Fact::Snapshot(Call::Unanswered), SECOND)).next(), expected);
+}
+
+#[test]
+fn an_accepted_snapshot_is_awaited_until_it_is_listed_and_replaced_once_it_has_been_deleted() {
+    let id = Some("snap-00000001".parse().unwrap());
+    let accepted = Scene::due().with(after(Fact::Snapshot(Call::Accepted(id)), MINUTE));
+    assert_eq!(accepted.next(), awaits(Awaited::SnapshotListed));
+    let deleted = accepted.with(|s| {
+        let (listed, volume) = (s.add_snapshot(SnapshotState::Completed).clone(), s.volume().clone());
+        s.memory.removal.note_read(&volume, &[listed], ago(SECOND));
+        s.inventory.account.snapshots.clear();
+    });
+    assert_eq!(deleted.step(), Some("snapshot"));
 }
 
 #[test]
@@ -120,7 +143,7 @@ fn a_detach_that_was_only_asked_for_starts_no_timeout() {
     for state in [AttachmentState::Detaching, AttachmentState::Busy] {
         let under_way = asked.clone().with(|s| s.attachment().state = state);
         assert_eq!(under_way.step(), Some("note-detach"));
-        assert_eq!(under_way.with(|s| s.memory.unsent = true).next(), detach_from(1));
+        assert_eq!(under_way.with(after(Fact::Detach(Call::Announced), SECOND)).next(), detach_from(1));
     }
 }
 
@@ -140,14 +163,18 @@ fn wanted_data_is_forced_only_off_a_host_that_is_down() {
 
 #[test]
 fn only_a_volume_seen_available_is_deleted() {
-    let detached = |state| saved().with(Scene::detach).with(|s| s.volume().state = state);
+    let detached = |state| free().with(|s| s.volume().state = state);
     assert_eq!(
         detached(VolumeState::Available).next(),
         Some(Next::Do(Step::Destructive(Destructive::Delete(volume_id(1)))))
     );
     assert_eq!(detached(VolumeState::InUse).next(), awaits(Awaited::Available));
     assert_eq!(detached(VolumeState::Error).step(), Some("give-up"));
-    let stalled = |age| detached(VolumeState::InUse).with(|s| s.memory.stalled_since = Some(ago(age))).step();
+    let stalled = |age| {
+        detached(VolumeState::InUse)
+            .with(|s| s.memory.removal = RemovalState::BecomingAvailable { since: ago(age) })
+            .step()
+    };
     assert_eq!([stalled(STALL_LIMIT - SECOND), stalled(STALL_LIMIT)], [None, Some("give-up")]);
     let only_detach = |s: &mut Scene| s.policy.config.released.action = ReportDetachOrDelete::Detach;
     assert_eq!(detached(VolumeState::Available).with(only_detach).next(), None);
@@ -157,8 +184,9 @@ fn only_a_volume_seen_available_is_deleted() {
 fn records_go_only_once_the_volume_has() {
     let deleting = saved().with(Scene::detach).with(|s| s.volume().state = VolumeState::Deleting);
     assert_eq!(deleting.next(), awaits(Awaited::Deletion));
-    assert_eq!(deleting.with(|s| s.memory.stalled_since = Some(ago(STALL_LIMIT))).next(), None);
-    let accepted = |scene: Scene| scene.with(Scene::detach).with(|s| s.memory.delete_accepted = true).next();
+    assert_eq!(deleting.with(after(Fact::Delete(Call::Accepted(())), STALL_LIMIT)).next(), None);
+    let accepted =
+        |scene: Scene| scene.with(Scene::detach).with(after(Fact::Delete(Call::Accepted(())), SECOND)).next();
     assert_eq!(accepted(saved()), awaits(Awaited::Deletion));
     assert_eq!(accepted(Scene::untracked()), None);
 
@@ -212,16 +240,17 @@ fn snapshots_are_read_only_while_they_decide_something() {
 
 #[test]
 fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evidence() {
-    let scenes = [saved(), Scene::due(), saved().with(Scene::detach), Scene::released()];
-    let [detach, snapshot, delete, mark] = scenes.map(|scene| match scene.next() {
+    let scenes = [saved(), Scene::due(), Scene::due().with(Scene::detach), free(), Scene::released()];
+    let [detach, first_snapshot, last_snapshot, delete, mark] = scenes.map(|scene| match scene.next() {
         Some(Next::Do(step)) => step,
         other => panic!("{other:?} is no step"),
     });
     let expire = Step::Destructive(Destructive::ExpireSnapshot("snap-00000001".parse().unwrap()));
-    let steps = [detach, snapshot, delete, mark, expire];
+    let steps = [detach, first_snapshot, last_snapshot, delete, mark, expire];
     assert!(steps.is_sorted_by(|a, b| a.priority() < b.priority()));
     let expected = [
         (Some(Ec2Action::DetachVolume), true),
+        (Some(Ec2Action::CreateSnapshot), true),
         (Some(Ec2Action::CreateSnapshot), true),
         (Some(Ec2Action::DeleteVolume), true),
         (None, false),

@@ -58,7 +58,7 @@ fn none_is_taken_over_early_held_free_paused_unasked_or_for_ever() {
         pause,
         |s| s.policy.config.released.take_over = false,
         |s| s.policy.config.released.action = ReportDetachOrDelete::Report,
-        |s| s.memory.takeovers = MOST_TAKEOVERS,
+        |s| s.memory.takeovers.tries = MOST_TAKEOVERS,
     ];
     for (number, change) in changes.into_iter().enumerate() {
         assert_ne!(Scene::due().with(taking_over).with(change).step(), Some("take-over"), "change {number}");
@@ -71,7 +71,7 @@ fn a_takeover_that_failed_is_tried_again_each_interval_and_needs_no_read_of_snap
     let failed = |since| {
         Scene::due()
             .with(taking_over)
-            .with(|s| (s.memory.takeovers, s.memory.last_takeover) = (MOST_TAKEOVERS, Some(ago(since))))
+            .with(|s| (s.memory.takeovers.tries, s.memory.takeovers.last_try) = (MOST_TAKEOVERS, Some(ago(since))))
     };
     assert_eq!(failed(5 * MINUTE - SECOND).step(), Some("snapshot"));
     assert_eq!(failed(5 * MINUTE).step(), Some("take-over"));

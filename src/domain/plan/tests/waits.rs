@@ -126,10 +126,13 @@ fn a_pause_holds_every_other_write_until_it_ends() {
 #[test]
 fn a_failed_call_is_left_alone_for_a_while() {
     let soon = now() + SECOND;
-    assert_eq!(wait(Scene::due().with(|s| s.memory.retry_at = Some(soon))), Some(Wait::Retry(soon)));
-    assert_eq!(wait(Scene::due().with(|s| s.memory.rest_until = Some(soon))), Some(Wait::BackOff(soon)));
+    assert_eq!(wait(Scene::due().with(|s| s.memory.retries.retry_at = Some(soon))), Some(Wait::Retry(soon)));
+    assert_eq!(wait(Scene::due().with(|s| s.memory.retries.rest_until = Some(soon))), Some(Wait::BackOff(soon)));
     assert_eq!(
-        wait(Scene::due().with(|s| (s.memory.retry_at, s.memory.rest_until) = (Some(now()), Some(now())))),
+        wait(
+            Scene::due()
+                .with(|s| (s.memory.retries.retry_at, s.memory.retries.rest_until) = (Some(now()), Some(now())))
+        ),
         None
     );
 }

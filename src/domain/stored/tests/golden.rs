@@ -55,7 +55,7 @@ fn snapshot_tags_of_version_1_still_restore() {
         throughput: Some(250),
         kms_key: Some("arn:aws:kms:us-east-1:111122223333:key/1234".into()),
         multi_attach: true,
-        outpost: None,
+        ..Shape::default()
     };
     let spec = PvSpec {
         driver: "ebs.csi.aws.com".into(),
@@ -94,6 +94,20 @@ fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags()
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
     (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
+    let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
+    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
+}
+
+#[test]
+fn snapshot_tags_of_version_3_say_that_the_volume_was_free_and_hold_its_standby_zone() {
+    let tags: Tags = serde_json::from_str(sample!("v3/snapshot-tags.json")).unwrap();
+    let disk = Recipe::from_tags(&tags).unwrap().disk;
+    let multi_zone = MultiZone { configuration_type: "multi-az-1".into(), standby_zones: vec!["us-east-1b".into()] };
+    assert_eq!((disk.multi_zone, disk.trim_on_attach), (Some(multi_zone.into()), Some("enabled".into())));
+
+    let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
+    expected.free_since = Some(ago(HOUR + SECOND / 4));
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
     let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));

@@ -17,7 +17,11 @@ use crate::domain::{
 
 fn tags_of(mut scene: Scene) -> Result<NewTags, String> {
     let (mark, pv) = (scene.mark(HOUR), scene.pv().clone());
-    snapshot::tags_for(scene.volume(), Some(&pv), "uid-kube-system", &mark, 9 * DAY)
+    snapshot::tags_for(
+        scene.volume(),
+        Some(&pv),
+        &snapshot::Origin { cluster_uid: "uid-kube-system", mark: &mark, retention: 9 * DAY, free_since: None },
+    )
 }
 
 #[test]
@@ -78,11 +82,11 @@ fn a_copy_of_a_safety_snapshot_is_not_one() {
     let tagged = |key: &str, value: &str| {
         let mut snapshot = ours.clone();
         snapshot.tags.insert(key.into(), value.into());
-        SafetySnapshot::recognise(&snapshot).map(|snapshot| snapshot.expires(&Policy::default()))
+        SafetySnapshot::recognise(&snapshot).map(|snapshot| snapshot.expires_among(&[], &Policy::default()))
     };
     assert_eq!(tagged("team", "checkout"), Some(Some(now() + 9 * DAY)));
     assert_eq!(tagged(tags::KEEP, "true"), Some(None));
-    assert_eq!(tagged(tags::SNAPSHOT_FORMAT, "3"), None);
+    assert_eq!(tagged(tags::SNAPSHOT_FORMAT, "4"), None);
     assert_eq!(tagged("ebs-janitor/snapshot-retention", "a week"), Some(Some(Timestamp::MAX)));
     assert_eq!(SafetySnapshot::recognise(&Snapshot { volume: Some(volume_id(2)), ..ours }), None);
 }

@@ -45,7 +45,7 @@ fn detaches_go_before_deletes_that_have_waited_longer() {
     let mut driver = with_writes(permits(3), orphans(4).with(|scene| (3..=4).for_each(|number| free(scene, number))));
     driver.round();
     assert_eq!((driver.steps(), driver.subjects()), (vec!["detach", "detach", "delete"], [2, 1, 4].map(volume).into()));
-    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [0, 0, 2]);
+    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [0, 0, 3]);
 }
 
 #[test]

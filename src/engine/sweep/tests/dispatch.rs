@@ -190,7 +190,7 @@ fn a_batch_that_is_refused_is_halved_and_yields_to_other_work() {
     driver.replan();
     // The last is the write to the shared state, which remembers them meanwhile.
     assert_eq!(batches(&driver), [3, 2, 1, 0]);
-    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [3, 3, 0, 0]);
+    assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [4, 4, 0, 0]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::{
         inventory::Coverage,
         judge::Reason,
         model::{Cause, Fault, HOUR, Instant, Kind, Time, VolumeId},
-        plan::{Memory, Next, Subject},
+        plan::{Fact, Memory, Next, Subject},
         row::Outcome,
     },
     engine::{
@@ -263,8 +263,14 @@ impl Driver {
     /// Ends the oldest job with nothing written.
     #[track_caller]
     pub fn end_job(&mut self, result: Result<(), Halt>) {
+        self.end_job_with(None, result);
+    }
+
+    #[track_caller]
+    pub fn end_job_with(&mut self, fact: Option<Fact>, result: Result<(), Halt>) {
         let Job { id, target, .. } = self.jobs.remove(0);
-        self.send(Event::StepEnded(StepResult { id, target, applied: Vec::new(), result }.into()));
+        let facts = Vec::from_iter(fact.map(|fact| (fact, self.now.wall)));
+        self.send(Event::StepEnded(StepResult { id, target, facts, applied: Vec::new(), result }.into()));
     }
 
     #[track_caller]

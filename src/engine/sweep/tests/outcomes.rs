@@ -6,7 +6,7 @@ use crate::{
         fixture::*,
         inventory::Source,
         model::*,
-        plan::{Awaited, Next},
+        plan::{Awaited, Call, Fact, Next},
         policy::ReportDetachOrDelete,
         row::{Outcome, Row},
         stored::mark::Stage,
@@ -42,7 +42,7 @@ impl Driver {
     }
 
     fn stalled_since(&self) -> Option<Timestamp> {
-        self.memory(&volume(1)).unwrap().stalled_since
+        self.memory(&volume(1)).unwrap().removal.waiting_since()
     }
 }
 
@@ -52,14 +52,30 @@ fn a_removal_is_reported_once_as_the_volume_was_when_it_began() {
     driver.take("snapshot");
     driver.take("detach");
     driver.world.detach();
+    driver.take("snapshot");
     driver.take("delete");
     driver.take("clear-records");
     driver.replan();
     let [row] = finished(&driver)[..] else { panic!("{:?}", driver.outcomes()) };
     assert_eq!((row.outcome, row.attachments.len(), row.forced), (Some(Outcome::Deleted), 1, false));
-    assert_eq!(row.snapshot.as_deref(), Some("snap-00000001"));
+    assert_eq!(row.snapshot.as_deref(), Some("snap-00000002"));
     assert_eq!(driver.sweep.term.tracker.work(&volume(1)), Some(row));
     assert_eq!(driver.next(&volume(1)), None);
+}
+
+#[test]
+fn a_delete_that_is_denied_for_an_hour_costs_no_further_snapshot() {
+    let mut driver = Driver::service(Scene::due().with(Scene::detach).with(|s| s.policy.config.interval.0 = 2 * HOUR));
+    driver.take("snapshot");
+    while driver.now.wall < now() + HOUR {
+        driver.answer_poll();
+        if driver.request.is_some() {
+            driver.confirm();
+            assert_eq!(driver.steps(), ["delete"]);
+            driver.fail(denied());
+        }
+    }
+    assert_eq!(driver.outcomes(), [Outcome::Failed; 7]);
 }
 
 #[test]
@@ -84,7 +100,7 @@ fn a_volume_that_goes_without_our_delete_was_deleted_by_kubernetes() {
         driver.answer_poll();
         driver.answer_poll();
         assert_eq!(driver.outcomes(), [Outcome::DeletedByKubernetes]);
-        assert_eq!(driver.memory(&volume(1)).unwrap().mark, None);
+        assert_eq!(driver.memory(&volume(1)).unwrap().own_mark, None);
     }
 }
 
@@ -92,8 +108,7 @@ fn a_volume_that_goes_without_our_delete_was_deleted_by_kubernetes() {
 fn a_delete_whose_reply_was_lost_is_ours_once_the_volume_goes() {
     let mut driver = Driver::service(orphans(1).with(Scene::detach));
     driver.round();
-    driver.jobs[0].target.memory.delete_sent = true;
-    driver.fail(outage());
+    driver.end_job_with(Some(Fact::Delete(Call::Unanswered)), Err(Halt::Call(outage())));
     driver.replan();
     assert!(driver.outcomes().is_empty());
     driver.world.volume().state = VolumeState::Deleting;
@@ -105,9 +120,7 @@ fn a_delete_whose_reply_was_lost_is_ours_once_the_volume_goes() {
 fn a_delete_that_ec2_accepted_is_done_though_a_read_lags_behind_it() {
     let mut driver = Driver::service(orphans(1).with(Scene::detach));
     driver.round();
-    let memory = &mut driver.jobs[0].target.memory;
-    (memory.delete_sent, memory.delete_accepted) = (true, true);
-    driver.end_job(Ok(()));
+    driver.end_job_with(Some(Fact::Delete(Call::Accepted(()))), Ok(()));
     driver.replan();
     assert_eq!(driver.outcomes(), [Outcome::Deleted]);
 }
@@ -135,7 +148,7 @@ fn a_detach_is_the_end_only_where_that_is_the_action() {
         driver.world.detach();
         driver.answer_poll();
         assert_eq!(driver.outcomes(), outcomes);
-        assert!(driver.memory(&volume(1)).unwrap().mark.is_some());
+        assert!(driver.memory(&volume(1)).unwrap().own_mark.is_some());
     }
 }
 
@@ -308,7 +321,7 @@ fn the_next_term_sees_the_work_of_the_last_to_its_end_but_trusts_only_the_stored
     let mut driver = detaching(stale());
     driver.send(Event::Stop);
     driver.begin_term();
-    assert_eq!(driver.memory(&volume(1)).unwrap().mark, None);
+    assert_eq!(driver.memory(&volume(1)).unwrap().own_mark, None);
     driver.list();
     assert!(driver.outcomes().is_empty());
     driver.world.detach();

@@ -32,7 +32,7 @@ impl Driver {
     }
 
     fn end_probe(&mut self, Job { id, target, .. }: Job, result: Result<(), Halt>) {
-        self.send(Event::StepEnded(StepResult { id, target, applied: Vec::new(), result }.into()));
+        self.send(Event::StepEnded(StepResult { id, target, facts: Vec::new(), applied: Vec::new(), result }.into()));
     }
 
     #[track_caller]
@@ -115,6 +115,15 @@ fn the_probe_goes_to_the_idle_pv_that_will_stay_longest() {
     driver.end_job(Err(Halt::Postponed("its evidence expired")));
     assert_eq!(driver.subjects(), [volume(1)]);
     assert_eq!(written_by(&driver.poll_and_probe()).0, "pv-2");
+}
+
+#[test]
+fn the_probe_prefers_a_pv_whose_provisioner_it_does_not_wake() {
+    let mut driver = large(orphans(3).with(|scene| {
+        let pv = scene.add_pv("pv-3", 3);
+        pv.deleter = crate::domain::stored::takeover::take_over(pv).unwrap().deleter;
+    }));
+    assert_eq!(written_by(&driver.poll_and_probe()).0, "pv-3");
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_call_that_keeps_timing_out_is_retried_with_back_off_and_then_fails_its_volu
     for seconds in [1.0, 2.0, 4.0, 8.0, 16.0] {
         driver.fail(outage());
         assert_eq!(driver.last_step(), Some(("detach", StepOutcome::Retried)));
-        assert_jittered(driver.memory(&volume(1)).unwrap().retry_at.unwrap().after(driver.now.wall), seconds);
+        assert_jittered(driver.memory(&volume(1)).unwrap().retries.retry_at.unwrap().after(driver.now.wall), seconds);
         driver.round();
     }
     driver.fail(outage());
@@ -78,15 +78,7 @@ fn a_call_that_fails_during_an_outage_is_not_held_against_its_volume() {
     let mut driver = detaching(orphans(1));
     driver.send(Event::Checked(Channel::State, Some(outage())));
     driver.fail(outage());
-    assert_eq!(driver.memory(&volume(1)).unwrap().attempts, 0);
-}
-
-#[test]
-fn a_job_has_no_say_in_whether_its_volume_was_left_to_kubernetes() {
-    let mut driver = detaching(orphans(1));
-    driver.jobs[0].target.memory.is_left_to_kubernetes = true;
-    driver.succeed("detach");
-    assert!(!driver.memory(&volume(1)).unwrap().is_left_to_kubernetes);
+    assert_eq!(driver.memory(&volume(1)).unwrap().retries.attempts, 0);
 }
 
 #[test]
@@ -94,14 +86,14 @@ fn a_success_wipes_out_earlier_attempts() {
     let mut driver = detaching(orphans(1));
     driver.fail(outage());
     driver.take("detach");
-    assert_eq!(driver.memory(&volume(1)).unwrap().attempts, 0);
+    assert_eq!(driver.memory(&volume(1)).unwrap().retries.attempts, 0);
 }
 
 #[test]
 fn only_throttling_that_the_pacer_has_not_seen_makes_the_volume_wait() {
     let waits = |mut driver: Driver, halt| {
         driver.end_job(Err(halt));
-        driver.memory(&volume(1)).unwrap().retry_at.is_some()
+        driver.memory(&volume(1)).unwrap().retries.retry_at.is_some()
     };
     assert!(!waits(detaching(orphans(1)), Halt::Call(throttled())));
     assert!(waits(detaching(orphans(1)), Halt::Blocked(throttled())));
@@ -137,7 +129,7 @@ fn a_refusal_of_a_started_volume_is_recorded_in_its_mark_which_then_sets_the_bac
     driver.take("give-up");
     assert_eq!((driver.outcomes(), driver.posts.len()), (vec![Outcome::Failed], 1));
     let memory = driver.memory(&volume(1)).unwrap();
-    assert_eq!((&memory.gives_up, memory.rest_until), (&None, None));
+    assert_eq!((&memory.retries.gives_up, memory.retries.rest_until), (&None, None));
 }
 
 #[test]
@@ -193,7 +185,7 @@ fn a_step_that_succeeds_five_times_in_a_row_is_being_undone() {
     assert_eq!(outcomes[..4], [StepOutcome::Done; 4]);
     assert_eq!(outcomes[4], StepOutcome::Failed);
     assert!(driver.posts[0].message.ends_with("its step detach succeeds, but something keeps undoing it"));
-    assert_eq!(driver.memory(&volume(1)).unwrap().rest_until, Some(driver.now.wall + 5 * MINUTE));
+    assert_eq!(driver.memory(&volume(1)).unwrap().retries.rest_until, Some(driver.now.wall + 5 * MINUTE));
 }
 
 #[test]

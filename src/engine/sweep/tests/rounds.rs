@@ -391,6 +391,6 @@ fn a_part_that_cannot_be_read_sets_back_no_volume_that_was_waiting_or_busy() {
     let mut poll = driver.read_poll();
     poll.unread.push((Coverage { volumes: ids(1..=3), ..Coverage::default() }, denied()));
     driver.send(Event::Polled(Ok(poll)));
-    let failures = [1, 2, 3].map(|number| driver.memory(&volume(number)).map_or(0, |memory| memory.failures));
+    let failures = [1, 2, 3].map(|number| driver.memory(&volume(number)).map_or(0, |memory| memory.retries.failures));
     assert_eq!(failures, [0, 0, 1]);
 }

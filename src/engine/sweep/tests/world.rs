@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 use crate::{
     domain::{
         fixture::{Scene, ago, volume_id},
-        inventory::{Coverage, Source},
+        inventory::{Coverage, Source, Tracer},
         model::*,
-        plan::{Bookkeeping, Destructive, Place, Protective},
+        plan::{Bookkeeping, Call, Destructive, Fact, Place, Protective},
         stored::mark::{Mark, Stage},
     },
     engine::{
@@ -92,7 +92,9 @@ pub fn changes(before: &Scene, after: &Scene) -> Vec<Change> {
 pub fn list(scene: &Scene, began: Time, gone: &BTreeSet<VolumeId>) -> Listing {
     let mut inventory = scene.inventory.clone();
     inventory.listed_at = began.wall;
-    inventory.take_in_all(scene.inventory.account.volumes.values().cloned().collect(), gone);
+    let volumes = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
+    inventory.traced = Tracer::trace_all(&inventory.cluster, &volumes);
+    inventory.take_in_all(volumes, gone);
     if !inventory.lacks(Source::Account) {
         inventory.unlisted().into_iter().for_each(|id| inventory.account.take_in_lookup(id, None));
     }
@@ -142,7 +144,7 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
 pub fn carry_out(scene: &mut Scene, job: Job, now: Timestamp) -> StepResult {
     let volumes = super::driver::purpose(&job).volumes.clone();
     let Job { id, work, target } = job;
-    let mut writes = Writes { scene, target, now, applied: Vec::new() };
+    let mut writes = Writes { scene, target, now, facts: Vec::new(), applied: Vec::new() };
     match work {
         Work::Bookkeeping(Bookkeeping::Mark { class, binding, attached, hosts }, _) => {
             writes.store(Some(Mark::new(class, binding, now, attached, hosts)))
@@ -154,24 +156,28 @@ pub fn carry_out(scene: &mut Scene, job: Job, now: Timestamp) -> StepResult {
         Work::Destructive(step, _) => writes.destroy(step),
         work => unimplemented!("{work:?}"),
     }
-    StepResult { id, target: writes.target, applied: writes.applied, result: Ok(()) }
+    StepResult { id, target: writes.target, facts: writes.facts, applied: writes.applied, result: Ok(()) }
 }
 
 struct Writes<'a> {
     scene: &'a mut Scene,
     target: Target,
     now: Timestamp,
+    facts: Vec<(Fact, Timestamp)>,
     applied: Vec<Applied>,
 }
 
 impl Writes<'_> {
     fn destroy(&mut self, step: Destructive) {
         match step {
-            Destructive::Snapshot { volume, description, tags } => {
-                self.scene.add_snapshot(SnapshotState::Completed).mark_id = self.target.mark.as_ref().unwrap().id();
+            Destructive::Snapshot { volume, description, tags, .. } => {
+                let snapshot = self.scene.add_snapshot(SnapshotState::Completed);
+                snapshot.mark_id = self.target.mark.as_ref().unwrap().id();
+                snapshot.free_since = tags.tags.get("ebs-janitor/snapshot-free-since").map(|it| it.parse().unwrap());
+                let created = Some(snapshot.id.to_string());
                 self.reach(Stage::SnapshotAsked, None);
                 let change = CloudChange::CreateSnapshot { volume, description, tags: tags.tags };
-                self.applied.push(Applied::Cloud { change, created: Some("snap-00000001".into()) });
+                self.applied.push(Applied::Cloud { change, created });
             }
             Destructive::Detach { volume, instance } => {
                 self.reach(Stage::Detaching, Some(instance.clone()));
@@ -183,7 +189,7 @@ impl Writes<'_> {
             }
             Destructive::Delete(volume) => {
                 self.scene.inventory.account.volumes.remove(&volume);
-                (self.target.memory.delete_sent, self.target.memory.delete_accepted) = (true, true);
+                self.facts.push((Fact::Delete(Call::Accepted(())), self.now));
                 self.in_ec2(CloudChange::DeleteVolume { volume });
             }
             Destructive::ClearRecords { attachments, pvs } => {
@@ -228,7 +234,7 @@ impl Writes<'_> {
 
     fn store(&mut self, mark: Option<Mark>) {
         let text = mark.as_ref().map(Mark::text);
-        (self.target.memory.mark, self.target.memory.stored_at) = (mark, Some(self.now));
+        self.facts.push((mark.map_or(Fact::MarkChanged(None), Fact::MarkStored), self.now));
         match self.target.place.clone().unwrap() {
             Place::DiscardTag(id) => self.tag(&[id], tags::DISCARD, &text.unwrap()),
             Place::Tag(id) => self.tag(&[id], tags::MARK, &text.unwrap()),

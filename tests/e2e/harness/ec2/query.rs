@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     super::{
         account::{Ec2, Filter, Select},
-        model::{CloudChange, Shape, Tags},
+        model::{CloudChange, MultiZone, Shape, Tags},
     },
     Call, Refusal, xml,
 };
@@ -159,6 +159,18 @@ impl Call {
             kms_key: self.param("KmsKeyId").map(Into::into),
             multi_attach: self.optional("MultiAttachEnabled")?.unwrap_or_default(),
             outpost: self.param("OutpostArn").map(Into::into),
+            multi_zone: self.multi_zone().map(Box::new),
+            trim_on_attach: self.param("TrimOnAttach").map(Into::into),
+        })
+    }
+
+    fn multi_zone(&self) -> Option<MultiZone> {
+        let part = |name: &str| self.param(&format!("MultiAvailabilityZoneConfiguration.{name}")).map(Into::into);
+        Some(MultiZone {
+            configuration_type: part("ConfigurationType")?,
+            standby_zones: (1..)
+                .map_while(|n| part(&format!("StandbyAvailabilityZone.{n}.AvailabilityZone")))
+                .collect(),
         })
     }
 

@@ -63,6 +63,12 @@ pub fn volume(account: &Ec2, volume: &Volume) -> Value {
         "kmsKeyId": shape.kms_key,
         "multiAttachEnabled": shape.multi_attach,
         "outpostArn": shape.outpost,
+        "multiAvailabilityZoneConfiguration": shape.multi_zone.as_ref().map(|zones| json!({
+            "configurationType": zones.configuration_type,
+            "standbyAvailabilityZoneSet":
+                zones.standby_zones.iter().map(|zone| json!({"availabilityZone": zone})).collect::<Value>(),
+        })),
+        "trimOnAttach": shape.trim_on_attach,
         "operator": {"managed": volume.managed},
         "attachmentSet": attachments.collect::<Value>(),
         "tagSet": tag_set(&volume.tags),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::domain::{
     fixture::*,
     model::{Cause, Fault, *},
-    plan::{Attempt, Ending, Memory},
+    plan::{Attempt, Ending, Retries},
 };
 
 fn attempt() -> Attempt {
@@ -20,9 +20,9 @@ fn attempt() -> Attempt {
     }
 }
 
-fn after(times: usize, cause: Cause, attempt: &Attempt) -> (Ending, Memory) {
-    let mut memory = Memory::default();
-    ((0..times).map(|_| memory.note_fault(&Fault::new(cause, "why"), attempt)).last().unwrap(), memory)
+fn after(times: usize, cause: Cause, attempt: &Attempt) -> (Ending, Retries) {
+    let mut retries = Retries::default();
+    ((0..times).map(|_| retries.note_fault(&Fault::new(cause, "why"), attempt)).last().unwrap(), retries)
 }
 
 fn rest(times: usize, cause: Cause) -> Option<Duration> {
@@ -47,15 +47,15 @@ fn only_a_fault_of_the_volume_goes_into_its_mark() {
 fn a_denial_backs_off_for_up_to_half_an_hour_and_an_outage_for_no_more_than_the_interval() {
     assert_eq!([1, 2, 3, 40].map(|times| rest(times, Cause::Denied).unwrap().as_secs()), [30, 60, 120, 1800]);
     assert_eq!([5, 6, 40].map(|times| rest(times, Cause::Unavailable)), [None, Some(30 * SECOND), Some(2 * MINUTE)]);
-    let (ending, memory) = after(40, Cause::Unavailable, &Attempt { in_outage: true, ..attempt() });
-    assert_eq!((ending, memory.retry_at), (Ending::Retry, Some(now() + SECOND)));
+    let (ending, retries) = after(40, Cause::Unavailable, &Attempt { in_outage: true, ..attempt() });
+    assert_eq!((ending, retries.retry_at), (Ending::Retry, Some(now() + SECOND)));
 }
 
 #[test]
 fn a_success_starts_the_count_afresh() {
-    let (_, mut memory) = after(9, Cause::Unavailable, &attempt());
-    memory.succeed();
-    assert_eq!(memory.note_fault(&Fault::new(Cause::Unavailable, ""), &attempt()), Ending::Retry);
+    let (_, mut retries) = after(9, Cause::Unavailable, &attempt());
+    retries.succeed();
+    assert_eq!(retries.note_fault(&Fault::new(Cause::Unavailable, ""), &attempt()), Ending::Retry);
 }
 
 #[test]
@@ -65,10 +65,11 @@ fn a_limit_is_a_wait_until_it_has_lasted_a_day() {
     assert_eq!(retry(Cause::Throttled, Attempt { is_paced: false, ..attempt() }), Some(1));
     assert_eq!(retry(Cause::TooSoon, attempt()), Some(15));
 
-    let (ending, mut memory) = after(1, Cause::TooSoon, &attempt());
+    let (ending, mut retries) = after(1, Cause::TooSoon, &attempt());
     let mut later = |span| {
-        let ending = memory.note_fault(&Fault::new(Cause::TooSoon, "why"), &Attempt { now: now() + span, ..attempt() });
-        (ending, memory.retry_at)
+        let ending =
+            retries.note_fault(&Fault::new(Cause::TooSoon, "why"), &Attempt { now: now() + span, ..attempt() });
+        (ending, retries.retry_at)
     };
     assert_eq!((ending, later(HOUR)), (Ending::Postponed, (Ending::Postponed, Some(now() + HOUR + 15 * MINUTE))));
     assert_eq!(later(DAY).0, Ending::Failed("why".into()));
@@ -77,8 +78,8 @@ fn a_limit_is_a_wait_until_it_has_lasted_a_day() {
 #[test]
 fn a_refused_batch_is_halved_and_one_that_met_an_outage_is_not() {
     let batch = |size| Attempt { batch: size, ..attempt() };
-    let (ending, memory) = after(1, Cause::Denied, &batch(5));
-    assert_eq!((ending, memory.batch_limit), (Ending::Postponed, Some(3)));
+    let (ending, retries) = after(1, Cause::Denied, &batch(5));
+    assert_eq!((ending, retries.batch_limit), (Ending::Postponed, Some(3)));
     assert_eq!(after(1, Cause::Unavailable, &batch(5)).1.batch_limit, None);
     assert_eq!(after(6, Cause::Unavailable, &batch(5)).1.batch_limit, Some(3));
     assert_eq!(after(1, Cause::Denied, &batch(1)).0, Ending::Failed("why".into()));

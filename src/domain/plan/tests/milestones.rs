@@ -1,0 +1,44 @@
+use crate::domain::{
+    fixture::*,
+    plan::{Milestone, Milestones},
+    stored::{mark::Stage, takeover},
+};
+
+/// What is told after each of the changes to a volume that is due.
+fn told(changes: &[fn(&mut Scene)]) -> Vec<Vec<Milestone>> {
+    let (mut scene, mut milestones) = (Scene::due(), Milestones::default());
+    let mut look = |scene: &Scene| scene.assess(|it| milestones.take_in(std::slice::from_ref(it)));
+    assert_eq!(look(&scene), []);
+    let after = |change: &fn(&mut Scene)| {
+        change(&mut scene);
+        look(&scene)
+    };
+    changes.iter().map(after).collect()
+}
+
+fn take_over(scene: &mut Scene) {
+    scene.pv().deleter = takeover::take_over(scene.pv()).unwrap().deleter;
+}
+
+const FLOOD_ENDED: Milestone = Milestone::FloodEnded { volumes: 1, held: 0 };
+const DISKS_FREE: Milestone = Milestone::DisksFree { volumes: 1, left: 0 };
+
+#[test]
+fn the_takeover_ends_the_flood_and_the_detach_frees_the_disk_and_each_is_told_once() {
+    assert_eq!(
+        told(&[take_over, |_| {}, Scene::detach, |_| {}]),
+        [vec![FLOOD_ENDED], vec![], vec![DISKS_FREE], vec![]]
+    );
+}
+
+#[test]
+fn the_attachers_retries_end_only_with_the_detach() {
+    let changes: [fn(&mut Scene); 3] = [|s| s.add_record().meta.deleted = Some(now()), take_over, Scene::detach];
+    assert_eq!(told(&changes), [vec![], vec![], vec![FLOOD_ENDED, DISKS_FREE]]);
+}
+
+#[test]
+fn a_volume_that_has_failed_or_is_held_is_called_neither_free_nor_quiet() {
+    assert_eq!(told(&[|s| _ = s.reach(Stage::Failed, SECOND)]), [vec![]]);
+    assert_eq!(told(&[|s| s.node().ready = false]), [vec![]]);
+}
