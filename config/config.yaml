@@ -22,6 +22,7 @@ detach:
   force: true # force skips flushing, and can wedge the device name until a reboot
   pollInterval: 5s # between reads of the volumes in flight
 
+# An attached volume gets one snapshot before its detach, and an incremental one once it is free.
 snapshot:
   enabled: true # without a snapshot, `ebs-janitor restore` has nothing to work from
   retention: 7d # after the deletion; each snapshot records its own, and the longer counts
@@ -41,7 +42,8 @@ protect:
 # Volumes that Kubernetes decided to delete, and could not.
 released:
   action: delete # report | detach (Kubernetes then deletes) | delete
-  # Become the PV's deleter once it is due, which ends the provisioner's retries.
+  # Become the PV's deleter once it is due, which ends the provisioner's retries. Without this, a
+  # detach waits for its snapshot to complete, and Kubernetes may delete on that snapshot alone.
   # Run `ebs-janitor hand-back` before an uninstall or a downgrade.
   takeOver: true
 
