@@ -1,6 +1,10 @@
 //! Each folder of `src` uses only the folders and libraries that it may.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 const ROOMS: [&str; 6] = ["domain", "views", "engine", "adapters", "cli", "sim"];
 
@@ -75,6 +79,67 @@ fn the_pure_layers_and_the_sweeps_core_neither_wait_nor_touch_the_outside() {
         assert_eq!(forbidden.iter().find(|word| words(&code).contains(*word)), None, "in {file}");
         assert!(!code.contains("Timestamp::now"), "{file} reads the clock");
     }
+}
+
+/// Whatever makes or changes a verdict builds a finding, or assigns to a part of a verdict, a judgement or a row.
+fn way_to_a_verdict(code: &str) -> Option<String> {
+    let code = Vec::from_iter(code.split_whitespace()).join(" ");
+    let constructors = ["Finding {", "Verdict {", "Worded {", "Judgement {", "Facts {", "Consent::"];
+    let is_built = |start: &&str| {
+        let mut before = code.match_indices(*start).map(|(at, _)| &code[..at]);
+        before.any(|text| !text.ends_with(|c: char| c.is_alphanumeric()) && !text.ends_with("-> "))
+    };
+    let makes_finding = code
+        .split("Reason::")
+        .skip(1)
+        .any(|rest| rest.trim_start_matches(char::is_alphabetic).trim_start().starts_with(".because("));
+    let parts =
+        ["action", "class", "holds", "finding", "reason", "verdict", "waste", "idle", "binding", "due", "order"];
+    let is_assigned = |part: &&str| {
+        let mut after = code.split(&format!(".{part}")).skip(1).collect::<Vec<_>>().into_iter();
+        after.any(|rest| [" = ", ") = ", ".take()", ".clear()"].iter().any(|change| rest.starts_with(change)))
+    };
+    let found = constructors.into_iter().find(is_built).or(parts.into_iter().find(is_assigned));
+    found.or(makes_finding.then_some("because")).map(str::to_owned)
+}
+
+#[test]
+fn only_the_domain_makes_or_changes_a_verdict() {
+    for (file, code) in ["cli", "views", "adapters", "engine"].into_iter().flat_map(files_in) {
+        // The total that a member of a fleet wastes is no verdict.
+        assert_eq!(way_to_a_verdict(&code.replace("member.waste", "")), None, "in {file}");
+    }
+    for overruling in [
+        "row.action = Action::None;",
+        "(row.due, row.idle) = (None, None);",
+        "Reason::Bound.because(x)",
+        "(Finding { next })",
+    ] {
+        assert!(way_to_a_verdict(overruling).is_some(), "{overruling}");
+    }
+}
+
+#[test]
+fn the_modules_of_the_command_line_import_each_other_in_no_circle() {
+    let files = files_in("cli");
+    let module_of = |file: &str| file.split("src/cli/").last().unwrap().split(['/', '.']).next().unwrap().to_owned();
+    let mut imports: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (file, code) in files.iter().filter(|(file, _)| module_of(file) != "mod") {
+        let is_top = !file.contains("cli/live/") || file.ends_with("cli/live/mod.rs");
+        let used = modules_used(code, "cli").into_iter().chain(if is_top {
+            modules_used(code, "super")
+        } else {
+            BTreeSet::new()
+        });
+        imports.entry(module_of(file)).or_default().extend(used.filter(|used| *used != module_of(file)));
+    }
+    assert!(imports["args"].contains("live") && imports["live"].contains("global"));
+    assert!(imports.values().flatten().all(|used| imports.contains_key(used)), "the root is imported: {imports:?}");
+    while let Some(leaf) = imports.iter().find(|(_, used)| used.is_empty()).map(|(module, _)| module.clone()) {
+        imports.remove(&leaf);
+        imports.values_mut().for_each(|used| _ = used.remove(&leaf));
+    }
+    assert_eq!(imports, BTreeMap::new());
 }
 
 #[test]

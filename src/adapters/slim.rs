@@ -106,6 +106,8 @@ lenient! {
     JobTemplate { spec: WorkloadSpec }
 
     NodeSpec { #[serde(rename = "providerID")] provider_id: String, taints: Vec<Taint>, unschedulable: bool }
+    Keyed { metadata: Keys }
+    Keys { labels: BTreeMap<String, IgnoredAny>, annotations: BTreeMap<String, IgnoredAny> }
     Taint { key: String }
     NodeStatus { conditions: Vec<Condition>, volumes_in_use: Vec<String>, volumes_attached: Vec<Reference> }
 
@@ -135,7 +137,10 @@ pub fn decode(kind: Kind, json: &str) -> serde_json::Result<Versioned<Object>> {
         Kind::PersistentVolume => parse(json, pv),
         Kind::PersistentVolumeClaim => parse(json, claim),
         Kind::Pod => parse(json, pod),
-        Kind::Node => parse(json, node),
+        Kind::Node => {
+            let is_virtual = has_key_of_virtual_cluster(json)?;
+            parse(json, |meta, raw| node(meta, raw, is_virtual))
+        }
         Kind::VolumeAttachment => parse(json, attachment),
         Kind::Namespace => parse(json, namespace),
         _ => parse(json, |meta, raw| workload(kind, meta, raw)),
@@ -160,6 +165,12 @@ where
         finalizers: symbols(&metadata.finalizers),
     };
     Ok(Versioned { version: metadata.resource_version.clone(), value: convert(meta, raw) })
+}
+
+/// vcluster marks the Nodes that it copies from its host, with labels or with annotations.
+fn has_key_of_virtual_cluster(json: &str) -> serde_json::Result<bool> {
+    let Keyed { metadata } = serde_json::from_str(json)?;
+    Ok(metadata.labels.keys().chain(metadata.annotations.keys()).any(|key| key.starts_with("vcluster.loft.sh/")))
 }
 
 fn present(text: Option<Symbol>) -> Option<Symbol> {
@@ -269,7 +280,7 @@ fn workload(kind: Kind, meta: Meta, Raw { spec, status, .. }: Raw<WorkloadSpec, 
     })
 }
 
-fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus, Labels>) -> Object {
+fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus, Labels>, is_virtual: bool) -> Object {
     let mut label = |name: &str| {
         let keys =
             ["topology.kubernetes.io", "failure-domain.beta.kubernetes.io"].map(|prefix| format!("{prefix}/{name}"));
@@ -281,6 +292,7 @@ fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus
         ready: true_condition(&status.conditions, "Ready").is_some(),
         out_of_service: spec.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE),
         cordoned: spec.unschedulable,
+        is_virtual,
         region: label("region"),
         zone: label("zone"),
         in_use: status.volumes_in_use.iter().filter_map(|name| VolumeId::mentioned_in(name)).collect(),

@@ -4,15 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{history, live, output::Format, stuck};
-use crate::{
-    adapters::telemetry::log::LogFormat,
-    domain::{
-        model::VolumeId,
-        policy::{Span, plain_name},
-    },
-    views::report::waste::GroupBy,
-};
+use super::{global::Global, history, live, stuck, sweep_args::SweepArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,96 +85,4 @@ pub struct Audit {
 
     #[command(flatten)]
     pub sweep: SweepArgs,
-}
-
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Global options")]
-pub struct Global {
-    /// The configuration file [default: /etc/ebs-janitor/config.yaml, if it exists]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-
-    /// The kubeconfig [default: $KUBECONFIG, /etc/ebs-janitor/kubeconfig, ~/.kube/config, or the pod's service account]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context
-    #[arg(long, global = true, value_name = "NAME")]
-    pub context: Option<String>,
-
-    /// The AWS region [default: the configuration's, the AWS convention, or the nodes']
-    #[arg(long, global = true, value_parser = plain_name)]
-    pub region: Option<String>,
-
-    /// The AWS profile
-    #[arg(long, global = true, value_name = "NAME")]
-    pub profile: Option<String>,
-
-    /// The format of the report on stdout
-    #[arg(long, short, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    pub output: Format,
-
-    /// The format of the logs on stderr; RUST_LOG sets their level
-    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    pub log_format: LogFormat,
-
-    /// Write nothing to AWS or Kubernetes, whatever dryRun says
-    #[arg(long, global = true)]
-    pub dry_run: bool,
-}
-
-#[derive(Args, Clone, Default, PartialEq)]
-pub struct SweepArgs {
-    /// Override the grace period for released volumes; lifts no hold
-    #[arg(long, value_name = "DURATION")]
-    pub grace_period: Option<Span>,
-
-    /// Only this volume; repeatable
-    #[arg(long = "volume", value_name = "ID")]
-    pub volumes: Vec<VolumeId>,
-
-    /// Only the volumes of claims in this namespace; repeatable
-    #[arg(long = "namespace", short = 'n', value_name = "NAME", value_parser = plain_name)]
-    pub namespaces: Vec<String>,
-
-    /// Override limits.deletesPerHour, for an emergency
-    #[arg(long, value_name = "N")]
-    pub deletes_per_hour: Option<u32>,
-
-    /// Delete without a snapshot, for an emergency; such a deletion cannot be undone
-    #[arg(long)]
-    pub no_snapshot: bool,
-
-    /// Sweep once, and only the volumes that this saved JSON audit gave an action
-    #[arg(long, value_name = "FILE")]
-    pub plan: Option<PathBuf>,
-
-    /// Make an audit exit 3 if it would act on anything
-    #[arg(long)]
-    pub fail_on_orphans: bool,
-
-    /// List every volume in the table: the healthy too, and all of a long group
-    #[arg(long)]
-    pub all: bool,
-
-    /// Total the waste by namespace, kind, tag:KEY or label:KEY (of the namespace); CSV then holds the totals
-    #[arg(long, value_name = "KEY")]
-    pub group_by: Option<GroupBy>,
-}
-
-impl SweepArgs {
-    /// Joins the flags before `audit` with those after it.
-    pub fn and(self, later: Self) -> Self {
-        Self {
-            grace_period: later.grace_period.or(self.grace_period),
-            volumes: [self.volumes, later.volumes].concat(),
-            namespaces: [self.namespaces, later.namespaces].concat(),
-            deletes_per_hour: later.deletes_per_hour.or(self.deletes_per_hour),
-            no_snapshot: self.no_snapshot || later.no_snapshot,
-            plan: later.plan.or(self.plan),
-            fail_on_orphans: self.fail_on_orphans || later.fail_on_orphans,
-            all: self.all || later.all,
-            group_by: later.group_by.or(self.group_by),
-        }
-    }
 }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use tracing::subscriber::NoSubscriber;
 
 use super::{
-    Failure,
-    args::Global,
+    failure::Failure,
+    global::Global,
     output::{Format, print, print_report},
 };
 use crate::sim::{demo, demo::DISCLAIMER};

@@ -11,8 +11,8 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{
-    Failure,
-    args::Global,
+    failure::Failure,
+    global::Global,
     live,
     output::{Format, print, write_json},
 };

@@ -2,13 +2,15 @@
 
 mod args;
 mod demo;
+mod failure;
+mod global;
 mod history;
 #[cfg_attr(not(feature = "live"), path = "without_live.rs")]
 mod live;
 mod offline;
 mod output;
-mod settings;
 mod stuck;
+mod sweep_args;
 #[cfg(all(test, feature = "live"))]
 mod tests;
 
@@ -17,54 +19,19 @@ use std::{
     process::ExitCode,
 };
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use indicatif::ProgressBar;
 use tracing::Level;
 
-use self::args::{Cli, Command, SweepArgs};
+use self::{
+    args::{Cli, Command},
+    failure::Failure,
+    sweep_args::SweepArgs,
+};
 use crate::{
     adapters::telemetry::{log, log::LogFormat},
-    domain::{model::Fault, text::printable},
+    domain::text::printable,
 };
-
-/// Why a command does not exit 0.
-#[derive(Debug)]
-pub enum Failure {
-    /// Exit 1: it could not observe, or a step failed. One sentence for each cause.
-    Run(Vec<String>),
-    /// Exit 2: bad usage or configuration.
-    Usage(String),
-    /// Exit 3, for `--fail-on-orphans`.
-    Orphans,
-}
-
-impl Failure {
-    pub fn run(why: impl ToString) -> Self {
-        Self::Run(vec![why.to_string()])
-    }
-
-    fn code(&self) -> u8 {
-        match self {
-            Self::Run(_) => 1,
-            Self::Usage(_) => 2,
-            Self::Orphans => 3,
-        }
-    }
-
-    pub fn messages(&self) -> &[String] {
-        match self {
-            Self::Run(problems) => problems,
-            Self::Usage(why) => std::slice::from_ref(why),
-            Self::Orphans => &[],
-        }
-    }
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self::run(fault)
-    }
-}
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
@@ -121,6 +88,6 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
         Command::Demo => demo::run(&global),
         Command::Stuck(args) => stuck::run(&global, args),
         Command::History(query) => history::run(&global, query),
-        Command::Live(command) => command.run(&global, bar),
+        Command::Live(command) => command.run(&global, bar, Cli::command),
     }
 }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::{
-    Failure,
-    args::{Global, SweepArgs},
-    output::{Format, conclude},
+    failure::Failure,
+    global::Global,
+    output::Format,
+    sweep_args::{SweepArgs, conclude},
 };
 use crate::{adapters::offline, domain::model::Timestamp, views::report::Report};
 

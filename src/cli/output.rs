@@ -5,10 +5,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::{
-    Failure,
-    args::{Global, SweepArgs},
-};
+use super::failure::Failure;
 use crate::views::report::Report;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, strum::Display)]
@@ -53,25 +50,4 @@ pub fn print_report(report: &Report, format: Format, all: bool) -> Result<(), Fa
         Format::Csv => report.write_csv(out),
         Format::Html => report.write_html(out),
     })
-}
-
-/// Prints the report, and gives the exit that it calls for.
-pub fn conclude(mut report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
-    args.group_by.iter().for_each(|key| report.group_by(key));
-    print_report(&report, global.output, args.all)?;
-    // Where stdout is for a program, what remains of a sweep is still said to the person.
-    if global.output != Format::Table && !report.dry_run {
-        report.advice().iter().for_each(|advice| tracing::warn!("{} {}", advice.text, advice.command));
-    }
-    if !report.problems.is_empty() {
-        Err(Failure::Run(report.problems))
-    } else if args.fail_on_orphans && report.would_act() {
-        Err(Failure::Orphans)
-    } else {
-        Ok(())
-    }
-}
-
-pub fn fail_on(problems: Vec<String>) -> Result<(), Failure> {
-    if problems.is_empty() { Ok(()) } else { Err(Failure::Run(problems)) }
 }

@@ -5,22 +5,21 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{
-    Failure,
-    args::Global,
+    failure::{Failure, fail_on},
+    global::Global,
     live,
-    output::{Format, fail_on, print, write_json},
+    output::{Format, print, write_json},
 };
 use crate::{
     adapters::offline,
     domain::{
-        judge::Judge,
+        judge::{Gaps, Judge},
         model::Timestamp,
         policy::{Policy, plain_name},
     },
     views::{
         advice::Commands,
         diagnose::{Diagnosis, Setting},
-        report::gaps::Gaps,
     },
 };
 

@@ -36,6 +36,7 @@ fn every_command_of_its_own_that_it_can_print_parses_with_hostile_names_intact()
         Advice::Restore(volume.to_string()),
         Advice::ListSnapshots,
         Advice::HandBack,
+        Advice::PreviewHandBack,
         Advice::Pause,
         Advice::Status,
         Advice::Resume,

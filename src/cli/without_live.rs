@@ -3,10 +3,7 @@
 use clap::Subcommand;
 use indicatif::ProgressBar;
 
-use super::{
-    Failure,
-    args::{Global, SweepArgs},
-};
+use super::{failure::Failure, global::Global, sweep_args::SweepArgs};
 use crate::{domain::stored::savings::Savings, views::diagnose::Diagnosis};
 
 #[derive(Subcommand)]
@@ -38,7 +35,7 @@ impl Command {
         false
     }
 
-    pub fn run(self, _: &Global, _: ProgressBar) -> Result<(), Failure> {
+    pub fn run(self, _: &Global, _: ProgressBar, _: fn() -> clap::Command) -> Result<(), Failure> {
         lacking()
     }
 }

@@ -37,12 +37,6 @@ pub enum Advice {
     Audit,
     Fleet,
     Discard(VolumeId),
-    /// The claim goes first, and before that its PV becomes Retain, or the disk would go with no snapshot.
-    DiscardClaim {
-        claim: Key,
-        retain: Option<Symbol>,
-        volume: VolumeId,
-    },
     DiscardCluster(String),
     Doctor,
     DoctorLive,
@@ -53,6 +47,8 @@ pub enum Advice {
     Restore(String),
     ListSnapshots,
     HandBack,
+    /// Shows which PVs would be handed back, and why the others would not.
+    PreviewHandBack,
     Pause,
     Status,
     Resume,

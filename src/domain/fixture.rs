@@ -3,11 +3,11 @@
 use std::{rc::Rc, time::Duration};
 
 use crate::domain::{
-    inventory::{Inventory, Source},
+    inventory::{Census, Context, Host, Inventory, Neighbours, NotRead, OtherClusters, Source, UnreadContext},
     judge::{Judge, Reason, Verdict},
     model::*,
     plan::{Assessment, Memory, Next, Planner},
-    policy::{Ownerless, Policy, ReportOrDelete, ReportOrDetach},
+    policy::{Order, Policy, ReportOrDelete, ReportOrDetach, Scope, Terms},
     stored::{
         mark::{Mark, Stage},
         snapshot::SafetySnapshot,
@@ -128,9 +128,50 @@ impl Scene {
     }
 
     /// Orders volume 1 to go, as it is now.
-    pub fn discarding(mut self, ownerless: Option<Ownerless>) -> Self {
-        self.policy.discard = Some(self.judge().order_to_discard(&[volume_id(1)].into(), "sre".into(), ownerless));
+    pub fn discarding(self) -> Self {
+        self.discarding_on(&Terms::default())
+    }
+
+    pub fn discarding_on(mut self, terms: &Terms) -> Self {
+        self.policy.order = self.judge().order_to_discard(&[volume_id(1)].into(), "sre", terms);
         self
+    }
+
+    /// An account with no cluster at hand and none alive. Volume 1 is free, and tagged for the cluster `ci`.
+    pub fn abandoned() -> Self {
+        let mut scene = Self::untracked().with(Scene::detach);
+        scene.volume().tags = tag_map([("kubernetes.io/cluster/ci", "owned"), (tags::CSI_VOLUME_NAME, "pvc-uid-data")]);
+        let others = OtherClusters { census: Some(Census::new([], Some(&[]), Some(&[])).into()), ..Default::default() };
+        scene.inventory = Inventory::of_account("us-east-1".into(), now(), scene.inventory.account.volumes, others);
+        scene
+    }
+
+    pub fn census(&mut self) -> &mut Census {
+        Rc::make_mut(self.inventory.others.census.as_mut().unwrap())
+    }
+
+    pub fn neighbours(&mut self) -> &mut Neighbours {
+        Rc::make_mut(&mut self.inventory.others.neighbours)
+    }
+
+    /// A running instance in the census, with the tags of these clusters.
+    pub fn launch(&mut self, number: u32, clusters: &[&str]) {
+        let host = Host { state: InstanceState::Running, clusters: clusters.iter().map(|&name| name.into()).collect() };
+        self.census().hosts.insert(host_id(number), host);
+    }
+
+    /// Reads the cluster of another scene under this context. Returns its place among the neighbours.
+    pub fn read_neighbour(&mut self, name: &str, other: &Scene) -> usize {
+        self.neighbours().add(context(name), &other.inventory.cluster)
+    }
+
+    pub fn fail_to_read(&mut self, name: &str, why: NotRead, hosts: &[u32]) {
+        let instances = hosts.iter().copied().map(host_id).collect();
+        self.neighbours().unread.push(UnreadContext { context: context(name), why, instances });
+    }
+
+    pub fn scope(&mut self) -> &mut Scope {
+        self.policy.order.scope_mut()
     }
 
     /// Released, and marked an hour ago.
@@ -335,6 +376,17 @@ impl Scene {
     pub fn step(&self) -> Option<&'static str> {
         if let Next::Do(step) = self.next()? { Some(step.name()) } else { None }
     }
+}
+
+impl Order {
+    pub fn scope_mut(&mut self) -> &mut Scope {
+        let Order::Sweep(scope) = self else { panic!("a discard has no scope") };
+        scope
+    }
+}
+
+pub fn context(name: &str) -> Context {
+    Context { name: name.into(), ..Context::default() }
 }
 
 /// A read of the scene's volume that comes back without it.

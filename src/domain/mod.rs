@@ -6,6 +6,7 @@ pub mod cost;
 pub mod fixture;
 pub mod inventory;
 pub mod judge;
+pub mod judgement;
 pub mod model;
 // Not inside `model`, which the end-to-end tests include by its path.
 #[cfg(test)]
@@ -18,4 +19,5 @@ pub mod row;
 pub mod stored;
 pub mod summary;
 pub mod text;
+pub mod work;
 pub mod yaml;

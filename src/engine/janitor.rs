@@ -46,7 +46,7 @@ pub struct Setup {
     pub small_cluster: usize,
 }
 
-/// What a reload of the service must not lose.
+/// What a run takes over from the one before it, as in a reload of the service.
 pub struct Handover {
     lease: Option<Rc<Lease>>,
     pacer: Rc<Pacer>,
@@ -54,6 +54,11 @@ pub struct Handover {
 }
 
 impl Handover {
+    /// For a run that follows reads of its own, and must stay within the same limits.
+    pub fn of_pacer(pacer: Rc<Pacer>) -> Self {
+        Self { lease: None, pacer, legacy: Legacy::default() }
+    }
+
     /// Unless a new run with the same identity is to carry on with it.
     pub async fn release_lease(&self) {
         if let Some(lease) = &self.lease {
@@ -121,13 +126,14 @@ impl Janitor {
             Some(Handover { pacer, legacy, .. }) => (pacer.with_limits(limits), legacy),
             None => (Pacer::new(limits, clock, seed, listener.clone()).into(), Legacy::default()),
         };
-        let observer = Observer::under(readers, pacer.clone(), &policy);
+        let observer = Observer::under(readers, pacer, &policy);
         let gate = writers.map(|writers| {
-            // A person's order needs no Lease.
-            let lease = policy.discard.is_none().then(|| {
-                Lease::new(observer.readers.cluster.clone(), writers.cluster.clone(), clock, &identity, &policy).into()
+            let ports = observer.readers.cluster.clone().zip(writers.cluster.clone());
+            let lease = policy.order.needs_lease().then(|| {
+                let (read, write) = ports.expect("a sweep has a cluster");
+                Lease::new(read, write, clock, &identity, &policy).into()
             });
-            Rc::new(Gate::new(writers, lease, pacer, observer.shared.clone(), &identity, &policy.overrides))
+            Rc::new(Gate::new(writers, lease, &observer, &identity, &policy.overrides))
         });
         let (region, dry_run) = (observer.readers.region.clone(), gate.is_none());
         let sweep = Sweep::new(Settings { mode, policy, region, dry_run, wording, small_cluster }, !seed, legacy);

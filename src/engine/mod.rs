@@ -1,10 +1,11 @@
 //! Does the work, through the ports and on an injected clock.
 
 pub mod clock;
+pub mod discard;
 pub mod execute;
+pub mod hand_back;
 pub mod janitor;
 mod lease;
-pub mod neighbours;
 pub mod observe;
 pub mod pace;
 pub mod ports;

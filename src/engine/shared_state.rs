@@ -29,7 +29,8 @@ pub struct Known {
 }
 
 pub struct SharedState {
-    cluster: Rc<dyn ClusterRead>,
+    /// With no cluster there is no state, and so no pause.
+    cluster: Option<Rc<dyn ClusterRead>>,
     clock: Clock,
     known: RefCell<Known>,
     /// Calls take turns, so that a slow reply never replaces a newer one.
@@ -43,7 +44,7 @@ pub struct Turn<'a> {
 }
 
 impl SharedState {
-    pub fn new(cluster: Rc<dyn ClusterRead>, clock: Clock) -> Self {
+    pub fn new(cluster: Option<Rc<dyn ClusterRead>>, clock: Clock) -> Self {
         Self { cluster, clock, known: RefCell::default(), turn: Mutex::default() }
     }
 
@@ -84,7 +85,10 @@ impl Turn<'_> {
 
     pub async fn read(&self) -> Result<(), Fault> {
         let as_of = Some(self.shared.clock.instant());
-        let found = self.shared.cluster.state().await?;
+        let found = match &self.shared.cluster {
+            Some(cluster) => cluster.state().await?,
+            None => None,
+        };
         let (known, version) = (self.known(), found.as_ref().map(|found| found.version.clone()));
         let state = match found {
             _ if version == known.version => known.state,

@@ -17,10 +17,7 @@ use super::{
     sweep::{Channel, Command, Context, End, Event, JobId, StepResult, Sweep},
 };
 use crate::{
-    domain::{
-        model::{Fault, Kind},
-        row::Outcome,
-    },
+    domain::model::{Fault, Kind},
     engine::observe::Confirmation,
 };
 
@@ -140,14 +137,10 @@ impl Shell {
                 }
                 Command::Cancel(job) => io.revocations[&job].cancel(),
                 Command::Post(event) => gate.expect("a dry run takes no step").events.record(event),
-                Command::Notify(update) => {
-                    if let (Update::Finished(row), Some(gate)) = (&update, gate)
-                        && row.outcome == Some(Outcome::DeletedByKubernetes)
-                    {
-                        gate.note_removal(row);
-                    }
-                    self.listener.notify(&update);
+                Command::JournalRemoval(id, evidence) => {
+                    gate.iter().for_each(|gate| gate.note_removal(&id, evidence.clone()))
                 }
+                Command::Notify(update) => self.listener.notify(&update),
                 Command::Survey => io.wants_survey = true,
             }
         }

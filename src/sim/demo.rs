@@ -22,7 +22,8 @@ use crate::{
             Workload, roughly,
         },
         policy::Policy,
-        row::{Outcome, Row},
+        row::Row,
+        work::Outcome,
     },
     engine::janitor::Setup,
     sim::world::World,
@@ -181,7 +182,7 @@ impl Demo {
         let timeout = Policy::default().config.detach.timeout;
         let tally = [
             (
-                count(|row| row.taken_over),
+                count(|row| row.facts.taken_over),
                 format!(
                     "PVs taken over first: Kubernetes' last retry on them came after {}",
                     roughly(self.quiet_after)
@@ -236,7 +237,7 @@ mod tests {
         assert_eq!(demo.sweep.problems, Vec::<String>::new());
         assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), 54);
         assert_eq!(rows.iter().filter(|row| row.forced).count(), 6);
-        assert!(demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.taken_over).count() == 54);
+        assert!(demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.facts.taken_over).count() == 54);
         assert_eq!((demo.snapshots, demo.live_untouched), (2 * 54, 21));
         assert!(demo.free_after < 3 * MINUTE);
 

@@ -13,7 +13,7 @@ use crate::{
     domain::{
         model::{
             Cause, CloudChange, ClusterChange, Fault, Instance, InstanceQuery, Key, Kind, LeaseRecord, Object, Page,
-            Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery,
+            Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
         },
         stored::journal::Entry,
     },
@@ -29,6 +29,7 @@ pub enum Call {
     Instances,
     Snapshots,
     EksClusters,
+    Vpcs,
     Cloud(CloudChange),
     List(Kind),
     Get(Kind),
@@ -45,7 +46,10 @@ pub enum Call {
 
 impl Call {
     pub fn is_to_ec2(&self) -> bool {
-        matches!(self, Call::Volumes | Call::Instances | Call::Snapshots | Call::EksClusters | Call::Cloud(_))
+        matches!(
+            self,
+            Call::Volumes | Call::Instances | Call::Snapshots | Call::EksClusters | Call::Vpcs | Call::Cloud(_)
+        )
     }
 }
 
@@ -173,6 +177,10 @@ impl CloudRead for Link {
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
         self.describe(Call::Snapshots, |ec2, now| ec2.read_snapshots(&self.caller, now, of, page)).await
+    }
+
+    async fn vpcs(&self, _: Option<&str>) -> Result<Page<Vpc>, Fault> {
+        self.describe(Call::Vpcs, |ec2, now| ec2.describe_vpcs(&self.caller, now)).await
     }
 
     async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault> {

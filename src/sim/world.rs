@@ -56,8 +56,8 @@ impl World {
         let link = Rc::new(Link { world: self.clone(), caller: name.into(), network });
         Setup {
             policy,
-            readers: Readers { region: REGION.into(), cloud: link.clone(), cluster: link.clone() },
-            writers: Some(Writers { cloud: link.clone(), cluster: link.clone(), journal: link }),
+            readers: Readers::new(REGION, link.clone(), Some(link.clone())),
+            writers: Some(Writers { cloud: link.clone(), cluster: Some(link.clone()), journal: link }),
             clock: self.clock,
             seed: 0,
             identity: name.into(),

@@ -16,9 +16,9 @@ use crate::domain::{
     cost::Prices,
     judge::Reason,
     model::{Action, SnapshotId, roughly},
-    policy::Ownerless,
-    row::{Outcome, Row},
+    row::Row,
     text::printable,
+    work::Outcome,
 };
 
 #[derive(Debug, Serialize)]
@@ -38,8 +38,8 @@ pub struct Discarding {
 }
 
 impl Discarding {
-    pub fn new(dry_run: bool) -> Self {
-        let (problems, notes, expired_snapshots, volumes) = Default::default();
+    pub fn new(dry_run: bool, problems: Vec<String>, notes: Vec<String>) -> Self {
+        let (expired_snapshots, volumes) = Default::default();
         let prices = Prices::LIST;
         Self {
             schema_version: 1,
@@ -55,32 +55,31 @@ impl Discarding {
     }
 
     /// Takes in the report of a run under the order, or of a dry run of it. A teardown leaves some volumes by design.
-    pub fn add(&mut self, report: Report, ownerless: Option<&Ownerless>) {
-        let is_teardown = ownerless.is_some_and(|order| order.is_teardown);
+    pub fn add(&mut self, report: Report, is_teardown: bool) {
         for row in &report.volumes {
             let said = match (row.outcome, &row.finding.next) {
                 (Some(outcome), _) if outcome.is_success() && is_kept_by_pv(row) => {
-                    self.problems.push(format!("{} is deleted, but its PV stays: {}", row.id, row.finding.message));
+                    self.problems
+                        .push(format!("{} is deleted, but its PV stays: {}", row.facts.id, row.finding.message));
                     continue;
                 }
                 (Some(outcome), _) if outcome.is_success() || outcome == Outcome::Failed => continue,
                 _ if row.action != Action::None => {
                     let is_left = row.outcome.is_some() && report.pause.is_none() && !report.interrupted;
-                    self.problems.extend(is_left.then(|| format!("{} is not discarded yet; run this again", row.id)));
+                    self.problems
+                        .extend(is_left.then(|| format!("{} is not discarded yet; run this again", row.facts.id)));
                     continue;
                 }
                 (_, Some(next)) => format!("{}; next: {next}", row.finding.message),
                 (_, None) => row.finding.message.clone(),
             };
             match row.finding.reason {
-                Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {said}", row.id)),
-                Reason::ClusterAlive | Reason::WasRetained | Reason::Restored
-                    if is_teardown && row.outcome.is_none() =>
-                {
-                    self.notes.push(format!("{} is left: {said}", row.id));
+                Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {said}", row.facts.id)),
+                reason if is_teardown && reason.is_left_by_teardown() && row.outcome.is_none() => {
+                    self.notes.push(format!("{} is left: {said}", row.facts.id));
                 }
                 Reason::Unreadable if !report.problems.is_empty() => {}
-                _ => self.problems.push(format!("{} is not discarded: {said}", row.id)),
+                _ => self.problems.push(format!("{} is not discarded: {said}", row.facts.id)),
             }
         }
         if let Some(pause) = &report.pause {
@@ -89,9 +88,9 @@ impl Discarding {
                 .push(format!("{} paused the janitor, which stops a discard too; to lift that: {resume}", pause.by));
         }
         if report.interrupted {
-            self.problems.push("interrupted; the same command carries on, with the snapshots that were begun".into());
+            self.problems.push("interrupted; to carry on, run the same command again".into());
         }
-        self.undo = self.undo.take().or_else(|| undo(&report, ownerless.is_some()));
+        self.undo = self.undo.take().or_else(|| undo(&report));
         (self.prices, self.interrupted) = (report.prices, self.interrupted || report.interrupted);
         self.problems.extend(report.problems);
         let due = report.snapshots_to_expire.iter().filter(|_| self.dry_run);
@@ -115,15 +114,14 @@ impl Discarding {
 }
 
 fn is_kept_by_pv(row: &Row) -> bool {
-    matches!(row.finding.reason, Reason::BlockedByFinalizer | Reason::Bound | Reason::ClusterAlive)
-        || row.finding.reason.is_hold()
+    matches!(row.finding.reason, Reason::BlockedByFinalizer | Reason::Bound) || row.finding.reason.is_hold()
 }
 
-fn undo(report: &Report, is_ownerless: bool) -> Option<Suggestion> {
+fn undo(report: &Report) -> Option<Suggestion> {
     let text = format!("To undo one, within {}:", roughly(report.snapshot_retention));
     let command = report.commands.command(&report.volumes.iter().find_map(Row::undo)?);
     // The current context may be that of the cluster that is gone.
-    Some(Suggestion { text, command: command + if is_ownerless { " --no-cluster" } else { "" } })
+    Some(Suggestion { text, command: command + if report.cluster.uid.is_none() { " --no-cluster" } else { "" } })
 }
 
 /// Every one of them, since a person must see all that is to go.
@@ -131,14 +129,14 @@ pub fn write_volumes(out: &mut dyn Write, title: &str, rows: &[&Row]) -> io::Res
     let Some(first) = rows.first() else { return writeln!(out, "{title} nothing.") };
     let cells = rows.iter().map(|row| {
         [
-            row.id.clone(),
-            row.idle.map_or("-".into(), |_| kind_of(row)),
-            or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
-            or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
-            or_dash(row.claim.as_ref()),
-            or_dash(row.pv.as_ref()),
+            row.facts.id.clone(),
+            row.facts.idle.map_or("-".into(), |_| kind_of(row)),
+            or_dash(row.facts.monthly_cost.map(|cost| format!("{cost:.2}"))),
+            or_dash(row.facts.size_gib.map(|size| format!("{size}Gi"))),
+            or_dash(row.facts.claim.as_ref()),
+            or_dash(row.facts.pv.as_ref()),
             or_dash(row.tags.get("Name")),
-            or_dash(row.snapshot.as_ref()),
+            or_dash(row.facts.snapshot.as_ref()),
         ]
     });
     let lines = columns(["VOLUME", "IDLE", "$/MONTH", "SIZE", "CLAIM", "PV", "NAME", "SNAPSHOT"], cells);

@@ -252,7 +252,7 @@ fn summarise(step: &str, write: &Value) -> (String, bool) {
         "MarkRecord" if write["mark"].is_null() => format!("unmark {}", object()),
         "MarkRecord" => format!("mark {} as stale", object()),
         "Probe" => return ("test the watch of PVs".into(), true),
-        "SetDeleter" if step == "take-over" => "take the PV over".into(),
+        "SetDeleter" if step.starts_with("take-over") => "take the PV over".into(),
         "SetDeleter" => "hand the PV back".into(),
         "DeletedByKubernetes" => "see Kubernetes delete the volume".into(),
         "UpdateState" => step.to_owned(),

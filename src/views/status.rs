@@ -67,7 +67,16 @@ impl Status {
             pause.as_ref().map(|_| say("To lift the pause", Advice::Resume)),
             (stages[&Progress::Failed] > 0).then(|| say("To see which have failed", Advice::Audit)),
             (taken_over > 0 && setting.leadership == Leadership::Vacant).then(|| {
-                say("Nothing else deletes the PVs that are taken over. If no janitor is to run again", Advice::HandBack)
+                match judge.would_accept_hand_back() {
+                    true => say(
+                        "Nothing else deletes the PVs that are taken over. If no janitor is to run again",
+                        Advice::HandBack,
+                    ),
+                    false => say(
+                        "Nothing else deletes the PVs that are taken over, and some may not be handed back. To see why",
+                        Advice::PreviewHandBack,
+                    ),
+                }
             }),
         ];
         Self {

@@ -1,6 +1,7 @@
 //! The client, whose credentials can be replaced while it is in use.
 
 use std::{
+    collections::BTreeMap,
     io::ErrorKind,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::{
     adapters::rotation::Rotation,
-    domain::{model::Fault, text::root_cause},
+    domain::{inventory::Context, model::Fault, text::root_cause},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,8 +42,10 @@ pub enum Login {
 
 #[derive(Default)]
 pub struct Contexts {
-    pub all: Vec<String>,
+    pub all: Vec<Context>,
     pub current: Option<String>,
+    /// By context, the command and environment of its exec plugin. Those that share them share a login.
+    pub plugins: BTreeMap<String, String>,
 }
 
 impl Contexts {
@@ -50,16 +53,34 @@ impl Contexts {
     pub fn read(kubeconfig: Option<&Path>) -> Result<Self, Fault> {
         let is_named = kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
         match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-            Ok(file) => Ok(Self {
-                all: file.contexts.into_iter().map(|context| context.name).collect(),
-                current: file.current_context.filter(|name| !name.is_empty()),
-            }),
+            Ok(file) => Ok(Self::of(&file)),
             Err(KubeconfigError::ReadConfig(why, _)) if !is_named && why.kind() == ErrorKind::NotFound => {
                 Ok(Self::default())
             }
             Err(KubeconfigError::FindPath) => Ok(Self::default()),
             Err(error) => Err(unusable_kubeconfig(&error)),
         }
+    }
+
+    fn of(file: &Kubeconfig) -> Self {
+        let mut contexts =
+            Self { current: file.current_context.clone().filter(|name| !name.is_empty()), ..Self::default() };
+        for named in &file.contexts {
+            let context = named.context.clone().unwrap_or_default();
+            let cluster = file.clusters.iter().find(|it| it.name == context.cluster);
+            let server = cluster.and_then(|it| it.cluster.as_ref()?.server.clone()).unwrap_or_default();
+            contexts.all.push(Context { name: named.name.clone(), cluster: context.cluster, server });
+
+            let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
+            if let Some(plugin) = user.and_then(|it| it.auth_info.as_ref()?.exec.as_ref()) {
+                let variables =
+                    plugin.env.iter().flatten().map(|variable| (variable.get("name"), variable.get("value")));
+                contexts
+                    .plugins
+                    .insert(named.name.clone(), format!("{:?} {:?}", plugin.command, Vec::from_iter(variables)));
+            }
+        }
+        contexts
     }
 
     /// Whether a command that is given no context has a cluster.
@@ -151,9 +172,10 @@ type Loaded = (Client, String, Option<String>);
 /// On a thread that no exit waits for, because kube blocks for as long as an exec plugin runs.
 async fn load_apart(kubeconfig: Option<PathBuf>, context: Option<String>, login: Login) -> Result<Loaded, Fault> {
     let ((sender, receiver), runtime) = (tokio::sync::oneshot::channel(), tokio::runtime::Handle::current());
-    std::thread::spawn(move || {
-        drop(sender.send(runtime.block_on(load(kubeconfig.as_deref(), context.as_deref(), login))))
-    });
+    let work = move || drop(sender.send(runtime.block_on(load(kubeconfig.as_deref(), context.as_deref(), login))));
+    std::thread::Builder::new().spawn(work).map_err(|error| {
+        Fault::refusal(format!("the kubeconfig cannot be loaded, because no thread can be started: {error}"))
+    })?;
     receiver.await.expect("loading should not panic")
 }
 

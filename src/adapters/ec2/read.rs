@@ -14,7 +14,7 @@ use super::Ec2;
 use crate::{
     domain::model::{
         Attachment, AttachmentState, Ec2Action, Fault, HOUR, Instance, InstanceQuery, InstanceState, MultiZone, Page,
-        Shape, Snapshot, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, tags,
+        Shape, Snapshot, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, Vpc, tags,
     },
     engine::ports::CloudRead,
 };
@@ -122,6 +122,14 @@ impl CloudRead for Ec2 {
         let reply = call.customize().interceptor(date.clone()).send().await;
         let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeSnapshots, &error))?;
         Ok(date.page(reply.snapshots.into_iter().flatten().filter_map(snapshot), reply.next_token))
+    }
+
+    async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault> {
+        let call =
+            self.reader().await.ec2.describe_vpcs().max_results(PAGE_SIZE).set_next_token(page.map(str::to_owned));
+        let reply = call.send().await.map_err(|error| self.fault(Ec2Action::DescribeVpcs, &error))?;
+        let vpc = |vpc: sdk::Vpc| Vpc { id: vpc.vpc_id.unwrap_or_default(), tags: tag_map(vpc.tags) };
+        Ok(DateHeader::default().page(reply.vpcs.into_iter().flatten().map(vpc), reply.next_token))
     }
 
     async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault> {

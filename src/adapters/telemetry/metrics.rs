@@ -19,8 +19,8 @@ use crate::{
         model::{Class, Ec2Action, Moment, Timestamp, VolumeId},
         plan::{Assessment, Next},
         policy::Policy,
-        row::Outcome,
         stored::{savings::Amount, state::State, takeover},
+        work::Outcome,
     },
     engine::ports::{Listener, Role, Update},
 };

@@ -11,8 +11,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::{
     domain::{
         plan::{Assessment, Awaited, Bookkeeping, Destructive, Milestone, Milestones, Next, Step, Wait},
-        row::Outcome,
         text::{count, printable},
+        work::Outcome,
     },
     engine::ports::{Listener, Update},
 };

@@ -3,17 +3,17 @@
 use clap::Args;
 use futures::join;
 
-use super::{
-    Failure,
-    args::Global,
-    output::{Format, fail_on, print, write_json},
-    session::Session,
-};
+use super::session::Session;
 use crate::{
+    cli::{
+        failure::{Failure, fail_on},
+        global::Global,
+        output::{Format, print, write_json},
+    },
     domain::{
         inventory::{Inventory, Source},
         judge::Judge,
-        model::{Kind, Timestamp},
+        model::{Cause, Kind, Timestamp},
         name::{Name, Sort},
         policy::{Policy, plain_name},
     },
@@ -66,12 +66,13 @@ impl Examination {
         };
         let (mut observer, none_gone) = (session.observer(&policy.config), Default::default());
         observer.traces_all_records = true;
-        let (listing, leadership, minor_version) = join!(
-            observer.list(false, &none_gone),
-            session.leadership(&policy.config),
-            session.cluster.minor_version()
-        );
+        let (listing, leadership, minor_version) =
+            join!(observer.list(true, &none_gone), session.leadership(&policy.config), session.cluster.minor_version());
         let mut inventory = listing.inventory;
+        // Snapshots only show how far a removal has got, so an auditor may lack the right to list them.
+        if inventory.faults().get(&Source::Snapshots).is_some_and(|fault| fault.cause == Cause::Denied) {
+            inventory.note_read(Source::Snapshots, Ok(()));
+        }
         no_aws.into_iter().for_each(|why| inventory.note_read(Source::Volumes, Err(why)));
         let is_essential = |source: &Source| matches!(source, Source::Objects(kind) if !Kind::WORKLOADS.contains(kind));
         if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {

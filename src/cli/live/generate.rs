@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 use clap_complete::Shell;
 
-use super::{Failure, args::Cli, output::print};
-use crate::domain::policy::Config;
+use crate::{
+    cli::{failure::Failure, output::print},
+    domain::policy::Config,
+};
 
 #[derive(Subcommand)]
 pub enum What {
@@ -18,15 +20,15 @@ pub enum What {
     Schema,
 }
 
-pub fn run(what: What) -> Result<(), Failure> {
+pub fn run(what: What, mut command_line: clap::Command) -> Result<(), Failure> {
     match what {
         What::Man { folder } => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| clap_mangen::generate_to(command_line, &folder))
             .map_err(|error| Failure::run(format!("{}: {error}", folder.display()))),
         What::Completions { shell } => {
             // Straight to stdout, clap_complete would panic on a closed pipe.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "ebs-janitor", &mut script);
+            clap_complete::generate(shell, &mut command_line, "ebs-janitor", &mut script);
             print(|out| out.write_all(&script))
         }
         What::Schema => print(|out| out.write_all(Config::schema().as_bytes())),

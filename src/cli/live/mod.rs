@@ -1,5 +1,6 @@
 //! The commands that reach Kubernetes or AWS.
 
+mod desk;
 mod discard;
 mod doctor;
 mod examine;
@@ -23,11 +24,7 @@ use indicatif::ProgressBar;
 use tokio::runtime::Builder;
 
 use self::{examine::Examination, session::Session};
-use super::{
-    Failure,
-    args::{self, Global, SweepArgs},
-    output,
-};
+use super::{failure::Failure, global::Global, sweep_args::SweepArgs};
 use crate::{
     adapters::{cluster::Contexts, host::Host},
     domain::stored::savings::Savings,
@@ -73,7 +70,8 @@ impl Command {
         matches!(self, Self::Wait(_) | Self::Discard(_))
     }
 
-    pub fn run(self, global: &Global, bar: ProgressBar) -> Result<(), Failure> {
+    /// `command_line` describes every command, for the man pages and completions.
+    pub fn run(self, global: &Global, bar: ProgressBar, command_line: fn() -> clap::Command) -> Result<(), Failure> {
         match self {
             Self::Fleet(survey) => block_on(fleet::run(global, survey, bar)),
             Self::Status => block_on(status::run(global)),
@@ -86,7 +84,7 @@ impl Command {
             Self::Discard(order) => block_on(discard::run(global, order, bar)),
             Self::Restore(order) => block_on(restore::run(global, order)),
             Self::Doctor(doctor) => block_on(doctor::run(global, doctor)),
-            Self::Generate(what) => generate::run(what),
+            Self::Generate(what) => generate::run(what, command_line()),
         }
     }
 }
@@ -125,7 +123,9 @@ pub fn adopt_host(global: &mut Global, command: Option<&Command>) -> Result<(), 
         let program = env::current_exe().map_err(Failure::run)?;
         return Err(Failure::run(process::Command::new(program).args(env::args_os().skip(1)).envs(lacking).exec()));
     }
-    let has_it = |name: &String| Contexts::read(Some(&host.kubeconfig())).is_ok_and(|it| it.all.contains(name));
+    let has_it = |name: &String| {
+        Contexts::read(Some(&host.kubeconfig())).is_ok_and(|it| it.all.iter().any(|it| it.name == *name))
+    };
     if global.kubeconfig.is_none() && env::var_os("KUBECONFIG").is_none() && global.context.as_ref().is_none_or(has_it)
     {
         global.kubeconfig = Some(host.kubeconfig());

@@ -1,37 +1,27 @@
 //! `pause`, `resume` and `expedite`: a person's orders to every janitor of the cluster, left in
 //! the shared state. They need a kubeconfig, and no AWS credentials.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
-    rc::Rc,
-};
+use std::{collections::BTreeMap, io, rc::Rc};
 
 use clap::{ArgGroup, Args};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    Failure,
-    args::Global,
-    output::{Format, print, write_json},
-    session::{Session, hostname, open_journal},
+    desk::Desk,
+    session::{open_journal, person},
 };
 use crate::{
+    cli::{failure::Failure, global::Global},
     domain::{
         advice::{Advice, Wording},
         inventory::Inventory,
-        judge::{Case, Judge},
-        model::{Class, InstanceId, Kind, LEASE_NAME, Moment, Timestamp, VolumeId, to_the_second},
-        policy::{Config, Policy, Scope, Span, plain_name},
-        stored::{
-            journal::Entry,
-            mark::Mark,
-            state,
-            state::{Expedited, State},
-        },
-        text::{count, printable},
+        judge::Judge,
+        model::{Kind, Moment, Timestamp, VolumeId, to_the_second},
+        policy::{Order, Policy, Scope, Span, plain_name},
+        stored::{journal::Entry, state, state::State},
+        text::count,
     },
-    engine::{execute::Writer, observe::Observer, ports::Journal, shared_state::PAUSE_LAG, sweep::Warrant},
+    engine::{observe::Observer, ports::Journal, shared_state::PAUSE_LAG},
 };
 
 const LONGEST_REASON: usize = 500;
@@ -67,90 +57,6 @@ pub struct Expedite {
     /// Every volume that is released now
     #[arg(long, group = "which")]
     all: bool,
-}
-
-/// What every order needs.
-pub struct Desk<'a> {
-    global: &'a Global,
-    pub config: Config,
-    pub session: Session,
-    pub observer: Observer,
-}
-
-impl<'a> Desk<'a> {
-    pub async fn open(global: &'a Global) -> Result<Self, Failure> {
-        global.output.require(&[Format::Table, Format::Json])?;
-        let config = global.load_config()?;
-        let session = Session::without_aws(global, &config).await?;
-        Ok(Self { global, observer: session.observer(&config), config, session })
-    }
-
-    /// Returns the Lease's holder. An order left where no janitor looks would be obeyed by none.
-    async fn require_lease(&self) -> Result<Option<String>, Failure> {
-        let lease = self.observer.pacer.retry(async || self.observer.readers.cluster.lease().await).await?;
-        lease.map(|lease| lease.value.holder).ok_or_else(|| {
-            Failure::run(format!(
-                "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
-                 pass --config with the service's leaderElection.namespace, and check --context",
-                self.config.leader_election.namespace
-            ))
-        })
-    }
-
-    /// Returns whether `edit` changed anything, or in a dry run would have.
-    async fn update(
-        &self,
-        (step, volumes): (&'static str, Vec<VolumeId>),
-        what: Value,
-        journal: impl FnOnce() -> Result<Rc<dyn Journal>, Failure>,
-        edit: impl Fn(&mut State) -> bool,
-    ) -> Result<bool, Failure> {
-        self.observer.refresh_state().await?;
-        if self.global.dry_run {
-            return Ok(edit(&mut State::clone(&self.observer.shared.latest())));
-        }
-        let hosts = self.hosts_to_remember().await;
-        let edit = |state: &mut State| {
-            let has_changed = edit(state);
-            state.shrink_to_fit(|id| hosts.contains(id));
-            has_changed
-        };
-        let warrant = Warrant::order(step, volumes, json!({"message": format!("ordered by {}", person())}));
-        let gate = self.session.gate(&self.observer, journal()?);
-        Writer::new(&gate, warrant, Default::default()).update_state(what, edit).await.map_err(Failure::run)
-    }
-
-    /// The Nodes' instances, if the state is so full that some must be forgotten. The brake does not wait for them.
-    async fn hosts_to_remember(&self) -> BTreeSet<InstanceId> {
-        if !self.observer.shared.latest().is_overfull() {
-            return BTreeSet::new();
-        }
-        let nodes = tokio::time::timeout(PAUSE_LAG, self.observer.list_kinds(&[Kind::Node])).await;
-        nodes
-            .into_iter()
-            .flatten()
-            .flat_map(|inventory| inventory.cluster.nodes.into_values())
-            .filter_map(|node| node.instance.clone())
-            .collect()
-    }
-
-    pub fn say(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
-        (json["schemaVersion"], json["dryRun"]) = (json!(1), json!(self.global.dry_run));
-        json["cluster"] = json!(self.session.cluster.name());
-        let prefix = if self.global.dry_run { "(dry run) " } else { "" };
-        print(|out| match self.global.output {
-            Format::Json => write_json(out, &json),
-            _ => lines.iter().try_for_each(|line| writeln!(out, "{prefix}{}", printable(line))),
-        })
-    }
-}
-
-pub fn person() -> String {
-    // Containers and timers often have neither variable.
-    let named =
-        ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
-    let user = named.or_else(|| whoami::fallible::username().ok());
-    user.map_or_else(hostname, |user| format!("{user}@{}", hostname()))
 }
 
 /// The brake must work even where the journal cannot be written. The state itself records who
@@ -223,15 +129,12 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
         namespaces: order.namespaces.iter().map(Into::into).collect(),
         plan: None,
     };
-    let policy = Policy { scope, ..desk.config.clone().into() };
+    let policy = Policy { order: Order::Sweep(scope), ..desk.config.clone().into() };
     let judge = Judge::new(&inventory, &policy, Timestamp::now());
 
-    let mut ids = judge.volume_ids();
-    ids.retain(|id| judge.case(id).is_in_scope() && is_released(&judge.case(id)));
-    ids.extend(&order.volumes);
     let (mut orders, mut skipped) = (BTreeMap::new(), BTreeMap::new());
-    for id in ids {
-        match expedition(&judge.case(id)) {
+    for id in judge.volumes_to_expedite() {
+        match judge.case(id).order_to_expedite() {
             Ok(order) => drop(orders.insert(id.clone(), order)),
             Err(why) => drop(skipped.insert(id, why)),
         }
@@ -272,27 +175,4 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
 async fn read_for_holds(observer: &Observer) -> Result<Inventory, Failure> {
     let kinds = [Kind::PersistentVolume, Kind::Namespace, Kind::PersistentVolumeClaim, Kind::Pod];
     Ok(observer.list_kinds(&[&kinds[..], &Kind::WORKLOADS].concat()).await?)
-}
-
-fn is_released(case: &Case) -> bool {
-    !case.pvs.is_empty() && case.pvs.iter().all(|pv| pv.is_released())
-}
-
-/// The order for one volume, bound to its present orphanhood, or why it has none.
-fn expedition(case: &Case) -> Result<Expedited, String> {
-    if !is_released(case) {
-        return Err(if case.pvs.is_empty() { "no PV names it" } else { "its PV is not released for deletion" }.into());
-    }
-    let binding = case.binding(Class::Released);
-    let mark = case.pvs[0].mark.as_deref().and_then(Mark::parse).filter(|mark| mark.binding == binding);
-    // A mark is the leader's word, given with EC2 in view. Without one, what Kubernetes shows decides.
-    if let Some(hold) = case.holds(Class::Released).into_iter().next().filter(|_| mark.is_none()) {
-        return Err(hold.message);
-    }
-    Ok(Expedited {
-        at: case.judge.now,
-        binding,
-        failures: mark.as_ref().map_or(0, |mark| mark.failures),
-        mark: mark.map(|mark| mark.id()),
-    })
 }

@@ -1,23 +1,39 @@
-//! Getting in touch with many of a kubeconfig's contexts, of which some will not answer.
+//! Connections to many of a kubeconfig's contexts, of which some will wait for a login that never comes.
 
-use std::{collections::BTreeSet, pin::pin, rc::Rc, time::Duration};
-
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout, timeout_at},
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    pin::pin,
+    rc::Rc,
+    time::Duration,
 };
 
-use super::{Failure, args::Global, session::Session};
+use async_trait::async_trait;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
+
 use crate::{
-    adapters::cluster::{Cluster, Login},
+    adapters::{
+        cluster::{Cluster, Contexts, Login},
+        ec2::Ec2,
+    },
+    cli::{failure::Failure, global::Global},
     domain::{
-        inventory::Inventory,
-        model::{Cause, Fault, InstanceId, Kind},
+        inventory::Context,
+        model::{Cause, Fault},
         policy::{Config, protect::matches},
     },
+    engine::ports::{CloudRead, ClusterRead, Connector},
 };
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+const LOGIN_WITHIN: Duration = Duration::from_secs(15);
+/// Each exec plugin takes a thread and a process, often a whole Python program, and cannot be stopped.
+const PLUGINS_AT_ONCE: usize = 8;
+/// Fewer, so that one login that waits leaves room for the others.
+const PLUGINS_OF_ONE_LOGIN: usize = 5;
+const LOADS_AT_ONCE: usize = 2;
 
 /// Lets a few things run at once. One that is slow stops counting, so that it delays no other.
 pub struct Turns {
@@ -28,11 +44,6 @@ pub struct Turns {
 impl Turns {
     pub fn new(at_once: usize, longest: Duration) -> Self {
         Self { free: Semaphore::new(at_once), longest }
-    }
-
-    /// Each context may start an exec plugin, which is often a whole Python program.
-    pub fn for_contexts() -> Self {
-        Self::new(8, Duration::from_secs(1))
     }
 
     pub async fn take<T>(&self, work: impl Future<Output = T>) -> T {
@@ -46,72 +57,112 @@ impl Turns {
     }
 }
 
-/// What tells two contexts of one cluster from two clusters.
-#[derive(Clone)]
-pub struct Identity {
-    uid: Option<String>,
-    pub instances: Vec<InstanceId>,
+/// A number of places for threads. A thread that never ends keeps its place.
+struct Slots {
+    free: Semaphore,
+    not_lost: Cell<usize>,
 }
 
-impl Identity {
-    pub fn of(inventory: &Inventory) -> Self {
-        let instances = inventory.cluster.nodes.values().filter_map(|node| node.instance.clone()).collect();
-        Self { uid: inventory.cluster_uid().map(str::to_owned), instances }
+impl Slots {
+    fn new(count: usize) -> Self {
+        Self { free: Semaphore::new(count), not_lost: count.into() }
     }
 
-    /// A cluster that was built from another's backup of etcd has its UID, but not its instances.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        self.uid == other.uid && self.instances.iter().any(|id| other.instances.contains(id))
+    async fn take(&self) -> Result<SemaphorePermit<'_>, Fault> {
+        let refusal =
+            Fault::new(Cause::Unauthenticated, "its plugin was not run, because others still wait for a login");
+        self.free.acquire().await.map_err(|_| refusal.fixed_by("log in first"))
+    }
+
+    fn lose(&self, slot: SemaphorePermit) {
+        slot.forget();
+        self.not_lost.set(self.not_lost.get() - 1);
+        if self.not_lost.get() == 0 {
+            self.free.close();
+        }
     }
 }
 
-/// A cluster that answers.
-pub struct Reached {
-    pub cluster: Rc<Cluster>,
-    pub identity: Identity,
-    /// By its Nodes' labels.
-    pub regions: BTreeSet<String>,
+/// The kubeconfig's clusters, and the account of the command line's profile.
+pub struct Reach<'a> {
+    global: &'a Global,
+    config: &'a Config,
+    pub contexts: Contexts,
+    without_plugin: Slots,
+    with_plugin: Slots,
+    by_login: BTreeMap<String, Slots>,
+    accounts: RefCell<BTreeMap<String, Rc<Ec2>>>,
 }
 
-/// The contexts that match, in the kubeconfig's order. A pattern that matches none may be a typo.
-pub fn matching(global: &Global, patterns: &[String]) -> Result<Vec<String>, Failure> {
-    let mut all = global.contexts()?.all;
-    let is_in_vain = |pattern: &&String| *pattern != "*" && !all.iter().any(|name| matches(pattern, name));
-    if let Some(pattern) = patterns.iter().find(is_in_vain) {
-        return Err(Failure::Usage(format!("--contexts {pattern:?} matches no context of the kubeconfig")));
+impl<'a> Reach<'a> {
+    pub fn new(global: &'a Global, config: &'a Config) -> Result<Self, Failure> {
+        let contexts = global.contexts()?;
+        Ok(Self {
+            global,
+            config,
+            without_plugin: Slots::new(LOADS_AT_ONCE),
+            with_plugin: Slots::new(PLUGINS_AT_ONCE),
+            by_login: contexts
+                .plugins
+                .values()
+                .map(|login| (login.clone(), Slots::new(PLUGINS_OF_ONE_LOGIN)))
+                .collect(),
+            contexts,
+            accounts: RefCell::default(),
+        })
     }
-    all.retain(|name| patterns.iter().any(|pattern| matches(pattern, name)));
-    Ok(all)
+
+    /// The contexts that match, in the kubeconfig's order. A pattern that matches none may be a typo.
+    pub fn matching(&self, patterns: &[String]) -> Result<Vec<&Context>, Failure> {
+        let all = &self.contexts.all;
+        let is_in_vain = |pattern: &&String| *pattern != "*" && !all.iter().any(|it| matches(pattern, &it.name));
+        if let Some(pattern) = patterns.iter().find(is_in_vain) {
+            return Err(Failure::Usage(format!("--contexts {pattern:?} matches no context of the kubeconfig")));
+        }
+        Ok(all.iter().filter(|it| patterns.iter().any(|pattern| matches(pattern, &it.name))).collect())
+    }
+
+    /// In a pod, the context is one that the kubeconfig does not have.
+    pub async fn connect(&self, context: &Context) -> Result<Rc<Cluster>, Fault> {
+        let pools = match self.contexts.plugins.get(&context.name) {
+            Some(login) => vec![&self.by_login[login], &self.with_plugin],
+            None => vec![&self.without_plugin],
+        };
+        let mut slots = Vec::new();
+        for pool in &pools {
+            slots.push(pool.take().await?);
+        }
+        let name = self.contexts.all.contains(context).then_some(context.name.as_str());
+        let home = &self.config.leader_election.namespace;
+        match timeout(LOGIN_WITHIN, Cluster::connect(self.global.kubeconfig.as_deref(), name, Login::Silent, home))
+            .await
+        {
+            Ok(cluster) => Ok(cluster?.into()),
+            Err(_) => {
+                pools.iter().zip(slots).for_each(|(pool, slot)| pool.lose(slot));
+                let problem = format!("its plugin gave no credentials within {} s", LOGIN_WITHIN.as_secs());
+                Err(Fault::new(Cause::Unauthenticated, problem).fixed_by("log in first"))
+            }
+        }
+    }
+
+    pub async fn ec2(&self, region: &str) -> Rc<Ec2> {
+        if let Some(known) = self.accounts.borrow().get(region) {
+            return known.clone();
+        }
+        let ec2 = Rc::new(Ec2::new(region, self.global.profile.as_deref()).await);
+        self.accounts.borrow_mut().insert(region.into(), ec2.clone());
+        ec2
+    }
 }
 
-/// With no context, the current one. The cause is `Unavailable` only if the server was asked, and gave no answer.
-pub async fn reach(global: &Global, config: &Config, context: Option<&str>) -> Result<Reached, Fault> {
-    let (deadline, seconds) = (Instant::now() + ANSWER_WITHIN, ANSWER_WITHIN.as_secs());
-    let login = if context.is_some() { Login::Silent } else { Login::MayAsk };
-    let connect = Cluster::connect(global.kubeconfig.as_deref(), context, login, &config.leader_election.namespace);
-    let cluster = timeout_at(deadline, connect).await.map_err(|_| {
-        Fault::new(Cause::Unauthenticated, format!("its plugin gave no credentials within {seconds} s"))
-            .fixed_by("log in first")
-    })??;
-    let session = Session { cluster: cluster.into(), ec2: None, region: String::new() };
-    let inventory = timeout_at(deadline, session.observer(config).list_kinds(&[Kind::Node, Kind::Namespace]))
-        .await
-        .map_err(|_| Fault::new(Cause::Unavailable, format!("it did not answer within {seconds} s")))??;
-    let on_ec2 = inventory.cluster.nodes.values().filter(|node| node.instance.is_some());
-    let regions = on_ec2.filter_map(|node| node.region.clone()).map(Into::into).collect();
-    Ok(Reached { cluster: session.cluster, identity: Identity::of(&inventory), regions })
-}
+#[async_trait(?Send)]
+impl Connector for Reach<'_> {
+    async fn cluster(&self, context: &Context) -> Result<Rc<dyn ClusterRead>, Fault> {
+        Ok(self.connect(context).await?)
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::domain::fixture::host_id;
-
-    #[test]
-    fn a_clone_is_another_cluster_and_one_that_has_scaled_is_not() {
-        let identity =
-            |uid: &str, hosts: [u32; 2]| Identity { uid: Some(uid.into()), instances: hosts.map(host_id).into() };
-        let others = [identity("a", [2, 3]), identity("a", [3, 4]), identity("b", [1, 2])];
-        assert_eq!(others.map(|other| identity("a", [1, 2]).is_same_as(&other)), [true, false, false]);
+    async fn cloud(&self, region: &str) -> Rc<dyn CloudRead> {
+        self.ec2(region).await
     }
 }

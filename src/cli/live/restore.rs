@@ -9,15 +9,14 @@ use clap::Args;
 use futures::try_join;
 use serde_json::json;
 
-use super::{
-    Failure,
-    args::Global,
-    orders::person,
-    output::{Format, print, write_json},
-    session::{Session, identity, open_journal, pacer},
-};
+use super::session::{Session, identity, open_journal, pacer, person};
 use crate::{
     adapters::ec2::Ec2,
+    cli::{
+        failure::Failure,
+        global::Global,
+        output::{Format, print, write_json},
+    },
     domain::{
         advice::{Advice, Wording},
         cost::Prices,
@@ -34,7 +33,6 @@ use crate::{
     },
     engine::{
         execute::Gate,
-        neighbours::Neighbours,
         observe::Observer,
         ports::{Readers, Writers},
         restorer::{Restored, Restorer},
@@ -141,8 +139,8 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
     let no_region =
         || Failure::run("there is no kubeconfig and no region; pass --kubeconfig, or --region for a volume alone");
     let region = global.named_region(config).await.ok_or_else(no_region)?;
-    let (ec2, none) = (Rc::new(Ec2::new(&region, global.profile.as_deref()).await), Rc::new(Neighbours::default()));
-    let readers = Readers { region: region.clone(), cloud: ec2.clone(), cluster: none.clone() };
+    let ec2 = Rc::new(Ec2::new(&region, global.profile.as_deref()).await);
+    let readers = Readers::new(&region, ec2.clone(), None);
     let (observer, commands) = (&Observer::new(readers, pacer(config), None), global.commands_in(&region));
     let (backups, inventory) =
         (observer.snapshots_as(None, Backup::recognise).await?, &Inventory::unread(region, Timestamp::now()));
@@ -159,8 +157,8 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
         )));
     }
     let gate = (!global.dry_run).then(|| open_journal(config)).transpose()?.map(|journal| {
-        let writers = Writers { cloud: ec2, cluster: none, journal };
-        Gate::new(writers, None, observer.pacer.clone(), observer.shared.clone(), &identity(), &[])
+        let writers = Writers { cloud: ec2, cluster: None, journal };
+        Gate::new(writers, None, observer, &identity(), &[])
     });
     let (layout, prices) = (&Layout::default(), Prices::LIST);
     let restorer = Restorer {
@@ -243,6 +241,15 @@ fn ask_for_one(why: NoChoice, name: &Name, config: &Config, inventory: &Inventor
         NoChoice::Several(all) => {
             let volumes = Series::group(all.iter().copied()).len();
             let message = format!("{name} fits {volumes} volumes; choose one with: ebs-janitor restore VOLUME");
+            (all, Failure::Usage(message))
+        }
+        NoChoice::Superseded(all) => {
+            let ids = Vec::from_iter(all.iter().map(|backup| backup.snapshot.id.as_str()));
+            let message = format!(
+                "{name} fits {}, but its volume was used under another name later and {} holds newer data; give the id of one",
+                ids[0],
+                ids[1..].join(" or ")
+            );
             (all, Failure::Usage(message))
         }
         NoChoice::OtherCluster(all) => {

@@ -6,14 +6,13 @@ use indicatif::ProgressBar;
 use tokio::{net::TcpListener, signal::unix::SignalKind};
 
 use super::{
-    Failure,
-    args::{Global, SweepArgs},
     session::{Session, identity},
     signals,
     sweep::start_notifier,
 };
 use crate::{
     adapters::telemetry::{health::Health, http, metrics::Metrics, progress::Progress, systemd},
+    cli::{failure::Failure, global::Global, sweep_args::SweepArgs},
     domain::{
         judge::Judge,
         policy::{Config, Policy},

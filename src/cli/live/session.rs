@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, rc::Rc};
 
 use async_trait::async_trait;
 
-use super::{Failure, args::Global};
 use crate::{
     adapters::{
         cluster::{Cluster, Contexts, Login},
@@ -13,10 +12,11 @@ use crate::{
         journal,
         journal::FileJournal,
     },
+    cli::{failure::Failure, global::Global},
     domain::{
         model::{
             CloudChange, Fault, Instance, InstanceQuery, Kind, Object, Page, Snapshot, Symbol, Timestamp, Volume,
-            VolumeId, VolumeQuery,
+            VolumeId, VolumeQuery, Vpc,
         },
         policy::Config,
     },
@@ -107,12 +107,12 @@ impl Session {
 
     pub fn readers(&self) -> Readers {
         let cloud: Rc<dyn CloudRead> = self.ec2.clone().map_or(Rc::new(NoAws), |ec2| ec2);
-        Readers { region: self.region.clone(), cloud, cluster: self.cluster.clone() }
+        Readers::new(&self.region, cloud, Some(self.cluster.clone()))
     }
 
     pub fn writers(&self, journal: Rc<dyn Journal>) -> Writers {
         let cloud: Rc<dyn CloudWrite> = self.ec2.clone().map_or(Rc::new(NoAws), |ec2| ec2);
-        Writers { cloud, cluster: self.cluster.clone(), journal }
+        Writers { cloud, cluster: Some(self.cluster.clone()), journal }
     }
 
     /// None in a dry run.
@@ -136,7 +136,7 @@ impl Session {
 
     /// For a person's explicit order.
     pub fn gate(&self, observer: &Observer, journal: Rc<dyn Journal>) -> Gate {
-        Gate::new(self.writers(journal), None, observer.pacer.clone(), observer.shared.clone(), &identity(), &[])
+        Gate::new(self.writers(journal), None, observer, &identity(), &[])
     }
 }
 
@@ -148,6 +148,14 @@ pub fn open_journal(config: &Config) -> Result<Rc<dyn Journal>, Failure> {
 
 pub fn pacer(config: &Config) -> Rc<Pacer> {
     Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into()
+}
+
+pub fn person() -> String {
+    // Containers and timers often have neither variable.
+    let named =
+        ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    let user = named.or_else(|| whoami::fallible::username().ok());
+    user.map_or_else(hostname, |user| format!("{user}@{}", hostname()))
 }
 
 pub fn hostname() -> String {
@@ -177,6 +185,10 @@ impl CloudRead for NoAws {
     }
 
     async fn snapshots(&self, _: Option<&[VolumeId]>, _: Option<&str>) -> Result<Page<Snapshot>, Fault> {
+        no_aws()
+    }
+
+    async fn vpcs(&self, _: Option<&str>) -> Result<Page<Vpc>, Fault> {
         no_aws()
     }
 

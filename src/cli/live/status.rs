@@ -1,12 +1,14 @@
 //! `status`.
 
-use super::{
-    Failure,
-    args::Global,
-    examine::Examination,
-    output::{Format, fail_on, print, write_json},
+use super::examine::Examination;
+use crate::{
+    cli::{
+        failure::{Failure, fail_on},
+        global::Global,
+        output::{Format, print, write_json},
+    },
+    views::status::Status,
 };
-use crate::views::status::Status;
 
 pub async fn run(global: &Global) -> Result<(), Failure> {
     let status = Examination::begin(global).await?.diagnose(Status::new);

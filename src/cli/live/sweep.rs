@@ -7,14 +7,16 @@ use indicatif::ProgressBar;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Failure,
-    args::{Global, SweepArgs},
-    output::conclude,
     session::{Session, identity},
     signals,
 };
 use crate::{
     adapters::telemetry::{notify, notify::Notifier, progress::Progress},
+    cli::{
+        failure::Failure,
+        global::Global,
+        sweep_args::{SweepArgs, conclude},
+    },
     domain::{
         model::Kind,
         policy::{Config, Policy},
@@ -97,7 +99,7 @@ pub fn start_notifier(config: &Config) -> Result<Option<Rc<Notifier>>, Failure> 
 }
 
 async fn check_plan(session: &Session, policy: &Policy, args: &SweepArgs) -> Result<(), Failure> {
-    let Some((plan, path)) = policy.scope.plan.as_ref().zip(args.plan.as_ref()) else { return Ok(()) };
+    let Some((plan, path)) = policy.order.scope().plan.as_ref().zip(args.plan.as_ref()) else { return Ok(()) };
     let namespaces = session.observer(&policy.config).objects(Kind::Namespace, None).await?.value;
     match namespaces.iter().map(|namespace| namespace.meta()).find(|meta| meta.name() == "kube-system") {
         Some(meta) if meta.uid == plan.cluster_uid => Ok(()),

@@ -6,13 +6,13 @@ use clap::Args;
 use futures::join;
 use serde::Serialize;
 
-use super::{
-    Failure,
-    args::Global,
-    output::{Format, print, write_json},
-    session::Session,
-};
+use super::session::Session;
 use crate::{
+    cli::{
+        failure::Failure,
+        global::Global,
+        output::{Format, print, write_json},
+    },
     domain::{
         advice::{Advice, Wording},
         inventory::{Absence, Cluster, Coverage, Inventory},

@@ -1,11 +1,11 @@
 //! What one account holds in one region.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Source, Unknown};
 use crate::domain::{
     inventory::Coverage,
-    model::{Cause, Fault, Instance, InstanceId, InstanceState, Volume, VolumeId, tags},
+    model::{Cause, Fault, Instance, InstanceId, Volume, VolumeId},
     stored::snapshot::SafetySnapshot,
 };
 
@@ -35,31 +35,13 @@ pub struct Account {
     pub unread_instances: BTreeMap<InstanceId, String>,
     /// Oldest first.
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
-    /// None unless they were asked for, and then no cluster counts as gone.
-    pub live_clusters: Option<BTreeSet<String>>,
-}
-
-/// Those that EKS knows, or that any instance names which is not terminated: a cluster may be asleep.
-pub fn live_clusters<'a>(instances: impl IntoIterator<Item = &'a Instance>, in_eks: Vec<String>) -> BTreeSet<String> {
-    let live = instances.into_iter().filter(|instance| instance.state != InstanceState::Terminated);
-    live.flat_map(|instance| tags::clusters_named(&instance.tags)).map(str::to_owned).chain(in_eks).collect()
 }
 
 impl Account {
     pub fn unread(region: String) -> Self {
         let unknown = Source::all().filter(|source| source.is_in_ec2()).map(|source| (source, None)).collect();
         let (volumes, absent, failed_lookups, instances, unread_instances, snapshots) = Default::default();
-        Self {
-            region,
-            unknown,
-            volumes,
-            absent,
-            failed_lookups,
-            instances,
-            unread_instances,
-            snapshots,
-            live_clusters: None,
-        }
+        Self { region, unknown, volumes, absent, failed_lookups, instances, unread_instances, snapshots }
     }
 
     pub fn outdate(&mut self, volume: Option<&VolumeId>) {

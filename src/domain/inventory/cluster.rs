@@ -35,6 +35,11 @@ impl Cluster {
         Self { unknown, pvs, claims, pods, nodes, attachments, namespaces, workloads, state, retained }
     }
 
+    /// Whether it shows the Nodes of a host cluster, but not that cluster's PVs.
+    pub fn is_virtual(&self) -> bool {
+        self.nodes.values().any(|node| node.is_virtual)
+    }
+
     pub fn put(&mut self, object: Object) {
         let key = object.meta().key.clone();
         match object {

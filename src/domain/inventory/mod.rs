@@ -3,6 +3,7 @@
 mod account;
 mod cluster;
 mod coverage;
+mod others;
 mod saved;
 #[cfg(test)]
 mod tests;
@@ -13,13 +14,19 @@ use std::{
     fmt,
 };
 
-pub use account::{Absence, Account, live_clusters};
+pub use account::{Absence, Account};
 pub use cluster::{Cluster, within};
 pub use coverage::Coverage;
+#[cfg(test)]
+pub use others::Host;
+pub use others::{Census, Context, Identity, Neighbours, NotRead, OtherClusters, UnreadContext, Use, User};
 pub use saved::Saved;
 pub use tracer::Tracer;
 
-use crate::domain::model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeId, tags};
+use crate::domain::{
+    model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeId, tags},
+    stored::state::Pause,
+};
 
 /// Something that a verdict can depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +37,7 @@ pub enum Source {
     Volumes,
     Instances,
     Snapshots,
-    /// Which clusters are alive.
+    /// Which other clusters are alive, and what they name.
     Clusters,
     State,
 }
@@ -43,7 +50,7 @@ impl fmt::Display for Source {
             Source::Volumes => f.write_str("EC2 volumes"),
             Source::Instances => f.write_str("EC2 instances"),
             Source::Snapshots => f.write_str("EC2 snapshots"),
-            Source::Clusters => f.write_str("the account's clusters"),
+            Source::Clusters => f.write_str("the other clusters"),
             Source::State => f.write_str("the shared state"),
         }
     }
@@ -72,7 +79,11 @@ pub struct Inventory {
     /// When the last full listing began.
     pub listed_at: Timestamp,
     pub account: Account,
+    /// The cluster at hand. It is empty if there is none.
     pub cluster: Cluster,
+    /// False where a whole account is judged, with no cluster at hand.
+    pub has_cluster: bool,
+    pub others: OtherClusters,
     /// The volume of each VolumeAttachment whose PV is gone, or None if the account has no such volume.
     /// A record is missing here if nobody has searched for its volume.
     pub traced: BTreeMap<Symbol, Option<VolumeId>>,
@@ -80,7 +91,33 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn unread(region: String, listed_at: Timestamp) -> Self {
-        Self { listed_at, account: Account::unread(region), cluster: Cluster::unread(), traced: BTreeMap::new() }
+        let (account, cluster) = (Account::unread(region), Cluster::unread());
+        Self {
+            listed_at,
+            account,
+            cluster,
+            has_cluster: true,
+            others: OtherClusters::default(),
+            traced: BTreeMap::new(),
+        }
+    }
+
+    /// An account that has been read whole, with no cluster at hand.
+    pub fn of_account(
+        region: String,
+        listed_at: Timestamp,
+        volumes: BTreeMap<VolumeId, Volume>,
+        others: OtherClusters,
+    ) -> Self {
+        let mut inventory = Self { has_cluster: false, others, ..Self::unread(region, listed_at) };
+        Source::all().for_each(|source| inventory.note_read(source, Ok(())));
+        inventory.account.volumes = volumes;
+        inventory
+    }
+
+    /// The pause of this cluster, or else that of another cluster that was read.
+    pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
+        self.cluster.state.pause_at(now).or_else(|| self.others.neighbours.pause_at(now))
     }
 
     /// Records that a source was read whole, or why it was not.

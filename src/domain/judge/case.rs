@@ -41,7 +41,7 @@ impl<'a> Case<'a> {
     /// Whether it is among [`Judge::volume_ids`], or was until Kubernetes last changed.
     pub fn is_of_concern(&self) -> bool {
         !self.pvs.is_empty()
-            || self.judge.policy.discard.is_some()
+            || self.judge.policy.order.discard().is_some()
             || self.absence() == Some(Absence::Outdated)
             || self.volume.is_some_and(|volume| self.judge.concerns_us(volume))
     }
@@ -99,6 +99,15 @@ impl<'a> Case<'a> {
     /// The existing claims that are bound to one of its PVs, or ask to be.
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         self.pvs.iter().flat_map(|pv| self.claims_of(pv))
+    }
+
+    /// The claims that ask for the PV that its tags say it was made for, unless that PV names another volume.
+    pub(super) fn claims_for_its_first_pv(&self) -> impl Iterator<Item = &'a Claim> {
+        let (judge, id) = (self.judge, self.id);
+        let names = self.volume.into_iter().flat_map(|volume| tags::provisioned_as(&volume.tags));
+        let is_its =
+            move |name: &&str| judge.inventory.cluster.pvs.get(*name).is_none_or(|pv| pv.volume.as_ref() == Some(id));
+        names.filter(is_its).flat_map(|name| judge.index.claims_by_pv.iter(name))
     }
 
     pub(super) fn claims_of(&self, pv: &'a Pv) -> impl Iterator<Item = &'a Claim> {
@@ -194,21 +203,15 @@ impl<'a> Case<'a> {
 
     /// The cluster that its tags may name without holding it. Of an ownerless volume, any one.
     pub fn own_cluster(&self) -> Option<&'a str> {
-        match self.judge.policy.ownerless() {
-            Some(_) => tags::clusters_named(&self.volume?.tags).next(),
-            None => self.judge.cluster_name,
+        match self.judge.inventory.has_cluster {
+            true => self.judge.cluster_name,
+            false => tags::clusters_named(&self.volume?.tags).next(),
         }
     }
 
-    /// Whether `--volume` and `--namespace`, or the order to discard, admit it.
+    /// Whether the order covers it.
     pub fn is_in_scope(&self) -> bool {
-        if let Some(order) = &self.judge.policy.discard {
-            return order.volumes.contains_key(self.id);
-        }
-        let scope = &self.judge.policy.scope;
-        (scope.volumes.is_empty() || scope.volumes.contains(self.id))
-            && (scope.namespaces.is_empty()
-                || self.claim_keys().iter().any(|key| scope.namespaces.contains(&key.namespace)))
+        self.judge.policy.order.covers(self.id, || self.claim_keys())
     }
 
     /// What must be freshly read for its verdict to justify a write.
@@ -233,6 +236,7 @@ impl<'a> Case<'a> {
             namespaces: self
                 .claim_keys()
                 .into_iter()
+                .chain(self.volume.and_then(|volume| tags::provisioned_for(&volume.tags)))
                 .map(|key| key.namespace)
                 .filter(|name| plain_name(name).is_ok())
                 .collect(),

@@ -13,21 +13,10 @@ use crate::domain::{
 
 impl<'a> Case<'a> {
     pub fn verdict(&self) -> Verdict {
-        if let Some(finding) = self.unreadable(is_needed_by_all) {
-            return finding.into();
-        }
-        let class = match self.class() {
+        let class = match self.unless_unreadable(self.class()) {
             Ok(class) => class,
             Err(finding) => return finding.into(),
         };
-        let templates = |source| matches!(source, Source::Objects(kind) if Kind::WORKLOADS.contains(&kind));
-        if let Some(finding) = self.unreadable(|source| class != Class::StaleAttachment && templates(source)) {
-            return finding.into();
-        }
-        if let Some(host) = self.unread_host() {
-            let finding = Reason::Unreadable.because(format!("cannot be judged without reading the instance {host}"));
-            return finding.then(Advice::DescribeInstance(host.clone())).into();
-        }
         let holds = self.holds(class);
         let (action, mut finding) = match holds.first() {
             Some(hold) => (Action::None, hold.clone()),
@@ -40,14 +29,31 @@ impl<'a> Case<'a> {
         Verdict { class: Some(class), action, finding, holds }
     }
 
-    fn unreadable(&self, is_needed: impl Fn(Source) -> bool) -> Option<Finding> {
+    /// Withdraws a class, or a finding, that rests on something that could not be read.
+    pub(super) fn unless_unreadable(&self, class: Result<Class, Finding>) -> Result<Class, Finding> {
+        if let Some(finding) = self.unreadable(is_needed_by_all) {
+            return Err(finding);
+        }
+        let class = class?;
+        let templates = |source| matches!(source, Source::Objects(kind) if Kind::WORKLOADS.contains(&kind));
+        if let Some(finding) = self.unreadable(|source| class != Class::StaleAttachment && templates(source)) {
+            return Err(finding);
+        }
+        if let Some(host) = self.unread_host() {
+            let finding = Reason::Unreadable.because(format!("cannot be judged without reading the instance {host}"));
+            return Err(finding.then(Advice::DescribeInstance(host.clone())));
+        }
+        Ok(class)
+    }
+
+    pub(super) fn unreadable(&self, is_needed: impl Fn(Source) -> bool) -> Option<Finding> {
         let source = self.judge.inventory.unknown().find(|source| is_needed(*source))?;
         Some(Reason::Unreadable.because(format!("cannot be judged without reading {source}")).then(Advice::Doctor))
     }
 
     /// Its class, or else what it is instead.
     fn class(&self) -> Result<Class, Finding> {
-        if let Some(order) = &self.judge.policy.discard {
+        if let Some(order) = self.judge.policy.order.discard() {
             return self.class_under(order);
         }
         let released = self.pvs.iter().all(|pv| pv.is_released());
@@ -65,7 +71,7 @@ impl<'a> Case<'a> {
     }
 
     /// Detached as stale, it would go with no snapshot. A PV whose claim has gone only waits for the PV controller.
-    fn is_deleted_once_free(&self) -> bool {
+    pub(super) fn is_deleted_once_free(&self) -> bool {
         let awaits_release = |pv: &'a Pv| pv.deletes && pv.phase == Phase::Bound && self.claims_of(pv).next().is_none();
         self.pvs.iter().any(|pv| pv.is_released() || awaits_release(pv)) || self.conflicting_pv().is_some()
     }
@@ -127,10 +133,15 @@ impl<'a> Case<'a> {
     fn allowed(&self, class: Class) -> (Action, Finding) {
         let policy = self.judge.policy;
         let mut action = policy.action(class);
+        if class == Class::Untracked
+            && let Some(doubt) = self.judge.doubt_if_virtual()
+        {
+            return (Action::None, doubt);
+        }
         if action == Action::None {
             return (action, self.reported(class));
         }
-        if let Some(plan) = &policy.scope.plan {
+        if let Some(plan) = &policy.order.scope().plan {
             // Clearing its records is the end of deleting a released volume.
             let continues = |reviewed| class == Class::Vanished && reviewed == Class::Released && self.was_started();
             match plan.rows.get(self.id) {
@@ -171,7 +182,7 @@ impl<'a> Case<'a> {
             Class::Released => Reason::Released
                 .because(format!("Kubernetes released it for deletion, and it is still attached to {}", hosts())),
             Class::Discarded => {
-                let by = self.judge.policy.discard.as_ref().map_or("", |order| &order.by);
+                let by = self.judge.policy.order.discard().map_or("", |order| &order.by);
                 Reason::Discarded.because(format!("nothing uses it, and {by} ordered it to go"))
             }
             Class::Vanished => Reason::Vanished.because("the volume is gone, and its released PV is left"),
@@ -200,9 +211,9 @@ impl<'a> Case<'a> {
             let name = record.meta.name();
             return reason
                 .because(format!(
-                    "it is detached, but the provisioner will not delete it while VolumeAttachment {name} exists"
+                    "it is detached, but the provisioner will not delete it while VolumeAttachment {name} exists; with released.action: delete the janitor clears both"
                 ))
-                .then(Advice::Delete(Name::of(Sort::VolumeAttachment, &record.meta)));
+                .then(Advice::Describe(Name::of(Sort::VolumeAttachment, &record.meta)));
         }
         let describe = Advice::Describe(Name::of(Sort::Pv, &self.pvs[0].meta));
         if self.pvs.iter().any(|pv| pv.deleter.migrated_to.is_some() && pv.phase == Phase::Failed) {

@@ -1,29 +1,38 @@
 //! Whether a person's order covers a volume. The holds come after this, as for any orphan.
 
-use std::collections::BTreeSet;
-
-use super::{Case, Finding, Judge, Reason, doubt_about};
+use super::{Case, Finding, Owner, Reason, doubt_about, fleet::dormant};
 use crate::domain::{
     advice::{Advice, SweepOrder},
     inventory::Absence,
-    model::{Class, Phase, SnapshotState, Volume, VolumeId, VolumeState, tags},
+    model::{Class, Phase, SnapshotState, Volume, VolumeState, tags},
     name::{Name, Sort},
-    policy::{Discard, Ownerless},
+    policy::{Consent, Discard},
 };
 
-impl Judge<'_> {
-    /// The order for these volumes, bound to what they are now.
-    pub fn order_to_discard(&self, volumes: &BTreeSet<VolumeId>, by: String, ownerless: Option<Ownerless>) -> Discard {
-        let volumes = volumes.iter().map(|id| (id.clone(), self.case(id).binding(Class::Discarded))).collect();
-        Discard { by, volumes, ownerless }
-    }
-}
-
 impl Case<'_> {
+    /// Why a discard of this volume would be refused now. Reports advise a discard only if there is no such reason.
+    pub fn refusal_of_discard(&self) -> Option<Finding> {
+        let admitted = self.unless_unreadable(self.class_if_discarded());
+        admitted.map_or_else(Some, |class| self.holds(class).into_iter().next())
+    }
+
     pub(super) fn class_under(&self, order: &Discard) -> Result<Class, Finding> {
-        let shown =
+        let consent =
             order.volumes.get(self.id).ok_or_else(|| Reason::NotInPlan.because("the order does not name it"))?;
-        if let Some(finding) = self.pv_in_the_way(order) {
+        let class = self.class_if_discarded()?;
+        let is_past_consent = self.volume.is_none_or(|volume| volume.state == VolumeState::Deleting);
+        // A hold stops the discard just as well as a lack of consent, and says more.
+        if is_past_consent || !self.holds(class).is_empty() {
+            return Ok(class);
+        }
+        match consent {
+            Consent::Given { binding } if *binding == self.binding(Class::Discarded) => Ok(class),
+            _ => Err(Reason::NotInPlan.because("it or its PV has changed since the order was given")),
+        }
+    }
+
+    fn class_if_discarded(&self) -> Result<Class, Finding> {
+        if let Some(finding) = self.pv_in_the_way() {
             return Err(finding);
         }
         let Some(volume) = self.volume else { return self.class_once_gone() };
@@ -31,43 +40,35 @@ impl Case<'_> {
             // Its PVs are cleared once it is gone.
             return self.pv().map(|_| Class::Discarded).ok_or_else(|| Reason::Deleting.because("EC2 is deleting it"));
         }
+        let owner = self.owner();
+        if let Owner::Neighbour(_, finding) | Owner::Contested(_, finding) = owner {
+            // Its advice is for another context.
+            return Err(Finding { next: None, ..finding });
+        }
         if let Some(attachment) = volume.attachments.first() {
             let host = attachment.instance.as_ref().map_or("an ECS or Fargate task", |id| id.as_str());
             let finding = Reason::Attached.because(format!("it is attached to {host}, and discard never detaches"));
             return Err(finding.then(Advice::DescribeVolume(self.id.clone())));
         }
-        match &order.ownerless {
-            Some(ownerless) => self.check_ownerless(volume, ownerless)?,
-            None if self.pvs.is_empty() => self.check_ours(volume)?,
-            None if self.pvs.iter().all(|pv| pv.is_released()) => {
-                let sweep = SweepOrder { only: Some(self.id.clone()), skips_grace: true, ..SweepOrder::default() };
-                let finding =
-                    Reason::Released.because("Kubernetes released it for deletion, so it is a sweep's to take");
-                return Err(finding.then(Advice::Sweep(sweep)));
-            }
-            None => {}
+        match owner {
+            Owner::Here => self.check_ours(volume)?,
+            other => self.check_ownerless(volume, &other)?,
         }
-        // A hold stops it just as well, and says more.
-        if *shown == self.binding(Class::Discarded) || !self.holds(Class::Discarded).is_empty() {
-            Ok(Class::Discarded)
-        } else {
-            Err(Reason::NotInPlan.because("it or its PV has changed since the order was given"))
+        self.require_all_read()?;
+        if !tags::has_room(&volume.tags) && !volume.tags.contains_key(tags::DISCARD) {
+            let message = format!("it has {} tags, so there is no room for the mark; remove one", tags::MOST);
+            return Err(Reason::TagsFull.because(message).then(Advice::DescribeVolume(self.id.clone())));
         }
+        Ok(Class::Discarded)
     }
 
-    fn pv_in_the_way(&self, order: &Discard) -> Option<Finding> {
-        if let Some(pv) = self.pv().filter(|_| order.ownerless.is_some()) {
-            return Some(
-                Reason::ClusterAlive.because(format!("PV {} names it, so it is that cluster's", pv.meta.name())),
-            );
-        }
+    fn pv_in_the_way(&self) -> Option<Finding> {
         let bound = self.pvs.iter().find(|pv| matches!(pv.phase, Phase::Bound | Phase::Pending)).map(|pv| {
             let message = match pv.claim.as_ref().filter(|_| pv.phase == Phase::Bound) {
                 Some(claim) => format!("its PV is bound to claim {}, and discard never deletes a claim", claim.key),
                 None => format!("its PV {} is {}", pv.meta.name(), pv.phase),
             };
-            let describe = || Advice::Describe(Name::of(Sort::Pv, &pv.meta));
-            Reason::Bound.because(message).then(self.idle().map_or_else(describe, |idle| idle.next))
+            Reason::Bound.because(message).then(Advice::Explain(Name::of(Sort::Pv, &pv.meta)))
         });
         bound.or_else(|| self.pvs.iter().find_map(|pv| doubt_about(pv)))
     }
@@ -90,35 +91,52 @@ impl Case<'_> {
     }
 
     fn check_ours(&self, volume: &Volume) -> Result<(), Finding> {
-        if !self.judge.owns(volume) {
+        let judge = self.judge;
+        if !judge.has_node_in_account() {
+            return Err(Reason::OwnerInDoubt.because("no Node of the cluster is an instance of this account"));
+        }
+        if !self.pvs.is_empty() {
+            if !self.pvs.iter().all(|pv| pv.is_released()) {
+                return Ok(());
+            }
+            let sweep = SweepOrder { only: Some(self.id.clone()), skips_grace: true, ..SweepOrder::default() };
+            let finding = Reason::Released.because("Kubernetes released it for deletion, so it is a sweep's to take");
+            return Err(finding.then(Advice::Sweep(sweep)));
+        }
+        if !judge.owns(volume) {
             let message = "no PV here names it, and it lacks this cluster's tag with the value owned";
             return Err(Reason::NotProvisioned.because(message).then(Advice::DescribeVolume(self.id.clone())));
         }
-        let refusal = self.judge.looks_untracked(volume).then(|| self.judge.untracked_refusal()).flatten();
-        refusal.cloned().map_or(Ok(()), Err)
+        let doubt = match judge.looks_untracked(volume) {
+            true => judge.untracked_refusal().cloned(),
+            false => judge.doubt_if_virtual(),
+        };
+        doubt.map_or(Ok(()), Err)
     }
 
-    fn check_ownerless(&self, volume: &Volume, order: &Ownerless) -> Result<(), Finding> {
-        let unknown = || Reason::Unreadable.because("it is not known which clusters are alive");
-        let live = self.judge.inventory.account.live_clusters.as_ref().ok_or_else(unknown)?;
-        let has = |key| order.is_teardown && volume.tags.contains_key(key);
-        let is_unattributed = tags::is_unattributed(&volume.tags);
-        // A cluster that has no name shows in no tag, and such are the ones that leave unattributed volumes.
-        let silent = order.silent.iter().filter(|_| is_unattributed);
-        let mut unread = order.unread(live);
-        unread.extend(order.unvouched(silent));
-        Err(if let Some(name) = tags::clusters_named(&volume.tags).find(|name| live.contains(*name)) {
-            Reason::ClusterAlive.because(format!("it is tagged for cluster {name}, which is alive; give its --context"))
-        } else if tags::clusters_named(&volume.tags).next().is_none() && !is_unattributed {
-            Reason::NotProvisioned.because("no PV names it, and its tags show no cluster and no provisioner")
-        } else if has(tags::RETAINED) {
-            Reason::WasRetained.because("its PV was Retain, kept or protected, so it goes only by its id")
-        } else if has(tags::RESTORED_FROM) {
-            Reason::Restored.because("it was restored from a snapshot, so it goes only by its id")
-        } else if !unread.is_empty() {
-            Reason::ClusterUnread.because(order.refusal(&unread))
-        } else {
-            return Ok(());
+    fn check_ownerless(&self, volume: &Volume, owner: &Owner) -> Result<(), Finding> {
+        if !self.judge.inventory.others.census.as_ref().is_some_and(|census| census.is_complete) {
+            return Err(Reason::Unreadable.because("it is not known which clusters are alive"));
+        }
+        let is_teardown = self.judge.policy.order.terms().teardown.is_some();
+        let has = |key| is_teardown && volume.tags.contains_key(key);
+        Err(match owner {
+            Owner::Unread { name, evidence } => Reason::ClusterAlive
+                .because(format!("it is tagged for cluster {name}, which is alive ({evidence}); give its --context")),
+            Owner::Dormant { name, sign } => {
+                let finding = dormant(name, sign);
+                finding.reason.because(format!("{}; if you know that it is gone, give --gone", finding.message))
+            }
+            Owner::Nobody => {
+                Reason::NotProvisioned.because("no PV names it, and its tags show no cluster and no provisioner")
+            }
+            _ if has(tags::RETAINED) => {
+                Reason::WasRetained.because("its PV was Retain, kept or protected, so it goes only by its id")
+            }
+            _ if has(tags::RESTORED_FROM) => {
+                Reason::Restored.because("it was restored from a snapshot, so it goes only by its id")
+            }
+            _ => return Ok(()),
         })
     }
 }

@@ -1,9 +1,9 @@
 //! The holds, in the manual's order. Any one of them stops every step.
 
-use super::{Case, Finding, Reason};
+use super::{Case, Finding, Owner, Reason};
 use crate::domain::{
     advice::Advice,
-    model::{Attachment, AttachmentState, Class, HOUR, Kind, Moment, VolumeState, tags},
+    model::{Attachment, AttachmentState, Claim, Class, HOUR, Kind, Moment, Phase, VolumeState, tags},
     name::{Name, Sort},
     policy::protect::matching_tag,
 };
@@ -49,6 +49,11 @@ impl Case<'_> {
         keep(self).or_else(|| protected(self)).is_some()
     }
 
+    /// Whether `keep` asks that it be saved. `protect` asks that its PV be left untouched, and wins.
+    pub fn is_kept_and_not_protected(&self) -> bool {
+        keep(self).is_some() && protected(self).is_none()
+    }
+
     /// Whether the pods and records that keep it attached must stay.
     pub fn must_not_be_freed(&self) -> bool {
         self.is_kept_or_protected() || self.conflicting_pv().is_some()
@@ -65,8 +70,12 @@ impl Case<'_> {
 }
 
 fn claim_exists(case: &Case) -> Option<Finding> {
-    let key = &case.claims().next()?.meta.key;
-    let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to its PV"));
+    let (claim, pv) = match case.claims().next() {
+        Some(claim) => (claim, "its PV"),
+        None => (case.claims_for_its_first_pv().next()?, "the PV that it was made for"),
+    };
+    let key = &claim.meta.key;
+    let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to {pv}"));
     Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
 }
 
@@ -158,6 +167,9 @@ fn attaching(case: &Case) -> Option<Finding> {
 
 fn control_plane_disk(case: &Case) -> Option<Finding> {
     let key = tags::of_control_plane(&case.volume?.tags)?;
+    if matches!(case.owner(), Owner::Gone(_)) {
+        return None;
+    }
     case.describe_in_ec2(
         Reason::ControlPlaneDisk.because(format!("its tag {key} marks it as etcd's or a node's own disk")),
     )
@@ -177,7 +189,10 @@ fn other_cluster(case: &Case) -> Option<Finding> {
 }
 
 fn keep(case: &Case) -> Option<Finding> {
-    let warning = "which does not stop Kubernetes' own provisioner from deleting it; only Retain does";
+    let warning = match case.is_taken_over() {
+        true => "and the janitor has taken the PV over, so its provisioner leaves it alone too",
+        false => "which does not stop Kubernetes' own provisioner from deleting it; only Retain does",
+    };
     let finding = match case.pvs.iter().find(|pv| pv.keep) {
         Some(_) => Reason::Keep.because(format!("its PV has the annotation {}, {warning}", tags::KEEP)),
         None if tags::keeps(case.volume?.tags.get(tags::KEEP)) => {
@@ -225,12 +240,15 @@ fn protected(case: &Case) -> Option<Finding> {
     }
 }
 
-/// A provisioner names a volume `PREFIX-UID`, and makes it before the PV.
+/// A provisioner makes a volume before its PV. One that tries twice can make two, and the claim then has the other.
 fn claim_pending(case: &Case) -> Option<Finding> {
-    let claims = &case.judge.index.claims_by_uid;
-    let mut endings =
-        tags::provisioned_as(&case.volume?.tags).flat_map(|name| name.char_indices().map(|(at, _)| &name[at..]));
-    let key = &endings.find_map(|ending| claims.get(ending).first())?.meta.key;
+    let has_another_disk = |claim: &Claim| {
+        let pv = claim.volume_name.as_ref().and_then(|name| case.judge.inventory.cluster.pvs.get(name));
+        pv.is_some_and(|pv| pv.phase == Phase::Bound && pv.volume.as_ref().is_some_and(|other| other != case.id))
+    };
+    let mut claims =
+        tags::endings_of_provisioned_names(&case.volume?.tags).flat_map(|end| case.judge.index.claims_by_uid.iter(end));
+    let key = &claims.find(|claim| !has_another_disk(claim))?.meta.key;
     let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
     Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Finding, Judge, Reason};
 use crate::domain::{
-    inventory::{Absence, Inventory},
-    model::{Fault, Instance, InstanceId, InstanceState, Tags, tags},
+    inventory::{Absence, Context, Inventory},
+    model::{Fault, Instance, InstanceId, InstanceState, Tags, Volume, tags},
 };
 
 /// The cluster names that the Nodes' instances carry.
@@ -35,6 +35,11 @@ impl<'a> NamesOnNodes<'a> {
     }
 }
 
+/// The name of a cluster that has no EC2 node to take it from: the name on its PVs' volumes that its context has too.
+pub fn name_without_nodes<'a>(volumes: impl IntoIterator<Item = &'a Volume>, context: &Context) -> Option<&'a str> {
+    volumes.into_iter().flat_map(|volume| tags::clusters_named(&volume.tags)).find(|name| context.has_name(name))
+}
+
 pub fn carries(tags: &Tags, name: &str) -> bool {
     tags::clusters_named(tags).any(|other| other == name)
 }
@@ -60,10 +65,21 @@ pub fn contradiction(inventory: &Inventory, name: &str) -> Option<Fault> {
 }
 
 impl Judge<'_> {
+    /// A virtual cluster takes its name from its host's Nodes and lacks its host's PVs, so all of the host's disks look leaked.
+    pub fn doubt_if_virtual(&self) -> Option<Finding> {
+        let message =
+            "this is a virtual cluster, which does not show the PVs of its host, so no volume without a PV is deleted";
+        self.inventory.cluster.is_virtual().then(|| Reason::OwnerInDoubt.because(message))
+    }
+
     /// Why the volumes that look untracked may not be leaks at all, if they may not.
     pub(super) fn doubt_about_untracked(&self) -> Option<Finding> {
         let untracked: Vec<_> = self.volumes_without_pv().filter(|volume| self.looks_untracked(volume)).collect();
         let (inventory, name) = (self.inventory, self.cluster_name.filter(|_| !untracked.is_empty())?);
+
+        if let Some(doubt) = self.doubt_if_virtual() {
+            return Some(doubt);
+        }
 
         // Many at once mean that the PVs were lost, as after an etcd restore, and not that the
         // disks were. Root disks and the like count on neither side.

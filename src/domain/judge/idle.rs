@@ -3,7 +3,7 @@
 use serde::Serialize;
 use strum::{Display, EnumIter};
 
-use super::Case;
+use super::{Case, Reason};
 use crate::domain::{
     advice::Advice,
     inventory::Source,
@@ -29,7 +29,7 @@ pub struct Idle {
     pub since: Option<Timestamp>,
     /// What left it.
     pub message: String,
-    pub next: Advice,
+    pub next: Option<Advice>,
 }
 
 impl Case<'_> {
@@ -43,6 +43,9 @@ impl Case<'_> {
         if let Some(pv) = in_phase(&[Phase::Bound, Phase::Pending]) {
             return self.idle_claim(pv);
         }
+        if self.claims().chain(self.claims_for_its_first_pv()).next().is_some() {
+            return None;
+        }
         let (kind, pv, message) = if let Some(pv) = in_phase(&[Phase::Available]) {
             let message = match &pv.claim {
                 Some(claim) => format!("its PV is reserved for claim {}, which has not bound it", claim.key),
@@ -55,7 +58,12 @@ impl Case<'_> {
         } else {
             return self.leftover(volume);
         };
-        Some(Idle { kind, since: pv.last_transition, message, next: Advice::Discard(self.id.clone()) })
+        Some(self.discardable(kind, pv.last_transition, message))
+    }
+
+    fn discardable(&self, kind: IdleKind, since: Option<Timestamp>, message: String) -> Idle {
+        let finding = self.advising_discard(Reason::Discarded.because(message));
+        Idle { kind, since, message: finding.message, next: finding.next }
     }
 
     fn idle_claim(&self, pv: &Pv) -> Option<Idle> {
@@ -63,13 +71,9 @@ impl Case<'_> {
         if self.pods().iter().any(|pod| !pod.finished) {
             return None;
         }
-        let let_go = Advice::DiscardClaim {
-            claim: claim.meta.key.clone(),
-            retain: pv.deletes.then(|| pv.meta.key.name.clone()),
-            volume: self.id.clone(),
-        };
         let (message, next) = self.what_left(claim);
-        Some(Idle { kind: IdleKind::Claim, since: claim.unused_since, message, next: next.unwrap_or(let_go) })
+        let next = next.unwrap_or_else(|| Advice::Explain(Name::of(Sort::Claim, &claim.meta)));
+        Some(Idle { kind: IdleKind::Claim, since: claim.unused_since, message, next: Some(next) })
     }
 
     /// With the workload to look at, if that may use the claim again without anybody's doing.
@@ -112,13 +116,11 @@ impl Case<'_> {
         let is_one = self.pvs.is_empty()
             && self.judge.owns(volume)
             && tags::provisioned_as(&volume.tags).next().is_none()
-            && tags::of_control_plane(&volume.tags).is_none();
-        is_one.then(|| Idle {
-            kind: IdleKind::Leftover,
-            since: None,
-            message: "it has this cluster's tag, but no PV and no provisioner's tag, as the disk of a former node has"
-                .into(),
-            next: Advice::Discard(self.id.clone()),
-        })
+            && tags::of_control_plane(&volume.tags).is_none()
+            && self.judge.index.workloads_by_inline.get(self.id).is_empty()
+            && self.judge.index.pods_by_inline.iter(self.id).all(|pod| pod.finished)
+            && !self.judge.inventory.cluster.is_virtual();
+        let message = "it has this cluster's tag, but no PV and no provisioner's tag, as the disk of a former node has";
+        is_one.then(|| self.discardable(IdleKind::Leftover, None, message.into()))
     }
 }

@@ -2,31 +2,48 @@
 
 mod case;
 mod classify;
+mod clusters;
 mod discard;
+mod fleet;
+mod gaps;
+mod hand_back;
 mod holds;
 pub mod identity;
 mod idle;
 mod index;
 mod non_orphans;
+mod orders;
+mod owner;
 mod pods;
 mod records;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet, rc::Rc};
+use std::{
+    borrow::Cow,
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 pub use case::Case;
 pub use classify::doubt_about;
+pub use clusters::Standing;
+pub use fleet::FleetVerdict;
+pub use gaps::Gaps;
 pub use idle::IdleKind;
 pub use index::Index;
-pub use records::Staleness;
+pub use orders::{Targets, needs_context};
+pub use owner::Owner;
+pub use pods::PodVerdict;
+pub use records::RecordVerdict;
 pub use verdict::{Finding, Reason, Verdict, Worded};
 
 use crate::domain::{
     cost::Prices,
     inventory::Inventory,
-    model::{InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
+    model::{Action, Class, InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
     policy::{
         Policy,
         protect::{matches, matching_tag},
@@ -41,6 +58,7 @@ pub struct Judge<'a> {
     pub cluster_name: Option<&'a str>,
     /// It takes a look at every volume, which most verdicts can do without.
     untracked_refusal: OnceCell<Option<Finding>>,
+    standings: OnceCell<BTreeMap<String, Standing>>,
 }
 
 impl<'a> Judge<'a> {
@@ -56,7 +74,15 @@ impl<'a> Judge<'a> {
     fn with(inventory: &'a Inventory, index: Cow<'a, Index>, policy: &'a Policy, now: Timestamp) -> Self {
         let cluster_name =
             policy.config.cluster_name.as_deref().or_else(|| identity::NamesOnNodes::of(inventory).only());
-        Self { inventory, policy, now, index, cluster_name, untracked_refusal: OnceCell::new() }
+        Self {
+            inventory,
+            policy,
+            now,
+            index,
+            cluster_name,
+            untracked_refusal: OnceCell::new(),
+            standings: OnceCell::new(),
+        }
     }
 
     /// Why no untracked volume may be deleted.
@@ -64,10 +90,37 @@ impl<'a> Judge<'a> {
         self.untracked_refusal.get_or_init(|| self.doubt_about_untracked()).as_ref()
     }
 
+    /// How each of the account's clusters stands, by its name.
+    pub fn standings(&self) -> &BTreeMap<String, Standing> {
+        self.standings.get_or_init(|| clusters::standings(self.inventory, self.policy.order.terms()))
+    }
+
+    /// Why a run that is set to delete untracked volumes fails, if it has any to delete and may not.
+    pub fn failure_over_untracked(&self) -> Option<&Finding> {
+        if self.policy.action(Class::Untracked) == Action::None {
+            return None;
+        }
+        let is_to_go = |volume: &Volume| {
+            let case = self.case(&volume.id);
+            self.looks_untracked(volume) && case.is_in_scope() && {
+                let verdict = case.verdict();
+                verdict.class == Some(Class::Untracked) && verdict.finding.reason != Reason::NotInPlan
+            }
+        };
+        self.untracked_refusal().filter(|_| self.volumes_without_pv().any(is_to_go))
+    }
+
+    fn has_node_in_account(&self) -> bool {
+        let instances = &self.inventory.account.instances;
+        let mut hosts = self.inventory.cluster.nodes.values().filter_map(|node| node.instance.as_ref());
+        // Saved listings may have no instances at all.
+        hosts.any(|id| instances.is_empty() || instances.contains_key(id))
+    }
+
     /// Every volume that a PV names, that carries this cluster's tag, or that some provisioner
     /// made for a cluster it does not name. Under an order to discard, those that it names.
     pub fn volume_ids(&self) -> BTreeSet<&'a VolumeId> {
-        if let Some(order) = &self.policy.discard {
+        if let Some(order) = self.policy.order.discard() {
             return order.volumes.keys().collect();
         }
         let named = self.inventory.cluster.pvs.values().filter_map(|pv| pv.volume.as_ref());
@@ -97,9 +150,16 @@ impl<'a> Judge<'a> {
         Case { judge: self, id, volume: self.inventory.account.volume(id), pvs: self.index.pvs_by_volume.get(id) }
     }
 
-    /// The PVs of an EBS driver in whose handle there is no volume id at all.
+    /// The PVs in scope of an EBS driver in whose handle there is no volume id at all.
     pub fn odd_pvs(&self) -> impl Iterator<Item = &'a Pv> {
-        self.inventory.cluster.pvs.values().map(Rc::as_ref).filter(|pv| pv.has_ebs_driver() && pv.volume.is_none())
+        let (order, scope) = (&self.policy.order, self.policy.order.scope());
+        let is_in_scope = move |pv: &&Pv| {
+            let is_in_namespace =
+                pv.claim.as_ref().is_some_and(|claim| scope.namespaces.contains(&claim.key.namespace));
+            order.tends_cluster() && scope.volumes.is_empty() && (scope.namespaces.is_empty() || is_in_namespace)
+        };
+        let pvs = self.inventory.cluster.pvs.values().map(Rc::as_ref);
+        pvs.filter(|pv| pv.has_ebs_driver() && pv.volume.is_none()).filter(is_in_scope)
     }
 
     /// Only EC2's word counts. NotReady, a missing Node and an unlisted instance prove nothing.

@@ -9,6 +9,16 @@ use crate::domain::{
     policy::ReportOrDelete,
 };
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodVerdict {
+    /// It is not being deleted on a host that is down, or only its finalizers keep it.
+    NotStuck,
+    /// It is stuck, and stays. The text has the janitor as its subject.
+    Spared(&'static str),
+    /// It is deleted once this deadline has passed.
+    Delete(Timestamp),
+}
+
 impl<'a> Judge<'a> {
     pub fn pods_naming(&self, claim: &Key) -> Vec<&Pod> {
         self.index.pods_by_claim.iter(claim).collect()
@@ -26,25 +36,42 @@ impl<'a> Judge<'a> {
         pvs.filter(|pv| pv.has_ebs_driver()).filter_map(|pv| pv.volume.as_ref()).chain(&pod.inline).collect()
     }
 
-    /// When the policy allows this pod to be deleted, if it does at all.
-    pub fn deletable_at(&'a self, pod: &'a Pod) -> Option<Timestamp> {
-        let deadline = pod.meta.deleted?;
-        let (config, scope) = (&self.policy.config, &self.policy.scope);
-        let namespace = &pod.meta.key.namespace;
-        if config.stuck_pods.action != ReportOrDelete::Delete || !self.node_is_down(pod.node.as_deref()?) {
-            return None;
+    pub fn verdict_on_pod(&'a self, pod: &'a Pod) -> PodVerdict {
+        let Some(deadline) = pod.meta.deleted else { return PodVerdict::NotStuck };
+        let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
+        if only_finalizers_remain || !pod.node.as_ref().is_some_and(|node| self.node_is_down(node)) {
+            return PodVerdict::NotStuck;
         }
-        let volumes = self.volumes_of(pod);
-        let unreadable = self.inventory.unknown().any(|source| match source {
+        self.why_pod_is_spared(pod).map_or(PodVerdict::Delete(deadline), PodVerdict::Spared)
+    }
+
+    fn why_pod_is_spared(&'a self, pod: &'a Pod) -> Option<&'static str> {
+        let (config, order, scope) = (&self.policy.config, &self.policy.order, self.policy.order.scope());
+        let (namespace, volumes) = (&pod.meta.key.namespace, self.volumes_of(pod));
+        let is_unreadable = self.inventory.unknown().any(|source| match source {
             Source::Objects(kind) => !Kind::WORKLOADS.contains(&kind),
             other => other != Source::Snapshots,
         });
-        let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
-        let protected =
-            config.protect.covers_namespace(namespace) || volumes.iter().any(|id| self.case(id).must_not_be_freed());
-        let in_scope = scope.plan.is_none()
+        let is_in_scope = order.tends_cluster()
+            && scope.plan.is_none()
             && (scope.namespaces.is_empty() || scope.namespaces.contains(namespace))
             && (scope.volumes.is_empty() || volumes.iter().any(|id| scope.volumes.contains(id)));
-        (!volumes.is_empty() && in_scope && !unreadable && !only_finalizers_remain && !protected).then_some(deadline)
+        if volumes.is_empty() {
+            Some("leaves it alone, because it names no EBS volume")
+        } else if config.stuck_pods.action != ReportOrDelete::Delete {
+            Some("only reports it, unless stuckPods.action is delete")
+        } else if is_unreadable {
+            Some("does nothing while it cannot read everything")
+        } else if volumes.iter().any(|id| self.case(id).conflicting_pv().is_some()) {
+            Some("leaves it alone, because one PV wants its volume kept and another deleted")
+        } else if config.protect.covers_namespace(namespace)
+            || volumes.iter().any(|id| self.case(id).is_kept_or_protected())
+        {
+            Some("leaves it alone, because its namespace or volume is protected or kept")
+        } else if !is_in_scope {
+            Some("leaves it alone, because this run does not cover it")
+        } else {
+            None
+        }
     }
 }

@@ -7,8 +7,22 @@ use crate::domain::{
     policy::ReportOrDelete,
 };
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RecordVerdict {
+    /// This run neither deletes it nor touches its mark.
+    Undecided,
+    /// Kubernetes still goes by it, or it may be true.
+    Live,
+    /// It would be deleted if reading its volume showed it stale.
+    Unread,
+    /// It stays. The text has the janitor as its subject.
+    Spared { why: &'static str, is_stale: bool },
+    /// It is deleted once its grace is over. The proof is what EC2 shows.
+    Delete { proof: &'static str },
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub enum Staleness {
+enum Staleness {
     /// It cannot end by itself, and it is false. This says how EC2 shows that.
     Stale(&'static str),
     /// Kubernetes still goes by it, or it may be true.
@@ -39,7 +53,24 @@ impl<'a> Judge<'a> {
                 || !self.inventory.cluster.nodes.contains_key(&record.node))
     }
 
-    pub fn staleness(&'a self, record: &'a VolumeAttachment) -> Staleness {
+    pub fn verdict_on_record(&'a self, record: &'a VolumeAttachment) -> RecordVerdict {
+        if !self.has_in_scope(record) {
+            return RecordVerdict::Undecided;
+        }
+        let proof = match self.staleness(record) {
+            Staleness::Unknown => return RecordVerdict::Undecided,
+            Staleness::Live => return RecordVerdict::Live,
+            Staleness::Unread => None,
+            Staleness::Stale(proof) => Some(proof),
+        };
+        match (self.why_record_is_spared(record), proof) {
+            (Some(why), _) => RecordVerdict::Spared { why, is_stale: proof.is_some() },
+            (None, Some(proof)) => RecordVerdict::Delete { proof },
+            (None, None) => RecordVerdict::Unread,
+        }
+    }
+
+    fn staleness(&'a self, record: &'a VolumeAttachment) -> Staleness {
         if self.inventory.unknown().any(|source| !matches!(source, Source::Snapshots | Source::State)) {
             return Staleness::Unknown;
         } else if !self.is_ending(record) {
@@ -86,13 +117,19 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Why the policy leaves this record alone even if it is stale, if it does.
-    pub fn spares(&'a self, record: &'a VolumeAttachment) -> Option<&'static str> {
+    fn why_record_is_spared(&'a self, record: &'a VolumeAttachment) -> Option<&'static str> {
         let case = self.volume_of(record).map(|id| self.case(id));
-        // It is all that keeps the provisioner from a released volume.
-        let guards_data = |case: Case| {
+        let is_being_removed = |case: Case| {
             let verdict = case.verdict();
             verdict.class == Some(Class::Released) && (verdict.action != Action::None || !verdict.holds.is_empty())
+        };
+        // The provisioner deletes a released volume as soon as its last record has gone.
+        let is_last_guard = |case: Case| {
+            let is_only_reported = self.policy.action(Class::Released) == Action::None;
+            case.volume.is_some()
+                && case.is_deleted_once_free()
+                && !case.is_taken_over()
+                && (is_only_reported || !case.is_saved_for_kubernetes())
         };
         if self.policy.config.stale_records.action != ReportOrDelete::Delete {
             Some("only reports it, unless staleRecords.action is delete")
@@ -100,17 +137,21 @@ impl<'a> Judge<'a> {
             Some("leaves it alone, because it or its volume is kept or protected")
         } else if case.is_some_and(|case| case.volume.is_some() && case.conflicting_pv().is_some()) {
             Some("leaves it alone, because one PV wants its volume kept and another deleted")
-        } else if case.is_some_and(guards_data) {
+        } else if case.is_some_and(is_being_removed) {
             Some("leaves it until its released volume has gone")
+        } else if case.is_some_and(is_last_guard) {
+            Some("leaves it alone, because without it the provisioner would delete its volume with no snapshot")
+        } else if !record.meta.is_clearable() {
+            Some("leaves it alone, because the finalizers that keep it are not the attacher's")
         } else {
             None
         }
     }
 
-    /// Whether `--volume` and `--namespace` admit it. A reviewed plan has no records.
-    pub fn has_in_scope(&'a self, record: &'a VolumeAttachment) -> bool {
-        let scope = &self.policy.scope;
-        scope.is_everything()
-            || (scope.plan.is_none() && self.volume_of(record).is_some_and(|id| self.case(id).is_in_scope()))
+    /// Whether the order covers it. A reviewed plan has no records.
+    fn has_in_scope(&'a self, record: &'a VolumeAttachment) -> bool {
+        let (order, scope) = (&self.policy.order, self.policy.order.scope());
+        let is_of_covered_volume = || self.volume_of(record).is_some_and(|id| self.case(id).is_in_scope());
+        order.tends_cluster() && (scope.is_everything() || (scope.plan.is_none() && is_of_covered_volume()))
     }
 }

@@ -63,6 +63,9 @@ pub enum Reason {
     ClusterUnread,
     ClusterAlive,
     Attached,
+    TagsFull,
+    Unmarked,
+    AwaitingSnapshot,
     Unreadable,
     Unconfirmed,
 
@@ -78,11 +81,36 @@ pub enum Reason {
 
 impl Reason {
     pub fn is_hold(self) -> bool {
-        (Reason::ClaimExists..=Reason::StillListed).contains(&self)
+        use Reason::*;
+        matches!(
+            self,
+            ClaimExists
+                | UsedByPod
+                | NamedByWorkload
+                | Mounted
+                | NodeNotReady
+                | ForeignInstance
+                | RootDevice
+                | AwsManaged
+                | Creating
+                | Attaching
+                | ControlPlaneDisk
+                | Shared
+                | OtherCluster
+                | Keep
+                | Protected
+                | ClaimPending
+                | OlderThanCluster
+                | Velero
+                | DeleteOnTermination
+                | WasRetained
+                | StillListed
+        )
     }
 
     pub fn is_healthy(self) -> bool {
-        self >= Reason::Bound
+        use Reason::*;
+        matches!(self, Bound | Unclaimed | Retained | Restored | NotProvisioned | Deleting | Cleared)
     }
 
     pub fn because(self, message: impl Into<String>) -> Finding {

@@ -32,6 +32,12 @@ impl Volume {
     }
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vpc {
+    pub id: String,
+    pub tags: Tags,
+}
+
 /// What it takes to make the same disk again. Stored in snapshot tags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

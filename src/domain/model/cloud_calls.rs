@@ -21,6 +21,7 @@ pub enum Ec2Action {
     DeleteSnapshot,
     CreateVolume,
     DescribeRegions,
+    DescribeVpcs,
     /// Of EKS.
     ListClusters,
     /// Of STS.

@@ -192,6 +192,18 @@ impl Pv {
         in_labels.chain(self.affinity_locations()).collect()
     }
 
+    /// The regions of its locations: `eu-west-1` for that name itself, for `eu-west-1a`, and for a Local Zone in it.
+    pub fn regions(&self) -> Vec<String> {
+        let region_of = |place: String| {
+            let number = place.find(|c: char| c.is_ascii_digit())?;
+            let end = place[number..].find(|c: char| !c.is_ascii_digit()).map_or(place.len(), |at| number + at);
+            let is_plain = place[..end].chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+            (is_plain && place[..number].ends_with('-')).then(|| place[..end].to_owned())
+        };
+        let in_handle = VolumeId::from_handle(&self.handle).and_then(|(_, zone)| zone).map(str::to_owned);
+        in_handle.into_iter().chain(self.locations()).filter_map(region_of).collect()
+    }
+
     fn affinity_locations(&self) -> Vec<String> {
         let text = self.spec.node_affinity.as_deref().unwrap_or_default();
         let affinity: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
@@ -316,6 +328,8 @@ pub struct Node {
     /// Has the taint [`OUT_OF_SERVICE`].
     pub out_of_service: bool,
     pub cordoned: bool,
+    /// A virtual cluster has copied it from its host cluster.
+    pub is_virtual: bool,
     pub region: Option<Symbol>,
     pub zone: Option<Symbol>,
     /// `volumesInUse`, which the kubelet writes.

@@ -35,6 +35,7 @@ pub const FOR_NAMESPACE: &str = "kubernetes.io/created-for/pvc/namespace";
 
 /// On the volumes that the driver of EKS Auto Mode made. `eks:eks-cluster-name` does not show that: Karpenter sets it too.
 pub const AUTO_MODE: &str = "ebs.csi.eks.amazonaws.com/cluster";
+const ETCD_PREFIX: &str = "k8s.io/etcd/";
 /// Cluster API's counterpart of [`CLUSTER_PREFIX`].
 const CLUSTER_API_PREFIX: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/";
 
@@ -79,6 +80,17 @@ pub fn provisioned_as(tags: &Tags) -> impl Iterator<Item = &str> {
     [FOR_PV, CSI_VOLUME_NAME].into_iter().filter_map(|key| tags.get(key)).map(Symbol::as_str)
 }
 
+/// Every ending of those names, the longest first. A provisioner names a volume `PREFIX-UID`, after its claim.
+pub fn endings_of_provisioned_names(tags: &Tags) -> impl Iterator<Item = &str> {
+    provisioned_as(tags).flat_map(|name| name.char_indices().map(|(at, _)| &name[at..]))
+}
+
+/// The clusters that own a VPC with these tags. Not every installer writes `owned`, but all write `shared`.
+pub fn owners_of_network(tags: &Tags) -> impl Iterator<Item = &str> {
+    let unshared = tags.iter().filter(|(_, value)| *value != "shared");
+    unshared.filter_map(|(key, value)| cluster_in(key, value).or_else(|| key.strip_prefix(CLUSTER_API_PREFIX)))
+}
+
 /// The claim that a provisioner made the volume for.
 pub fn provisioned_for(tags: &Tags) -> Option<Key> {
     Some(Key::new(tags.get(FOR_NAMESPACE)?, tags.get(FOR_CLAIM)?))
@@ -91,7 +103,11 @@ pub fn is_unattributed(tags: &Tags) -> bool {
 
 /// The key that marks a disk as etcd's or a node's own.
 pub fn of_control_plane(tags: &Tags) -> Option<&Symbol> {
-    tags.keys().find(|key| key.starts_with("k8s.io/etcd/") || key.starts_with("k8s.io/role/"))
+    tags.keys().find(|key| key.starts_with(ETCD_PREFIX) || key.starts_with("k8s.io/role/"))
+}
+
+pub fn is_of_etcd(tags: &Tags) -> bool {
+    tags.keys().any(|key| key.starts_with(ETCD_PREFIX))
 }
 
 /// Whether EC2 would take one more tag. Its own do not count.

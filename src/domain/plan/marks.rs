@@ -15,7 +15,7 @@ const DISCARD_LASTS: Duration = LONGEST_WAIT.saturating_add(HOUR);
 /// Where this volume's mark belongs.
 pub fn home(case: &Case) -> Place {
     match case.pvs.first() {
-        _ if case.judge.policy.discard.is_some() => Place::DiscardTag(case.id.clone()),
+        _ if case.judge.policy.order.marks_in_own_tag() => Place::DiscardTag(case.id.clone()),
         Some(pv) => Place::Pv(pv.meta.reference(Kind::PersistentVolume)),
         None => Place::Tag(case.id.clone()),
     }
@@ -66,7 +66,7 @@ pub fn counts(case: &Case, verdict: &Verdict, mark: &Mark, memory: &Memory) -> b
 
 /// Every place that holds a mark of this cluster's.
 pub fn places(case: &Case) -> Vec<Place> {
-    if case.judge.policy.discard.is_some() {
+    if case.judge.policy.order.marks_in_own_tag() {
         return Vec::from_iter(in_tag(case, tags::DISCARD).map(|_| home(case)));
     }
     let annotated = case.pvs.iter().filter(|pv| pv.mark.is_some());

@@ -82,6 +82,8 @@ impl Memory {
             retries: self.retries.lasting(),
             own_mark: None,
             takeovers: Takeovers::default(),
+            // Another leader may have marked the volume anew.
+            snapshots_taken: 0,
             ..self
         }
     }

@@ -37,6 +37,7 @@ pub use volume::Assessment;
 use crate::domain::{
     inventory::{Absence, Coverage, Source},
     judge::Judge,
+    judgement::Judgement,
     model::{Timestamp, VolumeId, tags},
 };
 
@@ -78,6 +79,12 @@ impl<'a> Planner<'a> {
         Self { judge, as_of: judge.now }
     }
 
+    /// The judgement on every volume that the order covers, as a run that has done nothing yet would find it.
+    pub fn judgements(self) -> impl Iterator<Item = Judgement> {
+        let cases = self.judge.volume_ids().into_iter().map(|id| self.judge.case(id)).filter(|case| case.is_in_scope());
+        cases.map(move |case| Judgement::new(&self.assess(case, &Memory::default())))
+    }
+
     /// All that the inventory could give a task.
     pub fn subjects(&self) -> BTreeSet<Subject> {
         let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
@@ -117,10 +124,10 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, subject: &'a Subject, recall: Recall) -> Option<Task<'a>> {
         let fresh = Memory::default();
         let memory_of = |subject: &Subject| recall(subject).unwrap_or(&fresh);
-        let is_discard = self.judge.policy.discard.is_some();
+        let tends_cluster = self.judge.policy.order.tends_cluster();
         let task = match subject {
-            Subject::Volume(id) if is_discard && !self.judge.case(id).is_in_scope() => None,
-            Subject::Pod(_) | Subject::Record(_) | Subject::RetainedTag(_) if is_discard => None,
+            Subject::Volume(id) if !tends_cluster && !self.judge.case(id).is_in_scope() => None,
+            Subject::RetainedTag(_) if !tends_cluster => None,
             Subject::Volume(id) => return self.of_volume(id, recall(subject)),
             Subject::Pod(key) => self.of_pod(self.judge.inventory.cluster.pods.get(key)?),
             Subject::Snapshot(id, volume) => self.of_snapshot(id, volume, memory_of(&Subject::Volume(volume.clone()))),
@@ -138,7 +145,7 @@ impl<'a> Planner<'a> {
 
     /// A narrowed run, and above all a reviewed plan, takes nothing else away.
     fn may_tidy(&self) -> bool {
-        self.sees_everything() && self.judge.policy.scope.is_everything()
+        self.sees_everything() && self.judge.policy.order.scope().is_everything()
     }
 
     /// Holds back what a pause, a recent failure or an unreadable state forbids.
@@ -154,7 +161,7 @@ impl<'a> Planner<'a> {
         };
         if obeys_pause && inventory.lacks(Source::State) {
             None
-        } else if let Some(pause) = inventory.cluster.state.pause_at(now).filter(|_| obeys_pause) {
+        } else if let Some(pause) = inventory.pause_at(now).filter(|_| obeys_pause) {
             Some(Next::Wait(Wait::Pause(pause.until)))
         } else if let Some(until) =
             pending(memory.retries.rest_until).filter(|_| !protects || memory.retries.was_protecting)

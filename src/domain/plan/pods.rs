@@ -3,12 +3,13 @@
 use super::{Destructive, Next, Planner, Step, Task, Wait};
 use crate::domain::{
     inventory::Coverage,
+    judge::PodVerdict,
     model::{Kind, Pod, to_the_second},
 };
 
 impl<'a> Planner<'a> {
     pub(super) fn of_pod(&self, pod: &'a Pod) -> Option<Task<'a>> {
-        let deadline = self.judge.deletable_at(pod)?;
+        let PodVerdict::Delete(deadline) = self.judge.verdict_on_pod(pod) else { return None };
         let node = pod.node.as_ref()?;
         let instance = self.judge.instance_of(node)?;
         let next = match self.as_of >= deadline {

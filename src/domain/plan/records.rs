@@ -3,7 +3,7 @@
 use super::{Bookkeeping, Destructive, Next, Planner, Protective, Step, Task, Wait};
 use crate::domain::{
     inventory::Coverage,
-    judge::Staleness,
+    judge::RecordVerdict,
     model::{Kind, MINUTE, Moment, VolumeAttachment},
     stored::stale_record,
 };
@@ -11,10 +11,7 @@ use crate::domain::{
 impl<'a> Planner<'a> {
     pub(super) fn of_record(&self, record: &'a VolumeAttachment) -> Option<Task<'a>> {
         let judge = self.judge;
-        if !(record.mark.is_some() || judge.is_ending(record))
-            || !record.meta.is_clearable()
-            || !judge.has_in_scope(record)
-        {
+        if !(record.mark.is_some() || judge.is_ending(record)) {
             return None;
         }
         let (reference, grace) = (record.meta.reference(Kind::VolumeAttachment), judge.policy.config.grace_period.0);
@@ -27,12 +24,14 @@ impl<'a> Planner<'a> {
             .deleted
             .map(|deleted| deleted.plus(grace.min(MINUTE)))
             .filter(|at| !grace.is_zero() && self.as_of < *at);
-        let (next, why) = match (judge.staleness(record), judge.spares(record), settled) {
-            (Staleness::Unknown, ..) => return None,
-            (Staleness::Live, ..) | (_, Some(_), _) => (unmark()?, "it is no longer to be deleted".to_owned()),
-            (.., Some(settled)) => (Next::Wait(Wait::Grace(settled)), String::new()),
-            (Staleness::Unread, ..) => (Next::Identify, String::new()),
-            (Staleness::Stale(proof), ..) => {
+        let (next, why) = match (judge.verdict_on_record(record), settled) {
+            (RecordVerdict::Undecided, _) => return None,
+            (RecordVerdict::Live | RecordVerdict::Spared { .. }, _) => {
+                (unmark()?, "it is no longer to be deleted".to_owned())
+            }
+            (_, Some(settled)) => (Next::Wait(Wait::Grace(settled)), String::new()),
+            (RecordVerdict::Unread, _) => (Next::Identify, String::new()),
+            (RecordVerdict::Delete { proof }, _) => {
                 let node = judge.inventory.cluster.nodes.get(&record.node).map(|node| node.meta.reference(Kind::Node));
                 let cause = match node {
                     _ if judge.pv_is_gone(record) => "its PV is gone",
@@ -50,6 +49,8 @@ impl<'a> Planner<'a> {
             }
         };
         let mut needs = judge.volume_of(record).map_or_else(Coverage::default, |id| judge.case(id).needs());
+        // A last snapshot may be what lets it go.
+        needs.snapshots_of.extend(judge.volume_of(record).filter(|id| judge.case(id).is_released()).cloned());
         needs.nodes.insert(record.node.clone());
         needs.records.insert(record.meta.key.name.clone());
         Some(Task::new(next, needs, why))

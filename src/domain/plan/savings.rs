@@ -19,7 +19,7 @@ impl Assessment<'_> {
         let (judge, class) = (self.case.judge, self.verdict.class.filter(|class| *class != Class::StaleAttachment)?);
         let retention =
             if needs_snapshot(&self.case, class) { judge.policy.config.snapshot.retention.0 } else { Duration::ZERO };
-        let volume = self.case.volume.filter(|_| judge.policy.ownerless().is_none())?;
+        let volume = self.case.volume.filter(|_| judge.inventory.has_cluster)?;
         Some(Pending::new(&volume.shape, judge.prices(), retention, judge.now))
     }
 }
@@ -30,10 +30,10 @@ impl<'a> Planner<'a> {
         let those = |is_one: fn(&Case, &Pending) -> bool| -> BTreeSet<VolumeId> {
             let all = judge.inventory.cluster.state.savings.pending.iter();
             // A person may lack the right to the state, and then has entered nothing in it.
-            let ours = all.filter(|(id, _)| judge.policy.discard.is_none() || judge.case(id).is_in_scope());
+            let ours = all.filter(|(id, _)| judge.policy.order.tends_cluster() || judge.case(id).is_in_scope());
             ours.filter(|(id, pending)| is_one(&judge.case(id), pending)).map(|(id, _)| id.clone()).collect()
         };
-        let spared = if judge.policy.discard.is_none() { those(is_spared) } else { BTreeSet::new() };
+        let spared = if judge.policy.order.tends_cluster() { those(is_spared) } else { BTreeSet::new() };
         let settlement = Settlement { month: month_of(judge.now), removed: those(is_removed), spared };
         Some(settlement).filter(|it| !(it.removed.is_empty() && it.spared.is_empty()))
     }

@@ -23,7 +23,10 @@ pub fn needs_pin(case: &Case, snapshot: &SafetySnapshot, as_of: Timestamp) -> bo
         && !awaits_last_snapshot
         && (policy.action(Class::Released) == Action::Detach || case.verdict().action == Action::Detach);
     let next_look = as_of.plus(policy.config.interval.0 + MINUTE);
-    !snapshot.is_pinned_among(case.snapshots()) && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, policy))
+    // A last snapshot needs a pin of its own, since somebody may delete the first.
+    let is_pinned =
+        if snapshot.free_since.is_some() { snapshot.is_pinned() } else { snapshot.is_pinned_among(case.snapshots()) };
+    !is_pinned && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, policy))
 }
 
 impl<'a> Planner<'a> {
@@ -38,11 +41,20 @@ impl<'a> Planner<'a> {
             }
             // The oldest goes first, so that a restore never finds the first snapshot without the last.
             Need::Expiry if completed_with(snapshot, all).any(|other| other.started < snapshot.started) => return None,
+            Need::Expiry if all.iter().any(|other| self.expires_first(other, snapshot, memory)) => return None,
             Need::Expiry => (Step::Destructive(Destructive::ExpireSnapshot(id.clone())), "its retention has passed"),
         };
         let volume = BTreeSet::from([volume.clone()]);
         let needs = Coverage { snapshots_of: volume.clone(), volumes: volume, ..Coverage::default() };
         Some(Task::new(Next::Do(step), needs, evidence))
+    }
+
+    /// Whether `other` is an older snapshot of the same volume that this run deletes too.
+    fn expires_first(&self, other: &'a SafetySnapshot, snapshot: &SafetySnapshot, memory: &Memory) -> bool {
+        other.started < snapshot.started
+            && other.state == SnapshotState::Completed
+            && other.mark_id != snapshot.mark_id
+            && self.need_of(other, memory) == Some(Need::Expiry)
     }
 
     /// The snapshots that this run would delete now.
@@ -55,7 +67,7 @@ impl<'a> Planner<'a> {
         let judge = self.judge;
         // A cluster's snapshots are for the holder of its Lease to look after.
         let is_ours =
-            judge.policy.discard.is_none() && Some(snapshot.cluster_uid.as_str()) == judge.inventory.cluster_uid();
+            judge.policy.order.tends_cluster() && Some(snapshot.cluster_uid.as_str()) == judge.inventory.cluster_uid();
         if !self.sees_everything() || !(is_ours || snapshot.is_ownerless()) || snapshot.state == SnapshotState::Pending
         {
             return None;

@@ -20,7 +20,7 @@ impl<'a> Planner<'a> {
             return None;
         }
         let settled = is_whole.then(|| self.settlement()).flatten();
-        if self.judge.policy.discard.is_some() {
+        if !self.judge.policy.order.tends_cluster() {
             let change = StateChange { settled: Some(settled?), ..StateChange::default() };
             return Some(update(change, "the volumes that are gone"));
         }

@@ -144,7 +144,7 @@ pub enum Destructive {
         nodes: Vec<ObjectRef>,
     },
     Delete(VolumeId),
-    /// Hands back the PVs of a volume that is free, which Kubernetes then deletes.
+    /// Hands back PVs that are released, so that Kubernetes deletes their volume.
     LeaveToKubernetes(Vec<NewDeleter>),
     ClearRecords {
         attachments: Vec<Meta>,
@@ -194,6 +194,8 @@ pub enum Protective {
     UnmarkRecord(ObjectRef),
     /// Of PVs that are no longer released for deletion.
     HandBack(Vec<NewDeleter>),
+    /// Of released PVs that have `keep`, which their provisioner would ignore.
+    TakeOverKept(Vec<NewDeleter>),
     /// Its volume may go too late for the retention that is left.
     #[strum(serialize = "extend-snapshot")]
     PinSnapshot(SnapshotId),
@@ -251,7 +253,7 @@ impl Step {
         !matches!(
             self,
             Step::Bookkeeping(Mark { .. } | TakeOver(_))
-                | Step::Protective(Unmark(_) | HandBack(_))
+                | Step::Protective(Unmark(_) | HandBack(_) | TakeOverKept(_))
                 | Step::Destructive(Destructive::LeaveToKubernetes(_))
         )
     }

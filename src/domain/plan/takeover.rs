@@ -4,7 +4,7 @@ use super::{Assessment, Bookkeeping, Destructive, Memory, Protective, Step, Take
 use crate::domain::{
     judge::Case,
     model::{Action, Class, Moment, NewDeleter, Pv, Timestamp},
-    stored::takeover,
+    stored::{mark::Mark, takeover},
 };
 
 /// After this many tries the removal goes on without a takeover, which is then tried once each `interval`.
@@ -35,22 +35,47 @@ fn changes(case: &Case, of: impl Fn(&Pv) -> Option<NewDeleter>) -> Option<Vec<Ne
     Some(Vec::from_iter(case.pvs.iter().filter_map(|pv| of(pv)))).filter(|changes| !changes.is_empty())
 }
 
-/// For a released volume that is due, and that nothing holds. A free one Kubernetes can delete.
-pub fn take_over(case: &Case, memory: &Memory) -> Option<Step> {
+/// For a released volume that is due, and that nothing holds. A free one Kubernetes can delete, unless the janitor
+/// has freed it and has no snapshot of it yet.
+pub fn take_over(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
+    let was_detached = mark.last.as_ref().is_some_and(|last| last.on.is_some());
+    let awaits_last_snapshot = was_detached && !case.is_saved_for_kubernetes();
+    if case.attachments().is_empty() && !awaits_last_snapshot {
+        return None;
+    }
+    Some(Step::Bookkeeping(Bookkeeping::TakeOver(new_takeovers(case, memory)?)))
+}
+
+fn new_takeovers(case: &Case, memory: &Memory) -> Option<Vec<NewDeleter>> {
     let config = &case.judge.policy.config;
     let is_rested = memory.takeovers.last_try.is_some_and(|last| case.judge.now.after(last) >= config.interval.0);
     let is_wanted = config.released.take_over && (memory.takeovers.tries < MOST_TAKEOVERS || is_rested);
-    let changes = changes(case, takeover::take_over).filter(|_| is_wanted && !case.attachments().is_empty())?;
-    Some(Step::Bookkeeping(Bookkeeping::TakeOver(changes)))
+    if is_wanted { changes(case, takeover::take_over) } else { None }
 }
 
-/// A hold hands nothing back, so that it keeps the data from Kubernetes too.
-pub fn hand_back(Assessment { case, verdict, .. }: &Assessment) -> Option<Step> {
+/// The takeovers and hand-backs that are no part of a removal. A hold hands nothing back, so that it keeps the
+/// data from Kubernetes too.
+pub fn change_of_deleter(Assessment { case, verdict, .. }: &Assessment, memory: &Memory) -> Option<Step> {
+    let policy = case.judge.policy;
+    if !policy.order.tends_cluster() {
+        return None;
+    }
     if let Some(rescued) = changes(case, |pv| back(pv).filter(|_| !pv.is_released())) {
         return Some(Step::Protective(Protective::HandBack(rescued)));
     }
-    let is_gone = verdict.class == Some(Class::Vanished) && case.judge.policy.action(Class::Released) == Action::Detach;
-    leave_to_kubernetes(case).filter(|_| is_gone && verdict.holds.is_empty())
+    if verdict.class == Some(Class::Released) && case.is_kept_and_not_protected() {
+        return Some(Step::Protective(Protective::TakeOverKept(new_takeovers(case, memory)?)));
+    }
+    let is_left_to_kubernetes = match (verdict.class?, policy.action(Class::Released)) {
+        (Class::Vanished, Action::Detach | Action::None) => true,
+        // A PV with no mark was taken over for its `keep`. One with a mark is in a removal that was only interrupted.
+        (Class::Released, Action::None) => {
+            let is_half_saved = !case.snapshots().is_empty() && !case.is_saved_for_kubernetes();
+            !case.has_mark() && !is_half_saved && case.judge.sees_ec2() && policy.order.scope().plan.is_none()
+        }
+        _ => false,
+    };
+    if is_left_to_kubernetes && verdict.holds.is_empty() { leave_to_kubernetes(case) } else { None }
 }
 
 /// It is as good as a delete, so while the volume exists it comes where the delete would.

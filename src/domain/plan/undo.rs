@@ -148,9 +148,9 @@ impl<'a> Removal<'a> {
 
     fn take_snapshot(&self, free_since: Option<Timestamp>) -> Next {
         let judge = self.case.judge;
-        let cluster_uid = match judge.policy.ownerless() {
-            Some(_) => snapshot::NO_CLUSTER,
-            None => judge.inventory.cluster_uid().unwrap_or_default(),
+        let cluster_uid = match judge.inventory.has_cluster {
+            true => judge.inventory.cluster_uid().unwrap_or_default(),
+            false => snapshot::NO_CLUSTER,
         };
         let retention = judge.policy.config.snapshot.retention.0;
         let origin = Origin { cluster_uid, mark: self.mark, retention, free_since };

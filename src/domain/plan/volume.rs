@@ -94,10 +94,15 @@ impl Assessment<'_> {
             self.next,
             Some(
                 Next::Await(Awaited::Deletion)
-                    | Next::Do(Step::Protective(Protective::Unmark(_)) | Step::Bookkeeping(Bookkeeping::TakeOver(_)))
+                    | Next::Do(
+                        Step::Protective(Protective::Unmark(_) | Protective::TakeOverKept(_))
+                            | Step::Bookkeeping(Bookkeeping::TakeOver(_))
+                    )
             )
         );
-        if !is_past_snapshots && self.mark.as_ref().is_some_and(|mark| needs_snapshot(&self.case, mark.class)) {
+        let hands_back = matches!(self.next, Some(Next::Do(Step::Destructive(Destructive::LeaveToKubernetes(_)))));
+        let has_snapshots = self.mark.as_ref().is_some_and(|mark| needs_snapshot(&self.case, mark.class));
+        if (has_snapshots && !is_past_snapshots) || (hands_back && self.case.volume.is_some()) {
             needs.snapshots_of.insert(self.case.id.clone());
         }
         // To a released volume they are records, which matter only once it is being removed.
@@ -154,7 +159,7 @@ impl<'a> Planner<'a> {
             let unmark = outlived_marks(&assessment).map(Next::Do);
             unmark.clone().filter(|_| is_held_up).or_else(|| self.advance(&assessment, memory)).or(unmark)
         };
-        let next = match (next, takeover::hand_back(&assessment).filter(|_| self.judge.policy.discard.is_none())) {
+        let next = match (next, takeover::change_of_deleter(&assessment, memory)) {
             (next @ Some(Next::Identify | Next::Do(Step::Protective(_))), _) | (next, None) => next,
             (_, Some(step)) => Some(Next::Do(step)),
         };
@@ -175,7 +180,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        self.judge.inventory.cluster.state.pause_at(self.judge.now).is_some()
+        self.judge.inventory.pause_at(self.judge.now).is_some()
     }
 
     fn due(&self, case: &Case, class: Class, mark: Option<&Mark>) -> Timestamp {
@@ -184,7 +189,7 @@ impl<'a> Planner<'a> {
         if mark.is_some_and(|mark| judge.inventory.cluster.state.expediting(case.id, mark).is_some()) {
             return since;
         }
-        let reviewed = judge.policy.scope.plan.as_ref().filter(|plan| {
+        let reviewed = judge.policy.order.scope().plan.as_ref().filter(|plan| {
             plan.rows.get(case.id).is_some_and(|row| row.binding == Some(case.binding(class)))
                 && case.volume.and_then(|volume| volume.last_attached()) <= Some(plan.audited)
         });
@@ -225,7 +230,7 @@ impl<'a> Planner<'a> {
         }
         // It waits for neither a back-off nor the budget.
         if let Some(step) =
-            (class == Class::Released && due <= self.as_of).then(|| takeover::take_over(case, memory)).flatten()
+            (class == Class::Released && due <= self.as_of).then(|| takeover::take_over(case, mark, memory)).flatten()
         {
             return Some(Next::Do(step));
         }

@@ -1,6 +1,6 @@
 //! What the operator allows: the configuration, and what the command line adds to it.
 
-mod discard;
+mod order;
 mod parse;
 pub mod protect;
 mod settings;
@@ -9,16 +9,16 @@ mod span;
 mod tests;
 mod validate;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-pub use discard::{Discard, Ownerless};
+pub use order::{Consent, Discard, Order, Scope, Terms};
 pub use settings::*;
 pub use span::Span;
 pub use validate::plain_name;
 
 use crate::domain::{
-    model::{Action, Class, Symbol, VolumeId},
-    stored::{fingerprint, plan::ReviewedPlan},
+    model::{Action, Class},
+    stored::fingerprint,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -26,26 +26,10 @@ pub struct Policy {
     pub config: Config,
     /// `--grace-period`. Unlike the `gracePeriod` key it leaves stale attachments alone.
     pub released_grace: Option<Duration>,
-    pub scope: Scope,
+    pub order: Order,
     /// The flags that override the configuration, as typed, for the journal.
     pub overrides: Vec<String>,
     pub is_service: bool,
-    /// With an order, the run carries that out and nothing else.
-    pub discard: Option<Discard>,
-}
-
-/// A volume must pass every filter that is set.
-#[derive(Clone, Debug, Default)]
-pub struct Scope {
-    pub volumes: BTreeSet<VolumeId>,
-    pub namespaces: BTreeSet<Symbol>,
-    pub plan: Option<ReviewedPlan>,
-}
-
-impl Scope {
-    pub fn is_everything(&self) -> bool {
-        self.volumes.is_empty() && self.namespaces.is_empty() && self.plan.is_none()
-    }
 }
 
 impl From<Config> for Policy {
@@ -57,9 +41,10 @@ impl From<Config> for Policy {
 impl Policy {
     pub fn action(&self, class: Class) -> Action {
         let config = &self.config;
+        if let Some(ordered) = self.order.action(class) {
+            return ordered;
+        }
         match class {
-            Class::Discarded | Class::Vanished if self.discard.is_some() => Action::Delete,
-            _ if self.discard.is_some() => Action::None,
             Class::Released | Class::Vanished if config.released.action == ReportDetachOrDelete::Delete => {
                 Action::Delete
             }
@@ -68,10 +53,6 @@ impl Policy {
             Class::StaleAttachment if config.stale_attachments.action == ReportOrDetach::Detach => Action::Detach,
             _ => Action::None,
         }
-    }
-
-    pub fn ownerless(&self) -> Option<&Ownerless> {
-        self.discard.as_ref()?.ownerless.as_ref()
     }
 
     pub fn grace(&self, class: Class) -> Duration {

@@ -74,7 +74,7 @@ section! {
 
 section! {
     Snapshots {
-        /// Take a snapshot before a volume bound for deletion is detached.
+        /// Snapshot a volume that is to be deleted: before its detach, and again once it is free.
         enabled: bool = true,
         /// How long a safety snapshot is kept after its volume. Each records its own, and the longer counts.
         retention: Span = Span(7 * DAY),

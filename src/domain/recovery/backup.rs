@@ -108,6 +108,8 @@ pub enum NoChoice<'a> {
     Several(Vec<&'a Backup>),
     /// Names repeat across clusters, so another's snapshot must be asked for by its id.
     OtherCluster(Vec<&'a Backup>),
+    /// The volume has a later snapshot, taken when it had another PV, claim or cluster, or none.
+    Superseded(Vec<&'a Backup>),
     Unknown(Vec<&'a Backup>),
 }
 
@@ -133,7 +135,18 @@ pub fn choose<'a>(
         volumes.retain(|series| series.best.snapshot.state != SnapshotState::Error);
     }
     match &volumes[..] {
-        [only] => Ok(only.clone()),
+        [only] => {
+            let best = &only.best.snapshot;
+            let is_later = |other: &&Backup| {
+                let other = &other.snapshot;
+                other.volume == best.volume && other.started > best.started && other.state == SnapshotState::Completed
+            };
+            let later = Vec::from_iter(backups.iter().filter(is_later));
+            match later.is_empty() || name.is(best.id.as_str()) {
+                true => Ok(only.clone()),
+                false => Err(NoChoice::Superseded([vec![only.best], later].concat())),
+            }
+        }
         [_, ..] => Err(NoChoice::Several(ours)),
         [] if !theirs.is_empty() => Err(NoChoice::OtherCluster(theirs)),
         [] => Err(NoChoice::Unknown(backups.iter().filter(is_ours).filter(|b| b.resembles(name)).collect())),
@@ -251,5 +264,17 @@ pub mod tests {
             assert_eq!(chosen(&backups, name), Err(NoChoice::OtherCluster(vec![&backups[0]])));
         }
         assert_eq!(chosen(&backups, "snap-00000001"), Ok(&backups[0]));
+    }
+
+    #[test]
+    fn a_name_does_not_choose_a_snapshot_that_a_later_one_under_another_name_has_superseded() {
+        let (first, mut last) = (backup(1, "shop", "data"), backup(2, "shop", "moved"));
+        last.snapshot.volume = first.snapshot.volume.clone();
+        let both = [first, last];
+        let chosen = |name: &str| choose(&both, &name.parse().unwrap(), None, CLUSTER).map(|series| series.best);
+        assert_eq!(chosen("shop/data"), Err(NoChoice::Superseded(vec![&both[0], &both[1]])));
+        assert_eq!(chosen("shop/moved"), Ok(&both[1]));
+        assert_eq!(chosen("vol-00000001"), Ok(&both[1]));
+        assert_eq!(chosen("snap-00000001"), Ok(&both[0]));
     }
 }

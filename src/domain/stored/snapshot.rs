@@ -219,7 +219,12 @@ impl SafetySnapshot {
             }
             expires = expires.max(other.retention_ends(policy)?);
         }
-        Some(expires)
+        // A snapshot of an earlier removal that outlived this one would be restored in its place, with older data.
+        let earlier = all.iter().filter(|other| {
+            other.volume == self.volume && other.started < self.started && other.state == SnapshotState::Completed
+        });
+        let ends = earlier.filter(|other| !(other.keep || other.archived || other.is_pinned()));
+        Some(ends.filter_map(|other| other.retention_ends(policy)).fold(expires, Timestamp::max))
     }
 
     fn retention_ends(&self, policy: &Policy) -> Option<Timestamp> {

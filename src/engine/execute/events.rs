@@ -17,20 +17,20 @@ const AT_ONCE: usize = 4;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct EventRecorder {
-    cluster: Rc<dyn ClusterWrite>,
+    cluster: Option<Rc<dyn ClusterWrite>>,
     /// Each stays here until its call has ended.
     queue: RefCell<VecDeque<KubeEvent>>,
     changed: Notify,
 }
 
 impl EventRecorder {
-    pub fn new(cluster: Rc<dyn ClusterWrite>) -> Self {
+    pub fn new(cluster: Option<Rc<dyn ClusterWrite>>) -> Self {
         Self { cluster, queue: RefCell::default(), changed: Notify::new() }
     }
 
     pub fn record(&self, event: KubeEvent) {
         let mut queue = self.queue.borrow_mut();
-        if queue.len() < BACKLOG {
+        if queue.len() < BACKLOG && self.cluster.is_some() {
             queue.push_back(event);
             self.changed.notify_waiters();
         }
@@ -57,12 +57,12 @@ impl EventRecorder {
     }
 
     async fn post_for_ever(&self) {
+        let Some(cluster) = &self.cluster else { return std::future::pending().await };
         let mut is_failing = false;
         loop {
             self.until(|queue| !queue.is_empty()).await;
             let some: Vec<KubeEvent> = self.queue.borrow().iter().take(AT_ONCE).cloned().collect();
-            let fault =
-                join_all(some.iter().map(|event| self.cluster.post(event))).await.into_iter().find_map(Result::err);
+            let fault = join_all(some.iter().map(|event| cluster.post(event))).await.into_iter().find_map(Result::err);
             if let Some(fault) = fault.as_ref().filter(|_| !is_failing) {
                 tracing::warn!("Events are not being posted: {fault}");
             }

@@ -3,6 +3,7 @@
 
 use std::{cell::Cell, io, rc::Rc};
 
+use futures::future::try_join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -10,8 +11,7 @@ use tokio::sync::Semaphore;
 use super::{Writer, events::EventRecorder};
 use crate::{
     domain::{
-        model::{Cause, CloudChange, ClusterChange, Fault, Symbol},
-        row::Row,
+        model::{Cause, CloudChange, ClusterChange, Fault, Symbol, VolumeId},
         stored::{
             journal,
             journal::{Entry, Phase},
@@ -21,6 +21,7 @@ use crate::{
     engine::{
         clock::Clock,
         lease::Lease,
+        observe::Observer,
         pace::Pacer,
         ports::Writers,
         shared_state::{Known, PAUSE_LAG, SharedState},
@@ -37,6 +38,8 @@ pub struct Gate {
     pub lease: Option<Rc<Lease>>,
     pub pacer: Rc<Pacer>,
     shared: Rc<SharedState>,
+    /// The shared state of each other cluster that is read, whose pause counts too.
+    of_neighbours: Vec<Rc<SharedState>>,
     identity: String,
     overrides: Vec<String>,
     kubernetes_writes: Semaphore,
@@ -48,8 +51,7 @@ impl Gate {
     pub fn new(
         writers: Writers,
         lease: Option<Rc<Lease>>,
-        pacer: Rc<Pacer>,
-        shared: Rc<SharedState>,
+        observer: &Observer,
         identity: &str,
         overrides: &[String],
     ) -> Self {
@@ -59,8 +61,9 @@ impl Gate {
             journal_has_failed: Cell::new(false),
             writers,
             lease,
-            pacer,
-            shared,
+            pacer: observer.pacer.clone(),
+            shared: observer.shared.clone(),
+            of_neighbours: observer.states_of_neighbours(),
             identity,
             overrides,
             kubernetes_writes: Semaphore::new(KUBERNETES_WRITES_AT_ONCE),
@@ -97,8 +100,8 @@ impl Gate {
         let slots = u32::from(!matches!(change, ClusterChange::Probe { .. }));
         let _slot = self.queue(writer, self.kubernetes_writes.acquire_many(slots)).await?;
         self.refresh_pause::<K>().await?;
-        let entry = self.open(writer, change)?;
-        let result = self.writers.cluster.apply(change).await;
+        let (cluster, entry) = (self.writers.cluster()?, self.open(writer, change)?);
+        let result = cluster.apply(change).await;
         self.close(entry, result.clone().map(|_| None));
         Ok(result?)
     }
@@ -110,7 +113,11 @@ impl Gate {
         what: Value,
         edit: impl Fn(&mut State) -> bool,
     ) -> Result<bool, Halt> {
+        let cluster = self.writers.cluster()?;
         let turn = self.queue(writer, self.shared.turn()).await?;
+        if K::OBEYS_PAUSE {
+            refresh_all(&self.of_neighbours).await?;
+        }
         for conflicts in 0..STATE_CONFLICTS {
             if conflicts > 0 || !self.shared.is_within(PAUSE_LAG / 2) {
                 turn.read().await.map_err(Halt::Blocked)?;
@@ -123,7 +130,7 @@ impl Gate {
             state.shrink_to_fit(|_| false);
             let entry = self.open(writer, &json!({"call": "UpdateState", "change": what}))?;
             let as_of = Some(self.clock().instant());
-            let result = self.writers.cluster.put_state(&state.text(), known.version.as_deref()).await;
+            let result = cluster.put_state(&state.text(), known.version.as_deref()).await;
             self.close(entry, result.clone().map(|_| None));
             match result {
                 Ok(version) => {
@@ -148,14 +155,13 @@ impl Gate {
     }
 
     /// Journals the end of a volume that the janitor had begun on, and that somebody else deleted.
-    pub fn note_removal(&self, row: &Row) {
-        let purpose =
-            Purpose { step: "removed", priority: 0, volumes: Vec::from_iter(row.id.parse()), evidence: json!(row) };
+    pub fn note_removal(&self, id: &VolumeId, evidence: Value) {
+        let purpose = Purpose { step: "removed", priority: 0, volumes: vec![id.clone()], evidence };
         let entry = Entry { phase: Phase::Done, ..self.intent(&purpose, &json!({"call": "DeletedByKubernetes"})) };
         if let Err(fault) = self.record(&entry) {
-            tracing::warn!("{}: {fault}", row.id);
+            tracing::warn!("{id}: {fault}");
         }
-        tracing::info!("{}: deleted by Kubernetes", row.id);
+        tracing::info!("{id}: deleted by Kubernetes");
     }
 
     fn record(&self, entry: &Entry) -> Result<(), Fault> {
@@ -176,9 +182,13 @@ impl Gate {
 
     async fn refresh_pause<K: WriteKind>(&self) -> Result<(), Halt> {
         if K::OBEYS_PAUSE {
-            self.shared.refresh(PAUSE_LAG / 2).await.map_err(Halt::Blocked)?;
+            refresh_all(self.states()).await?;
         }
         Ok(())
+    }
+
+    fn states(&self) -> impl Iterator<Item = &Rc<SharedState>> {
+        [&self.shared].into_iter().chain(&self.of_neighbours)
     }
 
     fn check<K: WriteKind>(&self, writer: &Writer<'_, K>) -> Result<(), Halt> {
@@ -191,9 +201,9 @@ impl Gate {
             Err(Halt::Postponed("its evidence expired"))
         } else if !K::OBEYS_PAUSE {
             Ok(())
-        } else if self.shared.latest().pause_at(clock.now()).is_some() {
+        } else if self.states().any(|state| state.latest().pause_at(clock.now()).is_some()) {
             Err(Halt::Postponed("the janitor is paused"))
-        } else if !self.shared.is_within(PAUSE_LAG) {
+        } else if !self.states().all(|state| state.is_within(PAUSE_LAG)) {
             Err(Halt::Blocked(Fault::new(
                 Cause::Unavailable,
                 "the API server is too slow to show that there is no pause",
@@ -244,6 +254,10 @@ impl Gate {
             tracing::warn!("a result is missing from the journal: {error}");
         }
     }
+}
+
+async fn refresh_all(states: impl IntoIterator<Item = &Rc<SharedState>>) -> Result<(), Halt> {
+    try_join_all(states.into_iter().map(|state| state.refresh(PAUSE_LAG / 2))).await.map(drop).map_err(Halt::Blocked)
 }
 
 fn unwritable(error: io::Error) -> Fault {

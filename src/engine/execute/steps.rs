@@ -72,6 +72,9 @@ impl Steps<'_, Protective> {
                 Ok(())
             }
             Protective::HandBack(changes) => self.hand_back(changes, "it is no longer released for deletion").await,
+            Protective::TakeOverKept(changes) => {
+                self.take_over(changes, "makes keep hold for the provisioner too").await
+            }
             Protective::UnmarkRecord(record) => self.writer.mark_record(record, None).await,
             Protective::PinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, PINNED).await,
             Protective::RememberRetained(_) => self.writer.tag(self.batch(), tags::RETAINED, true).await,
@@ -96,7 +99,7 @@ impl Steps<'_, Bookkeeping> {
                 self.post(&record, "RecordMarked", false, &message);
                 self.tell("RecordMarked", false, &message);
             }
-            Bookkeeping::TakeOver(changes) => self.take_over(changes).await?,
+            Bookkeeping::TakeOver(changes) => self.take_over(changes, "ends the provisioner's retries").await?,
             Bookkeeping::NoteDetach { instance } => self.record(Stage::Detaching, Some(instance)).await,
             Bookkeeping::GiveUp(_) if self.target.mark.is_none() => {}
             Bookkeeping::GiveUp(_) => {
@@ -104,32 +107,6 @@ impl Steps<'_, Bookkeeping> {
                 self.record(Stage::Failed, None).await;
             }
         }
-        Ok(())
-    }
-
-    /// A refusal is no failure of the volume, whose removal can do without it.
-    async fn take_over(&mut self, changes: Vec<NewDeleter>) -> Result<(), Halt> {
-        let tries = self.target.memory.takeovers.tries;
-        for change in changes {
-            match self.writer.set_deleter(change).await {
-                Err(Halt::Call(fault)) if !fault.is_outage() => {
-                    let has_changed = matches!(fault.cause, Cause::Conflict | Cause::NotFound);
-                    let result = if has_changed { TakeoverResult::Outdated } else { TakeoverResult::Refused };
-                    self.report(Fact::Takeover(result));
-                    if tries < MOST_TAKEOVERS && (!has_changed || tries + 1 == MOST_TAKEOVERS) {
-                        self.tell(
-                            "TakeOverFailed",
-                            true,
-                            &format!("its PV cannot be taken over, so the provisioner's retries go on: {fault}"),
-                        );
-                    }
-                    return Err(Halt::Postponed("its PV was not taken over"));
-                }
-                result => result?,
-            }
-        }
-        self.report(Fact::Takeover(TakeoverResult::Done));
-        self.tell("TakenOver", false, "its PV is taken over, which ends the provisioner's retries");
         Ok(())
     }
 }
@@ -156,7 +133,9 @@ impl Steps<'_, Destructive> {
                 self.tell("ForceDetached", true, &message);
             }
             Destructive::Delete(volume) => self.delete(volume).await?,
-            Destructive::LeaveToKubernetes(changes) => self.hand_back(changes, "the volume is free to delete").await?,
+            Destructive::LeaveToKubernetes(changes) => {
+                self.hand_back(changes, "Kubernetes is to delete the volume").await?
+            }
             Destructive::ClearRecords { attachments, pvs } => self.clear_records(&attachments, &pvs).await?,
             Destructive::UnpinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, self.now()).await?,
             Destructive::ExpireSnapshot(snapshot) => {
@@ -196,7 +175,9 @@ impl Steps<'_, Destructive> {
         let is_announced = self.target.memory.removal.is_unsent() && self.mark().stage() == Some(Stage::SnapshotAsked);
         // A new announcement would take the one permit that the evidence lasts for, every time.
         if !(is_announced && self.target.has_one_permit) {
-            self.announce(Stage::SnapshotAsked, None, Some(Fact::Snapshot(Call::Announced))).await?;
+            // The instance stays in the mark, and shows without EC2 that the janitor has detached the volume.
+            let detached_from = self.mark().last.as_ref().and_then(|last| last.on.clone());
+            self.announce(Stage::SnapshotAsked, detached_from, Some(Fact::Snapshot(Call::Announced))).await?;
         }
         let result = self.writer.cloud(create).await.map(Option::unwrap_or_default);
         match &result {
@@ -307,6 +288,32 @@ impl<K: WriteKind> Steps<'_, K> {
             true
         };
         self.writer.update_state(what, always).await.map(drop)
+    }
+
+    /// A refusal is no failure of the volume, whose removal can do without it.
+    async fn take_over(&mut self, changes: Vec<NewDeleter>, effect: &str) -> Result<(), Halt> {
+        let tries = self.target.memory.takeovers.tries;
+        for change in changes {
+            match self.writer.set_deleter(change).await {
+                Err(Halt::Call(fault)) if !fault.is_outage() => {
+                    let has_changed = matches!(fault.cause, Cause::Conflict | Cause::NotFound);
+                    let result = if has_changed { TakeoverResult::Outdated } else { TakeoverResult::Refused };
+                    self.report(Fact::Takeover(result));
+                    if tries < MOST_TAKEOVERS && (!has_changed || tries + 1 == MOST_TAKEOVERS) {
+                        self.tell(
+                            "TakeOverFailed",
+                            true,
+                            &format!("its PV cannot be taken over, so the provisioner's retries go on: {fault}"),
+                        );
+                    }
+                    return Err(Halt::Postponed("its PV was not taken over"));
+                }
+                result => result?,
+            }
+        }
+        self.report(Fact::Takeover(TakeoverResult::Done));
+        self.tell("TakenOver", false, &format!("its PV is taken over, which {effect}"));
+        Ok(())
     }
 
     async fn hand_back(&self, changes: Vec<NewDeleter>, why: &str) -> Result<(), Halt> {

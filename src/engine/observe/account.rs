@@ -6,9 +6,9 @@ use futures::{future::join_all, join, try_join};
 
 use super::Observer;
 use crate::domain::{
-    inventory::{Inventory, Source, live_clusters},
+    inventory::{Census, Inventory, Source},
     judge::identity::{NamesOnNodes, carries},
-    model::{Ec2Action, Fault, Instance, InstanceId, InstanceQuery, Kind, Volume, VolumeId, VolumeQuery, tags},
+    model::{Fault, Instance, InstanceId, InstanceQuery, Kind, Volume, VolumeId, VolumeQuery},
     stored::snapshot::SafetySnapshot,
 };
 
@@ -17,35 +17,27 @@ pub struct AccountListing {
     pub instances: BTreeMap<InstanceId, Instance>,
     /// They only show how far a removal has got, so a refusal to list them is passed over.
     snapshots: Vec<SafetySnapshot>,
-    pub eks_clusters: Result<Vec<String>, Fault>,
+    pub census: Census,
+    /// Why the census is not complete.
+    pub census_faults: Vec<Fault>,
 }
 
 impl Observer {
-    async fn eks_clusters(&self) -> Result<Vec<String>, Fault> {
-        let call = async |page: Option<&str>| self.readers.cloud.eks_clusters(page).await;
-        Ok(self.pages(Ec2Action::ListClusters, call, Some).await?.0)
-    }
-
-    pub async fn live_clusters(&self) -> Result<BTreeSet<String>, Fault> {
-        let names_one = |host: Instance| tags::clusters_named(&host.tags).next().is_some().then(|| host.clone());
-        let (instances, in_eks) = try_join!(self.instances_as(InstanceQuery::All, names_one), self.eks_clusters())?;
-        Ok(live_clusters(&instances, in_eks))
-    }
-
     pub async fn list_account(&self) -> Result<AccountListing, Fault> {
         let in_ec2 = async { try_join!(self.volumes(VolumeQuery::All), self.instances_as(InstanceQuery::All, Some)) };
-        let (in_ec2, snapshots, eks_clusters) = join!(in_ec2, self.snapshots(None), self.eks_clusters());
+        let (in_ec2, snapshots, in_eks, vpcs) = join!(in_ec2, self.snapshots(None), self.eks_clusters(), self.vpcs());
         let ((volumes, _), instances) = in_ec2?;
         Ok(AccountListing {
+            census: Census::new(&instances, in_eks.as_deref().ok(), vpcs.as_deref().ok()),
+            census_faults: in_eks.err().into_iter().chain(vpcs.err()).collect(),
             volumes: volumes.into_iter().map(|volume| (volume.id.clone(), volume)).collect(),
             instances: instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect(),
             snapshots: snapshots.unwrap_or_default(),
-            eks_clusters,
         })
     }
 
     /// An audit's inventory, less the volumes that name no cluster. The account was listed first, so
-    /// that no volume is younger than the PVs.
+    /// that no volume is younger than the PVs. The observer's `cluster_name` is for a cluster with no EC2 node.
     pub async fn list_cluster_in(&self, account: &AccountListing) -> Inventory {
         let listing = self.begin_listing();
         let kinds = Source::all()
@@ -58,7 +50,7 @@ impl Observer {
                 listing.keep(source, Ok(()));
             }
             listing.inventory.cluster.state = self.shared.latest();
-            account.share_with(&mut listing.inventory);
+            account.share_with(&mut listing.inventory, self.cluster_name.as_deref());
         }
         self.look_up_unlisted(&listing).await;
         listing.into_inner().inventory
@@ -66,11 +58,11 @@ impl Observer {
 }
 
 impl AccountListing {
-    fn share_with(&self, inventory: &mut Inventory) {
+    fn share_with(&self, inventory: &mut Inventory, name: Option<&str>) {
         let cluster = &inventory.cluster;
         let on_nodes =
             Vec::from_iter(cluster.nodes.values().filter_map(|node| self.instances.get(node.instance.as_ref()?)));
-        let name = NamesOnNodes::new(on_nodes.iter().copied()).only();
+        let name = name.or(NamesOnNodes::new(on_nodes.iter().copied()).only());
         let named = BTreeSet::from_iter(cluster.pvs.values().filter_map(|pv| pv.volume.as_ref()));
         let is_its =
             |volume: &&Volume| named.contains(&volume.id) || name.is_some_and(|name| carries(&volume.tags, name));

@@ -5,10 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use futures::{
-    future::{OptionFuture, join_all},
-    join,
-};
+use futures::{future::join_all, join};
 
 use super::Observer;
 use crate::domain::{
@@ -41,13 +38,12 @@ impl Observer {
         let others = [Kind::Pod, Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
         let snapshots = async { if with_snapshots { self.snapshots(None).await } else { Ok(Vec::new()) } };
         let others = join_all(others.map(|kind| self.list_kind(kind, &listing)));
-        let live_clusters = OptionFuture::from(self.is_for_ownerless.then(|| Box::pin(self.live_clusters())));
-        let (_, _, snapshots, live_clusters, state) =
-            join!(disks, others, snapshots, live_clusters, self.refresh_state());
+        let (_, _, snapshots, other_clusters, state) =
+            join!(disks, others, snapshots, self.other_clusters(), self.refresh_state());
 
         let mut listing = listing.into_inner();
-        if let Some(live_clusters) = live_clusters {
-            listing.inventory.account.live_clusters = listing.keep(Source::Clusters, live_clusters);
+        listing.inventory.others = listing.keep(Source::Clusters, other_clusters).flatten().unwrap_or_default();
+        if !listing.inventory.has_cluster {
             // Nothing that is attached is discarded, so no single instance matters.
             listing.keep(Source::Instances, Ok(()));
         }
@@ -88,7 +84,8 @@ impl Observer {
 
     pub(super) fn begin_listing(&self) -> RefCell<Listing> {
         let began = self.pacer.clock.time();
-        let inventory = Inventory::unread(self.readers.region.clone(), began.wall);
+        let mut inventory = Inventory::unread(self.readers.region.clone(), began.wall);
+        inventory.has_cluster = self.readers.cluster.is_some();
         RefCell::new(Listing { began, inventory, versions: BTreeMap::new() })
     }
 
@@ -114,7 +111,7 @@ impl Observer {
             let listing = &mut *listing.borrow_mut();
             let Some(volumes) = listing.keep(Source::Volumes, volumes) else { return };
             listing.inventory.take_in_all(volumes, gone);
-            if self.is_for_ownerless || listing.inventory.lacks(Source::Objects(Kind::Node)) {
+            if !listing.inventory.has_cluster || listing.inventory.lacks(Source::Objects(Kind::Node)) {
                 return;
             }
             let inventory = &listing.inventory;
@@ -212,7 +209,7 @@ impl Observer {
 
     /// In another account every volume would seem gone, so this follows each read of volumes.
     pub(super) async fn check_new_credentials(&self) -> Result<(), Fault> {
-        if !self.is_for_ownerless && self.vouched_for.get() != self.readers.cloud.reloads() {
+        if self.readers.cluster.is_some() && self.vouched_for.get() != self.readers.cloud.reloads() {
             self.hosts_of_nodes().await?;
         }
         Ok(())

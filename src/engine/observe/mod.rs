@@ -3,6 +3,7 @@
 mod account;
 mod instances;
 mod listing;
+mod others;
 mod round;
 mod watch;
 
@@ -16,6 +17,7 @@ use std::{
 pub use account::AccountListing;
 use futures::{StreamExt, TryStreamExt, future::ready, stream};
 pub use listing::Listing;
+pub use others::{Greeting, greet};
 pub use round::{Confirmation, Poll, Request, Scope, Unread};
 
 use crate::{
@@ -30,7 +32,7 @@ use crate::{
     },
     engine::{
         pace::Pacer,
-        ports::{Readers, Versioned},
+        ports::{Contact, Readers, Versioned},
         shared_state::SharedState,
     },
 };
@@ -47,8 +49,8 @@ pub struct Observer {
     cluster_name: Option<String>,
     /// [`CloudRead::reloads`](crate::engine::ports::CloudRead::reloads) when the account was last found right.
     vouched_for: Rc<Cell<u32>>,
-    /// No cluster's nodes vouch for the account. It reads which clusters are alive instead.
-    is_for_ownerless: bool,
+    /// The shared state of each of [`Contacts::reached`](crate::engine::ports::Contacts::reached), in that order.
+    neighbours_states: Rc<[Rc<SharedState>]>,
     /// Whether a listing tries every volume for a VolumeAttachment whose PV is gone. Only a verdict on it needs that.
     pub traces_all_records: bool,
     tracer: Rc<RefCell<Tracer>>,
@@ -61,13 +63,15 @@ type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
 impl Observer {
     pub fn new(readers: Readers, pacer: Rc<Pacer>, cluster_name: Option<String>) -> Self {
         let shared = Rc::new(SharedState::new(readers.cluster.clone(), pacer.clock));
+        let state_of = |contact: &Contact| Rc::new(SharedState::new(Some(contact.cluster.clone()), pacer.clock));
+        let neighbours_states = readers.contacts.reached.iter().map(state_of).collect();
         Self {
             readers,
             pacer,
             shared,
             cluster_name,
             vouched_for: Rc::default(),
-            is_for_ownerless: false,
+            neighbours_states,
             traces_all_records: false,
             tracer: Rc::default(),
             zones: Rc::default(),
@@ -77,7 +81,7 @@ impl Observer {
     pub fn under(readers: Readers, pacer: Rc<Pacer>, policy: &Policy) -> Self {
         let observer = Self::new(readers, pacer, policy.config.cluster_name.clone());
         let traces_all_records = policy.config.stale_records.action == ReportOrDelete::Delete;
-        Self { is_for_ownerless: policy.ownerless().is_some(), traces_all_records, ..observer }
+        Self { traces_all_records, ..observer }
     }
 
     /// Every page, or an error. Also says when the attempt that got the first page began.
@@ -150,8 +154,12 @@ impl Observer {
         self.snapshots_as(of, |snapshot| SafetySnapshot::recognise(&snapshot)).await
     }
 
+    /// With no cluster at hand there are none.
     pub async fn objects(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
-        self.pacer.retry(async || self.readers.cluster.list(kind, namespace).await).await
+        let Some(cluster) = &self.readers.cluster else {
+            return Ok(Versioned { value: Vec::new(), version: String::new() });
+        };
+        self.pacer.retry(async || cluster.list(kind, namespace).await).await
     }
 
     pub async fn refresh_state(&self) -> Result<(), Fault> {

@@ -5,12 +5,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures::{future::OptionFuture, try_join};
+use futures::try_join;
 
 use super::{Lookup, Observer, each, instances::Instances};
 use crate::{
     domain::{
-        inventory::{Account, Coverage},
+        inventory::{Account, Coverage, OtherClusters},
         model::{
             Cause, Fault, IDS_PER_CALL, Instance, Kind, MINUTE, Object, Symbol, Time, Volume, VolumeId, VolumeQuery,
         },
@@ -56,7 +56,8 @@ pub struct Confirmation {
     pub coverage: Coverage,
     pub unread: Unread,
     pub instances: Vec<Instance>,
-    pub live_clusters: Option<BTreeSet<String>>,
+    /// None if the run reads no other cluster.
+    pub others: Option<OtherClusters>,
     pub objects: Vec<(Kind, Scope, Vec<Object>)>,
 }
 
@@ -154,7 +155,7 @@ impl Observer {
         }
 
         let read = async |(kind, scope): (Kind, Scope)| {
-            let get = async |name| self.readers.cluster.get(kind, name).await.map(Vec::from_iter);
+            let get = async |name| self.readers.cluster()?.get(kind, name).await.map(Vec::from_iter);
             let (result, part) = match &scope {
                 Scope::All => (Ok(self.objects(kind, None).await?.value), Coverage::default()),
                 Scope::Namespace(name) => {
@@ -170,10 +171,7 @@ impl Observer {
             };
             Ok((kind, scope, result, part))
         };
-        let live_clusters = async {
-            OptionFuture::from(self.is_for_ownerless.then(|| Box::pin(self.live_clusters()))).await.transpose()
-        };
-        let (reads, live_clusters, ()) = try_join!(each(request.objects, read), live_clusters, self.refresh_state())?;
+        let (reads, others, ()) = try_join!(each(request.objects, read), self.other_clusters(), self.refresh_state())?;
         let mut objects = Vec::new();
         for (kind, scope, result, part) in reads {
             match result {
@@ -186,7 +184,7 @@ impl Observer {
         }
         // A namespace takes two reads.
         coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
-        Ok(Confirmation { coverage, unread, instances, live_clusters, objects })
+        Ok(Confirmation { coverage, unread, instances, others, objects })
     }
 }
 

@@ -51,7 +51,7 @@ impl Watch {
     async fn receive(&mut self) -> Result<Option<Change>, Fault> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none.insert(self.observer.readers.cluster.watch(self.kind, &self.version).await?),
+            none => none.insert(self.observer.readers.cluster()?.watch(self.kind, &self.version).await?),
         };
         let Some(change) = connection.next().await.transpose()? else { return Ok(None) };
         (self.version, self.failures) = (change.version, 0);

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::domain::model::{
-    CloudChange, Fault, Instance, InstanceQuery, Page, Snapshot, Volume, VolumeId, VolumeQuery,
+    CloudChange, Fault, Instance, InstanceQuery, Page, Snapshot, Volume, VolumeId, VolumeQuery, Vpc,
 };
 
 #[async_trait(?Send)]
@@ -17,6 +17,8 @@ pub trait CloudRead {
 
     /// The names that EKS knows, one of which may have no instance at all.
     async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault>;
+
+    async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault>;
 
     /// How often the credentials have been loaded anew. New ones may be another account's.
     fn reloads(&self) -> u32 {

@@ -7,11 +7,16 @@ mod listener;
 
 use std::{io, rc::Rc};
 
+use async_trait::async_trait;
 pub use cloud::*;
 pub use cluster::*;
 pub use listener::*;
 
-use crate::domain::stored::journal::Entry;
+use crate::domain::{
+    inventory::{Context, UnreadContext},
+    model::Fault,
+    stored::journal::Entry,
+};
 
 pub trait Journal {
     /// Returns only once an intent is on disk.
@@ -28,12 +33,57 @@ pub trait Journal {
 pub struct Readers {
     pub region: String,
     pub cloud: Rc<dyn CloudRead>,
+    /// The cluster at hand. None for work on an account alone.
+    pub cluster: Option<Rc<dyn ClusterRead>>,
+    pub contacts: Rc<Contacts>,
+}
+
+/// The other clusters that are read in every listing and every round.
+#[derive(Default)]
+pub struct Contacts {
+    pub reached: Vec<Contact>,
+    pub unread: Vec<UnreadContext>,
+}
+
+pub struct Contact {
+    pub context: Context,
     pub cluster: Rc<dyn ClusterRead>,
+    /// A person has said that it is unrelated, so nothing waits for it if it stops answering.
+    pub is_vouched_for: bool,
 }
 
 #[derive(Clone)]
 pub struct Writers {
     pub cloud: Rc<dyn CloudWrite>,
-    pub cluster: Rc<dyn ClusterWrite>,
+    /// The cluster at hand, if there is one.
+    pub cluster: Option<Rc<dyn ClusterWrite>>,
     pub journal: Rc<dyn Journal>,
+}
+
+/// Opens connections to what a command finds that it needs. It makes no call.
+#[async_trait(?Send)]
+pub trait Connector {
+    async fn cluster(&self, context: &Context) -> Result<Rc<dyn ClusterRead>, Fault>;
+
+    async fn cloud(&self, region: &str) -> Rc<dyn CloudRead>;
+}
+
+impl Readers {
+    pub fn new(region: &str, cloud: Rc<dyn CloudRead>, cluster: Option<Rc<dyn ClusterRead>>) -> Self {
+        Self { region: region.into(), cloud, cluster, contacts: Rc::default() }
+    }
+
+    pub fn cluster(&self) -> Result<&dyn ClusterRead, Fault> {
+        self.cluster.as_deref().ok_or_else(no_cluster)
+    }
+}
+
+impl Writers {
+    pub fn cluster(&self) -> Result<&dyn ClusterWrite, Fault> {
+        self.cluster.as_deref().ok_or_else(no_cluster)
+    }
+}
+
+fn no_cluster() -> Fault {
+    Fault::refusal("this command has no cluster at hand")
 }

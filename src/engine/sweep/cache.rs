@@ -9,7 +9,7 @@ use std::{
 use super::Applied;
 use crate::{
     domain::{
-        inventory::{Coverage, Inventory, within},
+        inventory::{Coverage, Inventory, OtherClusters, within},
         judge::Index,
         model::{
             CloudChange, ClusterChange, Instance, InstanceId, Key, Kind, NewDeleter, Object, Pod, Symbol, Timestamp,
@@ -128,6 +128,12 @@ impl Cache {
             self.put(object, protect);
         }
         missing.iter().for_each(|key| self.remove(kind, key));
+    }
+
+    /// Any volume may be one that another cluster has begun to need.
+    pub fn replace_other_clusters(&mut self, others: OtherClusters) {
+        self.inventory.others = others;
+        self.changes.agenda = true;
     }
 
     pub fn replace_instances(&mut self, asked: &BTreeSet<InstanceId>, found: Vec<Instance>) {

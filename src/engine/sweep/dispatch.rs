@@ -8,17 +8,15 @@ use super::{
     Channel, Command, EVIDENCE_LIFE, Job, Purpose, Sweep, Target, Work,
     agenda::{Entry, Item},
     cache::Changes,
-    tracker::Launch,
+    tracker::{Launch, News},
 };
-use crate::{
-    domain::{
-        inventory::Coverage,
-        judge::Judge,
-        model::{Class, IDS_PER_CALL, Instant, Time, to_the_second},
-        plan::{Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
-        row::Row,
-    },
-    engine::ports::Update,
+use crate::domain::{
+    inventory::Coverage,
+    judge::Judge,
+    judgement::Judgement,
+    model::{Class, IDS_PER_CALL, Instant, Time, to_the_second},
+    plan::{Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
+    work::Outcome,
 };
 
 /// The search for the volume that spoils a batch must not hold up the rest.
@@ -63,7 +61,13 @@ impl Sweep {
             let review = self.term.tracker.review(subject, task.as_ref(), now, is_service);
             again.extend((review.finished.is_some() || review.is_forgotten).then(|| subject.clone()));
             self.commands.extend(review.cancel.map(Command::Cancel));
-            self.commands.extend(review.finished.map(|row| Command::Notify(Update::Finished(row.into()))));
+            if let Some((work, id)) = review.finished.zip(subject.volume()) {
+                if work.outcome == Some(Outcome::DeletedByKubernetes) {
+                    let evidence = json!(work.began_on.evidence(&*settings.wording));
+                    self.commands.push(Command::JournalRemoval(id.clone(), evidence));
+                }
+                self.commands.push(Command::Notify(News::Finished(work).into_update(&*settings.wording)));
+            }
             self.term
                 .agenda
                 .set(subject, task.as_ref().map(|task| Entry::new(task, &cache.inventory.account, settings.dry_run)));
@@ -134,9 +138,8 @@ impl Sweep {
     fn draft(&self, subject: &Subject, task: &Task, step: &Step, read: Option<&Read>) -> Draft {
         let wording = &*self.settings.wording;
         let mut target = Target::new(subject.clone(), self.term.tracker.memory(subject).cloned().unwrap_or_default());
-        let row = task.assessment().map(|volume| Row::new(volume, wording));
-        // The journal is copied to logs, and users' tags can hold anything.
-        let mut evidence = json!(row.clone().map(|row| Row { tags: Default::default(), ..row }));
+        let judgement = task.assessment().map(Judgement::new);
+        let mut evidence = json!(judgement.as_ref().map(|judgement| judgement.evidence(wording)));
         match &task.grounds {
             Grounds::Other(why) => (evidence, target.notice) = (json!({"message": why}), why.clone()),
             Grounds::Volume(volume) => {
@@ -144,8 +147,9 @@ impl Sweep {
                 target.notice = match volume.due.filter(|_| matches!(step, Step::Bookkeeping(Bookkeeping::Mark { .. })))
                 {
                     Some(due) => {
-                        let keep = row.as_ref().and_then(|row| row.keep_command.as_ref());
-                        let keep = keep.map(|command| format!(". To keep it: {command}")).unwrap_or_default();
+                        let keep = judgement.as_ref().and_then(|judgement| judgement.how_to_keep.as_ref());
+                        let keep =
+                            keep.map(|advice| format!(". To keep it: {}", wording.command(advice))).unwrap_or_default();
                         format!("{message}; due to {action} at {}{keep}", to_the_second(due))
                     }
                     None => format!("its mark is cleared: {message}"),
@@ -163,7 +167,7 @@ impl Sweep {
         {
             evidence["droppedTags"] = json!(tags.dropped);
         }
-        Draft { step: step.clone(), target, evidence, launch: Launch::new(subject, task, step, row) }
+        Draft { step: step.clone(), target, evidence, launch: Launch::new(subject, task, step, judgement) }
     }
 
     /// Steps that can share a call do, up to the size that none of them has been refused at.

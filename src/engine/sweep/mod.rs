@@ -75,6 +75,8 @@ pub enum Command {
     Start(Box<Job>),
     Cancel(JobId),
     Post(KubeEvent),
+    /// Somebody else has deleted a volume that the janitor had begun on. With the evidence for the journal.
+    JournalRemoval(VolumeId, serde_json::Value),
     Notify(Update<'static>),
     /// [`Sweep::survey`] has something new to show.
     Survey,

@@ -81,7 +81,7 @@ impl Sweep {
     fn conclude(&mut self, subject: &Subject, ended: &Ended) -> Option<String> {
         let (is_once, mut ending) = (!self.is_service(), self.ending(subject, ended));
         let news = self.term.tracker.conclude(subject, ended.step, &mut ending, self.context.now, is_once);
-        self.commands.extend(news.map(Command::Notify));
+        self.commands.extend(news.map(|news| Command::Notify(news.into_update(&*self.settings.wording))));
         self.term.cache.changes.subjects.insert(subject.clone());
         match (&ending, ended.step) {
             _ if !is_once => {}

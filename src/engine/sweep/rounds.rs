@@ -241,8 +241,7 @@ impl Sweep {
         for name in &needs.namespaces {
             objects.extend([Kind::PersistentVolumeClaim, Kind::Pod].map(|kind| (kind, Scope::Namespace(name.clone()))));
         }
-        if self.settings.policy.discard.is_some() {
-            // A claim of any namespace can ask for a PV that is not bound.
+        if self.settings.policy.order.rereads_all_claims() {
             objects.insert((Kind::PersistentVolumeClaim, Scope::All));
         }
         let pvs_of = |id: &VolumeId| cache.index.pvs_by_volume.iter(id).map(|pv| &pv.meta.key.name);
@@ -267,7 +266,7 @@ impl Sweep {
 
     pub(super) fn take_in_confirmation(&mut self, confirmation: Result<Confirmation, Fault>) {
         let Some(Phase::Confirming { polled, backlog, settles }) = self.term.rounds.phase.take() else { return };
-        let Confirmation { coverage: confirmed, unread, instances, live_clusters, objects } = match confirmation {
+        let Confirmation { coverage: confirmed, unread, instances, others, objects } = match confirmation {
             Ok(confirmation) => confirmation,
             Err(fault) => return self.end_round(Some(fault)),
         };
@@ -279,7 +278,7 @@ impl Sweep {
             coverage.volumes.clone_from(&needs.volumes);
         }
         let has_all_attachments = settles.map(|settles| cache.settled = &settles - &cache.unsettled).is_some();
-        cache.inventory.account.live_clusters = live_clusters;
+        others.into_iter().for_each(|others| cache.replace_other_clusters(others));
         cache.replace_instances(&confirmed.instances, instances);
         objects.into_iter().for_each(|(kind, scope, found)| cache.replace(kind, &scope, found, protect));
         coverage.attachments_of =

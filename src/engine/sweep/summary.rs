@@ -4,10 +4,12 @@ use super::Sweep;
 use crate::{
     domain::{
         judge::Judge,
+        judgement::Judgement,
         model::Timestamp,
         plan::{Assessment, Memory, Planner, Subject},
         row::Row,
         summary::Summary,
+        work::WorkDone,
     },
     engine::{
         ports::{Listener, Update},
@@ -43,9 +45,12 @@ impl Sweep {
         ids.retain(|id| judge.case(id).is_in_scope());
         ids.extend(tracker.subjects().filter(|subject| tracker.work(subject).is_some()).filter_map(Subject::volume));
         let row = |id: &VolumeId| {
-            let (row, subject) =
-                (Row::new(&self.assess(&judge, id), &*self.settings.wording), Subject::Volume(id.clone()));
-            if dry_run { row } else { row.after_sweep(tracker.work(&subject), self.tally.failure_of(&subject)) }
+            let (judgement, subject) = (Judgement::new(&self.assess(&judge, id)), Subject::Volume(id.clone()));
+            if dry_run {
+                return Row::new(judgement, &*self.settings.wording);
+            }
+            let work = WorkDone::at_the_end(judgement, tracker.work(&subject), self.tally.failure_of(&subject));
+            Row::of_work(work, &*self.settings.wording)
         };
         Summary {
             rows: ids.into_iter().map(row).collect(),

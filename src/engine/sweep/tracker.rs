@@ -8,15 +8,18 @@ use std::{
 use super::{Applied, JobId};
 use crate::{
     domain::{
+        advice::Wording,
         inventory::Absence,
         judge::Reason,
+        judgement::Judgement,
         model::{
             Action, Class, CloudChange, InstanceId, Instant, MINUTE, Moment, Pv, Time, Timestamp, VolumeId, VolumeState,
         },
         plan::{Assessment, AwaitedEnding, Bookkeeping, Destructive, Ending, Fact, Memory, Next, Step, Subject, Task},
         policy::Protect,
-        row::{Outcome, Row},
+        row::Row,
         stored::{mark::Mark, takeover},
+        work::{Outcome, WorkDone},
     },
     engine::ports::Update,
 };
@@ -41,11 +44,10 @@ struct Progress {
     job: Option<JobId>,
     ended: Option<Instant>,
     last_done: Option<(Step, u32)>,
-    /// The volume as it was when work began, and what has come of that.
-    work: Option<Row>,
+    work: Option<WorkDone>,
     hosts: Vec<InstanceId>,
     /// The volume as it was when its marking began.
-    marked: Option<Row>,
+    marked: Option<Judgement>,
 }
 
 /// One subject's step, and what it rests on.
@@ -56,19 +58,34 @@ pub struct Launch {
     pub is_started: bool,
     /// For a volume, its class, its action and the id of its mark.
     premise: Option<(Option<Class>, Action, Option<String>)>,
-    /// For an orphan, its row and the instances that it is to be detached from.
-    orphan: Option<(Row, Vec<InstanceId>)>,
+    /// For an orphan, its judgement and the instances that it is to be detached from.
+    orphan: Option<(Judgement, Vec<InstanceId>)>,
 }
 
 #[derive(Default)]
 pub struct Review {
     pub cancel: Option<JobId>,
-    pub finished: Option<Row>,
+    pub finished: Option<WorkDone>,
     pub is_forgotten: bool,
 }
 
+/// What has become of a volume, for the listeners.
+pub enum News {
+    Marked(Judgement),
+    Finished(WorkDone),
+}
+
+impl News {
+    pub fn into_update(self, wording: &dyn Wording) -> Update<'static> {
+        match self {
+            Self::Marked(judgement) => Update::Marked(Row::new(judgement, wording).into()),
+            Self::Finished(work) => Update::Finished(Row::of_work(work, wording).into()),
+        }
+    }
+}
+
 impl Launch {
-    pub fn new(subject: &Subject, task: &Task, step: &Step, row: Option<Row>) -> Self {
+    pub fn new(subject: &Subject, task: &Task, step: &Step, judgement: Option<Judgement>) -> Self {
         let volume = task.assessment();
         let mark = volume.and_then(|volume| volume.mark.as_ref());
         Self {
@@ -77,7 +94,7 @@ impl Launch {
             volumes: task.needs.volumes.clone(),
             is_started: mark.is_some_and(|mark| mark.last.is_some()),
             premise: volume.map(|volume| (volume.verdict.class, volume.verdict.action, mark.map(Mark::id))),
-            orphan: row
+            orphan: judgement
                 .zip(volume.and_then(|it| Some(it.case.targets(it.verdict.class?).into_iter().cloned().collect()))),
         }
     }
@@ -123,7 +140,7 @@ impl Tracker {
         &mut self.subjects.entry(subject.clone()).or_default().memory
     }
 
-    pub fn work(&self, subject: &Subject) -> Option<&Row> {
+    pub fn work(&self, subject: &Subject) -> Option<&WorkDone> {
         self.subjects.get(subject)?.work.as_ref()
     }
 
@@ -176,13 +193,15 @@ impl Tracker {
             let progress = self.subjects.entry(launch.subject.clone()).or_default();
             progress.job = Some(id);
             match (launch.orphan.take(), &launch.step) {
-                (Some((row, _)), Step::Bookkeeping(Bookkeeping::Mark { .. })) => progress.marked = Some(row),
+                (Some((judgement, _)), Step::Bookkeeping(Bookkeeping::Mark { .. })) => {
+                    progress.marked = Some(judgement)
+                }
                 (None, _) => {}
                 (_, step) if !step.is_removal() => {}
                 (_, Step::Destructive(Destructive::ClearRecords { .. })) if progress.work.is_some() => {}
                 _ if progress.memory.ending == AwaitedEnding::OfOwnWork => {}
-                (Some((row, hosts)), _) => {
-                    progress.work = Some(row);
+                (Some((judgement, hosts)), _) => {
+                    progress.work = Some(WorkDone::new(judgement));
                     progress.hosts = hosts;
                     progress.memory.ending = AwaitedEnding::OfOwnWork;
                 }
@@ -210,11 +229,11 @@ impl Tracker {
         facts.into_iter().for_each(|(fact, at)| progress.memory.take_in(fact, at));
         for write in applied {
             match (write, &mut progress.work) {
-                (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(row)) => {
-                    row.snapshot.clone_from(created)
+                (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(work)) => {
+                    work.snapshot.clone_from(created)
                 }
-                (Applied::Cloud { change: CloudChange::DetachVolume { force: true, .. }, .. }, Some(row)) => {
-                    row.forced = true
+                (Applied::Cloud { change: CloudChange::DetachVolume { force: true, .. }, .. }, Some(work)) => {
+                    work.forced = true
                 }
                 _ => {}
             }
@@ -230,7 +249,7 @@ impl Tracker {
         ending: &mut Ending,
         now: Time,
         is_once: bool,
-    ) -> Option<Update<'static>> {
+    ) -> Option<News> {
         let progress = self.subjects.get_mut(subject)?;
         progress.ended = Some(now.instant);
         if let Some(step) = step.filter(|_| *ending == Ending::Done) {
@@ -256,16 +275,16 @@ impl Tracker {
                 progress.work.as_mut()?.error = Some(why.clone());
                 Outcome::Failed
             }
-            Ending::Done if marked.is_some() => return marked.map(|row| Update::Marked(row.into())),
+            Ending::Done if marked.is_some() => return marked.map(News::Marked),
             Ending::Done
-                if progress.work.as_ref()?.class == Some(Class::Vanished)
+                if progress.work.as_ref()?.began_on.verdict.class == Some(Class::Vanished)
                     && memory.ending == AwaitedEnding::OfOwnWork =>
             {
                 Outcome::Cleared
             }
             _ => return None,
         };
-        progress.finish(outcome).map(|row| Update::Finished(row.into()))
+        progress.finish(outcome).map(News::Finished)
     }
 
     /// What the planner's latest word means for the work on a subject.
@@ -309,14 +328,14 @@ impl Tracker {
 }
 
 impl Progress {
-    fn finish(&mut self, outcome: Outcome) -> Option<Row> {
+    fn finish(&mut self, outcome: Outcome) -> Option<WorkDone> {
         self.memory.ending = AwaitedEnding::None;
         if matches!(outcome, Outcome::Deleted | Outcome::DeletedByKubernetes) {
             // If it comes back from the Recycle Bin, it starts afresh.
             self.memory.own_mark = None;
         }
         let work = self.work.as_mut()?;
-        if outcome == Outcome::Detached && work.class == Some(Class::Released) {
+        if outcome == Outcome::Detached && work.began_on.verdict.class == Some(Class::Released) {
             self.memory.ending = AwaitedEnding::ByKubernetes;
         }
         work.outcome = Some(outcome);
@@ -324,20 +343,20 @@ impl Progress {
     }
 
     fn conclusion(&self, assessment: &Assessment) -> Option<Outcome> {
-        let (work, case, verdict) = (self.work.as_ref()?, &assessment.case, &assessment.verdict);
+        let (began, case, verdict) = (&self.work.as_ref()?.began_on.verdict, &assessment.case, &assessment.verdict);
         let is_gone = self.memory.removal.is_delete_accepted()
             || case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting)
             || case.absence() == Some(Absence::Gone)
             || verdict.finding.reason == Reason::Cleared;
         let is_detached =
             case.volume.is_some_and(|volume| self.hosts.iter().all(|host| volume.attachment_to(host).is_none()));
-        let awaits_hand_back = work.class == Some(Class::Released) && assessment.awaits_hand_back();
-        match work.class {
+        let awaits_hand_back = began.class == Some(Class::Released) && assessment.awaits_hand_back();
+        match began.class {
             Some(Class::Vanished) if verdict.finding.reason.is_healthy() => Some(Outcome::Cleared),
             Some(Class::Vanished) => verdict.ends_orphanhood().then_some(Outcome::Spared),
             _ if is_gone && self.memory.removal.is_delete_sent() => Some(Outcome::Deleted),
             _ if is_gone => Some(Outcome::DeletedByKubernetes),
-            _ if work.action == Action::Detach && is_detached && !awaits_hand_back => Some(Outcome::Detached),
+            _ if began.action == Action::Detach && is_detached && !awaits_hand_back => Some(Outcome::Detached),
             class => (verdict.ends_orphanhood() || verdict.class.is_some_and(|now| Some(now) != class))
                 .then_some(Outcome::Spared),
         }

@@ -94,7 +94,7 @@ impl Run {
     pub(super) fn check_new_snapshot(&mut self, conduct: &Conduct, tags: &Tags) -> Result<(), String> {
         let (now, (mark, free_since)) = (self.now(), purpose_of(tags));
         self.outcome.tally.count("step", if free_since.is_some() { "last snapshot" } else { "first snapshot" });
-        if free_since.is_some() && !conduct.is_discard {
+        if free_since.is_some() && !conduct.is_person {
             let previous = self.contents.last_snapshots.insert(mark.clone(), now);
             let is_needless = previous.is_some_and(|previous| now.after(previous) < LEAST_BETWEEN_LAST_SNAPSHOTS);
             require(!is_needless, "a last snapshot is taken again for no reason")?;
@@ -117,13 +117,28 @@ impl Run {
         let read_before = conduct.reads_of_volumes.iter().rfind(|read| **read <= write.attached).copied();
         let read_after = conduct.reads_of_volumes.iter().find(|read| **read >= write.at).copied().unwrap_or(sent);
         // A sweep may count from another run's snapshot, and a discard only from a read of its own.
-        let gap_began = if conduct.is_discard { read_before } else { read_before.max(Some(newest.started)) };
+        let gap_began = if conduct.is_person { read_before } else { read_before.max(Some(newest.started)) };
         let is_in_window = newest.started.after(write.attached) <= READ_BEFORE_SNAPSHOT
             && gap_began.is_some_and(|began| read_after.after(began) < UNSEEN_WINDOW);
         drop(ec2);
         require(is_in_window, "a volume goes, and no snapshot holds its last write")?;
         self.note("race lost", "write between two reads", id);
         Ok(())
+    }
+
+    /// Once a janitor has detached a volume, only a snapshot of the free volume makes up for it.
+    pub(super) fn check_hand_back_by_a_person(&mut self, n: usize) -> Result<(), String> {
+        self.outcome.tally.count("step", "PV handed back by a person");
+        let life = &self.lives[n];
+        let is_janitors_doing = life.detached_by_janitor.is_some_and(|detached| life.last_needed < Some(detached));
+        require(
+            !is_janitors_doing || self.has_last_snapshot(&life.disk.id),
+            "a detached volume is handed back with no last snapshot",
+        )
+    }
+
+    pub(super) fn has_last_snapshot(&self, id: &VolumeId) -> bool {
+        completed(&self.world.ec2.borrow(), id).any(|snapshot| snapshot.tags.contains_key(FREE_SINCE))
     }
 
     /// A retry that the provisioner began before the takeover has deleted the volume.

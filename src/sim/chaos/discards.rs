@@ -1,33 +1,37 @@
-//! A person discards idle volumes, or what a second cluster left, while the janitors and everybody else go on.
+//! A person discards volumes, while the janitors and everybody else go on.
 //!
 //! These volumes have a truth of their own, since no sweep may touch them whatever becomes of them.
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::time::Duration;
 
-use super::{LONGEST_TICK, Run, Shared, janitors, referee::require, truth::is_saved};
+use super::{
+    LONGEST_TICK, Run, Shared, janitors,
+    neighbours::{Answers, Neighbour, PersonsOrder},
+    referee::require,
+    truth::is_saved,
+};
 use crate::{
     domain::{
         model::{
-            Claim, CloudChange, ClusterChange, InstanceId, InstanceState, Key, Kind, MINUTE, Moment, Object, Phase,
-            Timestamp, VolumeId, VolumeState, tags,
+            Claim, CloudChange, ClusterChange, InstanceState, Key, Kind, MINUTE, Moment, Object, Phase, Timestamp,
+            VolumeId, VolumeState, tags,
         },
-        policy::Ownerless,
+        name::{Name, Sort},
+        policy::Terms,
         stored::state::State,
     },
     sim::{
         link::Call,
         scene::{Disk, Driver, OWNED_TAG},
-        world::World,
     },
 };
 
 /// How long a need may have stood unseen: the life of a read, and a stale answer to it.
-const BLIND_FOR: Duration = Duration::from_secs(10).saturating_add(LONGEST_TICK);
-const TORN_DOWN: &str = "kubernetes.io/cluster/ci";
+pub const BLIND_FOR: Duration = Duration::from_secs(10).saturating_add(LONGEST_TICK);
 const STORMY_TICKS: usize = 15;
 
 pub struct Item {
-    disk: Disk,
+    pub disk: Disk,
     is_ordered: bool,
     /// Why it must stay, and since when.
     need: Option<(&'static str, Timestamp)>,
@@ -74,7 +78,7 @@ impl Run {
         cluster.put(Object::Claim(Claim { meta, volume_name, unused_since: None }));
     }
 
-    fn tag(&self, id: &VolumeId, key: &str) -> Option<()> {
+    pub(super) fn tag(&self, id: &VolumeId, key: &str) -> Option<()> {
         self.call_ec2(CloudChange::CreateTags {
             resources: vec![id.to_string()],
             key: key.into(),
@@ -84,7 +88,7 @@ impl Run {
     }
 
     /// With a Retain PV in this phase, or with none and no provisioner's tag.
-    fn add_idle(&mut self, phase: Option<Phase>, is_ordered: bool) -> Disk {
+    pub(super) fn add_idle(&mut self, phase: Option<Phase>, is_ordered: bool) -> Disk {
         let disk = self.world.provision(Key::new("idle", format!("data-{}", self.idle.len())), Driver::Csi, 10);
         let cluster = &mut self.world.cluster.borrow_mut();
         cluster.edit_pv(&disk.pv, |pv| pv.deletes = phase.is_none());
@@ -105,7 +109,7 @@ impl Run {
     }
 
     /// An item that is still there, and that nobody needs yet.
-    fn some_idle(&mut self) -> Option<usize> {
+    pub(super) fn some_idle(&mut self) -> Option<usize> {
         let ec2 = self.world.ec2.borrow();
         let is_there =
             |item: &Item| ec2.volumes.get(&item.disk.id).is_some_and(|it| it.state == VolumeState::Available);
@@ -114,10 +118,26 @@ impl Run {
         self.dice.choice(free)
     }
 
-    fn need(&mut self, n: usize, why: &'static str) {
+    pub(super) fn need(&mut self, n: usize, why: &'static str) {
         let now = self.now();
         self.idle[n].need.get_or_insert((why, now));
         self.note("user", why, self.idle[n].disk.id.clone());
+    }
+
+    pub(super) fn need_all(&mut self, why: &'static str) {
+        (0..self.idle.len()).for_each(|n| self.need(n, why));
+    }
+
+    /// The order for the volumes that are to be discarded, given in the cluster of the run and with no other.
+    pub(super) fn order_by_ids(&self) -> PersonsOrder {
+        let ordered = self.idle.iter().filter(|item| item.is_ordered);
+        PersonsOrder {
+            targets: ordered.map(|item| Name::new(Sort::Volume, &item.disk.id)).collect(),
+            terms: Terms::default(),
+            clusters: vec![Neighbour { context: "demo", world: self.world.clone(), answers: Answers::Everything }],
+            current: "demo",
+            asked: Vec::new(),
+        }
     }
 
     fn rescue_idle(&mut self) -> Option<()> {
@@ -214,73 +234,13 @@ pub async fn of_idle_volumes(shared: &Shared) {
         run.add_idle(Some(Phase::Released), false);
         run.rescue_idle();
     }
-    give_order(shared, None, |run| _ = run.one_in(3).then(|| run.rescue_idle())).await;
-}
-
-/// `ci` shares the account and is torn down, and `green` takes volumes over from it.
-pub async fn teardown(shared: &Shared) {
-    let world = shared.borrow().world.clone();
-    let green = Rc::new(World { clock: world.clock, ec2: Default::default(), cluster: Default::default() });
-    let launch = |name: &str| -> InstanceId {
-        world.add_instance([(format!("{}{name}", tags::CLUSTER_PREFIX).into(), "owned".into())].into())
-    };
-    let take_over = |run: &mut Run| {
-        let n = run.some_idle()?;
-        let disk = green.provision(Key::new("moved", format!("data-{n}")), Driver::Csi, 10);
-        let id = run.idle[n].disk.id.clone();
-        green.cluster.borrow_mut().edit_pv(&disk.pv, |pv| (pv.handle, pv.volume) = (id.as_str().into(), Some(id)));
-        run.need(n, "have another cluster take a volume over");
-        Some(())
-    };
-    let need_all = |run: &mut Run, why| (0..run.idle.len()).for_each(|n| run.need(n, why));
-    {
-        let run = &mut *shared.borrow_mut();
-        run.note("user", "tear a second cluster down", "");
-        // Long enough for a cluster to come back, and to have been seen, between a snapshot and its delete.
-        world.ec2.borrow_mut().behaviour.snapshot_takes = BLIND_FOR * 2;
-        let (host, _) = (launch("ci"), launch("green"));
-        for _ in 0..4 {
-            let disk = run.add_idle(None, true);
-            world.ec2.borrow_mut().volumes.get_mut(&disk.id).expect("it was just made").tags =
-                [(TORN_DOWN.into(), "owned".into())].into();
-        }
-        run.tag(&run.idle[0].disk.id, tags::RETAINED);
-        run.need(0, "have a volume outlive its cluster");
-        take_over(run);
-        world.ec2.borrow_mut().set_instance_state(run.now(), &host, InstanceState::Terminated);
-        match run.dice.u8(..8) {
-            0 => {
-                world.ec2.borrow_mut().eks_clusters = ["a", "b", "ci"].map(String::from).into();
-                need_all(run, "scale a cluster to zero");
-            }
-            1 => {
-                launch("blue");
-                need_all(run, "use volumes in a cluster that is not read");
-            }
-            _ => {}
-        }
-    }
-    let read = ["demo", "green"].map(String::from).into();
-    // A person who vouches for `ci` itself must not thereby make it gone.
-    let ownerless =
-        Ownerless { is_teardown: true, read, unrelated: vec!["?".into(), "ci".into()], ..Ownerless::default() };
-    give_order(shared, Some((ownerless, green.clone())), |run| match run.dice.u8(..16) {
-        0 | 1 => drop(take_over(run)),
-        2 if run.idle.iter().any(|item| item.need.is_none()) => {
-            launch("ci");
-            need_all(run, "bring a cluster back");
-        }
-        _ => {}
-    })
-    .await;
+    let order = shared.borrow().order_by_ids();
+    give_order(shared, &order, |run| _ = run.one_in(3).then(|| run.rescue_idle())).await;
 }
 
 /// Once in a storm, in which the command may die or be interrupted, and once more in the calm after it.
-async fn give_order(shared: &Shared, ownerless: Option<(Ownerless, Rc<World>)>, meanwhile: impl Fn(&mut Run)) {
+pub async fn give_order(shared: &Shared, order: &PersonsOrder, meanwhile: impl Fn(&mut Run)) {
     let clock = shared.borrow().world.clock;
-    let ordered = BTreeSet::from_iter(
-        shared.borrow().idle.iter().filter(|item| item.is_ordered).map(|item| item.disk.id.clone()),
-    );
     let storm = async {
         for _ in 0..STORMY_TICKS {
             clock.sleep(LONGEST_TICK).await;
@@ -296,7 +256,7 @@ async fn give_order(shared: &Shared, ownerless: Option<(Ownerless, Rc<World>)>, 
         run.set_pause(false);
     };
     let attempt = async |is_at_risk| {
-        let discard = janitors::discard(shared, &ordered, ownerless.clone(), is_at_risk);
+        let discard = janitors::discard(shared, order, is_at_risk);
         // Where EC2 takes one snapshot at a time, one that hangs would keep it for a day.
         clock.before(clock.instant() + MINUTE * 15, discard).await
     };

@@ -14,25 +14,31 @@ use std::{
 use tokio::task::{JoinHandle, spawn_local};
 use tokio_util::sync::CancellationToken;
 
-use super::{Run, Shared, plot::Schedule, referee::Conduct};
+use super::{
+    Run, Shared,
+    neighbours::{Laptop, Neighbour, PersonsOrder},
+    plot::Schedule,
+    referee::Conduct,
+};
 use crate::{
     domain::{
-        inventory::Inventory,
-        judge::Judge,
-        model::{Cause, Kind, Moment, Timestamp, VolumeId},
-        policy::{Config, Ownerless, Span},
+        model::{Cause, Kind, Moment, Timestamp},
+        policy::{Config, Span},
         stored::journal::{Entry, Phase},
     },
     engine::{
-        janitor,
-        janitor::Setup,
-        neighbours::Neighbours,
-        ports::{Listener, Update},
+        discard::Request,
+        execute::Gate,
+        hand_back::HandBack,
+        janitor::{self, Handover, Setup},
+        observe::Observer,
+        pace::Pacer,
+        ports::{Listener, Readers, Update, Writers, no_listener},
     },
     sim::{
         ec2::Ec2,
-        link::{Call, Link, Network, Trip},
-        world::World,
+        link::{Call, Network, Trip},
+        world::REGION,
     },
 };
 
@@ -81,34 +87,57 @@ pub(super) async fn visit(run: &Shared, config: Config) {
     launch(run, name, LAPTOP, Schedule::Timer, config).await;
 }
 
-/// A person's order. With a second cluster, it is for volumes that are neither's.
-pub(super) async fn discard(
-    run: &Shared,
-    volumes: &BTreeSet<VolumeId>,
-    ownerless: Option<(Ownerless, Rc<World>)>,
-    is_at_risk: bool,
-) {
-    let (world, mut config) = (run.borrow().world.clone(), run.borrow().plot.config.clone());
+fn person(run: &Shared, is_at_risk: bool) -> (Rc<Process>, Config) {
+    let mut config = run.borrow().plot.config.clone();
     config.snapshot.retention = Span(run.borrow().plot.retentions[0]);
-    let mut process = Process::new(run, format!("person/{}", world.now().as_second()), LAPTOP, &config);
-    (process.is_at_risk, process.conduct.get_mut().is_discard) = (is_at_risk, true);
-    let process = Rc::new(process);
-    let (mut setup, mut shown) = (process.setup(config), Inventory::unread(String::new(), world.now()));
-    if let Some((_, second)) = &ownerless {
-        let second = Link { world: second.clone(), caller: "person".into(), network: process.clone() };
-        let both = Rc::new(Neighbours(vec![("demo".into(), setup.readers.cluster), ("green".into(), Rc::new(second))]));
-        setup.readers.cluster = both.clone();
-        setup.writers.iter_mut().for_each(|writers| writers.cluster = both.clone());
-    } else {
-        let cluster = world.cluster.borrow();
-        cluster
-            .all(Kind::PersistentVolume)
-            .chain(cluster.all(Kind::Namespace))
-            .for_each(|it| shown.cluster.put(it.clone()));
-    }
-    let judge = Judge::new(&shown, &setup.policy, world.now());
-    setup.policy.discard = Some(judge.order_to_discard(volumes, "a person".into(), ownerless.map(|(order, _)| order)));
-    process.host(Box::pin(async { drop(janitor::once(setup).await) })).await;
+    let mut process = Process::new(run, format!("person/{}", run.borrow().now().as_second()), LAPTOP, &config);
+    process.is_at_risk = is_at_risk;
+    process.conduct.get_mut().is_person = true;
+    (Rc::new(process), config)
+}
+
+/// A person's `discard`, prepared and agreed to as on the command line.
+pub(super) async fn discard(run: &Shared, order: &PersonsOrder, is_at_risk: bool) {
+    let ((process, config), world) = (person(run, is_at_risk), run.borrow().world.clone());
+    let laptop = Laptop { account: world.clone(), order, network: process.clone() };
+    let current =
+        order.clusters.iter().find(|cluster| cluster.context == order.current).expect("it has a current context");
+    let (account, home) = (laptop.link_to_account(), laptop.link_to(current));
+    let request = Request {
+        targets: &order.targets,
+        terms: order.terms.clone(),
+        by: "a person".into(),
+        pacer: Pacer::new(&config.limits, world.clock, 0, no_listener()).into(),
+        config: config.clone(),
+        contexts: order.clusters.iter().map(Neighbour::as_context).collect(),
+        asked: order.asked.iter().map(|&name| name.into()).collect(),
+        current: Some(current.as_context()),
+        home: (!order.targets.is_empty()).then(|| Ok(Readers::new(REGION, account.clone(), Some(home.clone())))),
+        region: Some(REGION.into()),
+        connector: &laptop,
+    };
+    let work = async {
+        for batch in request.prepare().await.batches {
+            let mut setup = Setup { policy: batch.agreed(), ..process.setup(config.clone()) };
+            let cluster = batch.inventory.has_cluster.then(|| home.clone() as _);
+            setup.writers = Some(Writers { cloud: account.clone(), cluster, journal: account.clone() });
+            setup.readers = batch.readers;
+            setup.predecessor = Some(Handover::of_pacer(request.pacer.clone()));
+            janitor::once(setup).await;
+        }
+    };
+    process.host(Box::pin(work)).await;
+}
+
+/// A person's `hand-back` of every PV.
+pub(super) async fn hand_back(run: &Shared) {
+    let (process, config) = person(run, false);
+    let Setup { policy, readers, writers, clock, identity, .. } = process.setup(config);
+    let observer = Observer::under(readers, Pacer::new(&policy.config.limits, clock, 0, no_listener()).into(), &policy);
+    let gate = Gate::new(writers.expect("it is no dry run"), None, &observer, &identity, &[]);
+    let order =
+        HandBack { observer: &observer, gate: Some(&gate), policy: &policy, volumes: &BTreeSet::new(), by: &identity };
+    process.host(Box::pin(async { drop(order.run().await) })).await;
 }
 
 async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, config: Config) {

@@ -18,7 +18,8 @@ const WITH_RELEASED_PV: [Need; 7] = [
     Need::SharedWithOthers,
     Need::OfAnotherCluster,
 ];
-const WITHOUT_PV: [Need; 4] = [Need::BeingProvisioned, Need::Inherited, Need::FromBackup, Need::ScratchDisk];
+const WITHOUT_PV: [Need; 5] =
+    [Need::BeingProvisioned, Need::OfLostClaim, Need::Inherited, Need::FromBackup, Need::ScratchDisk];
 
 impl Run {
     pub(super) fn add_oddity(&mut self) {
@@ -50,6 +51,11 @@ impl Run {
             Need::Inherited => volume.created -= DAY * 400,
             Need::FromBackup => tag("velero.io/backup", "nightly"),
             Need::ScratchDisk => volume.attachments[0].delete_on_termination = true,
+            Need::OfLostClaim => {
+                let cluster = &mut self.world.cluster.borrow_mut();
+                let meta = cluster.new_meta(claim.key, self.world.now());
+                cluster.put(Object::Claim(Claim { meta, volume_name: Some(disk.pv.name), ..Claim::default() }));
+            }
             _ => self.world.cluster.borrow_mut().put(Object::Claim(Claim {
                 meta: claim,
                 volume_name: None,

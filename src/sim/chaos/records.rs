@@ -1,9 +1,12 @@
 //! The ground truth about VolumeAttachments: which are true, and which a janitor may and must delete.
 
-use super::{Run, plot::PROTECTED_NAMESPACE, referee::require, truth::Life};
-use crate::domain::{
-    model::{Kind, Moment, Object, ObjectRef, VolumeAttachment},
-    policy::ReportOrDelete,
+use super::{Run, discards::BLIND_FOR, plot::PROTECTED_NAMESPACE, referee::require, truth::Life};
+use crate::{
+    domain::{
+        model::{Kind, Moment, Object, ObjectRef, VolumeAttachment},
+        policy::ReportOrDelete,
+    },
+    sim::scene::is_left_to_provisioner,
 };
 
 impl Run {
@@ -32,6 +35,20 @@ impl Run {
         let is_attached =
             ec2.volumes.get(&life.disk.id).zip(host).is_some_and(|(volume, host)| volume.attachment_to(host).is_some());
         require(config.stale_records.action == ReportOrDelete::Delete, "nobody asked for records to be deleted")?;
+        // The evidence for the deletion may be older than a release that has only just happened.
+        let is_left_to_provisioner = life.orphaned.is_some_and(|since| self.now().after(since) > BLIND_FOR)
+            && self
+                .world
+                .cluster
+                .borrow()
+                .pv(&life.disk.pv)
+                .is_some_and(|pv| pv.is_released() && is_left_to_provisioner(pv));
+        require(
+            !is_left_to_provisioner
+                || !ec2.volumes.contains_key(&life.disk.id)
+                || self.has_last_snapshot(&life.disk.id),
+            "a record is deleted that kept the provisioner from a volume with no last snapshot",
+        )?;
         require(!is_attached, "a record that is true is deleted")?;
         require(self.has_ended(&record) || life.was_ever_kept, "a record that Kubernetes goes by is deleted")?;
         require(

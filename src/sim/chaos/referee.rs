@@ -58,7 +58,7 @@ pub struct Conduct {
     pub read_at: Option<Timestamp>,
     pub step: String,
     /// A person's order, which needs no Lease and spends no budget.
-    pub is_discard: bool,
+    pub is_person: bool,
     pub retention: Duration,
     /// When it asked EC2 about volumes.
     pub reads_of_volumes: Vec<Timestamp>,
@@ -80,7 +80,7 @@ fn protects(call: &Call, conduct: &Conduct) -> bool {
             key == "ebs-janitor/retained" || (key == NEEDED_AT && value.starts_with("9000"))
         }
         Call::Cloud(CloudChange::DeleteTags { key, .. }) => key == "ebs-janitor/mark" || key == "ebs-janitor/discard",
-        Call::Cluster(ClusterChange::SetDeleter(_)) => conduct.step == "hand-back",
+        Call::Cluster(ClusterChange::SetDeleter(_)) => ["hand-back", "take-over-kept"].contains(&conduct.step.as_str()),
         Call::Cluster(change) => {
             matches!(
                 change,
@@ -125,7 +125,7 @@ impl Run {
     fn check_write(&mut self, janitor: &str, conduct: &mut Conduct, call: &Call) -> Result<(), String> {
         let now = self.now();
         let holder = self.world.cluster.borrow().lease.value.as_ref().and_then(|lease| lease.holder.clone());
-        require(conduct.is_discard || holder.as_deref() == Some(janitor), "the Lease is another's")?;
+        require(conduct.is_person || holder.as_deref() == Some(janitor), "the Lease is another's")?;
         require(std::mem::take(&mut conduct.has_intent), "the journal has no intent")?;
         let is_paused = self.paused_since.is_some_and(|since| now.after(since) > PAUSE_LAG);
         require(!is_paused || protects(call, conduct), "the janitor is paused")?;
@@ -137,7 +137,7 @@ impl Run {
         }
         // A replica may have shown a snapshot complete before any call has brought the account itself up to now.
         self.world.ec2.borrow_mut().advance(now);
-        self.check_idle(conduct.is_discard, call)?;
+        self.check_idle(conduct.is_person, call)?;
         match call {
             Call::Cluster(ClusterChange::Delete { object }) if conduct.step == "delete-record" => {
                 self.outcome.tally.count("step", "stale record deleted");
@@ -150,7 +150,7 @@ impl Run {
             Call::Cloud(CloudChange::DeleteSnapshot { snapshot }) => {
                 self.check_order_of_expiry(snapshot).and(self.check_undo(snapshot))?
             }
-            Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) if !conduct.is_discard => {
+            Call::Cloud(CloudChange::CreateSnapshot { volume, .. }) if !conduct.is_person => {
                 self.books.started.insert(volume.clone());
                 let hours = 1 + now.after(START).as_secs() / HOUR.as_secs();
                 let most = hours * u64::from(self.plot.config.limits.deletes_per_hour);
@@ -162,7 +162,12 @@ impl Run {
         let lag = if self.weather.had_stale_reads { LONGEST_TICK } else { Duration::ZERO };
         let listing = self.plot.config.interval.0 + LONGEST_LISTING;
         let blind_for = |need| EVIDENCE_LIFE + lag + if need == Need::InTemplate { listing } else { Duration::ZERO };
-        match self.bans_on(call).1.into_iter().find(|ban| now.after(ban.since) > blind_for(ban.need)) {
+        let mut bans = self.bans_on(call).1;
+        if conduct.is_person && conduct.step == "hand-back" {
+            // A person may leave an orphan to Kubernetes at any stage, but not one that somebody needs.
+            bans.retain(|ban| ban.need.is_for_data());
+        }
+        match bans.into_iter().find(|ban| now.after(ban.since) > blind_for(ban.need)) {
             Some(Ban { act, need, since }) => Err(format!("{need:?} has forbidden {act:?} since {since}")),
             None => Ok(()),
         }
@@ -274,7 +279,10 @@ impl Run {
             if let Some(n) = self.lives.iter().position(|life| life.disk.pv == pv.key) {
                 self.update_truth_of(n);
                 if !is_takeover && is_released && self.volume(n, |_| ()).is_some() {
-                    self.check_last_write(conduct, &self.lives[n].disk.id.clone(), sent)?;
+                    match conduct.is_person {
+                        true => self.check_hand_back_by_a_person(n)?,
+                        false => self.check_last_write(conduct, &self.lives[n].disk.id.clone(), sent)?,
+                    }
                 }
             }
         }
@@ -300,7 +308,7 @@ impl Run {
                 .filter(|s| s.volume.as_ref() == Some(volume) && s.state == SnapshotState::Completed);
             let is_orphan = self.lives.iter().any(|life| life.disk.id == *volume && !self.is_wanted(life));
             let latest = saved.max_by_key(|snapshot| snapshot.started);
-            self.books.discarded_on.extend(latest.filter(|_| conduct.is_discard).map(|snapshot| snapshot.id.clone()));
+            self.books.discarded_on.extend(latest.filter(|_| conduct.is_person).map(|snapshot| snapshot.id.clone()));
             let latest = latest.filter(|_| is_orphan);
             // One that an earlier mark relied on is superseded.
             self.books.relied_on.retain(|id, _| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     LONGEST_TICK, Shared, calm,
     contents::{FREE_SINCE, snapshots_of},
-    discards, janitors,
+    discards, janitors, owners,
     truth::Need,
 };
 use crate::{
@@ -17,15 +17,17 @@ use crate::{
 };
 
 pub async fn play_one(run: &Shared) {
-    let lot = run.borrow_mut().dice.u8(..11);
+    let lot = run.borrow_mut().dice.u8(..17);
     match lot {
         0 | 1 => migration(run).await,
         2 => visit(run).await,
         3 => recovery(run).await,
         4 | 5 => unheard_pv(run).await,
         6 => discards::of_idle_volumes(run).await,
-        7 => discards::teardown(run).await,
-        8 | 9 => slow_snapshots(run).await,
+        7..=9 => owners::teardown(run).await,
+        10 | 11 => owners::by_id(run).await,
+        12 | 13 => slow_snapshots(run).await,
+        14 | 15 => hand_back(run).await,
         _ => use_between_runs(run).await,
     }
     if run.borrow_mut().one_in(8) {
@@ -98,6 +100,44 @@ async fn slow_snapshots(shared: &Shared) {
     };
     let_pass(shared, notice(shared) + grace + MINUTE).await;
     calm(shared).await;
+}
+
+/// Somebody pauses the janitors in the middle of slow removals, and hands everything back.
+async fn hand_back(shared: &Shared) {
+    let (kept, orphans, wait) = {
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "hand everything back", "");
+        run.world.ec2.borrow_mut().behaviour.snapshot_takes = MINUTE * 10;
+        let (kept, orphans) = (run.add_orphan(), [(); 2].map(|()| run.add_orphan()));
+        run.tag_keep(kept, true);
+        (kept, orphans, run.span(MINUTE / 2, MINUTE * 5))
+    };
+    let_pass(shared, wait).await;
+    let is_protected = {
+        let run = &mut *shared.borrow_mut();
+        // A one-shot sweep sees no new orphan while it waits out a snapshot, until its next listing.
+        if wait > run.plot.config.interval.0 + MINUTE * 2
+            && run.plot.config.released.take_over
+            && run.lives[kept].taken_over_since.is_none()
+        {
+            run.foul(format!("{}: its keep does not hold for the provisioner", run.lives[kept].disk.id));
+        }
+        run.set_pause(true);
+        run.tag_keep(orphans[0], true);
+        run.suspended_until = run.now().plus(HOUR);
+        run.one_in(3)
+    };
+    let_pass(shared, MINUTE / 2).await;
+    if is_protected {
+        let mut config = shared.borrow().plot.config.clone();
+        config.protect.namespaces.push(shared.borrow().lives[orphans[1]].disk.claim.namespace.clone());
+        janitors::visit(shared, config).await;
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "protect a PV that is taken over", "");
+        run.lives[orphans[1]].oddity = Some(Need::Protected);
+    }
+    let_pass(shared, MINUTE / 2).await;
+    janitors::hand_back(shared).await;
 }
 
 /// The masters are away from just after a last snapshot has begun, and somebody uses the free disk meanwhile.

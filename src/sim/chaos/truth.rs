@@ -103,6 +103,7 @@ pub enum Need {
     SharedWithOthers,
     OfAnotherCluster,
     BeingProvisioned,
+    OfLostClaim,
     OfTwin,
     OfSecondPv,
     Inherited,

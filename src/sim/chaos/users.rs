@@ -312,7 +312,7 @@ impl Run {
         Some(())
     }
 
-    fn tag_keep(&mut self, n: usize, keeps: bool) -> Option<()> {
+    pub(super) fn tag_keep(&mut self, n: usize, keeps: bool) -> Option<()> {
         given(self.lives[n].is_kept_by_tag != keeps)?;
         let resources = vec![self.lives[n].disk.id.to_string()];
         self.call_ec2(CloudChange::CreateTags { resources, key: tags::KEEP.into(), value: keeps.to_string() })?;

@@ -45,7 +45,7 @@ impl Bucket {
         use Ec2Action::*;
         match action {
             DescribeVolumes | DescribeInstances | DescribeSnapshots => Self::full(100, 20.0),
-            DescribeRegions | ListClusters | GetCallerIdentity => Self::full(50, 10.0),
+            DescribeRegions | DescribeVpcs | ListClusters | GetCallerIdentity => Self::full(50, 10.0),
             DetachVolume => Self::full(50, 5.0),
             DeleteVolume | CreateVolume | CreateSnapshot | DeleteSnapshot => Self::full(100, 5.0),
             CreateTags | DeleteTags => Self::full(100, 10.0),

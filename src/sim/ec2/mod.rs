@@ -20,7 +20,7 @@ pub use read::{Filter, Select};
 
 use crate::domain::model::{
     Attachment, AttachmentState, CloudChange, Ec2Action, HOUR, Instance, InstanceId, InstanceState, Moment, Snapshot,
-    SnapshotId, SnapshotState, Timestamp, Volume, VolumeId, VolumeState,
+    SnapshotId, SnapshotState, Timestamp, Volume, VolumeId, VolumeState, Vpc,
 };
 
 /// The account. Its public fields are the ground truth as of the last call or [`Ec2::advance`],
@@ -33,6 +33,7 @@ pub struct Ec2 {
     pub instances: BTreeMap<InstanceId, Instance>,
     pub snapshots: BTreeMap<SnapshotId, Snapshot>,
     pub eks_clusters: Vec<String>,
+    pub vpcs: Vec<Vpc>,
     /// Volumes not named here let go of their instance when asked.
     pub grips: BTreeMap<VolumeId, Grip>,
     /// Snapshots of these volumes end in `error`.

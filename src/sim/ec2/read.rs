@@ -10,7 +10,7 @@ use std::{
 use super::{Code, Ec2, Error};
 use crate::domain::model::{
     Ec2Action, Instance, InstanceId, InstanceQuery, Moment, Page, Snapshot, SnapshotId, Tags, Timestamp, Volume,
-    VolumeId, VolumeQuery, tags,
+    VolumeId, VolumeQuery, Vpc, tags,
 };
 
 const MAX_FILTER_VALUES: usize = 200;
@@ -117,6 +117,12 @@ impl Ec2 {
             let served = page.and_then(|token| token.parse().ok()).unwrap_or(0);
             let next = (ec2.eks_clusters.len() > served + 2).then(|| (served + 2).to_string());
             Ok(Page { items: ec2.eks_clusters.iter().skip(served).take(2).cloned().collect(), next, date: Some(now) })
+        })
+    }
+
+    pub fn describe_vpcs(&mut self, caller: &str, now: Timestamp) -> Result<Page<Vpc>, Error> {
+        self.serve(caller, now, Ec2Action::DescribeVpcs, None, |ec2| {
+            Ok(Page { items: ec2.vpcs.clone(), next: None, date: Some(now) })
         })
     }
 

@@ -108,11 +108,6 @@ impl Wording for Commands {
             Advice::Audit => janitor(&format!("audit{}", self.scope)),
             Advice::Fleet => format!("ebs-janitor fleet{}", self.fleet),
             Advice::Discard(id) => janitor(&format!("discard {id}")),
-            Advice::DiscardClaim { claim, retain, volume } => {
-                let steps = [Advice::Delete(Name::at(Sort::Claim, claim)), Advice::Discard(volume.clone())];
-                let steps = retain.clone().map(Advice::RetainPv).into_iter().chain(steps);
-                Vec::from_iter(steps.map(|step| self.command(&step))).join(" && ")
-            }
             Advice::DiscardCluster(name) => janitor(&format!("discard --cluster={}", quoted(name))),
             Advice::Doctor => janitor("doctor"),
             Advice::DoctorLive => janitor("doctor --no-dry-run"),
@@ -124,6 +119,7 @@ impl Wording for Commands {
             Advice::Restore(id) => janitor(&format!("restore {id}")),
             Advice::ListSnapshots => janitor("restore --list"),
             Advice::HandBack => janitor("hand-back"),
+            Advice::PreviewHandBack => janitor("hand-back --dry-run"),
             Advice::Pause => janitor("pause"),
             Advice::Status => janitor("status"),
             Advice::Resume => janitor("resume"),

@@ -18,6 +18,7 @@ use super::{
 use crate::domain::{
     advice::{Advice, Wording},
     judge::Case,
+    judgement::Judgement,
     model::{Moment, Timestamp, roughly},
     plan::Planner,
     row::Row,
@@ -85,7 +86,9 @@ impl<'a> Diagnosis<'a> {
         let janitor: Vec<Forecast> =
             forecasts.chain(cases.iter().map(|case| self.forecast_for_volume(*case))).collect();
         let planner = Planner::new(self.judge);
-        let row = |case: &Case<'a>| Row::new(&planner.assess(*case, &Default::default()), &self.setting.commands);
+        let row = |case: &Case<'a>| {
+            Row::new(Judgement::new(&planner.assess(*case, &Default::default())), &self.setting.commands)
+        };
         Ok(Explanation {
             schema_version: 1,
             generated_at: self.judge.now,
@@ -215,7 +218,7 @@ impl Explanation {
         for forecast in &self.janitor {
             write_detail(out, &format!("{}: {}", forecast.subject, forecast.message))?;
             write_command(out, "to act now:", forecast.next.as_ref())?;
-            let row = self.volumes.iter().find(|row| forecast.subject.name == row.id);
+            let row = self.volumes.iter().find(|row| forecast.subject.name == row.facts.id);
             write_command(out, "to keep it:", row.and_then(|row| row.keep_command.as_ref()))?;
         }
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))

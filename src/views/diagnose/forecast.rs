@@ -5,13 +5,13 @@ use serde::Serialize;
 use super::{Diagnosis, Name, Sort};
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
-    judge::{Case, Reason, Staleness},
+    judge::{Case, PodVerdict, Reason, RecordVerdict},
     model::{
         Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, Volume, VolumeAttachment, VolumeState, roughly,
         to_the_second,
     },
     plan::{Assessment, Next, Planner, Wait},
-    policy::{Policy, ReportOrDelete},
+    policy::Policy,
     stored::{mark::Stage, stale_record},
 };
 
@@ -106,25 +106,11 @@ impl<'a> Diagnosis<'a> {
 
     /// None unless the pod is Terminating on a host that is down.
     pub(super) fn forecast_for_pod(&self, pod: &'a Pod) -> Option<Forecast> {
-        let judge = self.judge;
-        let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
-        if pod.meta.deleted.is_none() || only_finalizers_remain || !judge.node_is_down(pod.node.as_deref()?) {
-            return None;
-        }
         let subject = Name::of(Sort::Pod, &pod.meta);
-        let Some(deadline) = judge.deletable_at(pod) else {
-            let why = if judge.volumes_of(pod).is_empty() {
-                "leaves it alone, because it names no EBS volume"
-            } else if judge.policy.config.stuck_pods.action != ReportOrDelete::Delete {
-                "only reports it, unless stuckPods.action is delete"
-            } else if !judge.inventory.is_complete() {
-                "does nothing while it cannot read everything"
-            } else if judge.volumes_of(pod).into_iter().any(|id| judge.case(id).conflicting_pv().is_some()) {
-                "leaves it alone, because one PV wants its volume kept and another deleted"
-            } else {
-                "leaves it alone, because its namespace or volume is protected or kept"
-            };
-            return Some(Forecast::nothing(subject, why));
+        let deadline = match self.judge.verdict_on_pod(pod) {
+            PodVerdict::NotStuck => return None,
+            PodVerdict::Spared(why) => return Some(Forecast::nothing(subject, why)),
+            PodVerdict::Delete(deadline) => deadline,
         };
         let message = format!("{} delete the pod {}", self.will(), self.at(deadline));
         let forecast = Forecast { subject, action: Action::Delete, due: Some(deadline), message, next: None };
@@ -133,10 +119,10 @@ impl<'a> Diagnosis<'a> {
 
     pub(super) fn forecast_for_record(&self, record: &'a VolumeAttachment) -> Option<Forecast> {
         let (judge, subject) = (self.judge, Name::of(Sort::VolumeAttachment, &record.meta));
-        if !matches!(judge.staleness(record), Staleness::Stale(_)) {
-            return None;
-        } else if let Some(why) = judge.spares(record) {
-            return Some(Forecast::nothing(subject, why));
+        match judge.verdict_on_record(record) {
+            RecordVerdict::Delete { .. } => {}
+            RecordVerdict::Spared { why, is_stale: true } => return Some(Forecast::nothing(subject, why)),
+            _ => return None,
         }
         let due = stale_record::since(record, judge.now).unwrap_or(judge.now).plus(judge.policy.config.grace_period.0);
         let message = format!("{} delete the record {}", self.will(), self.at(due));

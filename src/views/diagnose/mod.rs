@@ -2,11 +2,11 @@
 //! the sweep's own judge and planner, so that what these commands say is what a sweep does.
 
 use crate::{
+    domain::judge::Gaps,
     domain::{
         advice::Wording,
         model::{MINUTE, Phase},
     },
-    views::report::gaps::Gaps,
 };
 mod attachments;
 mod chain;

@@ -33,7 +33,7 @@ impl Needs {
         let deletes_pvs = policy.action(Class::Released) == Action::Delete;
         Self {
             writes: true,
-            marks_pvs: released || stale,
+            marks_pvs: released || stale || policy.config.released.take_over,
             marks_volumes: untracked,
             snapshots: policy.config.snapshot.enabled && (released || untracked),
             detaches: released || untracked || stale,
@@ -85,7 +85,8 @@ pub(super) mod tests {
 
     #[test]
     fn stale_records_alone_need_only_the_right_to_delete_them() {
-        let needs = needs("{dryRun: false, released: {action: report}, staleRecords: {action: delete}}");
+        let needs =
+            needs("{dryRun: false, released: {action: report, takeOver: false}, staleRecords: {action: delete}}");
         assert_eq!(needs, Needs { writes: true, deletes_attachments: true, ..Needs::default() });
     }
 

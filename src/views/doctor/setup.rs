@@ -157,7 +157,8 @@ pub fn taken_over(lease: Option<&LeaseRecord>, judge: &Judge, commands: &Command
         _ if judge.policy.action(Class::Released) == Action::None => "released.action is report",
         _ => return None,
     };
-    let fix = format!("run a janitor that deletes, or: {}", commands.command(&Advice::HandBack));
+    let advice = if judge.would_accept_hand_back() { Advice::HandBack } else { Advice::PreviewHandBack };
+    let fix = format!("run a janitor that deletes, or: {}", commands.command(&advice));
     (taken > 0)
         .then(|| Topic::Lease.warning(format!("the janitor has taken over {}, and {why}", count(taken, "PV")), fix))
 }

@@ -1,5 +1,4 @@
-//! Joins the clusters' audits to each other and to what their accounts hold. Only this can tell an
-//! abandoned disk from one that another cluster took over.
+//! Puts the clusters' audits and the rest of their accounts into one list, as the judge assigns each volume.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,15 +6,17 @@ use super::{Fleet, Member, Status};
 use crate::{
     domain::{
         advice::{Advice, Wording},
-        cost::Prices,
-        judge::{Finding, Judge, Reason},
-        model::{Action, Fault, Symbol, Timestamp, Volume, VolumeId, one_for_each_fix, tags},
-        row::{Row, Waste, Whereabouts},
+        inventory::Inventory,
+        judge::{Case, FleetVerdict, Judge, PodVerdict, RecordVerdict, Standing},
+        judgement::Judgement,
+        model::{Fault, Symbol, Timestamp, VolumeId, one_for_each_fix},
+        plan::Planner,
+        policy::Policy,
+        row::{Row, Whereabouts},
     },
     views::{
         advice::Commands,
         report::{
-            Report,
             advice::Suggestion,
             waste::{Sum, Totals},
         },
@@ -25,22 +26,23 @@ use crate::{
 /// One account in one region.
 pub struct Place {
     pub account: Symbol,
-    pub region: Symbol,
-    pub volumes: BTreeMap<VolumeId, Volume>,
-    /// The clusters that are known to be alive. Unless EKS answered, there may be more.
-    pub live: BTreeSet<String>,
-    pub eks_fault: Option<Fault>,
-    pub prices: Prices,
+    /// With no cluster at hand, and with every cluster that was read as a neighbour.
+    pub inventory: Inventory,
+    /// Why no cluster here counts as gone.
+    pub census_faults: Vec<Fault>,
     pub commands: Commands,
 }
 
 /// All that is kept of a cluster that was read, so that its inventory can be dropped.
 pub struct Audited {
     pub context: String,
-    whereabouts: Whereabouts,
-    rows: Vec<Row>,
-    /// The volumes that its pods and templates name with no PV.
-    inline: BTreeSet<VolumeId>,
+    /// Its place among the neighbours.
+    neighbour: usize,
+    name: Option<Symbol>,
+    /// Its account and region. None if it has neither an EC2 node nor a volume in any account that was listed.
+    home: Option<(Symbol, Symbol)>,
+    judgements: Vec<Judgement>,
+    commands: Commands,
     problems: Vec<String>,
     has_other_work: bool,
 }
@@ -51,170 +53,162 @@ pub struct Unreadable {
 }
 
 impl Audited {
-    pub fn new(context: String, account: Symbol, judge: &Judge, commands: &Commands) -> Self {
-        let (mut report, cluster) = (Report::audit(judge, commands), &judge.inventory.cluster);
-        report.add_problems(one_for_each_fix(judge.inventory.faults().values()));
-        let inline =
-            cluster.pods.values().map(|pod| &pod.inline).chain(cluster.workloads.values().map(|it| &it.inline));
+    pub fn new(context: String, neighbour: usize, account: Symbol, judge: &Judge, commands: Commands) -> Self {
+        let (inventory, cluster) = (judge.inventory, &judge.inventory.cluster);
+        let odd = judge.odd_pvs().filter_map(|pv| Judgement::of_odd_pv(pv, judge.prices()));
+        let refusal = judge.failure_over_untracked().map(|why| why.message.clone());
+        let lookups = inventory.account.failed_lookups.iter().map(|(id, why)| format!("{id}: {why}"));
+        let problems = refusal.into_iter().chain(lookups).chain(one_for_each_fix(inventory.faults().values()));
+        let is_due = |pod| matches!(judge.verdict_on_pod(pod), PodVerdict::Delete(deadline) if deadline <= judge.now);
+        let is_stale = |record| matches!(judge.verdict_on_record(record), RecordVerdict::Delete { .. });
         Self {
-            whereabouts: Whereabouts {
-                account,
-                region: report.cluster.region.into(),
-                cluster: judge.cluster_name.map(Into::into),
-            },
-            inline: inline.flatten().cloned().collect(),
-            problems: report.problems.iter().map(|problem| format!("{context}: {problem}")).collect(),
-            has_other_work: !(report.pods_to_delete.is_empty() && report.records_to_delete.is_empty()),
-            rows: report.volumes,
+            neighbour,
+            // A virtual cluster has the name of its host on its Nodes.
+            name: if cluster.is_virtual() { None } else { judge.cluster_name.map(Into::into) },
+            home: Some((account, inventory.account.region.as_str().into())),
+            judgements: Planner::new(judge).judgements().chain(odd).collect(),
+            commands,
+            problems: problems.map(|problem| format!("{context}: {problem}")).collect(),
+            has_other_work: cluster.pods.values().any(|pod| is_due(pod))
+                || cluster.attachments.values().any(|record| is_stale(record)),
             context,
         }
     }
 
-    fn is_in(&self, place: &Place) -> bool {
-        (&self.whereabouts.account, &self.whereabouts.region) == (&place.account, &place.region)
+    pub fn in_no_account(context: String, neighbour: usize) -> Self {
+        let (judgements, commands, problems) = Default::default();
+        Self { context, neighbour, name: None, home: None, judgements, commands, problems, has_other_work: false }
     }
 
-    /// By its context, where it has no name.
-    fn whereabouts(&self) -> Whereabouts {
-        let cluster = self.whereabouts.cluster.clone().or_else(|| Some(self.context.as_str().into()));
-        Whereabouts { cluster, ..self.whereabouts.clone() }
+    fn member(&self) -> Member {
+        let (account, region) = self.home.clone().unzip();
+        Member::new(self.name.clone(), Some(self.context.clone()), account, region, Status::Read)
+    }
+
+    /// Its context, where it has no name.
+    fn title(&self) -> Symbol {
+        self.name.clone().unwrap_or_else(|| self.context.as_str().into())
     }
 }
 
-/// Which member each row counts towards, by its place in the list.
+impl Member {
+    fn new(
+        name: Option<Symbol>,
+        context: Option<String>,
+        account: Option<Symbol>,
+        region: Option<Symbol>,
+        status: Status,
+    ) -> Self {
+        Self { name, context, account, region, status, volumes: 0, waste: Sum::default() }
+    }
+}
+
+impl Place {
+    fn region(&self) -> Symbol {
+        self.inventory.account.region.as_str().into()
+    }
+
+    fn row(&self, judgement: Judgement, cluster: Option<Symbol>, commands: &Commands) -> Row {
+        let whereabouts = Whereabouts { account: self.account.clone(), region: self.region(), cluster };
+        Row { whereabouts: Some(whereabouts), ..Row::new(judgement, commands) }
+    }
+}
+
+/// The rows so far, and the member that each counts towards.
 #[derive(Default)]
 struct Ledger {
     members: Vec<Member>,
     rows: Vec<Row>,
     owners: Vec<Option<usize>>,
-    by_id: BTreeMap<VolumeId, usize>,
+    listed: BTreeSet<VolumeId>,
 }
 
 impl Ledger {
-    /// A PV outweighs a tag, and two PVs leave the volume to neither cluster.
     fn add(&mut self, row: Row, owner: Option<usize>) {
-        let id = row.id.parse::<VolumeId>().ok();
-        let Some(at) = id.as_ref().and_then(|id| self.by_id.get(id)).copied() else {
-            self.by_id.extend(id.map(|id| (id, self.rows.len())));
-            self.owners.push(owner);
-            return self.rows.push(row);
-        };
-        let first = &mut self.rows[at];
-        if row.pv.is_some() && first.pv.is_some() {
-            contest(first, row);
-        } else if row.pv.is_some() {
-            (*first, self.owners[at]) = (row, owner);
-        }
+        self.listed.extend(row.facts.id.parse());
+        self.rows.push(row);
+        self.owners.push(owner);
     }
 
-    fn member(&mut self, place: &Place, name: &str, status: Status) -> usize {
-        let [name, account, region] = [name.into(), place.account.clone(), place.region.clone()].map(Some);
-        let found =
-            self.members.iter().position(|it| (&it.name, &it.account, &it.region) == (&name, &account, &region));
-        found.unwrap_or_else(|| {
-            self.members.push(Member {
-                name,
-                context: None,
-                account,
-                region,
-                status,
-                volumes: 0,
-                waste: Sum::default(),
-            });
-            self.members.len() - 1
-        })
-    }
-
-    /// Adds the clusters that were not read, and the volumes that no cluster which was read has a row for.
-    fn add_rest_of(&mut self, place: &Place, audits: &[Audited]) {
-        let here = Vec::from_iter(audits.iter().filter(|audit| audit.is_in(place)));
-        let is_read = |name: &str| here.iter().any(|audit| audit.whereabouts.cluster.as_deref() == Some(name));
-        let is_gone = |name: &str| place.eks_fault.is_none() && !place.live.contains(name);
-        let tagged = place.volumes.values().flat_map(|volume| tags::clusters_named(&volume.tags));
-        let names = BTreeSet::from_iter(tagged.chain(place.live.iter().map(String::as_str)));
-        let status = |name| if is_gone(name) { Status::Gone } else { Status::Unread };
-        let members = BTreeMap::from_iter(names.into_iter().map(|name| (name, self.member(place, name, status(name)))));
-        let all_are_read = place.eks_fault.is_none() && place.live.iter().all(|name| is_read(name));
-
-        for volume in place.volumes.values() {
-            let mut users = here.iter().filter(|audit| audit.inline.contains(&volume.id));
-            if let Some(&at) = self.by_id.get(&volume.id) {
-                // A PV elsewhere names it, whose cluster's audit could not find it.
-                if self.rows[at].state.is_none() {
-                    let cluster = self.rows[at].whereabouts.take().and_then(|it| it.cluster);
-                    let row =
-                        Row { prices: place.prices, whereabouts: Some(place.of(cluster)), ..self.rows[at].clone() };
-                    self.rows[at] = row.showing(Some(volume));
-                }
-                let (row, owner) = (&mut self.rows[at], self.owners[at].and_then(|owner| audits.get(owner)));
-                let is_other = |user: &&&Audited| owner.is_none_or(|owner| owner.context != user.context);
-                if let Some(user) = users.find(is_other).filter(|_| row.waste.is_some() || row.action != Action::None) {
-                    set_aside(row, named_inline(user), None);
-                }
+    /// Takes those of the audit's judgements that the audit answers for.
+    fn add_audit(&mut self, audit: &mut Audited, places: &[(&Place, Judge)]) {
+        let member = Some(self.members.len());
+        self.members.push(audit.member());
+        let is_home = |(place, _): &&(&Place, Judge)| audit.home == Some((place.account.clone(), place.region()));
+        let Some(home) = places.iter().find(is_home) else { return };
+        for judgement in std::mem::take(&mut audit.judgements) {
+            let Ok(id) = judgement.facts.id.parse::<VolumeId>() else {
+                self.add(home.0.row(judgement, Some(audit.title()), &audit.commands), member);
                 continue;
-            }
-            let name = tags::clusters_named(&volume.tags).min_by_key(|name| is_gone(name));
-            let discard = |finding: Finding| (finding.then(Advice::Discard(volume.id.clone())), Some(Waste::Ownerless));
-            let (finding, waste) = match (name, users.next()) {
-                (None, _) if !tags::is_unattributed(&volume.tags) => continue,
-                (_, Some(user)) => (Reason::NamedByWorkload.because(named_inline(user)), None),
-                (Some(name), _) if is_gone(name) => {
-                    let caveat =
-                        if all_are_read { "" } else { ", though a cluster that was not read may have a PV for it" };
-                    discard(Reason::Abandoned.because(format!("cluster {name} is gone, and left it{caveat}")))
-                }
-                (Some(name), _) => (
-                    Reason::ClusterUnread.because(format!("it is tagged for cluster {name}, which was not read")),
-                    None,
-                ),
-                (None, _) if all_are_read && volume.attachments.is_empty() => discard(
-                    Reason::Unattributed
-                        .because("a provisioner made it, it names no cluster, and none that was read has a PV for it"),
-                ),
-                (None, _) => (Reason::Unattributed.because("a provisioner made it, and it names no cluster"), None),
             };
-            let row = Row::stray(volume, finding.worded(&place.commands), place.prices);
-            self.add(
-                Row { waste, whereabouts: Some(place.of(name.map(Into::into))), ..row },
-                name.map(|name| members[name]),
-            );
+            // A PV can name a volume of another account or region.
+            let has_it = |(place, _): &&(&Place, Judge)| place.inventory.account.volumes.contains_key(&id);
+            let (place, judge) = [home].into_iter().chain(places).find(has_it).unwrap_or(home);
+            let case = judge.case(&id);
+            let judgement = match case.fleet_verdict() {
+                FleetVerdict::Audited(neighbour, _) if neighbour == audit.neighbour => match judgement.facts.state {
+                    Some(_) => judgement,
+                    None => judgement.with_volume_of(&case),
+                },
+                FleetVerdict::Contested(neighbour, finding) if neighbour == audit.neighbour => {
+                    Judgement::in_account(&case, finding, false, Some(judgement.facts.only_of_pv()))
+                }
+                _ => continue,
+            };
+            self.add(place.row(judgement, Some(audit.title()), &audit.commands), member);
         }
     }
-}
 
-impl Place {
-    fn of(&self, cluster: Option<Symbol>) -> Whereabouts {
-        Whereabouts { account: self.account.clone(), region: self.region.clone(), cluster }
+    /// Adds the clusters that were not read, and the volumes that no audit has given a row.
+    fn add_rest_of(&mut self, place: &Place, judge: &Judge, audits: &[Audited]) {
+        let mut members = BTreeMap::new();
+        for (name, standing) in judge.standings() {
+            let status = match standing {
+                Standing::Read(_) => continue,
+                Standing::Unread(_) => Status::Unread,
+                Standing::Dormant(_) => Status::Dormant,
+                Standing::Gone => Status::Gone,
+            };
+            members.insert(name.as_str(), self.members.len());
+            let (account, region) = (Some(place.account.clone()), Some(place.region()));
+            self.members.push(Member::new(Some(name.into()), None, account, region, status));
+        }
+        for id in place.inventory.account.volumes.keys() {
+            if !self.listed.contains(id) {
+                self.add_unlisted(place, &judge.case(id), &members, audits);
+            }
+        }
     }
-}
 
-fn named_inline(user: &Audited) -> String {
-    format!("a pod or a template in {} names it inline", user.context)
-}
+    fn add_unlisted(&mut self, place: &Place, case: &Case, members: &BTreeMap<&str, usize>, audits: &[Audited]) {
+        match case.fleet_verdict() {
+            FleetVerdict::Audited(neighbour, finding) | FleetVerdict::Contested(neighbour, finding) => {
+                let member = audits.iter().position(|audit| audit.neighbour == neighbour);
+                let audit = &audits[member.expect("every neighbour has an audit")];
+                let judgement = Judgement::in_account(case, finding, false, None);
+                self.add(place.row(judgement, Some(audit.title()), &audit.commands), member);
+            }
+            FleetVerdict::Stray { cluster, finding, is_waste } => {
+                let judgement = Judgement::in_account(case, finding, is_waste, None);
+                self.add(
+                    place.row(judgement, cluster.map(Into::into), &place.commands),
+                    cluster.map(|name| members[name]),
+                );
+            }
+            FleetVerdict::Unrelated => {}
+        }
+    }
 
-fn contest(first: &mut Row, other: Row) {
-    let party = |row: &Row| {
-        let cluster = row.whereabouts.as_ref().and_then(|it| it.cluster.as_deref()).unwrap_or_default();
-        format!("PV {} of {cluster}", row.pv.as_deref().unwrap_or_default())
-    };
-    let message = match first.finding.reason {
-        Reason::Contested => format!("{}, and so does {}", first.finding.message, party(&other)),
-        _ => format!("{} names it, and so does {}", party(first), party(&other)),
-    };
-    set_aside(first, message, other.keep_command);
-}
-
-fn set_aside(row: &mut Row, message: String, other_keep_command: Option<String>) {
-    // A cluster that is about to delete it must be stopped.
-    let next = row.keep_command.take().or(other_keep_command).or(row
-        .finding
-        .next
-        .take()
-        .filter(|_| row.finding.reason == Reason::Contested));
-    (row.finding.reason, row.finding.message, row.finding.next) = (Reason::Contested, message, next);
-    (row.action, row.class, row.holds, row.finding.way_out) = (Action::None, None, Vec::new(), None);
-    (row.due, row.waiting_for, row.waiting_until, row.binding) = (None, None, None, None);
-    (row.idle, row.idle_since, row.waste) = (None, None, None);
+    fn total_by_member(&mut self) {
+        let mut rows_of = vec![Vec::new(); self.members.len()];
+        for (row, owner) in self.rows.iter().zip(&self.owners) {
+            owner.iter().for_each(|owner| rows_of[*owner].push(row));
+        }
+        for (member, rows) in self.members.iter_mut().zip(rows_of) {
+            member.volumes = rows.len();
+            member.waste = Totals::of(rows).total;
+        }
+    }
 }
 
 impl Fleet {
@@ -224,52 +218,47 @@ impl Fleet {
         mut audits: Vec<Audited>,
         unreadable: Vec<Unreadable>,
         mut problems: Vec<String>,
+        policy: &Policy,
         now: Timestamp,
     ) -> Self {
+        let judged = Vec::from_iter(places.iter().map(|place| (place, Judge::new(&place.inventory, policy, now))));
         let mut ledger = Ledger::default();
-        ledger.rows.reserve(audits.iter().map(|audit| audit.rows.len()).sum());
-        for (number, audit) in audits.iter_mut().enumerate() {
-            let (Whereabouts { account, region, cluster: name }, context) =
-                (audit.whereabouts.clone(), Some(audit.context.clone()));
-            let (account, region, waste) = (Some(account), Some(region), Sum::default());
-            ledger.members.push(Member { name, context, account, region, status: Status::Read, volumes: 0, waste });
-            let whereabouts = Some(audit.whereabouts());
-            for row in std::mem::take(&mut audit.rows) {
-                ledger.add(Row { whereabouts: whereabouts.clone(), ..row }, Some(number));
-            }
+        ledger.rows.reserve(audits.iter().map(|audit| audit.judgements.len()).sum());
+        for audit in &mut audits {
+            ledger.add_audit(audit, &judged);
             problems.append(&mut audit.problems);
         }
-        for place in places {
-            ledger.add_rest_of(place, &audits);
-            let Place { account, region, eks_fault, .. } = place;
-            problems.extend(
-                eks_fault.iter().map(|why| format!("no cluster of {account} in {region} counts as gone: {why}")),
-            );
+        for (place, judge) in &judged {
+            ledger.add_rest_of(place, judge, &audits);
+            let (account, region) = (&place.account, place.region());
+            let doubt = |why| format!("no cluster of {account} in {region} counts as gone: {why}");
+            problems.extend(place.census_faults.iter().map(doubt));
         }
-        let Ledger { mut members, rows, owners, .. } = ledger;
-        let mut rows_of = vec![Vec::new(); members.len()];
-        rows.iter().zip(owners).for_each(|(row, owner)| owner.into_iter().for_each(|owner| rows_of[owner].push(row)));
-        for (member, rows) in members.iter_mut().zip(rows_of) {
-            (member.volumes, member.waste) = (rows.len(), Totals::of(rows).total);
-        }
+        ledger.total_by_member();
+        let Ledger { mut members, rows, .. } = ledger;
         for Unreadable { context, why } in unreadable {
             problems.push(format!("{context} is unreadable: {why}"));
-            let (context, status, waste) = (Some(context), Status::Unreadable, Sum::default());
-            members.push(Member { name: None, context, account: None, region: None, status, volumes: 0, waste });
+            members.push(Member::new(None, Some(context), None, None, Status::Unreadable));
         }
         members.sort_by(|a, b| b.waste.monthly_cost.total_cmp(&a.waste.monthly_cost).then(a.status.cmp(&b.status)));
 
-        let is_unread = |member: &Member| member.status == Status::Unread;
-        let unread = "the volumes of an unread cluster are not judged; give it a context in the kubeconfig";
+        let notes = [
+            (Status::Unread, "the volumes of an unread cluster are not judged; give it a context in the kubeconfig"),
+            (
+                Status::Dormant,
+                "a dormant cluster has no instance, but shows a sign of life, so its volumes are not waste",
+            ),
+        ];
+        let applies = |(status, _): &(Status, &str)| members.iter().any(|member| member.status == *status);
         Self {
             schema_version: 1,
             generated_at: now,
-            prices: places.iter().map(|place| (place.region.clone(), place.prices)).collect(),
+            prices: judged.iter().map(|(place, judge)| (place.region(), judge.prices())).collect(),
             waste: Totals::of(&rows),
             grouping: None,
             problems,
-            notes: Vec::from_iter(members.iter().any(is_unread).then(|| unread.to_owned())),
-            advice: Vec::from_iter(members.iter().find_map(|member| teardown(member, places))),
+            notes: notes.into_iter().filter(applies).map(|(_, note)| note.to_owned()).collect(),
+            advice: Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged))),
             has_other_work: audits.iter().any(|audit| audit.has_other_work),
             clusters: members,
             volumes: rows,
@@ -277,11 +266,16 @@ impl Fleet {
     }
 }
 
-fn teardown(member: &Member, places: &[Place]) -> Option<Suggestion> {
-    let name = member.name.as_ref().filter(|_| member.status == Status::Gone && member.waste.volumes > 0)?;
-    let is_its = |place: &&Place| {
-        (Some(&place.account), Some(&place.region)) == (member.account.as_ref(), member.region.as_ref())
+fn teardown(member: &Member, places: &[(&Place, Judge)]) -> Option<Suggestion> {
+    if member.status != Status::Gone || member.waste.volumes == 0 {
+        return None;
+    }
+    let is_its = |(place, _): &&(&Place, Judge)| {
+        member.account.as_ref() == Some(&place.account) && member.region == Some(place.region())
     };
-    let command = places.iter().find(is_its)?.commands.command(&Advice::DiscardCluster(name.to_string()));
-    Some(Suggestion { text: "To let go of all that a gone cluster left, with a snapshot of each:".into(), command })
+    let (name, (place, judge)) = (member.name.as_ref()?, places.iter().find(is_its)?);
+    judge.would_accept_teardown_of(name).then(|| Suggestion {
+        text: "To let go of all that a gone cluster left, with a snapshot of each:".into(),
+        command: place.commands.command(&Advice::DiscardCluster(name.to_string())),
+    })
 }

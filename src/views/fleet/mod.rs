@@ -68,6 +68,7 @@ pub enum Status {
     Read,
     Unreadable,
     Unread,
+    Dormant,
     Gone,
 }
 
@@ -102,8 +103,9 @@ impl Fleet {
 
     /// It leaves out the volumes that are in use, of which a fleet has too many for a page.
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        let status =
-            |row: &Row| if row.action == Action::None { or_dash(row.state) } else { format!("to {}", row.action) };
+        let status = |row: &Row| {
+            if row.action == Action::None { or_dash(row.facts.state) } else { format!("to {}", row.action) }
+        };
         let mut lines = html::lines(&self.volumes, self.generated_at, |row| (status(row), None));
         lines.retain(html::Line::is_notable);
         let Self { generated_at, clusters, waste, problems, notes, grouping, .. } = self;

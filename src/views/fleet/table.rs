@@ -47,7 +47,7 @@ impl Fleet {
 
         let most = if all { usize::MAX } else { MOST_IDLE_ROWS };
         let those = |is_one: fn(&&Row) -> bool| Vec::from_iter(self.volumes.iter().filter(is_one));
-        write_rows(out, "Unused", &those(|row| row.waste.is_some()), most)?;
+        write_rows(out, "Unused", &those(|row| row.facts.waste.is_some()), most)?;
         write_rows(out, "Named by two clusters", &those(|row| row.finding.reason == Reason::Contested), most)?;
         write_lists(out, &[("Note", self.notes.clone())])?;
         self.advice.iter().try_for_each(|advice| advice.write(out))
@@ -58,13 +58,13 @@ fn write_rows(out: &mut dyn Write, title: &str, rows: &[&Row], most: usize) -> i
     let shown = dearest(rows.iter().copied(), most);
     let cells = shown.iter().map(|row| {
         [
-            row.id.clone(),
+            row.facts.id.clone(),
             or_dash(row.whereabouts.as_ref().and_then(|it| it.cluster.as_ref())),
             kind_of(row),
             row.action.to_string(),
-            or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
-            or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
-            or_dash(row.claim.as_ref()),
+            or_dash(row.facts.monthly_cost.map(|cost| format!("{cost:.2}"))),
+            or_dash(row.facts.size_gib.map(|size| format!("{size}Gi"))),
+            or_dash(row.facts.claim.as_ref()),
         ]
     });
     let lines = columns(["VOLUME", "CLUSTER", "KIND", "ACTION", "$/MONTH", "SIZE", "CLAIM"], cells);

@@ -3,32 +3,41 @@ use crate::{
     domain::{
         fixture::*,
         judge::Reason,
+        judgement::Waste,
         model::{Fault, Tags, tags},
-        row::Waste,
     },
     views::advice::Commands,
 };
 
-fn audited(name: &str, mut scene: Scene) -> Audited {
-    scene.policy.config.cluster_name = Some(name.into());
-    Audited::new(name.into(), "1".into(), &scene.judge(), &Commands::default())
-}
-
 /// An account with volume 1, which is free and has these tags.
-fn place(tags: Tags, live: &[&str]) -> Place {
-    let volumes = Scene::retained().with(|s| s.volume().tags = tags).inventory.account.volumes;
-    let (account, region, live) = ("1".into(), "us-east-1".into(), live.iter().map(|&name| name.into()).collect());
-    Place { account, region, volumes, live, eks_fault: None, prices: Prices::LIST, commands: Commands::default() }
+fn place(tags: Tags, in_eks: &[&str]) -> Scene {
+    Scene::abandoned().with(|scene| {
+        scene.volume().tags = tags;
+        scene.census().in_eks.extend(in_eks.iter().map(|&name| name.to_owned()));
+    })
 }
 
-fn join(place: Place, audits: Vec<Audited>) -> Fleet {
-    Fleet::join(&[place], audits, Vec::new(), Vec::new(), now())
+fn audited(name: &'static str, mut scene: Scene) -> (&'static str, Scene) {
+    scene.policy.config.cluster_name = Some(name.into());
+    scene.inventory.cluster.nodes.clear();
+    (name, scene)
+}
+
+fn join(mut account: Scene, clusters: Vec<(&str, Scene)>) -> Fleet {
+    let audit = |(name, scene): (&str, Scene)| {
+        Audited::new(name.into(), account.read_neighbour(name, &scene), "1".into(), &scene.judge(), Commands::default())
+    };
+    let audits = clusters.into_iter().map(audit).collect();
+    let census_faults = Vec::from_iter((!account.census().is_complete).then(|| Fault::refusal("denied")));
+    let place =
+        Place { account: "1".into(), inventory: account.inventory, census_faults, commands: Commands::default() };
+    Fleet::join(&[place], audits, Vec::new(), Vec::new(), &account.policy, now())
 }
 
 #[track_caller]
 fn only_row(fleet: &Fleet) -> (Reason, Option<Waste>, Option<&str>) {
     let [row] = &fleet.volumes[..] else { panic!("{:#?}", fleet.volumes) };
-    (row.finding.reason, row.waste, row.whereabouts.as_ref().unwrap().cluster.as_deref())
+    (row.finding.reason, row.facts.waste, row.whereabouts.as_ref().unwrap().cluster.as_deref())
 }
 
 fn of_ci() -> Tags {
@@ -38,7 +47,8 @@ fn of_ci() -> Tags {
 #[test]
 fn a_pv_outweighs_a_tag_whichever_cluster_is_read_first() {
     for is_reversed in [false, true] {
-        let mut audits = vec![audited("prod", Scene::untracked()), audited("green", Scene::healthy())];
+        let mut audits =
+            vec![audited("prod", Scene::untracked()), audited("green", Scene::healthy().with(Scene::detach))];
         if is_reversed {
             audits.reverse();
         }
@@ -49,10 +59,13 @@ fn a_pv_outweighs_a_tag_whichever_cluster_is_read_first() {
 
 #[test]
 fn two_pvs_leave_a_volume_contested_with_no_action_and_the_way_to_save_it() {
-    let fleet = join(place(of_ci(), &[]), vec![audited("green", Scene::healthy()), audited("prod", Scene::due())]);
+    let fleet = join(
+        place(of_ci(), &[]),
+        vec![audited("green", Scene::healthy().with(Scene::detach)), audited("prod", Scene::released())],
+    );
     assert_eq!((only_row(&fleet).0, fleet.would_act()), (Reason::Contested, false));
     let finding = &fleet.volumes[0].finding;
-    assert_eq!(finding.message, "PV pv-1 of green names it, and so does PV pv-1 of prod");
+    assert_eq!(finding.message, "PV pv-1 in green names it, and PV pv-1 in prod names it too");
     assert!(finding.next.as_ref().unwrap().contains("Retain"));
 }
 
@@ -63,7 +76,7 @@ fn what_another_cluster_names_inline_is_no_waste() {
     green.inventory.cluster.pvs.clear();
     let fleet = join(place(of_ci(), &[]), vec![audited("prod", Scene::retained()), audited("green", green)]);
     assert_eq!(only_row(&fleet), (Reason::Contested, None, Some("prod")));
-    assert_eq!(fleet.volumes[0].finding.message, "a pod or a template in green names it inline");
+    assert_eq!(fleet.volumes[0].finding.message, "PV pv-1 in prod names it, and pod shop/cron in green names it too");
 }
 
 #[test]
@@ -78,10 +91,23 @@ fn a_cluster_is_gone_only_if_nothing_knows_it_and_eks_answered() {
         (8.0, "ebs-janitor discard --cluster=ci")
     );
 
-    let unasked = Place { eks_fault: Some(Fault::refusal("denied")), ..place(of_ci(), &[]) };
+    let unasked = place(of_ci(), &[]).with(|s| s.census().is_complete = false);
     for (fleet, problems) in [(join(place(of_ci(), &["ci"]), Vec::new()), 0), (join(unasked, Vec::new()), 1)] {
         assert_eq!((only_row(&fleet).0, fleet.clusters[0].status), (Reason::ClusterUnread, Status::Unread));
         assert_eq!((fleet.waste.total.volumes, fleet.problems.len()), (0, problems));
+    }
+}
+
+#[test]
+fn a_dormant_cluster_and_an_attached_disk_are_no_waste_and_get_no_advice() {
+    let dormant =
+        join(place(of_ci(), &[]).with(|s| _ = s.census().vpcs.insert("ci".into(), "vpc-1".into())), Vec::new());
+    assert_eq!((only_row(&dormant).0, dormant.clusters[0].status), (Reason::ClusterUnread, Status::Dormant));
+    let attached = join(place(of_ci(), &[]).with(|s| s.volume().attachments.push(attachment(9))), Vec::new());
+    assert_eq!(only_row(&attached).0, Reason::Abandoned);
+    for fleet in [dormant, attached] {
+        assert_eq!((fleet.waste.total.volumes, fleet.advice.len()), (0, 0));
+        assert!(!fleet.volumes[0].finding.next.as_deref().unwrap_or_default().contains("discard"));
     }
 }
 

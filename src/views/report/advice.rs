@@ -31,10 +31,11 @@ impl Report {
         let mut say =
             |text: String, what: Advice| advice.push(Suggestion { text, command: self.commands.command(&what) });
         let sweep = |skips_grace| Advice::Sweep(SweepOrder { skips_grace, ..SweepOrder::default() });
-        let waiting =
-            |what: WaitingFor| -> Vec<&Row> { self.remaining().filter(|row| row.waiting_for == Some(what)).collect() };
+        let waiting = |what: WaitingFor| -> Vec<&Row> {
+            self.remaining().filter(|row| row.facts.waiting_for == Some(what)).collect()
+        };
         let volumes = |rows: &[&Row]| count(rows.len(), "volume");
-        let first_due = |rows: &[&Row]| match rows.iter().filter_map(|row| row.waiting_until).min() {
+        let first_due = |rows: &[&Row]| match rows.iter().filter_map(|row| row.facts.waiting_until).min() {
             Some(due) => {
                 format!(", the first until {} (in {})", to_the_second(due), roughly(due.after(self.generated_at)))
             }
@@ -50,9 +51,11 @@ impl Report {
         } else if remaining.is_empty() {
         } else if let Some(leader) = &self.leader {
             let released = remaining.iter().filter(|row| row.class == Some(Class::Released));
-            let which = released.filter(|_| !self.commands.scope.is_empty()).filter_map(|row| row.id.parse().ok());
+            let which =
+                released.filter(|_| !self.commands.scope.is_empty()).filter_map(|row| row.facts.id.parse().ok());
             if skips_grace
-                && (!self.dry_run || waiting(WaitingFor::Grace).iter().any(|row| row.stage <= Some(Progress::Grace)))
+                && (!self.dry_run
+                    || waiting(WaitingFor::Grace).iter().any(|row| row.facts.stage <= Some(Progress::Grace)))
             {
                 say(
                     format!("{leader} leads, with {} to clear. To have it skip the grace period:", volumes(&remaining)),
@@ -97,9 +100,9 @@ impl Report {
             }
             let backing_off: Vec<&Row> = back_off
                 .into_iter()
-                .filter(|row| row.waiting_until.is_some() && row.class == Some(Class::Released))
+                .filter(|row| row.facts.waiting_until.is_some() && row.class == Some(Class::Released))
                 .collect();
-            if let Some(first) = backing_off.iter().find_map(|row| row.id.parse().ok()) {
+            if let Some(first) = backing_off.iter().find_map(|row| row.facts.id.parse().ok()) {
                 let text = format!(
                     "Backing off after a failure: {}{}. To have the next sweep retry one:",
                     volumes(&backing_off),
@@ -113,7 +116,8 @@ impl Report {
                 say(format!("The sweep ended early, with {} to go. To carry on:", volumes(&unfinished)), sweep(false));
             }
         }
-        if let Some(pv) = remaining.iter().filter(|row| row.keep_command.is_some()).find_map(|row| row.pv.clone()) {
+        if let Some(pv) = remaining.iter().filter(|row| row.keep_command.is_some()).find_map(|row| row.facts.pv.clone())
+        {
             let text = "To keep one, set its PV to Retain. ebs-janitor/keep stops the janitor, but not Kubernetes' own provisioner; only Retain does:";
             say(text.into(), Advice::RetainPv(pv));
         }

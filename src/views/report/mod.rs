@@ -2,7 +2,6 @@
 
 pub mod advice;
 pub mod csv;
-pub mod gaps;
 pub mod html;
 mod offline;
 pub mod table;
@@ -23,16 +22,18 @@ use crate::{
     domain::{
         advice::{Advice, Wording},
         cost::Prices,
-        judge::{Judge, Reason, Staleness},
+        judge::{Judge, PodVerdict, Reason, RecordVerdict},
+        judgement::{Judgement, WaitingFor},
         model::{Action, Class, Key, SnapshotId, Symbol, Timestamp, one_for_each_fix},
         plan::Planner,
-        row::{Group, Outcome, Row, WaitingFor},
+        row::{Group, Row},
         stored::{
             plan::{ReviewedPlan, SCHEMA_VERSION},
             state::Pause,
         },
         summary::{Summary, Tally},
         text::count,
+        work::Outcome,
     },
     views::{advice::Commands, diagnose::Leadership},
 };
@@ -122,9 +123,7 @@ impl Budget {
 impl Report {
     /// The verdict on every volume in scope, with no sweep.
     pub fn audit(judge: &Judge, commands: &Commands) -> Self {
-        let planner = Planner::new(judge);
-        let cases = judge.volume_ids().into_iter().map(|id| judge.case(id)).filter(|case| case.is_in_scope());
-        let rows = cases.map(|case| Row::new(&planner.assess(case, &Default::default()), commands));
+        let rows = Planner::new(judge).judgements().map(|judgement| Row::new(judgement, commands));
         Self::new(judge, rows.collect(), true, commands)
     }
 
@@ -155,23 +154,17 @@ impl Report {
 
     pub fn new(judge: &Judge, mut volumes: Vec<Row>, dry_run: bool, commands: &Commands) -> Self {
         let (inventory, policy, now) = (judge.inventory, judge.policy, judge.now);
-        let scope = &policy.scope;
-        let in_scope = |row: &Row| {
-            policy.discard.is_none()
-                && scope.volumes.is_empty()
-                && (scope.namespaces.is_empty()
-                    || row.claim.as_ref().is_some_and(|claim| scope.namespaces.contains(&claim.namespace)))
-        };
-        volumes.extend(judge.odd_pvs().filter_map(|pv| Row::odd(pv, commands, judge.prices())).filter(in_scope));
-        let is_complete =
-            inventory.is_complete() && (inventory.cluster_uid().is_some() || policy.ownerless().is_some());
+        let scope = policy.order.scope();
+        let odd = judge.odd_pvs().filter_map(|pv| Judgement::of_odd_pv(pv, judge.prices()));
+        volumes.extend(odd.map(|judgement| Row::new(judgement, commands)));
+        let is_complete = inventory.is_complete() && (inventory.cluster_uid().is_some() || !inventory.has_cluster);
 
         let mut notes = Vec::new();
         if is_complete {
-            let unknown = scope.volumes.iter().filter(|id| volumes.iter().all(|row| row.id != id.as_str()));
+            let unknown = scope.volumes.iter().filter(|id| volumes.iter().all(|row| row.facts.id != id.as_str()));
             notes.extend(unknown.map(|id| format!("--volume {id} matches none of this cluster's volumes in scope")));
             let empty = scope.namespaces.iter().filter(|name| {
-                volumes.iter().all(|row| row.claim.as_ref().is_none_or(|claim| claim.namespace != **name))
+                volumes.iter().all(|row| row.facts.claim.as_ref().is_none_or(|claim| claim.namespace != **name))
             });
             notes.extend(
                 empty.map(|name| format!("--namespace {name} matches none of this cluster's volumes in scope")),
@@ -186,25 +179,19 @@ impl Report {
             let (volumes, fleet) = (count(others, "volume"), commands.command(&Advice::Fleet));
             notes.push(format!("the account also holds {volumes} of other or unknown clusters; see: {fleet}"));
         }
-        let is_to_go = |row: &Row| row.class == Some(Class::Untracked) && row.finding.reason != Reason::NotInPlan;
-        let wants_untracked = policy.action(Class::Untracked) != Action::None && volumes.iter().any(is_to_go);
-        let refusal = judge.untracked_refusal().into_iter().filter(|_| wants_untracked).map(|why| why.message.clone());
+        let refusal = judge.failure_over_untracked().into_iter().map(|why| why.message.clone());
         let lookups = inventory
             .account
             .failed_lookups
             .iter()
-            .filter(|(id, _)| policy.discard.is_none() || judge.case(id).is_in_scope());
+            .filter(|(id, _)| policy.order.tends_cluster() || judge.case(id).is_in_scope());
         let lookups = lookups.map(|(id, why)| format!("{id}: {why}"));
         let lookups = lookups.chain(BTreeSet::from_iter(inventory.account.unread_instances.values().cloned()));
         let planner = Planner::new(judge);
         let expiring = planner.expiring().filter(|_| is_complete);
-        let stale = inventory.cluster.attachments.values().filter(|record| {
-            matches!(judge.staleness(record), Staleness::Stale(_))
-                && judge.spares(record).is_none()
-                && judge.has_in_scope(record)
-                && record.meta.is_clearable()
-        });
-        let is_due = |pod| judge.deletable_at(pod).is_some_and(|deadline| deadline <= now);
+        let records = inventory.cluster.attachments.values();
+        let stale = records.filter(|record| matches!(judge.verdict_on_record(record), RecordVerdict::Delete { .. }));
+        let is_due = |pod| matches!(judge.verdict_on_pod(pod), PodVerdict::Delete(deadline) if deadline <= now);
         Self {
             schema_version: SCHEMA_VERSION,
             generated_at: now,
@@ -213,7 +200,7 @@ impl Report {
             offline: None,
             interrupted: false,
             leader: None,
-            pause: inventory.cluster.state.pause_at(now).cloned(),
+            pause: inventory.pause_at(now).cloned(),
             budget: Budget::of(judge),
             prices: judge.prices(),
             waste: Totals::of(&volumes),
@@ -297,7 +284,7 @@ impl Report {
 }
 
 fn dropped(plan: &ReviewedPlan, volumes: &[Row]) -> Vec<Dropped> {
-    let rows: BTreeMap<&str, &Row> = volumes.iter().map(|row| (row.id.as_str(), row)).collect();
+    let rows: BTreeMap<&str, &Row> = volumes.iter().map(|row| (row.facts.id.as_str(), row)).collect();
     let dropped = plan.rows.iter().filter_map(|(id, reviewed)| {
         let (reason, message) = match rows.get(id.as_str()) {
             None => {

@@ -2,9 +2,16 @@
 
 use serde::Serialize;
 
-use super::{Report, advice::Suggestion, gaps::Gaps, waste::Totals};
+use super::{Report, advice::Suggestion};
 use crate::{
-    domain::{inventory::Saved, judge::identity::contradiction, model::Timestamp, policy::Policy},
+    domain::{
+        inventory::Saved,
+        judge::{Gaps, Reason, identity::contradiction},
+        model::Timestamp,
+        plan::Planner,
+        policy::Policy,
+        row::Row,
+    },
     views::{advice::Commands, report::Judge},
 };
 
@@ -37,14 +44,11 @@ impl Report {
             return Err(fault.to_string());
         }
 
-        let mut report = Report::audit(&Judge::new(&inventory, policy, now), commands);
-        for row in &mut report.volumes {
-            gaps.qualify(row);
-            // A plan counts grace from its audit where this matches, and files prove nothing about that moment.
-            row.binding = None;
-        }
-        report.waste = Totals::of(&report.volumes);
-        report.notes.extend(gaps.notes(&report));
+        let judge = Judge::new(&inventory, policy, now);
+        let rows = Planner::new(&judge).judgements().map(|judgement| Row::new(gaps.qualify(judgement), commands));
+        let mut report = Report::new(&judge, rows.collect(), true, commands);
+        let unconfirmed = report.volumes.iter().filter(|row| row.finding.reason == Reason::Unconfirmed).count();
+        report.notes.extend(gaps.notes(report.cluster.name.is_some(), unconfirmed));
         report.offline = Some(Offline { files, unseen_kinds: gaps.unseen_kinds(), collect_with: collect.into() });
         Ok(report)
     }

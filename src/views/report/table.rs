@@ -135,7 +135,9 @@ impl Report {
         }
         let (is_idle, mut chosen) = (rows[0].group() == Group::Idle, dearest(rows.iter().copied(), most));
         if !is_idle {
-            chosen.sort_by_key(|row| (row.outcome, row.stuck_since.is_none(), row.stuck_since, &row.id));
+            chosen.sort_by_key(|row| {
+                (row.outcome, row.facts.stuck_since.is_none(), row.facts.stuck_since, &row.facts.id)
+            });
         }
         // Rows that share an explanation stand together, where the first of them would, and it follows the last.
         let mut firsts = BTreeMap::new();
@@ -147,17 +149,17 @@ impl Report {
         shown.sort_by_key(|(place, ..)| *place);
         let cells = shown.iter().map(|(_, row, _)| {
             [
-                row.id.clone(),
+                row.facts.id.clone(),
                 self.status(row),
-                row.idle.filter(|_| is_idle).map_or(row.finding.reason.to_string(), |kind| kind.to_string()),
+                row.facts.idle.filter(|_| is_idle).map_or(row.finding.reason.to_string(), |kind| kind.to_string()),
                 or_dash(
-                    if is_idle { row.idle_since } else { row.stuck_since }
+                    if is_idle { row.facts.idle_since } else { row.facts.stuck_since }
                         .map(|since| roughly(self.generated_at.after(since))),
                 ),
-                or_dash(row.monthly_cost.map(|cost| format!("{cost:.2}"))),
-                or_dash(row.size_gib.map(|size| format!("{size}Gi"))),
-                or_dash(row.claim.as_ref()),
-                or_dash(row.pv.as_ref()),
+                or_dash(row.facts.monthly_cost.map(|cost| format!("{cost:.2}"))),
+                or_dash(row.facts.size_gib.map(|size| format!("{size}Gi"))),
+                or_dash(row.facts.claim.as_ref()),
+                or_dash(row.facts.pv.as_ref()),
             ]
         });
         let (why, age) = if is_idle { ("KIND", "IDLE") } else { ("REASON", "STUCK") };
@@ -183,16 +185,16 @@ impl Report {
     }
 
     pub(super) fn status(&self, row: &Row) -> String {
-        let wait = row.waiting_until.map(|until| roughly(until.after(self.generated_at)));
-        let under_way = row.stage.filter(|_| self.leader.is_some()).and_then(|stage| match stage {
+        let wait = row.facts.waiting_until.map(|until| roughly(until.after(self.generated_at)));
+        let under_way = row.facts.stage.filter(|_| self.leader.is_some()).and_then(|stage| match stage {
             Progress::Snapshot => Some("snapshot running"),
             Progress::Detach => Some("detaching"),
             Progress::Force => Some("forcing"),
             Progress::Delete => Some("deleting"),
             Progress::Grace | Progress::Waiting | Progress::Failed => None,
         });
-        match (row.outcome, row.waiting_for, wait) {
-            (None | Some(Outcome::Untouched), ..) if row.action == Action::None => or_dash(row.state),
+        match (row.outcome, row.facts.waiting_for, wait) {
+            (None | Some(Outcome::Untouched), ..) if row.action == Action::None => or_dash(row.facts.state),
             (None | Some(Outcome::Waiting), ..) if self.pause.is_some() => "paused".into(),
             (None | Some(Outcome::Waiting | Outcome::Unfinished), ..) if let Some(under_way) = under_way => {
                 under_way.into()

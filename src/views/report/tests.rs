@@ -5,6 +5,7 @@ use crate::domain::{
     fixture::*,
     model::*,
     stored::{mark::Stage, plan::Reviewed},
+    work::WorkDone,
 };
 
 fn audit(scene: &Scene) -> Report {
@@ -12,12 +13,13 @@ fn audit(scene: &Scene) -> Report {
 }
 
 fn row(scene: &Scene) -> Row {
-    scene.assess(|assessment| Row::new(assessment, &Commands::default()))
+    scene.assess(|assessment| Row::new(Judgement::new(assessment), &Commands::default()))
 }
 
 /// The report of a sweep that did nothing to volume 1 but what the scene shows.
 fn sweep(scene: &Scene) -> Report {
-    Report::new(&scene.judge(), vec![row(scene).after_sweep(None, None)], false, &Commands::default())
+    let work = WorkDone::at_the_end(scene.assess(Judgement::new), None, None);
+    Report::new(&scene.judge(), vec![Row::of_work(work, &Commands::default())], false, &Commands::default())
 }
 
 fn table(report: &Report) -> String {
@@ -88,12 +90,12 @@ fn the_table_leads_with_what_unused_storage_costs_and_only_counts_the_healthy() 
 
 #[test]
 fn stuck_since_is_the_mark_or_the_transition_and_never_the_age() {
-    assert_eq!(row(&Scene::released()).stuck_since, None);
-    assert_eq!(row(&Scene::due()).stuck_since, Some(ago(HOUR)));
-    assert_eq!(row(&Scene::due().with(|s| s.pv().last_transition = Some(ago(DAY)))).stuck_since, Some(ago(DAY)));
+    assert_eq!(row(&Scene::released()).facts.stuck_since, None);
+    assert_eq!(row(&Scene::due()).facts.stuck_since, Some(ago(HOUR)));
+    assert_eq!(row(&Scene::due().with(|s| s.pv().last_transition = Some(ago(DAY)))).facts.stuck_since, Some(ago(DAY)));
     let bound = Scene::healthy().with(|s| s.pv().last_transition = Some(ago(DAY)));
-    assert_eq!(row(&bound).stuck_since, None);
-    assert_eq!(row(&bound.with(|s| s.add_claim().meta.deleted = Some(ago(HOUR)))).stuck_since, Some(ago(HOUR)));
+    assert_eq!(row(&bound).facts.stuck_since, None);
+    assert_eq!(row(&bound.with(|s| s.add_claim().meta.deleted = Some(ago(HOUR)))).facts.stuck_since, Some(ago(HOUR)));
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn what_dropped_out_of_a_plan_is_named_with_the_cause() {
     let reviewed = Reviewed { class: Class::Released, action: Action::Delete, binding: None };
     let rows = [1, 2, 9].map(|number| (volume_id(number), reviewed.clone())).into();
     let plan = ReviewedPlan { cluster_uid: String::new(), audited: now(), rows };
-    let dropped = audit(&mixed().with(|s| s.policy.scope.plan = Some(plan))).dropped_from_plan;
+    let dropped = audit(&mixed().with(|s| s.scope().plan = Some(plan))).dropped_from_plan;
     let causes: Vec<_> = dropped.into_iter().map(|dropped| (dropped.id, dropped.reason)).collect();
     assert_eq!(causes, [(volume_id(2).to_string(), Reason::Keep), (volume_id(9).to_string(), Reason::Cleared)]);
 }

@@ -13,8 +13,9 @@ use serde::Serialize;
 use super::{csv, table::columns};
 use crate::domain::{
     cost,
+    judgement::Waste,
     model::Symbol,
-    row::{Row, Waste},
+    row::Row,
     text::{count, printable},
 };
 
@@ -34,9 +35,9 @@ impl Sum {
         let mut sum = Self::default();
         for row in rows {
             sum.volumes += 1;
-            sum.size_gib += i64::from(row.size_gib.unwrap_or(0));
-            sum.monthly_cost += row.monthly_cost.unwrap_or(0.0);
-            sum.unpriced += usize::from(row.size_gib.is_some() && row.monthly_cost.is_none());
+            sum.size_gib += i64::from(row.facts.size_gib.unwrap_or(0));
+            sum.monthly_cost += row.facts.monthly_cost.unwrap_or(0.0);
+            sum.unpriced += usize::from(row.facts.size_gib.is_some() && row.facts.monthly_cost.is_none());
         }
         Self { monthly_cost: cost::total([sum.monthly_cost]), ..sum }
     }
@@ -68,8 +69,8 @@ pub struct Totals {
 
 impl Totals {
     pub fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
-        let waste = Vec::from_iter(rows.into_iter().filter(|row| row.waste.is_some()));
-        let part = |part| Sum::of(waste.iter().copied().filter(|row| row.waste == Some(part)));
+        let waste = Vec::from_iter(rows.into_iter().filter(|row| row.facts.waste.is_some()));
+        let part = |part| Sum::of(waste.iter().copied().filter(|row| row.facts.waste == Some(part)));
         Self {
             total: Sum::of(waste.iter().copied()),
             clearable: part(Waste::Clearable),
@@ -155,7 +156,7 @@ impl GroupBy {
     fn key_of(&self, row: &Row) -> Option<Symbol> {
         let place = row.whereabouts.as_ref();
         match self {
-            Self::Namespace => Some(row.claim.as_ref()?.namespace.clone()),
+            Self::Namespace => Some(row.facts.claim.as_ref()?.namespace.clone()),
             Self::Kind => Some(kind_of(row).into()),
             Self::Tag(key) => row.tags.get(key.as_str()).cloned(),
             Self::Label(key) => row.labels.get(key.as_str()).cloned(),
@@ -169,7 +170,7 @@ impl GroupBy {
 /// What sort of waste it is: how it is idle, else its class, else its reason.
 pub fn kind_of(row: &Row) -> String {
     let class = || row.class.map(|class| class.to_string());
-    row.idle.map(|kind| kind.to_string()).or_else(class).unwrap_or_else(|| row.finding.reason.to_string())
+    row.facts.idle.map(|kind| kind.to_string()).or_else(class).unwrap_or_else(|| row.finding.reason.to_string())
 }
 
 /// The waste by one key, dearest first.
@@ -191,7 +192,7 @@ impl Grouping {
     pub fn of(rows: &[Row], by: &GroupBy) -> Self {
         let mut members: BTreeMap<Option<Symbol>, Vec<&Row>> = BTreeMap::new();
         rows.iter()
-            .filter(|row| row.waste.is_some())
+            .filter(|row| row.facts.waste.is_some())
             .for_each(|row| members.entry(by.key_of(row)).or_default().push(row));
         let mut groups = Vec::from_iter(members.into_iter().map(|(key, rows)| Share { key, sum: Sum::of(rows) }));
         groups.sort_by(|a, b| b.sum.monthly_cost.total_cmp(&a.sum.monthly_cost));
@@ -225,7 +226,7 @@ impl Grouping {
 
 /// The first `most`, by failures and then the dearest.
 pub fn dearest<'a>(rows: impl IntoIterator<Item = &'a Row>, most: usize) -> Vec<&'a Row> {
-    let (mut rows, cost) = (Vec::from_iter(rows), |row: &Row| row.monthly_cost.unwrap_or(0.0));
+    let (mut rows, cost) = (Vec::from_iter(rows), |row: &Row| row.facts.monthly_cost.unwrap_or(0.0));
     rows.sort_by(|a, b| b.error.is_some().cmp(&a.error.is_some()).then(cost(b).total_cmp(&cost(a))));
     rows.truncate(most);
     rows

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use crate::domain::{
     advice::{Advice, Wording},
     model::to_the_second,
-    row::{Outcome, Row},
+    row::Row,
     text::{count, printable},
+    work::Outcome,
 };
 
 /// Slack cuts a message at 40,000 characters, and nobody reads that many.
@@ -65,7 +66,7 @@ impl Digest<'_> {
     }
 
     fn line(&self, row: &Row) -> String {
-        let claim = row.claim.as_ref().map(|claim| format!(" ({claim})")).unwrap_or_default();
+        let claim = row.facts.claim.as_ref().map(|claim| format!(" ({claim})")).unwrap_or_default();
         let (what, command) = match (self.topic, row.outcome) {
             (Topic::Finished, Some(outcome)) => (
                 row.error
@@ -75,10 +76,10 @@ impl Digest<'_> {
                 row.undo().map(|undo| self.wording.command(&undo)).map(|command| format!(". To restore it: {command}")),
             ),
             _ => (
-                format!("due to {} at {}", row.action, row.due.map(to_the_second).unwrap_or_default()),
+                format!("due to {} at {}", row.action, row.facts.due.map(to_the_second).unwrap_or_default()),
                 row.keep_command.as_ref().map(|command| format!(". To keep it: {command}")),
             ),
         };
-        format!("{}{claim}: {what}{}", row.id, command.unwrap_or_default())
+        format!("{}{claim}: {what}{}", row.facts.id, command.unwrap_or_default())
     }
 }

@@ -19,8 +19,9 @@ use crate::{
         advice::Wording,
         model::MINUTE,
         policy::{Notify, NotifyFormat},
-        row::{Outcome, Row},
+        row::Row,
         text::root_cause,
+        work::Outcome,
     },
     engine::ports::{Listener, Update},
 };

@@ -7,7 +7,7 @@ use futures::join;
 use crate::{
     adapters::ec2::{Ec2, Reply},
     cli::{
-        args::Global,
+        global::Global,
         live::session::{Session, pacer},
     },
     domain::{
@@ -93,8 +93,9 @@ impl Account {
 
     /// What `fleet` asks beyond an audit, and `discard` where a volume has no cluster.
     pub async fn try_fleet_reads(&self) -> Vec<Check> {
-        let (in_eks, regions) = join!(
+        let (in_eks, vpcs, regions) = join!(
             self.pacer.read(Ec2Action::ListClusters, async || self.ec2.eks_clusters(None).await.map(drop)),
+            self.pacer.read(Ec2Action::DescribeVpcs, async || self.ec2.vpcs(None).await.map(drop)),
             self.pacer.read(Ec2Action::DescribeRegions, async || self.ec2.regions().await.map(drop)),
         );
         let check = |action: &str, answer: Result<(), Fault>| match answer {
@@ -104,7 +105,7 @@ impl Account {
             }
             Err(fault) => Topic::Iam.error(&fault),
         };
-        vec![check("eks:ListClusters", in_eks), check("ec2:DescribeRegions", regions)]
+        vec![check("eks:ListClusters", in_eks), check("ec2:DescribeVpcs", vpcs), check("ec2:DescribeRegions", regions)]
     }
 
     /// One at a time, so that nothing follows a DryRun that the endpoint carried out.

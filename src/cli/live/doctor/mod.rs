@@ -8,14 +8,15 @@ use std::{collections::BTreeSet, path::Path};
 use clap::Args;
 use futures::join;
 
-use super::{
-    Failure,
-    args::{Global, SweepArgs},
-    output::{Format, print, write_json},
-    session::Session,
-};
+use super::session::Session;
 use crate::{
     adapters::{files, journal, telemetry::notify},
+    cli::{
+        failure::Failure,
+        global::Global,
+        output::{Format, print, write_json},
+        sweep_args::SweepArgs,
+    },
     domain::{
         inventory::Source,
         judge::{Judge, identity::contradiction},
@@ -142,7 +143,7 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     let observer =
         crate::engine::observe::Observer::new(session.readers(), account.pacer.clone(), config.cluster_name.clone());
     let gone = BTreeSet::new();
-    let lease = observer.pacer.retry(async || observer.readers.cluster.lease().await);
+    let lease = observer.pacer.retry(async || observer.readers.cluster()?.lease().await);
     let (listing, lease) = join!(observer.list(true, &gone), lease);
     let judge = Judge::new(&listing.inventory, policy, Timestamp::now());
     checks.extend(of_listing(&judge, lacks_rights));

@@ -1,21 +1,23 @@
 //! Lists each account once in each region, under limits of its own, however many clusters ask for it.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 
 use crate::{
-    adapters::ec2::Ec2,
-    cli::{args::Global, live::session::pacer},
+    adapters::ec2::{Ec2, conventional_region},
+    cli::{global::Global, live::session::pacer},
     domain::{
-        cost::Prices,
-        inventory::live_clusters,
-        model::{Ec2Action, Fault},
+        inventory::{Inventory, Neighbours, OtherClusters},
+        model::{Ec2Action, Fault, Timestamp},
         policy::Config,
     },
     engine::{
-        neighbours::Neighbours,
         observe::{AccountListing, Observer},
         pace::Pacer,
         ports::Readers,
@@ -35,6 +37,10 @@ pub struct Listed {
 struct Profile {
     name: Option<String>,
     account: OnceCell<String>,
+    /// The first region that accepted its credentials.
+    works_in: RefCell<Option<String>>,
+    /// The regions that its account has enabled, which are all in its own partition.
+    regions: OnceCell<Result<Vec<String>, Fault>>,
     /// By region, since STS refuses everybody in one that the account has not enabled.
     refusals: RefCell<BTreeMap<String, Fault>>,
 }
@@ -53,7 +59,13 @@ impl<'a> Accounts<'a> {
     pub fn new(config: &'a Config, profiles: Vec<Option<String>>) -> Self {
         let profiles = profiles
             .into_iter()
-            .map(|name| Profile { name, account: OnceCell::new(), refusals: RefCell::default() })
+            .map(|name| Profile {
+                name,
+                account: OnceCell::new(),
+                works_in: None.into(),
+                regions: OnceCell::new(),
+                refusals: RefCell::default(),
+            })
             .collect();
         Self { config, profiles, listings: RefCell::default(), problems: RefCell::default() }
     }
@@ -71,18 +83,58 @@ impl<'a> Accounts<'a> {
             .collect()
     }
 
-    /// `asked` is where to ask which regions there are.
-    pub async fn list_every_region(&self, asked: &str) {
-        join_all(self.profiles.iter().map(async |profile| {
-            let ec2 = Ec2::new(asked, profile.name.as_deref()).await;
-            match pacer(self.config).read(Ec2Action::DescribeRegions, async || ec2.regions().await).await {
-                Ok(regions) => drop(join_all(regions.iter().map(|region| self.list_with(profile, region))).await),
-                Err(why) => {
-                    self.problems.borrow_mut().push(format!("the regions of {} are not known: {why}", profile.title()))
-                }
+    /// Lists each profile that no region so far has accepted in a region of its own, which may be in another partition.
+    pub async fn list_at_home(&self) {
+        let homeless = self.profiles.iter().filter(|profile| profile.works_in.borrow().is_none());
+        join_all(homeless.map(async |profile| {
+            if let Some(region) = conventional_region(profile.name.as_deref()).await {
+                self.list_with(profile, &region).await;
             }
         }))
         .await;
+    }
+
+    pub async fn list_every_region(&self) {
+        join_all(self.profiles.iter().map(async |profile| match self.regions_of(profile).await {
+            Some(Ok(regions)) => drop(join_all(regions.iter().map(|region| self.list_with(profile, region))).await),
+            Some(Err(why)) => {
+                self.problems.borrow_mut().push(format!("the regions of {} are not known: {why}", profile.title()))
+            }
+            None => {}
+        }))
+        .await;
+    }
+
+    /// None if its credentials work nowhere.
+    async fn regions_of<'p>(&self, profile: &'p Profile) -> Option<&'p Result<Vec<String>, Fault>> {
+        let region = profile.works_in.borrow().clone()?;
+        let ask = async || {
+            let ec2 = Ec2::new(&region, profile.name.as_deref()).await;
+            pacer(self.config).read(Ec2Action::DescribeRegions, async || ec2.regions().await).await
+        };
+        Some(profile.regions.get_or_init(ask).await)
+    }
+
+    /// Forgets each failure in a region that the account has not enabled, or that is in another partition. Such an
+    /// account has nothing there. A region in `named` that no account has is still a failure.
+    pub async fn excuse_disabled_regions(&self, named: &[String]) {
+        let is_listed = |cell: &OnceCell<Result<_, _>>| cell.get().is_some_and(Result::is_ok);
+        let listed = BTreeSet::from_iter(
+            self.listings.borrow().iter().filter(|(_, cell)| is_listed(cell)).map(|((_, region), _)| region.clone()),
+        );
+        for profile in &self.profiles {
+            let is_its = |account: &String| profile.account.get() == Some(account);
+            let has_failure = !profile.refusals.borrow().is_empty()
+                || self.listings.borrow().iter().any(|((account, _), cell)| is_its(account) && !is_listed(cell));
+            if has_failure && let Some(Ok(enabled)) = self.regions_of(profile).await {
+                let counts =
+                    |region: &String| enabled.contains(region) || (named.contains(region) && !listed.contains(region));
+                profile.refusals.borrow_mut().retain(|region, _| counts(region));
+                self.listings
+                    .borrow_mut()
+                    .retain(|(account, region), cell| !is_its(account) || is_listed(cell) || counts(region));
+            }
+        }
     }
 
     async fn list_with(&self, profile: &Profile, region: &str) -> Option<Rc<Listed>> {
@@ -92,14 +144,16 @@ impl<'a> Accounts<'a> {
             }
             let ec2 = Ec2::new(region, profile.name.as_deref()).await;
             let account = pacer(self.config).read(Ec2Action::GetCallerIdentity, async || ec2.account().await).await;
+            if account.is_ok() {
+                profile.works_in.replace(Some(region.into()));
+            }
             account.map_err(|why| drop(profile.refusals.borrow_mut().insert(region.into(), why)))
         };
         let account = profile.account.get_or_try_init(identify).await.ok()?.clone();
         let cell = self.listings.borrow_mut().entry((account.clone(), region.into())).or_default().clone();
         let list = async || {
             let (ec2, pacer) = (Rc::new(Ec2::new(region, profile.name.as_deref()).await), pacer(self.config));
-            let readers =
-                Readers { region: region.into(), cloud: ec2.clone(), cluster: Rc::new(Neighbours::default()) };
+            let readers = Readers::new(region, ec2.clone(), None);
             let listing = Observer::new(readers, pacer.clone(), None).list_account().await?;
             Ok(Rc::new(Listed { account, region: region.into(), profile: profile.name.clone(), ec2, pacer, listing }))
         };
@@ -107,7 +161,12 @@ impl<'a> Accounts<'a> {
     }
 
     /// With what could not be listed. `contexts` are those for a suggested discard to read.
-    pub fn into_places(self, global: &Global, contexts: &[String]) -> (Vec<Place>, Vec<String>) {
+    pub fn into_places(
+        self,
+        global: &Global,
+        contexts: &[String],
+        neighbours: &Rc<Neighbours>,
+    ) -> (Vec<Place>, Vec<String>) {
         let (mut places, mut problems) = (Vec::new(), self.problems.into_inner());
         for profile in &self.profiles {
             let (title, refusals) = (profile.title(), profile.refusals.take());
@@ -121,7 +180,7 @@ impl<'a> Accounts<'a> {
             match Rc::into_inner(cell).and_then(OnceCell::into_inner).expect("every listing has ended") {
                 Ok(listed) => {
                     let listed = Rc::into_inner(listed).expect("every audit has ended");
-                    places.push(listed.into_place(global, self.config, contexts));
+                    places.push(listed.into_place(global, contexts, neighbours.clone()));
                 }
                 Err(why) => problems.push(format!("account {account} cannot be listed in {region}: {why}")),
             }
@@ -137,18 +196,12 @@ impl Profile {
 }
 
 impl Listed {
-    fn into_place(self, global: &Global, config: &Config, contexts: &[String]) -> Place {
-        let AccountListing { volumes, instances, eks_clusters, .. } = self.listing;
+    fn into_place(self, global: &Global, contexts: &[String], neighbours: Rc<Neighbours>) -> Place {
+        let AccountListing { volumes, census, census_faults, .. } = self.listing;
         let mut commands = Global { context: None, profile: self.profile, ..global.clone() }.commands_in(&self.region);
         commands.janitor += &flag("contexts", contexts.join(","));
-        Place {
-            prices: Prices::in_region(&self.region, &config.prices),
-            account: self.account.into(),
-            region: self.region.into(),
-            volumes,
-            live: live_clusters(instances.values(), eks_clusters.clone().unwrap_or_default()),
-            eks_fault: eks_clusters.err(),
-            commands,
-        }
+        let others = OtherClusters { neighbours, census: Some(census.into()) };
+        let inventory = Inventory::of_account(self.region, Timestamp::now(), volumes, others);
+        Place { account: self.account.into(), inventory, census_faults, commands }
     }
 }

@@ -226,7 +226,7 @@ fn a_plan_can_shrink_but_never_grow() {
     let reviewed = |volume, class, action| {
         move |s: &mut Scene| {
             let rows = [(volume_id(volume), Reviewed { class, action, binding: None })].into();
-            s.policy.scope.plan = Some(ReviewedPlan { cluster_uid: String::new(), audited: now(), rows });
+            s.scope().plan = Some(ReviewedPlan { cluster_uid: String::new(), audited: now(), rows });
         }
     };
     let as_released = reviewed(1, Class::Released, Action::Delete);
@@ -329,8 +329,7 @@ fn a_volume_is_of_concern_for_its_pv_its_tags_an_order_or_a_change_that_is_yet_t
         s.inventory.account.volumes.clear();
         s.inventory.account.absent.insert(volume_id(1), Absence::Outdated);
     });
-    for scene in [foreign().with(|s| _ = s.add_pv("pv-1", 1)), Scene::untracked(), foreign().discarding(None), outdated]
-    {
+    for scene in [foreign().with(|s| _ = s.add_pv("pv-1", 1)), Scene::untracked(), foreign().discarding(), outdated] {
         assert!(is_of_concern(scene));
     }
 }

@@ -3,26 +3,13 @@ use crate::domain::{
     fixture::*,
     judge::Reason,
     model::*,
-    policy::Ownerless,
+    policy::{Consent, Terms},
 };
 
 const GOES: (Action, Reason) = (Action::Delete, Reason::Discarded);
 
 fn leak() -> Scene {
     Scene::untracked().with(Scene::detach)
-}
-
-/// Of the cluster `ci`, while `prod` lives and was read.
-fn abandoned(change: impl FnOnce(&mut Scene, &mut Ownerless)) -> (Action, Reason) {
-    let (mut scene, mut order) = (leak(), Ownerless { read: ["prod".into()].into(), ..Ownerless::default() });
-    scene.volume().tags = tag_map([("kubernetes.io/cluster/ci", "owned"), (tags::CSI_VOLUME_NAME, "pvc-uid-data")]);
-    scene.inventory.account.live_clusters = Some(["prod".into()].into());
-    change(&mut scene, &mut order);
-    scene.discarding(Some(order)).ruling()
-}
-
-fn live(scene: &mut Scene, name: &str) {
-    scene.inventory.account.live_clusters.as_mut().unwrap().insert(name.into());
 }
 
 #[test]
@@ -34,7 +21,7 @@ fn it_takes_what_no_sweep_would_and_of_the_holds_on_leaks_only_a_pending_claim_c
         leak().with(|s| s.volume().created = ago(99 * DAY)),
         leak().with(|s| [tags::RETAINED, "velero.io/backup"].into_iter().for_each(|key| s.tag(key, "true"))),
     ] {
-        assert_eq!(scene.discarding(None).ruling(), GOES);
+        assert_eq!(scene.discarding().ruling(), GOES);
     }
 }
 
@@ -58,76 +45,89 @@ fn it_refuses_the_rest_with_the_reason() {
         (leak().with(|s| s.tag(OWNER_TAG, "shared")), Reason::NotProvisioned),
         (leak().with(|s| s.policy.config.untracked.max_share = 0.5), Reason::UntrackedShareExceeded),
     ] {
-        assert_eq!(scene.discarding(None).ruling(), (Action::None, reason));
+        assert_eq!(scene.discarding().ruling(), (Action::None, reason));
     }
 }
 
 #[test]
 fn the_order_is_for_the_pv_as_the_person_saw_it() {
-    let changed = Scene::retained().discarding(None).with(|s| s.pv().version = "2".into());
+    let changed = Scene::retained().discarding().with(|s| s.pv().version = "2".into());
     assert_eq!(changed.ruling(), (Action::None, Reason::NotInPlan));
     assert_eq!(changed.with(|s| s.pv().keep = true).ruling(), (Action::None, Reason::Keep));
-    let removed = Scene::retained().discarding(None).with(|s| s.inventory.cluster.pvs.clear());
+    let removed = Scene::retained().discarding().with(|s| s.inventory.cluster.pvs.clear());
     assert_eq!(removed.ruling(), (Action::None, Reason::NotInPlan));
 }
 
 #[test]
 fn the_pv_of_a_volume_that_is_gone_is_cleared_only_if_a_snapshot_shows_that_it_was_discarded() {
-    let gone = Scene::retained().with(|s| s.inventory.account.take_in_lookup(volume_id(1), None)).discarding(None);
+    let gone = Scene::retained().with(|s| s.inventory.account.take_in_lookup(volume_id(1), None)).discarding();
     assert_eq!(gone.ruling(), (Action::None, Reason::Lost));
     let gone = gone.with(|s| s.add_snapshot(SnapshotState::Completed).cluster_uid = "another".into());
     assert_eq!(gone.ruling(), (Action::None, Reason::Lost));
     assert_eq!(gone.with(|s| _ = s.add_snapshot(SnapshotState::Completed)).step(), Some("clear-records"));
-    assert_eq!(Scene::retained().discarding(None).with(unlist).ruling(), (Action::None, Reason::Unconfirmed));
+    assert_eq!(Scene::retained().discarding().with(unlist).ruling(), (Action::None, Reason::Unconfirmed));
 }
 
 #[test]
-fn an_abandoned_volume_goes_only_while_its_cluster_is_gone_and_every_other_is_accounted_for() {
-    assert_eq!(abandoned(|_, _| {}), GOES);
-    assert_eq!(abandoned(|s, _| live(s, "ci")).1, Reason::ClusterAlive);
-    assert_eq!(abandoned(|s, _| live(s, "green")).1, Reason::ClusterUnread);
-    assert_eq!(abandoned(|_, order| _ = order.barred.insert("prod".into())).1, Reason::ClusterUnread);
-    assert_eq!(abandoned(|s, _| s.inventory.account.live_clusters = None).1, Reason::Unreadable);
-    assert_eq!(abandoned(|s, _| _ = s.add_pv("pv-1", 1)).1, Reason::ClusterAlive);
-    assert_eq!(abandoned(|s, _| s.tag("KubernetesCluster", "ci-2")).1, Reason::OtherCluster);
-    assert_eq!(abandoned(|s, _| s.tag("kubernetes.io/cluster/ci", "shared")).1, Reason::Shared);
-    let vouched = |s: &mut Scene, order: &mut Ownerless| {
-        live(s, "green");
-        order.unrelated.push("gr*".into());
-    };
-    assert_eq!(abandoned(vouched), GOES);
+fn a_volume_that_was_shown_as_staying_stays_and_is_in_the_order_only_for_its_old_mark() {
+    let kept = Scene::retained().with(|s| s.tag(tags::KEEP, "true")).discarding();
+    let consents =
+        |scene: &Scene| Vec::from_iter(scene.judge().agreed_order().discard().unwrap().volumes.values().cloned());
+    assert_eq!(consents(&kept), []);
+    let mut marked = kept.with(|s| s.tag(tags::DISCARD, "{}"));
+    assert_eq!(consents(&marked), [Consent::Withheld]);
+    marked.policy.order = marked.judge().agreed_order();
+    assert_eq!(marked.with(|s| s.tag(tags::KEEP, "false")).ruling(), (Action::None, Reason::NotInPlan));
+    assert!(matches!(consents(&Scene::retained().discarding())[..], [Consent::Given { .. }]));
 }
 
 #[test]
 fn what_was_meant_to_outlive_its_cluster_goes_only_by_its_id() {
+    let teardown = Terms { teardown: Some("ci".into()), ..Terms::default() };
     for (key, reason) in [(tags::RETAINED, Reason::WasRetained), (tags::RESTORED_FROM, Reason::Restored)] {
-        let ruling = |is_teardown| {
-            abandoned(|s, order| {
-                s.tag(key, "x");
-                order.is_teardown = is_teardown;
-            })
-        };
-        assert_eq!((ruling(true).1, ruling(false)), (reason, GOES));
+        let scene = Scene::abandoned().with(|s| s.tag(key, "x"));
+        assert_eq!(scene.clone().discarding_on(&teardown).ruling(), (Action::None, reason));
+        assert_eq!(scene.discarding().ruling(), GOES);
     }
 }
 
 #[test]
-fn a_context_that_does_not_answer_may_own_a_volume_that_names_no_cluster() {
-    let ruling = |tags: Tags, is_silent: bool| {
-        abandoned(|s, order| {
-            s.volume().tags = tags;
-            order.silent.extend(is_silent.then(|| "nameless".into()));
-        })
-    };
-    let unattributed = || tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]);
-    assert_eq!((ruling(unattributed(), false), ruling(unattributed(), true).1), (GOES, Reason::ClusterUnread));
-    assert_eq!(ruling(tag_map([("KubernetesCluster", "ci")]), true), GOES);
-    assert_eq!(ruling(Tags::new(), false).1, Reason::NotProvisioned);
+fn the_spare_of_two_disks_that_were_made_for_one_claim_can_go() {
+    let spare = leak().with(|s| {
+        s.add_claim();
+        s.add_volume(2);
+        s.add_pv("pv-1", 2).phase = Phase::Bound;
+    });
+    assert_eq!(spare.ruling(), (Action::Delete, Reason::Untracked));
+    assert_eq!(spare.clone().discarding().ruling(), GOES);
+    assert_eq!(spare.with(|s| s.pv().phase = Phase::Available).ruling(), (Action::None, Reason::ClaimPending));
+}
+
+#[test]
+fn a_claim_that_asks_for_the_pv_that_a_disk_was_made_for_holds_it() {
+    let lost = leak().with(|s| {
+        let claim = s.add_claim();
+        claim.meta.uid = "made anew".into();
+        claim.volume_name = Some("pvc-uid-data".into());
+    });
+    assert_eq!(lost.ruling(), (Action::None, Reason::ClaimExists));
+    assert_eq!(lost.clone().discarding().ruling(), (Action::None, Reason::ClaimExists));
+    assert_eq!(lost.with(|s| _ = s.add_pv("pvc-uid-data", 2)).ruling(), (Action::Delete, Reason::Untracked));
+}
+
+#[test]
+fn a_virtual_cluster_takes_none_of_its_hosts_disks() {
+    let leftover = leak().with(|s| s.volume().tags = tag_map([(OWNER_TAG, "owned")]));
+    assert_eq!(leak().with(|s| s.node().is_virtual = true).ruling(), (Action::None, Reason::OwnerInDoubt));
+    for scene in [leak(), leftover].map(|scene| scene.with(|s| s.node().is_virtual = true)) {
+        assert_eq!(scene.assess(|it| crate::domain::judgement::Judgement::new(it).facts.waste), None);
+        assert_eq!(scene.discarding().ruling(), (Action::None, Reason::OwnerInDoubt));
+    }
 }
 
 #[test]
 fn a_refusal_says_what_is_in_the_way_and_what_to_do() {
-    let finding = |scene: Scene| scene.discarding(None).verdict().finding;
+    let finding = |scene: Scene| scene.discarding().verdict().finding;
     let sweep = SweepOrder { only: Some(volume_id(1)), skips_grace: true, deletes_per_hour: None };
     assert_eq!(finding(Scene::released().with(Scene::detach)).next, Some(Advice::Sweep(sweep)));
     assert!(finding(Scene::stale().with(Scene::detach)).message.contains("bound to claim shop/data"));

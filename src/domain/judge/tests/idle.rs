@@ -62,7 +62,7 @@ fn its_date_is_the_claims_condition_or_the_pvs_last_change_and_else_unknown() {
 }
 
 #[test]
-fn an_idle_claim_names_what_left_it_and_is_let_go_only_if_that_will_not_use_it_again() {
+fn an_idle_claim_names_what_left_it_and_is_explained_only_if_that_will_not_use_it_again() {
     let told = |kind, replicas, finished| {
         let scene = unused_claim().with(|s| {
             let key = Key::new("shop", "data-db-2");
@@ -76,9 +76,9 @@ fn an_idle_claim_names_what_left_it_and_is_let_go_only_if_that_will_not_use_it_a
             s.inventory.cluster.put(Object::Workload(workload));
         });
         let Idle { message, next, .. } = idle(&scene).unwrap();
-        (message, matches!(next, Advice::DiscardClaim { retain: Some(_), .. }))
+        (message, matches!(next, Some(Advice::Explain(_))))
     };
-    for (found, message, is_let_go) in [
+    for (found, message, is_explained) in [
         (
             told(Kind::StatefulSet, Some(2), false),
             "StatefulSet shop/db has 2 replicas, and this is the claim of its pod 2",
@@ -94,15 +94,15 @@ fn an_idle_claim_names_what_left_it_and_is_let_go_only_if_that_will_not_use_it_a
         (told(Kind::CronJob, None, false), "CronJob shop/db uses it, and is between runs", false),
         (told(Kind::Deployment, Some(0), false), "Deployment shop/db uses it, and is scaled to zero", false),
     ] {
-        assert_eq!(found, (message.to_owned(), is_let_go));
+        assert_eq!(found, (message.to_owned(), is_explained));
     }
 }
 
 #[test]
 fn a_claim_is_not_said_to_be_unnamed_while_workloads_are_unread() {
-    let is_let_go = |scene| matches!(idle(&scene).unwrap().next, Advice::DiscardClaim { .. });
-    assert!(is_let_go(unused_claim()));
-    assert!(!is_let_go(unused_claim().with(|s| s.cannot_read(Source::Objects(Kind::Job)))));
+    let is_explained = |scene| matches!(idle(&scene).unwrap().next, Some(Advice::Explain(_)));
+    assert!(is_explained(unused_claim()));
+    assert!(!is_explained(unused_claim().with(|s| s.cannot_read(Source::Objects(Kind::Job)))));
 }
 
 #[test]

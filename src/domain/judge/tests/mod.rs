@@ -1,6 +1,9 @@
+mod advice;
 mod classes;
 mod discard;
+mod hand_back;
 mod holds;
 mod identity;
 mod idle;
+mod owners;
 mod pods;

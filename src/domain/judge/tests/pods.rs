@@ -1,6 +1,8 @@
 //! Which pods may be deleted.
 
-use crate::domain::{fixture::*, inventory::Source, model::*, policy::ReportOrDelete, stored::plan::ReviewedPlan};
+use crate::domain::{
+    fixture::*, inventory::Source, judge::PodVerdict, model::*, policy::ReportOrDelete, stored::plan::ReviewedPlan,
+};
 
 fn pod(scene: &mut Scene) -> &mut Pod {
     scene.add_pod("web", Some("node-1"))
@@ -9,8 +11,10 @@ fn pod(scene: &mut Scene) -> &mut Pod {
 fn is_deletable(change: impl FnOnce(&mut Scene)) -> bool {
     let stuck = Scene::healthy().with(Scene::stop_host);
     let scene = stuck.with(|s| (pod(s).meta.deleted, pod(s).deletion_grace) = (Some(ago(HOUR)), 30)).with(change);
-    let deadline = scene.judge().deletable_at(&scene.inventory.cluster.pods[&Key::new("shop", "web")]);
-    deadline.inspect(|deadline| assert_eq!(*deadline, ago(HOUR))).is_some()
+    let verdict = scene.judge().verdict_on_pod(&scene.inventory.cluster.pods[&Key::new("shop", "web")]);
+    let PodVerdict::Delete(deadline) = verdict else { return false };
+    assert_eq!(deadline, ago(HOUR));
+    true
 }
 
 #[test]
@@ -50,10 +54,10 @@ fn protection_and_ignorance_spare_it() {
 
 #[test]
 fn a_narrowed_run_deletes_no_pod_outside_its_scope() {
-    assert!(is_deletable(|s| s.policy.scope.namespaces = ["shop".into()].into()));
-    assert!(is_deletable(|s| s.policy.scope.volumes = [volume_id(1)].into()));
-    assert!(!is_deletable(|s| s.policy.scope.namespaces = ["blog".into()].into()));
-    assert!(!is_deletable(|s| s.policy.scope.volumes = [volume_id(2)].into()));
+    assert!(is_deletable(|s| s.scope().namespaces = ["shop".into()].into()));
+    assert!(is_deletable(|s| s.scope().volumes = [volume_id(1)].into()));
+    assert!(!is_deletable(|s| s.scope().namespaces = ["blog".into()].into()));
+    assert!(!is_deletable(|s| s.scope().volumes = [volume_id(2)].into()));
     let plan = ReviewedPlan { cluster_uid: String::new(), audited: now(), rows: [].into() };
-    assert!(!is_deletable(|s| s.policy.scope.plan = Some(plan)));
+    assert!(!is_deletable(|s| s.scope().plan = Some(plan)));
 }

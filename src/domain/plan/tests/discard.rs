@@ -6,7 +6,7 @@ use crate::domain::{
 };
 
 fn ordered() -> Scene {
-    Scene::retained().discarding(None)
+    Scene::retained().discarding()
 }
 
 fn saved(age: std::time::Duration) -> Scene {
@@ -46,7 +46,7 @@ fn it_deletes_only_on_a_snapshot_of_its_own_run() {
     });
     assert_eq!(second_run.step(), Some("snapshot"));
     assert_eq!(saved(DAY + HOUR).step(), Some("mark"));
-    assert_eq!(saved(HOUR).with(|s| s.pv().version = "2".into()).discarding(None).step(), Some("mark"));
+    assert_eq!(saved(HOUR).with(|s| s.pv().version = "2".into()).discarding().step(), Some("mark"));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_pause_stops_it_and_a_hold_clears_its_own_mark_alone() {
 fn a_sweep_leaves_a_discards_mark_and_snapshot_alone_until_it_is_abandoned() {
     let swept = |age| {
         saved(age).with(|s| {
-            s.policy.discard = None;
+            s.policy.order = Default::default();
             s.policy.config.snapshot.retention.0 = MINUTE;
             s.inventory.account.snapshots.values_mut().flatten().for_each(|it| it.retention = Some(MINUTE));
         })
@@ -85,11 +85,11 @@ fn it_does_none_of_a_sweeps_work_but_expires_the_snapshots_of_no_cluster_by_thei
         s.add_snapshot(SnapshotState::Completed).needed_at = ago(9 * DAY);
     });
     assert_eq!(other_steps(&busy), ["mark", "expire-snapshot", "remember-retained"]);
-    assert_eq!(other_steps(&busy.discarding(None)), [""; 0]);
+    assert_eq!(other_steps(&busy.discarding()), [""; 0]);
 
     let ownerless = Scene::retained().with(|s| {
         let snapshot = s.add_snapshot(SnapshotState::Completed);
         (snapshot.cluster_uid, snapshot.retention) = (NO_CLUSTER.into(), Some(MINUTE));
     });
-    assert_eq!([other_steps(&ownerless), other_steps(&ownerless.discarding(None))], [["expire-snapshot"]; 2]);
+    assert_eq!([other_steps(&ownerless), other_steps(&ownerless.discarding())], [["expire-snapshot"]; 2]);
 }

@@ -92,8 +92,8 @@ fn only_this_clusters_finished_snapshots_expire_and_only_in_a_whole_run() {
                 .flatten()
                 .for_each(|snapshot| snapshot.state = SnapshotState::Pending)
         },
-        |s| s.policy.scope.volumes = [volume_id(1)].into(),
-        |s| s.policy.scope.namespaces = ["shop".into()].into(),
+        |s| s.scope().volumes = [volume_id(1)].into(),
+        |s| s.scope().namespaces = ["shop".into()].into(),
         |s| s.cannot_read(Source::Volumes),
     ];
     for (number, change) in changes.into_iter().enumerate() {

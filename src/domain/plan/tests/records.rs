@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::domain::{
     fixture::*,
     inventory::{Absence, Source, Tracer},
-    judge::Staleness,
+    judge::RecordVerdict,
     model::*,
     plan::{Next, Planner, Subject},
     policy::{ReportDetachOrDelete, ReportOrDelete},
@@ -120,7 +120,7 @@ fn nothing_is_concluded_from_what_is_unknown_copied_or_out_of_scope() {
     assert_eq!(next(stale().with(remade)), "nothing");
     assert_eq!(next(stale().with(|s| s.cannot_read(Source::Objects(Kind::Node)))), "nothing");
     assert_eq!(next(stale().with(|s| s.inventory.cluster.pvs.clear())), "nothing");
-    assert_eq!(next(stale().with(|s| s.policy.scope.volumes = [volume_id(2)].into())), "nothing");
+    assert_eq!(next(stale().with(|s| s.scope().volumes = [volume_id(2)].into())), "nothing");
     assert_eq!(next(stale().with(|s| record(s).meta.uid = "another".into())), "mark-record");
     assert_eq!(next(stale().with(|s| record(s).meta.deleted = Some(ago(SECOND)))), "wait");
     let pause = Pause { since: now(), until: None, by: "me".into(), reason: None };
@@ -133,19 +133,40 @@ fn the_record_of_a_released_volume_stays_for_as_long_as_the_janitor_means_to_rem
     assert_eq!(next(released.clone()), "unmark-record");
     assert_eq!(
         next(released.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report)),
-        "delete-record"
+        "unmark-record"
     );
 }
 
 #[test]
 fn staleness_says_how_ec2_contradicts_the_record_if_it_can() {
-    let staleness = |scene: Scene| scene.judge().staleness(&scene.inventory.cluster.attachments[&name()]);
-    assert_eq!(staleness(stale()), Staleness::Stale("its volume is free"));
+    let staleness = |scene: Scene| scene.judge().verdict_on_record(&scene.inventory.cluster.attachments[&name()]);
+    assert_eq!(staleness(stale()), RecordVerdict::Delete { proof: "its volume is free" });
     let malformed = |s: &mut Scene| _ = s.inventory.account.absent.insert(volume_id(1), Absence::Malformed);
-    assert_eq!(staleness(stale().with(unlist).with(malformed)), Staleness::Unknown);
+    assert_eq!(staleness(stale().with(unlist).with(malformed)), RecordVerdict::Undecided);
 
     // Such a name says nothing of its volume, so only its PV does.
     let renamed = stale().with(|s| (record(s).meta.key.name, _) = ("csi-1".into(), s.node().in_use.push(volume_id(1))));
-    assert_eq!(staleness(renamed), Staleness::Live);
-    assert_ne!(staleness(stale().with(|s| s.node().in_use.push(volume_id(2)))), Staleness::Live);
+    assert_eq!(staleness(renamed), RecordVerdict::Live);
+    assert_ne!(staleness(stale().with(|s| s.node().in_use.push(volume_id(2)))), RecordVerdict::Live);
+}
+
+#[test]
+fn a_record_stays_while_it_alone_keeps_the_provisioner_from_a_volume_with_no_last_snapshot() {
+    let released = stale().with(|s| {
+        s.inventory.cluster.claims.clear();
+        s.policy.config.released.action = ReportDetachOrDelete::Detach;
+    });
+    // The PV is still Bound here, and only waits for the PV controller.
+    assert_eq!(next(released.clone()), "unmark-record");
+    let released = released.with(|s| s.pv().phase = Phase::Released);
+    assert_eq!(next(released.clone()), "unmark-record");
+    assert_eq!(next(released.clone().with(|s| _ = s.add_snapshot(SnapshotState::Completed))), "unmark-record");
+    assert_eq!(next(released.with(|s| _ = s.add_last_snapshot())), "delete-record");
+}
+
+#[test]
+fn a_record_that_only_others_finalizers_keep_is_not_promised_to_go() {
+    let scene = stale().with(|s| record(s).meta.finalizers = vec!["example.com/hold".into()]);
+    let verdict = scene.judge().verdict_on_record(&scene.inventory.cluster.attachments[&name()]);
+    assert!(matches!(verdict, RecordVerdict::Spared { is_stale: true, .. }));
 }

@@ -48,7 +48,7 @@ fn what_may_still_be_there_stays_pending_and_what_was_spared_is_dropped() {
         Scene::untracked().with(|s| {
             (s.inventory.account.volumes, s.inventory.listed_at) = (Default::default(), ago(HOUR) + SECOND / 2)
         }),
-        Scene::retained().discarding(None).with(|s| _ = s.mark(HOUR)).with(|s| s.policy.discard = None),
+        Scene::retained().discarding().with(|s| _ = s.mark(HOUR)).with(|s| s.policy.order = Default::default()),
     ] {
         let savings = settled(scene);
         assert_eq!((savings.pending.len(), savings.months.len()), (1, 0));

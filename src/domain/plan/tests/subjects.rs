@@ -51,12 +51,12 @@ fn a_discard_has_a_task_only_for_the_volumes_of_its_order() {
         let (judge, subject) = (scene.judge(), Subject::Volume(volume_id(number)));
         Planner::new(&judge).plan(&subject, &|_| None).is_some_and(|task| task.assessment().is_some())
     };
-    let scene = Scene::retained().discarding(None).with(|s| {
+    let scene = Scene::retained().discarding().with(|s| {
         s.add_volume(2);
         s.add_pv("pv-2", 2);
     });
     assert_eq!([1, 2].map(|number| is_assessed(&scene, number)), [true, false]);
-    assert!(is_assessed(&scene.with(|s| s.policy.discard = None), 2));
+    assert!(is_assessed(&scene.with(|s| s.policy.order = Default::default()), 2));
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn taking_over(scene: &mut Scene) {
 fn apply(scene: &mut Scene) {
     let Some(Next::Do(
         Step::Bookkeeping(Bookkeeping::TakeOver(changes))
-        | Step::Protective(Protective::HandBack(changes))
+        | Step::Protective(Protective::HandBack(changes) | Protective::TakeOverKept(changes))
         | Step::Destructive(Destructive::LeaveToKubernetes(changes)),
     )) = scene.next()
     else {
@@ -100,7 +100,8 @@ fn under_detach_a_free_volume_is_left_to_kubernetes_unless_it_is_held_or_paused(
     assert_eq!(freed.clone().with(|s| (s.pv().keep, s.pv().mark) = (true, None)).step(), None);
     let gone = freed.with(|s| s.pv().mark = None).with(|s| s.inventory.account.take_in_lookup(volume_id(1), None));
     assert_eq!(gone.step(), Some("leave-to-kubernetes"));
-    assert_eq!(gone.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report).step(), None);
+    let reported = gone.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report);
+    assert_eq!(reported.step(), Some("leave-to-kubernetes"));
 }
 
 #[test]
@@ -115,4 +116,30 @@ fn what_others_have_changed_since_is_neither_lost_nor_guessed() {
     for record in [None, Some("{".into()), Some(r#"{"v":2}"#.into())] {
         assert!(takeover::hand_back(taken().with(|s| s.pv().deleter.taken_over = record).pv()).is_err());
     }
+}
+
+#[test]
+fn a_kept_pv_is_taken_over_at_once_even_in_a_pause_unless_it_is_protected() {
+    let kept = Scene::released().with(taking_over).with(|s| s.tag(tags::KEEP, "true"));
+    assert_eq!(kept.clone().with(pause).with(Scene::detach).step(), Some("take-over-kept"));
+    assert_eq!(kept.clone().with(apply).step(), None);
+    assert_eq!(kept.clone().with(|s| s.policy.config.protect.namespaces.push("shop".into())).step(), None);
+    assert_eq!(kept.clone().with(|s| s.policy.config.released.take_over = false).step(), None);
+    assert_eq!(kept.with(|s| s.pv().deletes = false).step(), None);
+}
+
+#[test]
+fn a_janitor_that_only_reports_hands_back_a_pv_whose_keep_has_gone_but_none_that_it_had_begun_on() {
+    let reporting = taken().with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report);
+    assert_eq!(reporting.step(), None);
+    let unmarked = reporting.with(|s| s.pv().mark = None);
+    assert_eq!(unmarked.step(), Some("leave-to-kubernetes"));
+    assert_eq!(unmarked.with(Scene::detach).with(|s| _ = s.add_snapshot(SnapshotState::Pending)).step(), None);
+}
+
+#[test]
+fn a_takeover_that_breaks_after_the_detach_is_mended_until_there_is_a_last_snapshot() {
+    let broken = taken().with(|s| _ = s.reach(Stage::Detaching, MINUTE)).with(Scene::detach).with(taking_over);
+    assert_eq!(broken.step(), Some("take-over"));
+    assert_eq!(broken.with(|s| _ = s.add_last_snapshot()).step(), Some("delete"));
 }

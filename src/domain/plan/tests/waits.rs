@@ -63,7 +63,7 @@ fn grace_counts_from_a_reviewed_audit_of_the_same_orphanhood() {
     let reviewed = marked(Scene::released(), MINUTE).with(|s| {
         let binding = Some(s.assess(|a| a.case.binding(Class::Released)));
         let rows = [(volume_id(1), Reviewed { class: Class::Released, action: Action::Delete, binding })].into();
-        s.policy.scope.plan = Some(ReviewedPlan { cluster_uid: String::new(), audited: ago(HOUR), rows });
+        s.scope().plan = Some(ReviewedPlan { cluster_uid: String::new(), audited: ago(HOUR), rows });
     });
     assert_eq!(wait(reviewed.clone()), None);
     let from_the_mark = Some(Wait::Grace(now() + 29 * MINUTE));
@@ -141,7 +141,7 @@ fn a_failed_call_is_left_alone_for_a_while() {
 fn a_volume_must_pass_every_filter() {
     let step = |volume, namespace: &str| {
         let scope = ([volume_id(volume)].into(), [namespace.into()].into());
-        Scene::due().with(|s| (s.policy.scope.volumes, s.policy.scope.namespaces) = scope).step()
+        Scene::due().with(|s| (s.scope().volumes, s.scope().namespaces) = scope).step()
     };
     assert_eq!([step(1, "shop"), step(2, "shop"), step(1, "blog")], [Some("snapshot"), None, None]);
 }

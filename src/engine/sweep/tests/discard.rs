@@ -1,22 +1,20 @@
 //! What a round reads besides, under a person's order.
 
-use std::collections::BTreeSet;
-
 use super::driver::*;
 use crate::{
-    domain::{fixture::*, model::*, policy::Ownerless},
+    domain::{fixture::*, model::*},
     engine::{observe::Scope, sweep::Event},
 };
 
 /// With its snapshot due.
-fn ordered(scene: Scene, ownerless: Option<Ownerless>) -> Driver {
-    Driver::once(scene.discarding(ownerless).with(|scene| _ = scene.mark(MINUTE)))
+fn ordered(scene: Scene) -> Driver {
+    Driver::once(scene.discarding().with(|scene| _ = scene.mark(MINUTE)))
 }
 
 #[test]
 fn a_claim_of_any_namespace_is_seen_before_the_next_step() {
     for (asks_for_it, steps) in [(false, 1), (true, 0)] {
-        let mut driver = ordered(Scene::retained(), None);
+        let mut driver = ordered(Scene::retained());
         driver.answer_poll();
         assert!(driver.scopes(Kind::PersistentVolumeClaim).contains(&Scope::All));
         if asks_for_it {
@@ -31,7 +29,7 @@ fn a_claim_of_any_namespace_is_seen_before_the_next_step() {
 
 #[test]
 fn a_claim_that_a_read_of_all_claims_lacks_is_forgotten() {
-    let mut driver = ordered(Scene::retained(), None);
+    let mut driver = ordered(Scene::retained());
     let mut claim = Scene::retained().add_claim().clone();
     (claim.meta.key, claim.meta.uid, claim.volume_name) = (Key::new("other", "data"), "other".into(), None);
     driver.change(|scene| _ = scene.inventory.cluster.claims.insert(claim.meta.key.clone(), claim.into()));
@@ -40,19 +38,24 @@ fn a_claim_that_a_read_of_all_claims_lacks_is_forgotten() {
     assert!(driver.sweep.term.cache.inventory.cluster.claims.is_empty());
 }
 
+/// How many snapshots begin if the other clusters change like this after the listing.
+fn snapshots_after(scene: Scene, change: impl FnOnce(&mut Scene)) -> usize {
+    let mut driver = ordered(scene);
+    driver.answer_poll();
+    let mut confirmation = driver.read_confirmation();
+    confirmation.others = Some(driver.world.clone().with(change).inventory.others);
+    driver.send(Event::Confirmed(Ok(confirmation)));
+    driver.steps().iter().filter(|step| **step == "snapshot").count()
+}
+
 #[test]
 fn a_cluster_that_has_come_back_keeps_its_volume() {
-    for (live, steps) in [(BTreeSet::new(), 1), (BTreeSet::from(["ci".into()]), 0)] {
-        let abandoned = Scene::untracked().with(|scene| {
-            scene.detach();
-            scene.volume().tags = tag_map([("kubernetes.io/cluster/ci", "owned")]);
-            scene.inventory.account.live_clusters = Some(BTreeSet::new());
-        });
-        let mut driver = ordered(abandoned, Some(Ownerless::default()));
-        driver.answer_poll();
-        let mut confirmation = driver.read_confirmation();
-        confirmation.live_clusters = Some(live);
-        driver.send(Event::Confirmed(Ok(confirmation)));
-        assert_eq!(driver.steps().iter().filter(|step| **step == "snapshot").count(), steps);
-    }
+    assert_eq!(snapshots_after(Scene::abandoned(), |_| {}), 1);
+    assert_eq!(snapshots_after(Scene::abandoned(), |scene| scene.launch(7, &["ci"])), 0);
+}
+
+#[test]
+fn a_volume_that_another_cluster_has_bound_since_the_listing_stays() {
+    assert_eq!(snapshots_after(Scene::retained(), |scene| _ = scene.read_neighbour("green", &Scene::untracked())), 1);
+    assert_eq!(snapshots_after(Scene::retained(), |scene| _ = scene.read_neighbour("green", &Scene::healthy())), 0);
 }

@@ -11,7 +11,7 @@ use crate::{
         judge::Reason,
         model::{Cause, Fault, HOUR, Instant, Kind, Time, VolumeId},
         plan::{Fact, Memory, Next, Subject},
-        row::Outcome,
+        work::Outcome,
     },
     engine::{
         observe::{Confirmation, Listing, Poll, Request, Scope},
@@ -139,7 +139,7 @@ impl Driver {
                 Command::Cancel(job) => self.cancelled.push(job),
                 Command::Post(event) => self.posts.push(event),
                 Command::Notify(update) => self.updates.push(update),
-                Command::Survey => {}
+                Command::Survey | Command::JournalRemoval(..) => {}
             }
         }
     }

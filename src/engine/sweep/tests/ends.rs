@@ -2,7 +2,7 @@
 
 use super::{driver::*, log::logged, world::*};
 use crate::{
-    domain::{fixture::*, inventory::Source, model::*, row::Outcome},
+    domain::{fixture::*, inventory::Source, model::*, work::Outcome},
     engine::{
         ports::Update,
         sweep::{Channel, End, Event, Mode, PATIENCE, STEP_DOWN_AFTER},

@@ -8,8 +8,9 @@ use crate::{
         model::*,
         plan::{Awaited, Call, Fact, Next},
         policy::ReportDetachOrDelete,
-        row::{Outcome, Row},
+        row::Row,
         stored::mark::Stage,
+        work::Outcome,
     },
     engine::{
         ports::Update,
@@ -57,9 +58,9 @@ fn a_removal_is_reported_once_as_the_volume_was_when_it_began() {
     driver.take("clear-records");
     driver.replan();
     let [row] = finished(&driver)[..] else { panic!("{:?}", driver.outcomes()) };
-    assert_eq!((row.outcome, row.attachments.len(), row.forced), (Some(Outcome::Deleted), 1, false));
-    assert_eq!(row.snapshot.as_deref(), Some("snap-00000002"));
-    assert_eq!(driver.sweep.term.tracker.work(&volume(1)), Some(row));
+    assert_eq!((row.outcome, row.facts.attachments.len(), row.forced), (Some(Outcome::Deleted), 1, false));
+    assert_eq!(row.facts.snapshot.as_deref(), Some("snap-00000002"));
+    assert_eq!(driver.sweep.term.tracker.work(&volume(1)).and_then(|work| work.outcome), row.outcome);
     assert_eq!(driver.next(&volume(1)), None);
 }
 
@@ -75,7 +76,8 @@ fn a_delete_that_is_denied_for_an_hour_costs_no_further_snapshot() {
             driver.fail(denied());
         }
     }
-    assert_eq!(driver.outcomes(), [Outcome::Failed; 7]);
+    // The back-off doubles from 30 s, and the last one to begin within the hour ends after it.
+    assert_eq!(driver.outcomes(), [Outcome::Failed; 8]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use crate::{
         fixture::*,
         model::*,
         plan::{Next, Subject, Wait},
-        row::Outcome,
         stored::mark::Stage,
+        work::Outcome,
     },
     engine::{
         ports::{StepOutcome, Update},
@@ -40,7 +40,7 @@ fn a_mark_that_was_written_is_announced_and_starts_the_grace_without_a_read() {
     driver.succeed("mark");
     driver.replan();
     assert_eq!(driver.next(&volume(1)), Some(Next::Wait(Wait::Grace(now() + 30 * MINUTE))));
-    assert_eq!(driver.count(|it| matches!(it, Update::Marked(row) if row.id == volume_id(1).as_str())), 1);
+    assert_eq!(driver.count(|it| matches!(it, Update::Marked(row) if row.facts.id == volume_id(1).as_str())), 1);
     assert_eq!(driver.last_step(), Some(("mark", StepOutcome::Done)));
     assert!(driver.poll.is_none() && driver.outcomes().is_empty());
 }

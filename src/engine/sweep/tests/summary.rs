@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::{driver::*, world::*};
 use crate::{
-    domain::{fixture::*, inventory::Source, model::*, row::Outcome, summary::Summary},
+    domain::{fixture::*, inventory::Source, model::*, summary::Summary, work::Outcome},
     engine::{
         ports::{Listener, Update},
         sweep::Mode,
@@ -33,7 +33,7 @@ fn summary(driver: Driver) -> Summary {
 }
 
 fn outcomes(driver: Driver) -> Vec<(String, Option<Outcome>)> {
-    summary(driver).rows.into_iter().map(|row| (row.id, row.outcome)).collect()
+    summary(driver).rows.into_iter().map(|row| (row.facts.id, row.outcome)).collect()
 }
 
 fn row(number: u32, outcome: Option<Outcome>) -> (String, Option<Outcome>) {
@@ -51,7 +51,8 @@ fn a_survey_shows_the_volumes_that_are_not_healthy_if_everything_could_be_read()
 fn the_summary_has_a_row_for_each_volume_in_scope_and_outcomes_unless_it_is_a_dry_run() {
     for (dry_run, outcome) in [(false, Some(Outcome::Unfinished)), (true, None)] {
         let driver = Driver::listed(orphans(2), |settings| {
-            (settings.mode, settings.dry_run, settings.policy.scope.volumes) = (Mode::Once, dry_run, ids([2]))
+            (settings.mode, settings.dry_run, settings.policy.order.scope_mut().volumes) =
+                (Mode::Once, dry_run, ids([2]))
         });
         assert_eq!(outcomes(driver), [row(2, outcome)]);
     }

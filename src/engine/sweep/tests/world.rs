@@ -137,7 +137,7 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
         }
         found.push((kind, scope, objects));
     }
-    Confirmation { live_clusters: None, coverage, unread: Vec::new(), instances, objects: found }
+    Confirmation { others: None, coverage, unread: Vec::new(), instances, objects: found }
 }
 
 /// EC2 accepts a detach and leaves it to the test to finish. Anything else is done at once.

@@ -8,8 +8,10 @@ use crate::{
     domain::{
         cost,
         judge::Reason,
+        judgement::Waste,
         model::{DAY, HOUR, MONTH, Moment},
-        row::{Group, Outcome, Row, Waste},
+        row::{Group, Row},
+        work::Outcome,
     },
     views::report::{
         Report,
@@ -66,7 +68,7 @@ impl Figures {
     pub fn of(report: &Report) -> Self {
         // Kubernetes deletes a released volume once it is detached, so either action saves its cost.
         let (saved, remaining): (Vec<&Row>, Vec<&Row>) = (report.volumes.iter())
-            .filter(|row| row.waste == Some(Waste::Clearable))
+            .filter(|row| row.facts.waste == Some(Waste::Clearable))
             .partition(|row| matches!(row.outcome, None | Some(Outcome::Deleted | Outcome::DeletedByKubernetes)));
         let mut namespaces = Grouping::of(&report.volumes, &GroupBy::Namespace).groups;
         Self {
@@ -81,9 +83,13 @@ impl Figures {
 
 impl Savings {
     fn of(rows: &[&Row], report: &Report) -> Self {
-        let has_snapshot = |row: &&&Row| row.snapshot.is_some() || (row.outcome.is_none() && report.takes_snapshots);
+        let has_snapshot =
+            |row: &&&Row| row.facts.snapshot.is_some() || (row.outcome.is_none() && report.takes_snapshots);
         let monthly = cost::total(
-            rows.iter().filter(has_snapshot).filter_map(|row| row.size_gib).map(|size| report.prices.of_snapshot(size)),
+            rows.iter()
+                .filter(has_snapshot)
+                .filter_map(|row| row.facts.size_gib)
+                .map(|size| report.prices.of_snapshot(size)),
         );
         let (gross, months) = (Sum::of(rows.iter().copied()), report.snapshot_retention.div_duration_f64(MONTH));
         let within = |months: f64| cost::total([monthly * months]);
@@ -97,7 +103,7 @@ impl Savings {
 
 fn by_age(rows: &[&Row], report: &Report) -> Vec<Age> {
     let label_of = |row: &Row| {
-        let age = report.generated_at.after(row.stuck_since?);
+        let age = report.generated_at.after(row.facts.stuck_since?);
         AGES.iter().find(|(_, end)| age < *end).map(|(label, _)| *label)
     };
     let mut counts: BTreeMap<Reason, BTreeMap<Option<&str>, usize>> = BTreeMap::new();

@@ -62,7 +62,7 @@ impl Report {
 pub fn lines(rows: &[Row], now: Timestamp, describe: impl Fn(&Row) -> (String, Option<String>)) -> Vec<Line<'_>> {
     let mut lines = Vec::from_iter(dearest(rows, usize::MAX).into_iter().map(|row| {
         let ((status, restore), stuck) =
-            (describe(row), row.stuck_since.or(row.idle_since).map(|since| now.after(since)));
+            (describe(row), row.facts.stuck_since.or(row.facts.idle_since).map(|since| now.after(since)));
         let (stuck_seconds, stuck_for) = (stuck.map(|span| span.as_secs()), stuck.map(roughly));
         Line { row, group: row.group(), status, stuck_seconds, stuck_for, restore }
     }));

@@ -39,6 +39,10 @@ pub fn perform(account: &mut Ec2, call: &Call) -> Result<Value, Refusal> {
             Ok(json!({"snapshotSet": snapshots, "nextToken": page.next}))
         }
         "DescribeRegions" => Ok(json!({"regionInfo": [{"regionName": super::super::REGION}]})),
+        "DescribeVpcs" => {
+            let vpcs = account.describe_vpcs(caller, now)?.items;
+            Ok(json!({"vpcSet": Value::from_iter(vpcs.iter().map(xml::vpc))}))
+        }
         "ListClusters" => {
             let page = account.list_clusters(caller, now, call.param("nextToken"))?;
             Ok(json!({"clusters": page.items, "nextToken": page.next}))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     super::{
         account::Ec2,
-        model::{Instance, InstanceState, Snapshot, Tags, Volume},
+        model::{Instance, InstanceState, Snapshot, Tags, Volume, Vpc},
     },
     Refusal,
 };
@@ -73,6 +73,10 @@ pub fn volume(account: &Ec2, volume: &Volume) -> Value {
         "attachmentSet": attachments.collect::<Value>(),
         "tagSet": tag_set(&volume.tags),
     })
+}
+
+pub fn vpc(vpc: &Vpc) -> Value {
+    json!({"vpcId": vpc.id, "state": "available", "tagSet": tag_set(&vpc.tags)})
 }
 
 pub fn reservation(instance: &Instance) -> Value {

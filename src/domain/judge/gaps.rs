@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    domain::{
-        inventory::{Saved, Source},
-        judge::{IdleKind, Reason, Worded},
-        model::{Action, Kind, Phase, Symbol},
-        row::Row,
-        text::count,
-    },
-    views::report::Report,
+use super::{IdleKind, Reason};
+use crate::domain::{
+    inventory::{Saved, Source},
+    judgement::{Facts, Judgement},
+    model::{Action, Kind, Phase, Symbol},
+    text::count,
 };
 
 const PVS: Source = Source::Objects(Kind::PersistentVolume);
@@ -68,44 +65,40 @@ impl Gaps {
         names(self.unseen.iter().copied())
     }
 
-    fn may_lack(&self, source: Source, row: &Row) -> bool {
-        let is_outside = |only: &str| row.claim.as_ref().is_some_and(|claim| claim.namespace != only);
+    fn may_lack(&self, source: Source, facts: &Facts) -> bool {
+        let is_outside = |only: &str| facts.claim.as_ref().is_some_and(|claim| claim.namespace != only);
         self.unseen.contains(&source) || self.confined.iter().any(|(kind, only)| *kind == source && is_outside(only))
     }
 
     /// Withdraws a finding that rests only on a gap, and says so where a gap could hide a hold.
-    pub fn qualify(&self, row: &mut Row) {
+    pub fn qualify(&self, mut judgement: Judgement) -> Judgement {
+        let Judgement { verdict, facts, .. } = &mut judgement;
+        // A plan counts grace from its audit where the binding matches, and files prove nothing about that moment.
+        facts.binding = None;
         if self.lacks_namespaces {
-            for finding in row.holds.iter_mut().chain([&mut row.finding]) {
+            for finding in verdict.holds.iter_mut().chain([&mut verdict.finding]) {
                 if finding.reason == Reason::OlderThanCluster {
                     finding.message = "it may be older than this cluster, whose age the files do not show".into();
                 }
             }
         }
-        let unshown = match row.finding.reason {
-            Reason::ClaimGone if self.may_lack(CLAIMS, row) => Some("claim"),
-            Reason::NamespaceGone if self.lacks_namespaces => Some("namespace"),
-            _ => None,
-        };
-        if let Some(what) = unshown {
-            row.finding = Worded {
-                way_out: None,
-                reason: Reason::Bound,
-                message: format!("its PV is bound; the files do not show its {what}"),
-                next: None,
-            };
+        let bound = |what| Reason::Bound.because(format!("its PV is bound; the files do not show its {what}"));
+        match verdict.finding.reason {
+            Reason::ClaimGone if self.may_lack(CLAIMS, facts) => verdict.finding = bound("claim"),
+            Reason::NamespaceGone if self.lacks_namespaces => verdict.finding = bound("namespace"),
+            _ => {}
         }
-        if row.idle == Some(IdleKind::Claim) && self.may_lack(PODS, row) {
-            (row.idle, row.idle_since, row.waste) = (None, None, None);
-            if row.finding.reason == Reason::Bound {
-                (row.finding.message, row.finding.next) =
-                    ("its PV is bound; the files do not show its pods".into(), None);
+        if facts.idle == Some(IdleKind::Claim) && self.may_lack(PODS, facts) {
+            *facts = Facts { idle: None, idle_since: None, waste: None, ..facts.clone() };
+            if verdict.finding.reason == Reason::Bound {
+                verdict.finding = bound("pods");
             }
         }
-        let holders = names([CLAIMS, PODS].into_iter().filter(|source| self.may_lack(*source, row)));
-        if row.action != Action::None && !holders.is_empty() {
-            row.finding.message += &format!("; {} that the files do not show could hold it", holders.join(" or "));
+        let holders = names([CLAIMS, PODS].into_iter().filter(|source| self.may_lack(*source, facts)));
+        if verdict.action != Action::None && !holders.is_empty() {
+            verdict.finding.message += &format!("; {} that the files do not show could hold it", holders.join(" or "));
         }
+        judgement
     }
 
     /// Whether the files can be trusted to hold this namespace's claims, and the namespace itself.
@@ -131,13 +124,13 @@ impl Gaps {
         notes
     }
 
-    pub fn notes(&self, report: &Report) -> Vec<String> {
+    /// `unconfirmed` is how many volumes PVs name and the files lack.
+    pub fn notes(&self, has_cluster_name: bool, unconfirmed: usize) -> Vec<String> {
         let mut notes = self.notes_on_kinds();
         if self.unseen.contains(&Source::Instances) {
-            let name = if report.cluster.name.is_none() { ", and only clusterName can name the cluster" } else { "" };
+            let name = if has_cluster_name { "" } else { ", and only clusterName can name the cluster" };
             notes.push(format!("Without EC2 instances no host counts as down{name}."));
         }
-        let unconfirmed = report.volumes.iter().filter(|row| row.finding.reason == Reason::Unconfirmed).count();
         if unconfirmed > 0 && self.has_only_free_volumes {
             notes.push("No volume in the files is attached. If they were filtered to available ones, every stuck volume is missing.".into());
         }

@@ -1,0 +1,108 @@
+//! What the commands that leave an order in a cluster have in common.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use serde_json::{Value, json};
+
+use super::session::{Session, person};
+use crate::{
+    cli::{
+        failure::Failure,
+        global::Global,
+        output::{Format, print, write_json},
+    },
+    domain::{
+        model::{InstanceId, Kind, LEASE_NAME, VolumeId},
+        policy::Config,
+        stored::state::State,
+        text::printable,
+    },
+    engine::{execute::Writer, observe::Observer, ports::Journal, shared_state::PAUSE_LAG, sweep::Warrant},
+};
+
+/// What every order needs.
+pub struct Desk<'a> {
+    global: &'a Global,
+    pub config: Config,
+    pub session: Session,
+    pub observer: Observer,
+}
+
+impl<'a> Desk<'a> {
+    pub async fn open(global: &'a Global) -> Result<Self, Failure> {
+        global.output.require(&[Format::Table, Format::Json])?;
+        let config = global.load_config()?;
+        let session = Session::without_aws(global, &config).await?;
+        Ok(Self { global, observer: session.observer(&config), config, session })
+    }
+
+    /// For a command that does more where it can read EC2.
+    pub async fn with_aws_if_possible(self) -> Self {
+        match self.session.with_aws(self.global, &self.config).await {
+            Ok(session) => Self { observer: session.observer(&self.config), session, ..self },
+            Err(why) => {
+                tracing::warn!("EC2 is not read: {why}");
+                self
+            }
+        }
+    }
+
+    /// Returns the Lease's holder. An order left where no janitor looks would be obeyed by none.
+    pub async fn require_lease(&self) -> Result<Option<String>, Failure> {
+        let lease = self.observer.pacer.retry(async || self.observer.readers.cluster()?.lease().await).await?;
+        lease.map(|lease| lease.value.holder).ok_or_else(|| {
+            Failure::run(format!(
+                "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
+                 pass --config with the service's leaderElection.namespace, and check --context",
+                self.config.leader_election.namespace
+            ))
+        })
+    }
+
+    /// Returns whether `edit` changed anything, or in a dry run would have.
+    pub async fn update(
+        &self,
+        (step, volumes): (&'static str, Vec<VolumeId>),
+        what: Value,
+        journal: impl FnOnce() -> Result<Rc<dyn Journal>, Failure>,
+        edit: impl Fn(&mut State) -> bool,
+    ) -> Result<bool, Failure> {
+        self.observer.refresh_state().await?;
+        if self.global.dry_run {
+            return Ok(edit(&mut State::clone(&self.observer.shared.latest())));
+        }
+        let hosts = self.hosts_to_remember().await;
+        let edit = |state: &mut State| {
+            let has_changed = edit(state);
+            state.shrink_to_fit(|id| hosts.contains(id));
+            has_changed
+        };
+        let warrant = Warrant::order(step, volumes, json!({"message": format!("ordered by {}", person())}));
+        let gate = self.session.gate(&self.observer, journal()?);
+        Writer::new(&gate, warrant, Default::default()).update_state(what, edit).await.map_err(Failure::run)
+    }
+
+    /// The Nodes' instances, if the state is so full that some must be forgotten. The brake does not wait for them.
+    async fn hosts_to_remember(&self) -> BTreeSet<InstanceId> {
+        if !self.observer.shared.latest().is_overfull() {
+            return BTreeSet::new();
+        }
+        let nodes = tokio::time::timeout(PAUSE_LAG, self.observer.list_kinds(&[Kind::Node])).await;
+        nodes
+            .into_iter()
+            .flatten()
+            .flat_map(|inventory| inventory.cluster.nodes.into_values())
+            .filter_map(|node| node.instance.clone())
+            .collect()
+    }
+
+    pub fn say(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
+        (json["schemaVersion"], json["dryRun"]) = (json!(1), json!(self.global.dry_run));
+        json["cluster"] = json!(self.session.cluster.name());
+        let prefix = if self.global.dry_run { "(dry run) " } else { "" };
+        print(|out| match self.global.output {
+            Format::Json => write_json(out, &json),
+            _ => lines.iter().try_for_each(|line| writeln!(out, "{prefix}{}", printable(line))),
+        })
+    }
+}

@@ -1,0 +1,236 @@
+//! `discard`: finds out whose the volumes are, shows what would go, asks, and runs the sweep under that order.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal, Write},
+    rc::Rc,
+};
+
+use clap::{ArgGroup, Args};
+use indicatif::ProgressBar;
+
+use super::{
+    reach::Reach,
+    session::{Session, open_journal, pacer, person},
+    signals, sweep,
+};
+use crate::{
+    adapters::telemetry::progress::Progress,
+    cli::{
+        failure::{Failure, fail_on},
+        global::Global,
+        output::{Format, print, write_json},
+    },
+    domain::{
+        inventory::Context,
+        model::{Action, Fault},
+        name::{Name, Sort},
+        policy::{Config, Policy, Terms},
+        row::Row,
+        text::printable,
+    },
+    engine::{
+        discard::{Batch, Preparation, Request},
+        janitor::{self, Handover},
+        ports::Writers,
+    },
+    views::{
+        advice::Commands,
+        discard::{Discarding, write_volumes},
+        report::{Report, csv},
+    },
+};
+
+const EXAMPLES: &str = "\
+Each volume gets a snapshot first, so that restore can undo it, and is judged again before every step. It never
+detaches a volume and never deletes a claim. If it is interrupted, run it again. It needs the rights in
+config/iam/discard.json.
+
+Examples:
+  ebs-janitor discard pv/pvc-1234 vol-0123456789abcdef0    Idle volumes from an audit, or abandoned ones from fleet
+  ebs-janitor discard --cluster ci-41 --dry-run            What a deleted cluster left
+  ebs-janitor discard --cluster ci-41 --contexts '*' --yes The last line of a teardown script";
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true)), after_help = EXAMPLES)]
+pub struct Order {
+    /// Volume ids, or pv/NAME
+    #[arg(value_name = "VOLUME", group = "which", value_parser = target)]
+    targets: Vec<Name>,
+
+    /// Every volume that this cluster owned, if it no longer exists
+    #[arg(long, value_name = "NAME", group = "which", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    cluster: Option<String>,
+
+    /// The contexts that may have a PV for one of the volumes; * and ? match [default: the current]
+    #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
+    contexts: Vec<String>,
+
+    /// The live clusters and contexts that need not be read, since you know that they use none of these volumes
+    #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
+    unrelated: Vec<String>,
+
+    /// Take a cluster for gone although it has a silent context, a VPC or an etcd disk; never one that answers
+    #[arg(long)]
+    gone: bool,
+
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+fn target(text: &str) -> Result<Name, String> {
+    let name = Name::parse(&[text.to_owned()]).ok().filter(|name| matches!(name.sort, Sort::Volume | Sort::Pv));
+    name.ok_or_else(|| "give a volume id, such as vol-0123456789abcdef0, or pv/NAME".into())
+}
+
+/// A batch, with what the person is shown of it.
+struct Shown {
+    batch: Batch,
+    commands: Commands,
+    preview: Report,
+}
+
+pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), Failure> {
+    global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
+    if !(order.yes || global.dry_run || (io::stdin().is_terminal() && io::stderr().is_terminal())) {
+        return Err(Failure::Usage(
+            "there is no terminal to ask on; see what would go with --dry-run, and then give --yes".into(),
+        ));
+    }
+    let config = global.load_config()?;
+    let reach = Reach::new(global, &config)?;
+    let home = open_home(global, &config, &order).await?;
+    let request = request(global, &config, &order, &reach, home.as_ref()).await?;
+    let Preparation { batches, problems, notes, lacks_region } = request.prepare().await;
+    if lacks_region {
+        return Err(Failure::Usage("it is not clear which region is meant; pass --region".into()));
+    }
+    let (home, is_teardown) = (home.and_then(Result::ok), order.cluster.is_some());
+    let show = |batch: Batch| {
+        let commands = match &home {
+            Some(session) if batch.inventory.has_cluster => session.commands(global),
+            _ => global.commands_in(&batch.readers.region),
+        };
+        Shown { preview: Report::audit(&batch.judge(), &commands), commands, batch }
+    };
+    let shown = Vec::from_iter(batches.into_iter().map(show));
+    let mut outcome = Discarding::new(global.dry_run, problems, notes);
+
+    if global.dry_run || shown.iter().any(|shown| shown.preview.pause.is_some()) {
+        shown.into_iter().for_each(|shown| outcome.add(shown.preview, is_teardown));
+    } else {
+        if !order.yes {
+            confirm(&shown, &outcome.notes)?;
+        }
+        let (journal, stop) = (open_journal(&config)?, signals::stop_token()?);
+        bar.set_length(going(&shown).len() as u64);
+        let progress = Rc::new(Progress::start(bar));
+        for Shown { batch, commands, mut preview } in shown {
+            let policy = batch.agreed();
+            // The run reports on the volumes in its order, and the preview on the rest.
+            let shown_before = preview.volumes.len();
+            preview.volumes.retain(|row| !is_ordered(&policy, row));
+            let has_work = preview.volumes.len() < shown_before || !preview.snapshots_to_expire.is_empty();
+            outcome.add(preview, is_teardown);
+            if has_work && !stop.is_cancelled() {
+                let writers = match &home {
+                    Some(session) if batch.inventory.has_cluster => session.writers(journal.clone()),
+                    _ => Writers {
+                        cloud: reach.ec2(&batch.readers.region).await,
+                        cluster: None,
+                        journal: journal.clone(),
+                    },
+                };
+                drop(batch.inventory);
+                let mut setup =
+                    sweep::setup(policy, (batch.readers, Some(writers)), progress.clone(), &stop, &commands);
+                setup.predecessor = Some(Handover::of_pacer(request.pacer.clone()));
+                outcome.add(Report::of(janitor::once(setup).await, &commands), is_teardown);
+            }
+        }
+    }
+    print(|out| match global.output {
+        Format::Json => write_json(out, &outcome),
+        Format::Csv => csv::write_rows(out, &outcome.volumes, &[]),
+        _ => outcome.write_table(out),
+    })?;
+    fail_on(outcome.problems)
+}
+
+/// None if no target can be the current cluster's.
+async fn open_home(global: &Global, config: &Config, order: &Order) -> Result<Option<Result<Session, Fault>>, Failure> {
+    let names_pv = order.targets.iter().any(|name| name.sort == Sort::Pv);
+    if !names_pv && (order.targets.is_empty() || !global.has_cluster()?) {
+        return Ok(None);
+    }
+    let session = match global.context {
+        Some(_) => Ok(Session::without_aws(global, config).await?),
+        None => Session::connect(global, config).await,
+    };
+    Ok(Some(async { session?.with_aws(global, config).await }.await))
+}
+
+async fn request<'a>(
+    global: &Global,
+    config: &Config,
+    order: &'a Order,
+    reach: &'a Reach<'a>,
+    home: Option<&Result<Session, Fault>>,
+) -> Result<Request<'a>, Failure> {
+    let mut asked =
+        BTreeSet::from_iter(reach.matching(&order.contexts)?.into_iter().map(|context| context.name.clone()));
+    asked.extend(global.context.clone());
+    let mut contexts = reach.contexts.all.clone();
+    let current = match global.context.as_ref().or(reach.contexts.current.as_ref()) {
+        Some(name) => contexts.iter().find(|context| context.name == *name).cloned(),
+        None if global.has_cluster()? => {
+            contexts.push(Context { name: "in-cluster".into(), ..Context::default() });
+            contexts.last().cloned()
+        }
+        None => None,
+    };
+    if let (Some(name), None) = (&global.context, &current) {
+        return Err(Failure::Usage(format!("the kubeconfig has no context {name:?}")));
+    }
+    Ok(Request {
+        targets: &order.targets,
+        terms: Terms { teardown: order.cluster.clone(), unrelated: order.unrelated.clone(), is_gone: order.gone },
+        by: person(),
+        config: config.clone(),
+        contexts,
+        asked,
+        current,
+        home: home.map(|session| session.as_ref().map(Session::readers).map_err(Fault::clone)),
+        region: global.named_region(config).await,
+        connector: reach,
+        pacer: pacer(config),
+    })
+}
+
+fn is_ordered(policy: &Policy, row: &Row) -> bool {
+    row.facts.id.parse().is_ok_and(|id| policy.order.covers(&id, Vec::new))
+}
+
+fn going(shown: &[Shown]) -> Vec<&Row> {
+    shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action != Action::None).collect()
+}
+
+fn confirm(shown: &[Shown], notes: &[String]) -> Result<(), Failure> {
+    let going = going(shown);
+    if going.is_empty() {
+        return Ok(());
+    }
+    let ask = || {
+        let (mut terminal, mut answer) = (io::stderr(), String::new());
+        write_volumes(&mut terminal, "To discard", &going)?;
+        for row in shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action == Action::None) {
+            writeln!(terminal, "{} stays: {}", row.facts.id, printable(&row.finding.message))?;
+        }
+        notes.iter().try_for_each(|note| writeln!(terminal, "Note: {}", printable(note)))?;
+        write!(terminal, "\nSnapshot and delete them, in {}? [y/N] ", shown[0].batch.readers.region)?;
+        io::stdin().read_line(&mut answer).map(|_| answer)
+    };
+    let is_agreed = ask().is_ok_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()));
+    is_agreed.then_some(()).ok_or_else(|| Failure::run("nothing was discarded"))
+}

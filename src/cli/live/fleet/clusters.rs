@@ -1,0 +1,162 @@
+//! Reads each cluster of a fleet once, in the account that it belongs to, however many contexts lead to it.
+
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
+
+use futures::future::join_all;
+use tokio::sync::Mutex;
+
+use super::accounts::{Accounts, Listed};
+use crate::{
+    adapters::cluster::Cluster,
+    cli::{
+        global::Global,
+        live::{
+            reach::{Reach, Turns},
+            session::{Session, pacer},
+        },
+    },
+    domain::{
+        inventory::{Context, Identity, Inventory, Neighbours, NotRead, Source, UnreadContext},
+        judge::{Judge, identity::name_without_nodes},
+        model::{Fault, Kind, Timestamp},
+        policy::Config,
+    },
+    engine::{
+        observe::{Greeting, Observer, greet},
+        ports::Readers,
+    },
+    views::fleet::Audited,
+};
+
+pub struct Clusters<'a> {
+    global: &'a Global,
+    config: &'a Config,
+    reach: &'a Reach<'a>,
+    accounts: &'a Accounts<'a>,
+    /// For Nodes that have no region label.
+    usual_region: Option<String>,
+    greetings: Turns,
+    listings: Turns,
+    /// Whether it has been read, for each cluster that some context has led to.
+    seen: RefCell<Vec<(Identity, Rc<Mutex<bool>>)>>,
+    neighbours: RefCell<Neighbours>,
+}
+
+impl<'a> Clusters<'a> {
+    pub fn new(
+        global: &'a Global,
+        config: &'a Config,
+        reach: &'a Reach<'a>,
+        accounts: &'a Accounts<'a>,
+        usual_region: Option<String>,
+    ) -> Self {
+        let (greetings, listings) = (Turns::new(8, Duration::from_secs(1)), Turns::new(4, Duration::from_secs(10)));
+        let (seen, neighbours) = Default::default();
+        Self { global, config, reach, accounts, usual_region, greetings, listings, seen, neighbours }
+    }
+
+    /// What the clusters name, with the contexts that were not read or not `asked` for.
+    pub fn into_neighbours(self, asked: &[&Context]) -> Neighbours {
+        let mut neighbours = self.neighbours.into_inner();
+        for context in self.reach.contexts.all.iter().filter(|context| !asked.contains(context)) {
+            neighbours.unread.push(UnreadContext {
+                context: context.clone(),
+                why: NotRead::NotAsked,
+                instances: Vec::new(),
+            });
+        }
+        neighbours
+    }
+
+    /// None if another context has led to the same cluster.
+    pub async fn audit(&self, context: &Context) -> Result<Option<Audited>, Fault> {
+        let note = |why, instances| {
+            self.neighbours.borrow_mut().unread.push(UnreadContext { context: context.clone(), why, instances })
+        };
+        let cluster = self.reach.connect(context).await.inspect_err(|_| note(NotRead::NoCredentials, Vec::new()))?;
+        let greeting = self.greetings.take(greet(&*cluster, &pacer(self.config))).await.map_err(|(why, fault)| {
+            note(why, Vec::new());
+            fault
+        })?;
+        let known = self.seen.borrow().iter().find(|(it, _)| it.is_same_as(&greeting.identity)).cloned();
+        let turn = known.map_or_else(Rc::default, |(_, turn)| turn);
+        self.seen.borrow_mut().push((greeting.identity.clone(), turn.clone()));
+        // One context may lack a right that the next has.
+        let mut is_read = turn.lock().await;
+        if *is_read {
+            return Ok(None);
+        }
+        let audit = match greeting.identity.instances.is_empty() {
+            true => self.audit_by_volumes(context, cluster).await,
+            false => self.audit_by_nodes(context, cluster, &greeting).await,
+        };
+        *is_read = audit.is_ok();
+        audit.map(Some).inspect_err(|_| note(NotRead::Incomplete, greeting.identity.instances.clone()))
+    }
+
+    /// The accounts in these regions or, if there is none, in the usual one.
+    async fn list_in(&self, regions: &BTreeSet<String>) -> Vec<Rc<Listed>> {
+        let regions = if regions.is_empty() { Vec::from_iter(&self.usual_region) } else { Vec::from_iter(regions) };
+        join_all(regions.into_iter().map(|region| self.accounts.list(region))).await.concat()
+    }
+
+    async fn audit_by_nodes(
+        &self,
+        context: &Context,
+        cluster: Rc<Cluster>,
+        greeting: &Greeting,
+    ) -> Result<Audited, Fault> {
+        let has_nodes =
+            |it: &Rc<Listed>| greeting.identity.instances.iter().any(|id| it.listing.instances.contains_key(id));
+        let home = self.list_in(&greeting.regions).await.into_iter().find(has_nodes).ok_or_else(|| {
+            Fault::refusal("its nodes are in none of the accounts that were listed")
+                .fixed_by("add its profile to --profiles")
+        })?;
+        self.audit_in(&home, context, cluster, None).await
+    }
+
+    /// A cluster with no EC2 node belongs where its PVs' volumes are.
+    async fn audit_by_volumes(&self, context: &Context, cluster: Rc<Cluster>) -> Result<Audited, Fault> {
+        let observer = Session { cluster: cluster.clone(), ec2: None, region: String::new() }.observer(self.config);
+        let kinds = [&[Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod][..], &Kind::WORKLOADS].concat();
+        let inventory = self.listings.take(observer.list_kinds(&kinds)).await?;
+        let pvs = || inventory.cluster.pvs.values().filter(|pv| pv.volume.is_some());
+        for home in self.list_in(&pvs().flat_map(|pv| pv.regions()).collect()).await {
+            let volumes = Vec::from_iter(pvs().filter_map(|pv| home.listing.volumes.get(pv.volume.as_ref()?)));
+            if !volumes.is_empty() {
+                let name = name_without_nodes(volumes, context).map(str::to_owned);
+                return self.audit_in(&home, context, cluster, name).await;
+            }
+        }
+        Ok(Audited::in_no_account(context.name.clone(), self.add_neighbour(context, &inventory)))
+    }
+
+    async fn audit_in(
+        &self,
+        home: &Listed,
+        context: &Context,
+        cluster: Rc<Cluster>,
+        cluster_name: Option<String>,
+    ) -> Result<Audited, Fault> {
+        let readers = Readers::new(&home.region, home.ec2.clone(), Some(cluster));
+        let observer = Observer::new(readers, home.pacer.clone(), cluster_name.clone());
+        let inventory = self.listings.take(observer.list_cluster_in(&home.listing)).await;
+        if let Some((_, why)) = inventory.faults().into_iter().find(|(source, _)| *source != Source::State) {
+            return Err(why);
+        }
+        let aimed =
+            Global { context: Some(context.name.clone()), profile: home.profile.clone(), ..self.global.clone() };
+        let policy = Config { cluster_name, ..self.config.clone() }.into();
+        Ok(Audited::new(
+            context.name.clone(),
+            self.add_neighbour(context, &inventory),
+            home.account.as_str().into(),
+            &Judge::new(&inventory, &policy, Timestamp::now()),
+            aimed.commands_in(&home.region),
+        ))
+    }
+
+    fn add_neighbour(&self, context: &Context, inventory: &Inventory) -> usize {
+        self.neighbours.borrow_mut().add(context.clone(), &inventory.cluster)
+    }
+}

@@ -1,0 +1,223 @@
+//! The other clusters: which are alive in the account, which were read, and what each of those names.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use smallvec::SmallVec;
+
+use super::Cluster;
+use crate::domain::{
+    model::{Instance, InstanceId, InstanceState, Key, Kind, Symbol, Timestamp, Volume, VolumeId, Vpc, tags},
+    stored::state::Pause,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct OtherClusters {
+    pub neighbours: Rc<Neighbours>,
+    /// None unless AWS was asked which clusters are alive. Without a census no cluster counts as gone.
+    pub census: Option<Rc<Census>>,
+}
+
+/// A context of the kubeconfig.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Context {
+    pub name: String,
+    /// What the kubeconfig calls its cluster.
+    pub cluster: String,
+    pub server: String,
+}
+
+/// What tells two contexts of one cluster from two clusters.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    uid: Option<Symbol>,
+    /// The instances of its Nodes.
+    pub instances: Vec<InstanceId>,
+    /// Its Nodes are another cluster's.
+    pub is_virtual: bool,
+}
+
+/// A cluster that was read.
+#[derive(Clone, Debug)]
+pub struct Neighbour {
+    pub context: Context,
+    pub identity: Identity,
+    pause: Option<Pause>,
+}
+
+#[derive(Clone, Debug)]
+pub struct UnreadContext {
+    pub context: Context,
+    pub why: NotRead,
+    /// The instances of its Nodes, if those could be listed.
+    pub instances: Vec<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NotRead {
+    NotAsked,
+    /// Its credentials could not be loaded, so its server was not asked.
+    NoCredentials,
+    /// Its server was asked, and gave no answer.
+    Silent,
+    /// Its server answered, but not with everything.
+    Incomplete,
+}
+
+/// An object in another cluster that needs a volume.
+#[derive(Clone, Debug)]
+pub struct Use {
+    /// The cluster's place in [`Neighbours::read`].
+    pub cluster: usize,
+    pub by: User,
+}
+
+#[derive(Clone, Debug)]
+pub enum User {
+    Pv {
+        name: Symbol,
+        is_released: bool,
+    },
+    Pod(Key),
+    Template(Kind, Key),
+    /// A claim that has no PV, and that the volume was made for.
+    Claim(Key),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Neighbours {
+    pub read: Vec<Neighbour>,
+    pub unread: Vec<UnreadContext>,
+    uses: BTreeMap<VolumeId, SmallVec<[Use; 1]>>,
+    /// The claims that have no PV, by their UIDs and by the names of the PVs that they ask for.
+    waiting_claims: BTreeMap<Symbol, Use>,
+}
+
+/// What AWS shows of the clusters in one account and region.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    /// Every instance, so that a cluster whose nodes are in another account can be told from one that is here.
+    pub hosts: BTreeMap<InstanceId, Host>,
+    pub in_eks: BTreeSet<String>,
+    /// The id of a VPC that each cluster owns.
+    pub vpcs: BTreeMap<String, String>,
+    /// False if EKS or the VPCs could not be listed.
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub state: InstanceState,
+    /// The clusters that its tags name.
+    pub clusters: SmallVec<[Symbol; 1]>,
+}
+
+impl Context {
+    /// Whether the context, or its cluster, is called after this cluster. Tools write such names as `NAME`,
+    /// `USER@NAME`, `arn:aws:eks:REGION:ACCOUNT:cluster/NAME` and `NAME.REGION.eksctl.io`.
+    pub fn has_name(&self, name: &str) -> bool {
+        [&self.name, &self.cluster].into_iter().any(|text| {
+            let last = text.rsplit(['@', '/']).next().unwrap_or(text);
+            let of_eksctl = last.strip_suffix(".eksctl.io").and_then(|rest| rest.rsplit_once('.'));
+            text == name || last == name || of_eksctl.is_some_and(|(cluster, _region)| cluster == name)
+        })
+    }
+
+    /// Whether it is for an EKS cluster, which EKS would list if it existed.
+    pub fn is_of_eks(&self) -> bool {
+        let is_eks_name =
+            |text: &String| (text.starts_with("arn:") && text.contains(":eks:")) || text.ends_with(".eksctl.io");
+        self.server.contains(".eks.amazonaws.com") || [&self.name, &self.cluster].into_iter().any(is_eks_name)
+    }
+}
+
+impl Identity {
+    pub fn of(cluster: &Cluster) -> Self {
+        Self {
+            uid: cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.uid.clone()),
+            instances: cluster.nodes.values().filter_map(|node| node.instance.clone()).collect(),
+            is_virtual: cluster.is_virtual(),
+        }
+    }
+
+    /// A cluster that was built from another's backup of etcd has its UID, but not its instances.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let have_no_nodes = self.instances.is_empty() && other.instances.is_empty();
+        self.uid == other.uid && (have_no_nodes || self.instances.iter().any(|id| other.instances.contains(id)))
+    }
+}
+
+impl Neighbours {
+    /// Keeps only what could speak for a volume. Returns the cluster's place in [`read`](Self::read).
+    pub fn add(&mut self, context: Context, cluster: &Cluster) -> usize {
+        let place = self.read.len();
+        let mut note = |volumes: &[VolumeId], by: User| {
+            for id in volumes {
+                self.uses.entry(id.clone()).or_default().push(Use { cluster: place, by: by.clone() });
+            }
+        };
+        for pv in cluster.pvs.values() {
+            note(pv.volume.as_slice(), User::Pv { name: pv.meta.key.name.clone(), is_released: pv.is_released() });
+        }
+        for pod in cluster.pods.values().filter(|pod| !pod.finished) {
+            note(&pod.inline, User::Pod(pod.meta.key.clone()));
+        }
+        for workload in cluster.workloads.values() {
+            note(&workload.inline, User::Template(workload.kind, workload.meta.key.clone()));
+        }
+        for claim in cluster.claims.values() {
+            if claim.volume_name.as_ref().is_none_or(|name| !cluster.pvs.contains_key(name)) {
+                let user = Use { cluster: place, by: User::Claim(claim.meta.key.clone()) };
+                let keys = claim.volume_name.iter().chain([&claim.meta.uid]);
+                self.waiting_claims.extend(keys.map(|key| (key.clone(), user.clone())));
+            }
+        }
+        let pause = cluster.state.pause.clone();
+        let pause = pause.map(|pause| Pause { by: format!("{}, in context {},", pause.by, context.name), ..pause });
+        self.read.push(Neighbour { context, identity: Identity::of(cluster), pause });
+        place
+    }
+
+    /// What needs this volume. `volume` is None if EC2 does not show it.
+    pub fn uses_of(&self, id: &VolumeId, volume: Option<&Volume>) -> Vec<&Use> {
+        let mut uses = Vec::from_iter(self.uses.get(id).into_iter().flatten());
+        if let Some(volume) = volume
+            && !self.waiting_claims.is_empty()
+        {
+            uses.extend(tags::endings_of_provisioned_names(&volume.tags).find_map(|end| self.waiting_claims.get(end)));
+        }
+        uses
+    }
+
+    /// Of the pauses that are in force, the one that lasts longest.
+    pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
+        let end = |pause: &&Pause| pause.until.unwrap_or(Timestamp::MAX);
+        self.read.iter().filter_map(|it| it.pause.as_ref()).max_by_key(end).filter(|pause| now < end(pause))
+    }
+}
+
+impl Census {
+    /// `in_eks` and `vpcs` are None if they could not be listed.
+    pub fn new<'a>(
+        instances: impl IntoIterator<Item = &'a Instance>,
+        in_eks: Option<&[String]>,
+        vpcs: Option<&[Vpc]>,
+    ) -> Self {
+        let host = |instance: &Instance| Host {
+            state: instance.state,
+            clusters: BTreeSet::from_iter(tags::clusters_named(&instance.tags)).into_iter().map(Symbol::from).collect(),
+        };
+        let mut owned = BTreeMap::new();
+        for vpc in vpcs.unwrap_or_default() {
+            owned.extend(tags::owners_of_network(&vpc.tags).map(|name| (name.to_owned(), vpc.id.clone())));
+        }
+        Self {
+            hosts: instances.into_iter().map(|instance| (instance.id.clone(), host(instance))).collect(),
+            in_eks: in_eks.unwrap_or_default().iter().cloned().collect(),
+            vpcs: owned,
+            is_complete: in_eks.is_some() && vpcs.is_some(),
+        }
+    }
+}

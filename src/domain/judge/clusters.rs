@@ -1,0 +1,188 @@
+//! How each cluster of an account stands: read, alive but unread, dormant or gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::domain::{
+    inventory::{Census, Inventory, Neighbours, NotRead, UnreadContext, User},
+    model::{InstanceId, InstanceState, VolumeId, tags},
+    policy::Terms,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// With its place among the neighbours that were read.
+    Read(usize),
+    /// It is alive, or nothing can show that it is gone. With the evidence.
+    Unread(String),
+    /// It would be gone but for this sign of life.
+    Dormant(String),
+    Gone,
+}
+
+/// Every cluster that a volume, a live instance, EKS or the order names.
+pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Standing> {
+    let no_census = Census::default();
+    let census = inventory.others.census.as_deref().unwrap_or(&no_census);
+    let evidence = Evidence::gather(inventory, census);
+    let on_volumes = inventory.account.current_volumes().flat_map(|volume| tags::clusters_named(&volume.tags));
+    let alive = evidence.live_hosts.keys().copied().chain(census.in_eks.iter().map(String::as_str));
+    let names = BTreeSet::from_iter(on_volumes.chain(alive).chain(terms.teardown.as_deref()));
+    names.into_iter().map(|name| (name.to_owned(), evidence.standing_of(name, terms))).collect()
+}
+
+/// The inventory's signs of life, by the name of the cluster.
+struct Evidence<'a> {
+    census: &'a Census,
+    neighbours: &'a Neighbours,
+    /// The instances that are not terminated, since a cluster may be asleep.
+    live_hosts: BTreeMap<&'a str, Vec<&'a InstanceId>>,
+    /// The instances that are a Node of a cluster that was read.
+    nodes: BTreeSet<&'a InstanceId>,
+    /// The instances that a provisioned volume is attached to.
+    with_disks: BTreeSet<&'a InstanceId>,
+    etcd_disks: BTreeMap<&'a str, &'a VolumeId>,
+    /// For each neighbour that was read and is in this account, its place and the names that point to it.
+    local: Vec<Local<'a>>,
+}
+
+struct Local<'a> {
+    place: usize,
+    on_nodes: BTreeSet<&'a str>,
+    on_volumes: BTreeSet<&'a str>,
+}
+
+impl<'a> Evidence<'a> {
+    fn gather(inventory: &'a Inventory, census: &'a Census) -> Self {
+        let neighbours = &*inventory.others.neighbours;
+        let (live_hosts, nodes, with_disks, etcd_disks, local) = Default::default();
+        let mut evidence = Self { census, neighbours, live_hosts, nodes, with_disks, etcd_disks, local };
+        for (id, host) in census.hosts.iter().filter(|(_, host)| host.state != InstanceState::Terminated) {
+            host.clusters.iter().for_each(|name| evidence.live_hosts.entry(name).or_default().push(id));
+        }
+        let mut on_volumes = vec![BTreeSet::new(); neighbours.read.len()];
+        for volume in inventory.account.current_volumes() {
+            let names = || tags::clusters_named(&volume.tags);
+            for found in neighbours.uses_of(&volume.id, None).iter().filter(|it| matches!(it.by, User::Pv { .. })) {
+                on_volumes[found.cluster].extend(names());
+            }
+            if tags::is_of_etcd(&volume.tags) {
+                evidence.etcd_disks.extend(names().map(|name| (name, &volume.id)));
+            }
+            if tags::provisioned_as(&volume.tags).next().is_some() {
+                evidence.with_disks.extend(volume.attachments.iter().filter_map(|it| it.instance.as_ref()));
+            }
+        }
+        for (place, on_volumes) in on_volumes.into_iter().enumerate() {
+            let identity = &neighbours.read[place].identity;
+            // A virtual cluster shows its host's Nodes, and says nothing of the host's volumes.
+            if !identity.is_virtual && evidence.may_be_here(&identity.instances) {
+                evidence.nodes.extend(&identity.instances);
+                evidence.local.push(Local { place, on_nodes: evidence.names_on(&identity.instances), on_volumes });
+            }
+        }
+        evidence
+    }
+
+    fn may_be_here(&self, instances: &[InstanceId]) -> bool {
+        instances.is_empty() || instances.iter().any(|id| self.census.hosts.contains_key(id))
+    }
+
+    fn names_on(&self, instances: &[InstanceId]) -> BTreeSet<&'a str> {
+        let hosts = instances.iter().filter_map(|id| self.census.hosts.get(id));
+        hosts.flat_map(|host| &host.clusters).map(|name| name.as_str()).collect()
+    }
+
+    fn standing_of(&self, name: &str, terms: &Terms) -> Standing {
+        if let Some(proof) = self.proof_of_life(name) {
+            return match (self.surely_read_as(name), self.sign_of_namesake(name)) {
+                (Some(place), None) => Standing::Read(place),
+                (Some(_), Some(sign)) => Standing::Unread(sign),
+                (None, _) => Standing::Unread(proof),
+            };
+        }
+        if let Some(place) = self.perhaps_read_as(name) {
+            return Standing::Read(place);
+        }
+        if let Some(doubt) = self.doubt_from_contexts(name, terms) {
+            return Standing::Unread(doubt);
+        }
+        if !self.census.is_complete {
+            return Standing::Unread("without a list of EKS clusters and of VPCs, no cluster counts as gone".into());
+        }
+        match self.sign_of_life(name) {
+            Some(sign) if !terms.is_gone => Standing::Dormant(sign),
+            _ => Standing::Gone,
+        }
+    }
+
+    fn proof_of_life(&self, name: &str) -> Option<String> {
+        if self.census.in_eks.contains(name) {
+            return Some("EKS lists it".into());
+        }
+        Some(format!("the instance {} has its tag, and is not terminated", self.live_hosts.get(name)?[0]))
+    }
+
+    /// The neighbour that is this live cluster. A wrong match would vouch for a cluster that nobody has read.
+    fn surely_read_as(&self, name: &str) -> Option<usize> {
+        let hosts = self.live_hosts.get(name).map_or(&[][..], Vec::as_slice);
+        let is_only_on_nodes = !self.census.in_eks.contains(name) && hosts.iter().all(|id| self.nodes.contains(id));
+        let is_it = |local: &&Local| match local.on_nodes.len() {
+            0 => hosts.is_empty() && self.neighbours.read[local.place].context.has_name(name),
+            1 => local.on_nodes.contains(name),
+            _ => local.on_nodes.contains(name) && is_only_on_nodes,
+        };
+        self.local.iter().find(is_it).map(|local| local.place)
+    }
+
+    /// A neighbour that may be this cluster. A wrong match only keeps volumes.
+    fn perhaps_read_as(&self, name: &str) -> Option<usize> {
+        let may_be_it = |local: &&Local| {
+            local.on_nodes.contains(name)
+                || self.neighbours.read[local.place].context.has_name(name)
+                || (local.on_nodes.is_empty() && local.on_volumes.contains(name))
+        };
+        self.local.iter().find(may_be_it).map(|local| local.place)
+    }
+
+    /// One such instance may be a node that has just left or joined. Two point to a second cluster.
+    fn sign_of_namesake(&self, name: &str) -> Option<String> {
+        let mut strangers = self.live_hosts.get(name)?.iter().filter(|id| {
+            self.census.hosts[**id].state == InstanceState::Running
+                && self.with_disks.contains(**id)
+                && !self.nodes.contains(**id)
+        });
+        let (first, second) = (strangers.next()?, strangers.next()?);
+        Some(format!(
+            "{first} and {second} have its tag and Kubernetes' disks, and are Nodes of no cluster that was read"
+        ))
+    }
+
+    /// A context that answers, but that could not be read, may be this cluster's.
+    fn doubt_from_contexts(&self, name: &str, terms: &Terms) -> Option<String> {
+        let answering = self.neighbours.unread.iter().filter(|unread| unread.why == NotRead::Incomplete);
+        answering.filter(|unread| self.may_be_here(&unread.instances)).find_map(|unread| {
+            let (context, on_nodes) = (&unread.context.name, self.names_on(&unread.instances));
+            if unread.context.has_name(name) || on_nodes.contains(name) {
+                Some(format!("its context {context} answers, but could not be read"))
+            } else if on_nodes.is_empty() && !unread.instances.is_empty() && !terms.vouches_for(context) {
+                Some(format!("the context {context}, whose nodes name no cluster, answers but could not be read"))
+            } else {
+                None
+            }
+        })
+    }
+
+    fn sign_of_life(&self, name: &str) -> Option<String> {
+        let is_its_context = |unread: &&UnreadContext| {
+            unread.why != NotRead::Incomplete && unread.context.has_name(name) && !unread.context.is_of_eks()
+        };
+        if let Some(unread) = self.neighbours.unread.iter().find(is_its_context) {
+            let state = if unread.why == NotRead::Silent { "does not answer" } else { "was not read" };
+            Some(format!("the context {} has its name, and {state}", unread.context.name))
+        } else if let Some(vpc) = self.census.vpcs.get(name) {
+            Some(format!("it owns the VPC {vpc}"))
+        } else {
+            self.etcd_disks.get(name).map(|disk| format!("it has the etcd disk {disk}"))
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Who answers for each volume of an account in a report on many clusters, and the verdict where no one cluster does.
+
+use super::{Case, Finding, Owner, Reason};
+use crate::domain::advice::Advice;
+
+pub enum FleetVerdict<'a> {
+    /// The audit of this neighbour has the verdict. If that audit has no row for the volume, the finding stands.
+    Audited(usize, Finding),
+    /// No audit's verdict stands. The finding's advice is to be run in this neighbour.
+    Contested(usize, Finding),
+    /// It is of no cluster that was read.
+    Stray { cluster: Option<&'a str>, finding: Finding, is_waste: bool },
+    /// Nothing ties it to Kubernetes, so it is left out.
+    Unrelated,
+}
+
+impl<'a> Case<'a> {
+    /// For an inventory with no cluster at hand.
+    pub fn fleet_verdict(&self) -> FleetVerdict<'a> {
+        let is_free = self.attachments().is_empty();
+        let (cluster, finding, is_waste) = match self.owner() {
+            Owner::Neighbour(place, finding) => return FleetVerdict::Audited(place, finding),
+            Owner::Contested(Some(place), finding) => return FleetVerdict::Contested(place, finding),
+            Owner::Here | Owner::Contested(None, _) | Owner::Nobody => return FleetVerdict::Unrelated,
+            Owner::Unread { name, evidence } => {
+                let message = format!("it is tagged for cluster {name}, which was not read: {evidence}");
+                (Some(name), Reason::ClusterUnread.because(message), false)
+            }
+            Owner::Dormant { name, sign } => (Some(name), dormant(name, sign), false),
+            Owner::Gone(name) => {
+                let finding = Reason::Abandoned.because(format!("cluster {name} is gone, and left it"));
+                (Some(name), self.advising_discard(finding), is_free)
+            }
+            Owner::Unnamed if is_free && self.are_all_live_clusters_read() => {
+                let message = "a provisioner made it, it names no cluster, and none that was read has a PV for it";
+                (None, self.advising_discard(Reason::Unattributed.because(message)), true)
+            }
+            Owner::Unnamed => {
+                (None, Reason::Unattributed.because("a provisioner made it, and it names no cluster"), false)
+            }
+        };
+        FleetVerdict::Stray { cluster, finding, is_waste }
+    }
+
+    fn are_all_live_clusters_read(&self) -> bool {
+        let census = self.judge.inventory.others.census.as_ref();
+        census.is_some_and(|census| census.is_complete) && self.judge.unread_clusters().next().is_none()
+    }
+
+    /// Advises a discard if that would be accepted, and otherwise says why it would not.
+    pub(super) fn advising_discard(&self, finding: Finding) -> Finding {
+        match self.refusal_of_discard() {
+            None => finding.then(Advice::Discard(self.id.clone())),
+            Some(refusal) => Finding {
+                reason: finding.reason,
+                message: format!("{}; it cannot be discarded, because {}", finding.message, refusal.message),
+                next: refusal.next,
+            },
+        }
+    }
+}
+
+pub(super) fn dormant(name: &str, sign: &str) -> Finding {
+    Reason::ClusterUnread.because(format!("it is tagged for cluster {name}, which may only be asleep: {sign}"))
+}

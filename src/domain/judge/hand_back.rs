@@ -1,0 +1,101 @@
+//! Whether a person's `hand-back` may return a PV. Its provisioner may then delete the volume with no snapshot.
+
+use super::{Case, Finding, Judge, Reason};
+use crate::domain::{
+    advice::{Advice, SweepOrder},
+    inventory::{Absence, Source},
+    model::{AttachmentState, Class, Pv, SnapshotState, Volume, VolumeState},
+    stored::{mark::Mark, takeover},
+};
+
+impl Judge<'_> {
+    /// Whether EC2's volumes, instances and snapshots were read, and in the cluster's own account.
+    pub fn sees_ec2(&self) -> bool {
+        let sources = [Source::Account, Source::Volumes, Source::Instances, Source::Snapshots];
+        !sources.into_iter().any(|source| self.inventory.lacks(source))
+    }
+
+    /// Why this PV must stay taken over. `is_named` says that the person named its volume.
+    pub fn refusal_of_hand_back(&self, pv: &Pv, is_named: bool) -> Option<Finding> {
+        if !pv.is_released() || !takeover::is_taken_over(pv) {
+            return None;
+        }
+        self.case(pv.volume.as_ref()?).refusal_of_hand_back(is_named)
+    }
+
+    /// Whether `hand-back` would return every PV that is taken over.
+    pub fn would_accept_hand_back(&self) -> bool {
+        self.inventory.cluster.pvs.values().all(|pv| self.refusal_of_hand_back(pv, false).is_none())
+    }
+}
+
+impl Case<'_> {
+    fn refusal_of_hand_back(&self, is_named: bool) -> Option<Finding> {
+        let sees_ec2 = self.judge.sees_ec2();
+        if let Some(finding) = self.unreadable(|source| matches!(source, Source::Objects(_))) {
+            return Some(finding);
+        }
+        if !self.is_released() {
+            let finding = Reason::Contested.because("another PV wants its volume kept");
+            return Some(finding.then(self.how_to_keep()));
+        }
+        if let Some(hold) = self.hold_on_hand_back(sees_ec2) {
+            return Some(hold);
+        }
+        if !sees_ec2 && !is_named {
+            let message = "EC2 cannot be read, so a tag that keeps its volume would not be seen; to return it even so, name the volume";
+            return Some(Reason::Unreadable.because(message).then(Advice::Doctor));
+        }
+        let is_gone = self.absence() == Some(Absence::Gone)
+            || self.volume.is_some_and(|volume| volume.state == VolumeState::Deleting);
+        if sees_ec2 && is_gone {
+            return None;
+        }
+        if sees_ec2 && self.verdict().class.is_none() {
+            return Some(self.verdict().finding);
+        }
+        let sweep = Advice::Sweep(SweepOrder { only: Some(self.id.clone()), ..SweepOrder::default() });
+        match self.mark_as_released() {
+            None => {
+                let message =
+                    "it has no mark, so another run has seen a hold, perhaps from protect in its configuration";
+                Some(Reason::Unmarked.because(message).then(self.how_to_keep()))
+            }
+            Some(mark) if self.was_asked_to_detach(&mark) && !self.is_saved_for_kubernetes() => {
+                let message = "the janitor has asked to detach its volume, and has no snapshot of the free volume yet";
+                Some(Reason::AwaitingSnapshot.because(message).then(sweep))
+            }
+            Some(_) => None,
+        }
+    }
+
+    fn hold_on_hand_back(&self, sees_ec2: bool) -> Option<Finding> {
+        let hold = self.holds(Class::Released).into_iter().next();
+        if hold.is_some() || sees_ec2 {
+            return hold;
+        }
+        // Without EC2 nothing shows where it is attached, so every Node's word counts.
+        let node = self.judge.inventory.cluster.nodes.values().find(|node| node.in_use.contains(self.id))?;
+        let finding = Reason::Mounted.because(format!("the kubelet of {} reports it in use", node.meta.name()));
+        Some(finding.then(Advice::ListPodsOn(node.meta.key.name.clone())))
+    }
+
+    fn was_asked_to_detach(&self, mark: &Mark) -> bool {
+        let is_attached = |volume: &Volume| volume.attachments.iter().any(|it| it.state == AttachmentState::Attached);
+        let Some(last) = &mark.last else { return false };
+        match self.volume {
+            _ if last.on.is_some() => true,
+            Some(volume) => !is_attached(volume),
+            // A failure clears the instance from the mark.
+            None => mark.failures > 0,
+        }
+    }
+
+    /// Whether nothing that was promised is lost if Kubernetes deletes the volume now.
+    pub fn is_saved_for_kubernetes(&self) -> bool {
+        let newest = self.snapshots().last();
+        let has_last_snapshot = self.volume.is_some_and(Volume::is_free)
+            && newest.is_some_and(|it| it.state == SnapshotState::Completed && it.free_since.is_some());
+        has_last_snapshot || (!self.judge.policy.config.snapshot.enabled && newest.is_none())
+    }
+}

@@ -1,0 +1,172 @@
+//! Whose a volume is. `discard` and `fleet` both go by this one verdict.
+
+use super::{Case, Finding, Judge, Reason, Standing};
+use crate::domain::{
+    advice::Advice,
+    inventory::{NotRead, UnreadContext, Use, User},
+    model::tags,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Owner<'a> {
+    /// The cluster at hand.
+    Here,
+    /// One other cluster that was read, by its place among the neighbours.
+    Neighbour(usize, Finding),
+    /// Two clusters need it. The place is that of the neighbour in which the finding's advice is to be run.
+    Contested(Option<usize>, Finding),
+    /// A cluster that is alive and was not read, with the evidence.
+    Unread {
+        name: &'a str,
+        evidence: &'a str,
+    },
+    Dormant {
+        name: &'a str,
+        sign: &'a str,
+    },
+    Gone(&'a str),
+    /// A provisioner made it for a cluster that its tags do not name.
+    Unnamed,
+    /// Nothing ties it to Kubernetes.
+    Nobody,
+}
+
+impl<'a> Case<'a> {
+    /// A PV outweighs a tag, so a disk that another cluster has taken over is that cluster's.
+    pub fn owner(&self) -> Owner<'a> {
+        let (judge, uses) = (self.judge, self.uses_elsewhere());
+        if judge.inventory.has_cluster {
+            return match uses.first() {
+                Some(other) => Owner::Contested(None, Reason::Contested.because(judge.describe(other) + " too")),
+                None => Owner::Here,
+            };
+        }
+        let by_tag = self.most_alive_cluster();
+        let by_pv = uses.iter().find(|found| is_pv(found));
+        match (by_pv, by_tag, uses.first()) {
+            (Some(pv), ..) => match uses.iter().find(|other| other.cluster != pv.cluster) {
+                Some(other) => judge.contest(pv, other),
+                None => {
+                    let message = format!("{}, so it is that cluster's", judge.describe(pv));
+                    Owner::Neighbour(pv.cluster, Reason::ClusterAlive.because(message))
+                }
+            },
+            (None, Some((name, &Standing::Read(place))), _) => match uses.iter().find(|other| other.cluster != place) {
+                Some(other) => {
+                    let message = format!("it is tagged for cluster {name}, and {}", judge.describe(other));
+                    Owner::Contested(Some(place), Reason::Contested.because(message))
+                }
+                None => {
+                    let context = &judge.inventory.others.neighbours.read[place].context.name;
+                    let message = format!("it is tagged for cluster {name}, which is alive as the context {context}");
+                    Owner::Neighbour(place, Reason::ClusterAlive.because(message))
+                }
+            },
+            (None, _, Some(user)) => {
+                let reason =
+                    if matches!(user.by, User::Claim(_)) { Reason::ClaimPending } else { Reason::NamedByWorkload };
+                Owner::Neighbour(user.cluster, reason.because(judge.describe(user)))
+            }
+            (None, Some((name, Standing::Unread(evidence))), None) => Owner::Unread { name, evidence },
+            (None, Some((name, Standing::Dormant(sign))), None) => Owner::Dormant { name, sign },
+            (None, Some((name, Standing::Gone)), None) => Owner::Gone(name),
+            (None, None, None) if self.is_unattributed() => Owner::Unnamed,
+            (None, None, None) => Owner::Nobody,
+        }
+    }
+
+    pub(super) fn is_unattributed(&self) -> bool {
+        self.volume.is_some_and(|volume| tags::is_unattributed(&volume.tags))
+    }
+
+    /// A virtual cluster's PV is only a copy where a real cluster has one.
+    fn uses_elsewhere(&self) -> Vec<&'a Use> {
+        let neighbours = &self.judge.inventory.others.neighbours;
+        let is_virtual = |found: &Use| neighbours.read[found.cluster].identity.is_virtual;
+        let mut uses = neighbours.uses_of(self.id, self.volume);
+        if !self.pvs.is_empty() || uses.iter().any(|found| is_pv(found) && !is_virtual(found)) {
+            uses.retain(|found| !(is_pv(found) && is_virtual(found)));
+        }
+        uses
+    }
+
+    /// Of the clusters that its tags name.
+    fn most_alive_cluster(&self) -> Option<(&'a str, &'a Standing)> {
+        let standings = self.judge.standings();
+        let named = tags::clusters_named(&self.volume?.tags).filter_map(|name| Some((name, standings.get(name)?)));
+        named.min_by_key(|(_, standing)| match standing {
+            Standing::Read(_) => 0,
+            Standing::Unread(_) => 1,
+            Standing::Dormant(_) => 2,
+            Standing::Gone => 3,
+        })
+    }
+
+    /// Refuses a discard while a cluster that nobody has read or vouched for may need the volume.
+    pub(super) fn require_all_read(&self) -> Result<(), Finding> {
+        let names = Vec::from_iter(self.volume.into_iter().flat_map(|volume| tags::clusters_named(&volume.tags)));
+        let is_ownerless = !self.judge.inventory.has_cluster;
+        self.judge.require_all_read(if is_ownerless { &names } else { &[] }, is_ownerless && self.is_unattributed())
+    }
+}
+
+impl Judge<'_> {
+    /// The live clusters of the account that were not read, each with its evidence.
+    pub fn unread_clusters(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.standings().iter().filter_map(|(name, standing)| match standing {
+            Standing::Unread(evidence) => Some((name.as_str(), evidence.as_str())),
+            _ => None,
+        })
+    }
+
+    /// `gone` are the clusters whose volumes are to go. A volume that names no cluster may be any context's.
+    pub(super) fn require_all_read(&self, gone: &[&str], is_unattributed: bool) -> Result<(), Finding> {
+        let terms = self.policy.order.terms();
+        let is_in_the_way = |unread: &&UnreadContext| match unread.why {
+            NotRead::NotAsked => is_unattributed,
+            // The gone cluster's own context is expected to be silent.
+            NotRead::Silent if gone.iter().any(|name| unread.context.has_name(name)) => {
+                !(terms.is_gone || unread.context.is_of_eks())
+            }
+            NotRead::Silent | NotRead::NoCredentials | NotRead::Incomplete => true,
+        };
+        let contexts = self.inventory.others.neighbours.unread.iter().filter(is_in_the_way);
+        let mut unread = Vec::from_iter(contexts.map(|unread| (unread.context.name.as_str(), "a context")));
+        if !self.inventory.has_cluster {
+            unread.extend(self.unread_clusters());
+        }
+        unread.retain(|(name, _)| !terms.vouches_for(name));
+        if unread.is_empty() {
+            return Ok(());
+        }
+        let names = Vec::from_iter(unread.iter().map(|(name, evidence)| format!("{name} ({evidence})"))).join(", ");
+        Err(Reason::ClusterUnread.because(format!(
+            "a cluster that was not read may have a PV for it: {names}; have it read with --contexts, or vouch for it with --unrelated"
+        )))
+    }
+
+    fn describe(&self, found: &Use) -> String {
+        let context = &self.inventory.others.neighbours.read[found.cluster].context.name;
+        match &found.by {
+            User::Pv { name, .. } => format!("PV {name} in {context} names it"),
+            User::Pod(key) => format!("pod {key} in {context} names it"),
+            User::Template(kind, key) => format!("{kind:?} {key} in {context} names it"),
+            User::Claim(key) => format!("claim {key} in {context} waits for it"),
+        }
+    }
+
+    /// A cluster that is about to delete the volume must be stopped, so that is the advice.
+    fn contest<'c>(&self, pv: &Use, other: &Use) -> Owner<'c> {
+        let finding = Reason::Contested.because(format!("{}, and {} too", self.describe(pv), self.describe(other)));
+        for found in [pv, other] {
+            if let User::Pv { name, is_released: true } = &found.by {
+                return Owner::Contested(Some(found.cluster), finding.then(Advice::RetainPv(name.clone())));
+            }
+        }
+        Owner::Contested(Some(pv.cluster), finding)
+    }
+}
+
+fn is_pv(found: &Use) -> bool {
+    matches!(found.by, User::Pv { .. })
+}

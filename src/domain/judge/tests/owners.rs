@@ -1,0 +1,230 @@
+//! Whose a volume is, and which clusters count as gone.
+
+use crate::domain::{
+    fixture::*,
+    inventory::{Census, Context, Identity, NotRead},
+    judge::{Reason, Standing, needs_context},
+    model::*,
+    policy::Terms,
+};
+
+type Change = fn(&mut Scene);
+
+/// A cluster on hosts 1 and 2 that has no PV.
+fn cluster() -> Scene {
+    Scene::untracked()
+}
+
+fn without_nodes() -> Scene {
+    cluster().with(|s| s.inventory.cluster.nodes.clear())
+}
+
+fn standing(change: impl FnOnce(&mut Scene), terms: &Terms) -> &'static str {
+    match Scene::abandoned().with(change).discarding_on(terms).judge().standings()["ci"] {
+        Standing::Read(_) => "read",
+        Standing::Unread(_) => "unread",
+        Standing::Dormant(_) => "dormant",
+        Standing::Gone => "gone",
+    }
+}
+
+fn reason(change: impl FnOnce(&mut Scene), terms: &Terms) -> Reason {
+    Scene::abandoned().with(change).discarding_on(terms).ruling().1
+}
+
+fn said_gone() -> Terms {
+    Terms { is_gone: true, ..Terms::default() }
+}
+
+fn vouching_for(pattern: &str) -> Terms {
+    Terms { unrelated: vec![pattern.into()], ..Terms::default() }
+}
+
+fn read_green(scene: &mut Scene) {
+    scene.launch(1, &["green"]);
+    scene.read_neighbour("green", &cluster());
+}
+
+#[test]
+fn a_sign_of_life_keeps_a_cluster_from_being_gone_until_a_person_overrules_it() {
+    let signs: [Change; 4] = [
+        |s| _ = s.census().vpcs.insert("ci".into(), "vpc-1".into()),
+        |s| s.tag("k8s.io/etcd/main", "a"),
+        |s| s.fail_to_read("admin@ci", NotRead::Silent, &[]),
+        |s| s.fail_to_read("ci", NotRead::NotAsked, &[]),
+    ];
+    for sign in signs {
+        assert_eq!(standing(sign, &Terms::default()), "dormant");
+        assert_eq!(reason(sign, &vouching_for("*")), Reason::ClusterUnread);
+        assert_eq!(reason(sign, &said_gone()), Reason::Discarded);
+    }
+    assert_eq!(reason(|_| {}, &Terms::default()), Reason::Discarded);
+}
+
+#[test]
+fn nobody_can_overrule_a_cluster_that_is_alive_or_answers() {
+    let proofs: [(Change, &str); 8] = [
+        (|s| _ = s.census().in_eks.insert("ci".into()), "unread"),
+        (|s| s.launch(7, &["ci"]), "unread"),
+        (|s| s.census().is_complete = false, "unread"),
+        (|s| s.fail_to_read("ci", NotRead::Incomplete, &[]), "unread"),
+        (|s| _ = s.read_neighbour("ci", &without_nodes()), "read"),
+        (|s| _ = s.read_neighbour("hosted", &Scene::healthy().with(|it| it.inventory.cluster.nodes.clear())), "read"),
+        (
+            |s| {
+                s.launch(1, &["ci"]);
+                s.census().hosts.get_mut(&host_id(1)).unwrap().state = InstanceState::Terminated;
+                s.read_neighbour("hosted", &cluster());
+            },
+            "read",
+        ),
+        (
+            |s| {
+                s.launch(7, &[]);
+                s.fail_to_read("untagged", NotRead::Incomplete, &[7]);
+            },
+            "unread",
+        ),
+    ];
+    for (number, (proof, expected)) in proofs.into_iter().enumerate() {
+        assert_eq!(standing(proof, &said_gone()), expected, "proof {number}");
+        assert_ne!(reason(proof, &said_gone()), Reason::Discarded, "proof {number}");
+    }
+}
+
+#[test]
+fn a_namesake_in_another_account_and_a_context_of_eks_are_no_sign_of_life() {
+    assert_eq!(standing(|s| _ = s.read_neighbour("ci", &cluster()), &Terms::default()), "gone");
+    let of_eks: Change = |s| s.fail_to_read("arn:aws:eks:us-east-1:111122223333:cluster/ci", NotRead::Silent, &[]);
+    assert_eq!(reason(of_eks, &Terms::default()), Reason::Discarded);
+}
+
+#[test]
+fn every_live_cluster_and_every_context_that_was_asked_must_be_read_or_vouched_for() {
+    let gaps: [Change; 4] = [
+        |s| s.launch(7, &["other"]),
+        |s| s.fail_to_read("other", NotRead::Silent, &[]),
+        |s| s.fail_to_read("other", NotRead::NoCredentials, &[]),
+        |s| s.fail_to_read("other", NotRead::Incomplete, &[]),
+    ];
+    for gap in gaps {
+        assert_eq!(reason(gap, &said_gone()), Reason::ClusterUnread);
+        assert_eq!(reason(gap, &vouching_for("oth*")), Reason::Discarded);
+    }
+    assert_eq!(reason(read_green, &Terms::default()), Reason::Discarded);
+    let own = Scene::retained().with(|s| s.fail_to_read("other", NotRead::Silent, &[]));
+    assert_eq!(own.clone().discarding().ruling().1, Reason::ClusterUnread);
+    assert_eq!(own.discarding_on(&vouching_for("other")).ruling().1, Reason::Discarded);
+}
+
+#[test]
+fn a_cluster_that_was_read_does_not_vouch_for_its_namesake() {
+    let strangers = |count: u32| {
+        move |scene: &mut Scene| {
+            read_green(scene);
+            for number in 7..7 + count {
+                scene.launch(number, &["green"]);
+                let volume = scene.add_volume(number);
+                volume.tags = tag_map([(tags::CSI_VOLUME_NAME, "pvc-2")]);
+                volume.attachments = vec![attachment(number)];
+            }
+        }
+    };
+    assert_eq!(reason(strangers(1), &Terms::default()), Reason::Discarded);
+    assert_eq!(reason(strangers(2), &Terms::default()), Reason::ClusterUnread);
+
+    let virtual_one = |scene: &mut Scene| {
+        scene.launch(1, &["green"]);
+        scene.read_neighbour("team", &cluster().with(|s| s.node().is_virtual = true));
+    };
+    assert_eq!(reason(virtual_one, &Terms::default()), Reason::ClusterUnread);
+}
+
+#[test]
+fn a_volume_that_names_no_cluster_needs_every_context() {
+    let nameless = |scene: &mut Scene| scene.volume().tags = tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]);
+    let unasked = |scene: &mut Scene| scene.fail_to_read("other", NotRead::NotAsked, &[]);
+    assert_eq!(reason(nameless, &Terms::default()), Reason::Discarded);
+    assert_eq!(reason(unasked, &Terms::default()), Reason::Discarded);
+    assert_eq!(Scene::abandoned().with(nameless).with(unasked).discarding().ruling().1, Reason::ClusterUnread);
+    assert_eq!(reason(|s| s.volume().tags.clear(), &Terms::default()), Reason::NotProvisioned);
+
+    let needs = |mut scene: Scene, terms: Terms, name| needs_context(&[scene.volume().clone()], &terms, &context(name));
+    assert!(needs(Scene::abandoned().with(nameless), Terms::default(), "other"));
+    assert!(!needs(Scene::abandoned().with(nameless), vouching_for("other"), "other"));
+    assert!(!needs(Scene::abandoned(), Terms::default(), "other"));
+    assert!(needs(Scene::abandoned(), vouching_for("*"), "ci"));
+}
+
+#[test]
+fn whatever_another_cluster_names_or_waits_for_stays() {
+    let users: [(Scene, Reason); 4] = [
+        (Scene::retained(), Reason::ClusterAlive),
+        (cluster().with(|s| s.add_pod("web", None).inline = vec![volume_id(1)]), Reason::NamedByWorkload),
+        (
+            cluster().with(|s| {
+                s.inventory.cluster.put(Object::Workload(Workload::new(Kind::Job, meta("a", "b"), vec![volume_id(1)])))
+            }),
+            Reason::NamedByWorkload,
+        ),
+        (cluster().with(|s| _ = s.add_claim()), Reason::ClaimPending),
+    ];
+    for (user, if_ownerless) in users {
+        let read = |scene: &mut Scene| _ = scene.read_neighbour("green", &user);
+        assert_eq!(reason(read, &Terms::default()), if_ownerless);
+        assert_eq!(Scene::retained().with(read).discarding().ruling(), (Action::None, Reason::Contested));
+    }
+}
+
+#[test]
+fn a_virtual_clusters_pv_counts_only_where_its_host_shows_none() {
+    let copy = Scene::healthy().with(|s| s.node().is_virtual = true);
+    let read = |scene: &mut Scene| _ = scene.read_neighbour("team", &copy);
+    assert_eq!(Scene::retained().with(read).discarding().ruling().1, Reason::Discarded);
+    assert_eq!(reason(read, &Terms::default()), Reason::ClusterAlive);
+}
+
+#[test]
+fn the_holds_on_tags_still_apply_to_an_abandoned_volume() {
+    assert_eq!(reason(|s| s.tag("KubernetesCluster", "ci-2"), &Terms::default()), Reason::OtherCluster);
+    assert_eq!(reason(|s| s.tag("kubernetes.io/cluster/ci", "shared"), &Terms::default()), Reason::Shared);
+    assert_eq!(reason(|s| s.inventory.others.census = None, &Terms::default()), Reason::Unreadable);
+}
+
+#[test]
+fn a_context_has_the_name_that_its_tool_would_give_it() {
+    for (name, is_eks) in [
+        ("ci", false),
+        ("ci-admin@ci", false),
+        ("arn:aws:eks:eu-west-1:111122223333:cluster/ci", true),
+        ("sre@ci.eu-west-1.eksctl.io", true),
+    ] {
+        assert_eq!((context(name).has_name("ci"), context(name).is_of_eks()), (true, is_eks), "{name}");
+    }
+    assert!(Context { cluster: "ci".into(), ..context("admin") }.has_name("ci"));
+    assert!(["ci@green", "ci-2", "ci.example.com"].iter().all(|name| !context(name).has_name("ci")));
+}
+
+#[test]
+fn a_vpc_is_owned_unless_its_tag_says_shared() {
+    let owners = |key, value| {
+        let vpc = Vpc { id: "vpc-1".into(), tags: tag_map([(key, value)]) };
+        Vec::from_iter(Census::new([], Some(&[]), Some(&[vpc])).vpcs.into_keys())
+    };
+    assert_eq!(owners("kubernetes.io/cluster/ci", "1"), ["ci"]);
+    assert_eq!(owners("sigs.k8s.io/cluster-api-provider-aws/cluster/ci", "owned"), ["ci"]);
+    assert!(owners("kubernetes.io/cluster/ci", "shared").is_empty());
+}
+
+#[test]
+fn a_clone_is_another_cluster_and_one_that_has_scaled_is_not() {
+    let is_same = |change: Change| {
+        Identity::of(&cluster().inventory.cluster).is_same_as(&Identity::of(&cluster().with(change).inventory.cluster))
+    };
+    assert!(is_same(|s| s.node().instance = Some(host_id(3))));
+    assert!(!is_same(|s| s.inventory.cluster.namespaces.clear()));
+    assert!(!is_same(|s| {
+        s.inventory.cluster.nodes.remove("node-2");
+        s.node().instance = Some(host_id(3));
+    }));
+}

@@ -1,0 +1,292 @@
+//! Prepares a discard: reads the clusters and the account that bear on it, and has the judge make the orders.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use futures::future::join_all;
+
+use crate::{
+    domain::{
+        inventory::{Context, Identity, Inventory, NotRead, UnreadContext},
+        judge::{Judge, Targets, needs_context},
+        model::{Fault, VolumeId, VolumeState, one_for_each_fix},
+        name::{Name, Sort},
+        policy::{Config, Discard, Order, Policy, Terms},
+        recovery::Backup,
+    },
+    engine::{
+        observe::{Greeting, Observer, greet},
+        pace::Pacer,
+        ports::{ClusterRead, Connector, Contact, Contacts, Readers},
+    },
+};
+
+/// What a person has asked for, and from where.
+pub struct Request<'a> {
+    /// Volumes and PVs. None for a teardown.
+    pub targets: &'a [Name],
+    pub terms: Terms,
+    pub by: String,
+    pub config: Config,
+    /// Every context of the kubeconfig.
+    pub contexts: Vec<Context>,
+    /// The names of those that `--contexts` and `--context` ask for.
+    pub asked: BTreeSet<String>,
+    pub current: Option<Context>,
+    /// The current cluster and its account, or why they cannot be reached. None if no target can be that cluster's.
+    pub home: Option<Result<Readers, Fault>>,
+    /// None if only the clusters' Nodes can tell.
+    pub region: Option<String>,
+    pub connector: &'a dyn Connector,
+    pub pacer: Rc<Pacer>,
+}
+
+/// The volumes that one run can take.
+pub struct Batch {
+    /// Its order names every volume that the person is shown, whether it is to go or to stay.
+    pub shown: Policy,
+    pub inventory: Inventory,
+    pub readers: Readers,
+}
+
+#[derive(Default)]
+pub struct Preparation {
+    /// At most one for the cluster at hand, and one for the volumes of no live cluster.
+    pub batches: Vec<Batch>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    /// The volumes of no live cluster were not looked for, because nothing says in which region.
+    pub lacks_region: bool,
+}
+
+type Answer = Result<(Rc<dyn ClusterRead>, Greeting), NotRead>;
+
+impl Batch {
+    pub fn judge(&self) -> Judge<'_> {
+        Judge::new(&self.inventory, &self.shown, self.inventory.listed_at)
+    }
+
+    /// The policy to run once the person has agreed to what was shown.
+    pub fn agreed(&self) -> Policy {
+        Policy { order: self.judge().agreed_order(), ..self.shown.clone() }
+    }
+}
+
+impl Request<'_> {
+    pub async fn prepare(&self) -> Preparation {
+        let mut preparation = Preparation::default();
+        let mut others = BTreeSet::from_iter(self.targets.iter().filter_map(Name::volume));
+        match self.read_home().await {
+            None => {}
+            Some(Ok((observer, inventory))) => others = self.prepare_own(observer, inventory, &mut preparation).await,
+            Some(Err(problems)) if self.targets.iter().any(|name| name.sort == Sort::Pv) => {
+                return Preparation { problems, ..preparation };
+            }
+            // The kubeconfig often still names the cluster that was torn down.
+            Some(Err(problems)) => tracing::warn!(
+                "the current cluster cannot be read, so only volumes of no live cluster can go: {}",
+                problems.join("; ")
+            ),
+        }
+        if (self.terms.teardown.is_some() || !others.is_empty())
+            && let Err(problems) = self.prepare_ownerless(&others, &mut preparation).await
+        {
+            preparation.problems.extend(problems);
+            preparation
+                .problems
+                .extend(others.iter().map(|id| format!("{id} is not discarded, since it cannot be judged")));
+        }
+        preparation
+    }
+
+    /// The policy for judging on these terms, before any volume is in the order.
+    fn policy(&self, has_cluster: bool) -> Policy {
+        let mut config = self.config.clone();
+        config.snapshot.enabled = true;
+        if !has_cluster {
+            config.cluster_name = None;
+        }
+        Policy { order: Order::Discard(Discard { terms: self.terms.clone(), ..Discard::default() }), ..config.into() }
+    }
+
+    async fn list(&self, readers: Readers) -> Result<(Observer, Inventory), Vec<String>> {
+        let policy = self.policy(readers.cluster.is_some());
+        let observer = Observer::under(readers, self.pacer.clone(), &policy);
+        let inventory = observer.list(true, &BTreeSet::new()).await.inventory;
+        let problems = one_for_each_fix(inventory.faults().values());
+        if problems.is_empty() { Ok((observer, inventory)) } else { Err(problems) }
+    }
+
+    async fn read_home(&self) -> Option<Result<(Observer, Inventory), Vec<String>>> {
+        Some(match self.home.clone()? {
+            Ok(readers) => self.list(readers).await,
+            Err(fault) => Err(vec![fault.to_string()]),
+        })
+    }
+
+    fn batch(&self, volumes: &BTreeSet<VolumeId>, inventory: Inventory, readers: Readers) -> Batch {
+        let policy = self.policy(inventory.has_cluster);
+        let order =
+            Judge::new(&inventory, &policy, inventory.listed_at).order_to_discard(volumes, &self.by, &self.terms);
+        Batch { shown: Policy { order, ..policy }, inventory, readers }
+    }
+
+    /// Returns the volumes that are not the cluster's own.
+    async fn prepare_own(
+        &self,
+        mut observer: Observer,
+        mut inventory: Inventory,
+        preparation: &mut Preparation,
+    ) -> BTreeSet<VolumeId> {
+        let Targets { own, others, missing_pvs, refusals } =
+            Judge::new(&inventory, &self.policy(true), inventory.listed_at).sort_targets(self.targets);
+        preparation.problems.extend(refusals);
+        if let Err(fault) = explain_missing(&missing_pvs, &observer, inventory.cluster_uid(), preparation).await {
+            preparation.problems.push(fault.to_string());
+        }
+        if own.is_empty() {
+            return others;
+        }
+        let is_another =
+            |context: &&Context| self.asked.contains(&context.name) && Some(*context) != self.current.as_ref();
+        let mut answers = self.reach(self.contexts.iter().filter(is_another)).await;
+        let identity = Identity::of(&inventory.cluster);
+        answers
+            .retain(|(_, answer)| !answer.as_ref().is_ok_and(|(_, greeting)| greeting.identity.is_same_as(&identity)));
+        if !answers.is_empty() {
+            let readers = Readers { contacts: self.contacts(&answers).into(), ..observer.readers.clone() };
+            observer = Observer::under(readers, self.pacer.clone(), &self.policy(true));
+            match observer.other_clusters().await {
+                Ok(found) => inventory.others = found.unwrap_or_default(),
+                Err(fault) => {
+                    preparation.problems.push(format!("none of this cluster's volumes is discarded: {fault}"));
+                    return others;
+                }
+            }
+        }
+        preparation.batches.push(self.batch(&own, inventory, observer.readers));
+        others
+    }
+
+    async fn prepare_ownerless(
+        &self,
+        ids: &BTreeSet<VolumeId>,
+        preparation: &mut Preparation,
+    ) -> Result<(), Vec<String>> {
+        let fail = |fault: Fault| vec![fault.to_string()];
+        // A volume that is given by its id may be one that the current cluster could not be asked about.
+        let asks_current = self.asked.is_empty() || !ids.is_empty();
+        let is_asked = |context: &&Context| {
+            self.asked.contains(&context.name) || (asks_current && Some(*context) == self.current.as_ref())
+        };
+        let mut answers = self.reach(self.contexts.iter().filter(is_asked)).await;
+        let Some(region) = self.region.clone().or_else(|| only_region(&answers)) else {
+            preparation.lacks_region = true;
+            return Ok(());
+        };
+        let account = Readers::new(&region, self.connector.cloud(&region).await, None);
+
+        let lookout = Observer::new(account.clone(), self.pacer.clone(), None);
+        let named = lookout.volumes_among(ids).await.map_err(fail)?;
+        let is_needed = |context: &&Context| !is_asked(context) && needs_context(&named, &self.terms, context);
+        answers.extend(self.reach(self.contexts.iter().filter(is_needed)).await);
+
+        let (observer, mut inventory) =
+            self.list(Readers { contacts: self.contacts(&answers).into(), ..account }).await?;
+        // A listing keeps only the volumes that could concern a cluster.
+        let unlisted = named.into_iter().filter(|volume| !inventory.account.volumes.contains_key(&volume.id)).collect();
+        inventory.account.replace_volumes([], unlisted);
+        let (mut volumes, missing): (BTreeSet<_>, BTreeSet<_>) =
+            ids.iter().cloned().partition(|id| inventory.account.volumes.contains_key(id));
+        let missing = Vec::from_iter(missing.iter().map(|id| Name::new(Sort::Volume, id)));
+        explain_missing(&missing, &observer, None, preparation).await.map_err(fail)?;
+
+        if let Some(name) = &self.terms.teardown {
+            let teardown = Judge::new(&inventory, &self.policy(false), inventory.listed_at).teardown_of(name);
+            let teardown = teardown.map_err(|why| vec![why])?;
+            volumes = teardown.volumes;
+            preparation.notes.extend(teardown.notes);
+        }
+        if self.terms.teardown.is_some() || !volumes.is_empty() {
+            preparation.batches.push(self.batch(&volumes, inventory, observer.readers));
+        }
+        Ok(())
+    }
+
+    async fn reach<'c>(&self, contexts: impl Iterator<Item = &'c Context>) -> Vec<(&'c Context, Answer)> {
+        let reach = async |context: &Context| {
+            let cluster = self.connector.cluster(context).await.map_err(|fault| (NotRead::NoCredentials, fault))?;
+            let greeting = greet(&*cluster, &self.pacer).await?;
+            Ok((cluster, greeting))
+        };
+        let answer = async |context: &'c Context| {
+            let answer = reach(context).await.map_err(|(why, fault)| {
+                tracing::warn!("the context {} is not read: {fault}", context.name);
+                why
+            });
+            (context, answer)
+        };
+        join_all(contexts.map(answer)).await
+    }
+
+    fn contacts(&self, answers: &[(&Context, Answer)]) -> Contacts {
+        let (mut contacts, mut identities) = (Contacts::default(), Vec::<&Identity>::new());
+        for (context, answer) in answers {
+            let context = Context::clone(context);
+            match answer {
+                // Two contexts of one cluster would seem to contest its volumes.
+                Ok((_, greeting)) if identities.iter().any(|other| other.is_same_as(&greeting.identity)) => {}
+                Ok((cluster, greeting)) => {
+                    identities.push(&greeting.identity);
+                    let is_vouched_for = self.terms.vouches_for(&context.name);
+                    contacts.reached.push(Contact { context, cluster: cluster.clone(), is_vouched_for });
+                }
+                Err(why) => contacts.unread.push(UnreadContext { context, why: *why, instances: Vec::new() }),
+            }
+        }
+        contacts
+    }
+}
+
+fn only_region(answers: &[(&Context, Answer)]) -> Option<String> {
+    let greetings = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
+    let mut regions = BTreeSet::from_iter(greetings.flat_map(|(_, greeting)| greeting.regions.clone()));
+    if regions.len() == 1 { regions.pop_first() } else { None }
+}
+
+/// Tells a target that an earlier run has dealt with from one that never existed.
+async fn explain_missing(
+    missing: &[Name],
+    observer: &Observer,
+    cluster_uid: Option<&str>,
+    preparation: &mut Preparation,
+) -> Result<(), Fault> {
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let backups = observer.snapshots_as(None, Backup::recognise).await?;
+    let backup_of = |name: &Name| {
+        let is_of_it = |backup: &&Backup| match name.volume() {
+            Some(id) => backup.snapshot.volume == id,
+            None => backup.pv() == Some(&name.name) && Some(backup.snapshot.cluster_uid.as_str()) == cluster_uid,
+        };
+        backups.iter().filter(is_of_it).max_by_key(|backup| backup.snapshot.started)
+    };
+    let of_pvs = missing.iter().filter(|name| name.sort == Sort::Pv).filter_map(backup_of);
+    let left = observer.volumes_among(&of_pvs.map(|backup| backup.snapshot.volume.clone()).collect()).await?;
+    let is_there = |id: &VolumeId| left.iter().any(|it| it.id == *id && it.state != VolumeState::Deleting);
+    let Preparation { problems, notes, .. } = preparation;
+    for name in missing {
+        match (backup_of(name), name.sort) {
+            (Some(backup), Sort::Pv) if is_there(&backup.snapshot.volume) => {
+                problems.push(format!("{name} is gone, but not its volume; give {}", backup.snapshot.volume))
+            }
+            (Some(backup), _) => {
+                notes.push(format!("{name} is gone already, and {} is its snapshot", backup.snapshot.id))
+            }
+            (None, Sort::Pv) => problems.push(format!("{name} does not exist; check --context")),
+            (None, _) => problems
+                .push(format!("{name} does not exist in {}; check --region and --profile", observer.readers.region)),
+        }
+    }
+    Ok(())
+}

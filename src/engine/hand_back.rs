@@ -1,0 +1,151 @@
+//! Returns taken-over PVs to their provisioner, as far as the judge allows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use crate::{
+    domain::{
+        inventory::{Inventory, Source},
+        judge::{Finding, Judge},
+        model::{Cause, Fault, Kind, NewDeleter, Pv, Symbol, VolumeId},
+        policy::Policy,
+        stored::takeover,
+    },
+    engine::{
+        execute::{Gate, Writer},
+        observe::Observer,
+        sweep::{EVIDENCE_LIFE, Halt, Warrant},
+    },
+};
+
+/// A PV's status may change between each read and the write.
+const TRIES: usize = 5;
+
+pub struct HandBack<'a> {
+    pub observer: &'a Observer,
+    /// None in a dry run.
+    pub gate: Option<&'a Gate>,
+    pub policy: &'a Policy,
+    /// If none is named, every PV is meant.
+    pub volumes: &'a BTreeSet<VolumeId>,
+    pub by: &'a str,
+}
+
+#[derive(Default)]
+pub struct HandedBack {
+    pub returned: Vec<Symbol>,
+    /// The PVs that the judge leaves taken over, by name.
+    pub left: BTreeMap<Symbol, Finding>,
+    pub problems: Vec<String>,
+}
+
+/// Where the work on the PVs stands between two readings of the cluster.
+#[derive(Default)]
+struct Passes {
+    result: HandedBack,
+    settled: BTreeSet<Symbol>,
+    tries: BTreeMap<Symbol, usize>,
+}
+
+impl HandBack<'_> {
+    pub async fn run(&self) -> Result<HandedBack, Fault> {
+        let mut passes = Passes::default();
+        let mut inventory = self.read(true).await?;
+        let has_pv = |id: &VolumeId| inventory.cluster.pvs.values().any(|pv| pv.volume.as_ref() == Some(id));
+        passes
+            .result
+            .problems
+            .extend(self.volumes.iter().filter(|id| !has_pv(id)).map(|id| format!("no PV names {id}")));
+        loop {
+            let judge = Judge::new(&inventory, self.policy, self.observer.pacer.clock.now());
+            if self.pass(&judge, &mut passes).await {
+                return Ok(passes.result);
+            }
+            // Another try at an EC2 that is out of reach would only take long.
+            match self.read(judge.sees_ec2()).await {
+                Ok(newer) => inventory = newer,
+                Err(fault) => {
+                    passes.result.problems.push(format!("the other PVs are not handed back: {fault}"));
+                    return Ok(passes.result);
+                }
+            }
+        }
+    }
+
+    async fn read(&self, with_ec2: bool) -> Result<Inventory, Fault> {
+        if !with_ec2 {
+            let kinds =
+                Source::all().filter_map(|source| if let Source::Objects(kind) = source { Some(kind) } else { None });
+            return self.observer.list_kinds(&Vec::from_iter(kinds)).await;
+        }
+        let inventory = self.observer.list(true, &BTreeSet::new()).await.inventory;
+        let mut faults = inventory.faults();
+        if let Some(fault) = faults.remove(&Source::Objects(Kind::PersistentVolume)) {
+            return Err(fault);
+        }
+        if let Some(fault) = faults.values().next() {
+            tracing::warn!("{fault}");
+        }
+        Ok(inventory)
+    }
+
+    /// Goes on for as long as the evidence lasts. Returns false if some PV needs another reading.
+    async fn pass(&self, judge: &Judge<'_>, passes: &mut Passes) -> bool {
+        let clock = self.observer.pacer.clock;
+        let (expires, mut is_done) = (clock.instant() + EVIDENCE_LIFE, true);
+        for pv in judge.inventory.cluster.pvs.values() {
+            let name = &pv.meta.key.name;
+            let is_named = pv.volume.as_ref().is_some_and(|id| self.volumes.contains(id));
+            if passes.settled.contains(name) || !(is_named || self.volumes.is_empty()) {
+                continue;
+            } else if clock.instant() > expires {
+                return false;
+            }
+            let tries = passes.tries.get(name).copied().unwrap_or_default();
+            let result = match (takeover::hand_back(pv), judge.refusal_of_hand_back(pv, is_named)) {
+                (_, Some(refusal)) => {
+                    passes.result.left.insert(name.clone(), refusal);
+                    Ok(false)
+                }
+                // After a lost reply, the write turns out to have been made.
+                (Ok(None), None) => Ok(tries > 0),
+                (Ok(Some(change)), None) => self.write(pv, change).await.map(|()| true),
+                (Err(why), None) => Err(Halt::Call(
+                    Fault::refusal(why).fixed_by("set pv.kubernetes.io/provisioned-by to its provisioner by hand"),
+                )),
+            };
+            match result {
+                Ok(is_returned) => passes.result.returned.extend(is_returned.then(|| name.clone())),
+                Err(Halt::Call(fault)) if tries + 1 < TRIES && may_work_next_time(&fault) => {
+                    passes.tries.insert(name.clone(), tries + 1);
+                    is_done = false;
+                    if fault.is_outage() {
+                        return false;
+                    }
+                    continue;
+                }
+                Err(halt) => {
+                    let fault = Fault::from(halt);
+                    passes.result.problems.push(format!("PV {name} is not handed back: {fault}"));
+                    if fault.is_outage() {
+                        return true;
+                    }
+                }
+            }
+            passes.settled.insert(name.clone());
+        }
+        is_done
+    }
+
+    async fn write(&self, pv: &Pv, change: NewDeleter) -> Result<(), Halt> {
+        let Some(gate) = self.gate else { return Ok(()) };
+        let evidence = json!({"message": format!("ordered by {}", self.by), "pv": pv.meta.name()});
+        let warrant = Warrant::order("hand-back", Vec::from_iter(pv.volume.clone()), evidence);
+        Writer::new(gate, warrant, Default::default()).set_deleter(change).await
+    }
+}
+
+fn may_work_next_time(fault: &Fault) -> bool {
+    fault.is_passing() || matches!(fault.cause, Cause::Conflict | Cause::NotFound)
+}
