@@ -44,6 +44,7 @@ released:
   action: delete # report | detach (Kubernetes then deletes) | delete
   # Become the PV's deleter once it is due, which ends the provisioner's retries. Without this, a
   # detach waits for its snapshot to complete, and Kubernetes may delete on that snapshot alone.
+  # A released PV with ebs-janitor/keep on it or on its volume is taken over at once, whatever the action.
   # Run `ebs-janitor hand-back` before an uninstall or a downgrade.
   takeOver: true
 
