@@ -58,7 +58,22 @@ pub struct Preparation {
     pub lacks_region: bool,
 }
 
-type Answer = Result<(Rc<dyn ClusterRead>, Greeting), NotRead>;
+/// How the first contact with a context went.
+enum Answer {
+    Greeted(Rc<dyn ClusterRead>, Greeting),
+    Silent(Rc<dyn ClusterRead>),
+    Refused,
+    NoCredentials,
+}
+
+impl Answer {
+    fn greeting(&self) -> Option<&Greeting> {
+        match self {
+            Self::Greeted(_, greeting) => Some(greeting),
+            _ => None,
+        }
+    }
+}
 
 impl Batch {
     pub fn judge(&self) -> Judge<'_> {
@@ -151,11 +166,11 @@ impl Request<'_> {
         let mut answers = self.reach(self.contexts.iter().filter(is_another)).await;
         let identity = Identity::of(&inventory.cluster);
         answers
-            .retain(|(_, answer)| !answer.as_ref().is_ok_and(|(_, greeting)| greeting.identity.is_same_as(&identity)));
+            .retain(|(_, answer)| !answer.greeting().is_some_and(|greeting| greeting.identity.is_same_as(&identity)));
         if !answers.is_empty() {
             let readers = Readers { contacts: self.contacts(&answers).into(), ..observer.readers.clone() };
             observer = Observer::under(readers, self.pacer.clone(), &self.policy(true));
-            match observer.other_clusters().await {
+            match observer.list_other_clusters().await {
                 Ok(found) => inventory.others = found.unwrap_or_default(),
                 Err(fault) => {
                     preparation.problems.push(format!("none of this cluster's volumes is discarded: {fault}"));
@@ -213,16 +228,17 @@ impl Request<'_> {
     }
 
     async fn reach<'c>(&self, contexts: impl Iterator<Item = &'c Context>) -> Vec<(&'c Context, Answer)> {
-        let reach = async |context: &Context| {
-            let cluster = self.connector.cluster(context).await.map_err(|fault| (NotRead::NoCredentials, fault))?;
-            let greeting = greet(&*cluster, &self.pacer).await?;
-            Ok((cluster, greeting))
+        let reach = async |context: &Context| match self.connector.cluster(context).await {
+            Err(fault) => (Answer::NoCredentials, Some(fault)),
+            Ok(cluster) => match greet(&*cluster, &self.pacer).await {
+                Ok(greeting) => (Answer::Greeted(cluster, greeting), None),
+                Err((NotRead::Silent, fault)) => (Answer::Silent(cluster), Some(fault)),
+                Err((_, fault)) => (Answer::Refused, Some(fault)),
+            },
         };
         let answer = async |context: &'c Context| {
-            let answer = reach(context).await.map_err(|(why, fault)| {
-                tracing::warn!("the context {} is not read: {fault}", context.name);
-                why
-            });
+            let (answer, fault) = reach(context).await;
+            fault.inspect(|fault| tracing::warn!("the context {} is not read: {fault}", context.name));
             (context, answer)
         };
         join_all(contexts.map(answer)).await
@@ -230,17 +246,28 @@ impl Request<'_> {
 
     fn contacts(&self, answers: &[(&Context, Answer)]) -> Contacts {
         let (mut contacts, mut identities) = (Contacts::default(), Vec::<&Identity>::new());
+        // Of two contexts of one cluster only the first is read, so that must not be one which may go unread.
+        let mut answers = Vec::from_iter(answers);
+        answers.sort_by_key(|(context, _)| self.terms.vouches_for(&context.name));
         for (context, answer) in answers {
-            let context = Context::clone(context);
+            let is_vouched_for = self.terms.vouches_for(&context.name);
+            let contact = |cluster: &Rc<_>| Contact {
+                context: Context::clone(context),
+                cluster: Rc::clone(cluster),
+                is_vouched_for,
+            };
+            let unread = |why| UnreadContext { context: Context::clone(context), why, instances: Vec::new() };
             match answer {
                 // Two contexts of one cluster would seem to contest its volumes.
-                Ok((_, greeting)) if identities.iter().any(|other| other.is_same_as(&greeting.identity)) => {}
-                Ok((cluster, greeting)) => {
-                    identities.push(&greeting.identity);
-                    let is_vouched_for = self.terms.vouches_for(&context.name);
-                    contacts.reached.push(Contact { context, cluster: cluster.clone(), is_vouched_for });
+                Answer::Greeted(_, greeting) if identities.iter().any(|other| other.is_same_as(&greeting.identity)) => {
                 }
-                Err(why) => contacts.unread.push(UnreadContext { context, why: *why, instances: Vec::new() }),
+                Answer::Greeted(cluster, greeting) => {
+                    identities.push(&greeting.identity);
+                    contacts.reached.push(contact(cluster));
+                }
+                Answer::Silent(cluster) => contacts.silent.push(contact(cluster)),
+                Answer::Refused => contacts.unread.push(unread(NotRead::Incomplete)),
+                Answer::NoCredentials => contacts.unread.push(unread(NotRead::NoCredentials)),
             }
         }
         contacts
@@ -248,8 +275,8 @@ impl Request<'_> {
 }
 
 fn only_region(answers: &[(&Context, Answer)]) -> Option<String> {
-    let greetings = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
-    let mut regions = BTreeSet::from_iter(greetings.flat_map(|(_, greeting)| greeting.regions.clone()));
+    let greetings = answers.iter().filter_map(|(_, answer)| answer.greeting());
+    let mut regions = BTreeSet::from_iter(greetings.flat_map(|greeting| greeting.regions.clone()));
     if regions.len() == 1 { regions.pop_first() } else { None }
 }
 

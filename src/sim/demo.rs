@@ -237,7 +237,9 @@ mod tests {
         assert_eq!(demo.sweep.problems, Vec::<String>::new());
         assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), 54);
         assert_eq!(rows.iter().filter(|row| row.forced).count(), 6);
-        assert!(demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.facts.taken_over).count() == 54);
+        assert!(
+            demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.facts.taken_over).count() == 54
+        );
         assert_eq!((demo.snapshots, demo.live_untouched), (2 * 54, 21));
         assert!(demo.free_after < 3 * MINUTE);
 

@@ -80,7 +80,7 @@ fn assert_killed_after(kinds: &BTreeSet<String>, expected: &[&str]) {
 fn assert_ended_once(world: &World, disk: &Disk) {
     world.assert_cleared(disk);
     world.assert_steps_kept_their_order(disk);
-    assert_eq!(steps(world, disk), ["CreateSnapshot", "DetachVolume", "ForceDetach", "DeleteVolume"]);
+    assert_eq!(steps(world, disk), ["CreateSnapshot", "DetachVolume", "ForceDetach", "CreateSnapshot", "DeleteVolume"]);
 }
 
 /// EC2 shows no sign of a force, so one whose reply was lost may be sent again.
@@ -145,7 +145,7 @@ fn an_untracked_volume_is_deleted_once_though_every_kind_of_write_is_fatal() {
     assert_killed_after(&kinds, &expected);
     assert!(world.is_deleted(&stuck));
     // The mark comes off just before the delete, so a death between the two starts a new one.
-    assert_eq!(world.snapshots_of(&stuck).len(), 2);
+    assert_eq!(world.snapshots_of(&stuck).len(), 3);
     let mut steps = steps(&world, &stuck);
     steps.retain(|step| step != "CreateSnapshot");
     assert_eq!(steps, ["DetachVolume", "ForceDetach", "DeleteVolume"]);
@@ -169,7 +169,7 @@ fn a_stale_attachment_is_ended_once_though_every_kind_of_write_is_fatal() {
 #[test]
 fn each_tag_and_expiry_is_done_once_though_every_kind_of_write_is_fatal() {
     let world = World::new();
-    world.orphan();
+    world.disk().released();
     let relented = world.disk().retain().bound();
     world.sweep().run().exits(0);
     world.kube.patch(&relented.pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));

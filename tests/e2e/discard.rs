@@ -41,7 +41,8 @@ fn it_takes_what_nothing_needs_names_the_rest_and_can_be_undone() {
     assert_eq!((world.mark(&unnamed), world.lease()), (None, None));
 
     assert_mentions(&discard(&world, &[&leftover]).run().exits(0).stdout, &["gone"]);
-    world.as_printed(&run.stdout, "restore").run().exits(0);
+    world.janitor(&["restore", leftover.id.as_str(), "--fs-type", "ext4"]).run().exits(0);
+    assert_mentions(&run.stdout, &["ebs-janitor restore"]);
     assert_eq!(world.ec2.calls_where(|call| call.action == "CreateVolume").len(), 1);
 }
 
@@ -63,9 +64,10 @@ fn on_a_terminal_it_shows_what_would_go_and_asks() {
 }
 
 #[test]
-fn after_ctrl_c_or_a_crash_a_second_run_takes_no_second_snapshot_and_clears_the_pv() {
+fn after_ctrl_c_or_a_crash_a_second_run_takes_its_own_snapshot_and_a_third_clears_the_pv() {
     let world = World::new();
     world.ec2.account().behaviour.snapshot_takes = Duration::from_secs(6);
+    world.ec2.account().behaviour.snapshot_spacing = Duration::ZERO;
     let disk = world.disk().retain().released();
     let first = discard(&world, &[&disk]).spawn();
     world.await_step(&disk, "CreateSnapshot");
@@ -79,8 +81,8 @@ fn after_ctrl_c_or_a_crash_a_second_run_takes_no_second_snapshot_and_clears_the_
     until("the volume is gone", || !world.ec2.account().volumes.contains_key(&disk.id));
     assert!(world.kube.is_intact(&disk.pv));
     discard(&world, &[&disk]).master("c").run().exits(0);
-    world.assert_cleared(&disk);
-    assert_eq!(world.ec2.steps(&disk), ["CreateSnapshot", "DeleteVolume"]);
+    assert!(world.is_cleared(&disk));
+    assert_eq!(world.ec2.steps(&disk), ["CreateSnapshot", "CreateSnapshot", "DeleteVolume"]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn age_snapshots(world: &World, by: Duration) {
 #[test]
 fn only_this_clusters_own_unkept_snapshots_expire() {
     let world = World::new();
-    let orphan = world.orphan();
+    let orphan = world.disk().released();
     world.sweep().run().exits(0);
     let ours = world.snapshots_of(&orphan).remove(0);
     let lookalike = |edit: &dyn Fn(&mut Snapshot)| {
@@ -76,7 +76,7 @@ fn a_run_with_a_shorter_retention_takes_nothing_that_was_promised() {
     }
     world.sweep().master("laptop").run().exits(0);
     world.assert_cleared(&orphan);
-    assert_mentions(&world.janitor(&["doctor"]).run().exits(0).stdout, &["teardown", "1 older safety snapshot"]);
+    assert_mentions(&world.janitor(&["doctor"]).run().exits(0).stdout, &["teardown", "2 older safety snapshots"]);
     stating().run().exits(0);
     assert_eq!(world.snapshots_of(&orphan), []);
 }

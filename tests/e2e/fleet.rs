@@ -40,8 +40,8 @@ fn two_clusters_share_one_listing_and_each_volume_has_one_row() {
         [&json!(world.ec2.account_number()), &json!(REGION)]
     );
     assert_eq!(elements(&report.0["groups"]).len(), 3);
-    let reads = ["DescribeVolumes", "DescribeInstances", "ListClusters"];
-    assert_eq!(reads.map(|action| world.ec2.calls_where(|call| call.action == action).len()), [1; 3]);
+    let reads = ["DescribeVolumes", "DescribeInstances", "DescribeVpcs", "ListClusters"];
+    assert_eq!(reads.map(|action| world.ec2.calls_where(|call| call.action == action).len()), [1; 4]);
 
     assert_mentions(&fleet(&[]).exits(0).stdout, &["Unused storage: 3 volumes", "counts once", contested.id.as_str()]);
     assert_mentions(
@@ -101,4 +101,22 @@ fn a_cluster_that_hangs_sleeps_or_asks_for_a_login_is_not_gone_and_the_rest_are_
         &world.janitor(&["audit"]).run().exits(0).stdout,
         &["3 volumes of other or unknown clusters; see: ebs-janitor fleet"],
     );
+}
+
+#[test]
+fn two_hundred_contexts_that_wait_for_a_login_do_not_stop_the_report() {
+    let world = World::new();
+    let (orphan, sound) = (world.orphan(), world.audit().kubeconfig());
+    let mut asking: Value = serde_yaml::from_str(&sound).unwrap();
+    let plugin =
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", "exec sleep 40"]});
+    asking["users"][0]["user"] = json!({"exec": plugin});
+    let names = Vec::from_iter((0..200).map(|number| format!("asking-{number}")));
+    let mut contexts = Vec::from_iter(names.iter().map(|name| (name.as_str(), asking.to_string())));
+    contexts.push(("test", sound));
+
+    let report = world.janitor(&["fleet", "-o", "json"]).among(&contexts).run().exits(1).report();
+
+    assert_eq!(statuses(&report).iter().filter(|status| status.ends_with(" unreadable")).count(), 200);
+    assert_eq!(report.reason(&orphan), "released");
 }

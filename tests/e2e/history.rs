@@ -19,7 +19,7 @@ fn it_tells_what_was_done_to_a_volume_and_on_what_evidence() {
     let document = history(&world, &[stuck.id.as_str(), "-o", "json"]).run().exits(0).json();
     let entries = elements(&document["entries"]);
     let calls: Vec<_> = entries.iter().map(|entry| text(&entry["write"]["call"])).collect();
-    let expected = "Annotate SetDeleter CreateSnapshot DetachVolume DetachVolume DeleteVolume Delete Annotate CreateVolume CreatePv";
+    let expected = "Annotate SetDeleter CreateSnapshot DetachVolume DetachVolume CreateSnapshot DeleteVolume Delete Annotate CreateVolume CreatePv";
     assert_eq!(calls.join(" "), expected);
     assert!(entries.iter().all(|entry| entry["result"] == "done" && entry["evidence"]["message"].is_string()));
     assert_eq!(entries[2]["detail"], world.snapshots_of(&stuck)[0].id.as_str());

@@ -185,6 +185,6 @@ fn page_of_a_sweep_counts_only_what_was_deleted_and_says_what_failed() {
     assert_mentions(&browser.text("#savings"), &["$0.80 a month 1 volume,", "Not yet deleted: 1 volume"]);
     assert_eq!(browser.texts(".status"), ["failed", "deleted"]);
     browser.press("#expand");
-    let snapshot = world.snapshots_of(&deleted)[0].id.to_string();
+    let snapshot = world.last_snapshot_of(&deleted).id.to_string();
     assert_mentions(&browser.text(ROWS), &[&snapshot, &format!("ebs-janitor restore {}", deleted.id)]);
 }

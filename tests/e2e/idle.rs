@@ -38,14 +38,9 @@ fn each_idle_volume_says_what_left_it_and_no_sweep_touches_it() {
 
     let report = world.sweep().config(deleting_untracked()).run().exits(0).report();
     for (disk, kind, message, next) in [
-        (
-            &scaled_down,
-            "claim",
-            "StatefulSet shop/db has 2 replicas",
-            "Retain\"}}' --context test && kubectl delete pvc/data-db-2 -n shop",
-        ),
+        (&scaled_down, "claim", "StatefulSet shop/db has 2 replicas", "ebs-janitor explain"),
         (&nightly, "claim", "is between runs", "kubectl describe cronjob/export"),
-        (&finished, "claim", "/import used it, and has finished", "&& ebs-janitor discard vol-"),
+        (&finished, "claim", "/import used it, and has finished", "ebs-janitor explain"),
         (&retained, "retained", "Retain kept the disk", "ebs-janitor discard vol-"),
         (&unclaimed, "unclaimed", "no claim has bound", "ebs-janitor discard vol-"),
         (&leftover, "leftover", "no PV", "ebs-janitor discard vol-"),

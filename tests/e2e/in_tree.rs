@@ -64,14 +64,14 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
     with_in_tree_world(|world| {
         world.kube.annotate(&world.worker.node, "volumes.kubernetes.io/controller-managed-attach-detach", Some("true"));
         world.start_in_tree_controllers();
-        let disks = provision(world, ["live", "kept", "orders", "carts", "stock"]);
+        let disks = provision(world, ["live", "protected", "orders", "carts", "stock"]);
         let pods = disks.each_ref().map(|disk| world.mounting_pod(disk));
         for disk in &disks {
             await_attached(world, disk);
             assert_eq!(provisioned_by(world, disk), PROVISIONER);
         }
         let [live, stranded @ ..] = &disks;
-        let [kept, orphans @ ..] = stranded;
+        let [protected, orphans @ ..] = stranded;
 
         // Stranded: the controller forgets attachments whose pods and records go while it is down.
         world.stop_controllers();
@@ -80,7 +80,7 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
             world.kube.delete(&disk.claim);
         }
         world.kube.set_status(&world.worker.node, json!({"volumesAttached": [record(world, live).unwrap()]}));
-        world.kube.annotate(&kept.pv, KEEP, Some("true"));
+        world.edit_volume(protected, |volume| _ = volume.tags.insert("hands-off".into(), "true".into()));
         let restarted = Instant::now();
         world.start_in_tree_controllers();
         // Each attempt to delete begins with DescribeVolumes, and ends there if the volume is attached.
@@ -98,16 +98,16 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
             assert!(is_attached(world, disk));
         }
 
-        // Quiet: the kept PV is not taken over, so its next attempt shows when the others' would have come.
+        // Quiet: the protected PV is not taken over, so its next attempt shows when the others' would have come.
         world.ec2.account().hanging_snapshots.extend(orphans.iter().map(|disk| disk.id.clone()));
-        let service = world.service().spawn();
+        let service = world.service().config(json!({"protect": {"tags": ["hands-off"]}})).spawn();
         for disk in orphans {
             until("the PV is taken over", || provisioned_by(world, disk) == "ebs-janitor");
             world.await_step(disk, "CreateSnapshot");
         }
         let_pass(2); // An attempt may be in flight.
         let taken_over = Instant::now();
-        until("the controller tries the kept volume again", || attempts(kept, taken_over) > 0);
+        until("the controller tries the protected volume again", || attempts(protected, taken_over) > 0);
         let_pass(2);
         for disk in orphans {
             assert_eq!(attempts(disk, taken_over), 0, "the controller still calls about {}", disk.id);
@@ -115,29 +115,33 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
         }
 
         // Cleared, by the janitor alone.
+        world.ec2.account().hanging_snapshots.clear();
         for snapshot in world.ec2.account().snapshots.values_mut() {
             (snapshot.state, snapshot.percent) = (SnapshotState::Completed, 100);
         }
         for disk in orphans {
             until("the PV is gone", || world.kube.find(&disk.pv).is_none());
             world.assert_cleared(disk);
-            assert_eq!(world.ec2.steps(disk), ["AttachVolume", "CreateSnapshot", "DetachVolume", "DeleteVolume"]);
+            assert_eq!(
+                world.ec2.steps(disk),
+                ["AttachVolume", "CreateSnapshot", "DetachVolume", "CreateSnapshot", "DeleteVolume"]
+            );
             assert_eq!(attempts(disk, taken_over), 0, "the controller called about {} once it was free", disk.id);
         }
 
         // Restored, and attached again.
         let manifest = world.janitor(&["restore", "shop/orders"]).master("laptop").run().exits(0).stdout;
         let restored = world.await_bound(&world.kube.create(serde_yaml::from_str(&manifest).unwrap()));
-        let snapshot = world.snapshots_of(&orphans[0]).remove(0).id;
+        let snapshot = world.last_snapshot_of(&orphans[0]).id;
         assert_eq!(world.ec2.account().source_of(&restored.id), Some(&snapshot));
         world.mounting_pod(&restored);
         await_attached(world, &restored);
 
         service.terminate().exits(0);
-        for disk in [live, kept, &restored] {
+        for disk in [live, protected, &restored] {
             assert_eq!(world.ec2.steps(disk), ["AttachVolume"]);
             assert!(is_attached(world, disk) && world.kube.is_intact(&disk.pv));
         }
-        assert_eq!([live, kept].map(|disk| provisioned_by(world, disk)), [PROVISIONER; 2]);
+        assert_eq!([live, protected].map(|disk| provisioned_by(world, disk)), [PROVISIONER; 2]);
     });
 }

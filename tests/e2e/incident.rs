@@ -13,6 +13,9 @@ use crate::{
     model::{CloudChange, Ec2Action},
 };
 
+/// Two snapshots, a detach and a delete for each of the 54 orphans, and a force for the 6 that are stuck.
+const WRITES: usize = 4 * 54 + 6;
+
 struct Incident {
     orphans: Vec<Disk>,
     stuck: Vec<Disk>,
@@ -73,13 +76,13 @@ fn one_sweep_clears_the_incident_within_its_limits_and_a_second_finds_nothing() 
     let calls = world.ec2.calls();
     let refused: Vec<_> = calls.iter().filter(|call| call.error.is_some()).collect();
     assert!(refused.is_empty(), "EC2 refused {refused:?}");
-    assert_eq!(world.ec2.writes().len(), 3 * 54 + 6);
+    assert_eq!(world.ec2.writes().len(), WRITES);
     assert_paced(&world.ec2.writes(), calls[0].at, 5.0, 3);
     assert_paced(&world.ec2.calls_where(|call| !call.is_write())[1..], calls[0].at, 5.0, 5);
     assert_eq!(world.lease_holder(), None);
 
     world.sweep().master("b").run().exits(0);
-    assert_eq!(world.ec2.writes().len(), 3 * 54 + 6);
+    assert_eq!(world.ec2.writes().len(), WRITES);
 }
 
 /// Tries 30 deletes a second, and removes the PV of each volume that it manages to delete.

@@ -24,7 +24,7 @@ fn each_intent_is_on_disk_with_its_evidence_before_ec2_is_called() {
     world.sweep().run().exits(0);
 
     let last_lines = last_lines.lock().unwrap();
-    assert_eq!(last_lines.len(), 4);
+    assert_eq!(last_lines.len(), 5);
     for (action, line) in last_lines.iter() {
         let entry: Value = serde_json::from_str(line).unwrap();
         assert_eq!((&entry["phase"], &entry["write"]["call"]), (&json!("intent"), &json!(action)));

@@ -31,7 +31,10 @@ fn a_standby_lists_nothing_until_it_finishes_a_dead_leaders_work() {
     drop(leader);
     for disk in &stuck {
         world.await_cleared(disk);
-        assert_eq!(world.ec2.steps(disk), ["CreateSnapshot", "DetachVolume", "ForceDetach", "DeleteVolume"]);
+        assert_eq!(
+            world.ec2.steps(disk),
+            ["CreateSnapshot", "DetachVolume", "ForceDetach", "CreateSnapshot", "DeleteVolume"]
+        );
     }
 }
 

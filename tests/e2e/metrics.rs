@@ -49,7 +49,7 @@ fn the_leader_counts_orphans_holds_steps_and_calls_and_a_standby_counts_none() {
         ("held_volumes", &[r#"reason="keep""#], 1.0),
         ("held_monthly_cost_dollars", &[], 8.0),
         ("steps_total", &[r#"step="force""#, r#"outcome="done""#], 1.0),
-        ("aws_calls_total", &[r#"action="CreateSnapshot""#], 4.0),
+        ("aws_calls_total", &[r#"action="CreateSnapshot""#], 5.0),
         ("aws_throttles_total", &[r#"action="CreateSnapshot""#], 2.0),
         ("budget_remaining", &[], 98.0),
         ("leader", &[], 1.0),

@@ -74,7 +74,7 @@ fn a_sweep_against_moto_clears_the_orphan_and_leaves_its_neighbour() {
     assert!(!volumes.contains(&orphan));
     assert!(moto.call("DescribeVolumes", &[("VolumeId.1", &live)], "status").contains(&"in-use".to_owned()));
     let of_orphan = [("Filter.1.Name", "volume-id"), ("Filter.1.Value.1", &orphan)];
-    assert_eq!(moto.call("DescribeSnapshots", &of_orphan, "snapshotId").len(), 1);
+    assert_eq!(moto.call("DescribeSnapshots", &of_orphan, "snapshotId").len(), 2);
     assert!(world.kube.is_removed(&released.pv) && world.kube.is_intact(&bound.pv));
     assert!(world.ec2.calls().is_empty());
 }

@@ -50,12 +50,13 @@ fn the_log_has_one_short_line_a_step_and_the_command_to_carry_on_carries_on() {
     slow_snapshots(&world);
     let disk = world.orphan();
     let sweep = with_grace(world.janitor(&["--once", "--grace-period", "0s"])).spawn();
-    sweep.await_log("waiting: 1 snapshot, ");
+    sweep.await_log("waiting: 1 attached, with a snapshot that is ");
     sweep.signal("INT");
     let interrupted = sweep.finish();
     let lines = Vec::from_iter(interrupted.stderr.lines());
     assert!(lines.len() <= 6 && lines.iter().all(|line| line.len() <= 160), "{lines:#?}");
 
+    world.ec2.account().behaviour.snapshot_takes = Duration::ZERO;
     world.ec2.account().snapshots.values_mut().for_each(|snapshot| snapshot.state = model::SnapshotState::Completed);
     let carried_on = world.as_printed(&interrupted.stdout, "--once").run().exits(0).stdout;
     world.assert_cleared(&disk);

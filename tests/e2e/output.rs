@@ -146,7 +146,10 @@ fn ctrl_c_stops_between_steps_releases_the_lease_and_still_reports() {
     assert_eq!(sweep.finish().exits(0).report().action(&stuck), "delete");
     assert_eq!(world.lease_holder(), None);
     world.sweep().master("b").run().exits(0);
-    assert_eq!(world.ec2.steps(&stuck), ["CreateSnapshot", "DetachVolume", "ForceDetach", "DeleteVolume"]);
+    assert_eq!(
+        world.ec2.steps(&stuck),
+        ["CreateSnapshot", "DetachVolume", "ForceDetach", "CreateSnapshot", "DeleteVolume"]
+    );
 }
 
 #[test]

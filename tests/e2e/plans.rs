@@ -35,7 +35,7 @@ fn a_plan_goes_no_further_than_the_action_that_was_reviewed() {
 
     world.janitor(&["--plan", &world.file("plan.json", audit.stdout)]).run().exits(0);
 
-    assert_eq!(world.ec2.steps(&orphan), ["CreateSnapshot", "DetachVolume"]);
+    assert_eq!(world.ec2.steps(&orphan), ["CreateSnapshot", "DetachVolume", "CreateSnapshot"]);
 }
 
 #[test]

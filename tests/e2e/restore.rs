@@ -30,7 +30,7 @@ fn restore<'a>(world: &'a World, args: &[&str]) -> Janitor<'a> {
 }
 
 fn snapshot_of(world: &World, disk: &Disk) -> SnapshotId {
-    world.snapshots_of(disk)[0].id.clone()
+    world.last_snapshot_of(disk).id
 }
 
 fn copies(world: &World) -> Vec<Volume> {
@@ -245,7 +245,7 @@ fn a_name_that_fits_several_snapshots_or_none_restores_nothing() {
     let [first, second] = disks.each_ref().map(|disk| snapshot_of(&world, disk));
 
     let several = restore(&world, &["shop/data"]).run().exits(2);
-    assert_mentions(&several.stderr, &[first.as_str(), second.as_str(), "fits 2 snapshots"]);
+    assert_mentions(&several.stderr, &[first.as_str(), second.as_str(), "fits 2 volumes"]);
     assert_eq!(several.stdout, "");
     assert_mentions(&restore(&world, &["data"]).run().exits(1).stderr, &["shop/data", "NAMESPACE/CLAIM"]);
     assert_mentions(&restore(&world, &["blog/data"]).run().exits(1).stderr, &["no safety snapshot of blog/data"]);
@@ -289,7 +289,7 @@ fn the_list_narrows_by_namespace_or_claim_and_keeps_other_clusters_apart() {
     let table = restore(&world, &["--list"]).run().exits(0).stdout;
     assert_mentions(
         &table,
-        &["2 safety snapshots, at most $1.00 a month", "in 6d23h", "Other clusters took 1 snapshot"],
+        &["Safety snapshots of 2 volumes, about $1.00 a month at most", "in 6d23h", "Other clusters took 1 snapshot"],
     );
 
     assert_mentions(&restore(&world, &["bank/data"]).run().exits(1).stderr, &["another cluster", foreign.as_str()]);
@@ -327,18 +327,19 @@ fn a_claim_that_was_made_again_gives_way_by_the_printed_steps() {
 }
 
 #[test]
-fn a_disk_that_had_no_pv_is_a_guess_until_a_flag_settles_it() {
+fn a_disk_that_had_no_pv_is_restored_only_once_a_flag_says_what_it_holds() {
     let world = World::new();
     let disk = world.disk().untracked();
     world.sweep().config(deleting_untracked()).run().exits(0);
     let id = disk.id.as_str();
     assert!(!world.snapshots_of(&disk)[0].tags.contains_key(OWNED_TAG));
 
-    assert_mentions(&restore(&world, &[id, "--dry-run"]).run().exits(0).stderr, &["guess", "--volume-mode Block"]);
+    assert_mentions(&restore(&world, &[id]).run().exits(2).stderr, &["--fs-type", "--volume-mode Block"]);
+    assert_eq!(copies(&world), []);
     restore(&world, &[id, "--volume-mode", "Block", "--fs-type", "xfs"]).run().exits(2);
     let restored = restore(&world, &[id, "--volume-mode", "block"]).run().exits(0);
 
-    assert!(!restored.stderr.contains("guess") && restored.stderr.contains("--volume-mode Block"));
+    assert!(restored.stderr.contains("--volume-mode Block"));
     assert_eq!(
         (&pvs(&world)[0]["spec"]["volumeMode"], copies(&world)[0].tags[OWNED_TAG].as_str()),
         (&json!("Block"), "owned")

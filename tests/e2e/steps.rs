@@ -19,8 +19,11 @@ fn a_stuck_volume_is_snapshotted_detached_forced_and_deleted_with_an_event_for_e
 
     world.sweep().run().exits(0);
 
-    assert_eq!(world.ec2.steps(&stuck), ["CreateSnapshot", "DetachVolume", "ForceDetach", "DeleteVolume"]);
-    assert_eq!(world.ec2.steps(&slow), ["CreateSnapshot", "DetachVolume", "DeleteVolume"]);
+    assert_eq!(
+        world.ec2.steps(&stuck),
+        ["CreateSnapshot", "DetachVolume", "ForceDetach", "CreateSnapshot", "DeleteVolume"]
+    );
+    assert_eq!(world.ec2.steps(&slow), ["CreateSnapshot", "DetachVolume", "CreateSnapshot", "DeleteVolume"]);
     assert_eq!(world.ec2.steps(&free), ["CreateSnapshot", "DeleteVolume"]);
     for disk in [&stuck, &slow, &free] {
         world.assert_cleared(disk);
@@ -104,13 +107,13 @@ fn released_action_stops_at_report_then_at_detach_then_deletes() {
     world.assert_nothing_written(&orphan);
 
     sweep("detach");
-    assert_eq!(world.ec2.steps(&orphan), ["CreateSnapshot", "DetachVolume"]);
+    assert_eq!(world.ec2.steps(&orphan), ["CreateSnapshot", "DetachVolume", "CreateSnapshot"]);
     assert_eq!(world.volume(&orphan).state, VolumeState::Available);
     assert!(world.kube.is_intact(&orphan.pv) && world.kube.is_intact(&attachment));
     assert_mentions(text(&sweep("detach").row(&orphan)["message"]), &[&attachment.name]);
 
     assert_eq!(sweep("delete").action(&orphan), "delete");
-    assert_eq!(world.ec2.steps(&orphan), ["CreateSnapshot", "DetachVolume", "DeleteVolume"]);
+    assert_eq!(world.ec2.steps(&orphan), ["CreateSnapshot", "DetachVolume", "CreateSnapshot", "DeleteVolume"]);
     world.assert_cleared(&orphan);
 }
 

@@ -28,11 +28,10 @@ fn due_pvs_are_taken_over_whatever_the_budget_and_come_back_as_they_were() {
     let world = World::new();
     world.ec2.account().behaviour.snapshot_takes = Duration::from_secs(3600);
     let (rescued, one, other) = (migrated(&world), migrated(&world), world.orphan());
-    let held = world.disk().on(&world.worker).tag(KEEP, "true").released();
-    let disks = [&rescued, &one, &other, &held];
+    let disks = [&rescued, &one, &other];
     let before = disks.map(|disk| annotations(&world, disk));
     let service = world.service().config(json!({"limits": {"deletesPerHour": 0}})).spawn();
-    until("three are taken over", || disks[..3].iter().all(|disk| is_taken(&world, disk)));
+    until("three are taken over", || disks.iter().all(|disk| is_taken(&world, disk)));
     assert!(world.ec2.writes().is_empty());
     assert_eq!(world.audit().run().exits(0).report().row(&one)["takenOver"], true);
 
@@ -43,26 +42,44 @@ fn due_pvs_are_taken_over_whatever_the_budget_and_come_back_as_they_were() {
     assert_mentions(&advice, &["taken over 2 PVs, and no janitor leads"]);
 
     let without_aws = |janitor: Janitor| janitor.env("AWS_ENDPOINT_URL", "http://127.0.0.1:9").run();
-    assert_mentions(&without_aws(world.janitor(&["hand-back", "--dry-run"])).exits(0).stdout, &["2 PVs"]);
-    without_aws(world.janitor(&["hand-back", one.id.as_str(), "vol-00000000"]))
-        .exits(1)
-        .assert_explains(&["vol-00000000"]);
+    assert_mentions(&world.janitor(&["hand-back", "--dry-run"]).run().exits(0).stdout, &["2 PVs"]);
+    assert_mentions(&without_aws(world.janitor(&["hand-back"])).exits(1).stderr, &["name the volume"]);
+    assert!(is_taken(&world, &one) && is_taken(&world, &other));
+    let named = without_aws(world.janitor(&["hand-back", one.id.as_str(), "vol-00000000"])).exits(1);
+    assert_mentions(&named.stderr, &["vol-00000000"]);
     assert!(!is_taken(&world, &one) && is_taken(&world, &other));
-    world.kube.patch(&other.pv, json!({"metadata": {"annotations": {KEEP: "true"}}}));
-    without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["kept or protected", "Retain"]);
-    assert!(is_taken(&world, &other));
-    world.kube.patch(&other.pv, json!({"metadata": {"annotations": {KEEP: null}}}));
+
+    let is_refused = |why: &str| {
+        assert_mentions(&world.janitor(&["hand-back"]).run().exits(1).stderr, &[&other.pv.name, why]);
+        assert!(is_taken(&world, &other));
+    };
+    world.kube.annotate(&other.pv, KEEP, Some("true"));
+    is_refused(KEEP);
+    world.kube.annotate(&other.pv, KEEP, None);
+    world.edit_volume(&other, |volume| _ = volume.tags.insert(KEEP.into(), "true".into()));
+    is_refused(KEEP);
+    world.edit_volume(&other, |volume| _ = volume.tags.remove(KEEP));
     let mut rescue = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "rescue"}});
     rescue["spec"] = world.kube.get(&other.pv)["spec"].take();
     (rescue["spec"]["claimRef"], rescue["spec"]["persistentVolumeReclaimPolicy"]) = (json!(null), json!("Retain"));
     let rescue = world.kube.create(rescue);
-    without_aws(world.janitor(&["hand-back"])).exits(1).assert_explains(&["another PV wants", "Retain"]);
-    assert!(is_taken(&world, &other));
+    is_refused("another PV wants");
     world.kube.purge(&rescue);
-    without_aws(world.as_printed(&advice, "hand-back")).exits(0);
+    world.as_printed(&advice, "hand-back").run().exits(0);
     assert_eq!(disks.map(|disk| annotations(&world, disk)), before);
     let history = world.janitor(&["history", one.id.as_str()]).run().exits(0).stdout;
     assert_mentions(&history, &["take the PV over", "hand the PV back", "ordered by"]);
+}
+
+#[test]
+fn a_kept_pv_is_taken_over_so_that_its_provisioner_cannot_delete_it() {
+    let world = World::new();
+    let kept = world.disk().on(&world.worker).tag(KEEP, "true").released();
+
+    world.sweep().run().exits(0);
+
+    assert!(is_taken(&world, &kept));
+    world.assert_untouched(&kept);
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! `discard`, of the volumes that a cluster left behind.
 
-use crate::{harness::*, model::DAY};
+use crate::{
+    harness::*,
+    model::{DAY, Vpc},
+};
 
 const OF_CI: &str = "kubernetes.io/cluster/ci";
 
@@ -33,7 +36,7 @@ fn a_gone_clusters_volumes_go_once_every_live_one_is_read_but_none_that_one_took
     pv["metadata"] = json!({"name": "late"});
     world.ec2.on_step("CreateSnapshot", &adopted_late, move || drop(kube.create(pv)));
     let run = discard(&["--cluster", "ci", "--contexts", "*"]).exits(1);
-    assert_mentions(&run.stderr, &[&format!("{} is not discarded: PV green/late names it", adopted_late.id)]);
+    assert_mentions(&run.stderr, &[&format!("{} is not discarded: PV late in green names it", adopted_late.id)]);
     assert_mentions(&run.stdout, &[retained.id.as_str(), adopted.id.as_str(), shared.id.as_str()]);
     assert_eq!([&abandoned, &adopted_late].map(|disk| world.is_deleted(disk)), [true, false]);
     assert!([&retained, &adopted, &shared, &of_another].iter().all(|disk| world.ec2.steps(disk).is_empty()));
@@ -49,7 +52,7 @@ fn a_gone_clusters_volumes_go_once_every_live_one_is_read_but_none_that_one_took
     );
     assert_mentions(
         &discard(&[moved.id.as_str(), inline.id.as_str(), "--contexts", "*"]).exits(1).stderr,
-        &["PV green/moved names it too", &format!("pod green/{} names it too", pod.name)],
+        &["PV moved in green names it too", &format!("{} in green names it too", pod.name)],
     );
     world.assert_untouched(&moved);
     world.assert_untouched(&inline);
@@ -57,7 +60,7 @@ fn a_gone_clusters_volumes_go_once_every_live_one_is_read_but_none_that_one_took
     discard(&[retained.id.as_str(), "--unrelated", "gr*"]).exits(0);
     world.assert_cleared(&retained);
     let claim = green
-        .janitor(&["restore", abandoned.id.as_str(), "-o", "json"])
+        .janitor(&["restore", abandoned.id.as_str(), "--fs-type", "ext4", "-o", "json"])
         .config(json!({"clusterName": null}))
         .run()
         .exits(0)
@@ -103,20 +106,42 @@ fn a_cluster_that_comes_back_during_the_snapshot_keeps_its_volumes() {
 }
 
 #[test]
-fn a_context_that_waits_for_a_login_may_be_alive_and_one_that_is_not_there_is_passed_over() {
+fn a_context_that_waits_for_a_login_or_is_silent_stops_it_until_somebody_vouches() {
     let world = World::new();
     let (disk, sound, closed) = (world.disk().left_by("ci"), world.audit().kubeconfig(), Port::reserve());
     let mut asking: Value = serde_yaml::from_str(&sound).unwrap();
     let plugin =
         json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", "exec sleep 20"]});
     asking["users"][0]["user"] = json!({"exec": plugin});
-    let dead = sound.replace(&world.kube.url, &closed.url());
-    let discard = |other| {
-        let order = world.janitor(&["discard", "--cluster", "ci", "--contexts", "*", "--yes"]);
-        order.among(&[("test", sound.clone()), ("other", other)]).run()
+    let silent = sound.replace(&world.kube.url, &closed.url());
+    let discard = |other: &str, more: &[&str]| {
+        let order = world.janitor(&["discard", "--cluster", "ci", "--contexts", "*", "--yes"]).args(more);
+        order.among(&[("test", sound.clone()), ("other", other.to_owned())]).run()
     };
-    assert_mentions(&discard(asking.to_string()).exits(1).stderr, &["may have a PV for it: other"]);
+    for other in [&asking.to_string(), &silent] {
+        assert_mentions(&discard(other, &[]).exits(1).stderr, &["may have a PV for it: other", "--unrelated"]);
+    }
     world.assert_nothing_written(&disk);
-    discard(dead).exits(0);
+    discard(&silent, &["--unrelated", "other"]).exits(0);
+    world.assert_cleared(&disk);
+}
+
+#[test]
+fn a_cluster_that_still_owns_a_vpc_is_dormant_until_somebody_says_that_it_is_gone() {
+    let world = World::new();
+    let disk = world.disk().left_by("ci");
+    world.ec2.account().vpcs.push(Vpc { id: "vpc-1".into(), tags: [(OF_CI.into(), "owned".into())].into() });
+    let discard = || world.janitor(&["discard", "--cluster", "ci", "--yes"]);
+
+    let report = world.janitor(&["fleet", "-o", "json"]).run().exits(0).report();
+    assert!(elements(&report.0["clusters"]).iter().any(|it| it["name"] == "ci" && it["status"] == "dormant"));
+    assert!(!report.row(&disk)["next"].to_string().contains("discard"));
+    assert_mentions(&discard().run().exits(1).stderr, &["vpc-1", "--gone"]);
+    world.ec2.refuse("DescribeVpcs", "UnauthorizedOperation");
+    assert_mentions(&discard().run().exits(1).stderr, &["ec2:DescribeVpcs"]);
+    world.assert_nothing_written(&disk);
+
+    world.ec2.clear_hooks();
+    discard().args(&["--gone"]).run().exits(0);
     world.assert_cleared(&disk);
 }

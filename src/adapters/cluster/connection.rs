@@ -44,7 +44,7 @@ pub enum Login {
 pub struct Contexts {
     pub all: Vec<Context>,
     pub current: Option<String>,
-    /// By context, the command and environment of its exec plugin. Those that share them share a login.
+    /// By context, the login that its exec plugin needs.
     pub plugins: BTreeMap<String, String>,
 }
 
@@ -73,11 +73,7 @@ impl Contexts {
 
             let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
             if let Some(plugin) = user.and_then(|it| it.auth_info.as_ref()?.exec.as_ref()) {
-                let variables =
-                    plugin.env.iter().flatten().map(|variable| (variable.get("name"), variable.get("value")));
-                contexts
-                    .plugins
-                    .insert(named.name.clone(), format!("{:?} {:?}", plugin.command, Vec::from_iter(variables)));
+                contexts.plugins.insert(named.name.clone(), login_of(plugin));
             }
         }
         contexts
@@ -226,4 +222,12 @@ async fn with_json_status(response: Response<Body>) -> Result<Response<Body>, ku
     let details = json!({"retryAfterSeconds": seconds.unwrap_or(0)});
     let status = json!({"status": "Failure", "code": code.as_u16(), "message": message, "details": details});
     Ok(Response::from_parts(head, status.to_string().into_bytes().into()))
+}
+
+/// Plugins share a login if they have the same command, environment, AWS profile and OIDC issuer.
+fn login_of(plugin: &kube::config::ExecConfig) -> String {
+    let variables = plugin.env.iter().flatten().map(|variable| (variable.get("name"), variable.get("value")));
+    let words = Vec::from_iter(plugin.args.iter().flatten().flat_map(|argument| argument.splitn(2, '=')));
+    let accounts = words.windows(2).filter(|pair| ["--profile", "--oidc-issuer-url"].contains(&pair[0]));
+    format!("{:?} {:?} {:?}", plugin.command, Vec::from_iter(variables), Vec::from_iter(accounts))
 }

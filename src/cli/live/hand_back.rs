@@ -25,7 +25,8 @@ use crate::{
 Run it before a downgrade, after the janitors are stopped or paused: one that leads takes the PVs over again. The
 provisioner then deletes their volumes once they are free, with no snapshot, and ignores ebs-janitor/keep. So a PV is
 left if anything holds it, if it has lost its mark, or if its volume was detached and has no last snapshot yet. To keep
-such a volume, set its PV to Retain. Without AWS, tags cannot be read, and only the PVs of named volumes are returned.")]
+such a volume, set its PV to Retain. Without AWS, tags cannot be read, so a released PV is returned only if you name
+its volume.")]
 pub struct HandBack {
     /// Only the PVs of these volumes [default: all]
     #[arg(value_name = "VOLUME")]

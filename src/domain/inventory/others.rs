@@ -125,6 +125,12 @@ impl Context {
         })
     }
 
+    /// Whether its name or server, as EKS and eksctl write them, shows this region.
+    pub fn is_in(&self, region: &str) -> bool {
+        let signs = [format!(":eks:{region}:"), format!(".{region}.eks")];
+        [&self.name, &self.cluster, &self.server].iter().any(|text| signs.iter().any(|sign| text.contains(sign)))
+    }
+
     /// Whether it is for an EKS cluster, which EKS would list if it existed.
     pub fn is_of_eks(&self) -> bool {
         let is_eks_name =
@@ -189,6 +195,14 @@ impl Neighbours {
             uses.extend(tags::endings_of_provisioned_names(&volume.tags).find_map(|end| self.waiting_claims.get(end)));
         }
         uses
+    }
+
+    /// The virtual clusters whose host is in this account, has no tag to show it alive, and was not read.
+    pub fn hiding_their_host<'a>(&'a self, census: &'a Census) -> impl Iterator<Item = &'a Context> {
+        let is_read = |id| self.read.iter().any(|it| !it.identity.is_virtual && it.identity.instances.contains(id));
+        let is_hidden = move |id| census.hosts.get(id).is_some_and(|host| host.clusters.is_empty()) && !is_read(id);
+        let virtual_ones = self.read.iter().filter(|it| it.identity.is_virtual);
+        virtual_ones.filter(move |it| it.identity.instances.iter().any(is_hidden)).map(|it| &it.context)
     }
 
     /// Of the pauses that are in force, the one that lasts longest.

@@ -19,14 +19,15 @@ pub enum Standing {
     Gone,
 }
 
-/// Every cluster that a volume, a live instance, EKS or the order names.
+/// Every cluster that a volume, a live instance, a VPC, EKS or the order names.
 pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Standing> {
     let no_census = Census::default();
     let census = inventory.others.census.as_deref().unwrap_or(&no_census);
     let evidence = Evidence::gather(inventory, census);
     let on_volumes = inventory.account.current_volumes().flat_map(|volume| tags::clusters_named(&volume.tags));
     let alive = evidence.live_hosts.keys().copied().chain(census.in_eks.iter().map(String::as_str));
-    let names = BTreeSet::from_iter(on_volumes.chain(alive).chain(terms.teardown.as_deref()));
+    let with_vpc = census.vpcs.keys().map(String::as_str);
+    let names = BTreeSet::from_iter(on_volumes.chain(alive).chain(with_vpc).chain(terms.teardown.as_deref()));
     names.into_iter().map(|name| (name.to_owned(), evidence.standing_of(name, terms))).collect()
 }
 
@@ -41,6 +42,9 @@ struct Evidence<'a> {
     /// The instances that a provisioned volume is attached to.
     with_disks: BTreeSet<&'a InstanceId>,
     etcd_disks: BTreeMap<&'a str, &'a VolumeId>,
+    /// The instances that each cluster's provisioned volumes are attached to.
+    users_of_disks: BTreeMap<&'a str, Vec<&'a InstanceId>>,
+    region: &'a str,
     /// For each neighbour that was read and is in this account, its place and the names that point to it.
     local: Vec<Local<'a>>,
 }
@@ -49,27 +53,35 @@ struct Local<'a> {
     place: usize,
     on_nodes: BTreeSet<&'a str>,
     on_volumes: BTreeSet<&'a str>,
+    /// A Node or a PV of it is known to be in this account and region.
+    is_surely_here: bool,
 }
 
 impl<'a> Evidence<'a> {
     fn gather(inventory: &'a Inventory, census: &'a Census) -> Self {
         let neighbours = &*inventory.others.neighbours;
-        let (live_hosts, nodes, with_disks, etcd_disks, local) = Default::default();
-        let mut evidence = Self { census, neighbours, live_hosts, nodes, with_disks, etcd_disks, local };
+        let region = &inventory.account.region;
+        let (live_hosts, nodes, with_disks, etcd_disks, users_of_disks, local) = Default::default();
+        let mut evidence =
+            Self { census, neighbours, live_hosts, nodes, with_disks, etcd_disks, users_of_disks, region, local };
         for (id, host) in census.hosts.iter().filter(|(_, host)| host.state != InstanceState::Terminated) {
             host.clusters.iter().for_each(|name| evidence.live_hosts.entry(name).or_default().push(id));
         }
         let mut on_volumes = vec![BTreeSet::new(); neighbours.read.len()];
+        let mut with_pvs_here = BTreeSet::new();
         for volume in inventory.account.current_volumes() {
             let names = || tags::clusters_named(&volume.tags);
             for found in neighbours.uses_of(&volume.id, None).iter().filter(|it| matches!(it.by, User::Pv { .. })) {
                 on_volumes[found.cluster].extend(names());
+                with_pvs_here.insert(found.cluster);
             }
             if tags::is_of_etcd(&volume.tags) {
                 evidence.etcd_disks.extend(names().map(|name| (name, &volume.id)));
             }
             if tags::provisioned_as(&volume.tags).next().is_some() {
-                evidence.with_disks.extend(volume.attachments.iter().filter_map(|it| it.instance.as_ref()));
+                let hosts = || volume.attachments.iter().filter_map(|it| it.instance.as_ref());
+                evidence.with_disks.extend(hosts());
+                names().for_each(|name| evidence.users_of_disks.entry(name).or_default().extend(hosts()));
             }
         }
         for (place, on_volumes) in on_volumes.into_iter().enumerate() {
@@ -77,7 +89,9 @@ impl<'a> Evidence<'a> {
             // A virtual cluster shows its host's Nodes, and says nothing of the host's volumes.
             if !identity.is_virtual && evidence.may_be_here(&identity.instances) {
                 evidence.nodes.extend(&identity.instances);
-                evidence.local.push(Local { place, on_nodes: evidence.names_on(&identity.instances), on_volumes });
+                let on_nodes = evidence.names_on(&identity.instances);
+                let is_surely_here = !identity.instances.is_empty() || with_pvs_here.contains(&place);
+                evidence.local.push(Local { place, on_nodes, on_volumes, is_surely_here });
             }
         }
         evidence
@@ -127,7 +141,10 @@ impl<'a> Evidence<'a> {
         let hosts = self.live_hosts.get(name).map_or(&[][..], Vec::as_slice);
         let is_only_on_nodes = !self.census.in_eks.contains(name) && hosts.iter().all(|id| self.nodes.contains(id));
         let is_it = |local: &&Local| match local.on_nodes.len() {
-            0 => hosts.is_empty() && self.neighbours.read[local.place].context.has_name(name),
+            0 => {
+                let context = &self.neighbours.read[local.place].context;
+                hosts.is_empty() && context.has_name(name) && (local.is_surely_here || context.is_in(self.region))
+            }
             1 => local.on_nodes.contains(name),
             _ => local.on_nodes.contains(name) && is_only_on_nodes,
         };
@@ -181,8 +198,17 @@ impl<'a> Evidence<'a> {
             Some(format!("the context {} has its name, and {state}", unread.context.name))
         } else if let Some(vpc) = self.census.vpcs.get(name) {
             Some(format!("it owns the VPC {vpc}"))
+        } else if let Some(disk) = self.etcd_disks.get(name) {
+            Some(format!("it has the etcd disk {disk}"))
         } else {
-            self.etcd_disks.get(name).map(|disk| format!("it has the etcd disk {disk}"))
+            let host = self.users_of_disks.get(name)?.iter().find(|id| self.may_be_an_untagged_node(id))?;
+            Some(format!("one of its disks is attached to {host}, which is running and names no cluster"))
         }
+    }
+
+    fn may_be_an_untagged_node(&self, id: &InstanceId) -> bool {
+        let host = self.census.hosts.get(id);
+        host.is_some_and(|host| host.state == InstanceState::Running && host.clusters.is_empty())
+            && !self.nodes.contains(id)
     }
 }

@@ -5,7 +5,7 @@ use crate::domain::{
     advice::{Advice, SweepOrder},
     inventory::{Absence, Source},
     model::{AttachmentState, Class, Pv, SnapshotState, Volume, VolumeState},
-    stored::{mark::Mark, takeover},
+    stored::{mark::Mark, snapshot::SafetySnapshot, takeover},
 };
 
 impl Judge<'_> {
@@ -94,8 +94,14 @@ impl Case<'_> {
     /// Whether nothing that was promised is lost if Kubernetes deletes the volume now.
     pub fn is_saved_for_kubernetes(&self) -> bool {
         let newest = self.snapshots().last();
-        let has_last_snapshot = self.volume.is_some_and(Volume::is_free)
-            && newest.is_some_and(|it| it.state == SnapshotState::Completed && it.free_since.is_some());
+        // A snapshot of an earlier orphanhood lacks what has been written since.
+        let mark_id = self.mark_as_released().map(|mark| mark.id());
+        let is_last = |snapshot: &SafetySnapshot| {
+            snapshot.state == SnapshotState::Completed
+                && snapshot.free_since.is_some()
+                && mark_id.as_ref() == Some(&snapshot.mark_id)
+        };
+        let has_last_snapshot = self.volume.is_some_and(Volume::is_free) && newest.is_some_and(is_last);
         has_last_snapshot || (!self.judge.policy.config.snapshot.enabled && newest.is_none())
     }
 }

@@ -135,6 +135,16 @@ impl Judge<'_> {
         if !self.inventory.has_cluster {
             unread.extend(self.unread_clusters());
         }
+        if let Some(census) = &self.inventory.others.census {
+            let hiding = self.inventory.others.neighbours.hiding_their_host(census);
+            unread.extend(hiding.map(|context| (context.name.as_str(), "a virtual cluster, whose host was not read")));
+        }
+        if is_unattributed {
+            unread.extend(self.standings().iter().filter_map(|(name, standing)| match standing {
+                Standing::Dormant(sign) => Some((name.as_str(), sign.as_str())),
+                _ => None,
+            }));
+        }
         unread.retain(|(name, _)| !terms.vouches_for(name));
         if unread.is_empty() {
             return Ok(());

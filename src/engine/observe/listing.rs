@@ -39,7 +39,7 @@ impl Observer {
         let snapshots = async { if with_snapshots { self.snapshots(None).await } else { Ok(Vec::new()) } };
         let others = join_all(others.map(|kind| self.list_kind(kind, &listing)));
         let (_, _, snapshots, other_clusters, state) =
-            join!(disks, others, snapshots, self.other_clusters(), self.refresh_state());
+            join!(disks, others, snapshots, self.list_other_clusters(), self.refresh_state());
 
         let mut listing = listing.into_inner();
         listing.inventory.others = listing.keep(Source::Clusters, other_clusters).flatten().unwrap_or_default();

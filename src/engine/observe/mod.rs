@@ -51,6 +51,8 @@ pub struct Observer {
     vouched_for: Rc<Cell<u32>>,
     /// The shared state of each of [`Contacts::reached`](crate::engine::ports::Contacts::reached), in that order.
     neighbours_states: Rc<[Rc<SharedState>]>,
+    /// By context, the pods and workloads that name a volume inline, where listing them is too slow for a round.
+    slow_inline_users: Rc<RefCell<BTreeMap<String, Vec<Object>>>>,
     /// Whether a listing tries every volume for a VolumeAttachment whose PV is gone. Only a verdict on it needs that.
     pub traces_all_records: bool,
     tracer: Rc<RefCell<Tracer>>,
@@ -72,6 +74,7 @@ impl Observer {
             cluster_name,
             vouched_for: Rc::default(),
             neighbours_states,
+            slow_inline_users: Rc::default(),
             traces_all_records: false,
             tracer: Rc::default(),
             zones: Rc::default(),

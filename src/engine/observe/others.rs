@@ -1,17 +1,17 @@
 //! Reads the other clusters: which are alive in the account, and what those within reach name.
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{cell::Cell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use futures::{
-    future::{OptionFuture, try_join_all},
-    try_join,
+    future::{OptionFuture, join_all, try_join_all},
+    join, try_join,
 };
 
 use super::{Observer, each};
 use crate::{
     domain::{
         inventory::{Census, Cluster, Identity, Neighbours, NotRead, OtherClusters, UnreadContext},
-        model::{Cause, Ec2Action, Fault, InstanceQuery, Kind, Vpc},
+        model::{Cause, Ec2Action, Fault, InstanceQuery, Kind, Object, Vpc},
     },
     engine::{
         pace::Pacer,
@@ -21,6 +21,8 @@ use crate::{
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+/// How much of a round may go to a context that is silent, or to the pods and workloads of one that is large.
+const SHARE_OF_A_ROUND: Duration = Duration::from_secs(2);
 
 /// What a cluster says of itself at the first contact.
 pub struct Greeting {
@@ -31,13 +33,22 @@ pub struct Greeting {
 
 /// The error says whether the cluster was silent, or answered with a refusal.
 pub async fn greet(cluster: &dyn ClusterRead, pacer: &Pacer) -> Result<Greeting, (NotRead, Fault)> {
-    let mut found = Cluster::unread();
-    let read = read_kinds(cluster, pacer, &[Kind::Node, Kind::Namespace], &mut found);
+    let has_answered = Cell::new(false);
+    let list = |kind| {
+        let has_answered = &has_answered;
+        pacer.retry(async move || {
+            let result = cluster.list(kind, None).await;
+            has_answered.set(has_answered.get() || is_an_answer(&result));
+            result
+        })
+    };
+    let read = try_join_all([Kind::Node, Kind::Namespace].map(list));
     let silence = || Fault::new(Cause::Unavailable, format!("it did not answer within {} s", ANSWER_WITHIN.as_secs()));
     match pacer.clock.before(pacer.clock.instant() + ANSWER_WITHIN, read).await.unwrap_or_else(|| Err(silence())) {
-        Err(fault) if fault.cause == Cause::Unavailable => Err((NotRead::Silent, fault)),
-        Err(fault) => Err((NotRead::Incomplete, fault)),
-        Ok(()) => {
+        Err(fault) => Err((if has_answered.get() { NotRead::Incomplete } else { NotRead::Silent }, fault)),
+        Ok(lists) => {
+            let mut found = Cluster::unread();
+            lists.into_iter().flat_map(|list| list.value).for_each(|object| found.put(object));
             let on_ec2 = found.nodes.values().filter(|node| node.instance.is_some());
             let regions = on_ec2.filter_map(|node| node.region.clone()).map(Into::into).collect();
             Ok(Greeting { identity: Identity::of(&found), regions })
@@ -45,11 +56,15 @@ pub async fn greet(cluster: &dyn ClusterRead, pacer: &Pacer) -> Result<Greeting,
     }
 }
 
-async fn read_kinds(cluster: &dyn ClusterRead, pacer: &Pacer, kinds: &[Kind], into: &mut Cluster) -> Result<(), Fault> {
+/// A refusal or a throttle shows an API server at work, as much as a success does.
+fn is_an_answer<T>(result: &Result<T, Fault>) -> bool {
+    !result.as_ref().is_err_and(|fault| fault.cause == Cause::Unavailable)
+}
+
+async fn read_kinds(cluster: &dyn ClusterRead, pacer: &Pacer, kinds: &[Kind]) -> Result<Vec<Object>, Fault> {
     let lists =
         try_join_all(kinds.iter().map(|kind| pacer.retry(async move || cluster.list(*kind, None).await))).await?;
-    lists.into_iter().flat_map(|list| list.value).for_each(|object| into.put(object));
-    Ok(())
+    Ok(lists.into_iter().flat_map(|list| list.value).collect())
 }
 
 impl Observer {
@@ -69,10 +84,16 @@ impl Observer {
         Ok(self.pages(Ec2Action::DescribeVpcs, call, Some).await?.0)
     }
 
-    /// None if this run goes by the cluster at hand alone.
-    pub async fn other_clusters(&self) -> Result<Option<OtherClusters>, Fault> {
+    /// Reads them whole. None if this run goes by the cluster at hand alone.
+    pub async fn list_other_clusters(&self) -> Result<Option<OtherClusters>, Fault> {
+        self.slow_inline_users.borrow_mut().clear();
+        self.other_clusters().await
+    }
+
+    /// For a round, which goes by the last listing for the pods and workloads of a large cluster.
+    pub(super) async fn other_clusters(&self) -> Result<Option<OtherClusters>, Fault> {
         let (has_cluster, contacts) = (self.readers.cluster.is_some(), &self.readers.contacts);
-        if has_cluster && contacts.reached.is_empty() && contacts.unread.is_empty() {
+        if has_cluster && contacts.reached.is_empty() && contacts.silent.is_empty() && contacts.unread.is_empty() {
             return Ok(None);
         }
         let census = async { OptionFuture::from((!has_cluster).then(|| self.census())).await.transpose() };
@@ -103,10 +124,13 @@ impl Observer {
                 }
             }
         };
-        let answers = each(contacts.reached.iter().zip(&*self.neighbours_states), read).await?;
+        let (answers, once_silent) = join!(
+            each(contacts.reached.iter().zip(&*self.neighbours_states), read),
+            join_all(contacts.silent.iter().map(|contact| self.ask_again(contact)))
+        );
         let mut neighbours = Neighbours::default();
-        neighbours.unread.clone_from(&contacts.unread);
-        for (Contact { context, .. }, (cluster, is_whole)) in contacts.reached.iter().zip(answers) {
+        neighbours.unread = [contacts.unread.clone(), once_silent].concat();
+        for (Contact { context, .. }, (cluster, is_whole)) in contacts.reached.iter().zip(answers?) {
             if is_whole {
                 neighbours.add(context.clone(), &cluster);
             } else {
@@ -117,16 +141,44 @@ impl Observer {
         Ok(neighbours)
     }
 
+    async fn ask_again(&self, contact: &Contact) -> UnreadContext {
+        let clock = self.pacer.clock;
+        let ask = contact.cluster.list(Kind::Namespace, None);
+        let answers = clock.before(clock.instant() + SHARE_OF_A_ROUND, ask).await.is_some_and(|it| is_an_answer(&it));
+        let why = if answers { NotRead::Incomplete } else { NotRead::Silent };
+        UnreadContext { context: contact.context.clone(), why, instances: Vec::new() }
+    }
+
     /// The Nodes come first, so that a cluster which refuses the rest can still be recognised.
     async fn read_neighbour(&self, contact: &Contact, state: &SharedState, into: &mut Cluster) -> Result<(), Fault> {
         let (cluster, pacer) = (&*contact.cluster, &*self.pacer);
-        read_kinds(cluster, pacer, &[Kind::Node, Kind::Namespace], into).await?;
+        let mut put = |objects: Vec<Object>| objects.into_iter().for_each(|object| into.put(object));
+        put(read_kinds(cluster, pacer, &[Kind::Node, Kind::Namespace]).await?);
         // A claim's PV is made after the claim, so in this order no claim is missed while its PV is being made.
-        read_kinds(cluster, pacer, &[&[Kind::PersistentVolumeClaim, Kind::Pod][..], &Kind::WORKLOADS].concat(), into)
-            .await?;
+        let (claims, users) =
+            try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolumeClaim]), self.inline_users(contact))?;
         let state = pacer.retry(async || state.refresh(Duration::ZERO).await);
-        let ((), state) = try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolume], into), state)?;
+        let (pvs, state) = try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolume]), state)?;
+        [claims, users, pvs].into_iter().for_each(put);
         into.state = state;
         Ok(())
+    }
+
+    async fn inline_users(&self, contact: &Contact) -> Result<Vec<Object>, Fault> {
+        if let Some(users) = self.slow_inline_users.borrow().get(&contact.context.name) {
+            return Ok(users.clone());
+        }
+        let (clock, kinds) = (self.pacer.clock, [&[Kind::Pod][..], &Kind::WORKLOADS].concat());
+        let began = clock.instant();
+        let mut users = read_kinds(&*contact.cluster, &self.pacer, &kinds).await?;
+        users.retain(|object| match object {
+            Object::Pod(pod) => !pod.inline.is_empty(),
+            Object::Workload(workload) => !workload.inline.is_empty(),
+            _ => false,
+        });
+        if clock.instant() - began > SHARE_OF_A_ROUND {
+            self.slow_inline_users.borrow_mut().insert(contact.context.name.clone(), users.clone());
+        }
+        Ok(users)
     }
 }

@@ -42,6 +42,8 @@ pub struct Readers {
 #[derive(Default)]
 pub struct Contacts {
     pub reached: Vec<Contact>,
+    /// These gave no answer at first. They are asked again each time, since a cluster that answers is not gone.
+    pub silent: Vec<Contact>,
     pub unread: Vec<UnreadContext>,
 }
 

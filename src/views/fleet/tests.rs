@@ -120,7 +120,7 @@ fn a_volume_that_names_no_cluster_is_waste_only_where_every_live_one_was_read() 
 
 #[test]
 fn a_clusters_name_stays_text_in_every_format() {
-    let fleet = join(place(tag_map([("KubernetesCluster", "=<b>\u{1b}; rm")]), &[]), Vec::new());
+    let fleet = join(place(tag_map([("kubernetes.io/cluster/=<b>\u{1b}; rm", "owned")]), &[]), Vec::new());
     let [mut table, mut csv, mut html] = [Vec::new(), Vec::new(), Vec::new()];
     fleet.write_table(&mut table, false).and(fleet.write_csv(&mut csv)).and(fleet.write_html(&mut html)).unwrap();
     let [table, csv, html] = [table, csv, html].map(|bytes| String::from_utf8(bytes).unwrap());

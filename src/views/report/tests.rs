@@ -185,7 +185,9 @@ fn a_long_group_shows_its_dearest_and_says_what_it_leaves_out() {
         }
     });
     let shown = table(&audit(&scene));
-    assert!(shown.find("pv-301\n").unwrap() < shown.find("pv-282\n").unwrap() && !shown.contains("pv-281\n"));
+    let place_of = |number| shown.find(volume_id(number).as_str());
+    assert!(place_of(301).is_some(), "{shown}");
+    assert!(place_of(301).unwrap() < place_of(282).unwrap() && place_of(281).is_none(), "{shown}");
     // 2 to 281 GiB, at $0.08.
     assert!(shown.contains("... and 280 more, at $3169.60 a month (--all lists them)"), "{shown}");
 }

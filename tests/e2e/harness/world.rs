@@ -160,9 +160,18 @@ impl World {
         edit(self.ec2.account().volumes.get_mut(&disk.id).unwrap());
     }
 
+    /// Oldest first.
     pub fn snapshots_of(&self, disk: &Disk) -> Vec<Snapshot> {
         let account = self.ec2.account();
-        account.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(&disk.id)).cloned().collect()
+        let of_disk = account.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(&disk.id));
+        let mut snapshots = Vec::from_iter(of_disk.cloned());
+        snapshots.sort_by_key(|snapshot| snapshot.started);
+        snapshots
+    }
+
+    #[track_caller]
+    pub fn last_snapshot_of(&self, disk: &Disk) -> Snapshot {
+        self.snapshots_of(disk).pop().unwrap_or_else(|| panic!("{} has no snapshot", disk.id))
     }
 
     /// The mark on its PV or, if it has none, on the volume.
@@ -199,28 +208,47 @@ impl World {
         until(&format!("{} gets {step}", disk.id), || self.ec2.steps(disk).iter().any(|taken| taken == step));
     }
 
-    /// Its snapshot had completed before any other step, and a plain detach had its time before any force.
+    /// A snapshot had begun before any detach, a plain detach had its time before any force, and a snapshot that began
+    /// after them had completed before the janitor's delete.
     #[track_caller]
     pub fn assert_steps_kept_their_order(&self, disk: &Disk) {
         let accepted = self.ec2.calls_where(|call| call.is_write() && call.is_about(disk) && call.error.is_none());
         let first = |step: &str| accepted.iter().find(|call| call.step() == step).map(|call| call.at);
-        let saved = first("CreateSnapshot").unwrap() + self.ec2.account().behaviour.snapshot_takes;
-        if let Some(next) = first("DetachVolume").or(first("DeleteVolume")) {
-            assert!(next >= saved, "{} was let go before its snapshot completed", disk.id);
+        let last = |step: &str| accepted.iter().rfind(|call| call.step() == step).map(|call| call.at);
+        if let Some(detached) = first("DetachVolume") {
+            assert!(first("CreateSnapshot").unwrap() < detached, "{} was detached with no snapshot", disk.id);
         }
         if let Some(forced) = first("ForceDetach") {
             let waited = forced - first("DetachVolume").unwrap();
             assert!(waited.as_secs() >= DETACH_TIMEOUT_SECONDS, "{} was forced after only {waited:?}", disk.id);
         }
+        if let Some(deleted) = first("DeleteVolume") {
+            let begun = last("CreateSnapshot").unwrap();
+            assert!(Some(begun) > last("ForceDetach").or(last("DetachVolume")), "{} has no last snapshot", disk.id);
+            let saved = begun + self.ec2.account().behaviour.snapshot_takes;
+            assert!(deleted >= saved, "{} was deleted before its last snapshot completed", disk.id);
+        }
     }
 
-    /// The volume and its PV are gone, and exactly one completed snapshot remains.
+    /// The volume and its PV are gone. One completed snapshot remains, and a second if the janitor detached the volume.
     #[track_caller]
     pub fn assert_cleared(&self, disk: &Disk) {
-        assert!(self.is_deleted(disk), "{} was not deleted; its steps were {:?}", disk.id, self.ec2.steps(disk));
+        let steps = self.ec2.steps(disk);
+        assert!(self.is_deleted(disk), "{} was not deleted; its steps were {steps:?}", disk.id);
         assert!(self.kube.is_removed(&disk.pv), "the PV of {} is left", disk.id);
-        let states: Vec<_> = self.snapshots_of(disk).iter().map(|snapshot| snapshot.state).collect();
-        assert_eq!(states, [SnapshotState::Completed], "the snapshots of {}", disk.id);
+        let took = |step: &str| steps.iter().any(|taken| taken == step);
+        let expected = match (took("DetachVolume"), took("DeleteVolume")) {
+            (false, _) => 1..=1,
+            (true, true) => 2..=2,
+            // A rival deleted it, perhaps before the second snapshot.
+            (true, false) => 1..=2,
+        };
+        let states = Vec::from_iter(self.snapshots_of(disk).iter().map(|snapshot| snapshot.state));
+        assert!(
+            expected.contains(&states.len()) && states.iter().all(|state| *state == SnapshotState::Completed),
+            "the snapshots of {} are {states:?}, after {steps:?}",
+            disk.id
+        );
     }
 
     /// Nobody tried to snapshot, detach or delete the volume, or deleted its PV. It may be marked.

@@ -23,7 +23,8 @@ fn without_ec2(scene: &mut Scene) {
 
 #[test]
 fn a_pv_stays_if_anything_holds_it_or_it_has_lost_its_mark_even_if_it_is_named() {
-    let cases: [(fn(&mut Scene), Reason); 7] = [
+    type Change = fn(&mut Scene);
+    let cases: [(Change, Reason); 7] = [
         (|s| s.tag(tags::KEEP, "true"), Reason::Keep),
         (|s| s.pv().keep = true, Reason::Keep),
         (|s| s.policy.config.protect.namespaces.push("shop".into()), Reason::Protected),
@@ -62,4 +63,11 @@ fn without_ec2_only_a_named_pv_goes_back_and_only_if_kubernetes_shows_no_hold() 
     assert_eq!(refusal(&blind, false), Some(Reason::Unreadable));
     assert_eq!(refusal(&blind, true), None);
     assert_eq!(refusal(&blind.with(|s| s.node().in_use.push(volume_id(1))), true), Some(Reason::Mounted));
+}
+
+#[test]
+fn the_last_snapshot_of_an_earlier_orphanhood_does_not_let_kubernetes_delete() {
+    let is_saved = |scene: Scene| scene.judge().case(&volume_id(1)).is_saved_for_kubernetes();
+    assert!(is_saved(Scene::due().with(|s| _ = s.add_last_snapshot())));
+    assert!(!is_saved(Scene::due().with(|s| s.add_last_snapshot().mark_id = "earlier".into())));
 }

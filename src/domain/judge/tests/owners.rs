@@ -47,7 +47,13 @@ fn read_green(scene: &mut Scene) {
 
 #[test]
 fn a_sign_of_life_keeps_a_cluster_from_being_gone_until_a_person_overrules_it() {
-    let signs: [Change; 4] = [
+    let signs: [Change; 5] = [
+        |s| {
+            s.launch(7, &[]);
+            let tags = s.volume().tags.clone();
+            let in_use = s.add_volume(2);
+            (in_use.tags, in_use.attachments) = (tags, vec![attachment(7)]);
+        },
         |s| _ = s.census().vpcs.insert("ci".into(), "vpc-1".into()),
         |s| s.tag("k8s.io/etcd/main", "a"),
         |s| s.fail_to_read("admin@ci", NotRead::Silent, &[]),
@@ -154,6 +160,38 @@ fn a_volume_that_names_no_cluster_needs_every_context() {
     assert!(!needs(Scene::abandoned().with(nameless), vouching_for("other"), "other"));
     assert!(!needs(Scene::abandoned(), Terms::default(), "other"));
     assert!(needs(Scene::abandoned(), vouching_for("*"), "ci"));
+}
+
+#[test]
+fn a_volume_that_names_no_cluster_may_be_of_one_that_is_asleep_or_hidden() {
+    let doubts: [(Change, &str); 3] = [
+        (|s| _ = s.census().vpcs.insert("asleep".into(), "vpc-1".into()), "asleep"),
+        (
+            |s| {
+                s.launch(1, &[]);
+                s.read_neighbour("team", &cluster().with(|it| it.node().is_virtual = true));
+            },
+            "team",
+        ),
+        // The context may be that of a namesake in another region.
+        (
+            |s| {
+                s.census().in_eks.insert("prod".into());
+                s.read_neighbour("prod", &without_nodes());
+            },
+            "prod",
+        ),
+    ];
+    let nameless = Scene::abandoned().with(|s| s.volume().tags = tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]));
+    for (doubt, name) in doubts {
+        let reason = |terms| nameless.clone().with(doubt).discarding_on(&terms).ruling().1;
+        assert_eq!([Terms::default(), vouching_for(name)].map(reason), [Reason::ClusterUnread, Reason::Discarded]);
+    }
+    let of_this_region = nameless.with(|s| {
+        s.census().in_eks.insert("prod".into());
+        s.read_neighbour("arn:aws:eks:us-east-1:111122223333:cluster/prod", &without_nodes());
+    });
+    assert_eq!(of_this_region.discarding().ruling().1, Reason::Discarded);
 }
 
 #[test]

@@ -158,7 +158,7 @@ fn a_record_stays_while_it_alone_keeps_the_provisioner_from_a_volume_with_no_las
     });
     // The PV is still Bound here, and only waits for the PV controller.
     assert_eq!(next(released.clone()), "unmark-record");
-    let released = released.with(|s| s.pv().phase = Phase::Released);
+    let released = released.with(|s| s.pv().phase = Phase::Released).with(|s| _ = s.mark(HOUR));
     assert_eq!(next(released.clone()), "unmark-record");
     assert_eq!(next(released.clone().with(|s| _ = s.add_snapshot(SnapshotState::Completed))), "unmark-record");
     assert_eq!(next(released.with(|s| _ = s.add_last_snapshot())), "delete-record");

@@ -123,7 +123,8 @@ fn under_detach_the_hand_back_waits_for_the_last_snapshot() {
     assert!(takes_last_snapshot(&detached));
     let saved = detached.with(|s| _ = s.add_last_snapshot());
     assert_eq!(saved.step(), Some("extend-snapshot"));
-    assert_eq!(saved.with(|s| snapshots(s)[0].needed_at = PINNED).step(), Some("leave-to-kubernetes"));
+    let pinned = saved.with(|s| snapshots(s).iter_mut().for_each(|snapshot| snapshot.needed_at = PINNED));
+    assert_eq!(pinned.step(), Some("leave-to-kubernetes"));
 }
 
 #[test]

@@ -88,7 +88,10 @@ fn a_round_that_is_slow_mostly_in_ec2_is_not_narrowed() {
 
 #[test]
 fn a_namespace_that_is_too_slow_to_read_lets_the_others_go_first() {
-    let in_blog = |scene: &mut Scene| scene.pv().claim.as_mut().unwrap().key = Key::new("blog", "data");
+    let in_blog = |scene: &mut Scene| {
+        scene.pv().claim.as_mut().unwrap().key = Key::new("blog", "data");
+        scene.volume().tags.clear();
+    };
     let mut driver = with_writes(permits(100), orphans(3).with(in_blog));
     for expected in [ids(1..=3), ids([3])] {
         driver.until_poll();
