@@ -47,6 +47,9 @@ spec:
                 # /usr/bin is read-only here.
                 ExecStart=
                 ExecStart=/usr/local/bin/ebs-janitor --config /etc/ebs-janitor/config.yaml
+                ExecReload=
+                ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
+                ExecReload=/usr/local/bin/ebs-janitor --config /etc/ebs-janitor/config.yaml check-config
           # A copy of systemd/ebs-janitor.service.
           contents: |
             [Unit]
@@ -61,6 +64,8 @@ spec:
             Type=notify
             ExecStart=/usr/bin/ebs-janitor --config /etc/ebs-janitor/config.yaml
             ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
+            # The service refuses a bad file by itself, and this makes `systemctl reload` fail too.
+            ExecReload=/usr/bin/ebs-janitor --config /etc/ebs-janitor/config.yaml check-config
             WatchdogSec=90s
             Restart=always
             RestartSec=10s

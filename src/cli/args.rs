@@ -70,8 +70,10 @@ pub enum Command {
     Audit(Audit),
     /// List the deletions that have not finished and the pods that wait for a volume, with the cause
     Stuck(stuck::Stuck),
-    /// Show what this host's janitor did and on what evidence, or what the cluster's have saved
+    /// Show the cluster's removals and restores, this host's evidence for them, or what they have saved
     History(history::Query),
+    /// Check the configuration file, and connect to nothing
+    CheckConfig,
     #[command(flatten)]
     Live(live::Command),
 }

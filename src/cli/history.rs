@@ -1,9 +1,9 @@
-//! `history`: what this host's journal holds, and what the cluster has saved.
+//! `history`: the cluster's removals, what this host's journal holds of them, and what they have saved.
 
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{BufRead, BufReader, ErrorKind},
+    io::{self, BufRead, BufReader, ErrorKind, Write},
     path::Path,
 };
 
@@ -27,18 +27,20 @@ use crate::{
     },
     views::{
         history::{History, Record},
+        removals::Removals,
         savings::Statement,
     },
 };
 
 const EXAMPLES: &str = "\
-Each janitor journals only what it did itself, so after a failover ask every host.
+The cluster keeps its last 1,000 removals and restores, which are the same from every machine. The evidence for each
+write is in the journal of the host that made it.
 
 Examples:
-  ebs-janitor history                          Everything, oldest first
+  ebs-janitor history                          A summary, and the newest removals
   ebs-janitor history vol-0123456789abcdef0    One volume, with the evidence
   ebs-janitor history shop/data -o json        Every volume that a claim has had, in full
-  ebs-janitor history --since 7d -o csv        The last week, for a spreadsheet
+  ebs-janitor history --since 7d -o csv        The last week of this host's journal
   ebs-janitor history --savings                What was saved each month, the same from every host";
 
 #[derive(Args)]
@@ -48,7 +50,7 @@ pub struct Query {
     #[arg(value_name = "VOLUME")]
     name: Option<Name>,
 
-    /// Also show the writes that only keep track of progress and of the budget
+    /// Show every removal, and every write in this host's journal
     #[arg(long)]
     all: bool,
 
@@ -56,7 +58,7 @@ pub struct Query {
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<Timestamp>,
 
-    /// Show the volumes, GiB and monthly cost that were removed each month; this alone needs the cluster
+    /// Show the volumes, GiB and monthly cost that were removed each month
     #[arg(long, conflicts_with_all = ["name", "all"])]
     savings: bool,
 }
@@ -75,6 +77,8 @@ struct Document<'a> {
     schema_version: u32,
     folder: &'a str,
     skipped_lines: usize,
+    #[serde(flatten)]
+    removals: &'a Removals,
     entries: &'a [Record],
 }
 
@@ -94,21 +98,49 @@ pub fn run(global: &Global, query: Query) -> Result<(), Failure> {
     history.since = query.since;
     let skipped_lines = read(&folder, &mut history)?;
 
+    if global.output == Format::Csv {
+        return print(|out| history.write_csv(out));
+    }
+    let of_cluster = live::history(global).unwrap_or_else(|failure| {
+        tracing::warn!("the cluster's history is not shown: {}", failure.messages().join("; "));
+        None
+    });
+    let removals = &Removals::new(&of_cluster.unwrap_or_default(), query.name.as_ref(), query.since);
     let folder = &folder.display().to_string();
-    let about = query.name.map(|name| format!(" about {name}")).unwrap_or_default();
     print(|out| match global.output {
         Format::Json => {
-            write_json(out, &Document { schema_version: 1, folder, skipped_lines, entries: &history.records })
+            write_json(out, &Document { schema_version: 1, folder, skipped_lines, removals, entries: &history.records })
         }
-        Format::Csv => history.write_csv(out),
-        _ if history.records.is_empty() => writeln!(
-            out,
-            "The journal in {} has nothing{about}.\n\
-             Each janitor journals only what it did itself, so ask every host that has led. The systemd service's takes sudo.",
-            printable(folder)
-        ),
-        _ => history.write_table(out),
+        _ => write_tables(out, &query, removals, &history, folder),
     })
+}
+
+fn write_tables(
+    out: &mut dyn Write,
+    query: &Query,
+    removals: &Removals,
+    journal: &History,
+    folder: &str,
+) -> io::Result<()> {
+    let folder = printable(folder);
+    if !removals.is_empty() {
+        removals.write_table(out, query.all)?;
+        writeln!(out)?;
+    }
+    if journal.records.is_empty() {
+        let about = query.name.as_ref().map(|name| format!(" about {name}")).unwrap_or_default();
+        writeln!(
+            out,
+            "The journal in {folder} has nothing{about}.\n\
+             Each janitor journals only what it did itself, so for the evidence ask the host that did it. \
+             The systemd service's takes sudo."
+        )
+    } else if query.all || query.name.is_some() || removals.is_empty() {
+        journal.write_table(out)
+    } else {
+        let writes = count(journal.records.len(), "write");
+        writeln!(out, "The journal in {folder} has {writes}. To see them, name a volume or give --all.")
+    }
 }
 
 /// Returns how many lines it passed over.

@@ -85,6 +85,7 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
                 files => offline::run(&global, &sweep.and(audit.sweep), files),
             }
         }
+        Command::CheckConfig => global.load_config().map(drop),
         Command::Demo => demo::run(&global),
         Command::Stuck(args) => stuck::run(&global, args),
         Command::History(query) => history::run(&global, query),

@@ -81,7 +81,8 @@ impl SweepArgs {
         if let Some(key) = self.group_by.as_ref().filter(|key| key.needs_a_fleet()) {
             return Err(Failure::Usage(format!("--group-by {key} is for ebs-janitor fleet")));
         }
-        let mut config = global.load_config()?;
+        let before_flags = global.load_config()?;
+        let mut config = before_flags.clone();
         config.dry_run = global.dry_run || (config.dry_run && !no_dry_run);
         config.snapshot.enabled &= !self.no_snapshot;
         config.limits.deletes_per_hour = self.deletes_per_hour.unwrap_or(config.limits.deletes_per_hour);
@@ -101,6 +102,7 @@ impl SweepArgs {
             released_grace: self.grace_period.map(|span| span.0),
             order: Order::Sweep(scope),
             overrides: overrides.into_iter().flatten().collect(),
+            before_flags: Some(before_flags.into()),
             ..Policy::default()
         })
     }

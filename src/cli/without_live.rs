@@ -4,13 +4,17 @@ use clap::Subcommand;
 use indicatif::ProgressBar;
 
 use super::{failure::Failure, global::Global, sweep_args::SweepArgs};
-use crate::{domain::stored::savings::Savings, views::diagnose::Diagnosis};
+use crate::{
+    domain::stored::{history::History, savings::Savings},
+    views::diagnose::Diagnosis,
+};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Only in the full build
     #[command(disable_help_flag = true, visible_aliases = [
-        "status", "explain", "wait", "pause", "resume", "expedite", "hand-back", "discard", "restore", "doctor", "generate",
+        "status", "explain", "wait", "pause", "resume", "expedite", "hand-back", "withdraw", "uninstall",
+        "discard", "restore", "doctor", "generate",
     ])]
     Fleet {
         #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -54,6 +58,10 @@ pub fn diagnose<T>(_: &Global, _: impl FnOnce(&Diagnosis) -> T) -> Result<T, Fai
 
 pub fn savings(_: &Global) -> Result<(String, Savings), Failure> {
     lacking()
+}
+
+pub fn history(_: &Global) -> Result<Option<History>, Failure> {
+    Ok(None)
 }
 
 pub fn adopt_host(_: &mut Global, _: Option<&Command>) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ use crate::domain::{
     judge::Reason,
     model::{InstanceId, Key, Kind, Symbol, VolumeId},
     name::Name,
+    stored::settings::Publisher,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +26,8 @@ pub enum Advice {
     /// Lets a released PV be bound again.
     UnbindPv(Symbol),
     CreateNamespace(Symbol),
+    /// The shared state and the Lease, in this namespace.
+    DeleteStateAndLease(String),
 
     // With the AWS CLI.
     DescribeVolume(VolumeId),
@@ -38,6 +41,7 @@ pub enum Advice {
     Fleet,
     Discard(VolumeId),
     DiscardCluster(String),
+    ExpireSnapshots,
     Doctor,
     DoctorLive,
     Explain(Name),
@@ -52,6 +56,10 @@ pub enum Advice {
     Pause,
     Status,
     Resume,
+    /// In this context, which is not the run's own.
+    ResumeIn(String),
+    Withdraw(Publisher),
+    Uninstall,
     /// These, or else all.
     Expedite(Vec<VolumeId>),
     Sweep(SweepOrder),

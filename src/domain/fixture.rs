@@ -255,6 +255,8 @@ impl Scene {
             keep: false,
             archived: false,
             is_tied_to_cluster: false,
+            cluster_names: Vec::new(),
+            size_gib: Some(100),
         });
         snapshots.last_mut().unwrap()
     }

@@ -1,6 +1,6 @@
 //! What a run hands over at its end, for a report to be made of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::domain::{
     inventory::Inventory,
@@ -34,6 +34,8 @@ pub struct Tally {
     pub deleted_pods: Vec<Key>,
     pub deleted_records: Vec<Symbol>,
     pub expired_snapshots: Vec<SnapshotId>,
+    /// Those whose time is over, and that wait for their lock to end.
+    pub locked_snapshots: BTreeSet<SnapshotId>,
     /// Why snapshots could not be listed, in a run that can do without them.
     pub unlisted_snapshots: Option<String>,
     /// By message, so that one missing permission is said once.

@@ -23,3 +23,8 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
+
+/// The host's name in the identity of a janitor, which ends in a number that tells its processes apart.
+pub fn host_in(identity: &str) -> &str {
+    identity.rsplit_once('_').map_or(identity, |(host, _)| host)
+}

@@ -10,6 +10,7 @@ use crate::{
         judge::{Judge, Targets, needs_context},
         model::{Fault, VolumeId, VolumeState, one_for_each_fix},
         name::{Name, Sort},
+        plan::Planner,
         policy::{Config, Discard, Order, Policy, Terms},
         recovery::Backup,
     },
@@ -22,7 +23,7 @@ use crate::{
 
 /// What a person has asked for, and from where.
 pub struct Request<'a> {
-    /// Volumes and PVs. None for a teardown.
+    /// Volumes and PVs. None for a teardown or an expiry.
     pub targets: &'a [Name],
     pub terms: Terms,
     pub by: String,
@@ -80,6 +81,11 @@ impl Batch {
         Judge::new(&self.inventory, &self.shown, self.inventory.listed_at)
     }
 
+    /// Whether a run has snapshots to expire or savings to settle.
+    pub fn has_chores(&self) -> bool {
+        Planner::new(&self.judge()).has_chores()
+    }
+
     /// The policy to run once the person has agreed to what was shown.
     pub fn agreed(&self) -> Policy {
         Policy { order: self.judge().agreed_order(), ..self.shown.clone() }
@@ -102,7 +108,7 @@ impl Request<'_> {
                 problems.join("; ")
             ),
         }
-        if (self.terms.teardown.is_some() || !others.is_empty())
+        if (self.terms.covers_account() || !others.is_empty())
             && let Err(problems) = self.prepare_ownerless(&others, &mut preparation).await
         {
             preparation.problems.extend(problems);
@@ -159,6 +165,10 @@ impl Request<'_> {
             preparation.problems.push(fault.to_string());
         }
         if own.is_empty() {
+            let batch = self.batch(&own, inventory, observer.readers);
+            if batch.has_chores() {
+                preparation.batches.push(batch);
+            }
             return others;
         }
         let is_another =
@@ -221,7 +231,7 @@ impl Request<'_> {
             volumes = teardown.volumes;
             preparation.notes.extend(teardown.notes);
         }
-        if self.terms.teardown.is_some() || !volumes.is_empty() {
+        if self.terms.covers_account() || !volumes.is_empty() {
             preparation.batches.push(self.batch(&volumes, inventory, observer.readers));
         }
         Ok(())

@@ -38,6 +38,8 @@ pub struct HandedBack {
     /// The PVs that the judge leaves taken over, by name.
     pub left: BTreeMap<Symbol, Finding>,
     pub problems: Vec<String>,
+    /// Whether EC2 could be read.
+    pub saw_ec2: bool,
 }
 
 /// Where the work on the PVs stands between two readings of the cluster.
@@ -59,6 +61,7 @@ impl HandBack<'_> {
             .extend(self.volumes.iter().filter(|id| !has_pv(id)).map(|id| format!("no PV names {id}")));
         loop {
             let judge = Judge::new(&inventory, self.policy, self.observer.pacer.clock.now());
+            passes.result.saw_ec2 = judge.sees_ec2();
             if self.pass(&judge, &mut passes).await {
                 return Ok(passes.result);
             }
@@ -73,11 +76,11 @@ impl HandBack<'_> {
         }
     }
 
-    async fn read(&self, with_ec2: bool) -> Result<Inventory, Fault> {
+    pub(super) async fn read(&self, with_ec2: bool) -> Result<Inventory, Fault> {
         if !with_ec2 {
             let kinds =
                 Source::all().filter_map(|source| if let Source::Objects(kind) = source { Some(kind) } else { None });
-            return self.observer.list_kinds(&Vec::from_iter(kinds)).await;
+            return self.observer.list_kinds_and_settings(&Vec::from_iter(kinds)).await;
         }
         let inventory = self.observer.list(true, &BTreeSet::new()).await.inventory;
         let mut faults = inventory.faults();

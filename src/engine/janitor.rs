@@ -14,6 +14,7 @@ use crate::{
         model::{Cause, Fault},
         policy::Policy,
         summary::Summary,
+        text::host_in,
     },
     engine::{
         clock::Clock,
@@ -109,7 +110,7 @@ pub async fn serve(mut setup: Setup) -> Handover {
 impl Janitor {
     fn new(setup: Setup, mode: Mode) -> Self {
         let Setup {
-            policy,
+            mut policy,
             readers,
             writers,
             clock,
@@ -121,6 +122,7 @@ impl Janitor {
             wording,
             small_cluster,
         } = setup;
+        policy.host = host_in(&identity).to_owned();
         let limits = &policy.config.limits;
         let (pacer, legacy) = match predecessor {
             Some(Handover { pacer, legacy, .. }) => (pacer.with_limits(limits), legacy),

@@ -13,3 +13,4 @@ pub mod restorer;
 pub mod shared_state;
 mod shell;
 pub mod sweep;
+pub mod uninstall;

@@ -22,6 +22,7 @@ use crate::{
             blueprint::{Blueprint, Scene, is_viable},
         },
         stored::{
+            history::Removal,
             savings::{Amount, month_of},
             snapshot::{NO_CLUSTER, Recipe},
             state::State,
@@ -88,9 +89,8 @@ impl Restorer<'_> {
                 Fault::refusal(format!("{volume} is restored and safe, but has no PV until this is run again: {fault}"))
             })?;
         }
-        if !blueprint.is_for_another_cluster() && scene.original.is_none() {
-            self.take_off_savings(gate, blueprint, &volume).await;
-        }
+        let undoes_a_saving = !blueprint.is_for_another_cluster() && scene.original.is_none();
+        self.enter_in_state(gate, blueprint, &volume, undoes_a_saving).await;
         Ok(Restored { recipe, scene, volume: Some(volume) })
     }
 
@@ -111,12 +111,22 @@ impl Restorer<'_> {
     }
 
     /// The data is back, so a failure here is only said.
-    async fn take_off_savings(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId) {
-        let (month, restored) = (month_of(gate.clock().now()), Amount::of(&blueprint.recipe.disk, self.prices));
-        let add = |state: &mut State| state.savings.take_off(&month, volume, restored);
+    async fn enter_in_state(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId, undoes_a_saving: bool) {
+        let (now, recipe, snapshot) = (gate.clock().now(), blueprint.recipe, &blueprint.backup.snapshot);
+        let (pv, claim) = (recipe.pv.as_deref(), recipe.claim.as_ref());
+        let mut restore = Removal::new(snapshot.volume.clone(), pv, claim, recipe.disk.size_gib, &self.person);
+        restore.snapshot = Some(snapshot.id.clone());
+        restore.restored = Some(now);
+        restore.restored_as = Some(volume.clone());
+        let enter = |state: &mut State| {
+            let amount = Amount::of(&recipe.disk, self.prices);
+            let has_new_savings = undoes_a_saving && state.savings.take_off(&month_of(now), volume, amount);
+            let has_new_history = state.history.note_restore(restore.clone());
+            has_new_savings || has_new_history
+        };
         let writer = self.writer(gate, blueprint, Some(volume));
-        if let Err(why) = writer.update_state(json!({"restored": volume}), add).await {
-            tracing::warn!("the savings do not show this restore: {why}");
+        if let Err(why) = writer.update_state(json!({"restored": volume}), enter).await {
+            tracing::warn!("the savings and the history do not show this restore: {why}");
         }
     }
 

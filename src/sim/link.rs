@@ -221,6 +221,11 @@ impl ClusterRead for Link {
     async fn state(&self) -> Result<Option<Versioned<String>>, Fault> {
         self.read(Call::GetState, |world| Ok(world.cluster.borrow().state.get())).await
     }
+
+    /// No chart is installed in the simulated cluster.
+    async fn settings_of_charts(&self) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
 }
 
 #[async_trait(?Send)]

@@ -30,7 +30,7 @@ use crate::{
 pub struct Catalogue {
     schema_version: u32,
     generated_at: Timestamp,
-    /// As configured here. The janitor that expires them goes by its own.
+    /// The longest of the one that is configured here and those that are published.
     retention: Span,
     snapshots: Vec<Item>,
 }
@@ -75,16 +75,16 @@ enum Status {
 }
 
 impl Catalogue {
-    /// One item for each volume, newest first. The inventory needs only PVs and namespaces.
+    /// One item for each volume, newest first. The inventory needs only PVs, namespaces and the published settings.
     pub fn new<'a>(
         backups: impl IntoIterator<Item = &'a Backup>,
         inventory: &Inventory,
         config: &Config,
         now: Timestamp,
     ) -> Self {
-        // The service expires even those that record no retention.
         let prices = cost::Prices::in_region(&inventory.account.region, &config.prices);
-        let (retention, service) = (config.snapshot.retention, Policy { is_service: true, ..config.clone().into() });
+        // The service expires even those that record no retention.
+        let retention = inventory.retention(&Policy { is_service: true, ..config.clone().into() });
         let item = |Series { best: backup, others }: Series| {
             let all = Vec::from_iter(others.iter().chain([&backup]).map(|it| it.snapshot.clone()));
             let (snapshot, disk) = (&backup.snapshot, backup.recipe.as_ref().ok().map(|recipe| &recipe.disk));
@@ -108,7 +108,7 @@ impl Catalogue {
                 cluster_uid: snapshot.cluster_uid.clone(),
                 other_cluster,
                 taken: snapshot.started,
-                expires: snapshot.expires_among(&all, &service).filter(|_| !other_cluster || snapshot.is_ownerless()),
+                expires: snapshot.expires_among(&all, retention).filter(|_| !other_cluster || snapshot.is_ownerless()),
                 pinned: snapshot.is_pinned_among(&all),
                 size_gib: disk.map(|disk| disk.size_gib),
                 monthly_cost: disk.map(|disk| prices.of_snapshot(disk.size_gib)),
@@ -117,7 +117,7 @@ impl Catalogue {
         };
         let mut snapshots: Vec<Item> = Series::group(backups).into_iter().map(item).collect();
         snapshots.sort_by_key(|item| Reverse(item.taken));
-        Self { schema_version: 1, generated_at: now, retention, snapshots }
+        Self { schema_version: 1, generated_at: now, retention: Span(retention.span), snapshots }
     }
 
     /// With its header.

@@ -1,6 +1,9 @@
 //! What a discard would let go of, and then what it did.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use console::style;
 use serde::Serialize;
@@ -8,6 +11,7 @@ use serde::Serialize;
 use super::report::{
     Report,
     advice::Suggestion,
+    lock_note,
     table::{columns, or_dash, write_lists},
     waste::{Sum, kind_of},
 };
@@ -31,6 +35,8 @@ pub struct Discarding {
     /// Each makes it exit 1.
     pub problems: Vec<String>,
     pub notes: Vec<String>,
+    /// In a dry run.
+    snapshots_to_expire: BTreeSet<SnapshotId>,
     expired_snapshots: Vec<SnapshotId>,
     pub volumes: Vec<Row>,
     #[serde(skip)]
@@ -39,7 +45,7 @@ pub struct Discarding {
 
 impl Discarding {
     pub fn new(dry_run: bool, problems: Vec<String>, notes: Vec<String>) -> Self {
-        let (expired_snapshots, volumes) = Default::default();
+        let (snapshots_to_expire, expired_snapshots, volumes) = Default::default();
         let prices = Prices::LIST;
         Self {
             schema_version: 1,
@@ -48,6 +54,7 @@ impl Discarding {
             prices,
             problems,
             notes,
+            snapshots_to_expire,
             expired_snapshots,
             volumes,
             undo: None,
@@ -83,38 +90,65 @@ impl Discarding {
             }
         }
         if let Some(pause) = &report.pause {
-            let resume = report.commands.command(&Advice::Resume);
-            self.problems
-                .push(format!("{} paused the janitor, which stops a discard too; to lift that: {resume}", pause.by));
+            let resume = report.commands.command(&report.resume);
+            let problem = format!("{} paused the janitor, which stops a discard too; to lift that: {resume}", pause.by);
+            if !self.problems.contains(&problem) {
+                self.problems.push(problem);
+            }
         }
         if report.interrupted {
             self.problems.push("interrupted; to carry on, run the same command again".into());
         }
+        self.notes.extend(who_expires(&report));
         self.undo = self.undo.take().or_else(|| undo(&report));
         (self.prices, self.interrupted) = (report.prices, self.interrupted || report.interrupted);
         self.problems.extend(report.problems);
-        let due = report.snapshots_to_expire.iter().filter(|_| self.dry_run);
-        self.notes.extend(due.map(|id| format!("{id} is past its retention, and would be expired")));
+        if self.dry_run {
+            self.snapshots_to_expire.extend(report.snapshots_to_expire);
+        }
+        self.notes.extend(report.locked_snapshots.iter().map(lock_note));
         self.expired_snapshots.extend(report.expired_snapshots);
         self.volumes.extend(report.volumes);
     }
 
-    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// `is_expiry` says that the order was for snapshots alone.
+    pub fn write_table(&self, out: &mut dyn Write, is_expiry: bool) -> io::Result<()> {
         let (title, rows): (_, Vec<&Row>) = match self.dry_run {
             true => ("Would discard", self.volumes.iter().filter(|row| row.action != Action::None).collect()),
             false => {
                 ("Discarded", self.volumes.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).collect())
             }
         };
-        write_volumes(out, title, &rows)?;
+        if !is_expiry {
+            write_volumes(out, title, &rows)?;
+        } else if self.snapshots_to_expire.is_empty() && self.expired_snapshots.is_empty() {
+            writeln!(out, "{}", if self.dry_run { "Would expire nothing." } else { "Expired nothing." })?;
+        }
+        let due = self.snapshots_to_expire.iter().map(ToString::to_string).collect();
         let expired = self.expired_snapshots.iter().map(ToString::to_string).collect();
-        write_lists(out, &[("Snapshots expired", expired), ("Note", self.notes.clone())])?;
+        write_lists(
+            out,
+            &[("Snapshots to expire", due), ("Snapshots expired", expired), ("Note", self.notes.clone())],
+        )?;
         self.undo.iter().try_for_each(|undo| undo.write(out))
     }
 }
 
 fn is_kept_by_pv(row: &Row) -> bool {
     matches!(row.finding.reason, Reason::BlockedByFinalizer | Reason::Bound) || row.finding.reason.is_hold()
+}
+
+/// None if the run leaves no new snapshot.
+fn who_expires(report: &Report) -> Option<String> {
+    report.volumes.iter().find(|row| row.outcome.is_some() && row.facts.snapshot.is_some())?;
+    let retention = roughly(report.snapshot_retention);
+    Some(match &report.leader {
+        Some(leader) => format!("{leader} leads, and will expire the new snapshots after {retention}"),
+        None => format!(
+            "no janitor is known to lead, so the new snapshots stay until a sweep or a discard runs; after {retention}, run: {}",
+            report.commands.command(&Advice::ExpireSnapshots)
+        ),
+    })
 }
 
 fn undo(report: &Report) -> Option<Suggestion> {

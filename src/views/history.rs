@@ -21,7 +21,7 @@ use crate::{
             journal::{Entry, Phase, VERSION},
             mark::{Mark, Stage},
         },
-        text::{count, printable},
+        text::{count, host_in, printable},
     },
     views::report::{
         csv::{self, or_empty},
@@ -213,8 +213,7 @@ impl Record {
         let created = self.detail.as_ref().filter(|_| self.result == Ending::Done);
         [
             to_the_second(self.at),
-            // After the host's name comes a number that tells its processes apart.
-            self.host.rsplit_once('_').map_or(self.host.as_str(), |(host, _)| host).to_owned(),
+            host_in(&self.host).to_owned(),
             or_dash(volume),
             or_dash(self.grounds.claim.as_ref()),
             created.map_or(self.summary.clone(), |id| format!("{} {id}", self.summary)),
@@ -243,8 +242,8 @@ fn summarise(step: &str, write: &Value) -> (String, bool) {
         "CreateTags" | "DeleteTags" if write["key"] == tags::MARK || write["key"] == tags::DISCARD => {
             return of_mark(&write["value"]);
         }
-        "UpdateState" if ["entered", "restored"].iter().any(|key| !write["change"][key].is_null()) => {
-            return ("update the savings".into(), true);
+        "UpdateState" if ["entered", "noted", "restored"].iter().any(|key| !write["change"][key].is_null()) => {
+            return ("update the savings and the history".into(), true);
         }
         "UpdateState" if !write["change"]["charged"].is_null() => return ("charge the budget".into(), true),
         "UpdateState" if step == "update-state" => return ("update the shared state".into(), true),

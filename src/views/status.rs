@@ -16,9 +16,14 @@ use super::{
 use crate::domain::{
     advice::{Advice, Wording},
     judge::{Case, Reason},
-    model::{Moment, Timestamp, Volume, one_for_each_fix, to_the_second},
+    model::{Moment, Timestamp, Volume, one_for_each_fix, roughly, to_the_second},
     plan::{Planner, Progress},
-    stored::{mark::Mark, state::Pause, takeover},
+    stored::{
+        mark::Mark,
+        settings::{Published, Publisher},
+        state::Pause,
+        takeover,
+    },
     text::{count, printable},
 };
 
@@ -35,9 +40,42 @@ pub struct Status {
     /// How many of those in the stage `snapshot` are detached already.
     last_snapshots: usize,
     taken_over: usize,
+    settings: Vec<Entry>,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
     pub problems: Vec<String>,
+}
+
+/// One entry of the published settings.
+#[derive(Debug, Serialize)]
+struct Entry {
+    publisher: Publisher,
+    #[serde(flatten)]
+    published: Published,
+    /// The command that withdraws it.
+    withdraw: String,
+}
+
+impl Entry {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Published { by, protect, retention } = &self.published;
+        let whose = match self.publisher {
+            Publisher::Service => format!("the service on {by}"),
+            Publisher::Once => format!("a single sweep on {by}"),
+            Publisher::Chart => format!("the Helm release {by}"),
+        };
+        let tags =
+            protect.tags.iter().map(|(key, value)| format!("tag {key}={}", if value.is_empty() { "*" } else { value }));
+        let mut protected = Vec::from_iter(protect.namespaces.iter().map(|name| format!("namespace {name}")));
+        protected.extend(protect.storage_classes.iter().map(|name| format!("storage class {name}")).chain(tags));
+        let facts = [
+            ("protect", if protected.is_empty() { "nothing".into() } else { protected.join(", ") }),
+            ("retention", retention.map_or("not set".into(), |span| roughly(span.0))),
+            ("to withdraw", self.withdraw.clone()),
+        ];
+        writeln!(out, "\n{}", style(printable(&format!("Settings published by {whose}"))).bold())?;
+        facts.iter().try_for_each(|(name, fact)| writeln!(out, "    {name:13}{}", printable(fact)))
+    }
 }
 
 /// Where EC2 cannot be read, the mark on the PV is taken at its word.
@@ -89,6 +127,11 @@ impl Status {
             stages,
             last_snapshots,
             taken_over,
+            settings: Vec::from_iter(judge.inventory.cluster.published().map(|(publisher, published)| Entry {
+                publisher,
+                published: published.clone(),
+                withdraw: setting.commands.command(&Advice::Withdraw(publisher)),
+            })),
             notes: notes.into_iter().flatten().collect(),
             problems: one_for_each_fix(judge.inventory.faults().values()),
         }
@@ -119,6 +162,7 @@ impl Status {
                 _ => writeln!(out, "{stage:16}{volumes}")?,
             }
         }
+        self.settings.iter().try_for_each(|entry| entry.write(out))?;
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 }

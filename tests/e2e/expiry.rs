@@ -22,7 +22,9 @@ fn only_this_clusters_own_unkept_snapshots_expire() {
     let lookalike = |edit: &dyn Fn(&mut Snapshot)| {
         let mut account = world.ec2.account();
         let id: SnapshotId = account.new_id("snap");
-        edit(account.snapshots.entry(id.clone()).or_insert(Snapshot { id: id.clone(), ..ours.clone() }));
+        let mut of_another_removal = Snapshot { id: id.clone(), ..ours.clone() };
+        of_another_removal.tags.insert("ebs-janitor/snapshot-mark".into(), format!("{id}/0").into());
+        edit(account.snapshots.entry(id.clone()).or_insert(of_another_removal));
         id
     };
     let mut survivors = [
@@ -107,7 +109,7 @@ fn where_kubernetes_deletes_the_volume_unseen_retention_starts_with_the_next_swe
     sweep();
 
     let needed_at: jiff::Timestamp =
-        world.snapshots_of(&orphan)[0].tags["ebs-janitor/snapshot-needed-at"].parse().unwrap();
+        world.last_snapshot_of(&orphan).tags["ebs-janitor/snapshot-needed-at"].parse().unwrap();
     assert!(jiff::Timestamp::now().duration_since(needed_at).abs().as_mins() < 10);
 }
 

@@ -100,7 +100,7 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
 
         // Quiet: the protected PV is not taken over, so its next attempt shows when the others' would have come.
         world.ec2.account().hanging_snapshots.extend(orphans.iter().map(|disk| disk.id.clone()));
-        let service = world.service().config(json!({"protect": {"tags": ["hands-off"]}})).spawn();
+        let service = world.service().config(json!({"protect": {"tags": {"hands-off": ""}}})).spawn();
         for disk in orphans {
             until("the PV is taken over", || provisioned_by(world, disk) == "ebs-janitor");
             world.await_step(disk, "CreateSnapshot");

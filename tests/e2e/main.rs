@@ -7,6 +7,7 @@ mod html;
 mod offline;
 mod saved;
 
+mod anywhere;
 mod attachments;
 mod bad_input;
 mod crashes;
@@ -45,6 +46,7 @@ mod stuck_pods;
 mod systemd;
 mod takeover;
 mod teardown;
+mod uninstall;
 mod untracked;
 mod verdicts;
 mod wait;

@@ -47,8 +47,8 @@ fn status_and_the_audit_tell_of_the_leader_its_progress_and_a_pause() {
 #[test]
 fn the_log_has_one_short_line_a_step_and_the_command_to_carry_on_carries_on() {
     let world = World::new();
-    slow_snapshots(&world);
     let disk = world.orphan();
+    world.ec2.account().hanging_snapshots.insert(disk.id.clone());
     let sweep = with_grace(world.janitor(&["--once", "--grace-period", "0s"])).spawn();
     sweep.await_log("waiting: 1 attached, with a snapshot that is ");
     sweep.signal("INT");
@@ -56,7 +56,7 @@ fn the_log_has_one_short_line_a_step_and_the_command_to_carry_on_carries_on() {
     let lines = Vec::from_iter(interrupted.stderr.lines());
     assert!(lines.len() <= 6 && lines.iter().all(|line| line.len() <= 160), "{lines:#?}");
 
-    world.ec2.account().behaviour.snapshot_takes = Duration::ZERO;
+    world.ec2.account().hanging_snapshots.clear();
     world.ec2.account().snapshots.values_mut().for_each(|snapshot| snapshot.state = model::SnapshotState::Completed);
     let carried_on = world.as_printed(&interrupted.stdout, "--once").run().exits(0).stdout;
     world.assert_cleared(&disk);

@@ -167,6 +167,13 @@ fn a_master_works_as_installed() {
     machine.await_success("journalctl -u ebs-janitor | grep 'configuration is reloaded'");
     assert_eq!(machine.run("systemctl show -P NRestarts ebs-janitor").trim(), "0");
 
+    println!("reload of a bad file");
+    machine.put("ebs-janitor/config.yaml", "644", "gracePeriod: soon");
+    assert!(!machine.attempt("systemctl reload ebs-janitor").0);
+    machine.await_success("journalctl -u ebs-janitor | grep 'the reload is refused'");
+    assert_eq!(machine.run("systemctl show -P ActiveState -P NRestarts ebs-janitor | sort").trim(), "0\nactive");
+    machine.configure("1s");
+
     println!("rotated credentials");
     world.ec2.before(|call| if call.caller == "first" { Err(Refusal::new("AuthFailure")) } else { Ok(()) });
     machine.put_key("second");
@@ -207,4 +214,5 @@ fn a_master_works_as_installed() {
         "dpkg --purge ebs-janitor && test ! -e /usr/bin/ebs-janitor && test -s /var/lib/ebs-janitor/journal.jsonl",
     );
     assert!(!machine.attempt("systemctl is-active ebs-janitor-sweep.timer").0);
+    assert!(world.shared_state()["pause"].is_null(), "removing one master's package has paused the others");
 }

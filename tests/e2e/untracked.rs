@@ -67,7 +67,7 @@ fn a_refused_delete_leaves_the_mark_in_place_and_costs_no_second_snapshot() {
     world.ec2.clear_hooks();
     world.sweep().config(deleting("0s")).run().exits(0);
     assert!(world.is_deleted(&leak));
-    assert_eq!(world.snapshots_of(&leak).len(), 2);
+    assert_eq!(world.snapshots_of(&leak).len(), 1);
 }
 
 #[test]

@@ -38,6 +38,8 @@ test_default_install_is_a_dry_run_that_can_only_read() {
   same true "$(query ConfigMap '.data["config.yaml"]' | yq .dryRun)"
   same $'get\nlist\nwatch' "$(grants | cut -d' ' -f2 | sort -u)"
   same 'cluster get nodes
+cluster list configmaps/ebs-janitor-settings
+kube-system get configmaps/ebs-janitor-settings
 kube-system get configmaps/ebs-janitor-state
 kube-system get leases/ebs-janitor' "$(grants | grep -E ' get |configmaps|secrets|\*')"
 }
@@ -76,7 +78,7 @@ test_a_role_is_assumed_with_a_projected_token() {
 
 test_state_roles_follow_the_lease_namespace() {
   same elsewhere "$(grants --set config.dryRun=false,config.leaderElection.namespace=elsewhere |
-    grep -E 'leases|configmaps' | cut -d' ' -f1 | sort -u)"
+    grep -E 'leases|configmaps' | grep -v '^cluster list .*/' | cut -d' ' -f1 | sort -u)"
 }
 
 test_pods_run_unprivileged_with_no_fixed_user() {
@@ -111,4 +113,34 @@ test_mistaken_values_are_refused_by_name() {
   refuses dryRun render --set config.dryRun=null
   refuses listen render --set config.listen=127.0.0.1:9750
   refuses action render --set config.stuckPods.action=remove
+}
+
+test_a_misspelt_key_is_refused_by_name() {
+  refuses protcet render --set 'config.protcet.namespaces={payments}'
+  refuses namespace render --set 'config.protect.namespace={payments}'
+  refuses perSecnod render --set config.limits.writes.perSecnod=1
+}
+
+test_the_chart_knows_every_key_of_the_configuration() {
+  # shellcheck disable=SC2016
+  local tree='def tree($root): (if has("$ref") then $root["$defs"][.["$ref"] | split("/")[-1]] else . end)
+    | if .additionalProperties == false then .properties | map_values(tree($root)) else null end;'
+  same "$(jq --sort-keys "$tree tree(.)" config/config.schema.json)" \
+    "$(jq --sort-keys "$tree .properties.config | tree(.)" "$chart/values.schema.json")"
+}
+
+test_settings_are_published_only_for_a_dry_run() {
+  local values=(--namespace kube-system --set 'config.protect.namespaces={prod-*},config.snapshot.retention=30d'
+    --set-string config.protect.tags.backup=true)
+  local filter='.data["settings.yaml"] // empty'
+  same "$(<tests/golden/v1/chart-settings.yaml)" "$(query ConfigMap "$filter" "${values[@]}")"
+  same '' "$(query ConfigMap "$filter" "${values[@]}" --set config.dryRun=false)"
+}
+
+test_the_uninstall_hook_is_only_for_pods_that_write_and_has_their_access() {
+  local access='.spec.template.spec | [.serviceAccountName, .securityContext, .volumes,
+    (.containers[] | .image, .env, .securityContext, .volumeMounts)]'
+  local values=(--values tests/shipping/every-value.yaml)
+  same "$(query Deployment "$access" "${values[@]}")" "$(query Job "$access" "${values[@]}")"
+  same '' "$(query Job .kind)$(query Job .kind --set config.dryRun=false,replicas=0)"
 }

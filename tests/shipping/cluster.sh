@@ -66,7 +66,8 @@ test_chart_installs_under_the_restricted_pod_security_standard() {
   # The Prometheus operator's kinds are not served here.
   helm upgrade ebs-janitor "$chart" --namespace janitor --values tests/shipping/every-value.yaml \
     --set podMonitor.enabled=false,prometheusRule.rules=
-  helm uninstall ebs-janitor --namespace janitor
+  # The end-to-end tests run the hook, which needs an account.
+  helm uninstall ebs-janitor --namespace janitor --no-hooks
   same '' "$(kubectl get clusterroles,roles --all-namespaces --output name \
     --selector app.kubernetes.io/name=ebs-janitor)"
 }

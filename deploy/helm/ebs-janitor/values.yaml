@@ -16,8 +16,7 @@ config:
   # `delete` also grants the deletion of pods.
   stuckPods:
     action: report
-  # `pause`, `resume` and `expedite` look in kube-system unless their own configuration says
-  # otherwise, so this is best left alone whatever namespace the chart is installed in.
+  # It holds the Lease and the shared state, whatever namespace the chart is installed in.
   leaderElection:
     namespace: kube-system
   # The kubelet probes the pod's address. On an IPv6 cluster use "[::]:9750".

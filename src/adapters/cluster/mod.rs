@@ -3,6 +3,7 @@
 mod access;
 mod connection;
 mod errors;
+mod home;
 mod protobuf;
 mod read;
 mod write;
@@ -15,17 +16,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube::{Api, Client, Resource, core::NamespaceResourceScope};
+use kube::Client;
 
 use self::connection::Connection;
-pub use self::connection::{Contexts, Login};
-use crate::domain::model::{Fault, Kind};
+pub use self::{
+    connection::{Contexts, Login},
+    home::Home,
+};
+use crate::{
+    domain::model::{Fault, Kind},
+    engine::ports::Versioned,
+};
 
 /// For one page of a listing.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const CONFIG_HASH: &str = "ebs-janitor/config-hash";
 const STATE_KEY: &str = "state.json";
+const SETTINGS_KEY: &str = "settings.yaml";
+/// From this size on, the shared state is fetched only if its version has changed.
+const LARGE_STATE: usize = 32 << 10;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -33,8 +43,9 @@ pub struct Cluster {
     connection: Rc<Connection>,
     /// The calls that were answered with Retry-After: until when, and the answer.
     deferred: Rc<RefCell<BTreeMap<String, (Instant, Fault)>>>,
-    /// Holds the Lease and the shared state.
-    home: String,
+    home: Home,
+    /// The shared state as it was last read or written, if it is large.
+    last_state: Rc<RefCell<Option<Versioned<String>>>>,
 }
 
 impl Cluster {
@@ -43,13 +54,14 @@ impl Cluster {
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         login: Login,
-        home: &str,
+        home: Home,
     ) -> Result<Self, Fault> {
-        Ok(Self::over(Connection::open(kubeconfig, context, login).await?, home.to_owned()))
+        Ok(Self::over(Connection::open(kubeconfig, context, login).await?, home))
     }
 
-    fn over(connection: Connection, home: String) -> Self {
-        Self { client: connection.client(), connection: connection.into(), deferred: Rc::default(), home }
+    fn over(connection: Connection, home: Home) -> Self {
+        let (deferred, last_state) = Default::default();
+        Self { client: connection.client(), connection: connection.into(), deferred, home, last_state }
     }
 
     /// The namespace of the kubeconfig's context.
@@ -74,8 +86,9 @@ impl Cluster {
         version.minor.trim_end_matches('+').parse().ok()
     }
 
-    fn at_home<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
-        Api::namespaced(self.client.clone(), &self.home)
+    fn remember_state(&self, text: &str, version: &str) {
+        let is_large = text.len() >= LARGE_STATE;
+        self.last_state.replace(is_large.then(|| Versioned { value: text.to_owned(), version: version.to_owned() }));
     }
 
     /// `what` is the verb and the resource, as RBAC would grant them.

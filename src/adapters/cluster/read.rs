@@ -1,4 +1,4 @@
-//! Listings, watches, and the two objects that the janitor owns.
+//! Listings, watches, and the objects that the janitor owns.
 
 use std::time::Duration;
 
@@ -7,16 +7,19 @@ use futures::{AsyncBufReadExt, StreamExt, io, stream};
 use http::{HeaderValue, header::ACCEPT};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
-    ResourceExt,
+    Api, ResourceExt,
     api::{GetParams, ListParams, WatchParams},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, STATE_KEY, collection, errors::undecodable, protobuf};
+use super::{
+    CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, SETTINGS_KEY, STATE_KEY, collection, errors::undecodable,
+    home::named, protobuf,
+};
 use crate::{
     adapters::slim::{self, api_versions},
-    domain::model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
+    domain::model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, SETTINGS_NAME, STATE_NAME},
     engine::ports::{Change, Changes, ClusterRead, Versioned},
 };
 
@@ -163,8 +166,7 @@ impl ClusterRead for Cluster {
     async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, Fault> {
         if kind != Kind::Node {
             // A list of one, since the janitor's roles have `get` on Nodes alone.
-            let params = ListParams::default().fields(&format!("metadata.name={name}"));
-            return Ok(self.list_where(kind, None, params).await?.value.pop());
+            return Ok(self.list_where(kind, None, named(name)).await?.value.pop());
         }
         let request = collection("v1", Kind::Node, None).get(name, &GetParams::default());
         let text = match self.text("get nodes", CALL_TIMEOUT, request).await {
@@ -189,31 +191,59 @@ impl ClusterRead for Cluster {
 
     async fn lease(&self) -> Result<Option<Versioned<LeaseRecord>>, Fault> {
         self.connection.refresh().await;
-        let what = format!("get leases in {}", self.home);
-        let lease = self.call(&what, CALL_TIMEOUT, self.at_home::<Lease>().get_opt(LEASE_NAME)).await?;
-        Ok(lease.map(|lease| {
-            let (version, config_hash) =
-                (lease.resource_version().unwrap_or_default(), lease.annotations().get(CONFIG_HASH).cloned());
-            let spec = lease.spec.unwrap_or_default();
-            let value = LeaseRecord {
-                holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
-                duration: Duration::from_secs(spec.lease_duration_seconds.unwrap_or_default().unsigned_abs().into()),
-                acquired: spec.acquire_time.map(|time| time.0).unwrap_or_default(),
-                renewed: spec.renew_time.map(|time| time.0).unwrap_or_default(),
-                transitions: spec.lease_transitions.unwrap_or_default(),
-                config_hash,
-            };
-            Versioned { value, version }
-        }))
+        let (api, home) = self.at_home::<Lease>().await?;
+        let lease = self.call(&format!("get leases in {home}"), CALL_TIMEOUT, api.get_opt(LEASE_NAME)).await?;
+        Ok(lease.map(lease_record))
     }
 
     async fn state(&self) -> Result<Option<Versioned<String>>, Fault> {
         self.connection.refresh().await;
-        let what = format!("get configmaps in {}", self.home);
-        let map = self.call(&what, CALL_TIMEOUT, self.at_home::<ConfigMap>().get_opt(STATE_NAME)).await?;
-        Ok(map.map(|map| Versioned {
-            version: map.resource_version().unwrap_or_default(),
-            value: map.data.and_then(|mut data| data.remove(STATE_KEY)).unwrap_or_default(),
-        }))
+        let (api, home) = self.at_home::<ConfigMap>().await?;
+        let (what, last) = (format!("get configmaps in {home}"), self.last_state.borrow().clone());
+        if let Some(last) = last {
+            let metadata = self.call(&what, CALL_TIMEOUT, api.get_metadata_opt(STATE_NAME)).await?;
+            if metadata.and_then(|it| it.resource_version()).as_ref() == Some(&last.version) {
+                return Ok(Some(last));
+            }
+        }
+        let Some(map) = self.call(&what, CALL_TIMEOUT, api.get_opt(STATE_NAME)).await? else { return Ok(None) };
+        let state = Versioned { version: map.resource_version().unwrap_or_default(), value: text_in(map, STATE_KEY) };
+        self.remember_state(&state.value, &state.version);
+        Ok(Some(state))
     }
+
+    async fn settings_of_charts(&self) -> Result<Vec<String>, Fault> {
+        self.connection.refresh().await;
+        if self.home.is_searched_for() {
+            // A service in dry run takes no Lease, so nothing else shows which namespace it uses.
+            let (api, params) = (Api::<ConfigMap>::all(self.client.clone()), named(SETTINGS_NAME));
+            match self.call("list configmaps", CALL_TIMEOUT, api.list(&params)).await {
+                Err(fault) if fault.cause == Cause::Denied => {}
+                result => return Ok(result?.into_iter().map(|map| text_in(map, SETTINGS_KEY)).collect()),
+            }
+        }
+        let (api, home) = self.at_home::<ConfigMap>().await?;
+        let what = format!("get configmaps/{SETTINGS_NAME} in {home}");
+        let map = self.call(&what, CALL_TIMEOUT, api.get_opt(SETTINGS_NAME)).await?;
+        Ok(Vec::from_iter(map.map(|map| text_in(map, SETTINGS_KEY))))
+    }
+}
+
+fn text_in(map: ConfigMap, key: &str) -> String {
+    map.data.and_then(|mut data| data.remove(key)).unwrap_or_default()
+}
+
+pub(super) fn lease_record(lease: Lease) -> Versioned<LeaseRecord> {
+    let (version, config_hash) =
+        (lease.resource_version().unwrap_or_default(), lease.annotations().get(CONFIG_HASH).cloned());
+    let spec = lease.spec.unwrap_or_default();
+    let value = LeaseRecord {
+        holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
+        duration: Duration::from_secs(spec.lease_duration_seconds.unwrap_or_default().unsigned_abs().into()),
+        acquired: spec.acquire_time.map(|time| time.0).unwrap_or_default(),
+        renewed: spec.renew_time.map(|time| time.0).unwrap_or_default(),
+        transitions: spec.lease_transitions.unwrap_or_default(),
+        config_hash,
+    };
+    Versioned { value, version }
 }

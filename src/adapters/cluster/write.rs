@@ -75,8 +75,9 @@ impl Cluster {
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
-        let (api, params, is_new) = (self.at_home::<K>(), PostParams::default(), object.resource_version().is_none());
-        let what = format!("{} {} in {}", if is_new { "create" } else { "update" }, K::plural(&()), self.home);
+        let (api, home) = self.at_home::<K>().await?;
+        let (params, is_new) = (PostParams::default(), object.resource_version().is_none());
+        let what = format!("{} {} in {}", if is_new { "create" } else { "update" }, K::plural(&()), home);
         let call = async {
             if is_new {
                 api.create(&params, &object).await
@@ -86,7 +87,7 @@ impl Cluster {
         };
         match self.call(&what, CALL_TIMEOUT, call).await {
             Err(fault) if is_new && fault.cause == Cause::NotFound => {
-                Err(Fault::refusal(format!("the namespace {} does not exist", self.home))
+                Err(Fault::refusal(format!("the namespace {home} does not exist"))
                     .fixed_by("create it, or change leaderElection.namespace"))
             }
             result => Ok(result?.resource_version().unwrap_or_default()),
@@ -202,7 +203,8 @@ impl ClusterWrite for Cluster {
 
     async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
         let data = Some([(STATE_KEY.to_owned(), text.to_owned())].into());
-        self.put(ConfigMap { metadata: own_metadata(STATE_NAME, version), data, ..ConfigMap::default() }).await
+        let map = ConfigMap { metadata: own_metadata(STATE_NAME, version), data, ..ConfigMap::default() };
+        self.put(map).await.inspect(|version| self.remember_state(text, version))
     }
 
     async fn post(&self, event: &KubeEvent) -> Result<(), Fault> {

@@ -4,6 +4,8 @@
 pub mod health;
 #[cfg(feature = "live")]
 pub mod http;
+#[cfg(feature = "live")]
+pub mod intentions;
 pub mod log;
 #[cfg(feature = "live")]
 pub mod metrics;

@@ -12,12 +12,18 @@ use crate::{
         output::{Format, print, write_json},
     },
     domain::{
-        model::{InstanceId, Kind, LEASE_NAME, VolumeId},
+        model::{Fault, InstanceId, Kind, LeaseRecord, VolumeId},
         policy::Config,
         stored::state::State,
         text::printable,
     },
-    engine::{execute::Writer, observe::Observer, ports::Journal, shared_state::PAUSE_LAG, sweep::Warrant},
+    engine::{
+        execute::Writer,
+        observe::Observer,
+        ports::{ClusterRead, Journal},
+        shared_state::PAUSE_LAG,
+        sweep::Warrant,
+    },
 };
 
 /// What every order needs.
@@ -47,16 +53,19 @@ impl<'a> Desk<'a> {
         }
     }
 
-    /// Returns the Lease's holder. An order left where no janitor looks would be obeyed by none.
-    pub async fn require_lease(&self) -> Result<Option<String>, Failure> {
-        let lease = self.observer.pacer.retry(async || self.observer.readers.cluster()?.lease().await).await?;
-        lease.map(|lease| lease.value.holder).ok_or_else(|| {
-            Failure::run(format!(
-                "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
-                 pass --config with the service's leaderElection.namespace, and check --context",
-                self.config.leader_election.namespace
-            ))
-        })
+    /// The same, for the janitors of another namespace.
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        let session = Session { cluster: self.session.cluster.with_home(namespace).into(), ..self.session.clone() };
+        Self { global: self.global, config: self.config.clone(), observer: session.observer(&self.config), session }
+    }
+
+    /// The namespace of the Lease and the shared state.
+    pub async fn home(&self) -> Result<&str, Fault> {
+        self.observer.pacer.retry(async || self.session.cluster.home().await).await
+    }
+
+    pub async fn lease(&self) -> Result<Option<LeaseRecord>, Fault> {
+        Ok(self.observer.pacer.retry(async || self.session.cluster.lease().await).await?.map(|lease| lease.value))
     }
 
     /// Returns whether `edit` changed anything, or in a dry run would have.

@@ -1,15 +1,12 @@
 //! `discard`: finds out whose the volumes are, shows what would go, asks, and runs the sweep under that order.
 
-use std::{
-    collections::BTreeSet,
-    io::{self, IsTerminal, Write},
-    rc::Rc,
-};
+use std::{collections::BTreeSet, io::Write, rc::Rc};
 
 use clap::{ArgGroup, Args};
 use indicatif::ProgressBar;
 
 use super::{
+    question,
     reach::Reach,
     session::{Session, open_journal, pacer, person},
     signals, sweep,
@@ -49,7 +46,8 @@ config/iam/discard.json.
 Examples:
   ebs-janitor discard pv/pvc-1234 vol-0123456789abcdef0    Idle volumes from an audit, or abandoned ones from fleet
   ebs-janitor discard --cluster ci-41 --dry-run            What a deleted cluster left
-  ebs-janitor discard --cluster ci-41 --contexts '*' --yes The last line of a teardown script";
+  ebs-janitor discard --cluster ci-41 --contexts '*' --yes The last line of a teardown script
+  ebs-janitor discard --expired-snapshots                  Where no janitor runs to expire them";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)), after_help = EXAMPLES)]
@@ -61,6 +59,10 @@ pub struct Order {
     /// Every volume that this cluster owned, if it no longer exists
     #[arg(long, value_name = "NAME", group = "which", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cluster: Option<String>,
+
+    /// No volume: only expire the safety snapshots whose time is over, also those of clusters that are gone
+    #[arg(long, group = "which")]
+    expired_snapshots: bool,
 
     /// The contexts that may have a PV for one of the volumes; * and ? match [default: the current]
     #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
@@ -93,11 +95,7 @@ struct Shown {
 
 pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
-    if !(order.yes || global.dry_run || (io::stdin().is_terminal() && io::stderr().is_terminal())) {
-        return Err(Failure::Usage(
-            "there is no terminal to ask on; see what would go with --dry-run, and then give --yes".into(),
-        ));
-    }
+    question::require_terminal(global, order.yes)?;
     let config = global.load_config()?;
     let reach = Reach::new(global, &config)?;
     let home = open_home(global, &config, &order).await?;
@@ -121,7 +119,7 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
         shown.into_iter().for_each(|shown| outcome.add(shown.preview, is_teardown));
     } else {
         if !order.yes {
-            confirm(&shown, &outcome.notes)?;
+            confirm(&shown, &outcome.notes, order.expired_snapshots)?;
         }
         let (journal, stop) = (open_journal(&config)?, signals::stop_token()?);
         bar.set_length(going(&shown).len() as u64);
@@ -131,7 +129,7 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
             // The run reports on the volumes in its order, and the preview on the rest.
             let shown_before = preview.volumes.len();
             preview.volumes.retain(|row| !is_ordered(&policy, row));
-            let has_work = preview.volumes.len() < shown_before || !preview.snapshots_to_expire.is_empty();
+            let has_work = preview.volumes.len() < shown_before || batch.has_chores();
             outcome.add(preview, is_teardown);
             if has_work && !stop.is_cancelled() {
                 let writers = match &home {
@@ -146,14 +144,18 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
                 let mut setup =
                     sweep::setup(policy, (batch.readers, Some(writers)), progress.clone(), &stop, &commands);
                 setup.predecessor = Some(Handover::of_pacer(request.pacer.clone()));
-                outcome.add(Report::of(janitor::once(setup).await, &commands), is_teardown);
+                let mut report = Report::of(janitor::once(setup).await, &commands);
+                if let Some(session) = &home {
+                    report.leader = session.leadership(&config).await.holder().cloned();
+                }
+                outcome.add(report, is_teardown);
             }
         }
     }
     print(|out| match global.output {
         Format::Json => write_json(out, &outcome),
         Format::Csv => csv::write_rows(out, &outcome.volumes, &[]),
-        _ => outcome.write_table(out),
+        _ => outcome.write_table(out, order.expired_snapshots),
     })?;
     fail_on(outcome.problems)
 }
@@ -161,7 +163,7 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
 /// None if no target can be the current cluster's.
 async fn open_home(global: &Global, config: &Config, order: &Order) -> Result<Option<Result<Session, Fault>>, Failure> {
     let names_pv = order.targets.iter().any(|name| name.sort == Sort::Pv);
-    if !names_pv && (order.targets.is_empty() || !global.has_cluster()?) {
+    if !names_pv && (order.cluster.is_some() || !global.has_cluster()?) {
         return Ok(None);
     }
     let session = match global.context {
@@ -195,7 +197,12 @@ async fn request<'a>(
     }
     Ok(Request {
         targets: &order.targets,
-        terms: Terms { teardown: order.cluster.clone(), unrelated: order.unrelated.clone(), is_gone: order.gone },
+        terms: Terms {
+            teardown: order.cluster.clone(),
+            unrelated: order.unrelated.clone(),
+            is_gone: order.gone,
+            is_expiry: order.expired_snapshots,
+        },
         by: person(),
         config: config.clone(),
         contexts,
@@ -216,21 +223,24 @@ fn going(shown: &[Shown]) -> Vec<&Row> {
     shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action != Action::None).collect()
 }
 
-fn confirm(shown: &[Shown], notes: &[String]) -> Result<(), Failure> {
+fn confirm(shown: &[Shown], notes: &[String], is_expiry: bool) -> Result<(), Failure> {
     let going = going(shown);
-    if going.is_empty() {
+    let expiring = BTreeSet::from_iter(shown.iter().flat_map(|shown| &shown.preview.snapshots_to_expire));
+    // Any discard expires snapshots on its way, as a sweep does, and that alone needs no consent.
+    if going.is_empty() && (expiring.is_empty() || !is_expiry) {
         return Ok(());
     }
-    let ask = || {
-        let (mut terminal, mut answer) = (io::stderr(), String::new());
-        write_volumes(&mut terminal, "To discard", &going)?;
+    let preview = |terminal: &mut dyn Write| {
+        if !is_expiry {
+            write_volumes(terminal, "To discard", &going)?;
+        }
         for row in shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action == Action::None) {
             writeln!(terminal, "{} stays: {}", row.facts.id, printable(&row.finding.message))?;
         }
-        notes.iter().try_for_each(|note| writeln!(terminal, "Note: {}", printable(note)))?;
-        write!(terminal, "\nSnapshot and delete them, in {}? [y/N] ", shown[0].batch.readers.region)?;
-        io::stdin().read_line(&mut answer).map(|_| answer)
+        expiring.iter().try_for_each(|id| writeln!(terminal, "{id} is past its retention, and is to expire"))?;
+        notes.iter().try_for_each(|note| writeln!(terminal, "Note: {}", printable(note)))
     };
-    let is_agreed = ask().is_ok_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()));
+    let deed = if is_expiry { "Delete these snapshots" } else { "Snapshot and delete them" };
+    let is_agreed = question::is_agreed(&format!("{deed}, in {}?", shown[0].batch.readers.region), preview);
     is_agreed.then_some(()).ok_or_else(|| Failure::run("nothing was discarded"))
 }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 const EXPLAIN_EXAMPLES: &str = "\
-It writes nothing. Give it the service's --config, or it foretells by the defaults.
+It writes nothing. It foretells by this machine's configuration, and by the settings that are published.
 
 Examples:
   ebs-janitor explain vol-0123456789abcdef0    A volume that fails with VolumeInUse

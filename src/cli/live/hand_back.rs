@@ -38,7 +38,7 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
     let journal = (!global.dry_run).then(|| open_journal(&desk.config)).transpose()?;
     let gate = journal.map(|journal| desk.session.gate(&desk.observer, journal));
     let (policy, volumes, by) = (&desk.config.clone().into(), &order.volumes.into_iter().collect(), &person());
-    let HandedBack { returned, left, mut problems } =
+    let HandedBack { returned, left, mut problems, .. } =
         hand_back::HandBack { observer: &desk.observer, gate: gate.as_ref(), policy, volumes, by }.run().await?;
 
     let commands = desk.session.commands(global);

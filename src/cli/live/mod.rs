@@ -1,5 +1,6 @@
 //! The commands that reach Kubernetes or AWS.
 
+mod brake;
 mod desk;
 mod discard;
 mod doctor;
@@ -8,6 +9,7 @@ mod fleet;
 mod generate;
 mod hand_back;
 mod orders;
+mod question;
 mod reach;
 mod restore;
 mod service;
@@ -15,9 +17,10 @@ mod session;
 mod signals;
 mod status;
 mod sweep;
+mod uninstall;
 mod wait;
 
-use std::{env, os::unix::process::CommandExt, process};
+use std::{env, os::unix::process::CommandExt, process, time::Duration};
 
 use clap::Subcommand;
 use indicatif::ProgressBar;
@@ -27,7 +30,7 @@ use self::{examine::Examination, session::Session};
 use super::{failure::Failure, global::Global, sweep_args::SweepArgs};
 use crate::{
     adapters::{cluster::Contexts, host::Host},
-    domain::stored::savings::Savings,
+    domain::stored::{history::History, savings::Savings},
     views::diagnose::Diagnosis,
 };
 
@@ -42,13 +45,17 @@ pub enum Command {
     /// Wait until a namespace, PV or volume is gone, along with the volumes that go with it
     Wait(wait::Wait),
     /// Stop every janitor of the cluster before its next write
-    Pause(orders::Pause),
+    Pause(brake::Pause),
     /// Lift a pause
     Resume,
     /// Have the leader skip the grace period and back-off of released volumes
     Expedite(orders::Expedite),
     /// Give the PVs that the janitor took over back to their provisioner
     HandBack(hand_back::HandBack),
+    /// Remove an entry from the settings that the janitors have published
+    Withdraw(orders::Withdraw),
+    /// Pause the janitors, hand back their PVs and remove their marks, before they are removed for good
+    Uninstall(uninstall::Uninstall),
     /// Snapshot and delete idle volumes, or those that a deleted cluster left
     Discard(discard::Order),
     /// Bring back a deleted volume and its PV from the safety snapshot
@@ -78,9 +85,11 @@ impl Command {
             Self::HandBack(order) => block_on(hand_back::run(global, order)),
             Self::Explain(args) => block_on(examine::explain(global, args)),
             Self::Wait(args) => block_on(wait::run(global, args)),
-            Self::Pause(pause) => block_on(orders::pause(global, pause)),
-            Self::Resume => block_on(orders::resume(global)),
+            Self::Pause(pause) => block_on(brake::pause(global, pause)),
+            Self::Resume => block_on(brake::resume(global)),
             Self::Expedite(expedite) => block_on(orders::expedite(global, expedite)),
+            Self::Withdraw(order) => block_on(orders::withdraw(global, order)),
+            Self::Uninstall(order) => block_on(uninstall::run(global, order)),
             Self::Discard(order) => block_on(discard::run(global, order, bar)),
             Self::Restore(order) => block_on(restore::run(global, order)),
             Self::Doctor(doctor) => block_on(doctor::run(global, doctor)),
@@ -109,6 +118,18 @@ pub fn savings(global: &Global) -> Result<(String, Savings), Failure> {
         let observer = session.observer(&config);
         observer.refresh_state().await?;
         Ok((session.cluster.name(), observer.shared.latest().savings.clone()))
+    })
+}
+
+/// None if there is no cluster to ask. It tries once, since the journal is worth showing without it.
+pub fn history(global: &Global) -> Result<Option<History>, Failure> {
+    if !global.has_cluster()? {
+        return Ok(None);
+    }
+    block_on(async {
+        let config = global.load_config()?;
+        let observer = Session::without_aws(global, &config).await?.observer(&config);
+        Ok(Some(observer.shared.refresh(Duration::ZERO).await?.history.clone()))
     })
 }
 

@@ -1,44 +1,31 @@
-//! `pause`, `resume` and `expedite`: a person's orders to every janitor of the cluster, left in
-//! the shared state. They need a kubeconfig, and no AWS credentials.
+//! `expedite` and `withdraw`: a person's orders to every janitor of the cluster, left in the shared
+//! state. They need a kubeconfig, and no AWS credentials.
 
-use std::{collections::BTreeMap, io, rc::Rc};
+use std::collections::BTreeMap;
 
-use clap::{ArgGroup, Args};
+use clap::{
+    ArgGroup, Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use serde_json::json;
 
-use super::{
-    desk::Desk,
-    session::{open_journal, person},
-};
+use super::{desk::Desk, session::open_journal};
 use crate::{
     cli::{failure::Failure, global::Global},
     domain::{
         advice::{Advice, Wording},
         inventory::Inventory,
         judge::Judge,
-        model::{Kind, Moment, Timestamp, VolumeId, to_the_second},
-        policy::{Order, Policy, Scope, Span, plain_name},
-        stored::{journal::Entry, state, state::State},
+        model::{Kind, LEASE_NAME, Timestamp, VolumeId},
+        policy::{Order, Policy, Scope, plain_name},
+        stored::{settings::Publisher, state::State},
         text::count,
     },
-    engine::{observe::Observer, ports::Journal, shared_state::PAUSE_LAG},
+    engine::observe::Observer,
 };
 
-const LONGEST_REASON: usize = 500;
 /// So many orders fill most of the shared state.
 const MOST_EXPEDITED: usize = 5000;
-
-#[derive(Args)]
-#[command(after_help = "Example:\n  ebs-janitor pause --for 2h --reason 'etcd restore'")]
-pub struct Pause {
-    /// Lift the pause by itself after this long [default: only when resumed]
-    #[arg(long = "for", value_name = "DURATION")]
-    span: Option<Span>,
-
-    /// Why; shown in reports
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
-}
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)))]
@@ -59,70 +46,41 @@ pub struct Expedite {
     all: bool,
 }
 
-/// The brake must work even where the journal cannot be written. The state itself records who
-/// paused, when and why.
-struct BestEffort(Option<Rc<dyn Journal>>);
+#[derive(Args)]
+#[command(after_help = "\
+A janitor that still runs publishes its settings again. ebs-janitor status shows the entries.
 
-impl Journal for BestEffort {
-    fn record(&self, entry: &Entry) -> io::Result<()> {
-        if self.0.as_ref().is_none_or(|journal| journal.record(entry).is_err()) {
-            tracing::warn!("this host's journal cannot be written, so it will not show the pause");
-        }
-        Ok(())
-    }
+Example:
+  ebs-janitor withdraw once")]
+pub struct Withdraw {
+    /// The entry of the service, or that of single sweeps
+    #[arg(value_name = "ENTRY", value_parser = PossibleValuesParser::new(["service", "once"]).try_map(|name| name.parse::<Publisher>()))]
+    publisher: Publisher,
 }
 
-pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
-    if order.reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
-        return Err(Failure::Usage(format!("--reason is over the limit of {LONGEST_REASON} characters")));
-    }
-    if order.span.is_some_and(|span| span.0.is_zero()) {
-        return Err(Failure::Usage("--for is zero, which would pause nothing".into()));
-    }
+pub async fn withdraw(global: &Global, Withdraw { publisher }: Withdraw) -> Result<(), Failure> {
     let desk = Desk::open(global).await?;
-    desk.require_lease().await?;
-    let now = Timestamp::now();
-    let pause =
-        state::Pause { since: now, until: order.span.map(|span| now.plus(span.0)), by: person(), reason: order.reason };
-    let journal = || Ok(Rc::new(BestEffort(open_journal(&desk.config).ok())) as _);
-    let apply = |state: &mut State| {
-        // Extending a pause does not make it younger.
-        let since = state.pause_at(now).map_or(now, |earlier| earlier.since);
-        state.pause = Some(state::Pause { since, ..pause.clone() });
-        true
+    let remove = |state: &mut State| state.settings.entries.remove(&publisher).is_some();
+    let what = json!({"withdrawn": publisher});
+    let was_there = desk.update(("withdraw", Vec::new()), what, || open_journal(&desk.config), remove).await?;
+    let cluster = desk.session.cluster.name();
+    let line = match was_there {
+        true => format!("Withdrew the entry {publisher} from the published settings of {cluster}."),
+        false => format!("The published settings of {cluster} have no entry {publisher}."),
     };
-    desk.update(("pause", Vec::new()), json!({"pause": pause}), journal, apply).await?;
-    if !global.dry_run {
-        tokio::time::sleep(PAUSE_LAG).await;
-    }
-    let until = pause.until.map_or(desk.session.commands(global).command(&Advice::Resume), to_the_second);
-    let line = format!(
-        "Paused until {until}\nNo janitor of {} starts a write that could lose anything; detaches and snapshots that EC2 has begun run on.",
-        desk.session.cluster.name()
-    );
-    desk.say(json!({"pause": pause}), &Vec::from_iter(line.lines().map(str::to_owned)))
-}
-
-pub async fn resume(global: &Global) -> Result<(), Failure> {
-    let desk = Desk::open(global).await?;
-    let lift = |state: &mut State| state.pause.take().is_some();
-    let was_paused =
-        desk.update(("resume", Vec::new()), json!({"pause": null}), || open_journal(&desk.config), lift).await?;
-    let line = if was_paused {
-        format!("Resumed the janitors of {}.", desk.session.cluster.name())
-    } else {
-        format!(
-            "There is no pause in the namespace {} of {}.",
-            desk.config.leader_election.namespace,
-            desk.session.cluster.name()
-        )
-    };
-    desk.say(json!({"wasPaused": was_paused}), &[line])
+    desk.say(json!({"wasPublished": was_there}), &[line])
 }
 
 pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     let desk = Desk::open(global).await?;
-    let holder = desk.require_lease().await?;
+    // An order that is left where no janitor looks would be obeyed by none.
+    let Some(lease) = desk.lease().await? else {
+        return Err(Failure::run(format!(
+            "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
+             check --context and leaderElection.namespace",
+            desk.home().await?
+        )));
+    };
     let inventory = read_for_holds(&desk.observer).await?;
     let scope = Scope {
         volumes: order.volumes.iter().cloned().collect(),
@@ -165,7 +123,7 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
             "The janitor is paused, so nothing happens until: {}",
             desk.session.commands(global).command(&Advice::Resume)
         ));
-    } else if holder.is_none() {
+    } else if lease.holder.is_none() {
         lines.push("No janitor leads now, so nothing happens until the next sweep.".into());
     }
     desk.say(json!({"expedited": volumes, "skipped": skipped}), &lines)?;
@@ -174,5 +132,5 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
 
 async fn read_for_holds(observer: &Observer) -> Result<Inventory, Failure> {
     let kinds = [Kind::PersistentVolume, Kind::Namespace, Kind::PersistentVolumeClaim, Kind::Pod];
-    Ok(observer.list_kinds(&[&kinds[..], &Kind::WORKLOADS].concat()).await?)
+    Ok(observer.list_kinds_and_settings(&[&kinds[..], &Kind::WORKLOADS].concat()).await?.unless_faulty()?)
 }

@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     adapters::{
-        cluster::{Cluster, Contexts, Login},
+        cluster::{Cluster, Contexts, Home, Login},
         ec2::Ec2,
     },
     cli::{failure::Failure, global::Global},
@@ -133,7 +133,7 @@ impl<'a> Reach<'a> {
             slots.push(pool.take().await?);
         }
         let name = self.contexts.all.contains(context).then_some(context.name.as_str());
-        let home = &self.config.leader_election.namespace;
+        let home = Home::of(&self.config.leader_election);
         match timeout(LOGIN_WITHIN, Cluster::connect(self.global.kubeconfig.as_deref(), name, Login::Silent, home))
             .await
         {

@@ -201,7 +201,8 @@ fn best_of<'a>(series: &Series<'a>) -> &'a Backup {
 }
 
 async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<String>), Fault> {
-    let objects = observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]);
+    let objects =
+        observer.list_kinds_and_settings(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]);
     try_join!(objects, observer.snapshots_as(None, Backup::recognise), observer.check_account())
 }
 

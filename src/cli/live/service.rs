@@ -11,7 +11,9 @@ use super::{
     sweep::start_notifier,
 };
 use crate::{
-    adapters::telemetry::{health::Health, http, metrics::Metrics, progress::Progress, systemd},
+    adapters::telemetry::{
+        health::Health, http, intentions::Intentions, metrics::Metrics, progress::Progress, systemd,
+    },
     cli::{failure::Failure, global::Global, sweep_args::SweepArgs},
     domain::{
         judge::Judge,
@@ -46,7 +48,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     if args.group_by.is_some() {
         return Err(Failure::Usage("--group-by is for a report; run ebs-janitor audit".into()));
     }
-    let policy = args.policy(global, no_dry_run)?;
+    let policy = load_policy(global, args, no_dry_run)?;
     let (stop, mut hangups) = (signals::stop_token()?, signals::listen(SignalKind::hangup())?);
     let notifier = start_notifier(&policy.config)?;
     let cluster = Session::without_aws(global, &policy.config).await?;
@@ -60,8 +62,12 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     })?;
     tokio::spawn(http::serve(listener, http::routes(health.clone(), registry)));
     tokio::spawn(systemd::attend(health.clone()));
-    let mut listeners: Vec<Rc<dyn Listener>> =
-        vec![Rc::new(health), metrics.clone(), Rc::new(Progress::start(ProgressBar::hidden()))];
+    let mut listeners: Vec<Rc<dyn Listener>> = vec![
+        Rc::new(health),
+        metrics.clone(),
+        Rc::new(Progress::start(ProgressBar::hidden())),
+        Rc::new(Intentions::default()),
+    ];
     listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
     let credentials = systemd::CopiedCredentials::watch(stop.clone()).map(Rc::new);
     listeners.extend(credentials.iter().map(|credentials| credentials.clone() as _));
@@ -146,6 +152,13 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     Ok(())
 }
 
+fn load_policy(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<Policy, Failure> {
+    let mut policy = args.policy(global, no_dry_run)?;
+    // Commands follow the service's Lease. The service itself follows none, whoever has made one elsewhere.
+    policy.config.leader_election.states_namespace = true;
+    Ok(policy)
+}
+
 /// How many objects of each kind are stuck for each cause.
 fn census(judge: &Judge) -> Vec<(String, String, usize)> {
     Diagnosis::census(judge)
@@ -182,7 +195,7 @@ async fn reload(
     current: &Config,
     region: &str,
 ) -> Result<Running, Failure> {
-    let mut policy = args.policy(global, no_dry_run)?;
+    let mut policy = load_policy(global, args, no_dry_run)?;
     let config = &mut policy.config;
     keep_until_restart("listen", &mut config.listen, &current.listen);
     keep_until_restart("region", &mut config.region, &current.region);

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::{
     adapters::{
-        cluster::{Cluster, Contexts, Login},
+        cluster::{Cluster, Contexts, Home, Login},
         ec2,
         ec2::Ec2,
         journal,
@@ -68,7 +68,7 @@ impl Session {
 
     pub async fn connect(global: &Global, config: &Config) -> Result<Self, Fault> {
         let (kubeconfig, context) = (global.kubeconfig.as_deref(), global.context.as_deref());
-        let cluster = Cluster::connect(kubeconfig, context, Login::MayAsk, &config.leader_election.namespace).await?;
+        let cluster = Cluster::connect(kubeconfig, context, Login::MayAsk, Home::of(&config.leader_election)).await?;
         Ok(Self { cluster: cluster.into(), ec2: None, region: String::new() })
     }
 
@@ -125,9 +125,9 @@ impl Session {
         Observer::new(self.readers(), pacer(config), config.cluster_name.clone())
     }
 
-    /// Who leads, and whether by this configuration. That an audit is a dry run makes no difference.
+    /// Who leads, and whether by this configuration.
     pub async fn leadership(&self, config: &Config) -> Leadership {
-        let policy = Config { dry_run: false, ..config.clone() }.into();
+        let policy = config.clone().into();
         let lease = self.cluster.lease().await;
         lease.map_or(Leadership::Unknown, |lease| {
             Leadership::of(lease.map(|lease| lease.value), &policy, Timestamp::now())

@@ -52,7 +52,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
     let listeners: Vec<Rc<dyn Listener>> =
         notifier.iter().map(|notifier| notifier.clone() as _).chain([progress]).collect();
     let commands = args.commands(session.commands(global));
-    let audited = config.dry_run.then(|| config.clone());
+    let audited = if config.dry_run { policy.before_flags.clone() } else { None };
     let writers = session.writers_for(config)?;
     let setup = setup(policy, (session.readers(), writers), Rc::new(listeners), &stop, &commands);
     let leadership =

@@ -190,7 +190,12 @@ impl Lookout {
             objects.extend([pods, claims].into_iter().flatten().flat_map(|listing| listing.value));
             objects.extend(observer.objects(Kind::Namespace, None).await?.value);
         }
-        self.inventory.cluster = Cluster::unread();
+        let mut cluster = Cluster::unread();
+        if sort == Sort::Namespace && self.with_volumes {
+            // A published `protect` says which volumes are meant to stay.
+            cluster = observer.list_kinds_and_settings(&[]).await?.cluster;
+        }
+        self.inventory.cluster = cluster;
         objects.into_iter().for_each(|object| self.inventory.cluster.put(object));
         Ok(())
     }

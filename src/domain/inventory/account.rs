@@ -1,11 +1,11 @@
 //! What one account holds in one region.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Source, Unknown};
 use crate::domain::{
     inventory::Coverage,
-    model::{Cause, Fault, Instance, InstanceId, Volume, VolumeId},
+    model::{Cause, Fault, Instance, InstanceId, Volume, VolumeId, VolumeState},
     stored::snapshot::SafetySnapshot,
 };
 
@@ -28,6 +28,8 @@ pub struct Account {
     pub(super) unknown: Unknown,
     pub volumes: BTreeMap<VolumeId, Volume>,
     pub absent: BTreeMap<VolumeId, Absence>,
+    /// The volumes that the last listing showed, and left out because nothing ties them to a cluster.
+    pub unrelated: BTreeSet<VolumeId>,
     /// Why a volume that a listing left out could not be looked up.
     pub failed_lookups: BTreeMap<VolumeId, String>,
     pub instances: BTreeMap<InstanceId, Instance>,
@@ -40,8 +42,8 @@ pub struct Account {
 impl Account {
     pub fn unread(region: String) -> Self {
         let unknown = Source::all().filter(|source| source.is_in_ec2()).map(|source| (source, None)).collect();
-        let (volumes, absent, failed_lookups, instances, unread_instances, snapshots) = Default::default();
-        Self { region, unknown, volumes, absent, failed_lookups, instances, unread_instances, snapshots }
+        let (volumes, absent, unrelated, failed_lookups, instances, unread_instances, snapshots) = Default::default();
+        Self { region, unknown, volumes, absent, unrelated, failed_lookups, instances, unread_instances, snapshots }
     }
 
     pub fn outdate(&mut self, volume: Option<&VolumeId>) {
@@ -53,6 +55,14 @@ impl Account {
     /// The volume, unless what is known of it is outdated.
     pub fn volume(&self, id: &VolumeId) -> Option<&Volume> {
         self.volumes.get(id).filter(|_| !self.absent.contains_key(id))
+    }
+
+    /// Whether it was last seen to exist, with no delete under way.
+    pub fn still_has(&self, id: &VolumeId) -> bool {
+        match self.volume(id) {
+            Some(volume) => volume.state != VolumeState::Deleting,
+            None => self.unrelated.contains(id) && !self.absent.contains_key(id),
+        }
     }
 
     pub fn current_volumes(&self) -> impl Iterator<Item = &Volume> {

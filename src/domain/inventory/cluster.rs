@@ -8,8 +8,11 @@ use std::{
 use super::{Source, Unknown};
 use crate::domain::{
     model::{Claim, Key, Kind, Namespace, Node, Object, Pod, Pv, Symbol, VolumeAttachment, VolumeId, Workload},
-    policy::Protect,
-    stored::state::State,
+    policy::Protection,
+    stored::{
+        settings::{Published, Publisher},
+        state::State,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -24,6 +27,7 @@ pub struct Cluster {
     pub workloads: BTreeMap<(Kind, Key), Rc<Workload>>,
 
     pub state: Rc<State>,
+    pub settings_of_charts: Vec<Published>,
     /// Volumes whose PV was Retain, kept or protected when this process last saw it.
     pub retained: BTreeSet<VolumeId>,
 }
@@ -32,7 +36,24 @@ impl Cluster {
     pub fn unread() -> Self {
         let unknown = Source::all().filter(|source| !source.is_in_ec2()).map(|source| (source, None)).collect();
         let (pvs, claims, pods, nodes, attachments, namespaces, workloads, state, retained) = Default::default();
-        Self { unknown, pvs, claims, pods, nodes, attachments, namespaces, workloads, state, retained }
+        Self {
+            unknown,
+            pvs,
+            claims,
+            pods,
+            nodes,
+            attachments,
+            namespaces,
+            workloads,
+            state,
+            settings_of_charts: Vec::new(),
+            retained,
+        }
+    }
+
+    pub fn published(&self) -> impl Iterator<Item = (Publisher, &Published)> {
+        let in_state = self.state.settings.entries.iter().map(|(publisher, entry)| (*publisher, entry));
+        in_state.chain(self.settings_of_charts.iter().map(|entry| (Publisher::Chart, entry)))
     }
 
     /// Whether it shows the Nodes of a host cluster, but not that cluster's PVs.
@@ -86,7 +107,7 @@ impl Cluster {
     }
 
     /// Brings [`retained`](Self::retained) up to date with the PVs that exist now.
-    pub fn note_retention(&mut self, protect: &Protect) {
+    pub fn note_retention(&mut self, protect: &Protection) {
         let named = || self.pvs.values().filter_map(|pv| Some((pv.volume.as_ref()?, protect.keeps_disk_of(pv))));
         for (id, _) in named().filter(|(_, keeps)| !keeps) {
             self.retained.remove(id);

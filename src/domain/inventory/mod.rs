@@ -25,6 +25,7 @@ pub use tracer::Tracer;
 
 use crate::domain::{
     model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeId, tags},
+    policy::{Policy, Protection, Retention},
     stored::state::Pause,
 };
 
@@ -117,7 +118,23 @@ impl Inventory {
 
     /// The pause of this cluster, or else that of another cluster that was read.
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
-        self.cluster.state.pause_at(now).or_else(|| self.others.neighbours.pause_at(now))
+        self.cluster.state.pause_at(now).or_else(|| Some(self.others.neighbours.pause_at(now)?.1))
+    }
+
+    /// The context of the other cluster whose pause is the one in force.
+    pub fn paused_context(&self, now: Timestamp) -> Option<&Context> {
+        if self.cluster.state.pause_at(now).is_some() { None } else { Some(self.others.neighbours.pause_at(now)?.0) }
+    }
+
+    pub fn protection(&self, policy: &Policy) -> Protection {
+        let mut protection = Protection::from(&policy.config.protect);
+        self.cluster.published().for_each(|(_, entry)| protection.add(&entry.protect));
+        self.others.neighbours.published.iter().for_each(|protect| protection.add_tags_of(protect));
+        protection
+    }
+
+    pub fn retention(&self, policy: &Policy) -> Retention {
+        policy.retention(self.cluster.published().map(|(_, entry)| entry))
     }
 
     /// Records that a source was read whole, or why it was not.
@@ -161,11 +178,12 @@ impl Inventory {
     pub fn take_in_all(&mut self, mut volumes: Vec<Volume>, gone: &BTreeSet<VolumeId>) {
         let mut named: BTreeSet<VolumeId> = self.cluster.pvs.values().filter_map(|pv| pv.volume.clone()).collect();
         let traced = BTreeSet::from_iter(self.traced.values().flatten());
-        volumes.retain(|volume| {
+        let could_concern = |volume: &Volume| {
             named.contains(&volume.id)
                 || traced.contains(&volume.id)
                 || tags::clusters_named(&volume.tags).chain(tags::provisioned_as(&volume.tags)).next().is_some()
-        });
+        };
+        self.account.unrelated = volumes.extract_if(.., |it| !could_concern(it)).map(|volume| volume.id).collect();
         self.account.volumes = volumes.into_iter().map(|volume| (volume.id.clone(), volume)).collect();
         named.retain(|id| !self.account.volumes.contains_key(id));
         let absence = |id: &VolumeId| if gone.contains(id) { Absence::Gone } else { Absence::Unlisted };

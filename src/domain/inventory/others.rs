@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::Cluster;
 use crate::domain::{
     model::{Instance, InstanceId, InstanceState, Key, Kind, Symbol, Timestamp, Volume, VolumeId, Vpc, tags},
+    policy::Protect,
     stored::state::Pause,
 };
 
@@ -32,7 +33,8 @@ pub struct Context {
 /// What tells two contexts of one cluster from two clusters.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
-    uid: Option<Symbol>,
+    /// That of `kube-system`.
+    pub uid: Option<Symbol>,
     /// The instances of its Nodes.
     pub instances: Vec<InstanceId>,
     /// Its Nodes are another cluster's.
@@ -90,6 +92,8 @@ pub enum User {
 pub struct Neighbours {
     pub read: Vec<Neighbour>,
     pub unread: Vec<UnreadContext>,
+    /// Every `protect` that those which were read have published.
+    pub published: Vec<Protect>,
     uses: BTreeMap<VolumeId, SmallVec<[Use; 1]>>,
     /// The claims that have no PV, by their UIDs and by the names of the PVs that they ask for.
     waiting_claims: BTreeMap<Symbol, Use>,
@@ -180,6 +184,7 @@ impl Neighbours {
                 self.waiting_claims.extend(keys.map(|key| (key.clone(), user.clone())));
             }
         }
+        self.published.extend(cluster.published().map(|(_, entry)| entry.protect.clone()));
         let pause = cluster.state.pause.clone();
         let pause = pause.map(|pause| Pause { by: format!("{}, in context {},", pause.by, context.name), ..pause });
         self.read.push(Neighbour { context, identity: Identity::of(cluster), pause });
@@ -206,9 +211,10 @@ impl Neighbours {
     }
 
     /// Of the pauses that are in force, the one that lasts longest.
-    pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
-        let end = |pause: &&Pause| pause.until.unwrap_or(Timestamp::MAX);
-        self.read.iter().filter_map(|it| it.pause.as_ref()).max_by_key(end).filter(|pause| now < end(pause))
+    pub fn pause_at(&self, now: Timestamp) -> Option<(&Context, &Pause)> {
+        let end = |(_, pause): &(&Context, &Pause)| pause.until.unwrap_or(Timestamp::MAX);
+        let pauses = self.read.iter().filter_map(|it| Some((&it.context, it.pause.as_ref()?)));
+        pauses.max_by_key(end).filter(|found| now < end(found))
     }
 }
 

@@ -2,7 +2,7 @@ use super::*;
 use crate::domain::{
     fixture::*,
     model::{CSI_DRIVERS, Claim, Namespace, Node, Object, Pod, Pv, VolumeAttachment, Workload},
-    policy::Protect,
+    policy::Protection,
 };
 
 fn absence(scene: &Scene, number: u32) -> Option<Absence> {
@@ -105,7 +105,7 @@ fn a_read_of_snapshots_replaces_those_of_its_volumes() {
 
 #[test]
 fn retention_outlives_the_pv_but_not_a_change_of_its_policy() {
-    let note = |scene: &mut Scene| scene.inventory.cluster.note_retention(&Protect::default());
+    let note = |scene: &mut Scene| scene.inventory.cluster.note_retention(&Protection::default());
     let retained = Scene::released().with(|s| s.pv().deletes = false).with(note);
     assert_eq!(
         retained.clone().with(|s| s.inventory.cluster.pvs.clear()).with(note).inventory.cluster.retained.len(),

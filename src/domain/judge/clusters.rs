@@ -27,7 +27,11 @@ pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Stand
     let on_volumes = inventory.account.current_volumes().flat_map(|volume| tags::clusters_named(&volume.tags));
     let alive = evidence.live_hosts.keys().copied().chain(census.in_eks.iter().map(String::as_str));
     let with_vpc = census.vpcs.keys().map(String::as_str);
-    let names = BTreeSet::from_iter(on_volumes.chain(alive).chain(with_vpc).chain(terms.teardown.as_deref()));
+    let mut names = BTreeSet::from_iter(on_volumes.chain(alive).chain(with_vpc).chain(terms.teardown.as_deref()));
+    if terms.is_expiry {
+        let snapshots = inventory.account.snapshots.values().flatten();
+        names.extend(snapshots.flat_map(|snapshot| &snapshot.cluster_names).map(|name| name.as_str()));
+    }
     names.into_iter().map(|name| (name.to_owned(), evidence.standing_of(name, terms))).collect()
 }
 

@@ -35,6 +35,10 @@ impl Case<'_> {
         if let Some(finding) = self.unreadable(|source| matches!(source, Source::Objects(_))) {
             return Some(finding);
         }
+        if self.judge.inventory.lacks(Source::State) {
+            let message = "the shared state cannot be read, so a published protect would not be seen";
+            return Some(Reason::Unreadable.because(message).then(Advice::Doctor));
+        }
         if !self.is_released() {
             let finding = Reason::Contested.because("another PV wants its volume kept");
             return Some(finding.then(self.how_to_keep()));
@@ -61,7 +65,7 @@ impl Case<'_> {
                     "it has no mark, so another run has seen a hold, perhaps from protect in its configuration";
                 Some(Reason::Unmarked.because(message).then(self.how_to_keep()))
             }
-            Some(mark) if self.was_asked_to_detach(&mark) && !self.is_saved_for_kubernetes() => {
+            Some(mark) if self.awaits_last_snapshot(&mark) => {
                 let message = "the janitor has asked to detach its volume, and has no snapshot of the free volume yet";
                 Some(Reason::AwaitingSnapshot.because(message).then(sweep))
             }
@@ -78,6 +82,11 @@ impl Case<'_> {
         let node = self.judge.inventory.cluster.nodes.values().find(|node| node.in_use.contains(self.id))?;
         let finding = Reason::Mounted.because(format!("the kubelet of {} reports it in use", node.meta.name()));
         Some(finding.then(Advice::ListPodsOn(node.meta.key.name.clone())))
+    }
+
+    /// Whether the janitor has asked to detach it under this mark, and has no snapshot of the free volume yet.
+    pub fn awaits_last_snapshot(&self, mark: &Mark) -> bool {
+        self.was_asked_to_detach(mark) && !self.is_saved_for_kubernetes()
     }
 
     fn was_asked_to_detach(&self, mark: &Mark) -> bool {

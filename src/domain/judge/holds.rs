@@ -5,7 +5,6 @@ use crate::domain::{
     advice::Advice,
     model::{Attachment, AttachmentState, Claim, Class, HOUR, Kind, Moment, Phase, VolumeState, tags},
     name::{Name, Sort},
-    policy::protect::matching_tag,
 };
 
 type Hold = fn(&Case) -> Option<Finding>;
@@ -61,7 +60,7 @@ impl Case<'_> {
 
     /// Whether its disk should outlive the PV that names it now.
     pub fn pv_keeps_it(&self) -> bool {
-        self.pvs.iter().any(|pv| self.judge.policy.config.protect.keeps_disk_of(pv))
+        self.pvs.iter().any(|pv| self.judge.protection.keeps_disk_of(pv))
     }
 
     fn describe_in_ec2(&self, finding: Finding) -> Option<Finding> {
@@ -218,7 +217,7 @@ impl Case<'_> {
 }
 
 fn protected(case: &Case) -> Option<Finding> {
-    let protect = &case.judge.policy.config.protect;
+    let protect = &case.judge.protection;
     let namespace = || {
         let key = case.claim_keys().into_iter().find(|key| protect.covers_namespace(&key.namespace))?;
         Some(format!("protect.namespaces names {}", key.namespace))
@@ -229,7 +228,7 @@ fn protected(case: &Case) -> Option<Finding> {
     };
     let tag = || {
         let volume = case.volume?;
-        let key = protect.tags.iter().find_map(|entry| matching_tag(entry, &volume.tags))?;
+        let key = protect.covered_tag(&volume.tags)?;
         Some(format!("protect.tags matches its tag {key}"))
     };
     let message = namespace().or_else(class).or_else(tag)?;

@@ -16,6 +16,7 @@ mod orders;
 mod owner;
 mod pods;
 mod records;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -45,7 +46,7 @@ use crate::domain::{
     inventory::Inventory,
     model::{Action, Class, InstanceId, InstanceState, Pv, Tags, Timestamp, Volume, VolumeId, tags},
     policy::{
-        Policy,
+        Policy, Protection, Retention,
         protect::{matches, matching_tag},
     },
 };
@@ -56,6 +57,9 @@ pub struct Judge<'a> {
     pub now: Timestamp,
     pub index: Cow<'a, Index>,
     pub cluster_name: Option<&'a str>,
+    /// These two take the published settings into account, and the policy's own do not.
+    pub protection: Protection,
+    pub retention: Retention,
     /// It takes a look at every volume, which most verdicts can do without.
     untracked_refusal: OnceCell<Option<Finding>>,
     standings: OnceCell<BTreeMap<String, Standing>>,
@@ -80,6 +84,8 @@ impl<'a> Judge<'a> {
             now,
             index,
             cluster_name,
+            protection: inventory.protection(policy),
+            retention: inventory.retention(policy),
             untracked_refusal: OnceCell::new(),
             standings: OnceCell::new(),
         }

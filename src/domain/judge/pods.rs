@@ -64,7 +64,7 @@ impl<'a> Judge<'a> {
             Some("does nothing while it cannot read everything")
         } else if volumes.iter().any(|id| self.case(id).conflicting_pv().is_some()) {
             Some("leaves it alone, because one PV wants its volume kept and another deleted")
-        } else if config.protect.covers_namespace(namespace)
+        } else if self.protection.covers_namespace(namespace)
             || volumes.iter().any(|id| self.case(id).is_kept_or_protected())
         {
             Some("leaves it alone, because its namespace or volume is protected or kept")

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Key, ObjectRef, PvSpec, Symbol, Timestamp};
+use super::{Key, MINUTE, Moment, ObjectRef, PvSpec, Symbol, Timestamp};
 use crate::domain::model::Deleter;
 
 pub const LEASE_NAME: &str = "ebs-janitor";
 pub const STATE_NAME: &str = "ebs-janitor-state";
+/// The ConfigMap in which the chart publishes the settings of a service in dry run.
+pub const SETTINGS_NAME: &str = "ebs-janitor-settings";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LeaseRecord {
@@ -18,6 +20,20 @@ pub struct LeaseRecord {
     pub renewed: Timestamp,
     pub transitions: i32,
     pub config_hash: Option<String>,
+}
+
+impl LeaseRecord {
+    /// Whether its holder still renews it. That host's clock may be as far from ours as the janitor tolerates.
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.holder.is_some() && now < self.renewed.plus(self.duration + MINUTE)
+    }
+
+    /// Of the namespaces that hold these Leases: `default` while a janitor leads there, else where one last led.
+    pub fn namespace_to_follow<'a>(leases: &'a [(String, Self)], default: &'a str, now: Timestamp) -> &'a str {
+        let credible = leases.iter().filter(|(_, lease)| lease.renewed <= now.plus(MINUTE));
+        let rank = |(namespace, lease): &&(String, Self)| (namespace == default && lease.is_live(now), lease.renewed);
+        credible.max_by_key(rank).map_or(default, |(namespace, _)| namespace)
+    }
 }
 
 /// It fails with Conflict unless the PV is still at this version.

@@ -30,6 +30,8 @@ pub enum Cause {
     NotFound,
     /// The object is not in the state, or at the version, that the call assumed.
     Conflict,
+    /// A snapshot cannot be deleted until its lock ends.
+    Locked,
     /// Refused for a reason that repeating the call will not change.
     Refused,
 }
@@ -66,6 +68,7 @@ impl Cause {
             | "VolumeInUse"
             | "InvalidAttachment.NotFound"
             | "IdempotentParameterMismatch" => Self::Conflict,
+            _ if code.contains("Snapshot") && code.contains("Locked") => Self::Locked,
             _ => Self::Refused,
         }
     }

@@ -36,8 +36,13 @@ pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
     if reads_may_lag || is_ahead || (*is_untagged && stored.is_none()) { Some(ours.clone()) } else { stored }
 }
 
-fn in_tag(case: &Case, key: &str) -> Option<Mark> {
+pub(super) fn in_tag(case: &Case, key: &str) -> Option<Mark> {
     Mark::parse(case.volume?.tags.get(key)?)
+}
+
+/// The mark of a sweep, whichever kind of run asks.
+pub fn of_sweep(case: &Case) -> Option<Mark> {
+    case.pvs.iter().find_map(|pv| Mark::parse(pv.mark.as_deref()?)).or_else(|| in_tag(case, tags::MARK))
 }
 
 /// The mark of a discard that may still be running, or be run again.

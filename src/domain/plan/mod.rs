@@ -1,6 +1,7 @@
 //! Decides what comes next for each subject. Pure: the sweep reads, and the executor writes, but
 //! neither chooses.
 
+mod history;
 mod marks;
 mod memory;
 mod milestones;
@@ -19,6 +20,7 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 mod undo;
+mod uninstall;
 mod volume;
 
 use std::collections::BTreeSet;
@@ -32,6 +34,7 @@ pub use retries::LONGEST_WAIT;
 pub use retries::{Attempt, Ending, Retries};
 pub use step::*;
 pub use takeover::MOST_TAKEOVERS;
+pub use uninstall::Unmarking;
 pub use volume::Assessment;
 
 use crate::domain::{

@@ -76,7 +76,10 @@ impl Retries {
     pub fn note_fault(&mut self, fault: &Fault, attempt: &Attempt) -> Ending {
         let Attempt { now, delay, .. } = *attempt;
         let retry_after = |wait: Duration| Some(now.plus(wait.max(fault.retry_after.unwrap_or_default())));
-        if matches!(fault.cause, Cause::Throttled | Cause::TooSoon) {
+        if fault.cause == Cause::Locked {
+            self.rest(now, LONGEST_REST);
+            return Ending::Postponed;
+        } else if matches!(fault.cause, Cause::Throttled | Cause::TooSoon) {
             let waited = now.after(*self.throttled_since.get_or_insert(now));
             if waited < LONGEST_WAIT {
                 self.retry_at = match fault.cause {

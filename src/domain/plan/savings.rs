@@ -6,7 +6,7 @@ use super::{Assessment, Planner, marks, volume::needs_snapshot};
 use crate::domain::{
     inventory::Absence,
     judge::Case,
-    model::{Class, MINUTE, Moment, VolumeId, VolumeState},
+    model::{Action, Class, MINUTE, Moment, VolumeId, VolumeState},
     stored::savings::{Pending, Settlement, month_of},
 };
 
@@ -17,24 +17,22 @@ impl Assessment<'_> {
     /// What its removal would save. An ownerless volume has no cluster to count that in.
     pub fn saving(&self) -> Option<Pending> {
         let (judge, class) = (self.case.judge, self.verdict.class.filter(|class| *class != Class::StaleAttachment)?);
-        let retention =
-            if needs_snapshot(&self.case, class) { judge.policy.config.snapshot.retention.0 } else { Duration::ZERO };
+        let retention = if needs_snapshot(&self.case, class) { judge.retention.span } else { Duration::ZERO };
         let volume = self.case.volume.filter(|_| judge.inventory.has_cluster)?;
         Some(Pending::new(&volume.shape, judge.prices(), retention, judge.now))
     }
 }
 
 impl<'a> Planner<'a> {
+    /// Any run settles every volume, since the run that began on it may have died.
     pub(super) fn settlement(&self) -> Option<Settlement> {
         let judge = self.judge;
         let those = |is_one: fn(&Case, &Pending) -> bool| -> BTreeSet<VolumeId> {
             let all = judge.inventory.cluster.state.savings.pending.iter();
-            // A person may lack the right to the state, and then has entered nothing in it.
-            let ours = all.filter(|(id, _)| judge.policy.order.tends_cluster() || judge.case(id).is_in_scope());
-            ours.filter(|(id, pending)| is_one(&judge.case(id), pending)).map(|(id, _)| id.clone()).collect()
+            all.filter(|(id, pending)| is_one(&judge.case(id), pending)).map(|(id, _)| id.clone()).collect()
         };
-        let spared = if judge.policy.order.tends_cluster() { those(is_spared) } else { BTreeSet::new() };
-        let settlement = Settlement { month: month_of(judge.now), removed: those(is_removed), spared };
+        let settlement =
+            Settlement { month: month_of(judge.now), removed: those(is_removed), spared: those(is_spared) };
         Some(settlement).filter(|it| !(it.removed.is_empty() && it.spared.is_empty()))
     }
 }
@@ -46,14 +44,18 @@ fn is_removed(case: &Case, pending: &Pending) -> bool {
         (None, Some(Absence::Gone)) => true,
         (None, Some(Absence::Unlisted)) => case.pvs.is_empty(),
         (None, Some(Absence::Outdated | Absence::Malformed)) => false,
+        (None, None) if case.judge.inventory.account.still_has(case.id) => false,
         // The start is rounded down to the second, and an earlier listing may not have the volume yet.
         (None, None) => case.pvs.is_empty() && case.judge.inventory.listed_at.after(pending.started()).as_secs() > 0,
     }
 }
 
 fn is_spared(case: &Case, pending: &Pending) -> bool {
-    case.judge.inventory.listed_at.after(pending.started()) > MARK_SHOWS_WITHIN
-        && case.volume.is_some_and(|volume| volume.state != VolumeState::Deleting)
-        && marks::of_discard(case).is_none()
-        && marks::places(case).is_empty()
+    let inventory = case.judge.inventory;
+    let is_unmarked =
+        || inventory.account.still_has(case.id) && marks::of_discard(case).is_none() && marks::of_sweep(case).is_none();
+    // A discard that has refused a volume need not wait for another host's mark to show.
+    let is_refused =
+        || !case.judge.policy.order.tends_cluster() && case.is_in_scope() && case.verdict().action == Action::None;
+    (inventory.listed_at.after(pending.started()) > MARK_SHOWS_WITHIN || is_refused()) && is_unmarked()
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use super::{Destructive, Memory, Next, Planner, Protective, Step, Task, marks};
 use crate::domain::{
-    inventory::Coverage,
+    inventory::{Absence, Coverage},
     judge::{Case, Reason},
     model::{Action, Class, MINUTE, Moment, SnapshotId, SnapshotState, Timestamp, VolumeState},
     plan::VolumeId,
@@ -26,7 +26,7 @@ pub fn needs_pin(case: &Case, snapshot: &SafetySnapshot, as_of: Timestamp) -> bo
     // A last snapshot needs a pin of its own, since somebody may delete the first.
     let is_pinned =
         if snapshot.free_since.is_some() { snapshot.is_pinned() } else { snapshot.is_pinned_among(case.snapshots()) };
-    !is_pinned && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, policy))
+    !is_pinned && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, case.judge.retention))
 }
 
 impl<'a> Planner<'a> {
@@ -57,19 +57,27 @@ impl<'a> Planner<'a> {
             && self.need_of(other, memory) == Some(Need::Expiry)
     }
 
+    /// The snapshots whose time is over, of those that this run looks after.
+    pub fn overdue(&self) -> impl Iterator<Item = &'a SafetySnapshot> {
+        let all = self.judge.inventory.account.snapshots.values().flatten();
+        all.filter(|snapshot| self.need_of(snapshot, &Memory::default()) == Some(Need::Expiry))
+    }
+
     /// The snapshots that this run would delete now.
     pub fn expiring(&self) -> impl Iterator<Item = &'a SafetySnapshot> {
-        let all = self.judge.inventory.account.snapshots.values().flatten();
-        all.filter(|snapshot| !self.is_paused() && self.need_of(snapshot, &Memory::default()) == Some(Need::Expiry))
+        self.overdue().filter(|_| !self.is_paused())
+    }
+
+    /// Whether a run has work on snapshots or on the savings, even if no volume is to go.
+    pub fn has_chores(&self) -> bool {
+        let mut all = self.judge.inventory.account.snapshots.values().flatten();
+        !self.is_paused()
+            && (self.settlement().is_some() || all.any(|it| self.need_of(it, &Memory::default()).is_some()))
     }
 
     fn need_of(&self, snapshot: &'a SafetySnapshot, memory: &Memory) -> Option<Need> {
         let judge = self.judge;
-        // A cluster's snapshots are for the holder of its Lease to look after.
-        let is_ours =
-            judge.policy.order.tends_cluster() && Some(snapshot.cluster_uid.as_str()) == judge.inventory.cluster_uid();
-        if !self.sees_everything() || !(is_ours || snapshot.is_ownerless()) || snapshot.state == SnapshotState::Pending
-        {
+        if !self.sees_everything() || !judge.looks_after(snapshot) || snapshot.state == SnapshotState::Pending {
             return None;
         }
         // What falls due later is found by a later listing, so an idle service stays idle.
@@ -83,6 +91,9 @@ impl<'a> Planner<'a> {
         if may_exist && marks::of_discard(&case).is_some_and(|mark| mark.id() == snapshot.mark_id) {
             return None;
         }
+        if !judge.policy.order.tends_cluster() && is_left_by_discard(&case, snapshot) {
+            return None;
+        }
         match marks::found(&case, memory).filter(|mark| may_exist && mark.class != Class::Discarded) {
             Some(mark) if mark.id() == snapshot.mark_id && snapshot.state == SnapshotState::Completed => {
                 let is_newest = completed_with(snapshot, all).all(|other| other.started <= snapshot.started);
@@ -92,9 +103,23 @@ impl<'a> Planner<'a> {
             Some(mark) if mark.last.is_some() => None,
             _ if snapshot.is_pinned() => Some(Need::Unpin),
             _ if snapshot.of_same_removal(all).any(|other| other.state == SnapshotState::Pending) => None,
-            _ => (self.may_tidy() && snapshot.expires_among(all, judge.policy)? <= listed_at).then_some(Need::Expiry),
+            _ => {
+                (self.may_tidy() && snapshot.expires_among(all, judge.retention)? <= listed_at).then_some(Need::Expiry)
+            }
         }
     }
+}
+
+/// A discard runs beside the leader, so it leaves alone every snapshot that a sweep may be relying on.
+fn is_left_by_discard(case: &Case, snapshot: &SafetySnapshot) -> bool {
+    let inventory = case.judge.inventory;
+    let is_worked_on = inventory.has_cluster
+        && case.absence() != Some(Absence::Gone)
+        && marks::of_sweep(case).is_some_and(|mark| mark.last.is_some() || mark.id() == snapshot.mark_id);
+    // Only the snapshot shows that this discard may clear the PV of a volume that is gone.
+    let vouches_for_pv = case.is_in_scope() && !case.pvs.is_empty();
+    let is_pinned_by_a_sweep = snapshot.is_pinned() && !inventory.has_cluster && !snapshot.is_ownerless();
+    is_worked_on || vouches_for_pv || (is_pinned_by_a_sweep && inventory.account.still_has(case.id))
 }
 
 #[derive(PartialEq)]

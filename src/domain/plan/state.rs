@@ -7,7 +7,10 @@ use crate::domain::{
     inventory::{Coverage, Source},
     judge::Reason,
     model::{Class, DAY, InstanceId, InstanceState, Moment, VolumeId},
-    stored::state::{EXPEDITE_WINDOW, Expedited, MOST_TERMINATED, Terminated},
+    stored::{
+        settings::{Published, Publisher},
+        state::{EXPEDITE_WINDOW, Expedited, MOST_TERMINATED, Terminated},
+    },
 };
 
 /// How long a terminated instance is remembered, if there is room. It stays while anything refers to it.
@@ -20,9 +23,10 @@ impl<'a> Planner<'a> {
             return None;
         }
         let settled = is_whole.then(|| self.settlement()).flatten();
+        let developments = self.developments(settled.as_ref());
         if !self.judge.policy.order.tends_cluster() {
-            let change = StateChange { settled: Some(settled?), ..StateChange::default() };
-            return Some(update(change, "the volumes that are gone"));
+            let change = StateChange { settled: Some(settled?), developments, ..StateChange::default() };
+            return Some(update(change, "the volumes that are gone, or that stay after all"));
         }
         let terminated = self.newly_terminated();
         let spent = inventory.cluster.state.expedited.iter().filter(|(id, order)| is_whole && self.is_spent(id, order));
@@ -32,11 +36,13 @@ impl<'a> Planner<'a> {
             unexpedited: spent.map(|(id, _)| id.clone()).collect(),
             retained: self.untaggable(recall),
             settled,
+            developments,
+            published: self.unpublished(),
         };
         if change != StateChange::default() {
             return Some(update(
                 change,
-                "EC2's instance states, and the verdicts on expedited, retained and started volumes",
+                "the configuration, EC2's instance states, and the verdicts on expedited, retained and started volumes",
             ));
         }
         let volumes = Some(self.remembered_in_vain()).filter(|ids| !ids.is_empty() && self.may_tidy())?;
@@ -46,6 +52,13 @@ impl<'a> Planner<'a> {
             Coverage { volumes, ..Coverage::default() },
             "each is tagged now, gone, or no longer kept",
         ))
+    }
+
+    /// This run's entry in the published settings, if the state lacks it.
+    fn unpublished(&self) -> Option<(Publisher, Published)> {
+        let (publisher, own) = self.judge.policy.to_publish()?;
+        let known = self.judge.inventory.cluster.state.settings.entries.get(&publisher);
+        known.is_none_or(|known| !known.has_the_same_settings_as(&own)).then_some((publisher, own))
     }
 
     fn has_node(&self, id: &InstanceId) -> bool {
@@ -98,5 +111,5 @@ impl<'a> Planner<'a> {
 }
 
 fn update<'a>(change: StateChange, why: &str) -> Task<'a> {
-    Task::new(Next::Do(Step::Protective(Protective::UpdateState(change))), Coverage::default(), why)
+    Task::new(Next::Do(Step::Protective(Protective::UpdateState(change.into()))), Coverage::default(), why)
 }

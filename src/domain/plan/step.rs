@@ -10,7 +10,9 @@ use crate::domain::{
         Class, Ec2Action, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Symbol, Timestamp, VolumeId, tags,
     },
     stored::{
+        history::Development,
         savings::Settlement,
+        settings::{Published, Publisher},
         snapshot::NewTags,
         state::{State, Terminated},
     },
@@ -200,7 +202,7 @@ pub enum Protective {
     #[strum(serialize = "extend-snapshot")]
     PinSnapshot(SnapshotId),
     RememberRetained(VolumeId),
-    UpdateState(StateChange),
+    UpdateState(Box<StateChange>),
     /// A write that the watch of PVs must deliver, to prove that it is current.
     ProbeWatch {
         pv: ObjectRef,
@@ -216,6 +218,10 @@ pub struct StateChange {
     pub retained: BTreeSet<VolumeId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled: Option<Settlement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub developments: Vec<(VolumeId, Development)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<(Publisher, Published)>,
 }
 
 impl StateChange {
@@ -225,6 +231,8 @@ impl StateChange {
         state.expedited.retain(|id, _| !self.unexpedited.contains(id));
         state.retained.extend(self.retained.clone());
         self.settled.iter().for_each(|settlement| state.savings.settle(settlement));
+        self.developments.iter().for_each(|(volume, development)| state.history.note(volume, development));
+        state.settings.entries.extend(self.published.clone());
     }
 }
 

@@ -152,7 +152,7 @@ impl<'a> Removal<'a> {
             true => judge.inventory.cluster_uid().unwrap_or_default(),
             false => snapshot::NO_CLUSTER,
         };
-        let retention = judge.policy.config.snapshot.retention.0;
+        let retention = judge.retention.span;
         let origin = Origin { cluster_uid, mark: self.mark, retention, free_since };
         match snapshot::tags_for(self.volume, self.case.pv(), &origin) {
             Ok(tags) => {

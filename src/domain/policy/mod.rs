@@ -12,13 +12,17 @@ mod validate;
 use std::time::Duration;
 
 pub use order::{Consent, Discard, Order, Scope, Terms};
+pub use protect::Protection;
 pub use settings::*;
 pub use span::Span;
 pub use validate::plain_name;
 
 use crate::domain::{
     model::{Action, Class},
-    stored::fingerprint,
+    stored::{
+        fingerprint,
+        settings::{Published, Publisher},
+    },
 };
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +33,21 @@ pub struct Policy {
     pub order: Order,
     /// The flags that override the configuration, as typed, for the journal.
     pub overrides: Vec<String>,
+    /// The configuration before those flags were laid over it.
+    pub before_flags: Option<Box<Config>>,
     pub is_service: bool,
+    /// The name of this machine, for the history and the published settings.
+    pub host: String,
+}
+
+/// How long a run keeps safety snapshots.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retention {
+    /// The longest of its own and of those that are published.
+    pub span: Duration,
+    /// Whether it also applies to a snapshot that records none. The default of some laptop must not shorten what
+    /// the service was told.
+    pub is_stated: bool,
 }
 
 impl From<Config> for Policy {
@@ -64,17 +82,36 @@ impl Policy {
         }
     }
 
-    /// For how long this run keeps a snapshot that records no retention. None if nobody has said,
-    /// since the default of some laptop must not shorten what the service was told.
-    pub fn stated_retention(&self) -> Option<Duration> {
-        (self.is_service || self.config.snapshot.states_retention).then_some(self.config.snapshot.retention.0)
+    pub fn retention<'a>(&self, published: impl IntoIterator<Item = &'a Published>) -> Retention {
+        let spans = published.into_iter().filter_map(|entry| entry.retention).map(|span| span.0);
+        Retention {
+            span: spans.fold(self.config.snapshot.retention.0, Duration::max),
+            is_stated: self.is_service || self.config.snapshot.states_retention,
+        }
     }
 
-    /// Equal on two hosts that would treat the cluster alike. Paths and ports may differ.
+    /// The entry that this run publishes. It holds only what its own configuration says.
+    pub fn to_publish(&self) -> Option<(Publisher, Published)> {
+        let publisher = match self.order {
+            Order::Sweep(_) if self.is_service => Publisher::Service,
+            Order::Sweep(_) if self.config.states_protect => Publisher::Once,
+            _ => return None,
+        };
+        let (protect, retention) = (self.config.protect.clone(), Some(self.config.snapshot.retention));
+        Some((publisher, Published { by: self.host.clone(), protect, retention }))
+    }
+
+    /// Equal on two hosts whose files would treat the cluster alike. Paths, ports and flags may differ.
     pub fn hash(&self) -> String {
-        let local = Config::default();
-        let shared = Config { listen: local.listen, state_dir: None, notify: local.notify, ..self.config.clone() };
-        let json = serde_json::to_string(&shared).expect("the configuration serializes");
-        fingerprint(self.overrides.iter().chain([&json]))
+        let (file, local) = (self.before_flags.as_deref().unwrap_or(&self.config), Config::default());
+        let shared = Config {
+            region: None,
+            dry_run: false,
+            listen: local.listen,
+            state_dir: None,
+            notify: local.notify,
+            ..file.clone()
+        };
+        fingerprint([serde_json::to_string(&shared).expect("the configuration serializes")])
     }
 }

@@ -12,7 +12,7 @@ use crate::domain::{
 pub enum Order {
     /// Look after the cluster, as the configuration says.
     Sweep(Scope),
-    /// Let go of the volumes that a person has named, and do nothing else.
+    /// Let go of the volumes that a person has named, and of the snapshots whose time is over.
     Discard(Discard),
 }
 
@@ -49,10 +49,12 @@ pub struct Terms {
     pub unrelated: Vec<String>,
     /// `--gone`, which overrules the signs of life of a dormant cluster.
     pub is_gone: bool,
+    /// `--expired-snapshots`, which also covers those of every cluster that is gone.
+    pub is_expiry: bool,
 }
 
 static NO_FILTER: Scope = Scope { volumes: BTreeSet::new(), namespaces: BTreeSet::new(), plan: None };
-static NO_TERMS: Terms = Terms { teardown: None, unrelated: Vec::new(), is_gone: false };
+static NO_TERMS: Terms = Terms { teardown: None, unrelated: Vec::new(), is_gone: false, is_expiry: false };
 
 impl Default for Order {
     fn default() -> Self {
@@ -67,6 +69,11 @@ impl Scope {
 }
 
 impl Terms {
+    /// Whether the order is about a whole account, even if it names no volume.
+    pub fn covers_account(&self) -> bool {
+        self.teardown.is_some() || self.is_expiry
+    }
+
     pub fn vouches_for(&self, name: &str) -> bool {
         self.unrelated.iter().any(|pattern| matches(pattern, name))
     }

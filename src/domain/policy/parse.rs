@@ -6,9 +6,16 @@ use crate::domain::{policy::Config, yaml};
 
 /// The keys for which it matters whether the file sets them.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Stated {
     snapshot: StatedOfSnapshots,
+    protect: Option<IgnoredAny>,
+    leader_election: StatedOfElection,
+}
+
+#[derive(Default, Deserialize)]
+struct StatedOfElection {
+    namespace: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -19,7 +26,10 @@ struct StatedOfSnapshots {
 impl Config {
     pub fn parse(text: &str) -> Result<Config, String> {
         let mut config: Config = yaml::parse(text)?;
-        config.snapshot.states_retention = yaml::parse::<Stated>(text)?.snapshot.retention.is_some();
+        let stated: Stated = yaml::parse(text)?;
+        config.snapshot.states_retention = stated.snapshot.retention.is_some();
+        config.states_protect = stated.protect.is_some();
+        config.leader_election.states_namespace = stated.leader_election.namespace.is_some();
         config.validate()?;
         Ok(config)
     }

@@ -15,7 +15,40 @@ pub fn matching_tag<'t>((key, value): (&Symbol, &Symbol), tags: &'t Tags) -> Opt
     tags.iter().find(|(k, v)| matches(key, k) && (value.is_empty() || matches(value, v))).map(|(key, _)| key)
 }
 
-impl Protect {
+/// The `protect` of a run together with every one that is published.
+#[derive(Clone, Debug, Default)]
+pub struct Protection {
+    namespaces: Vec<Symbol>,
+    storage_classes: Vec<Symbol>,
+    /// No map, because two entries may give one key different values.
+    tags: Vec<(Symbol, Symbol)>,
+}
+
+impl From<&Protect> for Protection {
+    fn from(protect: &Protect) -> Self {
+        let mut protection = Self::default();
+        protection.add(protect);
+        protection
+    }
+}
+
+impl Protection {
+    pub fn add(&mut self, protect: &Protect) {
+        self.namespaces.extend_from_slice(&protect.namespaces);
+        self.storage_classes.extend_from_slice(&protect.storage_classes);
+        self.add_tags_of(protect);
+    }
+
+    /// Another cluster's namespaces and classes mean nothing here, but the tags are the account's.
+    pub fn add_tags_of(&mut self, protect: &Protect) {
+        self.tags.extend(protect.tags.clone());
+    }
+
+    /// The key of a tag that is protected.
+    pub fn covered_tag<'t>(&self, tags: &'t Tags) -> Option<&'t Symbol> {
+        self.tags.iter().find_map(|(key, value)| matching_tag((key, value), tags))
+    }
+
     pub fn covers_namespace(&self, name: &str) -> bool {
         self.namespaces.iter().any(|pattern| matches(pattern, name))
     }

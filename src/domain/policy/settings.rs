@@ -45,6 +45,9 @@ section! {
         snapshot: Snapshots = Snapshots::default(),
         limits: Limits = Limits::default(),
         protect: Protect = Protect::default(),
+        /// Whether the file sets `protect`.
+        #[serde(skip)]
+        states_protect: bool = false,
         released: Released = Released::default(),
         untracked: Untracked = Untracked::default(),
         stale_attachments: StaleAttachments = StaleAttachments::default(),
@@ -193,8 +196,11 @@ section! {
 
 section! {
     LeaderElection {
-        /// Holds the Lease and the shared state.
+        /// Holds the Lease and the shared state. Unset: the service uses kube-system, and commands look for its Lease.
         namespace: String = "kube-system".into(),
+        /// Whether the file sets `namespace`.
+        #[serde(skip)]
+        states_namespace: bool = false,
         /// How long a silent leader keeps the Lease.
         lease_duration: Span = seconds(15),
     }

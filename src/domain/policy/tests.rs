@@ -32,7 +32,11 @@ proptest! {
 fn the_sample_shows_every_key_at_its_default() {
     let sample = include_str!("../../../config/config.yaml");
     let snapshot = Snapshots { states_retention: true, ..Snapshots::default() };
-    assert_eq!(Config::parse(sample), Ok(Config { snapshot, ..Config::default() }));
+    let leader_election = LeaderElection { states_namespace: true, ..LeaderElection::default() };
+    assert_eq!(
+        Config::parse(sample),
+        Ok(Config { snapshot, leader_election, states_protect: true, ..Config::default() })
+    );
     let keys = |text: &str| crate::domain::yaml::parse::<serde_json::Value>(text).unwrap();
     let (shown, all) = (keys(sample), serde_json::to_value(Config::default()).unwrap());
     for (section, defaults) in all.as_object().unwrap() {
@@ -89,12 +93,16 @@ fn the_hash_differs_only_where_two_hosts_would_act_differently() {
     let hash = |text| Policy::from(Config::parse(text).unwrap()).hash();
     assert_eq!(hash("{listen: '127.0.0.1:1', stateDir: /a, notify: {urlFile: /b}, gracePeriod: 1800s}"), hash(""));
     assert_ne!(hash("gracePeriod: 1m"), hash(""));
-    assert_ne!(Policy { overrides: vec!["--no-snapshot".into()], ..Policy::default() }.hash(), hash(""));
+    let with_flags = Config::parse("{dryRun: false, region: eu-west-1, snapshot: {enabled: false}}").unwrap();
+    assert_eq!(Policy { before_flags: Some(Box::default()), ..with_flags.into() }.hash(), hash(""));
 }
 
 #[test]
 fn only_the_file_or_being_the_service_states_a_retention() {
-    let stated = |text, is_service| Policy { is_service, ..Config::parse(text).unwrap().into() }.stated_retention();
+    let stated = |text, is_service| {
+        let retention = Policy { is_service, ..Config::parse(text).unwrap().into() }.retention([]);
+        retention.is_stated.then_some(retention.span)
+    };
     let week = Some(Duration::from_secs(7 * 86_400));
     assert_eq!(stated("snapshot: {enabled: true}", false), None);
     assert_eq!([stated("snapshot: {retention: 7d}", false), stated("", true)], [week, week]);
@@ -102,7 +110,7 @@ fn only_the_file_or_being_the_service_states_a_retention() {
 
 #[test]
 fn a_protected_name_may_be_a_pattern_that_matches_whole_names() {
-    let protect = Config::parse("protect: {namespaces: ['prod-*', 'db?', shop]}").unwrap().protect;
+    let protect = Protection::from(&Config::parse("protect: {namespaces: ['prod-*', 'db?', shop]}").unwrap().protect);
     assert!(["prod-", "prod-eu-1", "db1", "shop"].iter().all(|name| protect.covers_namespace(name)));
     assert!(!["prod", "my-prod-1", "db", "db12", "shops"].iter().any(|name| protect.covers_namespace(name)));
 }

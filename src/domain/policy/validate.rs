@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::{Config, Span};
 use crate::domain::cost::ANY_REGION;
 
+/// `protect` is published in the shared state, which must keep room for a pause.
+const MOST_PROTECT_BYTES: usize = 64 << 10;
+
 impl Config {
     /// The first setting that is out of range, named by its key.
     pub fn validate(&self) -> Result<(), String> {
@@ -26,6 +29,9 @@ impl Config {
         at_least("snapshot.retention", self.snapshot.retention, Duration::from_secs(1))?;
         at_least("leaderElection.leaseDuration", self.leader_election.lease_duration, Duration::from_secs(2))?;
 
+        if serde_json::to_string(&self.protect).expect("it serializes").len() > MOST_PROTECT_BYTES {
+            return Err(format!("protect is over the limit of {} KiB; use * and ?", MOST_PROTECT_BYTES >> 10));
+        }
         // A regular expression or a comma-separated list would silently protect nothing.
         let patterns = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name)))
             .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name)));

@@ -175,6 +175,8 @@ pub mod tests {
             earlier_failures: 0,
             free_since: None,
             retention: Some(DAY),
+            cluster_names: Vec::new(),
+            size_gib: Some(20),
             keep: false,
             archived: false,
             is_tied_to_cluster: false,

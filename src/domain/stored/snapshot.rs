@@ -10,7 +10,7 @@ use crate::domain::{
         CSI_DRIVERS, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotState, Symbol, Tags,
         Timestamp, Volume, VolumeId, tags,
     },
-    policy::Policy,
+    policy::Retention,
 };
 
 /// Version 1 recorded no retention, and had the cluster's tags on the snapshot instead of in the recipe.
@@ -159,6 +159,10 @@ pub struct SafetySnapshot {
     pub archived: bool,
     /// It has a tag by which the cluster's teardown may delete it.
     pub is_tied_to_cluster: bool,
+    /// The clusters that its volume's tags named.
+    pub cluster_names: Vec<Symbol>,
+    /// That of its volume. None if its recipe is damaged.
+    pub size_gib: Option<i32>,
 }
 
 impl SafetySnapshot {
@@ -171,7 +175,11 @@ impl SafetySnapshot {
         }
         let (mark_id, earlier_failures) = tag(FOR_MARK)?.rsplit_once('/')?;
         let extended = tag(NEEDED_AT).and_then(|text| text.parse().ok());
+        let recipe = Recipe::from_tags(&snapshot.tags).ok();
+        let in_recipe = recipe.iter().flat_map(|recipe| tags::clusters_named(&recipe.cluster_tags));
         Some(Self {
+            cluster_names: in_recipe.chain(tags::clusters_named(&snapshot.tags)).map(Into::into).collect(),
+            size_gib: recipe.as_ref().map(|recipe| recipe.disk.size_gib),
             id: snapshot.id.clone(),
             volume,
             state: snapshot.state,
@@ -208,34 +216,34 @@ impl SafetySnapshot {
         self.of_same_removal(all).any(Self::is_pinned)
     }
 
-    /// When it expires, together with the other snapshots of its removal, for a run with this policy. None if that
+    /// When it expires, together with the other snapshots of its removal, for a run with this retention. None if that
     /// run would never expire it. To keep or archive a snapshot keeps the later ones too, which hold later writes.
-    pub fn expires_among(&self, all: &[Self], policy: &Policy) -> Option<Timestamp> {
+    pub fn expires_among(&self, all: &[Self], of_run: Retention) -> Option<Timestamp> {
         let mut expires = Timestamp::MIN;
         for other in self.of_same_removal(all).chain([self]) {
             let is_kept = (other.keep || other.archived) && other.started <= self.started;
             if is_kept || other.is_pinned() {
                 return None;
             }
-            expires = expires.max(other.retention_ends(policy)?);
+            expires = expires.max(other.retention_ends(of_run)?);
         }
         // A snapshot of an earlier removal that outlived this one would be restored in its place, with older data.
         let earlier = all.iter().filter(|other| {
             other.volume == self.volume && other.started < self.started && other.state == SnapshotState::Completed
         });
         let ends = earlier.filter(|other| !(other.keep || other.archived || other.is_pinned()));
-        Some(ends.filter_map(|other| other.retention_ends(policy)).fold(expires, Timestamp::max))
+        Some(ends.filter_map(|other| other.retention_ends(of_run)).fold(expires, Timestamp::max))
     }
 
-    fn retention_ends(&self, policy: &Policy) -> Option<Timestamp> {
+    fn retention_ends(&self, of_run: Retention) -> Option<Timestamp> {
         // No cluster's retention bears on a snapshot that is no cluster's.
-        let own = if self.is_ownerless() { Duration::ZERO } else { policy.config.snapshot.retention.0 };
-        let retention = self.retention.map(|recorded| recorded.max(own)).or(policy.stated_retention())?;
+        let own = if self.is_ownerless() { Duration::ZERO } else { of_run.span };
+        let retention = self.retention.map(|recorded| recorded.max(own)).or(of_run.is_stated.then_some(of_run.span))?;
         Some(self.needed_at.plus(retention))
     }
 
     /// Whether a deletion at this time would leave under nine tenths of its retention.
-    pub fn is_worn_at(&self, time: Timestamp, policy: &Policy) -> bool {
-        time.after(self.needed_at) > self.retention.unwrap_or(policy.config.snapshot.retention.0) / 10
+    pub fn is_worn_at(&self, time: Timestamp, of_run: Retention) -> bool {
+        time.after(self.needed_at) > self.retention.unwrap_or(of_run.span) / 10
     }
 }

@@ -1,5 +1,6 @@
 //! What all of a cluster's janitors share: the budget, the pause, expedited volumes, terminated
-//! instances, retained volumes and savings. It is one JSON document in a ConfigMap beside the Lease.
+//! instances, retained volumes, savings, published settings and the history. It is one JSON document
+//! in a ConfigMap beside the Lease.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +9,13 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{mark::Mark, savings::Savings};
+use super::{
+    Header,
+    history::{self, History},
+    mark::Mark,
+    savings::Savings,
+    settings::{self, Settings},
+};
 use crate::domain::model::{HOUR, InstanceId, MINUTE, Moment, Timestamp, VolumeId};
 
 const VERSION: u32 = 1;
@@ -38,6 +45,10 @@ pub struct State {
     pub retained: BTreeSet<VolumeId>,
     #[serde(default, skip_serializing_if = "Savings::is_empty")]
     pub savings: Savings,
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub settings: Settings,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub history: History,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +87,8 @@ impl Default for State {
             terminated: BTreeMap::new(),
             retained: BTreeSet::new(),
             savings: Savings::default(),
+            settings: Settings::default(),
+            history: History::default(),
         }
     }
 }
@@ -84,15 +97,19 @@ impl State {
     /// An unreadable state may hold a pause, so it is an error and never the default.
     pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
-        struct Header {
+        struct Headers {
             v: u32,
+            settings: Option<Header>,
+            history: Option<Header>,
         }
-        let damaged =
-            |error| format!("is damaged ({error}); repair it, or delete it to reset the budget and the pause");
-        match serde_json::from_str::<Header>(text).map_err(damaged)?.v {
-            VERSION => serde_json::from_str(text).map_err(damaged),
-            newer => Err(format!("has format {newer}, and this release reads {VERSION}; upgrade ebs-janitor")),
-        }
+        let damaged = |error| {
+            format!("is damaged ({error}); repair it, or delete it to reset the budget, the pause and all else in it")
+        };
+        let Headers { v, settings, history } = serde_json::from_str(text).map_err(damaged)?;
+        Header { v }.require(VERSION)?;
+        settings.map_or(Ok(()), |header| header.require(settings::VERSION))?;
+        history.map_or(Ok(()), |header| header.require(history::VERSION))?;
+        serde_json::from_str(text).map_err(damaged)
     }
 
     pub fn text(&self) -> String {
@@ -103,22 +120,24 @@ impl State {
         self.text().len() > MOST_BYTES
     }
 
-    /// Forgets just enough to fit [`MOST_BYTES`], oldest first: pending savings, the terminated instances that
-    /// nothing refers to, then the others, then orders to expedite, and last the charges to the
+    /// Forgets just enough to fit [`MOST_BYTES`], oldest first: the history, pending savings, the terminated
+    /// instances that nothing refers to, then the others, then orders to expedite, and last the charges to the
     /// budget. Forgetting an instance or an order only ever holds a volume back.
     pub fn shrink_to_fit(&mut self, is_referred_to: impl Fn(&InstanceId) -> bool) {
         let mut excess = self.text().len().saturating_sub(MOST_BYTES);
+        self.history.shed(&mut excess);
         shed(&mut self.savings.pending, &mut excess, |_, pending| pending.started());
         shed(&mut self.terminated, &mut excess, |id, terminated| (is_referred_to(id), terminated.seen));
         shed(&mut self.expedited, &mut excess, |_, order| order.at);
         shed(&mut self.started, &mut excess, |_, at| *at);
     }
 
-    /// Whether all that has changed is that more of the budget has been charged, or the savings.
+    /// Whether all that has changed is that more of the budget has been charged, or the savings and the history.
     pub fn only_spends_more_than(&self, old: &Self) -> bool {
-        (self.started.len() > old.started.len() || (self.started == old.started && self.savings != old.savings))
-            && (&self.pause, &self.expedited, &self.terminated, &self.retained)
-                == (&old.pause, &old.expedited, &old.terminated, &old.retained)
+        let has_other_books = self.savings != old.savings || self.history != old.history;
+        (self.started.len() > old.started.len() || (self.started == old.started && has_other_books))
+            && (&self.pause, &self.expedited, &self.terminated, &self.retained, &self.settings)
+                == (&old.pause, &old.expedited, &old.terminated, &old.retained, &old.settings)
     }
 
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {

@@ -12,6 +12,7 @@ use crate::{
         },
         plan::{Bookkeeping, Call, Destructive, Fact, MOST_TAKEOVERS, Place, Protective, Subject, TakeoverResult},
         stored::{
+            history::{Development, Removal},
             mark::{Mark, Stage},
             snapshot::{NEEDED_AT, PINNED},
             stale_record,
@@ -102,9 +103,10 @@ impl Steps<'_, Bookkeeping> {
             Bookkeeping::TakeOver(changes) => self.take_over(changes, "ends the provisioner's retries").await?,
             Bookkeeping::NoteDetach { instance } => self.record(Stage::Detaching, Some(instance)).await,
             Bookkeeping::GiveUp(_) if self.target.mark.is_none() => {}
-            Bookkeeping::GiveUp(_) => {
+            Bookkeeping::GiveUp(why) => {
                 self.start().await?;
                 self.record(Stage::Failed, None).await;
+                self.note_in_history(Development::Failed(why)).await;
             }
         }
         Ok(())
@@ -128,6 +130,7 @@ impl Steps<'_, Destructive> {
                     .cloud(CloudChange::DetachVolume { volume, instance: instance.clone(), force: true })
                     .await?;
                 self.record(Stage::Forced, Some(instance.clone())).await;
+                self.note_in_history(Development::Forced).await;
                 let message = format!("forced off {instance}; its device name may be unusable there until a reboot");
                 nodes.iter().for_each(|node| self.post(node, "ForceDetached", true, &message));
                 self.tell("ForceDetached", true, &message);
@@ -324,30 +327,43 @@ impl<K: WriteKind> Steps<'_, K> {
         Ok(())
     }
 
-    /// Charges the budget, and notes what the volume will save.
+    /// Charges the budget, and enters the volume in the savings and the history.
     async fn enter(&self, volume: &VolumeId) -> Result<(), Halt> {
-        let saving = self.target.saving.map(|saving| (volume.clone(), saving));
+        let enter = |state: &mut State| {
+            state.savings.pending.extend(self.target.saving.map(|saving| (volume.clone(), saving)));
+            self.target.removal.iter().for_each(|removal| state.history.begin(Removal::clone(removal)));
+        };
         if self.mark().class.is_budgeted() {
             let charge = |state: &mut State| {
-                state.savings.pending.extend(saving.clone());
+                enter(state);
                 state.charge(volume, self.target.deletes_per_hour, self.now())
             };
             if !self.writer.update_state(json!({"charged": volume}), charge).await? {
                 return Err(Halt::Postponed("the hourly budget is spent"));
             }
-        } else if saving.is_some() {
+        } else if self.target.saving.is_some() {
             // A person's order does not depend on the right to keep the totals.
-            match self
-                .edit_state(json!({"entered": volume}), |state| state.savings.pending.extend(saving.clone()))
-                .await
-            {
+            match self.edit_state(json!({"entered": volume}), enter).await {
                 Err(Halt::Call(fault)) if !fault.is_outage() => {
-                    tracing::warn!("{volume} is left out of the savings: {fault}")
+                    tracing::warn!("{volume} is left out of the savings and the history: {fault}")
                 }
                 result => result?,
             }
         }
         Ok(())
+    }
+
+    /// For what no later read would show. The step has happened, so a failure here is only said.
+    async fn note_in_history(&self, development: Development) {
+        let Some(removal) = &self.target.removal else { return };
+        let note = |state: &mut State| {
+            state.history.note(&removal.volume, &development);
+            true
+        };
+        let what = json!({"noted": removal.volume, "development": development});
+        if let Err(halt) = self.writer.afterwards().update_state(what, note).await {
+            tracing::info!("{}: the history does not show this step: {halt}", removal.volume);
+        }
     }
 
     /// Stores in the mark what is about to be done.

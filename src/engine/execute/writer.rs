@@ -97,6 +97,14 @@ impl Writer<'_, Destructive> {
 }
 
 impl Writer<'_, Order> {
+    pub async fn unmark(&self, place: Place) -> Result<(), Halt> {
+        self.set_mark(place, None).await
+    }
+
+    pub async fn unmark_record(&self, record: ObjectRef) -> Result<(), Halt> {
+        self.mark_record(record, None).await
+    }
+
     pub async fn create_volume(&self, blueprint: &Blueprint<'_>, generation: u32) -> Result<Option<String>, Halt> {
         self.in_ec2(blueprint.create_volume(generation)).await
     }

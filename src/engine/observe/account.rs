@@ -15,8 +15,8 @@ use crate::domain::{
 pub struct AccountListing {
     pub volumes: BTreeMap<VolumeId, Volume>,
     pub instances: BTreeMap<InstanceId, Instance>,
-    /// They only show how far a removal has got, so a refusal to list them is passed over.
-    snapshots: Vec<SafetySnapshot>,
+    /// No verdict on a volume rests on them, so a refusal to list them is passed over.
+    pub snapshots: Vec<SafetySnapshot>,
     pub census: Census,
     /// Why the census is not complete.
     pub census_faults: Vec<Fault>,
@@ -42,14 +42,13 @@ impl Observer {
         let listing = self.begin_listing();
         let kinds = Source::all()
             .filter_map(|source| if let Source::Objects(kind) = source { Some::<Kind>(kind) } else { None });
-        let (_, state) = join!(join_all(kinds.map(|kind| self.list_kind(kind, &listing))), self.refresh_state());
+        let (_, state) = join!(join_all(kinds.map(|kind| self.list_kind(kind, &listing))), self.read_settings());
         {
             let listing = &mut *listing.borrow_mut();
-            listing.keep(Source::State, state);
+            self.take_in_settings(listing, state);
             for source in [Source::Volumes, Source::Instances, Source::Snapshots] {
                 listing.keep(source, Ok(()));
             }
-            listing.inventory.cluster.state = self.shared.latest();
             account.share_with(&mut listing.inventory, self.cluster_name.as_deref());
         }
         self.look_up_unlisted(&listing).await;
@@ -71,9 +70,11 @@ impl AccountListing {
         let hosts = attached.filter_map(|attachment| self.instances.get(attachment.instance.as_ref()?)).chain(on_nodes);
         inventory.account.instances = hosts.map(|host| (host.id.clone(), host.clone())).collect();
         inventory.take_in_all(volumes, &BTreeSet::new());
-        let snapshots =
-            self.snapshots.iter().filter(|snapshot| inventory.account.volumes.contains_key(&snapshot.volume));
-        let snapshots = snapshots.cloned().collect();
+        let is_its = |snapshot: &&SafetySnapshot| {
+            inventory.account.volumes.contains_key(&snapshot.volume)
+                || inventory.cluster_uid() == Some(&snapshot.cluster_uid)
+        };
+        let snapshots = self.snapshots.iter().filter(is_its).cloned().collect();
         inventory.account.replace_snapshots([], snapshots);
     }
 }

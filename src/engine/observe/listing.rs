@@ -12,6 +12,7 @@ use crate::domain::{
     inventory::{Inventory, Source},
     judge::identity::{NamesOnNodes, carries, contradiction},
     model::{Fault, Instance, InstanceId, InstanceQuery, Kind, Node, Object, Time, Volume, VolumeId, VolumeQuery},
+    stored::settings::Published,
 };
 
 pub struct Listing {
@@ -39,7 +40,7 @@ impl Observer {
         let snapshots = async { if with_snapshots { self.snapshots(None).await } else { Ok(Vec::new()) } };
         let others = join_all(others.map(|kind| self.list_kind(kind, &listing)));
         let (_, _, snapshots, other_clusters, state) =
-            join!(disks, others, snapshots, self.list_other_clusters(), self.refresh_state());
+            join!(disks, others, snapshots, self.list_other_clusters(), self.read_settings());
 
         let mut listing = listing.into_inner();
         listing.inventory.others = listing.keep(Source::Clusters, other_clusters).flatten().unwrap_or_default();
@@ -50,9 +51,22 @@ impl Observer {
         if let Some(snapshots) = listing.keep(Source::Snapshots, snapshots) {
             listing.inventory.account.replace_snapshots([], snapshots);
         }
-        listing.keep(Source::State, state);
-        listing.inventory.cluster.state = self.shared.latest();
+        self.take_in_settings(&mut listing, state);
         listing
+    }
+
+    pub(super) fn take_in_settings(&self, listing: &mut Listing, of_charts: Result<Vec<Published>, Fault>) {
+        listing.inventory.cluster.settings_of_charts = listing.keep(Source::State, of_charts).unwrap_or_default();
+        listing.inventory.cluster.state = self.shared.latest();
+    }
+
+    /// As [`list_kinds`](Self::list_kinds), with the shared state and the published settings. A failure to read those
+    /// is only recorded.
+    pub async fn list_kinds_and_settings(&self, kinds: &[Kind]) -> Result<Inventory, Fault> {
+        let (inventory, settings) = join!(self.list_kinds(kinds), self.read_settings());
+        let mut listing = Listing { inventory: inventory?, ..self.begin_listing().into_inner() };
+        self.take_in_settings(&mut listing, settings);
+        Ok(listing.inventory)
     }
 
     async fn list_disks(&self, gone: &BTreeSet<VolumeId>, listing: &RefCell<Listing>) {

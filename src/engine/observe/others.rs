@@ -7,7 +7,7 @@ use futures::{
     join, try_join,
 };
 
-use super::{Observer, each};
+use super::{Observer, each, settings_of_charts};
 use crate::{
     domain::{
         inventory::{Census, Cluster, Identity, Neighbours, NotRead, OtherClusters, UnreadContext},
@@ -158,9 +158,11 @@ impl Observer {
         let (claims, users) =
             try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolumeClaim]), self.inline_users(contact))?;
         let state = pacer.retry(async || state.refresh(Duration::ZERO).await);
-        let (pvs, state) = try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolume]), state)?;
+        let pvs = read_kinds(cluster, pacer, &[Kind::PersistentVolume]);
+        let (pvs, state, of_charts) = try_join!(pvs, state, settings_of_charts(cluster, pacer))?;
         [claims, users, pvs].into_iter().for_each(put);
         into.state = state;
+        into.settings_of_charts = of_charts;
         Ok(())
     }
 

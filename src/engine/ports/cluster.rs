@@ -50,6 +50,9 @@ pub trait ClusterRead {
 
     /// The text of the shared state.
     async fn state(&self) -> Result<Option<Versioned<String>>, Fault>;
+
+    /// The text of each entry that a Helm chart has published.
+    async fn settings_of_charts(&self) -> Result<Vec<String>, Fault>;
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -16,7 +16,7 @@ use crate::{
             VolumeId, VolumeState,
         },
         plan::Subject,
-        policy::Protect,
+        policy::Protection,
         stored::{snapshot::NEEDED_AT, state::State},
     },
     engine::{observe::Scope, ports::Change},
@@ -82,13 +82,14 @@ impl Cache {
         // A charge to the budget comes with every volume, and lets no other go on.
         if !Rc::ptr_eq(&old, state) && !state.only_spends_more_than(&old) {
             self.changes.agenda = true;
+            self.changes.everything |= state.settings != old.settings;
             self.changes.touched.volumes.extend(state.retained.symmetric_difference(&old.retained).cloned());
             self.changes.subjects.insert(Subject::SharedState);
         }
     }
 
     /// Takes in what a watch has shown.
-    pub fn apply(&mut self, change: Change, protect: &Protect) {
+    pub fn apply(&mut self, change: Change, protect: &Protection) {
         match change {
             Change::Put(object) if object.matters() => self.put(object, protect),
             Change::Put(object) | Change::Removed(object) => {
@@ -110,7 +111,7 @@ impl Cache {
     }
 
     /// Takes in a complete read of some objects.
-    pub fn replace(&mut self, kind: Kind, scope: &Scope, found: Vec<Object>, protect: &Protect) {
+    pub fn replace(&mut self, kind: Kind, scope: &Scope, found: Vec<Object>, protect: &Protection) {
         let cluster = &self.inventory.cluster;
         let named = |name: &Symbol| Key::new("", name);
         let mut missing: BTreeSet<Key> = match (scope, kind) {
@@ -147,7 +148,7 @@ impl Cache {
         }
     }
 
-    fn put(&mut self, object: Object, protect: &Protect) {
+    fn put(&mut self, object: Object, protect: &Protection) {
         let (kind, key) = (object.kind(), object.meta().key.clone());
         let old = self.inventory.cluster.get(kind, &key);
         if old.as_ref() == Some(&object) {
@@ -195,7 +196,7 @@ impl Cache {
         self.index.follow(&mut self.inventory.cluster, kind, key, |cluster| _ = cluster.remove(kind, key));
     }
 
-    fn note_retention(&mut self, volume: Option<&VolumeId>, was_kept: bool, protect: &Protect) {
+    fn note_retention(&mut self, volume: Option<&VolumeId>, was_kept: bool, protect: &Protection) {
         let (Some(id), retained) = (volume, &mut self.inventory.cluster.retained) else { return };
         let is_kept = was_kept || self.index.pvs_by_volume.iter(id).any(|pv| protect.keeps_disk_of(pv));
         if if is_kept { retained.insert(id.clone()) } else { retained.remove(id) } {
@@ -249,7 +250,7 @@ impl Cache {
     }
 
     /// Takes in a write of our own, so that it need not be read back. `volumes` are those that it was for.
-    pub fn reflect(&mut self, applied: &Applied, volumes: &BTreeSet<VolumeId>, now: Timestamp, protect: &Protect) {
+    pub fn reflect(&mut self, applied: &Applied, volumes: &BTreeSet<VolumeId>, now: Timestamp, protect: &Protection) {
         let (change, finalizers) = match applied {
             Applied::Cloud { change, .. } => return volumes.iter().for_each(|id| self.reflect_in_ec2(change, id)),
             Applied::Cluster { change, finalizers } => (change, finalizers),

@@ -158,6 +158,7 @@ impl Sweep {
                     (Some(volume.place()), volume.mark.clone(), volume.carries_mark());
                 let limits = &self.settings.policy.config.limits;
                 (target.deletes_per_hour, target.saving) = (limits.deletes_per_hour, volume.saving());
+                target.removal = volume.removal(&target.memory).map(Box::new);
                 target.has_one_permit = volume.place().is_tag() && limits.writes.per_second < RATE_FOR_TWO_PERMITS;
             }
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::domain::{
     model::{CloudChange, ClusterChange, Fault, Instant, Symbol, Timestamp, VolumeId},
     plan::{Bookkeeping, Destructive, Fact, Memory, Place, Protective, Step, Subject},
-    stored::{mark::Mark, savings::Pending},
+    stored::{history::Removal, mark::Mark, savings::Pending},
 };
 
 /// How long after a read begins it may still justify a destructive write.
@@ -117,6 +117,8 @@ pub struct Target {
     pub notice: String,
     pub deletes_per_hour: u32,
     pub saving: Option<Pending>,
+    /// Its entry in the history.
+    pub removal: Option<Box<Removal>>,
     /// Its mark is a tag, and the write limit is too low to count on a second permit within the life of a read.
     pub has_one_permit: bool,
 }
@@ -132,6 +134,7 @@ impl Target {
             notice: String::new(),
             deletes_per_hour: 0,
             saving: None,
+            removal: None,
             has_one_permit: false,
         }
     }

@@ -75,7 +75,7 @@ impl Sweep {
     }
 
     pub(super) fn take_in_change(&mut self, change: Change) {
-        let (term, protect) = (&mut self.term, &self.settings.policy.config.protect);
+        let (protect, term) = (&self.protection(), &mut self.term);
         let Some(object) = change.object() else { return };
         let backlogs = term.listings.meanwhile.iter_mut().map(|(backlog, _)| backlog).chain(term.rounds.backlog());
         backlogs.for_each(|backlog| _ = backlog.insert((object.kind(), object.meta().key.clone()), change.clone()));
@@ -132,7 +132,8 @@ impl Sweep {
 
     /// Keeps what is newer than the listing. Returns the kinds whose watch delivered while it was read.
     fn replace_cache(&mut self, mut inventory: Inventory) -> BTreeSet<Kind> {
-        let (term, protect) = (&mut self.term, &self.settings.policy.config.protect);
+        inventory.cluster.state = self.context.state.clone();
+        let (protect, term) = (&inventory.protection(&self.settings.policy), &mut self.term);
         let (mut backlog, newer) = term.listings.meanwhile.take().unwrap_or_default();
         let mut old = std::mem::replace(&mut term.cache, Cache::unread("", BTreeSet::new())).inventory;
         inventory.account.adopt(&mut old.account, &newer);
@@ -143,7 +144,6 @@ impl Sweep {
         let mut retained = BTreeSet::from_iter(old.cluster.retained.iter().filter(|id| is_untagged(id)).cloned());
         inventory.cluster.retained = retained.clone();
         inventory.cluster.note_retention(protect);
-        inventory.cluster.state = self.context.state.clone();
         drop(old);
         term.cache = Cache::of(inventory);
 

@@ -29,7 +29,7 @@ use crate::domain::{
     advice::Wording,
     inventory::Coverage,
     model::{Fault, Instant, Kind, MINUTE, Moment, Time, VolumeId},
-    policy::Policy,
+    policy::{Policy, Protection},
     stored::state::State,
     summary::Tally,
 };
@@ -270,6 +270,10 @@ impl Sweep {
 
     fn interval(&self) -> Duration {
         self.settings.policy.config.interval.0
+    }
+
+    fn protection(&self) -> Protection {
+        self.term.cache.inventory.protection(&self.settings.policy)
     }
 
     fn is_active(&self) -> bool {

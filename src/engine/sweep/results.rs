@@ -6,6 +6,7 @@ use super::{Applied, Channel, Command, Halt, StepResult, Sweep};
 use crate::{
     domain::{
         inventory::Coverage,
+        model::Cause,
         plan::{Attempt, Bookkeeping, Destructive, Ending, Next, Place, Step, Subject},
     },
     engine::{
@@ -35,8 +36,9 @@ impl Sweep {
             return;
         };
         let volumes = BTreeSet::from_iter(launches.iter().flat_map(|launch| launch.volumes.clone()));
+        let protection = self.protection();
         for write in &applied {
-            self.term.cache.reflect(write, &volumes, now.wall, &self.settings.policy.config.protect);
+            self.term.cache.reflect(write, &volumes, now.wall, &protection);
             if matches!(write, Applied::Cloud { .. }) {
                 self.term.listings.outrun(Coverage {
                     volumes: volumes.clone(),
@@ -91,6 +93,13 @@ impl Sweep {
             (Ending::Done, Some(Step::Destructive(Destructive::ExpireSnapshot(id)))) => {
                 self.tally.expired_snapshots.push(id.clone())
             }
+            (Ending::Postponed, Some(Step::Destructive(Destructive::ExpireSnapshot(id)))) if matches!(ended.result, Err(Halt::Call(fault)) if fault.cause == Cause::Locked) =>
+            {
+                self.tally.locked_snapshots.insert(id.clone());
+            }
+            // A person's order does not depend on the right to keep the totals.
+            (Ending::Failed(_), _)
+                if *subject == Subject::SharedState && !self.settings.policy.order.tends_cluster() => {}
             (Ending::Done, Some(Step::Destructive(Destructive::DeleteRecord { record, .. }))) => {
                 self.tally.deleted_records.push(record.key.name.clone())
             }

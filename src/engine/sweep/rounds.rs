@@ -271,7 +271,7 @@ impl Sweep {
             Err(fault) => return self.end_round(Some(fault)),
         };
         let Polled { opened, began, ended, mut coverage, needs } = polled;
-        let (cache, protect) = (&mut self.term.cache, &self.settings.policy.config.protect);
+        let (protect, cache) = (&self.protection(), &mut self.term.cache);
         let has_all_pvs =
             objects.iter().any(|(kind, scope, _)| (kind, scope) == (&Kind::PersistentVolume, &Scope::All));
         if !has_all_pvs {
@@ -294,7 +294,7 @@ impl Sweep {
 
         // Only now: a watch may lag behind the read, and must not weaken it. If it is ahead, this
         // calls the step off before it has begun.
-        backlog.into_values().for_each(|change| self.term.cache.apply(change, &self.settings.policy.config.protect));
+        backlog.into_values().for_each(|change| self.term.cache.apply(change, protect));
         let is_too_slow = (self.now() - began.instant) + LEAST_USEFUL_LIFE > EVIDENCE_LIFE;
         if is_too_slow && self.now() - ended > EVIDENCE_LIFE / 2 {
             self.narrow(needs.namespaces);

@@ -16,7 +16,7 @@ use crate::{
             Action, Class, CloudChange, InstanceId, Instant, MINUTE, Moment, Pv, Time, Timestamp, VolumeId, VolumeState,
         },
         plan::{Assessment, AwaitedEnding, Bookkeeping, Destructive, Ending, Fact, Memory, Next, Step, Subject, Task},
-        policy::Protect,
+        policy::Protection,
         row::Row,
         stored::{mark::Mark, takeover},
         work::{Outcome, WorkDone},
@@ -170,7 +170,7 @@ impl Tracker {
 
     /// A spell as Retain voids the mark, and a spell with another deleter breaks the takeover, even if it is over
     /// before the planner next looks.
-    pub fn notice(&mut self, pv: &Pv, protect: &Protect) {
+    pub fn notice(&mut self, pv: &Pv, protect: &Protection) {
         if !takeover::stops_provisioner(pv)
             && let Some(progress) = pv.volume.clone().and_then(|id| self.subjects.get_mut(&Subject::Volume(id)))
         {

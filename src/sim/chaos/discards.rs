@@ -18,7 +18,6 @@ use crate::{
         },
         name::{Name, Sort},
         policy::Terms,
-        stored::state::State,
     },
     sim::{
         link::Call,
@@ -194,16 +193,6 @@ impl Run {
         match item.need.filter(|(_, since)| now.after(*since) > BLIND_FOR) {
             Some((why, since)) => Err(format!("somebody chose at {since} to {why}")),
             None => Ok(()),
-        }
-    }
-
-    /// No volume counts twice, whoever crashed.
-    pub(super) fn check_savings(&mut self) {
-        let state =
-            self.world.cluster.borrow().state.value.as_deref().map(|text| State::parse(text).expect("it is whole"));
-        let counted = state.unwrap_or_default().savings.all_time().removed.volumes as usize;
-        if counted > self.world.ec2.borrow().deleted.len() {
-            self.foul(format!("the savings count {counted} volumes, which is more than were deleted"));
         }
     }
 

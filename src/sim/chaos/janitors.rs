@@ -34,6 +34,7 @@ use crate::{
         observe::Observer,
         pace::Pacer,
         ports::{Listener, Readers, Update, Writers, no_listener},
+        uninstall::Uninstall,
     },
     sim::{
         ec2::Ec2,
@@ -82,7 +83,8 @@ async fn supervise(run: Shared, master: usize, schedule: Schedule) {
 }
 
 /// A person's sweep, from a machine that is no master.
-pub(super) async fn visit(run: &Shared, config: Config) {
+pub(super) async fn visit(run: &Shared, mut config: Config) {
+    config.states_protect = false;
     let name = format!("laptop/{}", run.borrow().now().as_second());
     launch(run, name, LAPTOP, Schedule::Timer, config).await;
 }
@@ -90,6 +92,7 @@ pub(super) async fn visit(run: &Shared, config: Config) {
 fn person(run: &Shared, is_at_risk: bool) -> (Rc<Process>, Config) {
     let mut config = run.borrow().plot.config.clone();
     config.snapshot.retention = Span(run.borrow().plot.retentions[0]);
+    run.borrow().forget_what_is_published(&mut config);
     let mut process = Process::new(run, format!("person/{}", run.borrow().now().as_second()), LAPTOP, &config);
     process.is_at_risk = is_at_risk;
     process.conduct.get_mut().is_person = true;
@@ -129,15 +132,21 @@ pub(super) async fn discard(run: &Shared, order: &PersonsOrder, is_at_risk: bool
     process.host(Box::pin(work)).await;
 }
 
-/// A person's `hand-back` of every PV.
-pub(super) async fn hand_back(run: &Shared) {
+/// A person's `hand-back` of every PV, or `uninstall` once the pause is in force.
+pub(super) async fn hand_back(run: &Shared, uninstalls: bool) {
     let (process, config) = person(run, false);
     let Setup { policy, readers, writers, clock, identity, .. } = process.setup(config);
     let observer = Observer::under(readers, Pacer::new(&policy.config.limits, clock, 0, no_listener()).into(), &policy);
     let gate = Gate::new(writers.expect("it is no dry run"), None, &observer, &identity, &[]);
-    let order =
-        HandBack { observer: &observer, gate: Some(&gate), policy: &policy, volumes: &BTreeSet::new(), by: &identity };
-    process.host(Box::pin(async { drop(order.run().await) })).await;
+    let (observer, gate, policy, by) = (&observer, Some(&gate), &policy, identity.as_str());
+    let work = async {
+        if uninstalls {
+            drop(Uninstall { observer, gate, policy, by }.run().await);
+        } else {
+            drop(HandBack { observer, gate, policy, volumes: &BTreeSet::new(), by }.run().await);
+        }
+    };
+    process.host(Box::pin(work)).await;
 }
 
 async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, config: Config) {

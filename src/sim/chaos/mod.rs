@@ -9,6 +9,7 @@ mod contents;
 mod controllers;
 mod discards;
 mod janitors;
+mod litter;
 mod machines;
 mod neighbours;
 mod oddities;

@@ -78,7 +78,7 @@ pub async fn teardown(shared: &Shared) {
         run.mind_the_twin();
 
         // A person who vouches for `ci` itself must not thereby make it gone.
-        let terms = Terms { teardown: Some("ci".into()), unrelated: vec!["?".into(), "ci".into()], is_gone: false };
+        let terms = Terms { teardown: Some("ci".into()), unrelated: vec!["?".into(), "ci".into()], ..Terms::default() };
         let mut order = PersonsOrder { targets: Vec::new(), terms, asked: vec!["demo", "green"], ..run.order_by_ids() };
         order.clusters.push(green.clone());
         complicate_teardown(run, &mut order);

@@ -137,7 +137,13 @@ async fn hand_back(shared: &Shared) {
         run.lives[orphans[1]].oddity = Some(Need::Protected);
     }
     let_pass(shared, MINUTE / 2).await;
-    janitors::hand_back(shared).await;
+    let uninstalls = shared.borrow_mut().dice.bool();
+    janitors::hand_back(shared, uninstalls).await;
+    if uninstalls {
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "uninstall", "");
+        run.check_uninstalled();
+    }
 }
 
 /// The masters are away from just after a last snapshot has begun, and somebody uses the free disk meanwhile.
@@ -179,6 +185,7 @@ async fn visit(shared: &Shared) {
         [true, false].into_iter().for_each(|is_in_use| run.add_disk_of("staging", Need::OfAnotherCluster, is_in_use));
         run.suspended_until = run.now().plus(HOUR);
         let mut config = run.plot.config.clone();
+        run.forget_what_is_published(&mut config);
         config.cluster_name = run.dice.bool().then(|| "staging".into());
         (config.snapshot.retention, config.snapshot.states_retention) = (Span(MINUTE), true);
         config

@@ -8,14 +8,10 @@ use super::{
     Run,
     contents::{TAKEOVER_OUTLASTS_RETRIES, snapshots_of},
     plot::PROTECTED_NAMESPACE,
-    referee::NEEDED_AT,
 };
 use crate::{
     domain::{
-        model::{
-            AttachmentState, HOUR, Key, Moment, Phase, Snapshot, SnapshotState, Symbol, Timestamp, VolumeId,
-            VolumeState, tags,
-        },
+        model::{AttachmentState, Key, Moment, Phase, SnapshotState, Symbol, Timestamp, VolumeId, VolumeState, tags},
         policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     },
     sim::{
@@ -316,16 +312,8 @@ impl Run {
     /// Something that the janitors have yet to do.
     pub(super) fn unfinished(&self) -> Option<String> {
         let ec2 = self.world.ec2.borrow();
-        let is_brief = self.plot.retentions.iter().all(|retention| *retention < HOUR);
-        let mut of_the_deleted =
-            ec2.snapshots.values().filter(|s| s.volume.as_ref().is_some_and(|id| !ec2.volumes.contains_key(id)));
-        let is_pinned = |snapshot: &Snapshot| snapshot.tags.get(NEEDED_AT).is_some_and(|at| at.starts_with("9000"));
-        if let Some(snapshot) = of_the_deleted.find(|s| s.state != SnapshotState::Pending && (is_brief || is_pinned(s)))
-        {
-            return Some(format!("{}: it never expires", snapshot.id));
-        }
-        if let Some(record) = self.lingering_record() {
-            return Some(record);
+        if let Some(left) = self.litter().or_else(|| self.lingering_record()) {
+            return Some(left);
         }
         self.lives.iter().find_map(|life| {
             let has_pv = life.uids.is_some();

@@ -7,9 +7,10 @@ use std::time::Duration;
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     judge::Reason,
-    model::{OUT_OF_SERVICE, tags},
+    model::{LEASE_NAME, OUT_OF_SERVICE, SETTINGS_NAME, STATE_NAME, tags},
     name::{Name, Sort},
     policy::Span,
+    stored::settings::Publisher,
 };
 
 /// For each tool, the flags to repeat, each with a leading space.
@@ -97,6 +98,9 @@ impl Wording for Commands {
                 r#""persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null,"resourceVersion":null}"#,
             ),
             Advice::CreateNamespace(name) => kubectl(&format!("create namespace {}", quoted(name))),
+            Advice::DeleteStateAndLease(namespace) => {
+                kubectl(&format!("delete configmap/{STATE_NAME} lease/{LEASE_NAME} -n {}", quoted(namespace)))
+            }
 
             Advice::DescribeVolume(id) => aws(&format!("describe-volumes --volume-ids {id}")),
             Advice::DescribeInstance(id) => aws(&format!("describe-instances --instance-ids {id}")),
@@ -109,6 +113,7 @@ impl Wording for Commands {
             Advice::Fleet => format!("ebs-janitor fleet{}", self.fleet),
             Advice::Discard(id) => janitor(&format!("discard {id}")),
             Advice::DiscardCluster(name) => janitor(&format!("discard --cluster={}", quoted(name))),
+            Advice::ExpireSnapshots => janitor("discard --expired-snapshots"),
             Advice::Doctor => janitor("doctor"),
             Advice::DoctorLive => janitor("doctor --no-dry-run"),
             Advice::Explain(name) => janitor(&format!("explain {}", name.arguments())),
@@ -123,6 +128,12 @@ impl Wording for Commands {
             Advice::Pause => janitor("pause"),
             Advice::Status => janitor("status"),
             Advice::Resume => janitor("resume"),
+            Advice::ResumeIn(context) => format!("ebs-janitor resume{}{}", self.fleet, flag("context", context)),
+            Advice::Withdraw(Publisher::Chart) => {
+                kubectl(&format!("delete configmaps -A --field-selector metadata.name={SETTINGS_NAME}"))
+            }
+            Advice::Withdraw(publisher) => janitor(&format!("withdraw {publisher}")),
+            Advice::Uninstall => janitor("uninstall"),
             Advice::Expedite(ids) if ids.is_empty() => janitor("expedite --all"),
             Advice::Expedite(ids) => {
                 janitor(&format!("expedite {}", Vec::from_iter(ids.iter().map(|id| id.as_str())).join(" ")))

@@ -103,6 +103,7 @@ impl<'a> Diagnosis<'a> {
                 .caveat()
                 .filter(|_| janitor.iter().any(Forecast::acts))
                 .into_iter()
+                .chain(self.note_on_takeovers().filter(|_| cases.iter().any(|case| case.is_taken_over())))
                 .collect(),
             janitor,
             problems: self.problems(),

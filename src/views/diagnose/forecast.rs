@@ -7,7 +7,7 @@ use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     judge::{Case, PodVerdict, Reason, RecordVerdict},
     model::{
-        Action, Class, LeaseRecord, MINUTE, Moment, Pod, Timestamp, Volume, VolumeAttachment, VolumeState, roughly,
+        Action, Class, LeaseRecord, Moment, Pod, Timestamp, Volume, VolumeAttachment, VolumeState, roughly,
         to_the_second,
     },
     plan::{Assessment, Next, Planner, Wait},
@@ -29,8 +29,7 @@ pub enum Leadership {
 
 impl Leadership {
     pub fn of(lease: Option<LeaseRecord>, policy: &Policy, now: Timestamp) -> Self {
-        // The holder's clock may be as far from ours as the janitor tolerates.
-        let live = lease.filter(|lease| now < lease.renewed.plus(lease.duration + MINUTE));
+        let live = lease.filter(|lease| lease.is_live(now));
         match live.and_then(|lease| Some((lease.holder?, lease.config_hash))) {
             Some((holder, hash)) => Self::Held { holder, same_config: hash == Some(policy.hash()) },
             None => Self::Vacant,
@@ -46,7 +45,7 @@ impl Leadership {
         match self {
             Self::Held { same_config: true, .. } => None,
             Self::Held { holder, .. } => Some(format!(
-                "{holder} leads with another configuration, and may act otherwise; pass its file with --config."
+                "{holder} leads with another configuration, and may act otherwise. Its protect and retention apply here too."
             )),
             Self::Vacant => {
                 Some("No janitor leads now (a dry run never does), so nothing is done until a sweep runs.".into())

@@ -39,7 +39,7 @@ use crate::{
         model::{Moment, Timestamp, one_for_each_fix, roughly},
         name::{Name, Sort},
     },
-    views::advice::Commands,
+    views::{advice::Commands, report::without_leader},
 };
 
 pub struct Diagnosis<'a> {
@@ -124,6 +124,12 @@ impl<'a> Diagnosis<'a> {
             *census.entry((name.sort, obstacle.cause)).or_default() += usize::from(is_stuck);
         }
         census
+    }
+
+    /// Nothing but a janitor deletes a PV that is taken over.
+    fn note_on_takeovers(&self) -> Option<String> {
+        let is_vacant = self.setting.leadership == Leadership::Vacant;
+        if is_vacant { without_leader(self.judge, &self.setting.commands) } else { None }
     }
 
     fn problems(&self) -> Vec<String> {

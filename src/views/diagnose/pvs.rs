@@ -65,8 +65,8 @@ impl<'a> Diagnosis<'a> {
             }
             (Some(Class::Vanished), ..) => Cause::VolumeGone.because(format!("{id} is gone, but its PV is left")),
             (None, ..) | (.., None) => {
-                let Finding { message, next, .. } = verdict.finding;
-                Obstacle { next, ..Cause::Unknown.because(format!("{id}: {message}")) }
+                let finding = verdict.finding;
+                Obstacle { next: finding.next, ..Cause::Unknown.because(format!("{id}: {}", finding.message)) }
             }
             (.., Some(volume)) if volume.state == VolumeState::Deleting => {
                 Cause::AwaitingProvisioner.because(format!("EC2 is deleting {id}, and the PV goes after it"))

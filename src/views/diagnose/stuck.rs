@@ -74,6 +74,7 @@ impl<'a> Diagnosis<'a> {
             notes: notes
                 .chain(self.setting.gaps.iter().flat_map(|gaps| gaps.notes_on_kinds()))
                 .chain(self.setting.leadership.caveat().filter(|_| acts && self.setting.gaps.is_none()))
+                .chain(self.note_on_takeovers())
                 .collect(),
             problems: self.problems(),
         }

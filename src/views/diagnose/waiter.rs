@@ -159,7 +159,7 @@ impl Waiter {
             "has the reclaim policy Retain".into()
         } else if pv.keep {
             format!("has the annotation {}", tags::KEEP)
-        } else if judge.policy.config.protect.keeps_disk_of(pv) {
+        } else if judge.protection.keeps_disk_of(pv) {
             "matches the protect settings".into()
         } else if matches!(pv.phase, Phase::Pending | Phase::Available) && claim_uid.is_none() {
             "is bound to no claim, so Kubernetes does not delete its disk".into()

@@ -1,7 +1,7 @@
 //! The rights in the cluster that a configuration needs.
 
 use super::{Check, Needs, Topic};
-use crate::domain::model::{Kind, LEASE_NAME, Purpose, Right, STATE_NAME};
+use crate::domain::model::{Kind, LEASE_NAME, Purpose, Right, SETTINGS_NAME, STATE_NAME};
 
 /// `home` is the namespace of the Lease.
 pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
@@ -24,6 +24,7 @@ pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
         let namespace = namespace.map(str::to_owned);
         vec![Right { verb: "create", group: "", resource: "events".into(), namespace, name: None, purpose }]
     };
+    let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
     let watched = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod, Kind::VolumeAttachment];
     let listed = [Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
     let groups = [
@@ -31,6 +32,7 @@ pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
         (true, anywhere(Observing, Kind::Node, &["get", "list", "watch"])),
         (true, listed.flat_map(|kind| anywhere(Observing, kind, &["list"])).collect()),
         (true, own(Observing, "get").into()),
+        (true, vec![chart_settings]),
         (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
         (needs.writes, events(Acting, Some("default"))),
         (needs.marks_pvs || needs.discards, anywhere(Acting, Kind::PersistentVolume, &["patch"])),

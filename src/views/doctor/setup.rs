@@ -7,7 +7,7 @@ use crate::{
     domain::{
         advice::Wording,
         judge::Judge,
-        model::{Action, Class, LEASE_NAME, LeaseRecord, MINUTE, Moment, Volume, roughly, tags, to_the_second},
+        model::{Action, Class, LEASE_NAME, LeaseRecord, Moment, Volume, roughly, tags, to_the_second},
         policy::{Policy, ReportOrDelete},
         stored::takeover,
         text::count,
@@ -126,8 +126,7 @@ pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
     let silence = judge.now.after(lease.renewed);
     match &lease.holder {
         None => topic.ok(format!("{name} is free")),
-        // Its holder's clock may differ from this one.
-        Some(holder) if silence > lease.duration + MINUTE => topic.warning(
+        Some(holder) if !lease.is_live(judge.now) => topic.warning(
             format!("{holder} last renewed {name} {} ago", roughly(silence)),
             "if a service should be running, start it; the next janitor takes the Lease over by itself",
         ),
@@ -135,7 +134,7 @@ pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
             if !policy.config.dry_run && lease.config_hash.as_ref().is_some_and(|hash| *hash != policy.hash()) =>
         {
             topic.warning(
-                format!("{holder} holds {name}, with another configuration or other flags"),
+                format!("{holder} holds {name}, with another configuration"),
                 "give every janitor, and doctor, the same configuration",
             )
         }

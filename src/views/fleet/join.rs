@@ -11,14 +11,16 @@ use crate::{
         judgement::Judgement,
         model::{Fault, Symbol, Timestamp, VolumeId, one_for_each_fix},
         plan::Planner,
-        policy::Policy,
+        policy::{Discard, Order, Policy, Terms},
         row::{Row, Whereabouts},
     },
     views::{
         advice::Commands,
         report::{
             advice::Suggestion,
+            overdue::SnapshotSum,
             waste::{Sum, Totals},
+            without_leader,
         },
     },
 };
@@ -45,6 +47,9 @@ pub struct Audited {
     commands: Commands,
     problems: Vec<String>,
     has_other_work: bool,
+    overdue: SnapshotSum,
+    /// What is to be said of it if no janitor leads there.
+    pub without_leader: Option<String>,
 }
 
 pub struct Unreadable {
@@ -67,6 +72,9 @@ impl Audited {
             name: if cluster.is_virtual() { None } else { judge.cluster_name.map(Into::into) },
             home: Some((account, inventory.account.region.as_str().into())),
             judgements: Planner::new(judge).judgements().chain(odd).collect(),
+            // The account answers for the snapshots of no cluster.
+            overdue: SnapshotSum::of(Planner::new(judge).overdue().filter(|it| !it.is_ownerless()), judge.prices()),
+            without_leader: without_leader(judge, &commands).map(|note| format!("{context}: {note}")),
             commands,
             problems: problems.map(|problem| format!("{context}: {problem}")).collect(),
             has_other_work: cluster.pods.values().any(|pod| is_due(pod))
@@ -76,8 +84,19 @@ impl Audited {
     }
 
     pub fn in_no_account(context: String, neighbour: usize) -> Self {
-        let (judgements, commands, problems) = Default::default();
-        Self { context, neighbour, name: None, home: None, judgements, commands, problems, has_other_work: false }
+        let (judgements, commands, problems, has_other_work, overdue, without_leader) = Default::default();
+        Self {
+            context,
+            neighbour,
+            name: None,
+            home: None,
+            judgements,
+            commands,
+            problems,
+            has_other_work,
+            overdue,
+            without_leader,
+        }
     }
 
     fn member(&self) -> Member {
@@ -106,6 +125,14 @@ impl Member {
 impl Place {
     fn region(&self) -> Symbol {
         self.inventory.account.region.as_str().into()
+    }
+
+    /// The overdue snapshots of no cluster, and of those that are gone.
+    fn overdue(&self, policy: &Policy, now: Timestamp) -> SnapshotSum {
+        let terms = Terms { is_expiry: true, ..Terms::default() };
+        let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..policy.clone() };
+        let judge = Judge::new(&self.inventory, &policy, now);
+        SnapshotSum::of(Planner::new(&judge).overdue(), judge.prices())
     }
 
     fn row(&self, judgement: Judgement, cluster: Option<Symbol>, commands: &Commands) -> Row {
@@ -250,15 +277,25 @@ impl Fleet {
             ),
         ];
         let applies = |(status, _): &(Status, &str)| members.iter().any(|member| member.status == *status);
+        let mut notes = Vec::from_iter(notes.into_iter().filter(applies).map(|(_, note)| note.to_owned()));
+        notes.extend(audits.iter().filter_map(|audit| audit.without_leader.clone()));
+
+        let (mut waste, mut advice) =
+            (Totals::of(&rows), Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged))));
+        let of_clusters = audits.iter().map(|audit| (audit.overdue, &audit.commands));
+        for (overdue, commands) in of_clusters.chain(places.iter().map(|it| (it.overdue(policy, now), &it.commands))) {
+            waste.overdue_snapshots += overdue;
+            advice.extend(overdue.advice_to_expire(commands));
+        }
         Self {
             schema_version: 1,
             generated_at: now,
             prices: judged.iter().map(|(place, judge)| (place.region(), judge.prices())).collect(),
-            waste: Totals::of(&rows),
+            waste,
             grouping: None,
             problems,
-            notes: notes.into_iter().filter(applies).map(|(_, note)| note.to_owned()).collect(),
-            advice: Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged))),
+            notes,
+            advice,
             has_other_work: audits.iter().any(|audit| audit.has_other_work),
             clusters: members,
             volumes: rows,

@@ -47,7 +47,7 @@ impl Report {
         if let Some(pause) = &self.pause {
             let until = pause.until.map_or("it is resumed".to_owned(), to_the_second);
             let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-            say(format!("{} paused the janitor{reason} until {until}. To lift that:", pause.by), Advice::Resume);
+            say(format!("{} paused the janitor{reason} until {until}. To lift that:", pause.by), self.resume.clone());
         } else if remaining.is_empty() {
         } else if let Some(leader) = &self.leader {
             let released = remaining.iter().filter(|row| row.class == Some(Class::Released));
@@ -123,6 +123,9 @@ impl Report {
         }
         if let Some(undo) = self.volumes.iter().find_map(Row::undo) {
             say("To undo a deletion while its snapshot lasts:".into(), undo);
+        }
+        if self.pause.is_none() && self.offline.is_none() {
+            advice.extend(self.waste.overdue_snapshots.advice_to_expire(&self.commands));
         }
         advice
     }

@@ -4,6 +4,7 @@ pub mod advice;
 pub mod csv;
 pub mod html;
 mod offline;
+pub mod overdue;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,10 @@ use std::{
 pub use offline::Offline;
 use serde::Serialize;
 
-use self::waste::{GroupBy, Grouping, Sum, Totals};
+use self::{
+    overdue::SnapshotSum,
+    waste::{GroupBy, Grouping, Sum, Totals},
+};
 use crate::{
     domain::{
         advice::{Advice, Wording},
@@ -30,6 +34,7 @@ use crate::{
         stored::{
             plan::{ReviewedPlan, SCHEMA_VERSION},
             state::Pause,
+            takeover,
         },
         summary::{Summary, Tally},
         text::count,
@@ -71,6 +76,8 @@ pub struct Report {
     /// The snapshots that a sweep with this configuration would expire now, and those that it did.
     pub snapshots_to_expire: Vec<SnapshotId>,
     pub expired_snapshots: Vec<SnapshotId>,
+    /// Those that it could not expire yet, because they are locked.
+    pub locked_snapshots: Vec<SnapshotId>,
     pub volumes: Vec<Row>,
 
     /// Nothing was read, so there are only problems to show.
@@ -80,6 +87,12 @@ pub struct Report {
     pub takes_snapshots: bool,
     #[serde(skip)]
     pub snapshot_retention: Duration,
+    /// What lifts the pause, which may be another cluster's.
+    #[serde(skip)]
+    pub resume: Advice,
+    /// The note that is due if no janitor leads.
+    #[serde(skip)]
+    without_leader: Option<String>,
     #[serde(skip)]
     pub commands: Commands,
 }
@@ -146,6 +159,10 @@ impl Report {
         };
         report.add_problems(summary.leader.as_ref().map(stood_back));
         report.leader = summary.leader;
+        // A sweep that has led leaves the Lease to nobody.
+        if !report.dry_run && report.leader.is_none() && summary.policy.order.needs_lease() {
+            report.note_leadership(&Leadership::Vacant);
+        }
         if report.interrupted && report.is_empty {
             report.add_problems(["interrupted before the cluster was read".to_owned()]);
         }
@@ -203,7 +220,10 @@ impl Report {
             pause: inventory.pause_at(now).cloned(),
             budget: Budget::of(judge),
             prices: judge.prices(),
-            waste: Totals::of(&volumes),
+            waste: Totals {
+                overdue_snapshots: SnapshotSum::of(planner.overdue(), judge.prices()),
+                ..Totals::of(&volumes)
+            },
             grouping: None,
             problems: refusal.chain(lookups).collect(),
             notes,
@@ -225,10 +245,13 @@ impl Report {
             deleted_records: Vec::new(),
             snapshots_to_expire: expiring.map(|snapshot| snapshot.id.clone()).collect(),
             expired_snapshots: Vec::new(),
+            locked_snapshots: Vec::new(),
             volumes,
             is_empty: false,
             takes_snapshots: policy.config.snapshot.enabled,
-            snapshot_retention: policy.config.snapshot.retention.0,
+            snapshot_retention: judge.retention.span,
+            resume: inventory.paused_context(now).map_or(Advice::Resume, |it| Advice::ResumeIn(it.name.clone())),
+            without_leader: without_leader(judge, commands),
             commands: commands.clone(),
         }
     }
@@ -243,6 +266,9 @@ impl Report {
     pub fn note_leadership(&mut self, leadership: &Leadership) {
         self.leader = leadership.holder().cloned();
         self.notes.extend(leadership.caveat().filter(|_| self.leader.is_some()));
+        if *leadership == Leadership::Vacant {
+            self.notes.extend(self.without_leader.take());
+        }
     }
 
     pub fn add_problems(&mut self, problems: impl IntoIterator<Item = String>) {
@@ -258,6 +284,8 @@ impl Report {
         self.deleted_records.clone_from(&tally.deleted_records);
         self.expired_snapshots.clone_from(&tally.expired_snapshots);
         self.notes.extend(tally.unlisted_snapshots.iter().map(|why| format!("no snapshot is seen to expire: {why}")));
+        self.locked_snapshots = tally.locked_snapshots.iter().cloned().collect();
+        self.notes.extend(self.locked_snapshots.iter().map(lock_note));
         self.add_problems(tally.failures.iter().map(|(why, subjects)| match subjects.as_slice() {
             [only] => format!("{only}: {why}"),
             [first, others @ ..] => format!("{first} and {} more: {why}", others.len()),
@@ -281,6 +309,23 @@ impl Report {
     fn has(&self, class: Class) -> bool {
         self.remaining().any(|row| row.class == Some(class))
     }
+}
+
+pub fn lock_note(id: &SnapshotId) -> String {
+    format!("{id} is past its retention, and waits for its lock to end")
+}
+
+/// What to say of the PVs that are taken over, if there are any and no janitor leads.
+pub fn without_leader(judge: &Judge, commands: &Commands) -> Option<String> {
+    let taken_over = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
+    (taken_over > 0).then(|| {
+        format!(
+            "the janitor has taken over {} and no janitor leads, so nothing deletes them until a sweep runs; \
+             if none is to run again: {}",
+            count(taken_over, "PV"),
+            commands.command(&Advice::Uninstall)
+        )
+    })
 }
 
 fn dropped(plan: &ReviewedPlan, volumes: &[Row]) -> Vec<Dropped> {

@@ -10,7 +10,7 @@ use std::{
 use console::style;
 use serde::Serialize;
 
-use super::{csv, table::columns};
+use super::{csv, overdue::SnapshotSum, table::columns};
 use crate::domain::{
     cost,
     judgement::Waste,
@@ -58,6 +58,7 @@ impl fmt::Display for Sum {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Totals {
     pub total: Sum,
     pub clearable: Sum,
@@ -65,6 +66,8 @@ pub struct Totals {
     pub held: Sum,
     pub idle: Sum,
     pub ownerless: Sum,
+    /// No part of `total`, which is of volumes.
+    pub overdue_snapshots: SnapshotSum,
 }
 
 impl Totals {
@@ -78,13 +81,24 @@ impl Totals {
             held: part(Waste::Held),
             idle: part(Waste::Idle),
             ownerless: part(Waste::Ownerless),
+            overdue_snapshots: SnapshotSum::default(),
         }
     }
 
     pub fn write_lines(&self, out: &mut dyn Write, prices: &str) -> io::Result<()> {
-        if self.total.volumes == 0 {
-            return writeln!(out, "\n{}", style("No unused storage was found.").bold());
+        if self.total.volumes > 0 {
+            self.write_volumes(out, prices)?;
         }
+        if self.overdue_snapshots.snapshots > 0 {
+            writeln!(out, "\n{}", style(format!("Overdue: {}", self.overdue_snapshots)).bold())
+        } else if self.total.volumes == 0 {
+            writeln!(out, "\n{}", style("No unused storage was found.").bold())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn write_volumes(&self, out: &mut dyn Write, prices: &str) -> io::Result<()> {
         writeln!(out, "\n{}, at {prices}", style(format!("Unused storage: {}", self.total)).bold())?;
         let parts = [
             ("for the janitor to clear", &self.clearable, true),

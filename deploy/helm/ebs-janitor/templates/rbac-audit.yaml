@@ -21,11 +21,20 @@
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [list]
+  # Commands find the janitors' namespace, and the settings that a chart has published, by these names alone.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [ebs-janitor]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ebs-janitor-settings]
+    verbs: [list]
 ---
 {{ include "ebs-janitor.grant" (dict "root" . "name" "audit-state" "namespace" .Values.config.leaderElection.namespace) }}
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [ebs-janitor-state]
+    resourceNames: [ebs-janitor-state, ebs-janitor-settings]
     verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

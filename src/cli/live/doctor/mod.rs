@@ -115,11 +115,18 @@ fn state_folder(config: &Config, needs: Needs) -> Check {
 }
 
 async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
-    let config = &policy.config;
-    let (session, mut checks) = match Session::connect(global, config).await {
+    let (session, mut checks) = match Session::connect(global, &policy.config).await {
         Ok(session) => (Some(session), Vec::new()),
         Err(fault) => (None, vec![Topic::Cluster.error(&fault)]),
     };
+    let mut policy = policy.clone();
+    // A cluster that cannot be asked fails the checks that follow.
+    if let Some(session) = &session
+        && let Ok(home) = session.cluster.home().await
+    {
+        policy.config.leader_election.namespace = home.to_owned();
+    }
+    let (policy, config) = (&policy, &policy.config);
     let in_cluster = async {
         match &session {
             Some(session) => kubernetes::examine(session, config, needs).await,

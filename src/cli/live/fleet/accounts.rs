@@ -197,11 +197,12 @@ impl Profile {
 
 impl Listed {
     fn into_place(self, global: &Global, contexts: &[String], neighbours: Rc<Neighbours>) -> Place {
-        let AccountListing { volumes, census, census_faults, .. } = self.listing;
+        let AccountListing { volumes, snapshots, census, census_faults, .. } = self.listing;
         let mut commands = Global { context: None, profile: self.profile, ..global.clone() }.commands_in(&self.region);
         commands.janitor += &flag("contexts", contexts.join(","));
         let others = OtherClusters { neighbours, census: Some(census.into()) };
-        let inventory = Inventory::of_account(self.region, Timestamp::now(), volumes, others);
+        let mut inventory = Inventory::of_account(self.region, Timestamp::now(), volumes, others);
+        inventory.account.replace_snapshots([], snapshots);
         Place { account: self.account.into(), inventory, census_faults, commands }
     }
 }

@@ -25,7 +25,7 @@ use crate::{
         observe::{Greeting, Observer, greet},
         ports::Readers,
     },
-    views::fleet::Audited,
+    views::{diagnose::Leadership, fleet::Audited},
 };
 
 pub struct Clusters<'a> {
@@ -138,7 +138,7 @@ impl<'a> Clusters<'a> {
         cluster: Rc<Cluster>,
         cluster_name: Option<String>,
     ) -> Result<Audited, Fault> {
-        let readers = Readers::new(&home.region, home.ec2.clone(), Some(cluster));
+        let readers = Readers::new(&home.region, home.ec2.clone(), Some(cluster.clone()));
         let observer = Observer::new(readers, home.pacer.clone(), cluster_name.clone());
         let inventory = self.listings.take(observer.list_cluster_in(&home.listing)).await;
         if let Some((_, why)) = inventory.faults().into_iter().find(|(source, _)| *source != Source::State) {
@@ -147,13 +147,20 @@ impl<'a> Clusters<'a> {
         let aimed =
             Global { context: Some(context.name.clone()), profile: home.profile.clone(), ..self.global.clone() };
         let policy = Config { cluster_name, ..self.config.clone() }.into();
-        Ok(Audited::new(
+        let mut audit = Audited::new(
             context.name.clone(),
             self.add_neighbour(context, &inventory),
             home.account.as_str().into(),
             &Judge::new(&inventory, &policy, Timestamp::now()),
             aimed.commands_in(&home.region),
-        ))
+        );
+        if audit.without_leader.is_some() {
+            let session = Session { cluster, ec2: None, region: String::new() };
+            if session.leadership(self.config).await != Leadership::Vacant {
+                audit.without_leader = None;
+            }
+        }
+        Ok(audit)
     }
 
     fn add_neighbour(&self, context: &Context, inventory: &Inventory) -> usize {

@@ -1,3 +1,4 @@
+mod anywhere;
 mod discard;
 mod marks;
 mod milestones;

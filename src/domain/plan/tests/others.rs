@@ -51,12 +51,12 @@ fn pinned(scene: &mut Scene) {
 }
 
 fn update(terminated: &[bool], forgotten: &[u32], unexpedited: &[u32]) -> Option<Next> {
-    Some(Next::Do(Step::Protective(Protective::UpdateState(StateChange {
+    Some(Next::Do(Step::Protective(Protective::UpdateState(Box::new(StateChange {
         terminated: terminated.iter().map(|&ours| (host_id(1), Terminated { seen: now(), ours })).collect(),
         forgotten: forgotten.iter().copied().map(host_id).collect(),
         unexpedited: unexpedited.iter().copied().map(volume_id).collect(),
         ..StateChange::default()
-    }))))
+    })))))
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_snapshot_never_expires_while_its_volume_is_being_worked_on() {
 fn a_retain_pv_is_remembered_in_a_tag_on_a_volume_that_the_cluster_owns() {
     let retained = Scene::healthy().with(|s| {
         s.pv().deletes = false;
-        s.inventory.cluster.note_retention(&s.policy.config.protect);
+        s.inventory.cluster.note_retention(&(&s.policy.config.protect).into());
     });
     assert_eq!(next(retained.clone()), Some(Next::Do(Step::Protective(Protective::RememberRetained(volume_id(1))))));
     assert_eq!(only_task(&retained).unwrap().2.volumes, [volume_id(1)].into());
@@ -245,12 +245,12 @@ fn steps(scene: &Scene) -> Vec<Step> {
 fn a_volume_that_cannot_be_tagged_is_remembered_in_the_shared_state_until_it_can() {
     let retained = Scene::healthy().with(|s| {
         s.pv().deletes = false;
-        s.inventory.cluster.note_retention(&s.policy.config.protect);
+        s.inventory.cluster.note_retention(&(&s.policy.config.protect).into());
     });
-    let remember = Step::Protective(Protective::UpdateState(StateChange {
+    let remember = Step::Protective(Protective::UpdateState(Box::new(StateChange {
         retained: [volume_id(1)].into(),
         ..StateChange::default()
-    }));
+    })));
     let full = retained.clone().with(|s| (4..tags::MOST).for_each(|n| s.tag(&n.to_string(), "")));
     assert!(matches!(&steps(&full)[..], [Step::Bookkeeping(Bookkeeping::GiveUp(_)), other] if *other == remember));
     assert_eq!(steps(&retained.clone().with(|s| s.memory.retries.rest_until = Some(now())))[1], remember);
@@ -271,7 +271,7 @@ fn a_volume_that_cannot_be_tagged_is_remembered_in_the_shared_state_until_it_can
     );
     let relented = noted.with(|s| {
         s.pv().deletes = true;
-        s.inventory.cluster.note_retention(&s.policy.config.protect);
+        s.inventory.cluster.note_retention(&(&s.policy.config.protect).into());
     });
     assert_eq!(steps(&relented), forget);
     assert!(remember.protects() && !forget[0].protects());
@@ -296,7 +296,7 @@ fn a_retain_pv_that_goes_while_ec2_cannot_be_read_is_remembered_in_the_shared_st
     assert_eq!(steps(&blind), []);
     let migrated = blind.with(|s| s.inventory.cluster.pvs.clear());
     let remember = StateChange { retained: [volume_id(1)].into(), ..StateChange::default() };
-    assert_eq!(steps(&migrated), [Step::Protective(Protective::UpdateState(remember))]);
+    assert_eq!(steps(&migrated), [Step::Protective(Protective::UpdateState(remember.into()))]);
     assert_eq!(steps(&migrated.with(|s| s.cannot_read(Source::Objects(Kind::PersistentVolume)))), []);
 }
 

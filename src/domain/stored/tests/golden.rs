@@ -3,10 +3,12 @@
 use crate::domain::{
     fixture::*,
     model::*,
+    policy::Span,
     stored::{
         journal::{Entry, Phase},
         mark::{Mark, Stage},
         plan::{Reviewed, ReviewedPlan},
+        settings::{Published, Publisher},
         snapshot,
         snapshot::{Recipe, SafetySnapshot},
         stale_record,
@@ -94,6 +96,7 @@ fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags()
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
     (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
+    expected.cluster_names = tags::clusters_named(&tag_map([(OWNER_TAG, "owned")])).map(Into::into).collect();
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
     let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
@@ -116,6 +119,28 @@ fn snapshot_tags_of_version_3_say_that_the_volume_was_free_and_hold_its_standby_
 #[test]
 fn the_shared_state_of_version_1_may_list_retained_volumes() {
     assert_eq!(State::parse(sample!("v1/state-retained.json")).unwrap().retained, [volume_id(1)].into());
+}
+
+#[test]
+fn the_history_and_the_published_settings_of_version_1_open_whole() {
+    let text = sample!("v1/state-history.json");
+    let state = State::parse(text).unwrap();
+    assert_eq!(state.text(), text);
+    assert_eq!(state.history.removals[0].restored, Some(now()));
+    assert_eq!(state.settings.entries[&Publisher::Service].retention, Some(Span(7 * DAY)));
+    for part in [r#""settings":{"v":"#, r#""history":{"v":"#] {
+        let newer = text.replace(&format!("{part}1"), &format!("{part}2"));
+        assert!(State::parse(&newer).unwrap_err().contains("upgrade"));
+    }
+}
+
+#[test]
+fn the_charts_settings_of_version_1() {
+    let text = sample!("v1/chart-settings.yaml");
+    let Published { protect, retention, .. } = Published::parse(text).unwrap();
+    assert_eq!((protect.namespaces, protect.tags.len(), retention), (vec!["prod-*".into()], 1, Some(Span(30 * DAY))));
+    assert!(Published::parse(&text.replace("v: 1", "v: 2")).unwrap_err().contains("upgrade"));
+    assert!(["", "{v: 1, by: a, protect: {claims: [a]}}"].iter().all(|text| Published::parse(text).is_err()));
 }
 
 #[test]

@@ -82,7 +82,8 @@ fn a_copy_of_a_safety_snapshot_is_not_one() {
     let tagged = |key: &str, value: &str| {
         let mut snapshot = ours.clone();
         snapshot.tags.insert(key.into(), value.into());
-        SafetySnapshot::recognise(&snapshot).map(|snapshot| snapshot.expires_among(&[], &Policy::default()))
+        SafetySnapshot::recognise(&snapshot)
+            .map(|snapshot| snapshot.expires_among(&[], Policy::default().retention([])))
     };
     assert_eq!(tagged("team", "checkout"), Some(Some(now() + 9 * DAY)));
     assert_eq!(tagged(tags::KEEP, "true"), Some(None));

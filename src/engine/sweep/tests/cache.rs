@@ -13,7 +13,7 @@ use crate::{
         judge::Index,
         model::*,
         plan::Subject,
-        policy::Protect,
+        policy::Protection,
         stored::{
             snapshot::{NEEDED_AT, PINNED},
             state::{Pause, State},
@@ -34,7 +34,7 @@ fn cache_of(scene: &Scene) -> Cache {
 fn after(scene: Scene, edit: impl FnOnce(&mut Scene)) -> Cache {
     let mut cache = cache_of(&scene);
     for change in world::changes(&scene, &scene.clone().with(edit)) {
-        cache.apply(change, &Protect::default());
+        cache.apply(change, &Protection::default());
     }
     assert_eq!(cache.index, Index::new(&cache.inventory.cluster));
     cache
@@ -46,7 +46,7 @@ fn touched(scene: Scene, edit: impl FnOnce(&mut Scene)) -> BTreeSet<VolumeId> {
 
 fn reflecting(scene: &Scene, applied: Applied) -> Cache {
     let mut cache = cache_of(scene);
-    cache.reflect(&applied, &ids([1]), now(), &Protect::default());
+    cache.reflect(&applied, &ids([1]), now(), &Protection::default());
     cache
 }
 
@@ -68,7 +68,7 @@ fn pv_1() -> ObjectRef {
 
 #[test]
 fn a_change_that_changes_nothing_touches_nothing() {
-    let (mut scene, protect) = (Scene::healthy(), Protect::default());
+    let (mut scene, protect) = (Scene::healthy(), Protection::default());
     let mut cache = cache_of(&scene);
     cache.apply(Change::Put(Object::Pv(scene.pv().clone().into())), &protect);
     cache.apply(
@@ -200,7 +200,7 @@ fn a_complete_read_removes_what_it_lacks_within_its_scope_and_nothing_else() {
     ];
     for (kind, scope, left) in cases {
         let mut cache = cache_of(&scene);
-        cache.replace(kind, &scope, Vec::new(), &Protect::default());
+        cache.replace(kind, &scope, Vec::new(), &Protection::default());
         let it = cache.inventory.cluster;
         assert_eq!([it.pvs.len(), it.attachments.len(), it.claims.len(), it.pods.len(), it.nodes.len()], left);
     }
@@ -209,7 +209,7 @@ fn a_complete_read_removes_what_it_lacks_within_its_scope_and_nothing_else() {
 #[test]
 fn a_volume_is_retained_while_any_of_its_pvs_keeps_it_and_after_that_pv_has_gone() {
     let is_retained = |scene: Scene, edit: Edit| {
-        let scene = scene.with(|scene| scene.inventory.cluster.note_retention(&Protect::default()));
+        let scene = scene.with(|scene| scene.inventory.cluster.note_retention(&Protection::default()));
         after(scene, edit).inventory.cluster.retained == ids([1])
     };
     assert!(is_retained(Scene::healthy(), |scene| scene.pv().deletes = false));
@@ -222,7 +222,7 @@ fn a_volume_is_retained_while_any_of_its_pvs_keeps_it_and_after_that_pv_has_gone
 #[test]
 fn a_pv_that_is_first_seen_as_it_goes_is_remembered_if_it_was_retain() {
     let mut cache = cache_of(&Scene::untracked());
-    cache.apply(Change::Removed(Object::Pv(world::retained(1).pv().clone().into())), &Protect::default());
+    cache.apply(Change::Removed(Object::Pv(world::retained(1).pv().clone().into())), &Protection::default());
     assert_eq!((cache.inventory.cluster.retained, cache.changes.touched.volumes), (ids([1]), ids([1])));
 }
 

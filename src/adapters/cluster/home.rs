@@ -1,0 +1,73 @@
+//! The namespace that holds the Lease and the shared state.
+
+use std::sync::{Arc, OnceLock};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
+
+use super::{CALL_TIMEOUT, Cluster, read::lease_record};
+use crate::domain::{
+    model::{Cause, Fault, LEASE_NAME, LeaseRecord, Timestamp},
+    policy::LeaderElection,
+};
+
+#[derive(Clone)]
+pub struct Home {
+    /// The configured namespace, or the default.
+    named: String,
+    /// None if the configuration leaves no choice. Shared with the thread that renews the Lease.
+    found: Option<Arc<OnceLock<String>>>,
+}
+
+impl Home {
+    pub fn of(election: &LeaderElection) -> Self {
+        Self { named: election.namespace.clone(), found: (!election.states_namespace).then(Arc::default) }
+    }
+
+    pub(super) fn is_searched_for(&self) -> bool {
+        self.found.is_some()
+    }
+}
+
+impl Cluster {
+    /// Where no configuration names it, that is where a janitor last led.
+    pub async fn home(&self) -> Result<&str, Fault> {
+        let Some(found) = &self.home.found else { return Ok(&self.home.named) };
+        if let Some(namespace) = found.get() {
+            return Ok(namespace);
+        }
+        let leases = self.leases().await?.unwrap_or_default();
+        let namespace = LeaseRecord::namespace_to_follow(&leases, &self.home.named, Timestamp::now());
+        Ok(found.get_or_init(|| namespace.to_owned()))
+    }
+
+    /// The janitors' Leases, each with its namespace. None without the right to list them.
+    pub async fn leases(&self) -> Result<Option<Vec<(String, LeaseRecord)>>, Fault> {
+        self.connection.refresh().await;
+        let (api, params) = (Api::<Lease>::all(self.client.clone()), named(LEASE_NAME));
+        let placed = |lease: Lease| (lease.namespace().unwrap_or_default(), lease_record(lease).value);
+        match self.call("list leases", CALL_TIMEOUT, api.list(&params)).await {
+            Err(fault) if fault.cause == Cause::Denied => Ok(None),
+            result => Ok(Some(result?.into_iter().map(placed).collect())),
+        }
+    }
+
+    /// The same cluster, for the janitors of this namespace.
+    pub fn with_home(&self, namespace: &str) -> Self {
+        Self { home: Home { named: namespace.to_owned(), found: None }, last_state: Default::default(), ..self.clone() }
+    }
+
+    /// The objects of one kind at home, and the name of that namespace.
+    pub(super) async fn at_home<K>(&self) -> Result<(Api<K>, &str), Fault>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        let home = self.home().await?;
+        Ok((Api::namespaced(self.client.clone(), home), home))
+    }
+}
+
+/// RBAC takes such a listing for a request about that name, so a role can be limited to it.
+pub(super) fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}

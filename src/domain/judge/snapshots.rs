@@ -1,0 +1,34 @@
+//! Whose a safety snapshot is, and so which run may expire it.
+
+use super::{Judge, Standing};
+use crate::domain::stored::snapshot::SafetySnapshot;
+
+impl Judge<'_> {
+    /// Whether this run expires the snapshot once its time is over.
+    pub fn looks_after(&self, snapshot: &SafetySnapshot) -> bool {
+        if snapshot.is_ownerless() {
+            return true;
+        }
+        if self.inventory.has_cluster {
+            return self.inventory.cluster_uid() == Some(&snapshot.cluster_uid);
+        }
+        let terms = self.policy.order.terms();
+        let is_torn_down = |name: &String| snapshot.cluster_names.iter().any(|other| other == name.as_str());
+        (terms.is_expiry || terms.teardown.as_ref().is_some_and(is_torn_down)) && self.is_of_gone_cluster(snapshot)
+    }
+
+    fn is_of_gone_cluster(&self, snapshot: &SafetySnapshot) -> bool {
+        let others = &self.inventory.others;
+        let took_it = |uid: Option<&str>| uid == Some(&snapshot.cluster_uid);
+        if others.neighbours.read.iter().any(|neighbour| took_it(neighbour.identity.uid.as_deref())) {
+            return false;
+        }
+        if snapshot.cluster_names.is_empty() {
+            let is_counted = others.census.as_ref().is_some_and(|census| census.is_complete);
+            return is_counted && self.require_all_read(&[], true).is_ok();
+        }
+        // A cluster that was read under its name has another UID, so it was built after the one that took it.
+        let is_gone = |name: &str| matches!(self.standings().get(name), Some(Standing::Gone | Standing::Read(_)));
+        snapshot.cluster_names.iter().all(|name| is_gone(name))
+    }
+}

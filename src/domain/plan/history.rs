@@ -1,0 +1,49 @@
+//! What the cluster's history should gain.
+
+use super::{Assessment, Memory, Planner};
+use crate::domain::{
+    model::{SnapshotState, Volume, VolumeId},
+    stored::{
+        history::{Development, Removal},
+        savings::Settlement,
+    },
+};
+
+impl Assessment<'_> {
+    /// Its entry, if the work on it were to start now. An ownerless volume has no cluster to record that in.
+    pub fn removal(&self, memory: &Memory) -> Option<Removal> {
+        self.saving()?;
+        let (case, policy) = (&self.case, self.case.judge.policy);
+        let by = policy.order.discard().map_or(&policy.host, |order| &order.by);
+        let (pv, claims) = (case.pv().map(|pv| pv.meta.name()), case.claim_keys());
+        let mut removal = Removal::new(case.id.clone(), pv, claims.first(), case.volume?.shape.size_gib, by);
+        removal.class = self.verdict.class;
+        removal.marked = Some(self.mark.as_ref()?.since);
+        removal.taken_over = case.is_taken_over().then(|| memory.takeovers.unbroken_since.unwrap_or(case.judge.now));
+        removal.was_attached = !case.attachments().is_empty();
+        Some(removal)
+    }
+}
+
+impl Planner<'_> {
+    /// What the inventory shows of the removals under way, and their entries do not.
+    pub(super) fn developments(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, Development)> {
+        let (judge, account) = (self.judge, &self.judge.inventory.account);
+        let development = |removal: &Removal| {
+            let id = &removal.volume;
+            if settled.is_some_and(|it| it.removed.contains(id)) {
+                let all = account.snapshots.get(id).into_iter().flatten();
+                let newest = all.rev().find(|snapshot| snapshot.state == SnapshotState::Completed);
+                Some(Development::Deleted { at: judge.now, snapshot: newest.map(|snapshot| snapshot.id.clone()) })
+            } else if settled.is_some_and(|it| it.spared.contains(id)) {
+                Some(Development::Spared(judge.now))
+            } else if removal.was_attached && removal.detached.is_none() && judge.policy.order.tends_cluster() {
+                account.volume(id).is_some_and(Volume::is_free).then_some(Development::Detached(judge.now))
+            } else {
+                None
+            }
+        };
+        let under_way = judge.inventory.cluster.state.history.removals.iter().filter(|it| it.is_under_way());
+        under_way.filter_map(|removal| Some((removal.volume.clone(), development(removal)?))).collect()
+    }
+}
