@@ -20,8 +20,8 @@ pub fn run() {
     let (cost, _) = measure(&world, world.sweep().config(json!({"detach": null, "limits": limits})).command());
     disks.iter().for_each(|disk| world.assert_cleared(disk));
 
-    // A snapshot, a detach and a delete for each.
-    let floor = 3.0 * ORPHANS as f64 / WRITES_PER_SECOND;
+    // Two snapshots, a detach and a delete for each.
+    let floor = 4.0 * ORPHANS as f64 / WRITES_PER_SECOND;
     println!("{ORPHANS} orphans: {cost}");
     println!("{:.2} times the floor of {floor} s", cost.seconds / floor);
     println!("{:.2} EC2 calls a volume", world.ec2.calls().len() as f64 / ORPHANS as f64);

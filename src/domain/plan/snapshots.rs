@@ -117,7 +117,7 @@ fn is_left_by_discard(case: &Case, snapshot: &SafetySnapshot) -> bool {
         && case.absence() != Some(Absence::Gone)
         && marks::of_sweep(case).is_some_and(|mark| mark.last.is_some() || mark.id() == snapshot.mark_id);
     // Only the snapshot shows that this discard may clear the PV of a volume that is gone.
-    let vouches_for_pv = case.is_in_scope() && !case.pvs.is_empty();
+    let vouches_for_pv = case.is_in_scope() && !case.pvs.is_empty() && !inventory.account.still_has(case.id);
     let is_pinned_by_a_sweep = snapshot.is_pinned() && !inventory.has_cluster && !snapshot.is_ownerless();
     is_worked_on || vouches_for_pv || (is_pinned_by_a_sweep && inventory.account.still_has(case.id))
 }

@@ -176,7 +176,7 @@ fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
 
 #[test]
 fn a_long_group_shows_its_dearest_and_says_what_it_leaves_out() {
-    let scene = Scene::healthy().with(|s| {
+    let scene = Scene::released().with(|s| {
         for number in 2..=301 {
             let volume = s.add_volume(number);
             (volume.attachments, volume.state, volume.shape.size_gib) =
@@ -186,7 +186,6 @@ fn a_long_group_shows_its_dearest_and_says_what_it_leaves_out() {
     });
     let shown = table(&audit(&scene));
     let place_of = |number| shown.find(volume_id(number).as_str());
-    assert!(place_of(301).is_some(), "{shown}");
     assert!(place_of(301).unwrap() < place_of(282).unwrap() && place_of(281).is_none(), "{shown}");
     // 2 to 281 GiB, at $0.08.
     assert!(shown.contains("... and 280 more, at $3169.60 a month (--all lists them)"), "{shown}");

@@ -77,7 +77,7 @@ fn a_sweep_leaves_a_discards_mark_and_snapshot_alone_until_it_is_abandoned() {
 }
 
 #[test]
-fn it_does_none_of_a_sweeps_work_but_expires_the_snapshots_of_no_cluster_by_their_own_retention() {
+fn it_does_none_of_a_sweeps_work_but_expires_snapshots_and_those_of_no_cluster_by_their_own_retention() {
     let busy = Scene::retained().with(|s| {
         s.add_volume(2);
         s.add_pv("pv-2", 2);
@@ -85,7 +85,7 @@ fn it_does_none_of_a_sweeps_work_but_expires_the_snapshots_of_no_cluster_by_thei
         s.add_snapshot(SnapshotState::Completed).needed_at = ago(9 * DAY);
     });
     assert_eq!(other_steps(&busy), ["mark", "expire-snapshot", "remember-retained"]);
-    assert_eq!(other_steps(&busy.discarding()), [""; 0]);
+    assert_eq!(other_steps(&busy.discarding()), ["expire-snapshot"]);
 
     let ownerless = Scene::retained().with(|s| {
         let snapshot = s.add_snapshot(SnapshotState::Completed);

@@ -96,7 +96,7 @@ fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags()
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
     (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
-    expected.cluster_names = tags::clusters_named(&tag_map([(OWNER_TAG, "owned")])).map(Into::into).collect();
+    expected.cluster_names = vec!["prod".into()];
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
     let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
@@ -111,6 +111,7 @@ fn snapshot_tags_of_version_3_say_that_the_volume_was_free_and_hold_its_standby_
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
     expected.free_since = Some(ago(HOUR + SECOND / 4));
+    expected.cluster_names = vec!["prod".into()];
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
     let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
