@@ -25,7 +25,7 @@ detach:
 # An attached volume gets one snapshot before its detach, and an incremental one once it is free.
 snapshot:
   enabled: true # without a snapshot, `ebs-janitor restore` has nothing to work from
-  retention: 7d # after the deletion; each snapshot records its own, and the longer counts
+  retention: 7d # after the deletion; the longest of this, the snapshot's own and the published ones counts
 
 limits:
   # EC2's own limits are shared with the cluster's driver, so stay well below them.
@@ -34,6 +34,8 @@ limits:
   deletesPerHour: 100 # for the whole cluster, across hosts and restarts
 
 # A volume that matches any of these is held. Names may hold * and ?; quote one that starts so.
+# At most 64 KiB. The service publishes it in the cluster, and commands on every machine add it to their own.
+# A --once also publishes it if its file has this key. Even an empty one replaces that of the last --once.
 protect:
   namespaces: [] # such as [payments, prod-*]
   tags: {} # such as {team: payments}; "*" matches every value
@@ -45,7 +47,7 @@ released:
   # Become the PV's deleter once it is due, which ends the provisioner's retries. Without this, a
   # detach waits for its snapshot to complete, and Kubernetes may delete on that snapshot alone.
   # A released PV with ebs-janitor/keep on it or on its volume is taken over at once, whatever the action.
-  # Run `ebs-janitor hand-back` before an uninstall or a downgrade.
+  # Run `ebs-janitor uninstall` before you remove the last janitor, and `hand-back` before a downgrade.
   takeOver: true
 
 # Volumes that this cluster provisioned and that no PV names. A disk whose Retain PV was
@@ -71,7 +73,9 @@ stuckPods:
 prices: {}
 
 leaderElection:
-  namespace: kube-system # holds the Lease and the shared state
+  # Holds the Lease and the shared state. Without this key the service uses kube-system, and
+  # commands search all namespaces for the janitors' Lease.
+  namespace: kube-system
   leaseDuration: 15s
 
 # Digests of what was marked, deleted or failed.
