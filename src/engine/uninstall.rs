@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     domain::{
-        inventory::Inventory,
+        inventory::{Inventory, Source},
         judge::Judge,
         model::{Cause, Fault, VolumeId},
         plan::{Planner, Unmarking},
@@ -42,6 +42,9 @@ impl Uninstall<'_> {
         let hand_back = HandBack { observer, gate, policy, volumes: &BTreeSet::new(), by };
         let mut handed_back = hand_back.run().await?;
         let inventory = hand_back.read(handed_back.saw_ec2).await?;
+        if let Some(fault) = inventory.faults().remove(&Source::State) {
+            return Err(fault);
+        }
         let judge = Judge::new(&inventory, policy, observer.pacer.clock.now());
         let unmarking = Planner::new(&judge).unmarking(&handed_back.returned.iter().cloned().collect());
 

@@ -15,7 +15,10 @@ use crate::{
             Cause, CloudChange, ClusterChange, Fault, Instance, InstanceQuery, Key, Kind, LeaseRecord, Object, Page,
             Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
         },
-        stored::journal::Entry,
+        stored::{
+            journal::Entry,
+            settings::{Published, Publisher},
+        },
     },
     engine::ports::{Change, Changes, CloudRead, CloudWrite, ClusterRead, ClusterWrite, Journal, KubeEvent, Versioned},
 };
@@ -223,7 +226,7 @@ impl ClusterRead for Link {
     }
 
     /// No chart is installed in the simulated cluster.
-    async fn settings_of_charts(&self) -> Result<Vec<String>, Fault> {
+    async fn settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
         Ok(Vec::new())
     }
 }

@@ -54,10 +54,26 @@ fn a_laptop_finds_a_service_in_another_namespace() {
     assert_eq!(world.audit().run().exits(0).json()["leader"].as_str().map(str::is_empty), Some(false));
     laptop(&world, &["discard", idle.id.as_str(), "--yes"]).run().exits(1).assert_explains(&["protect.namespaces"]);
     let elsewhere = json!({"leaderElection": {"namespace": "kube-system"}});
-    laptop(&world, &["pause"]).config(elsewhere).run().exits(0);
+    laptop(&world, &["pause"]).config(elsewhere.clone()).run().exits(0);
     service.await_metric("ebs_janitor_paused", &[], 1.0);
     laptop(&world, &["resume"]).run().exits(0);
     service.await_metric("ebs_janitor_paused", &[], 0.0);
+
+    // Its settings still count once it has stopped, and a sweep has led somewhere else.
+    service.terminate().exits(0);
+    world.sweep().config(elsewhere).run().exits(0);
+    laptop(&world, &["discard", idle.id.as_str(), "--yes"]).run().exits(1).assert_explains(&["protect.namespaces"]);
+}
+
+#[test]
+fn a_discard_that_may_not_search_for_published_settings_needs_the_namespace_named() {
+    let world = World::new();
+    let idle = world.disk().retain().released();
+    world.relay().refuse(403, |request| request.path == "/api/v1/configmaps");
+    let discard = || laptop(&world, &["discard", idle.id.as_str(), "--yes"]);
+    assert_mentions(&discard().run().exits(1).stderr, &["set leaderElection.namespace"]);
+    world.assert_nothing_written(&idle);
+    discard().config(json!({"leaderElection": {"namespace": "kube-system"}})).run().exits(0);
 }
 
 #[test]

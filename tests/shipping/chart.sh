@@ -39,6 +39,7 @@ test_default_install_is_a_dry_run_that_can_only_read() {
   same $'get\nlist\nwatch' "$(grants | cut -d' ' -f2 | sort -u)"
   same 'cluster get nodes
 cluster list configmaps/ebs-janitor-settings
+cluster list configmaps/ebs-janitor-state
 kube-system get configmaps/ebs-janitor-settings
 kube-system get configmaps/ebs-janitor-state
 kube-system get leases/ebs-janitor' "$(grants | grep -E ' get |configmaps|secrets|\*')"

@@ -6,6 +6,7 @@ mod errors;
 mod home;
 mod protobuf;
 mod read;
+mod settings;
 mod write;
 
 use std::{
@@ -33,7 +34,6 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const CONFIG_HASH: &str = "ebs-janitor/config-hash";
 const STATE_KEY: &str = "state.json";
-const SETTINGS_KEY: &str = "settings.yaml";
 /// From this size on, the shared state is fetched only if its version has changed.
 const LARGE_STATE: usize = 32 << 10;
 

@@ -7,19 +7,21 @@ use futures::{AsyncBufReadExt, StreamExt, io, stream};
 use http::{HeaderValue, header::ACCEPT};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     api::{GetParams, ListParams, WatchParams},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, SETTINGS_KEY, STATE_KEY, collection, errors::undecodable,
-    home::named, protobuf,
+    CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, STATE_KEY, collection, errors::undecodable, home::named, protobuf,
 };
 use crate::{
     adapters::slim::{self, api_versions},
-    domain::model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, SETTINGS_NAME, STATE_NAME},
+    domain::{
+        model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
+        stored::settings::{Published, Publisher},
+    },
     engine::ports::{Change, Changes, ClusterRead, Versioned},
 };
 
@@ -212,24 +214,13 @@ impl ClusterRead for Cluster {
         Ok(Some(state))
     }
 
-    async fn settings_of_charts(&self) -> Result<Vec<String>, Fault> {
+    async fn settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
         self.connection.refresh().await;
-        if self.home.is_searched_for() {
-            // A service in dry run takes no Lease, so nothing else shows which namespace it uses.
-            let (api, params) = (Api::<ConfigMap>::all(self.client.clone()), named(SETTINGS_NAME));
-            match self.call("list configmaps", CALL_TIMEOUT, api.list(&params)).await {
-                Err(fault) if fault.cause == Cause::Denied => {}
-                result => return Ok(result?.into_iter().map(|map| text_in(map, SETTINGS_KEY)).collect()),
-            }
-        }
-        let (api, home) = self.at_home::<ConfigMap>().await?;
-        let what = format!("get configmaps/{SETTINGS_NAME} in {home}");
-        let map = self.call(&what, CALL_TIMEOUT, api.get_opt(SETTINGS_NAME)).await?;
-        Ok(Vec::from_iter(map.map(|map| text_in(map, SETTINGS_KEY))))
+        self.read_settings_elsewhere().await
     }
 }
 
-fn text_in(map: ConfigMap, key: &str) -> String {
+pub(super) fn text_in(map: ConfigMap, key: &str) -> String {
     map.data.and_then(|mut data| data.remove(key)).unwrap_or_default()
 }
 

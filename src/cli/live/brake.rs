@@ -1,12 +1,13 @@
 //! `pause` and `resume`. They need a kubeconfig, and no AWS credentials.
 
-use std::{collections::BTreeSet, io, rc::Rc};
+use std::{io, rc::Rc};
 
 use clap::Args;
 use serde_json::json;
 
 use super::{
     desk::Desk,
+    homes::Homes,
     session::{open_journal, person},
 };
 use crate::{
@@ -16,8 +17,8 @@ use crate::{
     },
     domain::{
         advice::{Advice, Wording},
-        model::{LEASE_NAME, Moment, Timestamp, to_the_second},
-        policy::{LeaderElection, Span},
+        model::{Moment, Timestamp, to_the_second},
+        policy::Span,
         stored::{journal::Entry, state, state::State},
     },
     engine::{ports::Journal, shared_state::PAUSE_LAG},
@@ -50,34 +51,6 @@ impl Journal for BestEffort {
     }
 }
 
-/// The namespaces in which some janitor may look for a pause.
-struct Homes {
-    namespaces: BTreeSet<String>,
-    /// Why there may be others.
-    doubt: Option<String>,
-}
-
-impl Homes {
-    async fn find(desk: &Desk<'_>) -> Result<Self, Failure> {
-        let own = desk.home().await?.to_owned();
-        let leases = desk.observer.pacer.retry(async || desk.session.cluster.leases().await).await?;
-        let mut homes = Self { namespaces: [own.clone()].into(), doubt: None };
-        match leases {
-            // Where no janitor has led, a discard with no configuration looks in the default namespace.
-            Some(leases) if leases.is_empty() => drop(homes.namespaces.insert(LeaderElection::default().namespace)),
-            Some(leases) => homes.namespaces.extend(leases.into_iter().map(|(namespace, _)| namespace)),
-            None if desk.lease().await?.is_some() => {}
-            None => {
-                homes.doubt = Some(format!(
-                    "the namespace {own} is paused, but no janitor has led there, and one in another namespace would \
-                     go on; grant the right to list the Leases named {LEASE_NAME}, or set leaderElection.namespace"
-                ))
-            }
-        }
-        Ok(homes)
-    }
-}
-
 /// Returns once every janitor has seen the pause. `choose` gets the pause that is in force, and returns the new one.
 pub async fn pause_everywhere(
     desk: &Desk<'_>,
@@ -85,25 +58,17 @@ pub async fn pause_everywhere(
     choose: impl Fn(Option<&state::Pause>) -> state::Pause,
 ) -> Result<(), Failure> {
     let (homes, now) = (Homes::find(desk).await?, Timestamp::now());
-    let mut problems = Vec::from_iter(homes.doubt);
-    for namespace in &homes.namespaces {
-        let journal = || Ok(Rc::new(BestEffort(open_journal(&desk.config).ok())) as _);
-        let apply = |state: &mut State| {
-            state.pause = Some(choose(state.pause_at(now)));
-            true
-        };
-        let what = json!({"pause": choose(None)});
-        if let Err(failure) = desk.in_namespace(namespace).update(("pause", Vec::new()), what, journal, apply).await {
-            problems.push(format!(
-                "the janitors of the namespace {namespace} are not paused: {}",
-                failure.messages().join("; ")
-            ));
-        }
-    }
+    let journal = || Ok(Rc::new(BestEffort(open_journal(&desk.config).ok())) as _);
+    let apply = |state: &mut State| {
+        state.pause = Some(choose(state.pause_at(now)));
+        true
+    };
+    let result = homes.update(desk, "pause", json!({"pause": choose(None)}), journal, apply).await;
     if !dry_run {
         tokio::time::sleep(PAUSE_LAG).await;
     }
-    fail_on(problems)
+    result?;
+    fail_on(Vec::from_iter(homes.doubt))
 }
 
 pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
@@ -130,12 +95,9 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
 }
 
 pub async fn resume(global: &Global) -> Result<(), Failure> {
-    let (desk, mut was_paused) = (Desk::open(global).await?, false);
-    for namespace in Homes::find(&desk).await?.namespaces {
-        let (lift, journal) = (|state: &mut State| state.pause.take().is_some(), || open_journal(&desk.config));
-        let there = desk.in_namespace(&namespace);
-        was_paused |= there.update(("resume", Vec::new()), json!({"pause": null}), journal, lift).await?;
-    }
+    let desk = Desk::open(global).await?;
+    let (lift, journal) = (|state: &mut State| state.pause.take().is_some(), || open_journal(&desk.config));
+    let was_paused = Homes::find(&desk).await?.update(&desk, "resume", json!({"pause": null}), journal, lift).await?;
     let line = if was_paused {
         format!("Resumed the janitors of {}.", desk.session.cluster.name())
     } else {

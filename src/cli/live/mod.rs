@@ -8,6 +8,7 @@ mod examine;
 mod fleet;
 mod generate;
 mod hand_back;
+mod homes;
 mod orders;
 mod question;
 mod reach;

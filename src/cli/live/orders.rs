@@ -9,7 +9,7 @@ use clap::{
 };
 use serde_json::json;
 
-use super::{desk::Desk, session::open_journal};
+use super::{desk::Desk, homes::Homes, session::open_journal};
 use crate::{
     cli::{failure::Failure, global::Global},
     domain::{
@@ -62,7 +62,8 @@ pub async fn withdraw(global: &Global, Withdraw { publisher }: Withdraw) -> Resu
     let desk = Desk::open(global).await?;
     let remove = |state: &mut State| state.settings.entries.remove(&publisher).is_some();
     let what = json!({"withdrawn": publisher});
-    let was_there = desk.update(("withdraw", Vec::new()), what, || open_journal(&desk.config), remove).await?;
+    let was_there =
+        Homes::find(&desk).await?.update(&desk, "withdraw", what, || open_journal(&desk.config), remove).await?;
     let cluster = desk.session.cluster.name();
     let line = match was_there {
         true => format!("Withdrew the entry {publisher} from the published settings of {cluster}."),

@@ -27,7 +27,8 @@ pub struct Cluster {
     pub workloads: BTreeMap<(Kind, Key), Rc<Workload>>,
 
     pub state: Rc<State>,
-    pub settings_of_charts: Vec<Published>,
+    /// The published settings that are not in the shared state.
+    pub settings_elsewhere: Vec<(Publisher, Published)>,
     /// Volumes whose PV was Retain, kept or protected when this process last saw it.
     pub retained: BTreeSet<VolumeId>,
 }
@@ -46,14 +47,14 @@ impl Cluster {
             namespaces,
             workloads,
             state,
-            settings_of_charts: Vec::new(),
+            settings_elsewhere: Vec::new(),
             retained,
         }
     }
 
     pub fn published(&self) -> impl Iterator<Item = (Publisher, &Published)> {
         let in_state = self.state.settings.entries.iter().map(|(publisher, entry)| (*publisher, entry));
-        in_state.chain(self.settings_of_charts.iter().map(|entry| (Publisher::Chart, entry)))
+        in_state.chain(self.settings_elsewhere.iter().map(|(publisher, entry)| (*publisher, entry)))
     }
 
     /// Whether it shows the Nodes of a host cluster, but not that cluster's PVs.

@@ -66,7 +66,8 @@ impl Case<'_> {
                 Some(Reason::Unmarked.because(message).then(self.how_to_keep()))
             }
             Some(mark) if self.awaits_last_snapshot(&mark) => {
-                let message = "the janitor has asked to detach its volume, and has no snapshot of the free volume yet";
+                let message =
+                    "the janitor has asked to detach its volume, and has no recent snapshot of the free volume";
                 Some(Reason::AwaitingSnapshot.because(message).then(sweep))
             }
             Some(_) => None,
@@ -109,6 +110,7 @@ impl Case<'_> {
             snapshot.state == SnapshotState::Completed
                 && snapshot.free_since.is_some()
                 && mark_id.as_ref() == Some(&snapshot.mark_id)
+                && (snapshot.is_pinned() || !snapshot.is_worn_at(self.judge.now, self.judge.retention))
         };
         let has_last_snapshot = self.volume.is_some_and(Volume::is_free) && newest.is_some_and(is_last);
         has_last_snapshot || (!self.judge.policy.config.snapshot.enabled && newest.is_none())

@@ -95,7 +95,8 @@ impl Judge<'_> {
         ));
         let unattributed = account.current_volumes().filter(|volume| tags::is_unattributed(&volume.tags)).count();
         notes.push(format!(
-            "the snapshots that {name} took are left, and so is every volume that names no cluster: {region} has {}",
+            "the snapshots of {name} are left, but for safety snapshots whose time is over, and so is every volume that \
+             names no cluster: {region} has {}",
             count(unattributed, "such volume")
         ));
         Ok(Teardown { volumes: owned.into_iter().map(|volume| volume.id.clone()).collect(), notes })

@@ -1,7 +1,10 @@
 //! Whose a safety snapshot is, and so which run may expire it.
 
 use super::{Judge, Standing};
-use crate::domain::stored::snapshot::SafetySnapshot;
+use crate::domain::{
+    model::{InstanceState, Symbol},
+    stored::snapshot::SafetySnapshot,
+};
 
 impl Judge<'_> {
     /// Whether this run expires the snapshot once its time is over.
@@ -27,8 +30,20 @@ impl Judge<'_> {
             let is_counted = others.census.as_ref().is_some_and(|census| census.is_complete);
             return is_counted && self.require_all_read(&[], true).is_ok();
         }
-        // A cluster that was read under its name has another UID, so it was built after the one that took it.
-        let is_gone = |name: &str| matches!(self.standings().get(name), Some(Standing::Gone | Standing::Read(_)));
-        snapshot.cluster_names.iter().all(|name| is_gone(name))
+        snapshot.cluster_names.iter().all(|name| match self.standings().get(name.as_str()) {
+            Some(Standing::Gone) => true,
+            // That cluster has another UID, so it was built after the one that took the snapshot.
+            Some(Standing::Read(place)) => self.has_every_host_named(name, *place),
+            _ => false,
+        })
+    }
+
+    /// Whether the name is on live instances, and each of them is a Node of this neighbour.
+    fn has_every_host_named(&self, name: &Symbol, neighbour: usize) -> bool {
+        let others = &self.inventory.others;
+        let hosts = others.census.iter().flat_map(|census| &census.hosts);
+        let live = hosts.filter(|(_, host)| host.state != InstanceState::Terminated && host.clusters.contains(name));
+        let (live, nodes) = (Vec::from_iter(live), &others.neighbours.read[neighbour].identity.instances);
+        !live.is_empty() && live.iter().all(|(id, _)| nodes.contains(id))
     }
 }

@@ -94,7 +94,8 @@ impl Policy {
     pub fn to_publish(&self) -> Option<(Publisher, Published)> {
         let publisher = match self.order {
             Order::Sweep(_) if self.is_service => Publisher::Service,
-            Order::Sweep(_) if self.config.states_protect => Publisher::Once,
+            // The sample file has an empty `protect`, which must not erase what a timer has published.
+            Order::Sweep(_) if self.config.protect != Protect::default() => Publisher::Once,
             _ => return None,
         };
         let (protect, retention) = (self.config.protect.clone(), Some(self.config.snapshot.retention));

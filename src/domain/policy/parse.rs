@@ -9,7 +9,6 @@ use crate::domain::{policy::Config, yaml};
 #[serde(default, rename_all = "camelCase")]
 struct Stated {
     snapshot: StatedOfSnapshots,
-    protect: Option<IgnoredAny>,
     leader_election: StatedOfElection,
 }
 
@@ -28,7 +27,6 @@ impl Config {
         let mut config: Config = yaml::parse(text)?;
         let stated: Stated = yaml::parse(text)?;
         config.snapshot.states_retention = stated.snapshot.retention.is_some();
-        config.states_protect = stated.protect.is_some();
         config.leader_election.states_namespace = stated.leader_election.namespace.is_some();
         config.validate()?;
         Ok(config)

@@ -45,9 +45,6 @@ section! {
         snapshot: Snapshots = Snapshots::default(),
         limits: Limits = Limits::default(),
         protect: Protect = Protect::default(),
-        /// Whether the file sets `protect`.
-        #[serde(skip)]
-        states_protect: bool = false,
         released: Released = Released::default(),
         untracked: Untracked = Untracked::default(),
         stale_attachments: StaleAttachments = StaleAttachments::default(),

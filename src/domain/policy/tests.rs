@@ -33,10 +33,7 @@ fn the_sample_shows_every_key_at_its_default() {
     let sample = include_str!("../../../config/config.yaml");
     let snapshot = Snapshots { states_retention: true, ..Snapshots::default() };
     let leader_election = LeaderElection { states_namespace: true, ..LeaderElection::default() };
-    assert_eq!(
-        Config::parse(sample),
-        Ok(Config { snapshot, leader_election, states_protect: true, ..Config::default() })
-    );
+    assert_eq!(Config::parse(sample), Ok(Config { snapshot, leader_election, ..Config::default() }));
     let keys = |text: &str| crate::domain::yaml::parse::<serde_json::Value>(text).unwrap();
     let (shown, all) = (keys(sample), serde_json::to_value(Config::default()).unwrap());
     for (section, defaults) in all.as_object().unwrap() {

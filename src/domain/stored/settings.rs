@@ -19,7 +19,7 @@ pub(super) const VERSION: u32 = 1;
 #[serde(rename_all = "kebab-case")]
 pub enum Publisher {
     Service,
-    /// A single sweep whose file sets `protect`.
+    /// A single sweep whose file protects something.
     Once,
     /// The Helm chart, for a service in dry run. Its entry is a ConfigMap of its own.
     Chart,

@@ -12,7 +12,7 @@ use crate::domain::{
     inventory::{Inventory, Source},
     judge::identity::{NamesOnNodes, carries, contradiction},
     model::{Fault, Instance, InstanceId, InstanceQuery, Kind, Node, Object, Time, Volume, VolumeId, VolumeQuery},
-    stored::settings::Published,
+    stored::settings::{Published, Publisher},
 };
 
 pub struct Listing {
@@ -55,8 +55,12 @@ impl Observer {
         listing
     }
 
-    pub(super) fn take_in_settings(&self, listing: &mut Listing, of_charts: Result<Vec<Published>, Fault>) {
-        listing.inventory.cluster.settings_of_charts = listing.keep(Source::State, of_charts).unwrap_or_default();
+    pub(super) fn take_in_settings(
+        &self,
+        listing: &mut Listing,
+        elsewhere: Result<Vec<(Publisher, Published)>, Fault>,
+    ) {
+        listing.inventory.cluster.settings_elsewhere = listing.keep(Source::State, elsewhere).unwrap_or_default();
         listing.inventory.cluster.state = self.shared.latest();
     }
 

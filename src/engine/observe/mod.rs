@@ -15,11 +15,7 @@ use std::{
 };
 
 pub use account::AccountListing;
-use futures::{
-    StreamExt, TryStreamExt,
-    future::{OptionFuture, ready},
-    join, stream,
-};
+use futures::{StreamExt, TryStreamExt, future::ready, join, stream};
 pub use listing::Listing;
 pub use others::{Greeting, greet};
 pub use round::{Confirmation, Poll, Request, Scope, Unread};
@@ -28,15 +24,18 @@ use crate::{
     domain::{
         inventory::Tracer,
         model::{
-            Cause, Ec2Action, Fault, InstanceId, Kind, Moment, Object, Page, SETTINGS_NAME, Snapshot, Symbol, Time,
-            Timestamp, Volume, VolumeId, VolumeQuery, roughly,
+            Cause, Ec2Action, Fault, InstanceId, Kind, Moment, Object, Page, Snapshot, Symbol, Time, Timestamp, Volume,
+            VolumeId, VolumeQuery, roughly,
         },
         policy::{Policy, ReportOrDelete},
-        stored::{settings::Published, snapshot::SafetySnapshot},
+        stored::{
+            settings::{Published, Publisher},
+            snapshot::SafetySnapshot,
+        },
     },
     engine::{
         pace::Pacer,
-        ports::{ClusterRead, Contact, Readers, Versioned},
+        ports::{Contact, Readers, Versioned},
         shared_state::SharedState,
     },
 };
@@ -174,17 +173,12 @@ impl Observer {
     }
 
     /// Reads the shared state again, and returns the published settings that are not in it.
-    async fn read_settings(&self) -> Result<Vec<Published>, Fault> {
-        let of_charts = self.readers.cluster.as_ref().map(|cluster| settings_of_charts(&**cluster, &self.pacer));
-        let (state, of_charts) = join!(self.refresh_state(), OptionFuture::from(of_charts));
-        state.and(of_charts.unwrap_or(Ok(Vec::new())))
+    async fn read_settings(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
+        let Some(cluster) = &self.readers.cluster else { return self.refresh_state().await.map(|()| Vec::new()) };
+        let (state, elsewhere) =
+            join!(self.refresh_state(), self.pacer.retry(async || cluster.settings_elsewhere().await));
+        state.and(elsewhere)
     }
-}
-
-async fn settings_of_charts(cluster: &dyn ClusterRead, pacer: &Pacer) -> Result<Vec<Published>, Fault> {
-    let texts = pacer.retry(async || cluster.settings_of_charts().await).await?;
-    let parse = |text: &String| Published::parse(text).map_err(|why| format!("ConfigMap {SETTINGS_NAME} {why}"));
-    texts.iter().map(parse).collect::<Result<_, _>>().map_err(Fault::refusal)
 }
 
 /// A few reads at a time, with their results in order.

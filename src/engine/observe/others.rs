@@ -7,7 +7,7 @@ use futures::{
     join, try_join,
 };
 
-use super::{Observer, each, settings_of_charts};
+use super::{Observer, each};
 use crate::{
     domain::{
         inventory::{Census, Cluster, Identity, Neighbours, NotRead, OtherClusters, UnreadContext},
@@ -159,10 +159,10 @@ impl Observer {
             try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolumeClaim]), self.inline_users(contact))?;
         let state = pacer.retry(async || state.refresh(Duration::ZERO).await);
         let pvs = read_kinds(cluster, pacer, &[Kind::PersistentVolume]);
-        let (pvs, state, of_charts) = try_join!(pvs, state, settings_of_charts(cluster, pacer))?;
+        let (pvs, state, elsewhere) = try_join!(pvs, state, pacer.retry(async || cluster.settings_elsewhere().await))?;
         [claims, users, pvs].into_iter().for_each(put);
         into.state = state;
-        into.settings_of_charts = of_charts;
+        into.settings_elsewhere = elsewhere;
         Ok(())
     }
 

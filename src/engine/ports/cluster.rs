@@ -5,7 +5,10 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use futures::stream::LocalBoxStream;
 
-use crate::domain::model::{ClusterChange, Fault, Kind, LeaseRecord, Object, ObjectRef, Symbol, Timestamp};
+use crate::domain::{
+    model::{ClusterChange, Fault, Kind, LeaseRecord, Object, ObjectRef, Symbol, Timestamp},
+    stored::settings::{Published, Publisher},
+};
 
 /// A value with the resourceVersion at which it was read.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,8 +54,8 @@ pub trait ClusterRead {
     /// The text of the shared state.
     async fn state(&self) -> Result<Option<Versioned<String>>, Fault>;
 
-    /// The text of each entry that a Helm chart has published.
-    async fn settings_of_charts(&self) -> Result<Vec<String>, Fault>;
+    /// The published settings that are not in the shared state: a chart's, and those of janitors in other namespaces.
+    async fn settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault>;
 }
 
 #[derive(Clone, Debug, PartialEq)]

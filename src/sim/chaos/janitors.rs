@@ -83,8 +83,7 @@ async fn supervise(run: Shared, master: usize, schedule: Schedule) {
 }
 
 /// A person's sweep, from a machine that is no master.
-pub(super) async fn visit(run: &Shared, mut config: Config) {
-    config.states_protect = false;
+pub(super) async fn visit(run: &Shared, config: Config) {
     let name = format!("laptop/{}", run.borrow().now().as_second());
     launch(run, name, LAPTOP, Schedule::Timer, config).await;
 }

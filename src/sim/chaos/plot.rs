@@ -56,7 +56,6 @@ impl Plot {
 
         let mut one_in = |times: u32| dice.u32(..times) == 0;
         config.protect.namespaces.push("v*t".into());
-        config.states_protect = true;
         // The world is so small that a few leaks would always exceed the default.
         config.untracked.max_share = 1.0;
         if one_in(8) {

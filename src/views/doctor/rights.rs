@@ -3,8 +3,8 @@
 use super::{Check, Needs, Topic};
 use crate::domain::model::{Kind, LEASE_NAME, Purpose, Right, SETTINGS_NAME, STATE_NAME};
 
-/// `home` is the namespace of the Lease.
-pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
+/// `home` is the namespace of the Lease. `searches` says that the configuration does not name it.
+pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
     use Purpose::*;
     let anywhere = |purpose, kind: Kind, verbs: &[&'static str]| -> Vec<Right> {
         let (group, resource) = (group_of(kind), kind.to_string());
@@ -25,6 +25,8 @@ pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
         vec![Right { verb: "create", group: "", resource: "events".into(), namespace, name: None, purpose }]
     };
     let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
+    let [lease, state] = own(Observing, "list").map(|right| Right { namespace: None, ..right });
+    let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
     let watched = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod, Kind::VolumeAttachment];
     let listed = [Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
     let groups = [
@@ -33,6 +35,7 @@ pub fn needed(needs: Needs, home: &str) -> Vec<Right> {
         (true, listed.flat_map(|kind| anywhere(Observing, kind, &["list"])).collect()),
         (true, own(Observing, "get").into()),
         (true, vec![chart_settings]),
+        (searches, to_search.into()),
         (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
         (needs.writes, events(Acting, Some("default"))),
         (needs.marks_pvs || needs.discards, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
@@ -97,7 +100,7 @@ mod tests {
     use crate::views::doctor::needs::tests::needs;
 
     fn writes(yaml: &str) -> Vec<String> {
-        let rights = needed(needs(yaml), "home");
+        let rights = needed(needs(yaml), "home", false);
         let writes: Vec<&Right> =
             rights.iter().filter(|right| !["get", "list", "watch"].contains(&right.verb)).collect();
         checks(0, &writes).into_iter().filter(|check| check.fix.is_some()).map(|check| check.message).collect()

@@ -205,6 +205,10 @@ impl Report {
         let lookups = lookups.map(|(id, why)| format!("{id}: {why}"));
         let lookups = lookups.chain(BTreeSet::from_iter(inventory.account.unread_instances.values().cloned()));
         let planner = Planner::new(judge);
+        let overdue_snapshots = SnapshotSum::of(planner.overdue(), judge.prices());
+        if overdue_snapshots.snapshots > 0 && inventory.pause_at(now).is_some() {
+            notes.push(format!("the pause keeps what is past its retention: {overdue_snapshots}"));
+        }
         let expiring = planner.expiring().filter(|_| is_complete);
         let records = inventory.cluster.attachments.values();
         let stale = records.filter(|record| matches!(judge.verdict_on_record(record), RecordVerdict::Delete { .. }));
@@ -220,10 +224,7 @@ impl Report {
             pause: inventory.pause_at(now).cloned(),
             budget: Budget::of(judge),
             prices: judge.prices(),
-            waste: Totals {
-                overdue_snapshots: SnapshotSum::of(planner.overdue(), judge.prices()),
-                ..Totals::of(&volumes)
-            },
+            waste: Totals { overdue_snapshots, ..Totals::of(&volumes) },
             grouping: None,
             problems: refusal.chain(lookups).collect(),
             notes,

@@ -21,14 +21,14 @@
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [list]
-  # Commands find the janitors' namespace, and the settings that a chart has published, by these names alone.
+  # Commands find the janitors' namespace, and the published settings, by these names alone.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [ebs-janitor]
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [ebs-janitor-settings]
+    resourceNames: [ebs-janitor-state, ebs-janitor-settings]
     verbs: [list]
 ---
 {{ include "ebs-janitor.grant" (dict "root" . "name" "audit-state" "namespace" .Values.config.leaderElection.namespace) }}

@@ -10,7 +10,8 @@ use crate::{
 
 pub async fn examine(session: &Session, config: &Config, needs: Needs) -> Vec<Check> {
     let (cluster, pacer) = (&session.cluster, session.observer(config).pacer);
-    let needed = rights::needed(needs, &config.leader_election.namespace);
+    let election = &config.leader_election;
+    let needed = rights::needed(needs, &election.namespace, !election.states_namespace);
     let checks = async {
         let server = pacer.retry(async || cluster.describe().await).await?;
         let reviews = needed.iter().map(|right| pacer.retry(async move || cluster.allows(right).await));

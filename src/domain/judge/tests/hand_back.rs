@@ -71,3 +71,12 @@ fn the_last_snapshot_of_an_earlier_orphanhood_does_not_let_kubernetes_delete() {
     assert!(is_saved(Scene::due().with(|s| _ = s.add_last_snapshot())));
     assert!(!is_saved(Scene::due().with(|s| s.add_last_snapshot().mark_id = "earlier".into())));
 }
+
+#[test]
+fn a_last_snapshot_that_has_used_up_its_retention_does_not_let_kubernetes_delete() {
+    let is_saved = |needed_at| {
+        let scene = Scene::due().with(|s| s.add_last_snapshot().needed_at = needed_at);
+        scene.judge().case(&volume_id(1)).is_saved_for_kubernetes()
+    };
+    assert_eq!([ago(HOUR), ago(DAY), crate::domain::stored::snapshot::PINNED].map(is_saved), [true, false, true]);
+}

@@ -44,7 +44,9 @@ fn every_published_protect_holds_beside_the_runs_own() {
         publish(s, Publisher::Once, "protect: {tags: {team: payments}}");
         publish(s, Publisher::Service, "protect: {tags: {team: blog}}");
     };
-    let by_chart = |s: &mut Scene| s.inventory.cluster.settings_of_charts.push(entry("protect: {namespaces: [sh*]}"));
+    let by_chart = |s: &mut Scene| {
+        s.inventory.cluster.settings_elsewhere.push((Publisher::Chart, entry("protect: {namespaces: [sh*]}")))
+    };
     for scene in [Scene::due(), Scene::retained().discarding()] {
         assert_eq!(scene.clone().with(by_tag).ruling(), (Action::None, Reason::Protected));
         assert_eq!(scene.with(by_chart).ruling(), (Action::None, Reason::Protected));
@@ -72,6 +74,8 @@ fn a_run_replaces_only_its_own_entry_and_never_publishes_what_it_inherited() {
     let of_service = "{protect: {namespaces: [bank]}, snapshot: {retention: 90d}}";
     let mut scene = Scene::healthy().with(|s| publish(s, Publisher::Service, of_service));
     assert!(!update_state(&mut scene), "a laptop's defaults are not published");
+    scene.policy.config = Config::parse(include_str!("../../../../config/config.yaml")).unwrap();
+    assert!(!update_state(&mut scene), "nor is the sample file");
 
     scene.policy.config = Config::parse("protect: {namespaces: [blog]}").unwrap();
     scene.policy.host = "master-1".into();
@@ -155,6 +159,22 @@ fn the_snapshots_of_another_cluster_expire_only_once_it_is_gone() {
             assert_eq!(count(&expiry, names, sign), 0, "sign {number} for {names:?}");
         }
     }
+    fn read_namesake(scene: &mut Scene) {
+        let mut namesake = Scene::untracked();
+        let system = namesake.inventory.cluster.namespaces.get_mut("kube-system").unwrap();
+        std::rc::Rc::make_mut(system).meta.uid = "another-uid".into();
+        namesake.inventory.cluster.nodes.retain(|_, node| node.instance == Some(host_id(1)));
+        scene.read_neighbour("old", &namesake);
+    }
+    let rebuilt: fn(&mut Scene) = |s| {
+        s.launch(1, &["old"]);
+        read_namesake(s);
+    };
+    let only_named_so: fn(&mut Scene) = |s| {
+        s.launch(1, &[]);
+        read_namesake(s);
+    };
+    assert_eq!([rebuilt, only_named_so].map(|change| count(&expiry, &["old"], change)), [1, 0]);
     assert_eq!([teardown("old"), teardown("ci")].map(|terms| count(&terms, &["old"], |_| {})), [1, 0]);
 }
 
