@@ -215,8 +215,15 @@ impl Request<'_> {
         let is_needed = |context: &&Context| !is_asked(context) && needs_context(&named, &self.terms, context);
         answers.extend(self.reach(self.contexts.iter().filter(is_needed)).await);
 
-        let (observer, mut inventory) =
-            self.list(Readers { contacts: self.contacts(&answers).into(), ..account }).await?;
+        let mut contacts = self.contacts(&answers);
+        for context in self.contexts.iter().filter(|context| answers.iter().all(|(asked, _)| asked != context)) {
+            contacts.unread.push(UnreadContext {
+                context: context.clone(),
+                why: NotRead::NotAsked,
+                instances: Vec::new(),
+            });
+        }
+        let (observer, mut inventory) = self.list(Readers { contacts: contacts.into(), ..account }).await?;
         // A listing keeps only the volumes that could concern a cluster.
         let unlisted = named.into_iter().filter(|volume| !inventory.account.volumes.contains_key(&volume.id)).collect();
         inventory.account.replace_volumes([], unlisted);

@@ -127,7 +127,7 @@ impl<'a> Evidence<'a> {
         if !self.census.is_complete {
             return Standing::Unread("without a list of EKS clusters and of VPCs, no cluster counts as gone".into());
         }
-        match self.sign_of_life(name) {
+        match self.sign_of_life(name, terms) {
             Some(sign) if !terms.is_gone => Standing::Dormant(sign),
             _ => Standing::Gone,
         }
@@ -193,7 +193,7 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    fn sign_of_life(&self, name: &str) -> Option<String> {
+    fn sign_of_life(&self, name: &str, terms: &Terms) -> Option<String> {
         let is_its_context = |unread: &&UnreadContext| {
             unread.why != NotRead::Incomplete && unread.context.has_name(name) && !unread.context.is_of_eks()
         };
@@ -206,7 +206,8 @@ impl<'a> Evidence<'a> {
             Some(format!("it has the etcd disk {disk}"))
         } else {
             let host = self.users_of_disks.get(name)?.iter().find(|id| self.may_be_an_untagged_node(id))?;
-            Some(format!("one of its disks is attached to {host}, which is running and names no cluster"))
+            let context = &self.neighbours.unread.iter().find(|it| !terms.vouches_for(&it.context.name))?.context.name;
+            Some(format!("one of its disks is attached to {host}, which may be a node of the unread context {context}"))
         }
     }
 

@@ -47,13 +47,7 @@ fn read_green(scene: &mut Scene) {
 
 #[test]
 fn a_sign_of_life_keeps_a_cluster_from_being_gone_until_a_person_overrules_it() {
-    let signs: [Change; 5] = [
-        |s| {
-            s.launch(7, &[]);
-            let tags = s.volume().tags.clone();
-            let in_use = s.add_volume(2);
-            (in_use.tags, in_use.attachments) = (tags, vec![attachment(7)]);
-        },
+    let signs: [Change; 4] = [
         |s| _ = s.census().vpcs.insert("ci".into(), "vpc-1".into()),
         |s| s.tag("k8s.io/etcd/main", "a"),
         |s| s.fail_to_read("admin@ci", NotRead::Silent, &[]),
@@ -65,6 +59,23 @@ fn a_sign_of_life_keeps_a_cluster_from_being_gone_until_a_person_overrules_it() 
         assert_eq!(reason(sign, &said_gone()), Reason::Discarded);
     }
     assert_eq!(reason(|_| {}, &Terms::default()), Reason::Discarded);
+}
+
+#[test]
+fn a_disk_on_an_untagged_instance_is_a_sign_of_life_while_some_context_is_unread() {
+    let in_use = |s: &mut Scene| {
+        s.launch(7, &[]);
+        let tags = s.volume().tags.clone();
+        let volume = s.add_volume(2);
+        (volume.tags, volume.attachments) = (tags, vec![attachment(7)]);
+    };
+    let beside_an_unread_context = |s: &mut Scene| {
+        in_use(s);
+        s.fail_to_read("kubernetes-admin@kubernetes", NotRead::NotAsked, &[]);
+    };
+    assert_eq!(standing(beside_an_unread_context, &Terms::default()), "dormant");
+    assert_eq!(standing(beside_an_unread_context, &vouching_for("kube*")), "gone");
+    assert_eq!(standing(in_use, &Terms::default()), "gone");
 }
 
 #[test]
