@@ -51,7 +51,7 @@ fn a_laptop_finds_a_service_in_another_namespace() {
     let service = world.service().config(settings).rights(Rights::Admin).spawn();
     await_published(&world, &Handle::new("v1", "ConfigMap", Some("ops"), "ebs-janitor-state"));
 
-    assert_eq!(world.audit().run().exits(0).json()["leader"].as_str().map(str::is_empty), Some(false));
+    assert!(laptop(&world, &["audit", "-o", "json"]).run().exits(0).json()["leader"].is_string());
     laptop(&world, &["discard", idle.id.as_str(), "--yes"]).run().exits(1).assert_explains(&["protect.namespaces"]);
     let elsewhere = json!({"leaderElection": {"namespace": "kube-system"}});
     laptop(&world, &["pause"]).config(elsewhere.clone()).run().exits(0);

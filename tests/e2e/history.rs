@@ -30,7 +30,10 @@ fn it_tells_what_was_done_to_a_volume_and_on_what_evidence() {
     assert!(!table.contains(other.id.as_str()) && !table.contains("note progress"));
     let everything = history(&world, &["--all"]).run().exits(0).stdout;
     assert_mentions(&everything, &[other.id.as_str(), "note progress", "charge the budget"]);
-    assert_mentions(&history(&world, &[]).master("b").run().exits(0).stdout, &["state-b has nothing", "every host"]);
+    assert_mentions(
+        &history(&world, &[]).master("b").run().exits(0).stdout,
+        &["state-b has nothing", "ask the host that did it"],
+    );
 }
 
 #[test]

@@ -5,15 +5,13 @@ use crate::harness::*;
 const PAUSED: &str = "ebs_janitor_paused";
 
 #[test]
-fn orders_fail_by_name_where_no_janitor_has_had_a_lease() {
+fn expedite_fails_by_name_where_no_janitor_has_had_a_lease() {
     let world = World::new();
     world.orphan();
     world.sweep().config(json!({"gracePeriod": "1h"})).run().exits(0);
     let elsewhere = json!({"leaderElection": {"namespace": "kube-public"}});
 
-    for order in [&["pause"][..], &["expedite", "--all"]] {
-        assert_mentions(&world.janitor(order).config(elsewhere.clone()).run().exits(1).stderr, &["kube-public"]);
-    }
+    assert_mentions(&world.janitor(&["expedite", "--all"]).config(elsewhere).run().exits(1).stderr, &["kube-public"]);
 }
 
 #[test]

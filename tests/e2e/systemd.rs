@@ -152,7 +152,7 @@ fn a_master_works_as_installed() {
     world.await_cleared(&first);
 
     println!("a person's commands, of which one begins a new journal file");
-    assert_mentions(&machine.run("ebs-janitor history"), &[first.id.as_str(), "delete the volume"]);
+    assert_mentions(&machine.run("ebs-janitor history --all"), &[first.id.as_str(), "delete the volume"]);
     machine.run("cd /var/lib/ebs-janitor && mv journal.jsonl journal.jsonl.1 && ebs-janitor pause --reason drill");
     assert_mentions(&machine.run("ebs-janitor status"), &["drill"]);
     assert_mentions(&machine.run("ebs-janitor audit"), &["Audit of cluster test"]);

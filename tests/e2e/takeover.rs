@@ -108,7 +108,7 @@ fn under_detach_it_is_handed_back_once_free_and_its_deletion_is_counted_and_jour
     world.ec2.account().volumes.remove(&disk.id);
     world.kube.purge(&disk.pv);
     until("it is counted", || service.metric("ebs_janitor_volumes_deleted_total", &[]) == Some(1.0));
-    assert_mentions(&world.janitor(&["history"]).run().exits(0).stdout, &["see Kubernetes delete the volume"]);
+    assert_mentions(&world.janitor(&["history", "--all"]).run().exits(0).stdout, &["see Kubernetes delete the volume"]);
 }
 
 #[test]
