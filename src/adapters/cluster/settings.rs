@@ -1,0 +1,66 @@
+//! Reads the published settings that are not in this run's shared state.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, ResourceExt, api::ListParams};
+
+use super::{CALL_TIMEOUT, Cluster, STATE_KEY, home::named, read::text_in};
+use crate::{
+    domain::{
+        model::{Cause, Fault, LEASE_NAME, SETTINGS_NAME, STATE_NAME},
+        stored::{
+            settings::{Published, Publisher},
+            state::State,
+        },
+    },
+    engine::ports::ClusterRead,
+};
+
+const SETTINGS_KEY: &str = "settings.yaml";
+
+impl Cluster {
+    /// A configuration that names its namespace goes by that alone. Any other takes the entries of every namespace,
+    /// since a service may have stopped, or be a dry run that takes no Lease.
+    pub(super) async fn read_settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
+        let (at_home, home) = self.at_home::<ConfigMap>().await?;
+        if self.home.is_searched_for() {
+            let other_states =
+                ListParams::default().fields(&format!("metadata.name={STATE_NAME},metadata.namespace!={home}"));
+            match futures::try_join!(self.everywhere(named(SETTINGS_NAME)), self.everywhere(other_states)) {
+                Ok((of_charts, states)) => return entries_in(of_charts.into_iter().chain(states)),
+                Err(fault) if fault.cause != Cause::Denied => return Err(fault),
+                // The Lease shows that this is the janitors' namespace.
+                Err(_) if self.lease().await?.is_some() => {}
+                Err(_) => return Err(unknown_home(home)),
+            }
+        }
+        let what = format!("get configmaps/{SETTINGS_NAME} in {home}");
+        entries_in(self.call(&what, CALL_TIMEOUT, at_home.get_opt(SETTINGS_NAME)).await?)
+    }
+
+    async fn everywhere(&self, params: ListParams) -> Result<Vec<ConfigMap>, Fault> {
+        let api = Api::<ConfigMap>::all(self.client.clone());
+        Ok(self.call("list configmaps", CALL_TIMEOUT, api.list(&params)).await?.items)
+    }
+}
+
+fn entries_in(maps: impl IntoIterator<Item = ConfigMap>) -> Result<Vec<(Publisher, Published)>, Fault> {
+    let mut entries = Vec::new();
+    for map in maps {
+        let (namespace, name) = (map.namespace().unwrap_or_default(), map.name_any());
+        let found = if name == STATE_NAME {
+            State::parse(&text_in(map, STATE_KEY)).map(|state| entries.extend(state.settings.entries))
+        } else {
+            Published::parse(&text_in(map, SETTINGS_KEY)).map(|entry| entries.push((Publisher::Chart, entry)))
+        };
+        found.map_err(|why| Fault::refusal(format!("ConfigMap {namespace}/{name} {why}")))?;
+    }
+    Ok(entries)
+}
+
+fn unknown_home(home: &str) -> Fault {
+    let problem =
+        format!("the namespace {home} has no Lease {LEASE_NAME}, and no other may be searched for published settings");
+    Fault::new(Cause::Denied, problem).fixed_by(format!(
+        "set leaderElection.namespace, or grant list on the ConfigMaps {STATE_NAME} and {SETTINGS_NAME}, as the chart does"
+    ))
+}
