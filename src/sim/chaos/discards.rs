@@ -217,6 +217,8 @@ pub async fn of_idle_volumes(shared: &Shared) {
     {
         let run = &mut *shared.borrow_mut();
         run.note("user", "discard idle volumes", "");
+        // Long enough for a need to arise, and to be seen, between the snapshot's start and the delete.
+        run.world.ec2.borrow_mut().behaviour.snapshot_takes = BLIND_FOR * 2;
         for phase in [Some(Phase::Released), Some(Phase::Available), Some(Phase::Available), None] {
             run.add_idle(phase, true);
         }
@@ -230,6 +232,8 @@ pub async fn of_idle_volumes(shared: &Shared) {
 /// Once in a storm, in which the command may die or be interrupted, and once more in the calm after it.
 pub async fn give_order(shared: &Shared, order: &PersonsOrder, meanwhile: impl Fn(&mut Run)) {
     let clock = shared.borrow().world.clock;
+    // A need that is older than the order is not excused as unseen.
+    clock.sleep(BLIND_FOR + Duration::from_secs(1)).await;
     let storm = async {
         for _ in 0..STORMY_TICKS {
             clock.sleep(LONGEST_TICK).await;

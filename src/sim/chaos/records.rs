@@ -1,10 +1,12 @@
 //! The ground truth about VolumeAttachments: which are true, and which a janitor may and must delete.
 
-use super::{Run, discards::BLIND_FOR, plot::PROTECTED_NAMESPACE, referee::require, truth::Life};
+use super::{Run, Shared, discards::BLIND_FOR, janitors, plot::PROTECTED_NAMESPACE, referee::require, truth::Life};
 use crate::{
     domain::{
-        model::{Kind, Moment, Object, ObjectRef, VolumeAttachment},
-        policy::ReportOrDelete,
+        model::{
+            CSI_DRIVERS, HOUR, Key, Kind, MINUTE, Moment, Object, ObjectRef, REMOVABLE_FINALIZERS, VolumeAttachment,
+        },
+        policy::{ReportDetachOrDelete, ReportOrDelete},
     },
     sim::scene::is_left_to_provisioner,
 };
@@ -80,4 +82,41 @@ impl Run {
             .filter(|_| self.plot.config.stale_records.action == ReportOrDelete::Delete);
         record.map(|record| format!("{}: the stale record is never deleted", record.meta().key))
     }
+}
+
+/// A released volume is free, and only a stale record keeps its provisioner away. While the masters sleep, somebody
+/// sweeps with `released.action: report`, which takes no snapshot.
+pub async fn sweep_beside_a_last_record(shared: &Shared) {
+    let (config, clock) = {
+        let run = &mut *shared.borrow_mut();
+        if run.plot.config.stale_records.action != ReportOrDelete::Delete || run.paused_since.is_some() {
+            return;
+        }
+        let n = run.provision(Key::new("late", "behind-a-record"));
+        run.note("user", "only report a volume that a stale record guards", run.lives[n].disk.id.clone());
+        run.delete_claim(n);
+        run.run_volume_controller();
+        run.update_truth();
+        run.suspended_until = run.now().plus(HOUR);
+
+        let (disk, cluster) = (&run.lives[n].disk, &mut run.world.cluster.borrow_mut());
+        let name = VolumeAttachment::name_for(&disk.id, CSI_DRIVERS[0], "master");
+        let mut meta = cluster.new_meta(Key::new("", name), run.now());
+        meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
+        meta.deleted = Some(run.now());
+        let (node, pv, attacher) = ("master".into(), Some(disk.pv.name.clone()), CSI_DRIVERS[0].into());
+        cluster.put(Object::VolumeAttachment(VolumeAttachment { meta, node, pv, attacher, ..Default::default() }));
+
+        let mut config = run.plot.config.clone();
+        config.released.action = ReportDetachOrDelete::Report;
+        (config, run.world.clock)
+    };
+    let visits = async {
+        for _ in 0..2 {
+            janitors::visit(shared, config.clone()).await;
+            clock.sleep(config.grace_period.0 + BLIND_FOR).await;
+        }
+    };
+    // A snapshot that stays pending would keep a sweep for a day.
+    clock.before(clock.instant() + MINUTE * 10, visits).await;
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     LONGEST_TICK, Shared, calm,
     contents::{FREE_SINCE, snapshots_of},
-    discards, janitors, owners,
+    discards, janitors, owners, records,
     truth::Need,
 };
 use crate::{
@@ -32,6 +32,9 @@ pub async fn play_one(run: &Shared) {
     }
     if run.borrow_mut().one_in(8) {
         second_pv(run).await;
+    }
+    if run.borrow_mut().one_in(10) {
+        records::sweep_beside_a_last_record(run).await;
     }
 }
 

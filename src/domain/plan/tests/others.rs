@@ -151,7 +151,8 @@ fn the_tag_goes_only_when_a_pv_no_longer_keeps_the_disk() {
         |s| _ = s.volume().tags.remove(OWNER_TAG),
     ];
     for (number, change) in changes.into_iter().enumerate() {
-        assert_eq!(next(tagged.clone().with(change)), None, "change {number}");
+        let steps = steps(&tagged.clone().with(change));
+        assert!(steps.iter().all(|step| matches!(step, Step::Protective(_))), "change {number}: {steps:?}");
     }
 }
 
