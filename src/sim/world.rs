@@ -48,7 +48,8 @@ impl World {
     }
 
     pub async fn sweep(setup: Setup) -> Report {
-        Report::of(janitor::once(setup).await, &Commands::default())
+        // Boxed, because a debug build copies the large future into every frame of a test that awaits it.
+        Report::of(Box::pin(janitor::once(setup)).await, &Commands::default())
     }
 
     /// A janitor that reaches this world through `network`. EC2's call log knows it by `name`.
