@@ -112,7 +112,8 @@ pub async fn sweep_beside_a_last_record(shared: &Shared) {
         (config, run.world.clock)
     };
     let visits = async {
-        for _ in 0..2 {
+        // One sweep sees the record, the next would mark it, and the third would delete it.
+        for _ in 0..3 {
             janitors::visit(shared, config.clone()).await;
             clock.sleep(config.grace_period.0 + BLIND_FOR).await;
         }
