@@ -24,7 +24,7 @@ pub enum Command {
 
 fn lacking<T>() -> Result<T, Failure> {
     Err(Failure::Usage(
-        "this build connects to nothing, and has only demo, audit --from, stuck --from and history; \
+        "this build connects to nothing, and has only demo, audit --from, stuck --from, history and check-config; \
          for the rest, build the full one with: cargo install --locked --path ."
             .into(),
     ))

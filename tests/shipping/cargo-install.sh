@@ -46,7 +46,7 @@ test_the_offline_build_plays_the_demo_without_the_sdk_and_says_what_it_lacks() {
   contains 'Would delete 54 volumes' "$("$janitor" demo)"
   refuses 'cargo install' "$janitor" audit
   local command commands
-  commands=$("$(janitor_binary)" --help | sed -En '/^Commands:/,/^$/s/^  ([a-z-]+) .*/\1/p' | grep -vxE 'demo|audit|stuck|history|help')
+  commands=$("$(janitor_binary)" --help | sed -En '/^Commands:/,/^$/s/^  ([a-z-]+) .*/\1/p' | grep -vxE 'demo|audit|stuck|history|check-config|help')
   for command in $commands; do
     refuses 'cargo install' "$janitor" "$command" --for 1h
   done
