@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use strum::IntoEnumIterator;
 
 use super::{
     failure::{Failure, fail_on},
@@ -13,8 +14,9 @@ use super::{
 use crate::{
     adapters::offline,
     domain::{
+        diagnosis::needs_clues,
         judge::{Gaps, Judge},
-        model::Timestamp,
+        model::{ClueKind, Timestamp},
         policy::{Policy, plain_name},
     },
     views::{
@@ -27,7 +29,7 @@ const EXAMPLES: &str = "\
 It writes nothing, and exits 0 even if something is stuck.
 
 Examples:
-  ebs-janitor stuck                  All that is being deleted, or waits for a deletion or a volume
+  ebs-janitor stuck                  Every pod that waits for a disk, and all that will not go away
   ebs-janitor stuck -n shop          One namespace, and the PVs of its claims
   ebs-janitor stuck --from DUMP      Saved listings, or a must-gather folder";
 
@@ -46,14 +48,21 @@ pub struct Stuck {
 /// EC2's listings are optional here, as its credentials are.
 fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
-    let (policy, saved) = (Policy::from(global.load_config()?), offline::read(files).map_err(Failure::Usage)?);
+    let (policy, mut saved) =
+        (Policy::from(global.load_config()?), offline::read_with_clues(files).map_err(Failure::Usage)?);
     let (gaps, now) = (Gaps::in_files(&saved), Timestamp::now());
     gaps.require_essentials(false)
         .map_err(|why| Failure::Usage(format!("{why}. To collect everything: {}", Commands::COLLECT.join("; "))))?;
+    let mut clues = saved.clues.take().unwrap_or_default();
+    if needs_clues(&saved.inventory.cluster) {
+        for kind in ClueKind::iter() {
+            clues.reads.entry(kind).or_insert_with(|| Err("the files hold none".into()));
+        }
+    }
     let inventory = saved.into_inventory(now).map_err(Failure::Usage)?;
     let setting =
-        Setting { commands: global.commands(&inventory.account.region), gaps: Some(gaps), ..Setting::default() };
-    Ok(conclude(&Diagnosis { judge: &Judge::new(&inventory, &policy, now), setting }))
+        Setting { commands: global.commands(&inventory.account.region), gaps: Some(gaps), clues, ..Setting::default() };
+    Ok(conclude(&Diagnosis::new(&Judge::new(&inventory, &policy, now), setting)))
 }
 
 pub fn run(global: &Global, args: Stuck) -> Result<(), Failure> {

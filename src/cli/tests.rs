@@ -23,7 +23,12 @@ fn every_command_of_its_own_that_it_can_print_parses_with_hostile_names_intact()
         no_snapshot: true,
         ..Commands::default()
     };
-    let order = SweepOrder { only: Some(volume.clone()), skips_grace: true, deletes_per_hour: Some(9) };
+    let order = SweepOrder {
+        only: Some(volume.clone()),
+        skips_grace: true,
+        deletes_per_hour: Some(9),
+        namespaces: vec!["ci".into()],
+    };
     for advice in [
         Advice::Audit,
         Advice::Discard(volume.clone()),

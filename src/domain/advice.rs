@@ -25,6 +25,19 @@ pub enum Advice {
     RetainPv(Symbol),
     /// Lets a released PV be bound again.
     UnbindPv(Symbol),
+    /// Takes a PV from the claim that had this UID, and reserves it for another.
+    RebindPv {
+        pv: Symbol,
+        old_uid: Symbol,
+        claim: Key,
+    },
+    /// Creates the object that this JSON describes.
+    Create(String),
+    /// Sets the Node in whose zone a claim's disk is made, or with None lets the scheduler choose again.
+    SelectNode(Key, Option<Symbol>),
+    ListStorageClasses,
+    /// The pods of the EBS CSI driver.
+    ListDriverPods,
     CreateNamespace(Symbol),
     /// The shared state and the Lease, in this namespace.
     DeleteStateAndLease(String),
@@ -69,6 +82,8 @@ pub enum Advice {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SweepOrder {
     pub only: Option<VolumeId>,
+    /// If there are any, the sweep covers these namespaces alone.
+    pub namespaces: Vec<String>,
     pub skips_grace: bool,
     pub deletes_per_hour: Option<usize>,
 }

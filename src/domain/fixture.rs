@@ -54,6 +54,7 @@ pub fn attachment(host: u32) -> Attachment {
         state: AttachmentState::Attached,
         since: ago(20 * DAY),
         delete_on_termination: false,
+        resource: None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod cost;
+pub mod diagnosis;
 #[cfg(test)]
 pub mod fixture;
 pub mod inventory;

@@ -28,3 +28,15 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
 pub fn host_in(identity: &str) -> &str {
     identity.rsplit_once('_').map_or(identity, |(host, _)| host)
 }
+
+const MOST_NAMED: usize = 4;
+
+/// `a, b, c, d and 3 more`.
+pub fn some_of(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let mut items = items.into_iter();
+    let named = items.by_ref().take(MOST_NAMED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

@@ -89,7 +89,7 @@ fn stage_of(case: Case) -> Option<Progress> {
 }
 
 impl Status {
-    pub fn new(Diagnosis { judge, setting }: &Diagnosis) -> Self {
+    pub fn new(Diagnosis { judge, setting, .. }: &Diagnosis) -> Self {
         let mut stages = BTreeMap::from_iter(Progress::iter().map(|stage| (stage, 0)));
         let mut last_snapshots = 0;
         for case in judge.volume_ids().into_iter().map(|id| judge.case(id)) {

@@ -56,7 +56,7 @@ fn a_laptop_finds_a_service_in_another_namespace() {
     let elsewhere = json!({"leaderElection": {"namespace": "kube-system"}});
     laptop(&world, &["pause"]).config(elsewhere.clone()).run().exits(0);
     service.await_metric("ebs_janitor_paused", &[], 1.0);
-    laptop(&world, &["resume"]).config(elsewhere.clone()).run().exits(0);
+    laptop(&world, &["resume"]).run().exits(0);
     service.await_metric("ebs_janitor_paused", &[], 0.0);
 
     // Its settings still count once it has stopped, and a sweep has led somewhere else.

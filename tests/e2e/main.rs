@@ -50,5 +50,6 @@ mod uninstall;
 mod untracked;
 mod verdicts;
 mod wait;
+mod waiting;
 
 use harness::{self as domain, model};

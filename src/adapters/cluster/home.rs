@@ -6,10 +6,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
 
 use super::{CALL_TIMEOUT, Cluster, read::lease_record};
+use crate::domain::model::STATE_NAME;
 use crate::domain::{
     model::{Cause, Fault, LEASE_NAME, LeaseRecord, Timestamp},
     policy::LeaderElection,
 };
+use k8s_openapi::api::core::v1::ConfigMap;
 
 #[derive(Clone)]
 pub struct Home {
@@ -49,6 +51,15 @@ impl Cluster {
         match self.call("list leases", CALL_TIMEOUT, api.list(&params)).await {
             Err(fault) if fault.cause == Cause::Denied => Ok(None),
             result => Ok(Some(result?.into_iter().map(placed).collect())),
+        }
+    }
+
+    /// The namespaces that hold a shared state. Empty without the right to list them.
+    pub async fn namespaces_with_state(&self) -> Result<Vec<String>, Fault> {
+        let (api, params) = (Api::<ConfigMap>::all(self.client.clone()), named(STATE_NAME));
+        match self.call("list configmaps", CALL_TIMEOUT, api.list_metadata(&params)).await {
+            Err(fault) if fault.cause == Cause::Denied => Ok(Vec::new()),
+            result => Ok(result?.into_iter().filter_map(|map| map.namespace()).collect()),
         }
     }
 

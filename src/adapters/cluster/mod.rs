@@ -24,10 +24,7 @@ pub use self::{
     connection::{Contexts, Login},
     home::Home,
 };
-use crate::{
-    domain::model::{Fault, Kind},
-    engine::ports::Versioned,
-};
+use crate::{domain::model::Fault, engine::ports::Versioned};
 
 /// For one page of a listing.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -115,8 +112,8 @@ impl Cluster {
     }
 }
 
-fn collection(api_version: &str, kind: Kind, namespace: Option<&str>) -> kube::core::Request {
+fn collection(api_version: &str, resource: impl std::fmt::Display, namespace: Option<&str>) -> kube::core::Request {
     let root = if api_version.contains('/') { "apis" } else { "api" };
     let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-    kube::core::Request::new(format!("/{root}/{api_version}{scope}/{kind}"))
+    kube::core::Request::new(format!("/{root}/{api_version}{scope}/{resource}"))
 }

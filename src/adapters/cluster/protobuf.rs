@@ -46,8 +46,20 @@ messages! {
         "29" ephemeral: Option<()> as message optional,
     }
     Named { "1" name: String as string }
-    PodStatus { "1" phase: String as string, "2" conditions: Vec<Condition> as message repeated }
-    Condition { "1" kind: String as string, "2" status: String as string, "4" since: Option<Time> as message optional }
+    PodStatus {
+        "1" phase: String as string,
+        "2" conditions: Vec<Condition> as message repeated,
+        "8" containers: Vec<ContainerStatus> as message repeated,
+    }
+    Condition {
+        "1" kind: String as string,
+        "2" status: String as string,
+        "4" since: Option<Time> as message optional,
+        "6" message: String as string,
+    }
+    ContainerStatus { "2" state: Option<ContainerState> as message optional }
+    ContainerState { "3" terminated: Option<Terminated> as message optional }
+    Terminated { "6" finished: Option<Time> as message optional }
 }
 
 /// What is no listing at all must never pass for an empty one.
@@ -73,14 +85,22 @@ fn pod(raw: RawPod) -> Pod {
         Some(()) => Some(Symbol::from(format!("{}-{name}", meta.name))),
         None => source.claim.as_ref().map(|claim| Symbol::from(&claim.name)),
     });
-    let scheduled = status.conditions.into_iter().find(|it| it.kind == "PodScheduled" && it.status == "True");
+    let (scheduled, unschedulable) = match status.conditions.into_iter().find(|it| it.kind == "PodScheduled") {
+        Some(condition) if condition.status == "True" => (time(condition.since), None),
+        Some(condition) if condition.status == "False" => (None, Some(condition.message.into())),
+        _ => (None, None),
+    };
+    let finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+    let ends = status.containers.into_iter().filter_map(|container| time(container.state?.terminated?.finished));
     Pod {
+        unschedulable,
+        finished_at: if finished { ends.max() } else { None },
         claims: symbols(claims),
         inline: sources().filter_map(|(_, source)| VolumeId::mentioned_in(&source.in_tree.as_ref()?.name)).collect(),
         node: Some(&spec.node_name).filter(|name| !name.is_empty()).map(Into::into),
-        scheduled: scheduled.and_then(|condition| time(condition.since)),
+        scheduled,
         waiting: status.phase == "Pending",
-        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        finished,
         deletion_grace: meta.deletion_grace.try_into().unwrap_or(u32::MAX),
         meta: Meta {
             key: Key::new(meta.namespace, meta.name),

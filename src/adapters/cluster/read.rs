@@ -19,7 +19,7 @@ use super::{
 use crate::{
     adapters::slim::{self, api_versions},
     domain::{
-        model::{Cause, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
+        model::{Cause, Clue, ClueKind, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
         stored::settings::{Published, Publisher},
     },
     engine::ports::{Change, Changes, ClusterRead, Versioned},
@@ -95,22 +95,62 @@ impl Cluster {
         namespace: Option<&str>,
         params: ListParams,
     ) -> Result<Versioned<Vec<Object>>, Fault> {
-        let (what, collection) = (format!("list {kind}"), collection(api_version, kind, namespace));
+        let what = format!("list {kind}");
+        let accept = (kind == Kind::Pod).then_some(protobuf::ACCEPT);
+        let decode = |bytes: &[u8]| {
+            let (position, mut objects) = decode_page(kind, bytes, &what)?;
+            objects.retain(|object| namespace.is_some() || object.matters());
+            Ok((position, objects))
+        };
+        self.pages(&what, collection(api_version, kind, namespace), params, accept, decode).await
+    }
+
+    /// All objects of a kind that is neither judged nor watched, less those for which `decode` gives None.
+    pub(super) async fn list_resource<T>(
+        &self,
+        api_version: &str,
+        resource: &str,
+        params: ListParams,
+        decode: impl Fn(&str) -> serde_json::Result<Option<T>>,
+    ) -> Result<Vec<T>, Fault> {
+        self.connection.refresh().await;
+        let what = format!("list {resource}");
+        let decode = |bytes: &[u8]| decode_json_page(bytes, &what, &decode);
+        Ok(self.pages(&what, collection(api_version, resource, None), params, None, decode).await?.value)
+    }
+
+    /// The objects of one kind that a diagnosis reads.
+    pub async fn clues(&self, kind: ClueKind) -> Result<Vec<Clue>, Fault> {
+        let (api_version, params) = match kind {
+            ClueKind::Event => ("v1", ListParams::default().fields("type=Warning")),
+            ClueKind::CsiNode | ClueKind::StorageClass => ("storage.k8s.io/v1", ListParams::default()),
+        };
+        self.list_resource(api_version, &kind.to_string(), params, |json| slim::decode_clue(kind, json)).await
+    }
+
+    async fn pages<T>(
+        &self,
+        what: &str,
+        collection: kube::core::Request,
+        params: ListParams,
+        accept: Option<&'static str>,
+        decode: impl Fn(&[u8]) -> Result<(Position, Vec<T>), Fault>,
+    ) -> Result<Versioned<Vec<T>>, Fault> {
         let (mut objects, mut params) = (Vec::new(), params.limit(SMALLEST_PAGE));
         loop {
             let mut request = collection.list(&params);
-            if let (Kind::Pod, Ok(request)) = (kind, &mut request) {
-                request.headers_mut().insert(ACCEPT, HeaderValue::from_static(protobuf::ACCEPT));
+            if let (Some(accept), Ok(request)) = (accept, &mut request) {
+                request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
             }
-            let bytes = self.bytes(&what, LIST_TIMEOUT, request).await.map_err(|fault| match fault.cause {
+            let bytes = self.bytes(what, LIST_TIMEOUT, request).await.map_err(|fault| match fault.cause {
                 // Part of a listing is worth nothing; a new attempt starts from the first page.
                 Cause::Conflict | Cause::NotFound if params.continue_token.is_some() => {
                     Fault { cause: Cause::Unavailable, ..fault }
                 }
                 _ => fault,
             })?;
-            let (position, items) = decode_page(kind, &bytes, &what)?;
-            objects.extend(items.into_iter().filter(|object| namespace.is_some() || object.matters()));
+            let (position, items) = decode(&bytes)?;
+            objects.extend(items);
             if position.r#continue.is_empty() {
                 return Ok(Versioned { value: objects, version: position.resource_version });
             }
@@ -150,9 +190,17 @@ fn decode_page(kind: Kind, bytes: &[u8], what: &str) -> Result<(Position, Vec<Ob
             Position { resource_version: at.resource_version, r#continue: at.next, remaining_item_count: at.remaining };
         return Ok((position, pods.into_iter().map(Object::Pod).collect()));
     }
+    decode_json_page(bytes, what, |json| Ok(Some(slim::decode(kind, json)?.value)))
+}
+
+fn decode_json_page<T>(
+    bytes: &[u8],
+    what: &str,
+    decode: impl Fn(&str) -> serde_json::Result<Option<T>>,
+) -> Result<(Position, Vec<T>), Fault> {
     let bad = |error| undecodable(what, &error);
     let page: Page = serde_json::from_slice(bytes).map_err(bad)?;
-    let items = page.items.into_iter().flatten().map(|item| Ok(slim::decode(kind, item.get()).map_err(bad)?.value));
+    let items = page.items.into_iter().flatten().filter_map(|item| decode(item.get()).map_err(bad).transpose());
     Ok((page.metadata, items.collect::<Result<_, Fault>>()?))
 }
 

@@ -21,10 +21,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{CALL_TIMEOUT, CONFIG_HASH, Cluster, STATE_KEY, collection, errors::undecodable};
+use crate::domain::model::pv_manifest;
 use crate::{
     adapters::slim::api_versions,
     domain::model::{
-        Cause, ClusterChange, Fault, IN_TREE_DRIVER, Key, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, PvSpec,
+        Cause, ClusterChange, Fault, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef,
         STATE_NAME, Symbol, tags,
     },
     engine::ports::{ClusterWrite, KubeEvent, LeasePorts},
@@ -40,33 +41,6 @@ fn collection_of(object: &ObjectRef) -> kube::core::Request {
 fn merge(object: &ObjectRef, patch: Value) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
     let params = PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() };
     collection_of(object).patch(&object.key.name, &params, &Patch::Merge(patch))
-}
-
-fn pv_manifest(name: &str, handle: &str, size_gib: i32, reserved_for: Option<&Key>, spec: &PvSpec) -> Value {
-    let mut pv = json!({
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
-        "metadata": {"name": name},
-        "spec": {
-            "capacity": {"storage": format!("{size_gib}Gi")},
-            "persistentVolumeReclaimPolicy": "Retain",
-            "storageClassName": spec.storage_class,
-            "accessModes": spec.access_modes,
-            "volumeAttributesClassName": spec.attributes_class,
-            "volumeMode": spec.volume_mode,
-            "mountOptions": spec.mount_options,
-            "nodeAffinity": spec.node_affinity.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()),
-            "claimRef": reserved_for.map(|claim| json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.namespace, "name": claim.name})),
-        },
-    });
-    if spec.driver == IN_TREE_DRIVER {
-        pv["spec"]["awsElasticBlockStore"] =
-            json!({"volumeID": handle, "fsType": spec.fs_type, "partition": spec.partition});
-    } else {
-        let attributes = spec.partition.map(|partition| json!({"partition": partition.to_string()}));
-        pv["spec"]["csi"] = json!({"driver": spec.driver, "volumeHandle": handle, "fsType": spec.fs_type, "volumeAttributes": attributes});
-    }
-    pv
 }
 
 impl Cluster {

@@ -189,6 +189,7 @@ fn multi_zone(configuration: sdk::MultiAvailabilityZoneVolumeConfiguration) -> O
 fn attachment(attachment: sdk::VolumeAttachment) -> Attachment {
     Attachment {
         instance: attachment.instance_id.and_then(|id| id.try_into().ok()),
+        resource: attachment.associated_resource.map(Into::into),
         device: attachment.device.unwrap_or_default().into(),
         state: state(attachment.state, AttachmentState::Attached),
         since: time(attachment.attach_time).unwrap_or_default(),

@@ -38,6 +38,7 @@ struct Operator {
 #[serde(rename_all = "PascalCase")]
 struct RawAttachment {
     instance_id: Option<String>,
+    associated_resource: Option<Symbol>,
     device: Option<Symbol>,
     state: String,
     attach_time: Option<Timestamp>,
@@ -86,6 +87,7 @@ pub fn volume(entry: Value) -> Result<Volume, String> {
     let raw: RawVolume = decode(entry)?;
     let attachments = raw.attachments.into_iter().filter(|raw| raw.state != "detached").map(|raw| Attachment {
         instance: raw.instance_id.and_then(|id| id.try_into().ok()),
+        resource: raw.associated_resource,
         device: raw.device.unwrap_or_default(),
         state: raw.state.parse().unwrap_or(AttachmentState::Attached),
         since: raw.attach_time.unwrap_or_default(),

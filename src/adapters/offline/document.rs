@@ -10,7 +10,7 @@ use crate::{
     adapters::slim::{self, api_versions},
     domain::{
         inventory::Saved,
-        model::{Kind, Phase},
+        model::{ClueKind, Kind, Phase},
     },
 };
 
@@ -70,6 +70,12 @@ impl Document<'_> {
         if !kind.starts_with(|c: char| c.is_ascii_uppercase()) || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
             return Err(edited("kind", kind));
         }
+        if let (Ok(kind), Some(clues)) = (kind.parse::<ClueKind>(), &mut self.contents.clues) {
+            let clue = slim::decode_clue(kind, &object.to_string()).map_err(|error| format!("{kind}: {error}"))?;
+            clue.into_iter().for_each(|clue| clues.add(clue));
+            clues.reads.insert(kind, Ok(()));
+            return Ok(());
+        }
         let Some(kind) = judged_kind(kind, object["apiVersion"].as_str()) else { return Ok(()) };
         let name = object["metadata"]["name"].as_str().ok_or("it has no metadata.name")?;
         if kind == Kind::PersistentVolume {
@@ -106,7 +112,9 @@ impl Document<'_> {
         }
         match outline.kind() {
             _ if has(OBJECTS) => Ok(()),
-            Some(kind) if judged_kind(kind, None).is_some() => self.add_object(&Value::Object(outline.fields), None),
+            Some(kind) if judged_kind(kind, None).is_some() || kind.parse::<ClueKind>().is_ok() => {
+                self.add_object(&Value::Object(outline.fields), None)
+            }
             Some("Status") => Err("it holds the API server's error, and no listing".into()),
             Some(kind) if kind == "Config" || kind == "Table" || kind.ends_with("List") => Err(NO_LISTING.into()),
             Some(_) => Ok(()),

@@ -9,6 +9,8 @@ const CLUSTER: &str = "cluster-scoped-resources";
 const CLUSTER_KINDS: [&str; 3] = ["core/persistentvolumes", "core/nodes", "storage.k8s.io/volumeattachments"];
 /// Each pod is also in a file of its own, from a slightly different moment.
 const NAMESPACED_KINDS: [&str; 2] = ["core/pods.yaml", "core/persistentvolumeclaims.yaml"];
+const CLUSTER_CLUES: [&str; 2] = ["storage.k8s.io/csinodes", "storage.k8s.io/storageclasses"];
+const EVENTS: &str = "core/events.yaml";
 
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     if !folder.is_dir() {
@@ -20,18 +22,22 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Empty if the path is no such folder. Of several images' folders, the first with PVs counts.
-pub fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn files(path: &Path, with_clues: bool) -> io::Result<Vec<PathBuf>> {
     let mut roots = [path.to_owned()].into_iter().chain(entries(path)?);
     let Some(root) = roots.find(|root| root.join(CLUSTER).join(CLUSTER_KINDS[0]).is_dir()) else {
         return Ok(Vec::new());
     };
     let mut files = Vec::new();
-    for kind in CLUSTER_KINDS {
+    let clues = if with_clues { &CLUSTER_CLUES[..] } else { &[] };
+    for kind in CLUSTER_KINDS.iter().chain(clues) {
         files.extend(entries(&root.join(CLUSTER).join(kind))?);
     }
     for namespace in entries(&root.join("namespaces"))? {
         files.extend(namespace.file_name().map(|name| namespace.join(format!("{}.yaml", name.display()))));
         files.extend(NAMESPACED_KINDS.map(|kind| namespace.join(kind)));
+        if with_clues {
+            files.push(namespace.join(EVENTS));
+        }
     }
     files.retain(|file| file.is_file() && file.extension().is_some_and(|extension| extension == "yaml"));
     Ok(files)

@@ -97,7 +97,8 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
 pub async fn resume(global: &Global) -> Result<(), Failure> {
     let desk = Desk::open(global).await?;
     let (lift, journal) = (|state: &mut State| state.pause.take().is_some(), || open_journal(&desk.config));
-    let was_paused = Homes::find(&desk).await?.update(&desk, "resume", json!({"pause": null}), journal, lift).await?;
+    let homes = Homes::find(&desk).await?.and_those_with_state(&desk).await?;
+    let was_paused = homes.update(&desk, "resume", json!({"pause": null}), journal, lift).await?;
     let line = if was_paused {
         format!("Resumed the janitors of {}.", desk.session.cluster.name())
     } else {

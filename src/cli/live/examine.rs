@@ -1,7 +1,8 @@
 //! `explain`, and the one listing that it shares with `stuck` and `status`.
 
 use clap::Args;
-use futures::join;
+use futures::{future::join_all, join};
+use strum::IntoEnumIterator;
 
 use super::session::Session;
 use crate::{
@@ -11,9 +12,10 @@ use crate::{
         output::{Format, print, write_json},
     },
     domain::{
+        diagnosis::{doubted_volumes, needs_clues},
         inventory::{Inventory, Source},
         judge::Judge,
-        model::{Cause, Kind, Timestamp},
+        model::{Cause, ClueKind, IDS_PER_CALL, Kind, Timestamp, VolumeQuery},
         name::{Name, Sort},
         policy::{Policy, plain_name},
     },
@@ -78,8 +80,32 @@ impl Examination {
         if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {
             return Err(Failure::run(why));
         }
-        let setting = Setting { minor_version, leadership, commands: session.commands(global), gaps: None };
+        let setting = Setting { minor_version, leadership, commands: session.commands(global), ..Setting::default() };
         Ok(Self { policy, session, observer, inventory, setting })
+    }
+
+    /// Reads what only the causes of a waiting pod rest on. A kind that cannot be read becomes a note in the report.
+    pub async fn with_clues(mut self) -> Self {
+        if needs_clues(&self.inventory.cluster) {
+            let (pacer, cluster) = (&self.observer.pacer, &self.session.cluster);
+            let read = async |kind| (kind, pacer.retry(async || cluster.clues(kind).await).await);
+            let clues = &mut self.setting.clues;
+            for (kind, result) in join_all(ClueKind::iter().map(read)).await {
+                let result = result.map(|found| found.into_iter().for_each(|clue| clues.add(clue)));
+                clues.reads.insert(kind, result.map_err(|fault| fault.problem));
+            }
+        }
+        let doubted = Vec::from_iter(doubted_volumes(&Judge::new(&self.inventory, &self.policy, Timestamp::now())));
+        for ids in doubted.chunks(IDS_PER_CALL) {
+            match self.observer.volumes(VolumeQuery::Among(ids)).await {
+                Ok((found, _)) => self.inventory.account.replace_volumes(ids, found),
+                Err(fault) => {
+                    ids.iter().for_each(|id| self.inventory.account.outdate(Some(id)));
+                    self.inventory.note_read(Source::Volumes, Err(fault));
+                }
+            }
+        }
+        self
     }
 
     /// A listing leaves out the pods and volumes that could not concern the janitor.
@@ -105,7 +131,7 @@ impl Examination {
 
     pub fn diagnose<T>(self, conclude: impl FnOnce(&Diagnosis) -> T) -> T {
         let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
-        conclude(&Diagnosis { judge: &judge, setting: self.setting })
+        conclude(&Diagnosis::new(&judge, self.setting))
     }
 }
 
@@ -117,7 +143,8 @@ pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
             Some(args.namespace.as_deref().unwrap_or(examination.session.cluster.default_namespace()).into());
     }
     examination.read_also(&target).await?;
-    let report = examination.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;
+    let report =
+        examination.with_clues().await.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;
     print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_tree(out) })?;
     fail_on(report.problems)
 }

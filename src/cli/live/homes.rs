@@ -47,6 +47,14 @@ impl Homes {
         Ok(Self { namespaces, doubt })
     }
 
+    /// Adds the namespaces that have a shared state and no Lease, where a pause may have been left too.
+    pub async fn and_those_with_state(mut self, desk: &Desk<'_>) -> Result<Self, Failure> {
+        for namespace in desk.observer.pacer.retry(async || desk.session.cluster.namespaces_with_state().await).await? {
+            self.namespaces.entry(namespace).or_insert(false);
+        }
+        Ok(self)
+    }
+
     /// Tries every namespace, whatever becomes of the others. Returns whether `edit` changed anything.
     pub async fn update(
         &self,

@@ -108,7 +108,7 @@ pub fn serve(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<(), 
 }
 
 pub fn diagnose<T>(global: &Global, conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
-    block_on(async { Ok(Examination::begin(global).await?.diagnose(conclude)) })
+    block_on(async { Ok(Examination::begin(global).await?.with_clues().await.diagnose(conclude)) })
 }
 
 /// With the name of their cluster.

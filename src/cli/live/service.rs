@@ -16,6 +16,7 @@ use crate::{
     },
     cli::{failure::Failure, global::Global, sweep_args::SweepArgs},
     domain::{
+        diagnosis::Causes,
         judge::Judge,
         policy::{Config, Policy},
     },
@@ -26,10 +27,7 @@ use crate::{
         ports::{Listener, Update, Writers},
         sweep::SMALL_CLUSTER,
     },
-    views::{
-        advice::{Commands, flag},
-        diagnose::Diagnosis,
-    },
+    views::advice::{Commands, flag},
 };
 
 const RECONNECT: Duration = Duration::from_secs(5);
@@ -161,7 +159,7 @@ fn load_policy(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<Po
 
 /// How many objects of each kind are stuck for each cause.
 fn census(judge: &Judge) -> Vec<(String, String, usize)> {
-    Diagnosis::census(judge)
+    Causes::census(judge)
         .into_iter()
         .map(|((sort, cause), count)| (sort.to_string(), cause.to_string(), count))
         .collect()

@@ -1,6 +1,7 @@
 //! All that is known of a cluster and its account, and what could not be read.
 
 mod account;
+mod clues;
 mod cluster;
 mod coverage;
 mod others;
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use account::{Absence, Account};
+pub use clues::Clues;
 pub use cluster::{Cluster, within};
 pub use coverage::Coverage;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::domain::{
-    inventory::{Cluster, Inventory, Source},
+    inventory::{Clues, Cluster, Inventory, Source},
     model::{Instance, Kind, Object, Symbol, Timestamp, Volume, VolumeId},
 };
 
@@ -17,6 +17,8 @@ pub struct Saved {
     volumes: BTreeMap<VolumeId, Volume>,
     /// The sources of which anything was seen, and in which namespaces.
     pub seen: BTreeMap<Source, BTreeSet<Symbol>>,
+    /// None for an audit, which passes over what only a diagnosis needs.
+    pub clues: Option<Clues>,
 }
 
 /// Choosing between two versions would let the order of the files decide a verdict.
@@ -27,7 +29,7 @@ fn differs(what: impl Display) -> String {
 impl Saved {
     pub fn of(files: Vec<String>) -> Self {
         let inventory = Inventory::unread(String::new(), Timestamp::UNIX_EPOCH);
-        Self { files, inventory, volumes: BTreeMap::new(), seen: BTreeMap::new() }
+        Self { files, inventory, volumes: BTreeMap::new(), seen: BTreeMap::new(), clues: None }
     }
 
     pub fn add_object(&mut self, mut object: Object) -> Result<(), String> {

@@ -181,16 +181,25 @@ impl<'a> Case<'a> {
             let mounted = node.in_use.contains(self.id) && !self.judge.node_is_down(name);
             mounted || pods.iter().any(|pod| pod.node.as_deref() == Some(name))
         };
-        self.attachments().iter().filter(|attachment| !self.nodes_of(attachment).iter().any(wants)).collect()
+        let is_wanted = |attachment: &'a Attachment| match attachment.instance {
+            Some(_) => self.nodes_of(attachment).iter().any(wants),
+            // EC2 names no instance for a SageMaker HyperPod node, so the attachment may be that of any Node.
+            None => self.judge.inventory.cluster.nodes.values().any(wants),
+        };
+        self.attachments().iter().filter(|attachment| !is_wanted(attachment)).collect()
+    }
+
+    /// The attachments that a removal of this class would end.
+    pub fn attachments_to_end(&self, class: Class) -> Vec<&'a Attachment> {
+        match class {
+            Class::StaleAttachment => self.unwanted_attachments(),
+            _ => self.attachments().iter().collect(),
+        }
     }
 
     /// The instances that it would be detached from.
     pub fn targets(&self, class: Class) -> Vec<&'a InstanceId> {
-        let attachments = match class {
-            Class::StaleAttachment => self.unwanted_attachments(),
-            _ => self.attachments().iter().collect(),
-        };
-        attachments.into_iter().filter_map(|attachment| attachment.instance.as_ref()).collect()
+        self.attachments_to_end(class).into_iter().filter_map(|attachment| attachment.instance.as_ref()).collect()
     }
 
     pub fn binding(&self, class: Class) -> String {

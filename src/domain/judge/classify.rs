@@ -174,7 +174,7 @@ impl<'a> Case<'a> {
     }
 
     fn described(&self, class: Class) -> Finding {
-        let hosts = || self.targets(class).iter().map(|id| id.as_str()).collect::<Vec<_>>().join(", ");
+        let hosts = || self.attachments_to_end(class).iter().map(|it| it.host()).collect::<Vec<_>>().join(", ");
         match class {
             Class::Released if self.attachments().is_empty() => {
                 Reason::Released.because("Kubernetes released it for deletion, and it is still there")
@@ -216,11 +216,11 @@ impl<'a> Case<'a> {
                 .then(Advice::Describe(Name::of(Sort::VolumeAttachment, &record.meta)));
         }
         let describe = Advice::Describe(Name::of(Sort::Pv, &self.pvs[0].meta));
-        if self.pvs.iter().any(|pv| pv.deleter.migrated_to.is_some() && pv.phase == Phase::Failed) {
-            reason.because("it is detached, but no controller retries a Failed PV that was migrated to CSI; set released.action to delete").then(describe)
-        } else {
-            reason.because("it is detached, and Kubernetes' provisioner is to delete it").then(describe)
-        }
+        let message = match self.pvs.iter().find_map(|pv| pv.why_no_provisioner_takes_it()) {
+            Some(why) => format!("it is detached, but {why}; set released.action to delete"),
+            None => "it is detached, and Kubernetes' provisioner is to delete it".into(),
+        };
+        reason.because(message).then(describe)
     }
 
     /// The records go in order, so the first that we cannot clear stops the rest.

@@ -46,7 +46,7 @@ impl Case<'_> {
             return Err(Finding { next: None, ..finding });
         }
         if let Some(attachment) = volume.attachments.first() {
-            let host = attachment.instance.as_ref().map_or("an ECS or Fargate task", |id| id.as_str());
+            let host = attachment.host();
             let finding = Reason::Attached.because(format!("it is attached to {host}, and discard never detaches"));
             return Err(finding.then(Advice::DescribeVolume(self.id.clone())));
         }

@@ -75,7 +75,9 @@ fn claim_exists(case: &Case) -> Option<Finding> {
     };
     let key = &claim.meta.key;
     let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to {pv}"));
-    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+    let name = Name::at(Sort::Claim, key);
+    // Where the PV has gone, `explain` prints the command that makes it again.
+    Some(finding.then(if case.pvs.is_empty() { Advice::Explain(name) } else { Advice::Describe(name) }))
 }
 
 /// The PV controller is about to bind the two.
@@ -128,7 +130,12 @@ fn foreign_instance(case: &Case) -> Option<Finding> {
                 .because(format!("it is attached to {id}, which is not a Node of this cluster"))
                 .then(Advice::DescribeInstance(id.clone())),
         ),
-        None => case.describe_in_ec2(Reason::ForeignInstance.because("it is attached to an ECS or Fargate task")),
+        None => {
+            case.describe_in_ec2(Reason::ForeignInstance.because(format!(
+                "it is attached to {}, which is not an EC2 instance of this account",
+                attachment.host()
+            )))
+        }
     }
 }
 
@@ -247,7 +254,9 @@ fn claim_pending(case: &Case) -> Option<Finding> {
     };
     let mut claims =
         tags::endings_of_provisioned_names(&case.volume?.tags).flat_map(|end| case.judge.index.claims_by_uid.iter(end));
-    let key = &claims.find(|claim| !has_another_disk(claim))?.meta.key;
+    // No provisioner makes a PV for a claim that has lost one. Such a claim holds its disk as `claim-exists`.
+    let has_lost_its_pv = |claim: &Claim| case.claims_for_its_first_pv().any(|it| it.meta.uid == claim.meta.uid);
+    let key = &claims.find(|claim| !has_another_disk(claim) && !has_lost_its_pv(claim))?.meta.key;
     let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
     Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
 }

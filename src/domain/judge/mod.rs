@@ -165,7 +165,7 @@ impl<'a> Judge<'a> {
             order.tends_cluster() && scope.volumes.is_empty() && (scope.namespaces.is_empty() || is_in_namespace)
         };
         let pvs = self.inventory.cluster.pvs.values().map(Rc::as_ref);
-        pvs.filter(|pv| pv.has_ebs_driver() && pv.volume.is_none()).filter(is_in_scope)
+        pvs.filter(|pv| pv.has_ebs_driver() && pv.volume.is_none() && !pv.is_node_local()).filter(is_in_scope)
     }
 
     /// Only EC2's word counts. NotReady, a missing Node and an unlisted instance prove nothing.

@@ -90,12 +90,24 @@ pub enum VolumeState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
-    /// None for ECS and Fargate tasks.
+    /// None where an AWS service runs the host, as ECS, Fargate and SageMaker HyperPod do.
     pub instance: Option<InstanceId>,
+    /// The ARN that EC2 gives in place of an instance.
+    pub resource: Option<Symbol>,
     pub device: Symbol,
     pub state: AttachmentState,
     pub since: Timestamp,
     pub delete_on_termination: bool,
+}
+
+impl Attachment {
+    /// What the volume is attached to, for a message.
+    pub fn host(&self) -> &str {
+        match &self.instance {
+            Some(instance) => instance.as_str(),
+            None => self.resource.as_deref().unwrap_or("a host that an AWS service runs"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]

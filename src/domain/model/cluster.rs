@@ -10,6 +10,8 @@ use super::{InstanceId, Symbol, Tags, Timestamp, VolumeId};
 
 pub const CSI_DRIVERS: [&str; 2] = ["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"];
 pub const IN_TREE_DRIVER: &str = "kubernetes.io/aws-ebs";
+/// The annotation by which the scheduler tells a provisioner where a claim's disk is wanted.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const PV_PROTECTION: &str = "kubernetes.io/pv-protection";
 /// The taint that tells Kubernetes that a Node's host is down.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -172,6 +174,28 @@ impl Pv {
         self.spec.driver == IN_TREE_DRIVER || CSI_DRIVERS.contains(&self.spec.driver.as_str())
     }
 
+    /// Whether the handle names a device that each node brings along, and no single volume.
+    pub fn is_node_local(&self) -> bool {
+        self.handle.starts_with("local-ebs://")
+    }
+
+    /// Why no provisioner will delete the disk of this released PV, however long it waits.
+    pub fn why_no_provisioner_takes_it(&self) -> Option<String> {
+        let is_csi = !self.spec.driver.is_empty() && self.spec.driver != IN_TREE_DRIVER;
+        let Deleter { provisioned_by, migrated_to, taken_over } = &self.deleter;
+        if taken_over.is_some() {
+            Some("a janitor has taken the PV over from its provisioner".into())
+        } else if self.phase == Phase::Failed && migrated_to.is_some() {
+            Some("no controller retries a Failed PV that was migrated to CSI".into())
+        } else if self.phase == Phase::Failed && is_csi {
+            Some("a CSI provisioner takes only Released PVs, and this one is Failed".into())
+        } else if self.phase == Phase::Failed && self.spec.driver.is_empty() && provisioned_by.is_none() {
+            Some("the PV is Failed, and names no provisioner".into())
+        } else {
+            None
+        }
+    }
+
     /// Kubernetes has decided to delete its disk.
     pub fn is_released(&self) -> bool {
         self.deletes && matches!(self.phase, Phase::Released | Phase::Failed)
@@ -270,6 +294,23 @@ pub struct Claim {
     pub volume_name: Option<Symbol>,
     /// From its condition `Unused`.
     pub unused_since: Option<Timestamp>,
+    /// Set while the claim is not Bound. Boxed, because nearly all claims are.
+    pub request: Option<Box<ClaimRequest>>,
+}
+
+/// What a claim that is Pending or Lost asks for, and how far its provisioning has got.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClaimRequest {
+    pub is_lost: bool,
+    /// None asks for the default class, and an empty name for a PV with no class.
+    pub storage_class: Option<Symbol>,
+    /// The provisioner that Kubernetes has asked for a disk.
+    pub provisioner: Option<Symbol>,
+    /// The Node in whose zone the scheduler wants the disk.
+    pub selected_node: Option<Symbol>,
+    pub access_modes: Vec<Symbol>,
+    pub volume_mode: Option<Symbol>,
+    pub attributes_class: Option<Symbol>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -277,10 +318,14 @@ pub struct Pod {
     pub meta: Meta,
     pub node: Option<Symbol>,
     pub scheduled: Option<Timestamp>,
+    /// The scheduler's message, while it finds no Node for the pod.
+    pub unschedulable: Option<Symbol>,
     /// In the phase Pending.
     pub waiting: bool,
     /// Succeeded or Failed.
     pub finished: bool,
+    /// When the last container of a finished pod ended.
+    pub finished_at: Option<Timestamp>,
     /// Seconds between the request to delete it and `meta.deleted`.
     pub deletion_grace: u32,
     /// Its claims' names, those of ephemeral volumes included.

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::{Key, MINUTE, Moment, ObjectRef, PvSpec, Symbol, Timestamp};
+use super::{IN_TREE_DRIVER, Key, MINUTE, Moment, ObjectRef, PvSpec, Symbol, Timestamp};
 use crate::domain::model::Deleter;
 
 pub const LEASE_NAME: &str = "ebs-janitor";
@@ -99,7 +100,43 @@ pub struct Right {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     Observing,
+    /// Only `stuck` and `explain` use it, and they work without it.
+    Diagnosing,
     Acting,
     DeletingPods,
     Restoring,
+}
+
+/// A PV with the policy Retain, for a volume that exists.
+pub fn pv_manifest(name: &str, handle: &str, size_gib: i32, reserved_for: Option<&Key>, spec: &PvSpec) -> Value {
+    let mut pv = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": name},
+        "spec": {
+            "capacity": {"storage": format!("{size_gib}Gi")},
+            "persistentVolumeReclaimPolicy": "Retain",
+            "storageClassName": spec.storage_class,
+            "accessModes": spec.access_modes,
+            "volumeAttributesClassName": spec.attributes_class,
+            "volumeMode": spec.volume_mode,
+            "mountOptions": spec.mount_options,
+            "nodeAffinity": spec.node_affinity.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()),
+            "claimRef": reserved_for.map(|claim| json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": claim.namespace, "name": claim.name})),
+        },
+    });
+    if spec.driver == IN_TREE_DRIVER {
+        pv["spec"]["awsElasticBlockStore"] =
+            json!({"volumeID": handle, "fsType": spec.fs_type, "partition": spec.partition});
+    } else {
+        let attributes = spec.partition.map(|partition| json!({"partition": partition.to_string()}));
+        pv["spec"]["csi"] = json!({"driver": spec.driver, "volumeHandle": handle, "fsType": spec.fs_type, "volumeAttributes": attributes});
+    }
+    pv
+}
+
+/// A PV's node affinity, as JSON. Without one, a pod may be scheduled where the volume cannot be attached.
+pub fn affinity_to_zone(zone: &str) -> Symbol {
+    let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]});
+    json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}}).to_string().into()
 }

@@ -3,6 +3,7 @@
 mod class;
 mod cloud;
 mod cloud_calls;
+mod clues;
 mod cluster;
 mod cluster_calls;
 mod fault;
@@ -14,6 +15,7 @@ mod time;
 pub use class::*;
 pub use cloud::*;
 pub use cloud_calls::*;
+pub use clues::*;
 pub use cluster::*;
 pub use cluster_calls::*;
 pub use fault::*;

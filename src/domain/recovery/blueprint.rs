@@ -7,7 +7,8 @@ use super::Backup;
 use crate::domain::{
     inventory::Inventory,
     model::{
-        CloudChange, ClusterChange, IN_TREE_DRIVER, Key, Pv, PvSpec, SnapshotId, Volume, VolumeId, VolumeState, tags,
+        CloudChange, ClusterChange, IN_TREE_DRIVER, Key, Pv, PvSpec, SnapshotId, Volume, VolumeId, VolumeState,
+        affinity_to_zone, tags,
     },
     policy::plain_name,
     stored::{fingerprint, snapshot::Recipe},
@@ -83,10 +84,7 @@ impl Blueprint<'_> {
         let Recipe { disk, spec, .. } = self.recipe;
         let handle =
             if spec.driver == IN_TREE_DRIVER { format!("aws://{}/{volume}", disk.zone) } else { volume.to_string() };
-        // Without one, a pod may be scheduled where the volume cannot be attached.
-        let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [disk.zone]});
-        let to_zone = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}});
-        let node_affinity = spec.node_affinity.clone().or(Some(to_zone.to_string().into()));
+        let node_affinity = spec.node_affinity.clone().or_else(|| Some(affinity_to_zone(&disk.zone)));
         ClusterChange::CreatePv {
             name: self.pv_name(),
             handle,

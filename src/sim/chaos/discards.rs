@@ -74,7 +74,7 @@ impl Run {
     fn put_claim(&self, key: Key, of: Option<&Disk>) {
         let cluster = &mut self.world.cluster.borrow_mut();
         let (meta, volume_name) = (cluster.new_meta(key, self.now()), of.map(|disk| disk.pv.name.clone()));
-        cluster.put(Object::Claim(Claim { meta, volume_name, unused_since: None }));
+        cluster.put(Object::Claim(Claim { meta, volume_name, ..Claim::default() }));
     }
 
     pub(super) fn tag(&self, id: &VolumeId, key: &str) -> Option<()> {

@@ -174,6 +174,7 @@ impl Ec2 {
             state: AttachmentState::Attached,
             since: now,
             delete_on_termination: false,
+            resource: None,
         });
         Ok(())
     }

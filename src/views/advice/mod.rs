@@ -4,10 +4,12 @@ pub mod ways_out;
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     judge::Reason,
-    model::{LEASE_NAME, OUT_OF_SERVICE, SETTINGS_NAME, STATE_NAME, tags},
+    model::{LEASE_NAME, OUT_OF_SERVICE, SELECTED_NODE, SETTINGS_NAME, STATE_NAME, tags},
     name::{Name, Sort},
     policy::Span,
     stored::settings::Publisher,
@@ -47,9 +49,13 @@ impl Commands {
         "kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc -A -o json > cluster.json",
     ];
 
-    fn sweep(&self, SweepOrder { only, skips_grace, deletes_per_hour }: &SweepOrder) -> String {
+    /// What saves the listings that only `stuck` reads.
+    pub const COLLECT_CLUES: &str = "kubectl get events,csinodes,storageclasses -A -o json > clues.json";
+
+    fn sweep(&self, SweepOrder { only, namespaces, skips_grace, deletes_per_hour }: &SweepOrder) -> String {
         let flags = [
             only.as_ref().map(|id| flag("volume", id)),
+            Some(namespaces.iter().map(|name| flag("namespace", name)).collect()),
             skips_grace.then_some(Span(Duration::ZERO)).or(self.grace_period).map(|span| flag("grace-period", span)),
             deletes_per_hour
                 .or(self.deletes_per_hour.map(|count| count as usize))
@@ -96,6 +102,24 @@ impl Wording for Commands {
             Advice::UnbindPv(name) => patch_pv(
                 name,
                 r#""persistentVolumeReclaimPolicy":"Retain","claimRef":{"uid":null,"resourceVersion":null}"#,
+            ),
+            Advice::RebindPv { pv, old_uid, claim } => {
+                let patch = json!([
+                    {"op": "test", "path": "/spec/claimRef/uid", "value": old_uid},
+                    {"op": "replace", "path": "/spec/persistentVolumeReclaimPolicy", "value": "Retain"},
+                    {"op": "replace", "path": "/spec/claimRef", "value": claim},
+                ]);
+                kubectl(&format!("patch pv {} --type json -p {}", quoted(pv), quoted(&patch.to_string())))
+            }
+            Advice::Create(manifest) => format!("printf %s {} | {}", quoted(manifest), kubectl("create -f -")),
+            Advice::SelectNode(claim, node) => {
+                let change = node.as_ref().map_or("-".into(), |node| format!("={node}"));
+                let claim = Name::at(Sort::Claim, claim).arguments();
+                kubectl(&format!("annotate {claim} {}", quoted(&format!("{SELECTED_NODE}{change}"))))
+            }
+            Advice::ListStorageClasses => kubectl("get storageclasses"),
+            Advice::ListDriverPods => kubectl(
+                "get pods -A -o wide -l 'app in (ebs-csi-controller,ebs-csi-node,aws-ebs-csi-driver-controller,aws-ebs-csi-driver-node)'",
             ),
             Advice::CreateNamespace(name) => kubectl(&format!("create namespace {}", quoted(name))),
             Advice::DeleteStateAndLease(namespace) => {

@@ -1,12 +1,15 @@
 //! What ends each hold and each cause, and how to do that safely.
 
-use crate::{domain::judge::Reason, views::diagnose::Cause};
+use crate::domain::{
+    diagnosis::{Cause, WayOut},
+    judge::Reason,
+};
 
 pub fn of_hold(reason: Reason) -> Option<&'static str> {
     use Reason::*;
     Some(match reason {
         ClaimExists => {
-            "If the claim is wanted, set the PV to Retain and remove spec.claimRef.uid, so that they bind again. If not, delete the claim."
+            "If the claim is wanted, set the PV to Retain and remove spec.claimRef.uid, so that they bind again; if the PV has gone, make it again. If not, delete the claim."
         }
         UsedByPod => {
             "The pod must end. Delete it, and let the kubelet finish. If its node is dead, stop the instance; never force the pod off a host that runs."
@@ -54,7 +57,36 @@ pub fn of_hold(reason: Reason) -> Option<&'static str> {
     })
 }
 
-pub fn of_cause(cause: Cause) -> &'static str {
+pub fn of_obstacle(way_out: WayOut) -> &'static str {
+    match way_out {
+        WayOut::Of(cause) => of_cause(cause),
+        WayOut::Hold(reason) => of_hold(reason).unwrap_or_default(),
+        WayOut::FreeSlotsOfOrphans => {
+            "Detach the orphans with a sweep, or add a node in the disk's zone. Kubernetes then tries again by itself."
+        }
+        WayOut::AddSlots => of_cause(Cause::NoSlot),
+        WayOut::ReleasePodOfOtherNode => {
+            "End the pod that has the volume. Give a Deployment with such a claim the strategy Recreate."
+        }
+        WayOut::ControllerMustDetach => {
+            "Kubernetes' attach/detach controller must correct its record. Check that kube-controller-manager runs, and restart it."
+        }
+        WayOut::StartProvisioner => {
+            "The provisioner must run. Install the EBS CSI driver, or read the log of its container csi-provisioner."
+        }
+        WayOut::ClaimWithoutDisk => {
+            "If the disk or a snapshot of it exists, make a PV of that name for it. If not, delete the claim and the pod to start with an empty disk."
+        }
+        WayOut::RestartPodWithoutDisk => {
+            "Delete the pod, so that its successor mounts the disk afresh. If that one waits, stuck names the record to delete."
+        }
+        WayOut::MovePodOffNode => {
+            "Bring the node back. Or stop its instance and delete the pod, so that its successor goes to another node."
+        }
+    }
+}
+
+fn of_cause(cause: Cause) -> &'static str {
     use Cause::*;
     match cause {
         GracePeriod => "It ends by itself, when the pod has shut down or its grace period is over.",
@@ -70,7 +102,7 @@ pub fn of_cause(cause: Cause) -> &'static str {
             "Once the old claim has gone, create it anew, or delete the pod so that its controller does."
         }
         AttachedElsewhere => {
-            "The volume must leave the other node: end the pod there or, if there is none, set staleAttachments.action to detach."
+            "No pod uses the volume on the other node. With staleAttachments.action: detach, a janitor detaches it after gracePeriod."
         }
         UsedByPod => "The pod must go. To keep the data, first set the PV to Retain.",
         NamespaceGone => "Create the namespace again, and then delete it.",
@@ -95,11 +127,9 @@ pub fn of_cause(cause: Cause) -> &'static str {
             "The controller that owns the finalizer must run. Remove it by hand only if that controller is gone for good."
         }
         AwaitingController => "kube-controller-manager must run and hold its Lease.",
-        AttachError => {
-            "Remove the cause that the attacher names, and it tries again. If the node has no room for the volume, move the pod."
-        }
+        AttachError => "Remove the cause that the attacher names, and it tries again.",
         Attaching => {
-            "Cordon the node and move the pod, then reboot or replace the instance, whose device name is probably wedged."
+            "The instance's device name is probably wedged. Drain the node and stop or replace its instance, which lets the volume go."
         }
         RecordElsewhere => {
             "The old node's record must go. If that instance is down, taint its Node out-of-service, or delete the Node and set staleRecords.action to delete."
@@ -110,6 +140,52 @@ pub fn of_cause(cause: Cause) -> &'static str {
         NoNodeInZone => "Add or uncordon a node in that zone. A volume cannot leave its zone but through a snapshot.",
         DetachError => {
             "Remove the cause that the attacher names, and it tries again. Once EC2 shows the volume free, staleRecords.action: delete clears the record."
+        }
+        NoDeleter => {
+            "With released.action: delete, a janitor deletes an EBS volume and its PV. For any other disk, delete it by hand, and then the PV."
+        }
+        ClaimMissing => {
+            "Create the claim, or correct its name in the pod. To get an old disk back, give the claim that PV as its volumeName."
+        }
+        ClaimLost => "Make the PV again for that disk, under its old name. Kubernetes then binds the claim again.",
+        PvRemembersClaim => "Clear the UID in the PV's claimRef. Kubernetes then binds the PV to the new claim.",
+        PvMismatch => {
+            "A claim's request cannot be changed. Delete the claim, and create it again for a PV that is free and fits it."
+        }
+        NoStorageClass => {
+            "Create the StorageClass, or mark one as the default. Before Kubernetes 1.28, create the claim again after that."
+        }
+        ProvisioningFailed => {
+            "Remove the cause that the provisioner names, and it tries again. InvalidVolume.NotFound usually means that its role may not use the KMS key."
+        }
+        SelectedNodeGone => {
+            "Remove the claim's annotation volume.kubernetes.io/selected-node. The scheduler then chooses again."
+        }
+        SchedulerBypassed => {
+            "Name the Node on the claim. In the pod's template, use a nodeSelector in place of nodeName."
+        }
+        NoDriver => "Install the EBS CSI driver, and let its node pods tolerate the taints of that node.",
+        NoSlot => {
+            "Add a node in the disk's zone, or one of a type with more slots. Delete a pod that is already on a full node, so that it is scheduled again."
+        }
+        ZoneConflict => {
+            "A pod's disks must be in one zone. Restore a snapshot of one into the zone of the other, or delete a claim whose disk is still empty."
+        }
+        NoNodeFits => {
+            "Add a node that fits the pod in that zone, or make room on one. A volume cannot leave its zone but through a snapshot."
+        }
+        WrongZone => {
+            "Give the PV a nodeAffinity for the volume's zone, and delete the pod so that it is scheduled there."
+        }
+        StillMounted => {
+            "Restart that kubelet, which then unmounts the disk and says so. If the mount is busy, end the process that its log names."
+        }
+        AwaitingAttacher => {
+            "The CSI driver's controller must run. Install the driver, or read the log of its container csi-attacher."
+        }
+        NotAttached => "Delete that VolumeAttachment. Kubernetes makes a new one, and the disk is attached.",
+        MountError => {
+            "Remove the cause that the kubelet names, such as a wrong fsType or a damaged file system, and it tries again."
         }
         PvGone => {
             "The attacher cannot detach without the PV. If the volume is still attached, unmount and detach it by hand; staleRecords.action: delete then clears the record."

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Diagnosis, Name, Sort, pods::deletion_asked, states};
+use super::{Diagnosis, Name, Sort, states};
 use crate::domain::{
+    diagnosis::deletion_asked,
     inventory::{Absence, within},
     judge::Case,
     model::{Attachment, InstanceId, Key, Pod, Pv, Timestamp, VolumeAttachment, VolumeId},
@@ -113,7 +114,7 @@ impl<'a> Diagnosis<'a> {
         let mut paths = vec![self.down_to_pod(pod)];
         for key in pod.claim_keys() {
             let pvs = self.judge.index.pvs_by_claim.get(&key);
-            let held = pvs.iter().filter(|pv| self.claim_of(pv).is_none() && self.users_of(pv).contains(&pod));
+            let held = pvs.iter().filter(|pv| self.causes.claim_of(pv).is_none() && self.users_of(pv).contains(&pod));
             paths.extend(held.flat_map(|pv| self.through_pv(pv)));
             if !inventory.cluster.claims.contains_key(&key) {
                 paths.push([self.down_to_pod(pod), vec![Link::gone(Name::at(Sort::Claim, &key))]].concat());
@@ -151,7 +152,7 @@ impl<'a> Diagnosis<'a> {
             .filter(|volume| judge.owns(volume))
             .map(|volume| judge.case(&volume.id));
         let untracked = cases.filter(|case| case.pvs.is_empty() && case.claim_keys().iter().any(&is_wanted));
-        let of_pvs = pvs.filter(|pv| self.claim_of(pv).is_none()).flat_map(|pv| self.through_pv(pv));
+        let of_pvs = pvs.filter(|pv| self.causes.claim_of(pv).is_none()).flat_map(|pv| self.through_pv(pv));
         of_pvs.chain(untracked.flat_map(|case| self.through_volume(case.id))).collect()
     }
 
@@ -159,7 +160,7 @@ impl<'a> Diagnosis<'a> {
         let claims = self.judge.index.claims_by_pv.get(pv.meta.name());
         let mut paths: Vec<Path> = claims.iter().flat_map(|claim| self.through_claim(&claim.meta.key)).collect();
         if paths.is_empty() {
-            let claim = match self.claim_of(pv) {
+            let claim = match self.causes.claim_of(pv) {
                 Some(claim) => {
                     Some(Link::new(Name::of(Sort::Claim, &claim.meta), states::of_claim(claim), claim.meta.deleted))
                 }
@@ -189,7 +190,7 @@ impl<'a> Diagnosis<'a> {
 
     /// What Kubernetes has on it, and then what only EC2 has.
     fn through_node(&self, name: &str) -> Vec<Path> {
-        let (judge, records) = (self.judge, self.records_on(name));
+        let (judge, records) = (self.judge, self.causes.records_on(name));
         let (node, link) = (judge.inventory.cluster.nodes.get(name), Name::new(Sort::Node, name));
         let top =
             node.map_or(Link::gone(link.clone()), |node| Link::new(link, states::of_node(node), node.meta.deleted));
@@ -329,7 +330,7 @@ impl<'a> Diagnosis<'a> {
         let errors = record.attach_error.iter().chain(&record.detach_error).map(|error| format!("\"{error}\""));
         Link::new(Name::of(Sort::VolumeAttachment, &record.meta), states::of_record(record), record.meta.deleted)
             .with([format!("to {}", record.node)])
-            .with((is_known && !is_there).then(|| format!("but {}", self.in_ec2(record))))
+            .with((is_known && !is_there).then(|| format!("but {}", self.causes.in_ec2(record))))
             .with(errors)
     }
 }

@@ -13,17 +13,18 @@ use super::{
     Cause, Diagnosis, Name, Obstacle, Sort,
     chain::Link,
     forecast::Forecast,
-    text::{some_of, write_command, write_detail},
+    text::{write_command, write_detail},
 };
 use crate::domain::{
     advice::{Advice, Wording},
     judge::Case,
     judgement::Judgement,
-    model::{Moment, Timestamp, roughly},
+    model::{Moment, Pod, Timestamp, roughly},
     plan::Planner,
     row::Row,
-    text::printable,
+    text::{printable, some_of},
 };
+use crate::views::advice::ways_out;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +38,9 @@ pub struct Explanation {
     /// The audit's rows for the volumes in the chain.
     volumes: Vec<Row>,
     leader: Option<String>,
+    /// What is said of each pod in the chain that has not started, and for which no disk is to blame.
+    #[serde(skip)]
+    waiting: Vec<String>,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
     pub problems: Vec<String>,
@@ -76,6 +80,7 @@ impl<'a> Diagnosis<'a> {
             .iter()
             .filter(|name| name.sort == Sort::Pod)
             .map(|name| &self.judge.inventory.cluster.pods[&name.key()]);
+        let waiting = Vec::from_iter(pods.clone().filter_map(|pod| self.waits_for_something_else(pod)));
         let records = names
             .iter()
             .filter(|name| name.sort == Sort::VolumeAttachment)
@@ -104,10 +109,26 @@ impl<'a> Diagnosis<'a> {
                 .filter(|_| janitor.iter().any(Forecast::acts))
                 .into_iter()
                 .chain(self.note_on_takeovers().filter(|_| cases.iter().any(|case| case.is_taken_over())))
+                .chain(waiting.clone())
+                .chain(self.notes_on_clues())
                 .collect(),
+            waiting,
             janitor,
             problems: self.problems(),
         })
+    }
+
+    fn waits_for_something_else(&self, pod: &Pod) -> Option<String> {
+        let name = Name::of(Sort::Pod, &pod.meta);
+        if !pod.waiting || self.causes.obstacle_of(&name).is_some() {
+            return None;
+        }
+        let scheduler =
+            pod.unschedulable.as_ref().map(|why| format!(" The scheduler says: \"{why}\"")).unwrap_or_default();
+        let describe = self.setting.commands.command(&Advice::Describe(name.clone()));
+        Some(format!(
+            "{name} has not started, and no fault of an EBS disk shows so far.{scheduler} For its Events: {describe}"
+        ))
     }
 
     fn blockers(&self, target: &Name, names: &[Name], cases: &[Case]) -> Vec<Blocker> {
@@ -115,9 +136,9 @@ impl<'a> Diagnosis<'a> {
         let is_beside_the_point = |name: &Name, obstacle: &Obstacle| {
             name != target && obstacle.cause == Cause::ContentRemaining && obstacle.waits_for.is_some()
         };
-        let of_objects = names.iter().filter_map(|name| Some((name.clone(), self.obstacle_of(name)?)));
+        let of_objects = names.iter().filter_map(|name| Some((name.clone(), self.causes.obstacle_of(name)?)));
         let of_volumes =
-            cases.iter().filter_map(|case| Some((Name::new(Sort::Volume, case.id), self.of_volume(case)?)));
+            cases.iter().filter_map(|case| Some((Name::new(Sort::Volume, case.id), self.causes.of_volume(case)?)));
         let mut blockers: Vec<Blocker> = Vec::new();
         for (name, obstacle) in of_objects.chain(of_volumes).filter(|(name, found)| !is_beside_the_point(name, found)) {
             let blocker = self.trace(name, obstacle);
@@ -132,11 +153,11 @@ impl<'a> Diagnosis<'a> {
     fn trace(&self, mut subject: Name, mut obstacle: Obstacle) -> Blocker {
         let mut passed = BTreeSet::from([subject.clone()]);
         while let Some(link) = obstacle.waits_for.clone().filter(|link| passed.insert(link.clone()))
-            && let Some(deeper) = self.obstacle_of(&link)
+            && let Some(deeper) = self.causes.obstacle_of(&link)
         {
             (subject, obstacle) = (link, deeper);
         }
-        let in_progress = subject.sort != Sort::Volume && self.is_in_progress(&subject, &obstacle);
+        let in_progress = subject.sort != Sort::Volume && self.causes.is_in_progress(&subject, &obstacle);
         let link = obstacle.waits_for.unwrap_or_else(|| subject.clone());
         // Another `explain` would only draw this chain again.
         let next = obstacle.next.filter(|advice| !matches!(advice, Advice::Explain(_)));
@@ -146,7 +167,7 @@ impl<'a> Diagnosis<'a> {
             subject,
             cause: obstacle.cause,
             message: obstacle.message,
-            way_out: obstacle.way_out,
+            way_out: ways_out::of_obstacle(obstacle.way_out),
             in_progress,
         }
     }
@@ -197,7 +218,7 @@ fn mark(chain: &mut [Link], blockers: &[Blocker]) {
 impl Explanation {
     pub fn write_tree(&self, out: &mut dyn Write) -> io::Result<()> {
         self.chain.iter().try_for_each(|root| write!(out, "{}", self.tree(root)))?;
-        if self.blockers.is_empty() && self.problems.is_empty() {
+        if self.blockers.is_empty() && self.waiting.is_empty() && self.problems.is_empty() {
             writeln!(out, "\n{}", style("No deletion is blocked here.").bold())?;
         }
         for blocker in &self.blockers {

@@ -66,6 +66,9 @@ pub struct Forecast {
     pub message: String,
     /// The command that brings it forward.
     pub next: Option<String>,
+    /// The same command as data, from which one for many volumes is made.
+    #[serde(skip)]
+    pub advice: Option<Advice>,
 }
 
 impl Forecast {
@@ -74,7 +77,7 @@ impl Forecast {
     }
 
     fn nothing(subject: Name, message: impl Into<String>) -> Self {
-        Self { subject, action: Action::None, due: None, message: message.into(), next: None }
+        Self { subject, action: Action::None, due: None, message: message.into(), next: None, advice: None }
     }
 }
 
@@ -99,6 +102,7 @@ impl<'a> Diagnosis<'a> {
             due: pause.until.map(|until| forecast.due.map_or(until, |due| due.max(until))),
             message: format!("would {deed}, but {} paused it{reason} until {until}", pause.by),
             next: self.word(Some(&Advice::Resume)),
+            advice: Some(Advice::Resume),
             ..forecast
         }
     }
@@ -112,7 +116,8 @@ impl<'a> Diagnosis<'a> {
             PodVerdict::Delete(deadline) => deadline,
         };
         let message = format!("{} delete the pod {}", self.will(), self.at(deadline));
-        let forecast = Forecast { subject, action: Action::Delete, due: Some(deadline), message, next: None };
+        let forecast =
+            Forecast { subject, action: Action::Delete, due: Some(deadline), message, next: None, advice: None };
         Some(self.unless_paused("delete the pod", forecast))
     }
 
@@ -127,7 +132,7 @@ impl<'a> Diagnosis<'a> {
         let message = format!("{} delete the record {}", self.will(), self.at(due));
         Some(self.unless_paused(
             "delete the record",
-            Forecast { subject, action: Action::Delete, due: Some(due), message, next: None },
+            Forecast { subject, action: Action::Delete, due: Some(due), message, next: None, advice: None },
         ))
     }
 
@@ -143,7 +148,7 @@ impl<'a> Diagnosis<'a> {
         let (deed, will, id) = (self.deed(&case, class, verdict.action), self.will(), case.id);
         let stage = assessment.mark.as_ref().and_then(|mark| mark.stage());
         let is_led = self.setting.leadership.holder().is_some();
-        let order = |skips_grace| SweepOrder { only: Some(id.clone()), skips_grace, deletes_per_hour: None };
+        let order = |skips_grace| SweepOrder { only: Some(id.clone()), skips_grace, ..SweepOrder::default() };
         let sweep = |skips_grace| (!is_led).then(|| Advice::Sweep(order(skips_grace)));
         let expedite = || (class == Class::Released).then(|| Advice::Expedite(vec![id.clone()]));
 
@@ -181,7 +186,7 @@ impl<'a> Diagnosis<'a> {
         };
         self.unless_paused(
             &deed,
-            Forecast { subject, action: verdict.action, due, message, next: self.word(next.as_ref()) },
+            Forecast { subject, action: verdict.action, due, message, next: self.word(next.as_ref()), advice: next },
         )
     }
 

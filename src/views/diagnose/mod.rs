@@ -1,23 +1,10 @@
-//! Why a deletion does not finish, for `stuck`, `explain` and `wait`. Pure. Volumes are left to
-//! the sweep's own judge and planner, so that what these commands say is what a sweep does.
+//! The reports of `stuck`, `explain` and `wait`. The causes come from `domain::diagnosis`, and the forecasts from the
+//! sweep's own judge and planner, so that what these commands say is what a sweep does.
 
-use crate::{
-    domain::judge::Gaps,
-    domain::{
-        advice::Wording,
-        model::{MINUTE, Phase},
-    },
-};
-mod attachments;
 mod chain;
-mod claims;
+mod entries;
 mod explain;
 mod forecast;
-mod namespaces;
-mod obstacle;
-mod pods;
-mod pvs;
-mod starting;
 mod states;
 mod stuck;
 #[cfg(test)]
@@ -25,18 +12,16 @@ mod tests;
 mod text;
 mod waiter;
 
-use std::collections::BTreeMap;
-
 pub use forecast::Leadership;
-pub use obstacle::Cause;
-use obstacle::Obstacle;
 pub use waiter::{Outlook, Waiter};
 
 use crate::{
     domain::{
-        advice::Advice,
-        judge::Judge,
-        model::{Moment, Timestamp, one_for_each_fix, roughly},
+        advice::{Advice, Wording},
+        diagnosis::{Cause, Causes, Obstacle},
+        inventory::Clues,
+        judge::{Gaps, Judge},
+        model::{ClueKind, Moment, Timestamp, one_for_each_fix, roughly},
         name::{Name, Sort},
     },
     views::{advice::Commands, report::without_leader},
@@ -45,6 +30,7 @@ use crate::{
 pub struct Diagnosis<'a> {
     pub judge: &'a Judge<'a>,
     pub setting: Setting,
+    causes: Causes<'a>,
 }
 
 /// What a diagnosis knows beyond the inventory.
@@ -56,74 +42,46 @@ pub struct Setting {
     pub commands: Commands,
     /// Set if the inventory is of saved listings.
     pub gaps: Option<Gaps>,
+    pub clues: Clues,
 }
 
 impl<'a> Diagnosis<'a> {
-    /// Every object that is being deleted, is blocked by a deletion, or waits for a volume.
-    fn obstacles(&self) -> impl Iterator<Item = (Name, Obstacle)> {
-        let inventory = self.judge.inventory;
-        let named = |sort, meta, obstacle: Option<Obstacle>| obstacle.map(|obstacle| (Name::of(sort, meta), obstacle));
-        let pods = inventory.cluster.pods.values().filter_map(move |pod| named(Sort::Pod, &pod.meta, self.of_pod(pod)));
-        let claims =
-            inventory.cluster.claims.values().filter_map(move |c| named(Sort::Claim, &c.meta, self.of_claim(c)));
-        let pvs = inventory.cluster.pvs.values().filter_map(move |pv| named(Sort::Pv, &pv.meta, self.of_pv(pv)));
-        let namespaces = inventory
-            .cluster
-            .namespaces
-            .values()
-            .filter_map(move |n| named(Sort::Namespace, &n.meta, self.of_namespace(n)));
-        let records = inventory
-            .cluster
-            .attachments
-            .values()
-            .filter_map(move |r| named(Sort::VolumeAttachment, &r.meta, self.of_record(r)));
-        let nodes = inventory.cluster.nodes.values().filter_map(move |n| named(Sort::Node, &n.meta, self.of_node(n)));
-        pods.chain(claims).chain(pvs).chain(records).chain(nodes).chain(namespaces)
-    }
-
-    fn obstacle_of(&self, name: &Name) -> Option<Obstacle> {
-        let inventory = self.judge.inventory;
-        match name.sort {
-            Sort::Namespace => self.of_namespace(inventory.cluster.namespaces.get(&name.name)?),
-            Sort::Pod => self.of_pod(inventory.cluster.pods.get(&name.key())?),
-            Sort::Claim => self.of_claim(inventory.cluster.claims.get(&name.key())?),
-            Sort::Pv => self.of_pv(inventory.cluster.pvs.get(&name.name)?),
-            Sort::VolumeAttachment => self.of_record(inventory.cluster.attachments.get(&name.name)?),
-            Sort::Node => self.of_node(inventory.cluster.nodes.get(&name.name)?),
-            Sort::Instance | Sort::Volume => None,
-        }
-    }
-
-    /// Whether it is under a minute into a deletion that will end by itself, if all goes well.
-    fn is_in_progress(&self, name: &Name, obstacle: &Obstacle) -> bool {
-        let has_failed = name.sort == Sort::Pv && self.judge.inventory.cluster.pvs[&name.name].phase == Phase::Failed;
-        let gives_way = |link: &Name| match self.obstacle_of(link) {
-            Some(deeper) => deeper.cause == Cause::GracePeriod || self.is_in_progress(link, &deeper),
-            None => !link.sort.is_namespaced(),
-        };
-        obstacle.cause.is_routine()
-            && !has_failed
-            && obstacle.since.is_some_and(|since| self.judge.now.after(since) < MINUTE)
-            && obstacle.waits_for.as_ref().is_none_or(gives_way)
+    pub fn new(judge: &'a Judge<'a>, mut setting: Setting) -> Self {
+        let causes =
+            Causes::new(judge, setting.minor_version, setting.gaps.clone(), std::mem::take(&mut setting.clues));
+        Self { judge, setting, causes }
     }
 
     /// With no better advice, a look at the object itself.
     fn next_for(&self, name: &Name, advice: Option<Advice>) -> Option<String> {
         let look = || name.volume().map_or_else(|| Advice::Describe(name.clone()), Advice::DescribeVolume);
-        self.word(Some(&advice.unwrap_or_else(look)))
+        let advice = match advice {
+            // A sweep would find the Lease taken, so the leader is asked to hurry.
+            Some(Advice::Sweep(order)) if order.only.is_none() && self.setting.leadership.holder().is_some() => {
+                Advice::Expedite(Vec::new())
+            }
+            advice => advice.unwrap_or_else(look),
+        };
+        self.word(Some(&advice))
     }
 
-    /// How many objects are stuck, for every kind and cause that there can be.
-    pub fn census(judge: &'a Judge<'a>) -> BTreeMap<(Sort, Cause), usize> {
-        let all =
-            Cause::BY_SORT.into_iter().flat_map(|(sort, causes)| causes.iter().map(move |cause| ((sort, *cause), 0)));
-        let mut census = BTreeMap::from_iter(all);
-        let diagnosis = Self { judge, setting: Setting::default() };
-        for (name, obstacle) in diagnosis.obstacles() {
-            let is_stuck = obstacle.cause == Cause::GracePeriod || !diagnosis.is_in_progress(&name, &obstacle);
-            *census.entry((name.sort, obstacle.cause)).or_default() += usize::from(is_stuck);
+    /// What could not be checked for a pod that waits or a claim that is not bound, for lack of a listing.
+    fn notes_on_clues(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (kind, why) in self.causes.unread_clues() {
+            let unchecked = match kind {
+                ClueKind::Event => "the errors of provisioners and kubelets (Events)",
+                ClueKind::CsiNode => {
+                    "which nodes run the CSI driver, and how many attachment slots they have (CSINodes)"
+                }
+                ClueKind::StorageClass => "whether a claim's StorageClass exists (StorageClasses)",
+            };
+            notes.push(format!("Could not check {unchecked}: {why}."));
         }
-        census
+        if !notes.is_empty() && self.setting.gaps.is_some() {
+            notes.push(format!("To save them: {}", Commands::COLLECT_CLUES));
+        }
+        notes
     }
 
     /// Nothing but a janitor deletes a PV that is taken over.
@@ -138,10 +96,6 @@ impl<'a> Diagnosis<'a> {
 
     fn word(&self, advice: Option<&Advice>) -> Option<String> {
         advice.map(|advice| self.setting.commands.command(advice))
-    }
-
-    fn time_since(&self, moment: Timestamp) -> String {
-        roughly(self.judge.now.after(moment))
     }
 
     fn time_until(&self, moment: Timestamp) -> String {

@@ -23,7 +23,12 @@ pub fn of_pod(pod: &Pod) -> String {
 }
 
 pub fn of_claim(claim: &Claim) -> String {
-    unless_terminating(&claim.meta, if claim.volume_name.is_some() { "Bound" } else { "Pending" })
+    let state = match &claim.request {
+        Some(request) if request.is_lost => "Lost",
+        None if claim.volume_name.is_some() => "Bound",
+        _ => "Pending",
+    };
+    unless_terminating(&claim.meta, state)
 }
 
 pub fn of_pv(pv: &Pv) -> String {

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{
     Cause, Diagnosis, Name, Obstacle, Sort,
+    entries::Entry,
     forecast::Forecast,
     states,
     text::{write_command, write_detail},
@@ -16,7 +17,10 @@ use crate::{
         model::{Moment, Symbol, Timestamp, roughly},
         text::{count, printable},
     },
-    views::report::table::{columns, or_dash, write_ways_out},
+    views::{
+        advice::ways_out,
+        report::table::{columns, or_dash, write_ways_out},
+    },
 };
 
 #[derive(Debug, Serialize)]
@@ -25,6 +29,9 @@ pub struct StuckReport {
     schema_version: u32,
     generated_at: Timestamp,
     pub stuck: Vec<Stuck>,
+    /// The rows as the table groups them.
+    #[serde(skip)]
+    entries: Vec<Entry>,
     leader: Option<String>,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
@@ -47,6 +54,8 @@ pub struct Stuck {
     /// The stuck object that must go first.
     pub waits_for: Option<Name>,
     pub janitor: Option<Forecast>,
+    #[serde(skip)]
+    pub culprit: Option<Symbol>,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -56,6 +65,7 @@ impl<'a> Diagnosis<'a> {
             namespaces.is_empty() || self.home_of(name).is_some_and(|home| namespaces.contains(&home.into()))
         };
         let mut stuck: Vec<Stuck> = self
+            .causes
             .obstacles()
             .filter(|(name, _)| is_wanted(name))
             .map(|(name, obstacle)| self.row(name, obstacle))
@@ -69,12 +79,14 @@ impl<'a> Diagnosis<'a> {
         StuckReport {
             schema_version: 1,
             generated_at: self.judge.now,
+            entries: self.entries(&stuck, namespaces),
             stuck,
             leader: self.setting.leadership.holder().cloned(),
             notes: notes
                 .chain(self.setting.gaps.iter().flat_map(|gaps| gaps.notes_on_kinds()))
                 .chain(self.setting.leadership.caveat().filter(|_| acts && self.setting.gaps.is_none()))
                 .chain(self.note_on_takeovers())
+                .chain(self.notes_on_clues())
                 .collect(),
             problems: self.problems(),
         }
@@ -114,53 +126,67 @@ impl<'a> Diagnosis<'a> {
         };
         let next = self.next_for(&name, obstacle.next.clone());
         Stuck {
-            in_progress: self.is_in_progress(&name, &obstacle),
-            way_out: obstacle.way_out,
+            in_progress: self.causes.is_in_progress(&name, &obstacle),
+            way_out: ways_out::of_obstacle(obstacle.way_out),
             name,
             state,
             since: obstacle.since,
+            culprit: obstacle.culprit,
             cause: obstacle.cause,
             message: obstacle.message,
             // For a volume the janitor's own command is the safe one: it checks and snapshots first.
             next: janitor.as_ref().filter(|f| f.subject.sort == Sort::Volume).and_then(|f| f.next.clone()).or(next),
-            waits_for: obstacle.waits_for.filter(|link| self.obstacle_of(link).is_some()),
+            waits_for: obstacle.waits_for.filter(|link| self.causes.obstacle_of(link).is_some()),
             janitor,
         }
     }
 }
 
+/// The sections of the table, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub(super) enum Section {
+    Stuck,
+    #[strum(to_string = "Still shutting down")]
+    ShuttingDown,
+    #[strum(to_string = "In progress")]
+    InProgress,
+    #[strum(to_string = "Waiting for others")]
+    WaitingForOthers,
+}
+
+impl Stuck {
+    pub(super) fn section(&self) -> Section {
+        match self.cause {
+            Cause::GracePeriod => Section::ShuttingDown,
+            _ if self.in_progress => Section::InProgress,
+            _ if self.waits_for.is_some() => Section::WaitingForOthers,
+            _ => Section::Stuck,
+        }
+    }
+}
+
+/// How many objects of one entry the table names.
+const MOST_LISTED: usize = 10;
+
 impl StuckReport {
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let [mut causes, mut effects, mut patient, mut young] = [const { Vec::new() }; 4];
-        for row in &self.stuck {
-            match row.cause {
-                Cause::GracePeriod => patient.push(row),
-                _ if row.in_progress => young.push(row),
-                _ if row.waits_for.is_some() => effects.push(row),
-                _ => causes.push(row),
-            }
-        }
         if self.stuck.is_empty() {
-            writeln!(out, "Nothing is being deleted, or is blocked by a deletion.")?;
+            writeln!(out, "No pod waits for an EBS disk, and nothing is being deleted or is blocked by a deletion.")?;
         }
-        let ways = Vec::from_iter(causes.iter().map(|row| (row.cause.to_string(), row.way_out)));
-        let sections = [
-            ("Stuck", causes),
-            ("Still shutting down", patient),
-            ("In progress", young),
-            ("Waiting for others", effects),
-        ];
-        for (index, (title, rows)) in sections.iter().filter(|(_, rows)| !rows.is_empty()).enumerate() {
+        for (index, entries) in self.entries.chunk_by(|a, b| a.section == b.section).enumerate() {
             let gap = if index == 0 { "" } else { "\n" };
-            writeln!(out, "{gap}{}", style(format!("{title}: {}", count(rows.len(), "object"))).bold())?;
-            self.write_rows(out, rows)?;
+            let objects = entries.iter().map(|entry| entry.rows.len()).sum();
+            writeln!(out, "{gap}{}", style(format!("{}: {}", entries[0].section, count(objects, "object"))).bold())?;
+            self.write_entries(out, entries)?;
         }
-        write_ways_out(out, ways)?;
+        let causes = self.stuck.iter().filter(|row| row.section() == Section::Stuck);
+        write_ways_out(out, Vec::from_iter(causes.map(|row| (row.cause.to_string(), row.way_out))))?;
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 
-    fn write_rows(&self, out: &mut dyn Write, rows: &[&Stuck]) -> io::Result<()> {
-        let cells = rows.iter().map(|row| {
+    fn write_entries(&self, out: &mut dyn Write, entries: &[Entry]) -> io::Result<()> {
+        let listed = entries.iter().flat_map(|entry| entry.rows.iter().take(MOST_LISTED));
+        let cells = listed.map(|place| &self.stuck[*place]).map(|row| {
             let age = row.since.map(|since| roughly(self.generated_at.after(since)));
             [
                 or_dash(row.name.namespace.as_ref()),
@@ -170,28 +196,29 @@ impl StuckReport {
                 row.cause.to_string(),
             ]
         });
-        let lines = columns(["NAMESPACE", "NAME", "STATE", "FOR", "CAUSE"], cells);
-        writeln!(out, "{}", style(&lines[0]).dim())?;
-        // What neighbours share is said after the last of them.
-        let said =
-            |row: &Stuck| (row.message.clone(), row.next.clone(), row.janitor.as_ref().map(|it| it.message.clone()));
-        let following = rows.iter().skip(1).map(Some).chain([None]);
-        for ((line, row), next) in lines[1..].iter().zip(rows).zip(following) {
-            writeln!(out, "{line}")?;
-            if next.is_some_and(|next| said(next) == said(row)) {
-                continue;
+        let mut lines = columns(["NAMESPACE", "NAME", "STATE", "FOR", "CAUSE"], cells).into_iter();
+        writeln!(out, "{}", style(lines.next().unwrap_or_default()).dim())?;
+        for entry in entries {
+            for line in lines.by_ref().take(entry.rows.len().min(MOST_LISTED)) {
+                writeln!(out, "{line}")?;
             }
-            write_detail(out, &row.message)?;
-            if let Some(forecast) = &row.janitor {
+            if entry.rows.len() > MOST_LISTED {
+                writeln!(out, "... and {} more, which --output json lists", entry.rows.len() - MOST_LISTED)?;
+            }
+            let first = &self.stuck[entry.rows[0]];
+            if entry.rows.iter().any(|place| self.stuck[*place].message != first.message) {
+                write_detail(
+                    out,
+                    &format!("These {} have one cause and one cure. For {}:", entry.rows.len(), first.name),
+                )?;
+            }
+            write_detail(out, &first.message)?;
+            if let Some(forecast) = &first.janitor {
                 write_detail(out, &format!("the janitor {}", forecast.message))?;
             }
-            write_command(
-                out,
-                "next:",
-                row.next
-                    .as_ref()
-                    .filter(|_| row.waits_for.is_none() && !row.in_progress && row.cause != Cause::GracePeriod),
-            )?;
+            if entry.section == Section::Stuck {
+                write_command(out, "next:", entry.next.as_ref())?;
+            }
         }
         Ok(())
     }

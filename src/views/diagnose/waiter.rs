@@ -8,13 +8,13 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Name, Sort, states, text::some_of};
+use super::{Name, Sort, states};
 use crate::{
     domain::{
         inventory::{Absence, within},
         judge::Judge,
         model::{Meta, Phase, Pv, Symbol, VolumeId, tags},
-        text::printable,
+        text::{printable, some_of},
     },
     views::report::table::columns,
 };

@@ -1,7 +1,9 @@
 //! The rights in the cluster that a configuration needs.
 
+use strum::IntoEnumIterator;
+
 use super::{Check, Needs, Topic};
-use crate::domain::model::{Kind, LEASE_NAME, Purpose, Right, SETTINGS_NAME, STATE_NAME};
+use crate::domain::model::{ClueKind, Kind, LEASE_NAME, Purpose, Right, SETTINGS_NAME, STATE_NAME};
 
 /// `home` is the namespace of the Lease. `searches` says that the configuration does not name it.
 pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
@@ -24,6 +26,10 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         let namespace = namespace.map(str::to_owned);
         vec![Right { verb: "create", group: "", resource: "events".into(), namespace, name: None, purpose }]
     };
+    let to_diagnose = |kind: ClueKind| {
+        let resource = kind.to_string();
+        Right { verb: "list", group: kind.group(), resource, namespace: None, name: None, purpose: Diagnosing }
+    };
     let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
     let [lease, state] = own(Observing, "list").map(|right| Right { namespace: None, ..right });
     let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
@@ -36,6 +42,7 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         (true, own(Observing, "get").into()),
         (true, vec![chart_settings]),
         (searches, to_search.into()),
+        (true, ClueKind::iter().map(to_diagnose).collect()),
         (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
         (needs.writes, events(Acting, Some("default"))),
         (needs.marks_pvs || needs.discards, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
@@ -83,6 +90,10 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
             objects.iter().map(|(object, verbs)| format!("{} {object}", verbs.join(","))).collect();
         let fix = match rights[0].purpose {
             Purpose::Observing => "install the chart's roles, and use its service account (docs/install.md)",
+            Purpose::Diagnosing => {
+                let message = format!("denied: {}, so stuck and explain find fewer causes", denied.join("; "));
+                return Topic::Rbac.warning(message, "grant them, or helm upgrade the chart");
+            }
             Purpose::Acting => "grant them, or helm upgrade the chart with config.dryRun=false (docs/operations.md)",
             Purpose::DeletingPods => "grant them, or helm upgrade the chart with config.stuckPods.action=delete",
             Purpose::Restoring => {

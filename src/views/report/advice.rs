@@ -96,7 +96,14 @@ impl Report {
                     volumes(&budget),
                     first_due(&budget)
                 );
-                say(text, Advice::Sweep(SweepOrder { only: None, skips_grace: true, deletes_per_hour: Some(enough) }));
+                say(
+                    text,
+                    Advice::Sweep(SweepOrder {
+                        skips_grace: true,
+                        deletes_per_hour: Some(enough),
+                        ..SweepOrder::default()
+                    }),
+                );
             }
             let backing_off: Vec<&Row> = back_off
                 .into_iter()

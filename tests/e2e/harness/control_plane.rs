@@ -143,6 +143,20 @@ impl ControlPlane {
         )
     }
 
+    pub fn start_scheduler(&self) -> Tethered {
+        let kubeconfig = self.folder.join("scheduler.kubeconfig");
+        fs::write(&kubeconfig, self.kubeconfig(&self.kube.url, ADMIN_TOKEN)).unwrap();
+        let mut flags = vec![
+            format!("--kubeconfig={}", kubeconfig.display()),
+            "--leader-elect=false".into(),
+            "--secure-port=0".into(),
+        ];
+        if self.kube.minor_version() < 22 {
+            flags.push("--port=0".to_owned());
+        }
+        Tethered::spawn(&mut command(&self.folder, "kube-scheduler", &flags))
+    }
+
     pub fn controllers_log(&self) -> String {
         fs::read_to_string(self.folder.join("kube-controller-manager.log")).unwrap_or_default()
     }

@@ -125,6 +125,7 @@ impl DiskPlan<'_> {
                 state: AttachmentState::Attached,
                 since: volume.created,
                 delete_on_termination: false,
+                resource: None,
             });
         })
     }

@@ -64,6 +64,13 @@ impl World {
 }
 
 impl World {
+    /// Runs a kubectl command that the janitor has printed, in a shell and as the administrator.
+    pub fn run_kubectl_as_printed(&self, line: &str) {
+        let kubeconfig = self.file(&self.unique("kubeconfig"), self.janitor(&[]).rights(Rights::Admin).kubeconfig());
+        let mut shell = Command::new("sh");
+        super::output_of(shell.args(["-c", line]).env("KUBECONFIG", kubeconfig).env("HOME", self.state_dir("kubectl")));
+    }
+
     /// A command line that the janitor has printed, with the configuration that it names.
     #[track_caller]
     pub fn as_printed(&self, output: &str, start: &str) -> Janitor<'_> {

@@ -8,7 +8,7 @@ use reqwest::{Certificate, Client};
 use super::{PATIENCE, Value, block_on, control_plane::ADMIN_TOKEN, elements, json, text};
 
 /// What tests create, in an order in which it can be removed.
-const STAGED_KINDS: [(&str, &str); 18] = [
+const STAGED_KINDS: [(&str, &str); 19] = [
     ("apps/v1", "Deployment"),
     ("apps/v1", "ReplicaSet"),
     ("apps/v1", "StatefulSet"),
@@ -20,6 +20,7 @@ const STAGED_KINDS: [(&str, &str); 18] = [
     ("v1", "PersistentVolumeClaim"),
     ("storage.k8s.io/v1", "VolumeAttachment"),
     ("storage.k8s.io/v1", "StorageClass"),
+    ("storage.k8s.io/v1", "CSINode"),
     ("v1", "PersistentVolume"),
     ("v1", "Node"),
     ("v1", "ConfigMap"),

@@ -108,6 +108,12 @@ impl World {
         self.controllers.lock().unwrap().get_or_insert_with(|| self.plane.start_in_tree_controllers(&self.ec2.url()));
     }
 
+    /// The real scheduler, which runs until the result is dropped.
+    #[must_use]
+    pub fn start_scheduler(&self) -> Tethered {
+        self.plane.start_scheduler()
+    }
+
     pub fn stop_controllers(&self) {
         self.controllers.lock().unwrap().take();
     }

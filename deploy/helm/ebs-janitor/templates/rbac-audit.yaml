@@ -21,6 +21,13 @@
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [list]
+  # Only stuck and explain read these, to say why a pod waits for a disk.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes, storageclasses]
+    verbs: [list]
   # Commands find the janitors' namespace, and the published settings, by these names alone.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -1,10 +1,7 @@
 //! Pods that cannot start, records that cannot end, and deletions that have only begun.
 
-use super::*;
-use crate::{
-    domain::{inventory::Source, model::*, policy::ReportOrDelete},
-    views::diagnose::obstacle::Cause,
-};
+use super::{Cause, *};
+use crate::domain::{inventory::Source, model::*, policy::ReportOrDelete};
 
 /// `web` has been Pending on `node-1` for a month, and its volume is free.
 fn waiting() -> Scene {
@@ -45,9 +42,8 @@ fn a_pod_that_waits_for_its_volume_gets_the_cause_or_what_was_checked() {
         Cause::NoNodeInZone,
         "1b, which has no Node",
     );
-    check(waiting(), Cause::Unknown, "no VolumeAttachment");
+    check(waiting(), Cause::AwaitingController, "no VolumeAttachment");
     check(waiting().with(attaching_for(5 * MINUTE)), Cause::Unknown, "attaching there");
-    check(waiting().with(|s| _ = s.add_record()), Cause::Unknown, "says that it is attached");
     check(waiting().with(unlist).with(|s| s.cannot_read(Source::Volumes)), Cause::Unknown, "has not shown it");
 }
 

@@ -136,8 +136,11 @@ fn released_pv_is_explained_by_the_verdict_on_its_volume() {
     assert_eq!(cause_if(|_| {}), Cause::VolumeAttached);
     assert_eq!(cause_if(|scene| scene.node().in_use = vec![volume_id(1)]), Cause::Held);
     assert_eq!(cause_if(|scene| scene.add_pv("pv-2", 1).deletes = false), Cause::Held);
-    assert_eq!(cause_if(Scene::detach), Cause::AwaitingProvisioner);
-    assert_eq!(cause_if(|scene| scene.pv().spec.driver = "nfs.csi.k8s.io".into()), Cause::AwaitingProvisioner);
+    // A CSI provisioner takes a Released PV, and never a Failed one.
+    assert_eq!(cause_if(Scene::detach), Cause::NoDeleter);
+    assert_eq!(cause_if(|scene| scene.pv().spec.driver = "nfs.csi.k8s.io".into()), Cause::NoDeleter);
+    let released = Scene::released().with(Scene::detach).with(|scene| scene.pv().phase = Phase::Released);
+    assert_eq!(cause(&released, "pv/pv-1"), Some(Cause::AwaitingProvisioner));
     assert_eq!(cause_if(|scene| scene.cannot_read(Source::Volumes)), Cause::Unknown);
     assert_eq!(cause(&Scene::vanished(), "pv/pv-1"), Some(Cause::VolumeGone));
     let recorded = Scene::released().with(Scene::detach).with(|scene| _ = scene.add_record());

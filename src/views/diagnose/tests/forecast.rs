@@ -10,7 +10,7 @@ use crate::{
 
 fn for_volume(scene: &Scene, setting: Setting) -> Forecast {
     let (judge, id) = (scene.judge(), volume_id(1));
-    Diagnosis { judge: &judge, setting }.forecast_for_volume(judge.case(&id))
+    Diagnosis::new(&judge, setting).forecast_for_volume(judge.case(&id))
 }
 
 fn pause(scene: &mut Scene) {

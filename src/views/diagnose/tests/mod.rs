@@ -4,15 +4,16 @@ mod explain;
 mod forecast;
 mod names;
 mod waiter;
+mod waiting;
 
 use std::{rc::Rc, time::Duration};
 
 use super::{
     Cause, Diagnosis, Leadership, Name, Setting, Sort,
-    obstacle::CLAIM_PROTECTION,
     stuck::{Stuck, StuckReport},
 };
 use crate::domain::{
+    diagnosis::CLAIM_PROTECTION,
     fixture::*,
     model::{Key, MINUTE, Meta, Namespace, Pod},
 };
@@ -34,7 +35,7 @@ fn led() -> Setting {
 }
 
 fn diagnose<T>(scene: &Scene, setting: Setting, read: impl FnOnce(&Diagnosis) -> T) -> T {
-    read(&Diagnosis { judge: &scene.judge(), setting })
+    read(&Diagnosis::new(&scene.judge(), setting))
 }
 
 fn report(scene: &Scene) -> StuckReport {

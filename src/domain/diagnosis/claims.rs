@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Cause, Diagnosis, Name, Obstacle, Sort,
+    Cause, Causes, Name, Obstacle, Sort,
     obstacle::{self, CLAIM_PROTECTION},
 };
 use crate::domain::{
@@ -14,19 +14,19 @@ use crate::domain::{
 /// Creation times are rounded down to the second, and are by another host's clock.
 const CREATION_SLACK: Duration = Duration::from_secs(2);
 
-impl Diagnosis<'_> {
-    pub(super) fn of_claim(&self, claim: &Claim) -> Option<Obstacle> {
+impl<'a> Causes<'a> {
+    pub(super) fn of_claim(&self, claim: &'a Claim) -> Option<Obstacle> {
         let (inventory, meta) = (self.judge.inventory, &claim.meta);
         // Namespaces are not watched, so a claim made since the listing may be in one just as new.
         let was_listed = meta.created.plus(CREATION_SLACK) < inventory.listed_at
-            && self.setting.gaps.as_ref().is_none_or(|gaps| gaps.shows_namespaces());
+            && self.gaps.as_ref().is_none_or(|gaps| gaps.shows_namespaces());
         if was_listed && !inventory.cluster.namespaces.contains_key(meta.namespace()) {
             let message = "its namespace was removed before it was empty, so no controller will delete it; \
                            to finish the job, create the namespace again and then delete it";
             let recreate = Advice::CreateNamespace(meta.key.namespace.clone());
             return Some(Cause::NamespaceGone.because(message).then(recreate).since(meta.deleted));
         }
-        let deleted = meta.deleted?;
+        let Some(deleted) = meta.deleted else { return self.of_unbound_claim(claim) };
         let obstacle = self.used_by_pod(claim);
         Some(
             obstacle

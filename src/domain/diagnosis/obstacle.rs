@@ -4,12 +4,10 @@ use serde::Serialize;
 use strum::Display;
 
 use super::{Name, Sort};
-use crate::{
-    domain::{
-        advice::Advice,
-        model::{PV_PROTECTION, Symbol, Timestamp},
-    },
-    views::advice::ways_out,
+use crate::domain::{
+    advice::Advice,
+    judge::Reason,
+    model::{PV_PROTECTION, Symbol, Timestamp},
 };
 
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
@@ -47,6 +45,41 @@ pub enum Cause {
     DetachError,
     PvGone,
     AttachmentsRemaining,
+    NoDeleter,
+    ClaimMissing,
+    ClaimLost,
+    PvRemembersClaim,
+    PvMismatch,
+    NoStorageClass,
+    ProvisioningFailed,
+    SelectedNodeGone,
+    SchedulerBypassed,
+    NoDriver,
+    NoSlot,
+    ZoneConflict,
+    NoNodeFits,
+    WrongZone,
+    StillMounted,
+    AwaitingAttacher,
+    NotAttached,
+    MountError,
+}
+
+/// What ends an obstacle. `views::advice::ways_out` has the words for each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WayOut {
+    /// The usual one for this cause.
+    Of(Cause),
+    /// Whatever ends this hold on the volume.
+    Hold(Reason),
+    FreeSlotsOfOrphans,
+    AddSlots,
+    ReleasePodOfOtherNode,
+    ControllerMustDetach,
+    StartProvisioner,
+    ClaimWithoutDisk,
+    RestartPodWithoutDisk,
+    MovePodOffNode,
 }
 
 impl Cause {
@@ -69,12 +102,41 @@ impl Cause {
                     RecordElsewhere,
                     VolumeLost,
                     NoNodeInZone,
+                    ClaimMissing,
+                    ClaimLost,
+                    PvRemembersClaim,
+                    PvMismatch,
+                    NoStorageClass,
+                    ProvisioningFailed,
+                    SelectedNodeGone,
+                    SchedulerBypassed,
+                    AwaitingProvisioner,
+                    NoDriver,
+                    NoSlot,
+                    ZoneConflict,
+                    NoNodeFits,
+                    WrongZone,
+                    StillMounted,
+                    AwaitingAttacher,
+                    NotAttached,
+                    MountError,
                     Unknown,
                     Finalizer,
                     AwaitingController,
                 ],
             ),
-            (Sort::Claim, &[UsedByPod, NamespaceGone, Finalizer, AwaitingController]),
+            (
+                Sort::Claim,
+                &[
+                    UsedByPod,
+                    NamespaceGone,
+                    ClaimLost,
+                    PvRemembersClaim,
+                    ProvisioningFailed,
+                    Finalizer,
+                    AwaitingController,
+                ],
+            ),
             (
                 Sort::Pv,
                 &[
@@ -84,6 +146,7 @@ impl Cause {
                     AttachmentRemaining,
                     AwaitingProvisioner,
                     VolumeGone,
+                    NoDeleter,
                     Unknown,
                     Finalizer,
                     AwaitingController,
@@ -120,7 +183,8 @@ impl Cause {
             cause: self,
             message: message.into(),
             next: None,
-            way_out: ways_out::of_cause(self),
+            way_out: WayOut::Of(self),
+            culprit: None,
             since: None,
             waits_for: None,
         }
@@ -133,7 +197,9 @@ pub struct Obstacle {
     pub message: String,
     /// The command that a person would run next. None ever removes a finalizer.
     pub next: Option<Advice>,
-    pub way_out: &'static str,
+    pub way_out: WayOut,
+    /// The node, driver or class at fault. Obstacles with the same cause and the same culprit have one cure.
+    pub culprit: Option<Symbol>,
     /// When the deletion was asked for, or began to block.
     pub since: Option<Timestamp>,
     /// The link that must give way first, unless that is the object itself.
@@ -143,6 +209,14 @@ pub struct Obstacle {
 impl Obstacle {
     pub fn then(self, advice: Advice) -> Self {
         Self { next: Some(advice), ..self }
+    }
+
+    pub fn ended_by(self, way_out: WayOut) -> Self {
+        Self { way_out, ..self }
+    }
+
+    pub fn blaming(self, culprit: impl Into<Symbol>) -> Self {
+        Self { culprit: Some(culprit.into()), ..self }
     }
 
     pub fn since(self, since: impl Into<Option<Timestamp>>) -> Self {

@@ -1,13 +1,14 @@
 //! Why a VolumeAttachment cannot end, and why a Node that is being deleted stays.
 
-use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle, text::some_of};
+use super::{Cause, Causes, Name, Obstacle, Sort, obstacle};
+use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
     inventory::Absence,
     model::{Node, VolumeAttachment},
 };
 
-impl<'a> Diagnosis<'a> {
+impl<'a> Causes<'a> {
     pub(super) fn of_record(&self, record: &'a VolumeAttachment) -> Option<Obstacle> {
         let (judge, name) = (self.judge, Name::of(Sort::VolumeAttachment, &record.meta));
         if !judge.is_ending(record) {
@@ -33,18 +34,16 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// What EC2 says of its volume.
-    pub(super) fn in_ec2(&self, record: &'a VolumeAttachment) -> String {
+    pub fn in_ec2(&self, record: &'a VolumeAttachment) -> String {
         let judge = self.judge;
         let Some(case) = judge.volume_of(record).map(|id| judge.case(id)) else {
             let is_gone = judge.inventory.traced.contains_key(record.meta.name());
             return if is_gone { "EC2 has no volume that fits its name" } else { "its volume is unknown" }.into();
         };
-        let hosts = case.attachments().iter().map(|attachment| {
-            match (case.nodes_of(attachment).first(), &attachment.instance) {
-                (Some(node), _) => node.meta.name(),
-                (None, instance) => instance.as_ref().map_or("a task", |id| id.as_str()),
-            }
-        });
+        let hosts = case
+            .attachments()
+            .iter()
+            .map(|attachment| case.nodes_of(attachment).first().map_or(attachment.host(), |node| node.meta.name()));
         match case.volume {
             Some(volume) if volume.attachments.is_empty() => format!("EC2 shows {} free", case.id),
             Some(_) => format!("EC2 shows {} on {}", case.id, some_of(hosts)),
@@ -53,7 +52,7 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    pub(super) fn records_on(&self, node: &str) -> Vec<&'a VolumeAttachment> {
+    pub fn records_on(&self, node: &str) -> Vec<&'a VolumeAttachment> {
         self.judge
             .inventory
             .cluster

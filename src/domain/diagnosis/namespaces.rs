@@ -1,6 +1,7 @@
 //! Why a namespace stays Terminating.
 
-use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle, text::some_of};
+use super::{Cause, Causes, Name, Obstacle, Sort, obstacle};
+use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
     inventory::{Inventory, within},
@@ -19,7 +20,7 @@ fn contents<'a>(inventory: &'a Inventory, namespace: &str) -> Vec<(Name, &'a Met
     pods.chain(claims).map(|(sort, meta)| (Name::of(sort, meta), meta)).collect()
 }
 
-impl Diagnosis<'_> {
+impl Causes<'_> {
     pub(super) fn of_namespace(&self, namespace: &Namespace) -> Option<Obstacle> {
         let deleted = namespace.meta.deleted?;
         let name = Name::of(Sort::Namespace, &namespace.meta);

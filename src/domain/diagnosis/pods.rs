@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle};
+use super::{Cause, Causes, Name, Obstacle, Sort, obstacle};
 use crate::domain::{
     advice::Advice,
     model::{InstanceId, InstanceState, Node, Pod, Timestamp, VolumeId},
@@ -16,7 +16,7 @@ pub fn deletion_asked(pod: &Pod) -> Option<Timestamp> {
     pod.meta.deleted?.checked_sub(Duration::from_secs(pod.deletion_grace.into())).ok()
 }
 
-impl<'a> Diagnosis<'a> {
+impl<'a> Causes<'a> {
     pub(super) fn of_pod(&self, pod: &'a Pod) -> Option<Obstacle> {
         match (pod.meta.deleted, &pod.node) {
             (Some(deadline), _) => Some(self.terminating(pod, deadline).since(deletion_asked(pod))),
@@ -67,7 +67,7 @@ impl<'a> Diagnosis<'a> {
             Cause::InstanceDown
                 .because(format!("the instance of {name} is {state}, so no kubelet will finish it; {advice}"))
         };
-        if self.setting.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
+        if self.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
             let force = Advice::ForceDelete(Name::of(Sort::Pod, &pod.meta));
             let obstacle = down("nothing runs there, so it is safe to force").then(force);
             self.after_retain(obstacle, self.judge.volumes_of(pod))

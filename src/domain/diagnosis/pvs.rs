@@ -1,17 +1,15 @@
 //! Why a PV or its volume stays, once Kubernetes has been asked, or has decided, to delete it.
 
-use super::{Cause, Diagnosis, Name, Obstacle, Sort, obstacle, text::some_of};
-use crate::{
-    domain::{
-        advice::Advice,
-        judge::{Case, Finding, Reason},
-        model::{Claim, Class, Phase, Pv, VolumeState},
-        stored::mark::Mark,
-    },
-    views::advice::ways_out,
+use super::{Cause, Causes, Name, Obstacle, Sort, WayOut, obstacle};
+use crate::domain::text::some_of;
+use crate::domain::{
+    advice::Advice,
+    judge::{Case, Finding, Reason},
+    model::{Claim, Class, Phase, Pv, VolumeState},
+    stored::mark::Mark,
 };
 
-impl<'a> Diagnosis<'a> {
+impl<'a> Causes<'a> {
     pub(super) fn of_pv(&self, pv: &'a Pv) -> Option<Obstacle> {
         let deleted = pv.meta.deleted;
         if pv.is_released() {
@@ -20,7 +18,7 @@ impl<'a> Diagnosis<'a> {
         }
         let obstacle = match (pv.phase, self.claim_of(pv), &pv.claim) {
             (Phase::Bound, None, Some(gone))
-                if self.setting.gaps.as_ref().is_none_or(|gaps| gaps.shows_claims_of(&gone.key.namespace)) =>
+                if self.gaps.as_ref().is_none_or(|gaps| gaps.shows_claims_of(&gone.key.namespace)) =>
             {
                 obstacle::awaiting_controller(&format!("claim {} is gone, but the PV is not released yet", gone.key))
             }
@@ -32,7 +30,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// The claim that its claimRef means, and not a later one of the same name.
-    pub(super) fn claim_of(&self, pv: &Pv) -> Option<&'a Claim> {
+    pub fn claim_of(&self, pv: &Pv) -> Option<&'a Claim> {
         let reference = pv.claim.as_ref()?;
         let claim = self.judge.inventory.cluster.claims.get(&reference.key)?;
         reference.uid.as_ref().is_none_or(|uid| *uid == claim.meta.uid).then_some(claim)
@@ -40,12 +38,14 @@ impl<'a> Diagnosis<'a> {
 
     fn released(&self, pv: &'a Pv) -> Obstacle {
         let describe = Advice::Describe(Name::of(Sort::Pv, &pv.meta));
-        let left_to_provisioner = |why: &str| {
-            self.attachment_remaining(pv)
-                .unwrap_or_else(|| Cause::AwaitingProvisioner.because(why).then(describe.clone()))
+        let left_to_provisioner = |state: &str, usual_wait: &str| {
+            self.attachment_remaining(pv).unwrap_or_else(|| match pv.why_no_provisioner_takes_it() {
+                Some(why) => Cause::NoDeleter.because(format!("{state}, but {why}")).then(describe.clone()),
+                None => Cause::AwaitingProvisioner.because(format!("{state}, {usual_wait}")).then(describe.clone()),
+            })
         };
         let Some(case) = pv.volume.as_ref().filter(|_| pv.has_ebs_driver()).map(|id| self.judge.case(id)) else {
-            return left_to_provisioner("it names no EBS volume, so only its own provisioner can delete it");
+            return left_to_provisioner("it names no EBS volume", "so only its own provisioner can delete it");
         };
         let (verdict, id) = (case.verdict(), case.id);
         if let Some(keeper) = case.pvs.iter().find(|other| !other.is_released()) {
@@ -72,10 +72,7 @@ impl<'a> Diagnosis<'a> {
                 Cause::AwaitingProvisioner.because(format!("EC2 is deleting {id}, and the PV goes after it"))
             }
             _ => still_attached(&case, Class::Released).unwrap_or_else(|| {
-                left_to_provisioner(&match pv.deleter.migrated_to.is_some() && pv.phase == Phase::Failed {
-                    true => format!("{id} is free, but no controller retries a Failed PV that was migrated to CSI"),
-                    false => format!("{id} is free, but the provisioner has not deleted it"),
-                })
+                left_to_provisioner(&format!("{id} is free"), "but the provisioner has not deleted it")
             }),
         }
     }
@@ -88,7 +85,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// For the orphans that no released PV speaks for.
-    pub(super) fn of_volume(&self, case: &Case) -> Option<Obstacle> {
+    pub fn of_volume(&self, case: &Case) -> Option<Obstacle> {
         let verdict = case.verdict();
         let class = verdict.class.filter(|class| matches!(class, Class::Untracked | Class::StaleAttachment))?;
         // While a pod that is going sits there, the attachment is not what to deal with.
@@ -138,7 +135,7 @@ fn held(case: &Case, hold: &Finding) -> Obstacle {
     };
     Obstacle {
         next: hold.next.clone(),
-        way_out: ways_out::of_hold(hold.reason).unwrap_or_default(),
+        way_out: WayOut::Hold(hold.reason),
         waits_for: holder.or_else(|| Some(Name::new(Sort::Volume, case.id))),
         ..Cause::Held.because(format!("{} is held ({}): {}", case.id, hold.reason, hold.message))
     }

@@ -11,8 +11,9 @@ use serde_json::value::RawValue;
 
 use crate::{
     domain::model::{
-        Claim, ClaimRef, Deleter, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node, OUT_OF_SERVICE, Object,
-        Pod, Pv, PvSpec, Symbol, Tags, Timestamp, VolumeAttachment, VolumeId, Workload, is_location_key, symbols, tags,
+        Claim, ClaimRef, ClaimRequest, Deleter, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node,
+        OUT_OF_SERVICE, Object, Pod, Pv, PvSpec, Symbol, Tags, Timestamp, VolumeAttachment, VolumeId, Workload,
+        is_location_key, symbols, tags,
     },
     engine::ports::Versioned,
 };
@@ -25,6 +26,10 @@ macro_rules! lenient {
         struct $name { $($(#[$attribute])* $field: $type),* }
     )*};
 }
+
+mod clues;
+
+pub use clues::decode_clue;
 
 type Labels = BTreeMap<String, String>;
 
@@ -63,6 +68,9 @@ lenient! {
         #[serde(rename = "pv.kubernetes.io/provisioned-by")] provisioned_by: Option<Symbol>,
         #[serde(rename = "ebs-janitor/taken-over")] taken_over: Option<Symbol>,
         #[serde(rename = "volume.beta.kubernetes.io/storage-class")] storage_class: Option<Symbol>,
+        #[serde(rename = "volume.kubernetes.io/selected-node")] selected_node: Option<Symbol>,
+        #[serde(rename = "volume.kubernetes.io/storage-provisioner")] provisioner: Option<Symbol>,
+        #[serde(rename = "volume.beta.kubernetes.io/storage-provisioner")] beta_provisioner: Option<Symbol>,
     }
     Condition { #[serde(rename = "type")] kind: String, status: String, message: String, last_transition_time: Option<Timestamp> }
 
@@ -83,7 +91,14 @@ lenient! {
         volume_attributes_class_name: Option<Symbol>,
     }
     PvStatus { phase: String, last_phase_transition_time: Option<Timestamp> }
-    ClaimSpec { volume_name: Option<Symbol> }
+    ClaimSpec {
+        volume_name: Option<Symbol>,
+        storage_class_name: Option<Symbol>,
+        access_modes: Vec<Symbol>,
+        volume_mode: Option<Symbol>,
+        volume_attributes_class_name: Option<Symbol>,
+    }
+    ClaimStatus { phase: String, conditions: Vec<Condition> }
 
     PodSpec { node_name: Option<Symbol>, volumes: Vec<PodVolume> }
     PodVolume {
@@ -93,7 +108,10 @@ lenient! {
         aws_elastic_block_store: Option<InTree>,
     }
     ClaimSource { claim_name: Symbol }
-    PodStatus { phase: String, conditions: Vec<Condition> }
+    PodStatus { phase: String, conditions: Vec<Condition>, container_statuses: Vec<ContainerStatus> }
+    ContainerStatus { state: ContainerState }
+    ContainerState { terminated: Option<Terminated> }
+    Terminated { finished_at: Option<Timestamp> }
 
     WorkloadSpec {
         replicas: Option<u32>,
@@ -241,10 +259,22 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
     }))
 }
 
-fn claim(meta: Meta, Raw { spec, status, .. }: Raw<ClaimSpec, Conditions>) -> Object {
+fn claim(meta: Meta, Raw { metadata, spec, status }: Raw<ClaimSpec, ClaimStatus>) -> Object {
     let unused_since =
         true_condition(&status.conditions, "Unused").and_then(|condition| condition.last_transition_time);
-    Object::Claim(Claim { meta, volume_name: present(spec.volume_name), unused_since })
+    let annotations = metadata.annotations;
+    let request = (status.phase != "Bound").then(|| {
+        Box::new(ClaimRequest {
+            is_lost: status.phase == "Lost",
+            storage_class: annotations.storage_class.or(spec.storage_class_name),
+            provisioner: annotations.provisioner.or(annotations.beta_provisioner),
+            selected_node: present(annotations.selected_node),
+            access_modes: spec.access_modes,
+            volume_mode: spec.volume_mode,
+            attributes_class: present(spec.volume_attributes_class_name),
+        })
+    });
+    Object::Claim(Claim { meta, volume_name: present(spec.volume_name), unused_since, request })
 }
 
 fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> Object {
@@ -253,14 +283,19 @@ fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> O
         Some(_) => Some(format!("{}-{}", meta.name(), volume.name).into()),
         None => volume.persistent_volume_claim.map(|source| source.claim_name),
     });
+    let finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+    let ends = status.container_statuses.iter().filter_map(|it| it.state.terminated.as_ref()?.finished_at);
+    let refusal = status.conditions.iter().find(|it| it.kind == "PodScheduled" && it.status == "False");
     Object::Pod(Pod {
+        unschedulable: refusal.map(|condition| condition.message.as_str().into()),
+        finished_at: if finished { ends.max() } else { None },
         claims: symbols(claims),
         meta,
         node: present(spec.node_name),
         scheduled: true_condition(&status.conditions, "PodScheduled")
             .and_then(|condition| condition.last_transition_time),
         waiting: status.phase == "Pending",
-        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        finished,
         deletion_grace: metadata.deletion_grace_period_seconds.unwrap_or_default().try_into().unwrap_or(u32::MAX),
         inline,
     })

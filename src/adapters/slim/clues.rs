@@ -1,0 +1,82 @@
+//! Decodes the Events, CSINodes and StorageClasses that a diagnosis reads.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::domain::model::{Clue, ClueKind, CsiNode, StorageClass, Symbol, Timestamp, Warning};
+
+const DEFAULT_CLASS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+
+lenient! {
+    Metadata { name: Symbol, creation_timestamp: Option<Timestamp>, annotations: BTreeMap<String, String> }
+
+    RawEvent {
+        metadata: Metadata,
+        #[serde(alias = "regarding")] involved_object: Involved,
+        #[serde(rename = "type")] kind: String,
+        reason: String,
+        #[serde(alias = "note")] message: String,
+        last_timestamp: Option<Timestamp>,
+        series: Option<Series>,
+    }
+    Involved { uid: Symbol }
+    Series { last_observed_time: Option<Timestamp> }
+
+    RawCsiNode { metadata: Metadata, spec: CsiNodeSpec }
+    CsiNodeSpec { drivers: Option<Vec<Driver>> }
+    Driver { name: Symbol, allocatable: Option<Allocatable> }
+    Allocatable { count: Option<usize> }
+
+    RawClass {
+        metadata: Metadata,
+        provisioner: Symbol,
+        volume_binding_mode: String,
+        parameters: BTreeMap<String, Symbol>,
+        mount_options: Vec<Symbol>,
+    }
+}
+
+/// None for an Event that is no warning about a disk.
+pub fn decode_clue(kind: ClueKind, json: &str) -> serde_json::Result<Option<Clue>> {
+    Ok(match kind {
+        ClueKind::Event => warning(serde_json::from_str(json)?).map(Clue::Warning),
+        ClueKind::CsiNode => Some(Clue::CsiNode(csi_node(serde_json::from_str(json)?))),
+        ClueKind::StorageClass => Some(Clue::StorageClass(class(serde_json::from_str(json)?))),
+    })
+}
+
+fn warning(event: RawEvent) -> Option<Warning> {
+    if event.kind != "Warning" {
+        return None;
+    }
+    let repeated = event.series.and_then(|series| series.last_observed_time);
+    Some(Warning {
+        about: event.involved_object.uid,
+        reason: event.reason.parse().ok()?,
+        message: event.message,
+        last_seen: repeated.or(event.last_timestamp).or(event.metadata.creation_timestamp).unwrap_or_default(),
+    })
+}
+
+fn csi_node(node: RawCsiNode) -> CsiNode {
+    let drivers = node.spec.drivers.into_iter().flatten();
+    let drivers = drivers.map(|driver| (driver.name, driver.allocatable.and_then(|it| it.count))).collect();
+    CsiNode { name: node.metadata.name, drivers }
+}
+
+fn class(class: RawClass) -> StorageClass {
+    let annotations = &class.metadata.annotations;
+    // The drivers read a parameter's name in any case.
+    let names_fs_type = |key: &str| matches!(key.to_lowercase().as_str(), "fstype" | "csi.storage.k8s.io/fstype");
+    StorageClass {
+        is_default: DEFAULT_CLASS.iter().any(|key| annotations.get(*key).is_some_and(|value| value == "true")),
+        name: class.metadata.name,
+        created: class.metadata.creation_timestamp.unwrap_or_default(),
+        provisioner: class.provisioner,
+        waits_for_pod: class.volume_binding_mode == "WaitForFirstConsumer",
+        fs_type: class.parameters.into_iter().find(|(key, _)| names_fs_type(key)).map(|(_, value)| value),
+        mount_options: class.mount_options,
+    }
+}

@@ -1,0 +1,124 @@
+//! Why an object does not go away, and why a pod does not get its disk.
+
+mod attaching;
+mod attachments;
+mod binding;
+mod claims;
+mod namespaces;
+mod obstacle;
+mod pods;
+mod provisioning;
+mod pvs;
+mod scheduling;
+mod slots;
+mod starting;
+
+use std::{cell::OnceCell, collections::BTreeMap};
+
+#[cfg(test)]
+pub use obstacle::CLAIM_PROTECTION;
+pub use obstacle::{Cause, Obstacle, WayOut};
+pub use pods::deletion_asked;
+pub use starting::{doubted_volumes, needs_clues};
+
+use crate::domain::{
+    inventory::Clues,
+    judge::{Gaps, Judge},
+    model::{ClueKind, InstanceId, MINUTE, Moment, Phase, Timestamp, roughly},
+    name::{Name, Sort},
+};
+
+/// Finds the obstacle of each object.
+pub struct Causes<'a> {
+    judge: &'a Judge<'a>,
+    /// The API server's, such as 34.
+    minor_version: Option<u32>,
+    /// Set if the inventory is of saved listings.
+    gaps: Option<Gaps>,
+    clues: Clues,
+    /// Counted once, because that takes a verdict on every attached volume.
+    slots: OnceCell<BTreeMap<&'a InstanceId, slots::Taken>>,
+}
+
+impl<'a> Causes<'a> {
+    pub fn new(judge: &'a Judge<'a>, minor_version: Option<u32>, gaps: Option<Gaps>, clues: Clues) -> Self {
+        Self { judge, minor_version, gaps, clues, slots: OnceCell::new() }
+    }
+
+    /// Every object that is being deleted, is blocked by a deletion, or waits for a volume.
+    pub fn obstacles(&self) -> impl Iterator<Item = (Name, Obstacle)> {
+        let inventory = self.judge.inventory;
+        let named = |sort, meta, obstacle: Option<Obstacle>| obstacle.map(|obstacle| (Name::of(sort, meta), obstacle));
+        let pods = inventory.cluster.pods.values().filter_map(move |pod| named(Sort::Pod, &pod.meta, self.of_pod(pod)));
+        let claims =
+            inventory.cluster.claims.values().filter_map(move |c| named(Sort::Claim, &c.meta, self.of_claim(c)));
+        let pvs = inventory.cluster.pvs.values().filter_map(move |pv| named(Sort::Pv, &pv.meta, self.of_pv(pv)));
+        let namespaces = inventory
+            .cluster
+            .namespaces
+            .values()
+            .filter_map(move |n| named(Sort::Namespace, &n.meta, self.of_namespace(n)));
+        let records = inventory
+            .cluster
+            .attachments
+            .values()
+            .filter_map(move |r| named(Sort::VolumeAttachment, &r.meta, self.of_record(r)));
+        let nodes = inventory.cluster.nodes.values().filter_map(move |n| named(Sort::Node, &n.meta, self.of_node(n)));
+        pods.chain(claims).chain(pvs).chain(records).chain(nodes).chain(namespaces)
+    }
+
+    pub fn obstacle_of(&self, name: &Name) -> Option<Obstacle> {
+        let inventory = self.judge.inventory;
+        match name.sort {
+            Sort::Namespace => self.of_namespace(inventory.cluster.namespaces.get(&name.name)?),
+            Sort::Pod => self.of_pod(inventory.cluster.pods.get(&name.key())?),
+            Sort::Claim => self.of_claim(inventory.cluster.claims.get(&name.key())?),
+            Sort::Pv => self.of_pv(inventory.cluster.pvs.get(&name.name)?),
+            Sort::VolumeAttachment => self.of_record(inventory.cluster.attachments.get(&name.name)?),
+            Sort::Node => self.of_node(inventory.cluster.nodes.get(&name.name)?),
+            Sort::Instance | Sort::Volume => None,
+        }
+    }
+
+    /// Whether it is under a minute into a deletion that will end by itself, if all goes well.
+    pub fn is_in_progress(&self, name: &Name, obstacle: &Obstacle) -> bool {
+        let has_failed = name.sort == Sort::Pv && self.judge.inventory.cluster.pvs[&name.name].phase == Phase::Failed;
+        let gives_way = |link: &Name| match self.obstacle_of(link) {
+            Some(deeper) => deeper.cause == Cause::GracePeriod || self.is_in_progress(link, &deeper),
+            None => !link.sort.is_namespaced(),
+        };
+        let is_waiting_pod =
+            name.sort == Sort::Pod && self.judge.inventory.cluster.pods[&name.key()].meta.deleted.is_none();
+        obstacle.cause.is_routine()
+            && !is_waiting_pod
+            && !has_failed
+            && obstacle.since.is_some_and(|since| self.judge.now.after(since) < MINUTE)
+            && obstacle.waits_for.as_ref().is_none_or(gives_way)
+    }
+
+    /// How many objects are stuck, for every kind and cause that there can be.
+    pub fn census(judge: &'a Judge<'a>) -> BTreeMap<(Sort, Cause), usize> {
+        let all =
+            Cause::BY_SORT.into_iter().flat_map(|(sort, causes)| causes.iter().map(move |cause| ((sort, *cause), 0)));
+        let mut census = BTreeMap::from_iter(all);
+        let finder = Self::new(judge, None, None, Clues::default());
+        for (name, obstacle) in finder.obstacles() {
+            let is_stuck = obstacle.cause == Cause::GracePeriod || !finder.is_in_progress(&name, &obstacle);
+            *census.entry((name.sort, obstacle.cause)).or_default() += usize::from(is_stuck);
+        }
+        census
+    }
+
+    /// The kinds that were needed and could not be read, each with the reason.
+    pub fn unread_clues(&self) -> impl Iterator<Item = (ClueKind, &String)> {
+        self.clues.reads.iter().filter_map(|(kind, read)| Some((*kind, read.as_ref().err()?)))
+    }
+
+    fn time_since(&self, moment: Timestamp) -> String {
+        roughly(self.judge.now.after(moment))
+    }
+
+    fn time_until(&self, moment: Timestamp) -> String {
+        roughly(moment.after(self.judge.now))
+    }
+}

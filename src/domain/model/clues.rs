@@ -1,0 +1,71 @@
+//! The Kubernetes objects that only a diagnosis reads. No verdict on a volume rests on them.
+
+use std::collections::BTreeMap;
+
+use strum::{Display, EnumIter, EnumString};
+
+use super::{Symbol, Timestamp};
+
+/// It displays as the resource that RBAC knows it by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString)]
+pub enum ClueKind {
+    #[strum(to_string = "events", serialize = "Event")]
+    Event,
+    #[strum(to_string = "csinodes", serialize = "CSINode")]
+    CsiNode,
+    #[strum(to_string = "storageclasses", serialize = "StorageClass")]
+    StorageClass,
+}
+
+impl ClueKind {
+    pub fn group(self) -> &'static str {
+        if self == Self::Event { "" } else { "storage.k8s.io" }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Clue {
+    Warning(Warning),
+    CsiNode(CsiNode),
+    StorageClass(StorageClass),
+}
+
+/// A Warning Event about a claim or a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    /// The UID of the claim or pod.
+    pub about: Symbol,
+    pub reason: WarningReason,
+    pub message: String,
+    pub last_seen: Timestamp,
+}
+
+/// The reasons of the Events that concern a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+pub enum WarningReason {
+    ProvisioningFailed,
+    #[strum(serialize = "FailedBinding", serialize = "VolumeMismatch")]
+    FailedBinding,
+    FailedAttachVolume,
+    #[strum(serialize = "FailedMount", serialize = "FailedMapVolume")]
+    FailedMount,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CsiNode {
+    pub name: Symbol,
+    /// The drivers that run on the node, each with the number of volumes that it can attach there, if it says.
+    pub drivers: BTreeMap<Symbol, Option<usize>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StorageClass {
+    pub name: Symbol,
+    pub created: Timestamp,
+    pub provisioner: Symbol,
+    pub is_default: bool,
+    /// Its `volumeBindingMode` is `WaitForFirstConsumer`.
+    pub waits_for_pod: bool,
+    pub fs_type: Option<Symbol>,
+    pub mount_options: Vec<Symbol>,
+}
