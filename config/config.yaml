@@ -69,7 +69,8 @@ staleRecords:
 stuckPods:
   action: report # report | delete
 
-# What storage costs, as a multiple of the built-in us-east-1 list prices: {eu-west-1: 1.1, "*": 1.2}.
+# Costs come from AWS's Price List. For a region that is named here, they are instead a multiple of
+# the built-in us-east-1 list prices: {eu-west-1: 1.1, "*": 1.2}.
 prices: {}
 
 leaderElection:

@@ -2,7 +2,7 @@
 
 use crate::{
     harness::{World, json},
-    model::Ec2Action,
+    model::AwsAction,
     probe::measure,
 };
 
@@ -13,7 +13,7 @@ pub fn run() {
     let world = World::new();
     let hosts: Vec<_> = (0..25).map(|_| world.host()).collect();
     let disks: Vec<_> = hosts.iter().cycle().take(ORPHANS).map(|host| world.disk().on(host).failed()).collect();
-    for action in [Ec2Action::CreateSnapshot, Ec2Action::DetachVolume, Ec2Action::DeleteVolume] {
+    for action in [AwsAction::CreateSnapshot, AwsAction::DetachVolume, AwsAction::DeleteVolume] {
         world.ec2.account().buckets.set(action, 100, 20.0);
     }
     let limits = json!({"reads": null, "writes": {"perSecond": WRITES_PER_SECOND, "burst": 8}, "deletesPerHour": 1000});

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::views::report::Report;
+use crate::views::report::{Report, snapshots::Snapshots};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -50,4 +50,19 @@ pub fn print_report(report: &Report, format: Format, all: bool) -> Result<(), Fa
         Format::Csv => report.write_csv(out),
         Format::Html => report.write_html(out),
     })
+}
+
+/// A CSV file has one kind of line, so it holds either the snapshots or what `write_volumes` writes.
+pub fn print_csv(
+    snapshots: &Snapshots,
+    lists_snapshots: bool,
+    write_volumes: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Failure> {
+    if lists_snapshots {
+        return print(|out| snapshots.write_csv(out));
+    }
+    if let Some(reminder) = snapshots.reminder() {
+        tracing::warn!("{reminder}");
+    }
+    print(write_volumes)
 }

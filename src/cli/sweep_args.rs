@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::output::print_csv;
 use super::{
     failure::Failure,
     global::Global,
@@ -17,7 +18,7 @@ use crate::{
     },
     views::{
         advice::{Commands, flag},
-        report::{Report, waste::GroupBy},
+        report::{Report, groups::GroupBy},
     },
 };
 
@@ -55,9 +56,14 @@ pub struct SweepArgs {
     #[arg(long)]
     pub all: bool,
 
-    /// Total the waste by namespace, kind, tag:KEY or label:KEY (of the namespace); CSV then holds the totals
-    #[arg(long, value_name = "KEY")]
+    /// Total the waste by namespace, kind, tag:KEY or label:KEY (of the namespace). With several, a volume counts
+    /// under the first that it has. CSV then holds the totals
+    #[arg(long, value_name = "KEY,...")]
     pub group_by: Option<GroupBy>,
+
+    /// With --output csv, list the snapshots in place of the volumes. The other formats always have both
+    #[arg(long, conflicts_with = "group_by")]
+    pub snapshots: bool,
 }
 
 impl SweepArgs {
@@ -72,6 +78,7 @@ impl SweepArgs {
             plan: later.plan.or(self.plan),
             fail_on_orphans: self.fail_on_orphans || later.fail_on_orphans,
             all: self.all || later.all,
+            snapshots: self.snapshots || later.snapshots,
             group_by: later.group_by.or(self.group_by),
         }
     }
@@ -125,7 +132,11 @@ impl SweepArgs {
 /// Prints the report, and gives the exit that it calls for.
 pub fn conclude(mut report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
     args.group_by.iter().for_each(|key| report.group_by(key));
-    print_report(&report, global.output, args.all)?;
+    if global.output == Format::Csv {
+        print_csv(&report.snapshots, args.snapshots, |out| report.write_csv(out))?;
+    } else {
+        print_report(&report, global.output, args.all)?;
+    }
     // Where stdout is for a program, what remains of a sweep is still said to the person.
     if global.output != Format::Table && !report.dry_run {
         report.advice().iter().for_each(|advice| tracing::warn!("{} {}", advice.text, advice.command));

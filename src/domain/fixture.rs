@@ -258,6 +258,7 @@ impl Scene {
             is_tied_to_cluster: false,
             cluster_names: Vec::new(),
             size_gib: Some(100),
+            written_bytes: None,
         });
         snapshots.last_mut().unwrap()
     }

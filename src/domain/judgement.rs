@@ -173,7 +173,7 @@ impl Judgement {
         let facts = Facts {
             claim: case.claim_keys().into_iter().next(),
             idle: idle.as_ref().map(|idle| idle.kind),
-            idle_since: idle.and_then(|idle| idle.since),
+            idle_since: if waste.is_some() { case.unused_since(idle.and_then(|idle| idle.since)) } else { None },
             waste,
             stuck_since: assessment.stuck_since(),
             due: *due,
@@ -199,16 +199,17 @@ impl Judgement {
     pub fn in_account(case: &Case, finding: Finding, is_waste: bool, pv: Option<Facts>) -> Self {
         let claim = case.volume.and_then(|volume| tags::provisioned_for(&volume.tags));
         let facts = pv.unwrap_or(Facts { id: case.id.to_string(), claim, ..Facts::default() });
-        let facts = Facts { waste: is_waste.then_some(Waste::Ownerless), ..facts };
+        let idle_since = if is_waste { case.unused_since(None) } else { None };
+        let facts = Facts { waste: is_waste.then_some(Waste::Ownerless), idle_since, ..facts };
         Self::plain(finding.into(), facts, case.judge.prices()).with_volume_of(case)
     }
 
     /// For a PV of an EBS driver that names no volume.
-    pub fn of_odd_pv(pv: &Pv, prices: Prices) -> Option<Self> {
+    pub fn of_odd_pv(pv: &Pv, prices: &Prices) -> Option<Self> {
         Some(Self::plain(doubt_about(pv)?.into(), Facts::of_pv(pv.handle.to_string(), Some(pv)), prices))
     }
 
-    fn plain(verdict: Verdict, facts: Facts, prices: Prices) -> Self {
+    fn plain(verdict: Verdict, facts: Facts, prices: &Prices) -> Self {
         Self {
             verdict,
             facts,
@@ -216,14 +217,14 @@ impl Judgement {
             earlier_failure: None,
             tags: Tags::new(),
             labels: Tags::new(),
-            prices,
+            prices: prices.clone(),
         }
     }
 
     /// Adds what this case's account shows of the volume.
     pub fn with_volume_of(mut self, case: &Case) -> Self {
         let Some(Volume { state, shape, created, tags, attachments, .. }) = case.volume else { return self };
-        self.prices = case.judge.prices();
+        self.prices = case.judge.prices().clone();
         self.tags = tags.clone();
         self.facts = Facts {
             state: Some(*state),

@@ -7,7 +7,7 @@ use crate::domain::{
     cost::Prices,
     judge::{Reason, Worded},
     judgement::{Facts, Judgement},
-    model::{Action, Class, Symbol, Tags},
+    model::{Action, Class, Symbol, Tags, Timestamp},
     work::{Outcome, WorkDone},
 };
 
@@ -89,6 +89,11 @@ impl Row {
     pub fn undo(&self) -> Option<Advice> {
         (self.facts.snapshot.is_some() && self.outcome.is_some_and(Outcome::is_success))
             .then(|| Advice::Restore(self.facts.id.clone()))
+    }
+
+    /// Its last known use or, if there is none, since when it has been stuck.
+    pub fn unused_since(&self) -> Option<Timestamp> {
+        self.facts.idle_since.or(self.facts.stuck_since)
     }
 
     pub fn group(&self) -> Group {

@@ -116,6 +116,10 @@ impl Request<'_> {
                 .problems
                 .extend(others.iter().map(|id| format!("{id} is not discarded, since it cannot be judged")));
         }
+        for batch in &mut preparation.batches {
+            let observer = Observer::new(batch.readers.clone(), self.pacer.clone(), None);
+            observer.advise(&mut batch.inventory, &batch.shown).await;
+        }
         preparation
     }
 
@@ -208,7 +212,7 @@ impl Request<'_> {
             preparation.lacks_region = true;
             return Ok(());
         };
-        let account = Readers::new(&region, self.connector.cloud(&region).await, None);
+        let account = self.connector.account(&region).await;
 
         let lookout = Observer::new(account.clone(), self.pacer.clone(), None);
         let named = lookout.volumes_among(ids).await.map_err(fail)?;

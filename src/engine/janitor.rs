@@ -88,6 +88,7 @@ pub async fn once(setup: Setup) -> Summary {
             lease.release().await;
         }
     }
+    janitor.stop.run_until_cancelled(janitor.shell.complete_report()).await;
     let (now, interrupted) = (janitor.shell.clock().now(), janitor.stop.is_cancelled());
     Summary { leader, interrupted, ..janitor.shell.sweep.into_summary(now) }
 }

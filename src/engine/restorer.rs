@@ -119,7 +119,7 @@ impl Restorer<'_> {
         restore.restored = Some(now);
         restore.restored_as = Some(volume.clone());
         let enter = |state: &mut State| {
-            let amount = Amount::of(&recipe.disk, self.prices);
+            let amount = Amount::of(&recipe.disk, &self.prices);
             let has_new_savings = undoes_a_saving && state.savings.take_off(&month_of(now), volume, amount);
             let has_new_history = state.history.note_restore(restore.clone());
             has_new_savings || has_new_history

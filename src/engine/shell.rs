@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, future::poll_fn, rc::Rc, task::Poll, time::Dura
 
 use futures::{
     FutureExt, StreamExt,
-    future::{LocalBoxFuture, OptionFuture},
+    future::{self, LocalBoxFuture, OptionFuture},
+    join,
     stream::{self, FuturesUnordered, LocalBoxStream},
 };
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,11 @@ use super::{
     sweep::{Channel, Command, Context, End, Event, JobId, StepResult, Sweep},
 };
 use crate::{
-    domain::model::{Fault, Kind},
+    domain::{
+        inventory::{Source, WriteEvidence},
+        model::{Fault, Kind, Timestamp},
+        policy::Config,
+    },
     engine::observe::Confirmation,
 };
 
@@ -43,6 +48,9 @@ struct InFlight {
     revocations: BTreeMap<JobId, CancellationToken>,
     watches: BTreeMap<Kind, LocalBoxStream<'static, Change>>,
     wants_survey: bool,
+    /// The service's read of dates and snapshots, and the listing that it follows.
+    advice: Option<LocalBoxFuture<'static, Option<WriteEvidence>>>,
+    advised_on: Timestamp,
 }
 
 impl Shell {
@@ -57,8 +65,53 @@ impl Shell {
 
     /// One listing and no step: an audit.
     pub async fn look(&mut self) {
-        let listing = self.observer.list(true, &Default::default()).await;
+        let (observer, config) = (&self.observer, self.config());
+        let none_gone = Default::default();
+        let (listing, ..) =
+            join!(observer.list(true, &none_gone), observer.refresh_prices(&config), observer.refresh_snapshots());
         self.tell(Event::Listed(listing.into()));
+    }
+
+    /// At the end of a single run, adds what only its report needs.
+    pub async fn complete_report(&mut self) {
+        if self.sweep.has_listed() {
+            let writes = self.read_advice().await;
+            self.take_in_advice(writes);
+        }
+    }
+
+    fn config(&self) -> Config {
+        self.sweep.policy().config.clone()
+    }
+
+    /// Reads the dates and the snapshots that are due. A dry run has no rounds, so it asks about writes here.
+    fn read_advice(&self) -> LocalBoxFuture<'static, Option<WriteEvidence>> {
+        let (observer, is_service) = (self.observer.clone(), self.sweep.is_service());
+        let judge = self.sweep.judge(self.clock().now());
+        let sees_ec2 = !judge.inventory.lacks(Source::Volumes) && !judge.inventory.lacks(Source::Account);
+        if observer.readers.metrics.is_none() || !sees_ec2 {
+            return future::ready(None).boxed_local();
+        }
+        if is_service {
+            observer.note_attachments(judge.inventory);
+        }
+        let unused = judge.volumes_to_date();
+        // The service would ask at every listing, for ever, and each question is billed.
+        let attached =
+            if self.gate.is_none() && !is_service { judge.orphans_to_check_for_writes() } else { Vec::new() };
+        let shows_snapshots = judge.policy.order.tends_cluster();
+        let read = async move {
+            let snapshots = OptionFuture::from(shows_snapshots.then(|| observer.refresh_snapshots()));
+            join!(observer.recent_writes(&attached), observer.refresh_dates(unused, is_service), snapshots).0
+        };
+        read.boxed_local()
+    }
+
+    fn take_in_advice(&mut self, writes: Option<WriteEvidence>) {
+        self.sweep.set_advisory(self.observer.advisory());
+        if let Some(writes) = writes {
+            self.sweep.note_writes(writes);
+        }
     }
 
     /// Returns whether the journal can be kept.
@@ -77,6 +130,11 @@ impl Shell {
         let end = loop {
             self.listener.notify(&Update::Pulse);
             self.feed(event, &mut io);
+            let listed_at = self.sweep.listed_at();
+            if self.sweep.is_service() && io.advised_on < listed_at && io.advice.is_none() {
+                io.advised_on = listed_at;
+                io.advice = self.observer.readers.metrics.is_some().then(|| self.read_advice());
+            }
             let now = clock.instant();
             if next_survey <= now && std::mem::take(&mut io.wants_survey) {
                 self.sweep.survey(clock.now(), &*self.listener);
@@ -93,6 +151,12 @@ impl Shell {
                 Some(event) = io.reads.next() => event,
                 Some(()) = OptionFuture::from(wake.map(|at| clock.sleep_until(at))) => Event::Timer,
                 Some(event) = checks.next() => event,
+                Some(writes) = OptionFuture::from(io.advice.as_mut()) => {
+                    io.advice = None;
+                    io.wants_survey = true;
+                    self.take_in_advice(writes);
+                    Event::Timer
+                }
                 event = next_change(&mut io.watches) => event,
             };
         };
@@ -113,13 +177,19 @@ impl Shell {
         if let Event::StepEnded(result) = &event {
             io.revocations.remove(&result.id);
         }
+        if matches!(event, Event::Listed(_)) {
+            self.sweep.set_advisory(self.observer.advisory());
+        }
         let Observer { pacer, shared, .. } = &self.observer;
         let context = Context { now: self.clock().time(), writes: pacer.write_capacity(), state: shared.latest() };
         for command in self.sweep.handle(event, context) {
             let (observer, gate) = (self.observer.clone(), self.gate.clone());
             match command {
                 Command::List { gone } => {
-                    io.reads.push(async move { Event::Listed(observer.list(true, &gone).await.into()) }.boxed_local())
+                    // The savings count a volume at the prices of the moment when work on it begins.
+                    let config = self.config();
+                    let list = async move { join!(observer.list(true, &gone), observer.refresh_prices(&config)).0 };
+                    io.reads.push(list.map(|listing| Event::Listed(listing.into())).boxed_local())
                 }
                 Command::Watch(kind, version) => drop(io.watches.insert(kind, observer.watch(kind, version))),
                 Command::Poll { needs, unlisted } => {
@@ -167,7 +237,7 @@ async fn confirm(observer: Observer, gate: Option<Rc<Gate>>, request: Request) -
     let rests_on_watch = !request.objects.contains(&(Kind::PersistentVolume, Scope::All));
     let lease = gate.as_ref().and_then(|gate| gate.lease.as_ref()).filter(|_| rests_on_watch);
     let is_intact = OptionFuture::from(lease.map(|lease| observer.pacer.retry(async || lease.check_history().await)));
-    let (confirmation, is_intact) = futures::join!(observer.confirm(request), is_intact);
+    let (confirmation, is_intact) = join!(observer.confirm(request), is_intact);
     is_intact.transpose().and(confirmation)
 }
 

@@ -11,16 +11,19 @@ use super::{
 };
 use crate::{
     domain::{
+        inventory::KnownUses,
         model::{
-            Cause, CloudChange, ClusterChange, Fault, Instance, InstanceQuery, Key, Kind, LeaseRecord, Object, Page,
-            Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
+            Cause, CloudChange, ClusterChange, Fault, Instance, InstanceQuery, Key, Kind, LeaseRecord, MetricQuery,
+            Object, Page, Series, Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
         },
         stored::{
             journal::Entry,
             settings::{Published, Publisher},
         },
     },
-    engine::ports::{Change, Changes, CloudRead, CloudWrite, ClusterRead, ClusterWrite, Journal, KubeEvent, Versioned},
+    engine::ports::{
+        Change, Changes, CloudRead, CloudWrite, ClusterRead, ClusterWrite, Journal, KubeEvent, MetricsRead, Versioned,
+    },
 };
 
 pub const CONFIG_MAP_BYTES: usize = 1 << 20;
@@ -33,6 +36,7 @@ pub enum Call {
     Snapshots,
     EksClusters,
     Vpcs,
+    Metrics,
     Cloud(CloudChange),
     List(Kind),
     Get(Kind),
@@ -192,6 +196,14 @@ impl CloudRead for Link {
 }
 
 #[async_trait(?Send)]
+impl MetricsRead for Link {
+    async fn writes(&self, query: MetricQuery<'_>, _: Option<&str>) -> Result<Page<Series>, Fault> {
+        let serve = |world: &World| Ok(world.ec2.borrow_mut().metric_data(world.now(), query));
+        Ok(Page { items: self.read(Call::Metrics, serve).await?, next: None, date: None })
+    }
+}
+
+#[async_trait(?Send)]
 impl CloudWrite for Link {
     async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault> {
         let (call, change, caller) = (Call::Cloud(change.clone()), change.clone(), self.caller.clone());
@@ -228,6 +240,11 @@ impl ClusterRead for Link {
     /// No chart is installed in the simulated cluster.
     async fn settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
         Ok(Vec::new())
+    }
+
+    /// Nor is a snapshot controller.
+    async fn snapshot_uses(&self) -> Result<KnownUses, Fault> {
+        Ok(KnownUses::default())
     }
 }
 

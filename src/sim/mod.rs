@@ -1,5 +1,7 @@
 //! A simulated cluster, account and clock, on which the real janitor runs for the demo and the tests.
 
+#[cfg(test)]
+mod cloudwatch_bill;
 mod cluster;
 pub mod demo;
 #[cfg_attr(not(test), allow(dead_code, unused_imports, reason = "much of the model serves only the tests"))]

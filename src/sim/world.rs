@@ -57,7 +57,7 @@ impl World {
         let link = Rc::new(Link { world: self.clone(), caller: name.into(), network });
         Setup {
             policy,
-            readers: Readers::new(REGION, link.clone(), Some(link.clone())),
+            readers: Readers { metrics: Some(link.clone()), ..Readers::new(REGION, link.clone(), Some(link.clone())) },
             writers: Some(Writers { cloud: link.clone(), cluster: Some(link.clone()), journal: link }),
             clock: self.clock,
             seed: 0,

@@ -82,7 +82,7 @@ impl Catalogue {
         config: &Config,
         now: Timestamp,
     ) -> Self {
-        let prices = cost::Prices::in_region(&inventory.account.region, &config.prices);
+        let prices = inventory.prices(config);
         // The service expires even those that record no retention.
         let retention = inventory.retention(&Policy { is_service: true, ..config.clone().into() });
         let item = |Series { best: backup, others }: Series| {

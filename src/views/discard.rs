@@ -11,9 +11,10 @@ use serde::Serialize;
 use super::report::{
     Report,
     advice::Suggestion,
+    groups::kind_of,
     lock_note,
     table::{columns, or_dash, write_lists},
-    waste::{Sum, kind_of},
+    waste::Sum,
 };
 use crate::domain::{
     advice::{Advice, Wording},
@@ -46,7 +47,7 @@ pub struct Discarding {
 impl Discarding {
     pub fn new(dry_run: bool, problems: Vec<String>, notes: Vec<String>) -> Self {
         let (snapshots_to_expire, expired_snapshots, volumes) = Default::default();
-        let prices = Prices::LIST;
+        let prices = Prices::default();
         Self {
             schema_version: 1,
             dry_run,
@@ -101,7 +102,8 @@ impl Discarding {
         }
         self.notes.extend(who_expires(&report));
         self.undo = self.undo.take().or_else(|| undo(&report));
-        (self.prices, self.interrupted) = (report.prices, self.interrupted || report.interrupted);
+        self.prices = report.prices.clone();
+        self.interrupted |= report.interrupted;
         self.problems.extend(report.problems);
         if self.dry_run {
             self.snapshots_to_expire.extend(report.snapshots_to_expire);

@@ -52,7 +52,7 @@ impl Receipt {
         scene: &Scene,
         volume: Option<VolumeId>,
         dry_run: bool,
-        prices: Prices,
+        prices: &Prices,
         commands: &Commands,
     ) -> Self {
         // Someone may have pointed the PV at another claim since.
@@ -230,7 +230,8 @@ mod tests {
             volume: pv.as_ref().map(|_| volume.clone()),
             pv: pv.as_ref(),
         };
-        let receipt = Receipt::new(&blueprint, &scene, Some(volume.id), false, Prices::LIST, &Commands::default());
+        let receipt =
+            Receipt::new(&blueprint, &scene, Some(volume.id), false, &Prices::default(), &Commands::default());
         receipt.write_text(&mut text, Timestamp::from_second(121).unwrap(), "AGAIN", &Commands::default()).unwrap();
         (console::strip_ansi_codes(&String::from_utf8(text).unwrap()).into(), receipt.claim_manifest)
     }

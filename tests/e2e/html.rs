@@ -38,10 +38,18 @@ fn sample() -> Saved {
 #[test]
 fn page_adds_up_waste_savings_and_ages() {
     let mut browser = open(&page_of(&sample(), &[]));
-    assert_eq!(browser.text("#waste"), "Waste $1,325.10 a month 6 volumes, 13251 GiB");
-    assert_mentions(&browser.text("#savings"), &["$1,300.00 a month 3 volumes", "only reported"]);
+    let head =
+        ["$1,325.10 a month $15,901.20 a year", "6 volumes, 13251 GiB", "us-east-1 list prices", "are estimates"];
+    assert_mentions(&browser.text("main > :first-child"), &head);
+    assert_mentions(&browser.text("#savings"), &["$1,300.00 a month 3 volumes"]);
+    assert_mentions(&browser.text("#reported"), &["$5.00 a month 1 volume"]);
     // 13,000 GiB at $0.05, for 7 days of 30.
     assert_mentions(&browser.text("#net"), &["$1,148.33", "kept for 7d, cost at most $151.67"]);
+    browser.press("#expand");
+    let page = browser.text("body").to_lowercase();
+    for jargon in ["$0.00", " read ", "bound", "all but healthy"] {
+        assert!(!page.contains(jargon), "the page says {jargon:?}: {page}");
+    }
     assert_mentions(&browser.text("#held"), &["$20.00 a month 1 volume"]);
     assert_mentions(&browser.text("#idle"), &["$0.10 a month 1 volume"]);
     assert_eq!(
@@ -57,19 +65,23 @@ fn page_adds_up_waste_savings_and_ages() {
     assert_eq!(
         browser.texts("#ages tr"),
         [
-            "Under an hour 0",
             "1 to 24 hours 1 released 1",
             "1 to 7 days 1 released 1 used-by-pod 2",
-            "7 to 30 days 0",
-            "Over 30 days 1 released 1",
-            "Not known 1 untracked 1"
+            "30 to 90 days 1 released 1",
+            "Not known 1 idle 1 untracked 2"
         ]
     );
 
     browser.open(&page_of(&sample(), &["--no-snapshot"]));
-    assert_mentions(&browser.text("#net"), &["$1,300.00", "No snapshots"]);
+    assert_eq!(browser.texts("#net").len(), 0);
+    browser.open(&page_of(&sample(), &["--group-by", "tag:team,namespace"]));
+    assert_eq!(browser.text("#volumes tbody td:nth-child(3)"), "team-10");
     browser.open(&page_of(&sample(), &["--namespace", "nowhere"]));
-    assert_mentions(&browser.text("body"), &["Only --namespace nowhere", "No waste was found", "0 of 0 shown"]);
+    assert_mentions(
+        &browser.text("body"),
+        &["Only --namespace nowhere", "No unused storage was found", "0 of 0 shown"],
+    );
+    assert_eq!(browser.texts(".figure, .bars").len(), 0);
     assert_eq!(browser.complaints(), Vec::<&Value>::new());
 }
 
@@ -85,7 +97,7 @@ fn table_sorts_filters_and_shows_evidence_from_the_keyboard() {
     assert_eq!(sort_by(&mut browser, 6), [db, cache, ledger, logs, lost]);
     assert_eq!(sort_by(&mut browser, 4), [cache, ledger, logs, db, lost]);
     assert_eq!(sort_by(&mut browser, 4), [db, logs, ledger, cache, lost]);
-    assert_eq!(browser.texts("[aria-sort=ascending]"), ["Since"]);
+    assert_eq!(browser.texts("[aria-sort=ascending]"), ["Unused for"]);
 
     browser.fill("#filter", "TEAM-9 released");
     assert_eq!(browser.texts(CLAIMS), [logs, cache]);
@@ -152,7 +164,7 @@ fn thousands_of_rows_come_a_part_at_a_time_and_all_that_match_are_printed() {
     sort_by(&mut browser, 5);
     assert_mentions(&sort_by(&mut browser, 5)[0], &["quiet/idle-"]);
     browser.fill("#filter", "idle-1999");
-    assert_mentions(&browser.text(ROWS), &["idle claim", "no pod and no workload names its claim"]);
+    assert_mentions(&browser.text(ROWS), &["idle", "no pod and no workload names its claim"]);
 
     browser.fill("#filter", "team-7/");
     browser
@@ -182,7 +194,8 @@ fn page_of_a_sweep_counts_only_what_was_deleted_and_says_what_failed() {
     let mut browser = open(&world.janitor(&["--once", "--output", "html"]).run().exits(1).stdout);
     assert_eq!(browser.text("h1"), "Sweep of test");
     assert_mentions(&browser.text(".problems"), &[failed.id.as_str(), "CreateSnapshot"]);
-    assert_mentions(&browser.text("#savings"), &["$0.80 a month 1 volume,", "Not yet deleted: 1 volume"]);
+    assert_mentions(&browser.text("#savings"), &["$0.80 a month 1 volume,"]);
+    assert_mentions(&browser.text("#remaining"), &["Not yet deleted $0.80"]);
     assert_eq!(browser.texts(".status"), ["failed", "deleted"]);
     browser.press("#expand");
     let snapshot = world.last_snapshot_of(&deleted).id.to_string();

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::{
     harness::{account::Code, *},
-    model::{CloudChange, Ec2Action},
+    model::{AwsAction, CloudChange},
 };
 
 /// Two snapshots, a detach and a delete for each of the 54 orphans, and a force for the 6 that are stuck.
@@ -105,7 +105,7 @@ fn the_incident_is_cleared_while_the_provisioner_floods_the_delete_bucket() {
     let world = World::new();
     let incident = Incident::stage(&world);
     // The flood began long ago, so nothing is left of the bucket's burst.
-    world.ec2.account().buckets.set(Ec2Action::DeleteVolume, 1, 5.0);
+    world.ec2.account().buckets.set(AwsAction::DeleteVolume, 1, 5.0);
     let stop = AtomicBool::new(false);
 
     let finished = thread::scope(|scope| {
@@ -122,5 +122,5 @@ fn the_incident_is_cleared_while_the_provisioner_floods_the_delete_bucket() {
     assert!(by_provisioner(Some(Code::RequestLimitExceeded)), "the flood never emptied the bucket");
     assert!(by_provisioner(None), "the provisioner never won a race");
     let mut throttled = calls.iter().filter(|call| call.error == Some(Code::RequestLimitExceeded));
-    assert!(throttled.all(|call| call.action == Ec2Action::DeleteVolume));
+    assert!(throttled.all(|call| call.action == AwsAction::DeleteVolume));
 }

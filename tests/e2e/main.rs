@@ -1,5 +1,6 @@
 //! Black-box tests of the binary. They are one program so that they can share control planes.
 
+mod bill;
 mod browser;
 mod demo;
 mod harness;

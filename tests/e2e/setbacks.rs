@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     harness::*,
-    model::{CloudChange, Ec2Action, SnapshotState},
+    model::{AwsAction, CloudChange, SnapshotState},
 };
 
 #[test]
@@ -134,7 +134,7 @@ fn throttling_and_the_snapshot_limit_are_waited_out() {
     let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
     let orphans: Vec<_> = (0..6).map(|_| world.orphan()).chain([stuck]).collect();
     world.ec2.account().behaviour.concurrent_snapshots = 3;
-    world.ec2.account().buckets.set(Ec2Action::DetachVolume, 1, 0.7);
+    world.ec2.account().buckets.set(AwsAction::DetachVolume, 1, 0.7);
     world.ec2.refuse_first(2, "DescribeVolumes", "RequestLimitExceeded");
     world.ec2.refuse_first(2, "DescribeInstances", "Unavailable");
 

@@ -7,6 +7,7 @@ mod home;
 mod protobuf;
 mod read;
 mod settings;
+mod snapshot_uses;
 mod write;
 
 use std::{

@@ -16,6 +16,7 @@ use serde_json::value::RawValue;
 use super::{
     CALL_TIMEOUT, CONFIG_HASH, Cluster, LIST_TIMEOUT, STATE_KEY, collection, errors::undecodable, home::named, protobuf,
 };
+use crate::domain::inventory::KnownUses;
 use crate::{
     adapters::slim::{self, api_versions},
     domain::{
@@ -265,6 +266,10 @@ impl ClusterRead for Cluster {
     async fn settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
         self.connection.refresh().await;
         self.read_settings_elsewhere().await
+    }
+
+    async fn snapshot_uses(&self) -> Result<KnownUses, Fault> {
+        self.read_snapshot_uses().await
     }
 }
 

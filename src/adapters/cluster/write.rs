@@ -25,8 +25,7 @@ use crate::domain::model::pv_manifest;
 use crate::{
     adapters::slim::api_versions,
     domain::model::{
-        Cause, ClusterChange, Fault, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef,
-        STATE_NAME, Symbol, tags,
+        Cause, ClusterChange, Fault, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, STATE_NAME, Symbol, tags,
     },
     engine::ports::{ClusterWrite, KubeEvent, LeasePorts},
 };

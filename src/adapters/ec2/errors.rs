@@ -7,17 +7,17 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use super::Ec2;
 use crate::domain::{
-    model::{Cause, Ec2Action, Fault},
+    model::{AwsAction, Cause, Fault},
     text::root_cause,
 };
 
 /// The calls that have a parameter which some endpoints lack.
-const TAKE_MANAGED: [Ec2Action; 2] = [Ec2Action::DescribeVolumes, Ec2Action::DescribeInstances];
+const TAKE_MANAGED: [AwsAction; 2] = [AwsAction::DescribeVolumes, AwsAction::DescribeInstances];
 
 impl Ec2 {
     pub(super) fn fault<E: ProvideErrorMetadata + Error + 'static>(
         &self,
-        action: Ec2Action,
+        action: AwsAction,
         error: &SdkError<E>,
     ) -> Fault {
         if error.code() == Some("UnknownParameter") && TAKE_MANAGED.contains(&action) {
@@ -25,10 +25,12 @@ impl Ec2 {
             let message = format!("the endpoint has no IncludeManagedResources, so {action} is asked again without it");
             return Fault::new(Cause::Unavailable, message);
         }
-        self.rotation.note(self.classify(action, error))
+        let fault = self.classify(action, error);
+        // The Price List is in another region, whose refusal says nothing of the credentials here.
+        if action == AwsAction::GetProducts { fault } else { self.rotation.note(fault) }
     }
 
-    fn classify<E: ProvideErrorMetadata + Error + 'static>(&self, action: Ec2Action, error: &SdkError<E>) -> Fault {
+    fn classify<E: ProvideErrorMetadata + Error + 'static>(&self, action: AwsAction, error: &SdkError<E>) -> Fault {
         if let Some(code) = error.code() {
             let is_server_error = error.raw_response().is_some_and(|response| response.status().is_server_error());
             return refusal(action, code, error.message().unwrap_or_default(), is_server_error);
@@ -55,7 +57,7 @@ impl Ec2 {
                 Cause::Unavailable,
                 format!(
                     "{action} got no answer from {} at {} ({})",
-                    service_of(action).to_uppercase(),
+                    action.service().to_uppercase(),
                     self.whereabouts,
                     root_cause(error)
                 ),
@@ -66,18 +68,18 @@ impl Ec2 {
     }
 }
 
-fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -> Fault {
+fn refusal(action: AwsAction, code: &str, detail: &str, is_server_error: bool) -> Fault {
     let cause = match Cause::of_ec2_code(code) {
         Cause::Refused if is_server_error => Cause::Unavailable,
         cause => cause,
     };
     let (problem, fix) = match (code, action) {
         ("UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException", _) => {
-            let tagging = matches!(action, Ec2Action::CreateSnapshot | Ec2Action::CreateVolume);
+            let tagging = matches!(action, AwsAction::CreateSnapshot | AwsAction::CreateVolume);
             let also = if tagging { ", and ec2:CreateTags for tagging on creation," } else { "" };
             (
                 format!("AWS denied {action}{}", reason_in(detail).map(|why| format!(" ({why})")).unwrap_or_default()),
-                format!("add {}:{action}{also} to the IAM policy", service_of(action)),
+                format!("add {}:{action}{also} to the IAM policy", action.service()),
             )
         }
         ("SnapshotLimitExceeded", _) => {
@@ -97,14 +99,6 @@ fn refusal(action: Ec2Action, code: &str, detail: &str, is_server_error: bool) -
         _ => return Fault::new(cause, format!("{action} failed with {code}: {detail}")),
     };
     Fault::new(cause, problem).fixed_by(fix)
-}
-
-fn service_of(action: Ec2Action) -> &'static str {
-    match action {
-        Ec2Action::ListClusters => "eks",
-        Ec2Action::GetCallerIdentity => "sts",
-        _ => "ec2",
-    }
 }
 
 /// Who was denied, and by which kind of policy. The resource is left out, so that one missing
@@ -130,13 +124,13 @@ mod tests {
                  perform: ec2:DeleteVolume on resource: arn:aws:ec2:us-east-1:1:volume/{volume} with an explicit deny \
                  in a service control policy. Encoded authorization failure message: x7Gq{volume}"
             );
-            refusal(Ec2Action::DeleteVolume, "UnauthorizedOperation", &detail, false).problem
+            refusal(AwsAction::DeleteVolume, "UnauthorizedOperation", &detail, false).problem
         };
         let expected = "AWS denied DeleteVolume (User: arn:aws:iam::1:user/sre is not authorized to perform: \
                         ec2:DeleteVolume with an explicit deny in a service control policy)";
         assert_eq!([denial("vol-1"), denial("vol-2")], [expected; 2]);
         assert_eq!(
-            refusal(Ec2Action::DeleteVolume, "UnauthorizedOperation", "x7Gq", false).problem,
+            refusal(AwsAction::DeleteVolume, "UnauthorizedOperation", "x7Gq", false).problem,
             "AWS denied DeleteVolume"
         );
     }

@@ -1,7 +1,11 @@
-//! The only user of the AWS SDK: EC2, and the little that is asked of EKS and STS. Each call is one attempt.
+//! The only user of the AWS SDK: EC2, and the little that is asked of EKS, STS, CloudWatch and the Price List.
+//! Each call is one attempt.
 
+mod advisory;
 mod errors;
 mod login;
+mod price_cache;
+mod price_list;
 mod read;
 mod write;
 
@@ -32,6 +36,8 @@ struct Clients {
     ec2: Client,
     eks: aws_sdk_eks::Client,
     sts: aws_sdk_sts::Client,
+    cloudwatch: aws_sdk_cloudwatch::Client,
+    pricing: aws_sdk_pricing::Client,
     /// The command that renews the profile's session, if it has one.
     login: Option<String>,
 }
@@ -94,8 +100,11 @@ impl Ec2 {
         // Only now, so that fetching credentials keeps its own retries.
         let once = shared.to_builder().retry_config(RetryConfig::disabled()).timeout_config(timeouts).build();
         let (ec2, eks, sts) = (Client::new(&once), aws_sdk_eks::Client::new(&once), aws_sdk_sts::Client::new(&once));
+        let cloudwatch = aws_sdk_cloudwatch::Client::new(&once);
+        let pricing_region = Region::new(price_list::endpoint_region(region).to_owned());
+        let pricing = aws_sdk_pricing::Client::new(&once.to_builder().region(pricing_region).build());
         (
-            Clients { ec2, eks, sts, login: login::command(profile).await },
+            Clients { ec2, eks, sts, cloudwatch, pricing, login: login::command(profile).await },
             shared.endpoint_url().unwrap_or(region).to_owned(),
         )
     }

@@ -13,8 +13,9 @@ use aws_sdk_ec2::{
 use super::Ec2;
 use crate::{
     domain::model::{
-        Attachment, AttachmentState, Ec2Action, Fault, HOUR, Instance, InstanceQuery, InstanceState, MultiZone, Page,
-        Shape, Snapshot, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, Vpc, tags,
+        Attachment, AttachmentState, AwsAction, Fault, HOUR, Instance, InstanceQuery, InstanceState, MultiZone, Page,
+        Shape, Snapshot, SnapshotSize, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, Vpc,
+        tags,
     },
     engine::ports::CloudRead,
 };
@@ -59,15 +60,31 @@ impl Ec2 {
     /// The number of the credentials' account. It needs no permission.
     pub async fn account(&self) -> Result<String, Fault> {
         let reply = self.reader().await.sts.get_caller_identity().send().await;
-        let account = reply.map_err(|error| self.fault(Ec2Action::GetCallerIdentity, &error))?.account;
+        let account = reply.map_err(|error| self.fault(AwsAction::GetCallerIdentity, &error))?.account;
         account.ok_or_else(|| Fault::refusal("the answer to GetCallerIdentity names no account"))
     }
 
     /// Those that the account has enabled.
     pub async fn regions(&self) -> Result<Vec<String>, Fault> {
         let reply = self.reader().await.ec2.describe_regions().send().await;
-        let regions = reply.map_err(|error| self.fault(Ec2Action::DescribeRegions, &error))?.regions;
+        let regions = reply.map_err(|error| self.fault(AwsAction::DescribeRegions, &error))?.regions;
         Ok(regions.into_iter().flatten().filter_map(|region| region.region_name).collect())
+    }
+
+    /// The account's own snapshots that have one of these tag keys: all of them, or those of some volumes.
+    pub(super) async fn snapshots_tagged(
+        &self,
+        keys: &[&str],
+        of: Option<&[VolumeId]>,
+        page: Option<&str>,
+    ) -> Result<Page<Snapshot>, Fault> {
+        let filters = of.map(|ids| filter("volume-id", ids)).into_iter().chain([filter("tag-key", keys)]);
+        let call = self.reader().await.ec2.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
+        let call = call.set_max_results(of.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
+        let date = DateHeader::default();
+        let reply = call.customize().interceptor(date.clone()).send().await;
+        let reply = reply.map_err(|error| self.fault(AwsAction::DescribeSnapshots, &error))?;
+        Ok(date.page(reply.snapshots.into_iter().flatten().filter_map(snapshot), reply.next_token))
     }
 
     /// An endpoint that lacks the parameter hides nothing. It is asked again hourly, in case it gains both.
@@ -93,7 +110,7 @@ impl CloudRead for Ec2 {
         };
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
-        let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeVolumes, &error))?;
+        let reply = reply.map_err(|error| self.fault(AwsAction::DescribeVolumes, &error))?;
         Ok(date.page(reply.volumes.into_iter().flatten().filter_map(volume), reply.next_token))
     }
 
@@ -107,41 +124,34 @@ impl CloudRead for Ec2 {
         };
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
-        let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeInstances, &error))?;
+        let reply = reply.map_err(|error| self.fault(AwsAction::DescribeInstances, &error))?;
         let instances =
             reply.reservations.into_iter().flatten().flat_map(|reservation| reservation.instances).flatten();
         Ok(date.page(instances.filter_map(instance), reply.next_token))
     }
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
-        let filters =
-            of.map(|ids| filter("volume-id", ids)).into_iter().chain([filter("tag-key", [tags::SNAPSHOT_FORMAT])]);
-        let call = self.reader().await.ec2.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
-        let call = call.set_max_results(of.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
-        let date = DateHeader::default();
-        let reply = call.customize().interceptor(date.clone()).send().await;
-        let reply = reply.map_err(|error| self.fault(Ec2Action::DescribeSnapshots, &error))?;
-        Ok(date.page(reply.snapshots.into_iter().flatten().filter_map(snapshot), reply.next_token))
+        self.snapshots_tagged(&[tags::SNAPSHOT_FORMAT], of, page).await
     }
 
     async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault> {
         let call =
             self.reader().await.ec2.describe_vpcs().max_results(PAGE_SIZE).set_next_token(page.map(str::to_owned));
-        let reply = call.send().await.map_err(|error| self.fault(Ec2Action::DescribeVpcs, &error))?;
+        let reply = call.send().await.map_err(|error| self.fault(AwsAction::DescribeVpcs, &error))?;
         let vpc = |vpc: sdk::Vpc| Vpc { id: vpc.vpc_id.unwrap_or_default(), tags: tag_map(vpc.tags) };
         Ok(DateHeader::default().page(reply.vpcs.into_iter().flatten().map(vpc), reply.next_token))
     }
 
     async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault> {
         let call = self.reader().await.eks.list_clusters().max_results(100).set_next_token(page.map(str::to_owned));
-        let reply = call.send().await.map_err(|error| self.fault(Ec2Action::ListClusters, &error))?;
+        let reply = call.send().await.map_err(|error| self.fault(AwsAction::ListClusters, &error))?;
         // An answer with no list at all would make every cluster that is asleep look gone.
         let names = reply.clusters.ok_or_else(|| Fault::refusal("the answer to ListClusters holds no list"))?;
         Ok(DateHeader::default().page(names.into_iter(), reply.next_token))
     }
 }
 
-fn time(time: Option<DateTime>) -> Option<Timestamp> {
+pub(super) fn time(time: Option<DateTime>) -> Option<Timestamp> {
     Timestamp::from_millisecond(time?.to_millis().ok()?).ok()
 }
 
@@ -216,6 +226,7 @@ fn snapshot(snapshot: sdk::Snapshot) -> Option<Snapshot> {
         started: time(snapshot.start_time).unwrap_or(Timestamp::MAX),
         percent: snapshot.progress.and_then(|text| text.trim_end_matches('%').parse().ok()).unwrap_or_default(),
         archived: snapshot.storage_tier == Some(sdk::StorageTier::Archive),
+        size: SnapshotSize { volume_gib: snapshot.volume_size, written_bytes: snapshot.full_snapshot_size_in_bytes },
         tags: tag_map(snapshot.tags),
     })
 }

@@ -1,11 +1,11 @@
-//! The AWS CLI's volumes and instances, cut down to the model's.
+//! The AWS CLI's volumes, instances and snapshots, cut down to the model's.
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::domain::model::{
-    Attachment, AttachmentState, Instance, InstanceId, InstanceState, Shape, Symbol, Tags, Timestamp, Volume, VolumeId,
-    VolumeState,
+    Attachment, AttachmentState, Instance, InstanceId, InstanceState, Shape, Snapshot, SnapshotId, SnapshotSize,
+    SnapshotState, Symbol, Tags, Timestamp, Volume, VolumeId, VolumeState,
 };
 
 /// What EC2 always gives is required, so that an entry that lost its attachments does not look free.
@@ -123,4 +123,33 @@ pub fn instances(reservation: Value) -> Result<impl Iterator<Item = Instance>, S
         managed: raw.operator.and_then(|operator| operator.managed).unwrap_or_default(),
         tags: tag_map(raw.tags),
     }))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RawSnapshot {
+    snapshot_id: SnapshotId,
+    state: String,
+    start_time: Timestamp,
+    volume_id: Option<String>,
+    volume_size: Option<i32>,
+    full_snapshot_size_in_bytes: Option<i64>,
+    storage_tier: Option<String>,
+    tags: Option<Vec<Tag>>,
+}
+
+pub fn snapshot(entry: Value) -> Result<Snapshot, String> {
+    let raw: RawSnapshot = decode(entry)?;
+    let state = raw.state.parse().unwrap_or(SnapshotState::Error);
+    Ok(Snapshot {
+        id: raw.snapshot_id,
+        // A copy has this placeholder for its volume.
+        volume: raw.volume_id.filter(|id| id != "vol-ffffffff").and_then(|id| id.parse().ok()),
+        percent: if state == SnapshotState::Completed { 100 } else { 0 },
+        state,
+        started: raw.start_time,
+        archived: raw.storage_tier.is_some_and(|tier| tier == "archive"),
+        size: SnapshotSize { volume_gib: raw.volume_size, written_bytes: raw.full_snapshot_size_in_bytes },
+        tags: tag_map(raw.tags),
+    })
 }

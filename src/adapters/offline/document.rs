@@ -15,11 +15,14 @@ use crate::{
 };
 
 pub const TRUNCATED: &str = "it is truncated; save it again, and check that the command finishes";
-const NO_LISTING: &str = "it is not what kubectl get, aws ec2 describe-volumes or aws ec2 describe-instances prints";
+const NO_LISTING: &str =
+    "it is not what kubectl get or aws ec2 describe-volumes, describe-instances or describe-snapshots prints";
 
 const OBJECTS: &str = "items";
 const VOLUMES: &str = "Volumes";
 const RESERVATIONS: &str = "Reservations";
+const SNAPSHOTS: &str = "Snapshots";
+const SNAPSHOT_CONTENT: &str = "VolumeSnapshotContent";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -58,6 +61,7 @@ impl Document<'_> {
     fn add_item(&mut self, list: &str, list_kind: Option<&str>, item: Value) -> Result<(), String> {
         match list {
             VOLUMES => self.contents.add_volume(aws::volume(item)?),
+            SNAPSHOTS => self.contents.add_snapshot(aws::snapshot(item)?),
             RESERVATIONS if self.syntax == Syntax::Yaml && item.get("OwnerId").is_none() => Err(TRUNCATED.into()),
             RESERVATIONS => aws::instances(item)?.try_for_each(|instance| self.contents.add_instance(instance)),
             // The API server's own lists, as from `kubectl get --raw`, give the kind once for all.
@@ -69,6 +73,13 @@ impl Document<'_> {
         let kind = object["kind"].as_str().or(implied_kind).filter(|kind| !kind.is_empty()).ok_or("it has no kind")?;
         if !kind.starts_with(|c: char| c.is_ascii_uppercase()) || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
             return Err(edited("kind", kind));
+        }
+        let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
+        self.contents.snapshot_uses.note_api_group(group.map_or("", |(group, _)| group));
+        if kind == SNAPSHOT_CONTENT {
+            let content = slim::decode_content(&object.to_string()).map_err(|error| format!("{kind}: {error}"))?;
+            self.contents.add_snapshot_content(content);
+            return Ok(());
         }
         if let (Ok(kind), Some(clues)) = (kind.parse::<ClueKind>(), &mut self.contents.clues) {
             let clue = slim::decode_clue(kind, &object.to_string()).map_err(|error| format!("{kind}: {error}"))?;
@@ -112,13 +123,17 @@ impl Document<'_> {
         }
         match outline.kind() {
             _ if has(OBJECTS) => Ok(()),
-            Some(kind) if judged_kind(kind, None).is_some() || kind.parse::<ClueKind>().is_ok() => {
+            Some(kind)
+                if judged_kind(kind, None).is_some()
+                    || kind.parse::<ClueKind>().is_ok()
+                    || kind == SNAPSHOT_CONTENT =>
+            {
                 self.add_object(&Value::Object(outline.fields), None)
             }
             Some("Status") => Err("it holds the API server's error, and no listing".into()),
             Some(kind) if kind == "Config" || kind == "Table" || kind.ends_with("List") => Err(NO_LISTING.into()),
             Some(_) => Ok(()),
-            None if has(VOLUMES) || has(RESERVATIONS) => Ok(()),
+            None if has(VOLUMES) || has(RESERVATIONS) || has(SNAPSHOTS) => Ok(()),
             None => Err(NO_LISTING.into()),
         }
     }
@@ -169,7 +184,7 @@ impl<'de> Visitor<'de> for Document<'_> {
             if outline.fields.contains_key(&key) {
                 result = result.and(self.conclude(take(&mut outline)));
             }
-            let value = if [OBJECTS, VOLUMES, RESERVATIONS].contains(&key.as_str()) {
+            let value = if [OBJECTS, VOLUMES, RESERVATIONS, SNAPSHOTS].contains(&key.as_str()) {
                 map.next_value_seed(Each(|number, item| {
                     if let Err(why) = self.add_item(&key, outline.kind(), item) {
                         outline.bad_item.get_or_insert_with(|| format!("entry {number} of {key}: {why}"));

@@ -28,8 +28,10 @@ macro_rules! lenient {
 }
 
 mod clues;
+mod snapshot_contents;
 
 pub use clues::decode_clue;
+pub use snapshot_contents::decode_content;
 
 type Labels = BTreeMap<String, String>;
 
@@ -115,6 +117,7 @@ lenient! {
 
     WorkloadSpec {
         replicas: Option<u32>,
+        suspend: bool,
         template: Option<Template>,
         job_template: Option<Box<JobTemplate>>,
         volume_claim_templates: Vec<ClaimTemplate>,
@@ -310,6 +313,7 @@ fn workload(kind: Kind, meta: Meta, Raw { spec, status, .. }: Raw<WorkloadSpec, 
             spec.volume_claim_templates.iter().map(|it| format!("{}-{}", it.metadata.name, meta.name())),
         ),
         replicas: spec.replicas,
+        suspended: spec.suspend,
         finished: ["Complete", "Failed"].iter().any(|ending| true_condition(&status.conditions, ending).is_some()),
         ..Workload::new(kind, meta, pod.inline())
     })

@@ -15,9 +15,9 @@ use tokio::runtime::Handle;
 
 use crate::{
     domain::{
-        judge::{IdleKind, Judge, Reason},
-        model::{Class, Ec2Action, Moment, Timestamp, VolumeId},
-        plan::{Assessment, Next},
+        judge::{IdleKind, Judge, Reason, SnapshotKind, SnapshotTotal},
+        model::{AwsAction, Class, Moment, Timestamp, VolumeId},
+        plan::{Assessment, Next, Planner},
         policy::Policy,
         stored::{savings::Amount, state::State, takeover},
         work::Outcome,
@@ -57,6 +57,9 @@ pub struct Metrics {
     idle: Gauges,
     idle_size: Gauges,
     idle_cost: Gauges,
+    snapshots: Gauges,
+    snapshots_cost: Gauges,
+    prices_estimated: Gauge,
     removed: Amounts,
     restored: Amounts,
     snapshot_cost: Total,
@@ -114,6 +117,13 @@ impl Metrics {
             idle: add(r, "idle_volumes", "Volumes that are paid for and unused, and that no sweep touches, by kind"),
             idle_size: add(r, "idle_bytes", "Their size"),
             idle_cost: add(r, "idle_monthly_cost_dollars", "What they cost a month"),
+            snapshots: add(r, "snapshots", "Snapshots of the cluster's volumes, by kind"),
+            snapshots_cost: add(r, "snapshots_monthly_cost_dollars", "The most that they cost a month"),
+            prices_estimated: add(
+                r,
+                "prices_estimated",
+                "1 while costs are estimates, for want of the region's prices",
+            ),
             removed: Amounts {
                 volumes: add(r, "removed_volumes", "Volumes that the cluster's sweeps and discards have ever removed"),
                 size: add(r, "removed_bytes", "Their size"),
@@ -136,8 +146,8 @@ impl Metrics {
                 "Volumes that this process deleted, or that Kubernetes did once this process had begun on them",
             ),
             steps: add(r, "steps", "Steps that have ended, by outcome"),
-            calls: add(r, "aws_calls", "Attempts at EC2 calls"),
-            throttles: add(r, "aws_throttles", "Attempts that EC2 throttled"),
+            calls: add(r, "aws_calls", "Attempts at AWS calls"),
+            throttles: add(r, "aws_throttles", "Attempts that AWS throttled"),
             reloads: add(r, "config_reloads", "Reloads of the configuration, by outcome"),
             budget: add(r, "budget_remaining", "Deletions that may still start this hour"),
             leader: add(r, "leader", "1 while this process holds the Lease"),
@@ -152,7 +162,7 @@ impl Metrics {
             first_seen: RefCell::default(),
         };
         // A series that first appears at 1 hides that increase from Prometheus.
-        for action in Ec2Action::iter() {
+        for action in AwsAction::iter() {
             drop(metrics.throttles.get_or_create(&label("action", action)));
         }
         for outcome in ["applied", "refused"] {
@@ -197,6 +207,16 @@ impl Metrics {
         }
     }
 
+    fn show_snapshots(&self, judge: &Judge) {
+        let verdicts = judge.verdicts_on_snapshots(&Planner::new(judge).overdue_ids());
+        for kind in SnapshotKind::iter() {
+            let total = SnapshotTotal::of(verdicts.iter().filter(|snapshot| snapshot.kind == kind));
+            self.snapshots.get_or_create(&label("kind", kind)).set(total.snapshots as f64);
+            self.snapshots_cost.get_or_create(&label("kind", kind)).set(total.monthly_cost_at_most);
+        }
+        self.prices_estimated.set(judge.prices().estimated_because().is_some().into());
+    }
+
     fn show_volumes(&self, judge: &Judge, volumes: &[Assessment]) {
         self.orphans.reset(Class::ORPHANS.into_iter());
         self.holds.reset(Reason::iter().filter(|reason| reason.is_hold()));
@@ -232,7 +252,9 @@ impl Metrics {
         self.failed.set(0.0);
         self.due.set(0.0);
         self.taken_over.set(0.0);
-        [&self.stuck, &self.idle, &self.idle_size, &self.idle_cost].into_iter().for_each(Family::clear);
+        [&self.stuck, &self.idle, &self.idle_size, &self.idle_cost, &self.snapshots, &self.snapshots_cost]
+            .into_iter()
+            .for_each(Family::clear);
     }
 }
 
@@ -283,6 +305,7 @@ impl Listener for Metrics {
                 self.show_state(&judge.inventory.cluster.state, judge.now);
                 self.show_volumes(judge, volumes);
                 self.show_idle(judge);
+                self.show_snapshots(judge);
                 self.show_stuck(judge);
             }
             Update::Call { action, throttled } => {

@@ -84,7 +84,7 @@ impl Examination {
         Ok(Self { policy, session, observer, inventory, setting })
     }
 
-    /// Reads what only the causes of a waiting pod rest on. A kind that cannot be read becomes a note in the report.
+    /// Reads what the causes rest on beyond a listing. A kind that cannot be read becomes a note in the report.
     pub async fn with_clues(mut self) -> Self {
         if needs_clues(&self.inventory.cluster) {
             let (pacer, cluster) = (&self.observer.pacer, &self.session.cluster);
@@ -95,6 +95,8 @@ impl Examination {
                 clues.reads.insert(kind, result.map_err(|fault| fault.problem));
             }
         }
+        let attached = Judge::new(&self.inventory, &self.policy, Timestamp::now()).orphans_to_check_for_writes();
+        self.inventory.account.writes = self.observer.recent_writes(&attached).await.unwrap_or_default();
         let doubted = Vec::from_iter(doubted_volumes(&Judge::new(&self.inventory, &self.policy, Timestamp::now())));
         for ids in doubted.chunks(IDS_PER_CALL) {
             match self.observer.volumes(VolumeQuery::Among(ids)).await {
@@ -106,6 +108,12 @@ impl Examination {
             }
         }
         self
+    }
+
+    /// For the audit's rows in an explanation.
+    async fn read_prices(&mut self) {
+        self.observer.refresh_prices(&self.policy.config).await;
+        self.inventory.advisory = self.observer.advisory();
     }
 
     /// A listing leaves out the pods and volumes that could not concern the janitor.
@@ -143,6 +151,7 @@ pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
             Some(args.namespace.as_deref().unwrap_or(examination.session.cluster.default_namespace()).into());
     }
     examination.read_also(&target).await?;
+    examination.read_prices().await;
     let report =
         examination.with_clues().await.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;
     print(|out| if global.output == Format::Json { write_json(out, &report) } else { report.write_tree(out) })?;

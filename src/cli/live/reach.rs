@@ -14,6 +14,7 @@ use tokio::{
     time::timeout,
 };
 
+use crate::engine::ports::Readers;
 use crate::{
     adapters::{
         cluster::{Cluster, Contexts, Home, Login},
@@ -25,7 +26,7 @@ use crate::{
         model::{Cause, Fault},
         policy::{Config, protect::matches},
     },
-    engine::ports::{CloudRead, ClusterRead, Connector},
+    engine::ports::{ClusterRead, Connector},
 };
 
 const LOGIN_WITHIN: Duration = Duration::from_secs(15);
@@ -162,7 +163,7 @@ impl Connector for Reach<'_> {
         Ok(self.connect(context).await?)
     }
 
-    async fn cloud(&self, region: &str) -> Rc<dyn CloudRead> {
-        self.ec2(region).await
+    async fn account(&self, region: &str) -> Readers {
+        Readers::of_aws(region, self.ec2(region).await, None)
     }
 }

@@ -94,7 +94,9 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     }
     let session = Session::open(global, &config).await?;
     let observer = session.observer(&config);
-    let (inventory, backups, cluster_name) = observe(&observer).await?;
+    let (observed, ()) = futures::join!(observe(&observer), observer.refresh_prices(&config));
+    let (mut inventory, backups, cluster_name) = observed?;
+    inventory.advisory = observer.advisory();
     let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
         return list(global, &session.commands(global), &config, &order, &inventory, &backups);
     };
@@ -115,12 +117,20 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let gate = journal.map(|journal| session.gate(&observer, journal));
     let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
     let commands = session.commands(global);
-    let prices = Prices::in_region(&session.region, &config.prices);
-    let restorer =
-        Restorer { observer, gate, inventory, person: person(), cluster_name, layout, prices, wording: &commands };
+    let prices = inventory.prices(&config);
+    let restorer = Restorer {
+        observer,
+        gate,
+        inventory,
+        person: person(),
+        cluster_name,
+        layout,
+        prices: prices.clone(),
+        wording: &commands,
+    };
     let Restored { recipe, scene, volume } = restorer.restore(backup).await?;
     let blueprint = Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
-    let receipt = Receipt::new(&blueprint, &scene, volume, global.dry_run, prices, &commands);
+    let receipt = Receipt::new(&blueprint, &scene, volume, global.dry_run, &prices, &commands);
 
     if global.output == Format::Json {
         return print(|out| write_json(out, &receipt));
@@ -160,7 +170,7 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
         let writers = Writers { cloud: ec2, cluster: None, journal };
         Gate::new(writers, None, observer, &identity(), &[])
     });
-    let (layout, prices) = (&Layout::default(), Prices::LIST);
+    let (layout, prices) = (&Layout::default(), Prices::default());
     let restorer = Restorer {
         observer,
         gate,

@@ -106,8 +106,10 @@ impl Session {
     }
 
     pub fn readers(&self) -> Readers {
-        let cloud: Rc<dyn CloudRead> = self.ec2.clone().map_or(Rc::new(NoAws), |ec2| ec2);
-        Readers::new(&self.region, cloud, Some(self.cluster.clone()))
+        match &self.ec2 {
+            Some(ec2) => Readers::of_aws(&self.region, ec2.clone(), Some(self.cluster.clone())),
+            None => Readers::new(&self.region, Rc::new(NoAws), Some(self.cluster.clone())),
+        }
     }
 
     pub fn writers(&self, journal: Rc<dyn Journal>) -> Writers {

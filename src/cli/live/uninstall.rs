@@ -45,6 +45,7 @@ pub struct Uninstall {
 pub async fn run(global: &Global, order: Uninstall) -> Result<(), Failure> {
     question::require_terminal(global, order.yes)?;
     let desk = Desk::open(global).await?.with_aws_if_possible().await;
+    desk.observer.refresh_prices(&desk.config).await;
     if !order.yes && !global.dry_run {
         let (preview, _) = undo(global, &desk, None).await?;
         let question = format!("Uninstall the janitor from {}?", desk.session.cluster.name());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Source, Unknown};
 use crate::domain::{
     inventory::Coverage,
-    model::{Cause, Fault, Instance, InstanceId, Volume, VolumeId, VolumeState},
+    model::{Cause, Fault, Instance, InstanceId, Timestamp, Volume, VolumeId, VolumeState},
     stored::snapshot::SafetySnapshot,
 };
 
@@ -37,13 +37,45 @@ pub struct Account {
     pub unread_instances: BTreeMap<InstanceId, String>,
     /// Oldest first.
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
+    pub writes: WriteEvidence,
+}
+
+/// What CloudWatch has shown of the writes to attached orphans.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WriteEvidence {
+    /// For each volume that was written to lately, the start of the last minute with a write.
+    pub last: BTreeMap<VolumeId, Timestamp>,
+    /// Why CloudWatch gave no answer when it was last asked.
+    pub fault: Option<String>,
+}
+
+impl WriteEvidence {
+    /// A write that was seen stays a fact, even if a later answer lacks it.
+    pub fn take_in(&mut self, newer: Self) {
+        for (id, minute) in newer.last {
+            let known = self.last.entry(id).or_insert(minute);
+            *known = minute.max(*known);
+        }
+        self.fault = newer.fault;
+    }
 }
 
 impl Account {
     pub fn unread(region: String) -> Self {
         let unknown = Source::all().filter(|source| source.is_in_ec2()).map(|source| (source, None)).collect();
         let (volumes, absent, unrelated, failed_lookups, instances, unread_instances, snapshots) = Default::default();
-        Self { region, unknown, volumes, absent, unrelated, failed_lookups, instances, unread_instances, snapshots }
+        Self {
+            region,
+            unknown,
+            volumes,
+            absent,
+            unrelated,
+            failed_lookups,
+            instances,
+            unread_instances,
+            snapshots,
+            writes: WriteEvidence::default(),
+        }
     }
 
     pub fn outdate(&mut self, volume: Option<&VolumeId>) {
@@ -82,6 +114,9 @@ impl Account {
             }
         }
         which.snapshots_of.iter().for_each(|id| carry(id, &mut from.snapshots, &mut self.snapshots));
+        // No listing asks CloudWatch.
+        self.writes = std::mem::take(&mut from.writes);
+        self.writes.last.retain(|id, _| self.volumes.get(id).is_some_and(|volume| !volume.attachments.is_empty()));
     }
 
     pub fn take_in_lookup(&mut self, id: VolumeId, found: Option<Volume>) {

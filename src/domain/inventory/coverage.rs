@@ -9,6 +9,8 @@ use crate::domain::model::{InstanceId, Symbol, VolumeId};
 pub struct Coverage {
     pub snapshots_of: BTreeSet<VolumeId>,
     pub volumes: BTreeSet<VolumeId>,
+    /// CloudWatch is asked about their writes. A step goes ahead even if it does not answer.
+    pub writes_of: BTreeSet<VolumeId>,
     /// Their VolumeAttachments.
     pub attachments_of: BTreeSet<VolumeId>,
     /// VolumeAttachments, by name.
@@ -24,6 +26,7 @@ impl Coverage {
         self.snapshots_of.extend(more.snapshots_of);
         self.volumes.extend(more.volumes);
         self.attachments_of.extend(more.attachments_of);
+        self.writes_of.extend(more.writes_of);
         self.records.extend(more.records);
         self.instances.extend(more.instances);
         self.nodes.extend(more.nodes);
@@ -45,6 +48,7 @@ impl Coverage {
     pub fn includes(&self, needs: &Coverage) -> bool {
         self.includes_disks_of(needs)
             && needs.attachments_of.is_subset(&self.attachments_of)
+            && needs.writes_of.is_subset(&self.writes_of)
             && needs.records.is_subset(&self.records)
             && needs.instances.is_subset(&self.instances)
             && needs.nodes.is_subset(&self.nodes)

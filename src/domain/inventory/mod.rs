@@ -1,6 +1,7 @@
 //! All that is known of a cluster and its account, and what could not be read.
 
 mod account;
+mod advisory;
 mod clues;
 mod cluster;
 mod coverage;
@@ -13,9 +14,11 @@ mod tracer;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    rc::Rc,
 };
 
-pub use account::{Absence, Account};
+pub use account::{Absence, Account, WriteEvidence};
+pub use advisory::{Advisory, Content, KnownUses, LastAttached, OtherSnapshot, SnapshotUses};
 pub use clues::Clues;
 pub use cluster::{Cluster, within};
 pub use coverage::Coverage;
@@ -26,8 +29,9 @@ pub use saved::Saved;
 pub use tracer::Tracer;
 
 use crate::domain::{
+    cost::Prices,
     model::{Fault, Kind, Symbol, Timestamp, Volume, VolumeId, tags},
-    policy::{Policy, Protection, Retention},
+    policy::{Config, Policy, Protection, Retention},
     stored::state::Pause,
 };
 
@@ -90,6 +94,7 @@ pub struct Inventory {
     /// The volume of each VolumeAttachment whose PV is gone, or None if the account has no such volume.
     /// A record is missing here if nobody has searched for its volume.
     pub traced: BTreeMap<Symbol, Option<VolumeId>>,
+    pub advisory: Rc<Advisory>,
 }
 
 impl Inventory {
@@ -102,6 +107,7 @@ impl Inventory {
             has_cluster: true,
             others: OtherClusters::default(),
             traced: BTreeMap::new(),
+            advisory: Rc::default(),
         }
     }
 
@@ -133,6 +139,10 @@ impl Inventory {
         self.cluster.published().for_each(|(_, entry)| protection.add(&entry.protect));
         self.others.neighbours.published.iter().for_each(|protect| protection.add_tags_of(protect));
         protection
+    }
+
+    pub fn prices(&self, config: &Config) -> Prices {
+        Prices::in_region(&self.account.region, &config.prices, &self.advisory.prices)
     }
 
     pub fn retention(&self, policy: &Policy) -> Retention {

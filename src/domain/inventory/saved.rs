@@ -6,8 +6,9 @@ use std::{
 };
 
 use crate::domain::{
-    inventory::{Clues, Cluster, Inventory, Source},
-    model::{Instance, Kind, Object, Symbol, Timestamp, Volume, VolumeId},
+    inventory::{Advisory, Clues, Cluster, Content, Inventory, KnownUses, OtherSnapshot, SnapshotUses, Source},
+    model::{Instance, Kind, Object, Snapshot, SnapshotId, Symbol, Timestamp, Volume, VolumeId},
+    stored::snapshot::SafetySnapshot,
 };
 
 pub struct Saved {
@@ -19,6 +20,9 @@ pub struct Saved {
     pub seen: BTreeMap<Source, BTreeSet<Symbol>>,
     /// None for an audit, which passes over what only a diagnosis needs.
     pub clues: Option<Clues>,
+    snapshots: BTreeMap<SnapshotId, Snapshot>,
+    pub snapshot_uses: KnownUses,
+    has_snapshot_contents: bool,
 }
 
 /// Choosing between two versions would let the order of the files decide a verdict.
@@ -29,7 +33,16 @@ fn differs(what: impl Display) -> String {
 impl Saved {
     pub fn of(files: Vec<String>) -> Self {
         let inventory = Inventory::unread(String::new(), Timestamp::UNIX_EPOCH);
-        Self { files, inventory, volumes: BTreeMap::new(), seen: BTreeMap::new(), clues: None }
+        Self {
+            files,
+            inventory,
+            volumes: BTreeMap::new(),
+            seen: BTreeMap::new(),
+            clues: None,
+            snapshots: BTreeMap::new(),
+            snapshot_uses: KnownUses::default(),
+            has_snapshot_contents: false,
+        }
     }
 
     pub fn add_object(&mut self, mut object: Object) -> Result<(), String> {
@@ -39,6 +52,9 @@ impl Saved {
         }
         let (kind, key) = (object.kind(), &object.meta().key);
         self.seen.entry(Source::Objects(kind)).or_default().insert(key.namespace.clone());
+        if matches!(kind, Kind::Namespace | Kind::Deployment) {
+            self.snapshot_uses.note_name(&key.name);
+        }
         if !object.matters() || self.inventory.cluster.has(&object) {
             return Ok(());
         }
@@ -59,6 +75,31 @@ impl Saved {
         add_once(&mut self.inventory.account.instances, instance.id.clone(), instance)
     }
 
+    pub fn add_snapshot(&mut self, snapshot: Snapshot) -> Result<(), String> {
+        add_once(&mut self.snapshots, snapshot.id.clone(), snapshot)
+    }
+
+    /// `content` is None for that of another driver.
+    pub fn add_snapshot_content(&mut self, content: Option<Content>) {
+        self.has_snapshot_contents = true;
+        content.into_iter().for_each(|content| self.snapshot_uses.add(content));
+    }
+
+    fn advisory(&self) -> Advisory {
+        let others = Vec::from_iter(self.snapshots.values().filter_map(OtherSnapshot::recognise));
+        // An empty listing of the contents looks the same as none, and must not make every snapshot waste.
+        let is_unknown = !self.has_snapshot_contents && others.iter().any(|snapshot| snapshot.csi_name.is_some());
+        Advisory {
+            prices: Err("an audit of files does not ask the Price List; set prices".into()),
+            snapshots: Some(Ok(others.into())),
+            snapshot_uses: match is_unknown {
+                true => SnapshotUses::Unknown("the files hold no VolumeSnapshotContent".into()),
+                false => SnapshotUses::Known(self.snapshot_uses.clone().into()),
+            },
+            ..Advisory::default()
+        }
+    }
+
     pub fn namespaces_with(&self, kind: Kind) -> Option<&BTreeSet<Symbol>> {
         self.seen.get(&Source::Objects(kind))
     }
@@ -69,7 +110,10 @@ impl Saved {
             return Err(why.into());
         }
         let region = self.region().unwrap_or_default();
-        let mut inventory = Inventory { listed_at: now, ..self.inventory };
+        let mut inventory = Inventory { listed_at: now, advisory: self.advisory().into(), ..self.inventory };
+        inventory
+            .account
+            .replace_snapshots([], self.snapshots.values().filter_map(SafetySnapshot::recognise).collect());
         inventory.account.region = region;
         // A kind that is left out looks like one that is empty. The report says which those are.
         Source::all()

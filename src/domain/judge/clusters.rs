@@ -19,7 +19,7 @@ pub enum Standing {
     Gone,
 }
 
-/// Every cluster that a volume, a live instance, a VPC, EKS or the order names.
+/// Every cluster that a volume, a snapshot, a live instance, a VPC, EKS or the order names.
 pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Standing> {
     let no_census = Census::default();
     let census = inventory.others.census.as_deref().unwrap_or(&no_census);
@@ -28,6 +28,7 @@ pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Stand
     let alive = evidence.live_hosts.keys().copied().chain(census.in_eks.iter().map(String::as_str));
     let with_vpc = census.vpcs.keys().map(String::as_str);
     let mut names = BTreeSet::from_iter(on_volumes.chain(alive).chain(with_vpc).chain(terms.teardown.as_deref()));
+    names.extend(inventory.advisory.other_snapshots().iter().filter_map(|snapshot| snapshot.cluster.as_deref()));
     if terms.is_expiry {
         let snapshots = inventory.account.snapshots.values().flatten();
         names.extend(snapshots.flat_map(|snapshot| &snapshot.cluster_names).map(|name| name.as_str()));

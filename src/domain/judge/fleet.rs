@@ -1,6 +1,6 @@
 //! Who answers for each volume of an account in a report on many clusters, and the verdict where no one cluster does.
 
-use super::{Case, Finding, Owner, Reason};
+use super::{Case, Finding, Judge, Owner, Reason};
 use crate::domain::advice::Advice;
 
 pub enum FleetVerdict<'a> {
@@ -31,7 +31,7 @@ impl<'a> Case<'a> {
                 let finding = Reason::Abandoned.because(format!("cluster {name} is gone, and left it"));
                 (Some(name), self.advising_discard(finding), is_free)
             }
-            Owner::Unnamed if is_free && self.are_all_live_clusters_read() => {
+            Owner::Unnamed if is_free && self.judge.are_all_live_clusters_read() => {
                 let message = "a provisioner made it, it names no cluster, and none that was read has a PV for it";
                 (None, self.advising_discard(Reason::Unattributed.because(message)), true)
             }
@@ -40,11 +40,6 @@ impl<'a> Case<'a> {
             }
         };
         FleetVerdict::Stray { cluster, finding, is_waste }
-    }
-
-    fn are_all_live_clusters_read(&self) -> bool {
-        let census = self.judge.inventory.others.census.as_ref();
-        census.is_some_and(|census| census.is_complete) && self.judge.unread_clusters().next().is_none()
     }
 
     /// Advises a discard if that would be accepted, and otherwise says why it would not.
@@ -57,6 +52,13 @@ impl<'a> Case<'a> {
                 next: refusal.next,
             },
         }
+    }
+}
+
+impl Judge<'_> {
+    pub(super) fn are_all_live_clusters_read(&self) -> bool {
+        let census = self.inventory.others.census.as_ref();
+        census.is_some_and(|census| census.is_complete) && self.unread_clusters().next().is_none()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Case, Finding, Owner, Reason};
 use crate::domain::{
     advice::Advice,
-    model::{Attachment, AttachmentState, Claim, Class, HOUR, Kind, Moment, Phase, VolumeState, tags},
+    model::{Attachment, AttachmentState, Claim, Class, HOUR, Kind, Moment, Phase, VolumeState, roughly, tags},
     name::{Name, Sort},
 };
 
@@ -28,8 +28,8 @@ const ON_ALL: &[Hold] = &[
 const ON_UNTRACKED: &[Hold] = &[claim_pending, older_than_cluster, velero, delete_on_termination, was_retained];
 const ON_DISCARDED: &[Hold] = &[reserved, claim_pending];
 const ON_STALE: &[Hold] = &[still_listed];
-/// Last, because it alone keeps the mark, and so says least.
-const SUSPENDING: &[Hold] = &[node_not_ready];
+/// Checked last: these holds only delay the work and keep the mark, so any other hold is the better reason to show.
+const SUSPENDING: &[Hold] = &[node_not_ready, written_to];
 
 impl Case<'_> {
     /// As far as the inventory shows them, if the volume were of this class.
@@ -117,6 +117,13 @@ fn node_not_ready(case: &Case) -> Option<Finding> {
     let message =
         format!("it is attached to {name}, which is not Ready but not stopped either, so it may still be mounted");
     Some(Reason::NodeNotReady.because(message).then(Advice::Describe(Name::new(Sort::Node, name))))
+}
+
+fn written_to(case: &Case) -> Option<Finding> {
+    let age = roughly(case.judge.now.after(case.recent_write()?));
+    let message =
+        format!("CloudWatch shows a write to it {age} ago, long after it got stuck, so something has it mounted");
+    case.describe_in_ec2(Reason::WrittenTo.because(message))
 }
 
 fn foreign_instance(case: &Case) -> Option<Finding> {

@@ -25,7 +25,7 @@ pub enum IdleKind {
 #[derive(Debug, PartialEq)]
 pub struct Idle {
     pub kind: IdleKind,
-    /// Never the volume's age, which says nothing of its last use.
+    /// As far as Kubernetes knows. Never the volume's age, which says nothing of its last use.
     pub since: Option<Timestamp>,
     /// What left it.
     pub message: String,
@@ -48,8 +48,8 @@ impl Case<'_> {
         }
         let (kind, pv, message) = if let Some(pv) = in_phase(&[Phase::Available]) {
             let message = match &pv.claim {
-                Some(claim) => format!("its PV is reserved for claim {}, which has not bound it", claim.key),
-                None => "no claim has bound its PV".to_owned(),
+                Some(claim) => format!("its PV is reserved for claim {}, which has not taken it", claim.key),
+                None => "no claim has taken its PV".to_owned(),
             };
             (IdleKind::Unclaimed, pv, message)
         } else if let Some(pv) = in_phase(&[Phase::Released, Phase::Failed]) {
@@ -68,12 +68,15 @@ impl Case<'_> {
 
     fn idle_claim(&self, pv: &Pv) -> Option<Idle> {
         let claim = self.claims().next().filter(|_| pv.phase == Phase::Bound)?;
-        if self.pods().iter().any(|pod| !pod.finished) {
+        let pods = self.pods();
+        let mut workloads = self.judge.index.workloads_by_claim.iter(&claim.meta.key);
+        if pods.iter().any(|pod| !pod.finished) || workloads.any(Workload::will_run_again) {
             return None;
         }
+        let since = pods.iter().filter_map(|pod| pod.finished_at).chain(claim.unused_since).max();
         let (message, next) = self.what_left(claim);
         let next = next.unwrap_or_else(|| Advice::Explain(Name::of(Sort::Claim, &claim.meta)));
-        Some(Idle { kind: IdleKind::Claim, since: claim.unused_since, message, next: Some(next) })
+        Some(Idle { kind: IdleKind::Claim, since, message, next: Some(next) })
     }
 
     /// With the workload to look at, if that may use the claim again without anybody's doing.
@@ -89,7 +92,7 @@ impl Case<'_> {
         match (user.filter(|it| !it.finished || replica.is_none()), replica) {
             (Some(job), _) if job.finished => (format!("Job {} used it, and has finished", job.meta.key), None),
             (Some(it), _) if it.kind == Kind::CronJob => {
-                (format!("CronJob {} uses it, and is between runs", it.meta.key), describe(it))
+                (format!("CronJob {} uses it, and is suspended", it.meta.key), describe(it))
             }
             (Some(it), _) if it.replicas == Some(0) => {
                 (format!("{:?} {} uses it, and is scaled to zero", it.kind, it.meta.key), describe(it))

@@ -16,10 +16,12 @@ mod orders;
 mod owner;
 mod pods;
 mod records;
+mod snapshot_kinds;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod writes;
 
 use std::{
     borrow::Cow,
@@ -39,7 +41,9 @@ pub use orders::{Targets, needs_context};
 pub use owner::Owner;
 pub use pods::PodVerdict;
 pub use records::RecordVerdict;
+pub use snapshot_kinds::{SnapshotKind, SnapshotTotal, SnapshotVerdict};
 pub use verdict::{Finding, Reason, Verdict, Worded};
+pub use writes::WRITES_COUNT_FOR;
 
 use crate::domain::{
     cost::Prices,
@@ -63,6 +67,7 @@ pub struct Judge<'a> {
     /// It takes a look at every volume, which most verdicts can do without.
     untracked_refusal: OnceCell<Option<Finding>>,
     standings: OnceCell<BTreeMap<String, Standing>>,
+    prices: OnceCell<Prices>,
 }
 
 impl<'a> Judge<'a> {
@@ -88,6 +93,7 @@ impl<'a> Judge<'a> {
             retention: inventory.retention(policy),
             untracked_refusal: OnceCell::new(),
             standings: OnceCell::new(),
+            prices: OnceCell::new(),
         }
     }
 
@@ -144,8 +150,8 @@ impl<'a> Judge<'a> {
             .filter(|volume| tags::is_unattributed(&volume.tags) || tags::clusters_named(&volume.tags).next().is_some())
     }
 
-    pub fn prices(&self) -> Prices {
-        Prices::in_region(&self.inventory.account.region, &self.policy.config.prices)
+    pub fn prices(&self) -> &Prices {
+        self.prices.get_or_init(|| self.inventory.prices(&self.policy.config))
     }
 
     fn volumes_without_pv(&self) -> impl Iterator<Item = &'a Volume> {

@@ -11,7 +11,7 @@ use crate::domain::{
 pub fn of_wanted(case: &Case) -> Finding {
     let keeper = case.pvs.iter().find(|pv| !pv.is_released());
     of_claim(case).unwrap_or_else(|| match keeper.map(|pv| pv.phase) {
-        Some(Phase::Bound) => Reason::Bound.because("its PV is bound to a claim"),
+        Some(Phase::Bound) => Reason::Bound.because("a claim uses its PV"),
         Some(Phase::Released | Phase::Failed) => Reason::Retained.because("its PV's reclaim policy keeps it"),
         _ => Reason::Unclaimed.because("its PV waits for a claim"),
     })

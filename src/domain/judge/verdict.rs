@@ -47,6 +47,7 @@ pub enum Reason {
     DeleteOnTermination,
     WasRetained,
     StillListed,
+    WrittenTo,
 
     // Not orphans, but worth a look.
     ClaimGone,
@@ -105,6 +106,7 @@ impl Reason {
                 | DeleteOnTermination
                 | WasRetained
                 | StillListed
+                | WrittenTo
         )
     }
 
@@ -165,10 +167,10 @@ impl From<Finding> for Verdict {
 
 impl Verdict {
     /// Whether it proves that an earlier mark's orphanhood has ended. Ignorance proves nothing,
-    /// and nor does a Node that is merely not Ready.
+    /// and nor does a Node that is merely not Ready, or a write by something unknown.
     pub fn ends_orphanhood(&self) -> bool {
         match self.class {
-            Some(_) => self.holds.iter().any(|hold| hold.reason != Reason::NodeNotReady),
+            Some(_) => self.holds.iter().any(|hold| !matches!(hold.reason, Reason::NodeNotReady | Reason::WrittenTo)),
             None => !matches!(
                 self.finding.reason,
                 Reason::Unreadable | Reason::Unconfirmed | Reason::Deleting | Reason::Cleared

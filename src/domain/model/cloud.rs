@@ -154,6 +154,7 @@ pub struct Snapshot {
     pub percent: u8,
     /// In the archive tier, from which no volume can be made.
     pub archived: bool,
+    pub size: SnapshotSize,
     pub tags: Tags,
 }
 
@@ -165,4 +166,18 @@ pub enum SnapshotState {
     Completed,
     /// Also any state that this release does not know.
     Error,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SnapshotSize {
+    pub volume_gib: Option<i32>,
+    /// All the blocks that were ever written to the volume, some of which other snapshots may share.
+    pub written_bytes: Option<i64>,
+}
+
+impl SnapshotSize {
+    /// The most that the snapshot is billed for.
+    pub fn most_gib(self) -> Option<f64> {
+        self.written_bytes.map(|bytes| bytes as f64 / f64::from(1 << 30)).or(self.volume_gib.map(f64::from))
+    }
 }

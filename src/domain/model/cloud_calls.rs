@@ -1,4 +1,6 @@
-//! What can be asked of EC2.
+//! What can be asked of AWS.
+
+use std::time::Duration;
 
 use serde::Serialize;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
@@ -9,7 +11,7 @@ use super::{InstanceId, Shape, SnapshotId, Tags, Timestamp, VolumeId};
 pub const IDS_PER_CALL: usize = 199;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, IntoStaticStr)]
-pub enum Ec2Action {
+pub enum AwsAction {
     DescribeVolumes,
     DescribeInstances,
     DescribeSnapshots,
@@ -22,16 +24,49 @@ pub enum Ec2Action {
     CreateVolume,
     DescribeRegions,
     DescribeVpcs,
-    /// Of EKS.
     ListClusters,
-    /// Of STS.
     GetCallerIdentity,
+    GetMetricData,
+    GetProducts,
 }
 
-impl Ec2Action {
+impl AwsAction {
     pub fn is_read(self) -> bool {
         !(Self::DetachVolume..=Self::CreateVolume).contains(&self)
     }
+
+    /// The prefix of its name in an IAM policy.
+    pub fn service(self) -> &'static str {
+        match self {
+            Self::ListClusters => "eks",
+            Self::GetCallerIdentity => "sts",
+            Self::GetMetricData => "cloudwatch",
+            Self::GetProducts => "pricing",
+            _ => "ec2",
+        }
+    }
+}
+
+/// CloudWatch takes this many metrics in one call.
+pub const METRICS_PER_CALL: usize = 500;
+
+/// Asks CloudWatch for the `VolumeWriteOps` of some volumes. Each volume is billed as one metric.
+#[derive(Clone, Copy, Debug)]
+pub struct MetricQuery<'a> {
+    pub volumes: &'a [VolumeId],
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub period: Duration,
+}
+
+/// One page of one volume's metric. EBS sends points only while a volume is attached.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    pub volume: VolumeId,
+    /// The start of each period, with the number of writes in it. The newest comes first.
+    pub points: Vec<(Timestamp, f64)>,
+    /// CloudWatch says that it has sent all the points that it has.
+    pub is_complete: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,15 +134,15 @@ pub enum CloudChange {
 }
 
 impl CloudChange {
-    pub fn action(&self) -> Ec2Action {
+    pub fn action(&self) -> AwsAction {
         match self {
-            Self::CreateSnapshot { .. } => Ec2Action::CreateSnapshot,
-            Self::DetachVolume { .. } => Ec2Action::DetachVolume,
-            Self::DeleteVolume { .. } => Ec2Action::DeleteVolume,
-            Self::CreateTags { .. } => Ec2Action::CreateTags,
-            Self::DeleteTags { .. } => Ec2Action::DeleteTags,
-            Self::DeleteSnapshot { .. } => Ec2Action::DeleteSnapshot,
-            Self::CreateVolume { .. } => Ec2Action::CreateVolume,
+            Self::CreateSnapshot { .. } => AwsAction::CreateSnapshot,
+            Self::DetachVolume { .. } => AwsAction::DetachVolume,
+            Self::DeleteVolume { .. } => AwsAction::DeleteVolume,
+            Self::CreateTags { .. } => AwsAction::CreateTags,
+            Self::DeleteTags { .. } => AwsAction::DeleteTags,
+            Self::DeleteSnapshot { .. } => AwsAction::DeleteSnapshot,
+            Self::CreateVolume { .. } => AwsAction::CreateVolume,
         }
     }
 }

@@ -357,11 +357,30 @@ pub struct Workload {
     pub replicas: Option<u32>,
     /// A Job that is Complete or Failed.
     pub finished: bool,
+    pub suspended: bool,
 }
 
 impl Workload {
+    /// Whether it starts a pod again without anybody's doing, although it has none now.
+    pub fn will_run_again(&self) -> bool {
+        match self.kind {
+            Kind::Job => !self.finished,
+            Kind::CronJob => !self.suspended,
+            _ => false,
+        }
+    }
+
     pub fn new(kind: Kind, meta: Meta, inline: Vec<VolumeId>) -> Self {
-        Self { kind, meta, inline, claims: Vec::new(), claim_stems: Vec::new(), replicas: None, finished: false }
+        Self {
+            kind,
+            meta,
+            inline,
+            claims: Vec::new(),
+            claim_stems: Vec::new(),
+            replicas: None,
+            finished: false,
+            suspended: false,
+        }
     }
 }
 

@@ -102,6 +102,8 @@ pub enum Purpose {
     Observing,
     /// Only `stuck` and `explain` use it, and they work without it.
     Diagnosing,
+    /// Without it, a report cannot tell which of the CSI driver's snapshots are waste.
+    JudgingSnapshots,
     Acting,
     DeletingPods,
     Restoring,

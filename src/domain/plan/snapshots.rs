@@ -63,6 +63,10 @@ impl<'a> Planner<'a> {
         all.filter(|snapshot| self.need_of(snapshot, &Memory::default()) == Some(Need::Expiry))
     }
 
+    pub fn overdue_ids(&self) -> BTreeSet<SnapshotId> {
+        self.overdue().map(|snapshot| snapshot.id.clone()).collect()
+    }
+
     /// The snapshots that this run would delete now.
     pub fn expiring(&self) -> impl Iterator<Item = &'a SafetySnapshot> {
         self.overdue().filter(|_| !self.is_paused())

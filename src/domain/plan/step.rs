@@ -7,7 +7,7 @@ use strum::IntoStaticStr;
 
 use crate::domain::{
     model::{
-        Class, Ec2Action, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Symbol, Timestamp, VolumeId, tags,
+        AwsAction, Class, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Symbol, Timestamp, VolumeId, tags,
     },
     stored::{
         history::Development,
@@ -275,14 +275,14 @@ impl Step {
     }
 
     /// The call for which it must get a permit while its evidence lasts.
-    pub fn call(&self) -> Option<Ec2Action> {
+    pub fn call(&self) -> Option<AwsAction> {
         use Destructive::*;
         Some(match self {
-            Step::Destructive(Snapshot { .. }) => Ec2Action::CreateSnapshot,
-            Step::Destructive(Detach { .. } | Force { .. }) => Ec2Action::DetachVolume,
-            Step::Destructive(Delete(_)) => Ec2Action::DeleteVolume,
-            Step::Destructive(UnpinSnapshot(_)) | Step::Protective(Protective::PinSnapshot(_)) => Ec2Action::CreateTags,
-            Step::Destructive(ExpireSnapshot(_)) => Ec2Action::DeleteSnapshot,
+            Step::Destructive(Snapshot { .. }) => AwsAction::CreateSnapshot,
+            Step::Destructive(Detach { .. } | Force { .. }) => AwsAction::DetachVolume,
+            Step::Destructive(Delete(_)) => AwsAction::DeleteVolume,
+            Step::Destructive(UnpinSnapshot(_)) | Step::Protective(Protective::PinSnapshot(_)) => AwsAction::CreateTags,
+            Step::Destructive(ExpireSnapshot(_)) => AwsAction::DeleteSnapshot,
             _ => return None,
         })
     }

@@ -9,7 +9,7 @@ use super::{
 use crate::domain::{
     inventory::{Absence, Coverage},
     judge::{Case, Reason, Verdict},
-    model::{Action, Class, MINUTE, Moment, Phase, SnapshotState, Timestamp, VolumeState},
+    model::{Action, Class, MINUTE, Moment, SnapshotState, Timestamp, VolumeState},
     plan::{Bookkeeping, Destructive, Grounds, Protective, Task, VolumeId},
     stored::{
         mark::{Mark, Stage},
@@ -44,7 +44,7 @@ impl Assessment<'_> {
     }
 
     pub fn stuck_since(&self) -> Option<Timestamp> {
-        self.mark.iter().map(|mark| mark.since).chain(stuck_in_kubernetes_since(&self.case)).min()
+        self.mark.iter().map(|mark| mark.since).chain(self.case.stuck_in_kubernetes_since()).min()
     }
 
     /// How far its removal has got, if it is marked.
@@ -109,6 +109,9 @@ impl Assessment<'_> {
         let is_at_stake = matches!(self.next, Some(Next::Do(Step::Destructive(_))));
         if !self.case.pvs.is_empty() && (is_at_stake || self.verdict.class == Some(Class::StaleAttachment)) {
             needs.attachments_of.insert(self.case.id.clone());
+        }
+        if is_at_stake && self.case.could_be_held_by_writes() {
+            needs.writes_of.insert(self.case.id.clone());
         }
         needs
     }
@@ -198,6 +201,11 @@ impl<'a> Planner<'a> {
 
     fn advance(&self, assessment: &Assessment, memory: &Memory) -> Option<Next> {
         let Assessment { case, verdict, .. } = assessment;
+        if let [hold] = &verdict.holds[..]
+            && hold.reason == Reason::WrittenTo
+        {
+            return self.take_over_despite_writes(assessment, memory).map(Next::Do);
+        }
         let (class, due) = (verdict.class?, assessment.due?);
         let Some(volume) = case.volume else {
             let attachments = case.records().map(|record| record.meta.clone()).collect();
@@ -240,6 +248,17 @@ impl<'a> Planner<'a> {
                 Removal { case, volume, mark, memory, action: verdict.action, as_of: self.as_of, is_stalled }.next()
             }
         }
+    }
+
+    /// The flood need not wait for whatever writes to the volume, and a takeover loses nothing.
+    fn take_over_despite_writes(&self, assessment: &Assessment, memory: &Memory) -> Option<Step> {
+        let (case, mark) = (&assessment.case, assessment.mark.as_ref()?);
+        let is_in_plan =
+            self.judge.policy.order.scope().plan.as_ref().is_none_or(|plan| plan.rows.contains_key(case.id));
+        let is_due = mark.class == Class::Released
+            && self.judge.policy.action(Class::Released) != Action::None
+            && self.due(case, Class::Released, Some(mark)) <= self.as_of;
+        if is_due && is_in_plan { takeover::take_over(case, mark, memory) } else { None }
     }
 
     fn wait(&self, case: &Case, mark: &Mark, due: Timestamp) -> Option<Wait> {
@@ -310,14 +329,4 @@ fn leftover_records(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
     let records = case.records().filter(|record| record.meta.is_clearable() && is_over(&record.node));
     let attachments: Vec<_> = records.map(|record| record.meta.clone()).collect();
     (!attachments.is_empty()).then_some(Step::Destructive(Destructive::ClearRecords { attachments, pvs: Vec::new() }))
-}
-
-/// Never an object's age: a volume that served for years may have been stuck for a minute.
-fn stuck_in_kubernetes_since(case: &Case) -> Option<Timestamp> {
-    let released = case.pvs.iter().filter(|pv| pv.is_released()).filter_map(|pv| pv.last_transition).max();
-    let claims = case.claims().filter_map(|claim| claim.meta.deleted);
-    let bound = case.pvs.iter().filter(|pv| pv.phase == Phase::Bound);
-    let namespaces = bound
-        .filter_map(|pv| case.judge.inventory.cluster.namespaces.get(&pv.claim.as_ref()?.key.namespace)?.meta.deleted);
-    released.or_else(|| claims.chain(namespaces).min())
 }

@@ -168,6 +168,7 @@ pub mod tests {
             volume: format!("vol-{number:08}").parse().unwrap(),
             state: SnapshotState::Completed,
             percent: 100,
+            written_bytes: None,
             started,
             needed_at: started,
             cluster_uid: CLUSTER.into(),

@@ -73,7 +73,7 @@ fn cents(dollars: f64) -> u64 {
 }
 
 impl Amount {
-    pub fn of(shape: &Shape, prices: Prices) -> Self {
+    pub fn of(shape: &Shape, prices: &Prices) -> Self {
         Self {
             volumes: 1,
             gib: shape.size_gib.unsigned_abs().into(),
@@ -84,7 +84,7 @@ impl Amount {
 
 impl Pending {
     /// `retention` is zero where no snapshot is taken.
-    pub fn new(shape: &Shape, prices: Prices, retention: Duration, now: Timestamp) -> Self {
+    pub fn new(shape: &Shape, prices: &Prices, retention: Duration, now: Timestamp) -> Self {
         let Amount { gib, cents: monthly, .. } = Amount::of(shape, prices);
         Self(
             now.as_second(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::mark::Mark;
+use crate::domain::model::SnapshotSize;
 use crate::domain::{
     model::{
         CSI_DRIVERS, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotState, Symbol, Tags,
@@ -163,6 +164,7 @@ pub struct SafetySnapshot {
     pub cluster_names: Vec<Symbol>,
     /// That of its volume. None if its recipe is damaged.
     pub size_gib: Option<i32>,
+    pub written_bytes: Option<i64>,
 }
 
 impl SafetySnapshot {
@@ -180,6 +182,7 @@ impl SafetySnapshot {
         Some(Self {
             cluster_names: in_recipe.chain(tags::clusters_named(&snapshot.tags)).map(Into::into).collect(),
             size_gib: recipe.as_ref().map(|recipe| recipe.disk.size_gib),
+            written_bytes: snapshot.size.written_bytes,
             id: snapshot.id.clone(),
             volume,
             state: snapshot.state,
@@ -200,6 +203,10 @@ impl SafetySnapshot {
 
     pub fn is_ownerless(&self) -> bool {
         self.cluster_uid == NO_CLUSTER
+    }
+
+    pub fn size(&self) -> SnapshotSize {
+        SnapshotSize { volume_gib: self.size_gib, written_bytes: self.written_bytes }
     }
 
     pub fn is_pinned(&self) -> bool {

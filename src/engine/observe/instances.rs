@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 
 use super::{CALLS_AT_ONCE, Observer, each};
-use crate::domain::model::{Cause, Ec2Action, Fault, IDS_PER_CALL, Instance, InstanceId, InstanceQuery, Symbol};
+use crate::domain::model::{AwsAction, Cause, Fault, IDS_PER_CALL, Instance, InstanceId, InstanceQuery, Symbol};
 
 #[derive(Default)]
 pub struct Instances {
@@ -30,7 +30,7 @@ impl Observer {
         keep: impl Fn(Instance) -> Option<Instance>,
     ) -> Result<Vec<Instance>, Fault> {
         let call = async |page: Option<&str>| self.readers.cloud.instances(query, page).await;
-        Ok(self.pages(Ec2Action::DescribeInstances, call, keep).await?.0)
+        Ok(self.pages(AwsAction::DescribeInstances, call, keep).await?.0)
     }
 
     /// While a zone is disrupted, EC2 answers only a call that names instances of other zones by id.
@@ -61,7 +61,7 @@ impl Observer {
     async fn look_up_instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, Fault> {
         let (mut found, mut batches) = (Vec::new(), Vec::from_iter(ids.chunks(IDS_PER_CALL)));
         while let Some(batch) = batches.pop() {
-            let permit = self.pacer.permit(Ec2Action::DescribeInstances, 0).await;
+            let permit = self.pacer.permit(AwsAction::DescribeInstances, 0).await;
             match self.pacer.attempt(permit, self.readers.cloud.instances(InstanceQuery::Lookup(batch), None)).await {
                 Ok(page) => found.extend(page.items),
                 // One id that EC2 has forgotten fails the whole call. Halving finds it.

@@ -104,6 +104,7 @@ impl Observer {
         let began = self.pacer.clock.time();
         let mut inventory = Inventory::unread(self.readers.region.clone(), began.wall);
         inventory.has_cluster = self.readers.cluster.is_some();
+        inventory.advisory = self.advisory();
         RefCell::new(Listing { began, inventory, versions: BTreeMap::new() })
     }
 

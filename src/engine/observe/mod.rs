@@ -1,8 +1,10 @@
 //! Reads EC2 and Kubernetes: paced, paged, retried, and checked for a skewed clock.
 
 mod account;
+mod advisor;
 mod instances;
 mod listing;
+mod metrics;
 mod others;
 mod round;
 mod watch;
@@ -24,8 +26,8 @@ use crate::{
     domain::{
         inventory::Tracer,
         model::{
-            Cause, Ec2Action, Fault, InstanceId, Kind, Moment, Object, Page, Snapshot, Symbol, Time, Timestamp, Volume,
-            VolumeId, VolumeQuery, roughly,
+            AwsAction, Cause, Fault, InstanceId, Instant, Kind, Moment, Object, Page, Snapshot, Symbol, Time,
+            Timestamp, Volume, VolumeId, VolumeQuery, roughly,
         },
         policy::{Policy, ReportOrDelete},
         stored::{
@@ -61,6 +63,8 @@ pub struct Observer {
     tracer: Rc<RefCell<Tracer>>,
     /// The zone of each instance, as Nodes and volumes last showed it.
     zones: Rc<RefCell<BTreeMap<InstanceId, Symbol>>>,
+    remembered: advisor::SharedAdvisory,
+    cloudwatch_rests_until: Rc<Cell<Instant>>,
 }
 
 type Lookup = (VolumeId, Result<Option<Volume>, Fault>);
@@ -81,6 +85,8 @@ impl Observer {
             traces_all_records: false,
             tracer: Rc::default(),
             zones: Rc::default(),
+            remembered: Rc::default(),
+            cloudwatch_rests_until: Rc::default(),
         }
     }
 
@@ -93,7 +99,7 @@ impl Observer {
     /// Every page, or an error. Also says when the attempt that got the first page began.
     async fn pages<T, Kept>(
         &self,
-        action: Ec2Action,
+        action: AwsAction,
         call: impl AsyncFn(Option<&str>) -> Result<Page<T>, Fault>,
         keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<(Vec<Kept>, Time), Fault> {
@@ -117,7 +123,7 @@ impl Observer {
     }
 
     pub async fn volumes(&self, query: VolumeQuery<'_>) -> Result<(Vec<Volume>, Time), Fault> {
-        self.pages(Ec2Action::DescribeVolumes, async |page| self.readers.cloud.volumes(query, page).await, Some).await
+        self.pages(AwsAction::DescribeVolumes, async |page| self.readers.cloud.volumes(query, page).await, Some).await
     }
 
     /// None only if EC2 says NotFound.
@@ -153,7 +159,7 @@ impl Observer {
         keep: impl Fn(Snapshot) -> Option<Kept>,
     ) -> Result<Vec<Kept>, Fault> {
         let call = async |page: Option<&str>| self.readers.cloud.snapshots(of, page).await;
-        Ok(self.pages(Ec2Action::DescribeSnapshots, call, keep).await?.0)
+        Ok(self.pages(AwsAction::DescribeSnapshots, call, keep).await?.0)
     }
 
     async fn snapshots(&self, of: Option<&[VolumeId]>) -> Result<Vec<SafetySnapshot>, Fault> {

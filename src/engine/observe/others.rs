@@ -11,7 +11,7 @@ use super::{Observer, each};
 use crate::{
     domain::{
         inventory::{Census, Cluster, Identity, Neighbours, NotRead, OtherClusters, UnreadContext},
-        model::{Cause, Ec2Action, Fault, InstanceQuery, Kind, Object, Vpc},
+        model::{AwsAction, Cause, Fault, InstanceQuery, Kind, Object, Vpc},
     },
     engine::{
         pace::Pacer,
@@ -76,12 +76,12 @@ impl Observer {
 
     pub(super) async fn eks_clusters(&self) -> Result<Vec<String>, Fault> {
         let call = async |page: Option<&str>| self.readers.cloud.eks_clusters(page).await;
-        Ok(self.pages(Ec2Action::ListClusters, call, Some).await?.0)
+        Ok(self.pages(AwsAction::ListClusters, call, Some).await?.0)
     }
 
     pub(super) async fn vpcs(&self) -> Result<Vec<Vpc>, Fault> {
         let call = async |page: Option<&str>| self.readers.cloud.vpcs(page).await;
-        Ok(self.pages(Ec2Action::DescribeVpcs, call, Some).await?.0)
+        Ok(self.pages(AwsAction::DescribeVpcs, call, Some).await?.0)
     }
 
     /// Reads them whole. None if this run goes by the cluster at hand alone.

@@ -10,7 +10,7 @@ use futures::try_join;
 use super::{Lookup, Observer, each, instances::Instances};
 use crate::{
     domain::{
-        inventory::{Account, Coverage, OtherClusters},
+        inventory::{Account, Coverage, OtherClusters, WriteEvidence},
         model::{
             Cause, Fault, IDS_PER_CALL, Instance, Kind, MINUTE, Object, Symbol, Time, Volume, VolumeId, VolumeQuery,
         },
@@ -49,6 +49,7 @@ pub enum Scope {
 pub struct Request {
     pub instances: BTreeSet<InstanceId>,
     pub objects: BTreeSet<(Kind, Scope)>,
+    pub writes_of: BTreeSet<VolumeId>,
 }
 
 pub struct Confirmation {
@@ -59,6 +60,8 @@ pub struct Confirmation {
     /// None if the run reads no other cluster.
     pub others: Option<OtherClusters>,
     pub objects: Vec<(Kind, Scope, Vec<Object>)>,
+    /// None if CloudWatch was not asked.
+    pub writes: Option<WriteEvidence>,
 }
 
 /// Passes an outage on. After any other fault nothing has been read, and `part` is moved to `unread`.
@@ -171,7 +174,10 @@ impl Observer {
             };
             Ok((kind, scope, result, part))
         };
-        let (reads, others, ()) = try_join!(each(request.objects, read), self.other_clusters(), self.refresh_state())?;
+        let writes = async { Ok(self.recent_writes(&Vec::from_iter(request.writes_of.iter().cloned())).await) };
+        let (reads, others, (), writes) =
+            try_join!(each(request.objects, read), self.other_clusters(), self.refresh_state(), writes)?;
+        coverage.writes_of = request.writes_of;
         let mut objects = Vec::new();
         for (kind, scope, result, part) in reads {
             match result {
@@ -184,7 +190,7 @@ impl Observer {
         }
         // A namespace takes two reads.
         coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
-        Ok(Confirmation { coverage, unread, instances, others, objects })
+        Ok(Confirmation { coverage, unread, instances, others, objects, writes })
     }
 }
 

@@ -17,7 +17,7 @@ use strum::IntoEnumIterator;
 use tokio::sync::Notify;
 
 use crate::{
-    domain::{model::Ec2Action, policy::Rate},
+    domain::{model::AwsAction, policy::Rate},
     engine::clock::{Clock, Instant},
 };
 
@@ -50,9 +50,9 @@ pub struct Lane {
     clock: Clock,
     pub rate: Rate,
     limiter: RateLimiter<NotKeyed, InMemoryState, Stopwatch, NoOpMiddleware<Duration>>,
-    brakes: RefCell<BTreeMap<Ec2Action, Brake>>,
+    brakes: RefCell<BTreeMap<AwsAction, Brake>>,
     /// By priority, then arrival.
-    waiting: RefCell<BTreeMap<(u8, u64), Ec2Action>>,
+    waiting: RefCell<BTreeMap<(u8, u64), AwsAction>>,
     arrivals: Cell<u64>,
     changed: Notify,
 }
@@ -87,7 +87,7 @@ impl Lane {
         Duration::from_secs_f64(0.25 / self.rate.per_second).min(FIRST_GAP / 10)
     }
 
-    fn brake(&self, action: Ec2Action) -> Brake {
+    fn brake(&self, action: AwsAction) -> Brake {
         let idle = || Brake { gap: self.least_gap(), next_attempt: self.limiter.clock().1, slowed_at: None };
         self.brakes.borrow().get(&action).copied().unwrap_or_else(idle)
     }
@@ -95,7 +95,7 @@ impl Lane {
     /// `prepare` runs before each try, so that nothing need be awaited between a permit and its use.
     pub async fn take<E>(
         &self,
-        action: Ec2Action,
+        action: AwsAction,
         priority: u8,
         prepare: impl AsyncFn() -> Result<(), E>,
     ) -> Result<(), E> {
@@ -113,10 +113,10 @@ impl Lane {
     }
 
     /// On refusal, when to try again; None means when the queue changes.
-    fn try_take(&self, place: (u8, u64), action: Ec2Action) -> Result<(), Option<Instant>> {
+    fn try_take(&self, place: (u8, u64), action: AwsAction) -> Result<(), Option<Instant>> {
         let (now, brake) = (self.clock.instant(), self.brake(action));
         // A throttled action does not hold up those behind it; a merely spaced one does.
-        let blocks = |other: &Ec2Action| {
+        let blocks = |other: &AwsAction| {
             let theirs = self.brake(*other);
             *other == action || theirs.next_attempt <= now || theirs.gap <= self.least_gap()
         };
@@ -131,7 +131,7 @@ impl Lane {
         Ok(())
     }
 
-    pub fn slow_down(&self, action: Ec2Action, attempted: Instant, jitter: f64) {
+    pub fn slow_down(&self, action: AwsAction, attempted: Instant, jitter: f64) {
         let (now, brake) = (self.clock.instant(), self.brake(action));
         // Attempts that were already on their way say nothing about the new gap.
         if brake.slowed_at.is_none_or(|slowed| attempted > slowed) {
@@ -143,7 +143,7 @@ impl Lane {
         }
     }
 
-    pub fn speed_up(&self, action: Ec2Action) {
+    pub fn speed_up(&self, action: AwsAction) {
         if let Some(brake) = self.brakes.borrow_mut().get_mut(&action) {
             brake.gap = brake.gap.mul_f64(RECOVERY).max(self.least_gap());
         }
@@ -155,7 +155,7 @@ impl Lane {
             per_second: self.rate.per_second,
             saved: if waiting.is_empty() { self.rate.burst as usize } else { 0 },
             waiting: waiting.values().filter(|action| self.brake(**action).gap <= self.least_gap()).count(),
-            gaps: Ec2Action::iter().map(|action| (action, self.brake(action).gap)).collect(),
+            gaps: AwsAction::iter().map(|action| (action, self.brake(action).gap)).collect(),
         }
     }
 }
@@ -169,7 +169,7 @@ pub struct Capacity {
     /// Those who wait and are not throttled.
     pub waiting: usize,
     /// Between two attempts at each action, as throttled as it is now.
-    pub gaps: BTreeMap<Ec2Action, Duration>,
+    pub gaps: BTreeMap<AwsAction, Duration>,
 }
 
 impl Capacity {
@@ -177,7 +177,7 @@ impl Capacity {
         self.saved + (self.per_second * window.as_secs_f64()) as usize
     }
 
-    pub fn of_within(&self, action: Ec2Action, window: Duration) -> usize {
+    pub fn of_within(&self, action: AwsAction, window: Duration) -> usize {
         self.gaps.get(&action).map_or(usize::MAX, |gap| 1 + window.div_duration_f64(*gap) as usize)
     }
 

@@ -12,7 +12,7 @@ use lane::Lane;
 
 use crate::{
     domain::{
-        model::{Cause, Ec2Action, Fault},
+        model::{AwsAction, Cause, Fault},
         policy::Limits,
     },
     engine::{
@@ -30,20 +30,23 @@ pub struct Pacer {
     pub clock: Clock,
     reads: Lane,
     writes: Lane,
+    /// CloudWatch and the Price List share no limit with EC2, and must not use up its permits.
+    other_services: Lane,
     dice: RefCell<fastrand::Rng>,
     listener: Rc<dyn Listener>,
 }
 
 /// Allows one attempt. Only the pacer makes one, and the attempt uses it up.
 pub struct Permit {
-    action: Ec2Action,
+    action: AwsAction,
     granted: Instant,
 }
 
 impl Pacer {
     pub fn new(limits: &Limits, clock: Clock, seed: u64, listener: Rc<dyn Listener>) -> Self {
         let (reads, writes) = (Lane::new(limits.reads, clock), Lane::new(limits.writes, clock));
-        Self { clock, reads, writes, dice: fastrand::Rng::with_seed(seed).into(), listener }
+        let other_services = Lane::new(limits.reads, clock);
+        Self { clock, reads, writes, other_services, dice: fastrand::Rng::with_seed(seed).into(), listener }
     }
 
     /// The pacer to go on with after a reload, which must not grant a new burst.
@@ -57,8 +60,12 @@ impl Pacer {
         next.into()
     }
 
-    fn lane(&self, action: Ec2Action) -> &Lane {
-        if action.is_read() { &self.reads } else { &self.writes }
+    fn lane(&self, action: AwsAction) -> &Lane {
+        match action {
+            AwsAction::GetMetricData | AwsAction::GetProducts => &self.other_services,
+            _ if action.is_read() => &self.reads,
+            _ => &self.writes,
+        }
     }
 
     pub fn write_capacity(&self) -> Capacity {
@@ -69,7 +76,7 @@ impl Pacer {
         delay::after(failures, &mut self.dice.borrow_mut())
     }
 
-    pub async fn permit(&self, action: Ec2Action, priority: u8) -> Permit {
+    pub async fn permit(&self, action: AwsAction, priority: u8) -> Permit {
         let Ok(permit) = self.permit_after(action, priority, async || Ok::<_, Infallible>(())).await;
         permit
     }
@@ -77,7 +84,7 @@ impl Pacer {
     /// A permit that is granted the moment `prepare` has succeeded, which may take several tries.
     pub async fn permit_after<E>(
         &self,
-        action: Ec2Action,
+        action: AwsAction,
         priority: u8,
         prepare: impl AsyncFn() -> Result<(), E>,
     ) -> Result<Permit, E> {
@@ -99,7 +106,7 @@ impl Pacer {
     }
 
     /// One read of AWS, with a permit for each attempt.
-    pub async fn read<T>(&self, action: Ec2Action, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
+    pub async fn read<T>(&self, action: AwsAction, call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
         self.retry(async || self.attempt(self.permit(action, 0).await, call()).await).await
     }
 

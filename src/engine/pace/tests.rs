@@ -5,13 +5,13 @@ use std::cell::{Cell, RefCell};
 use futures::future::join_all;
 
 use super::*;
-use crate::{domain::model::Ec2Action::*, engine::ports};
+use crate::{domain::model::AwsAction::*, engine::ports};
 
 fn pacer() -> Pacer {
     Pacer::new(&Limits::default(), Clock::simulated(Default::default()), 1, ports::no_listener())
 }
 
-async fn call(pacer: &Pacer, action: Ec2Action, cause: Option<Cause>) -> Instant {
+async fn call(pacer: &Pacer, action: AwsAction, cause: Option<Cause>) -> Instant {
     let permit = pacer.permit(action, 0).await;
     _ = pacer.attempt(permit, async { cause.map_or(Ok(()), |cause| Err(Fault::new(cause, ""))) }).await;
     pacer.clock.instant()

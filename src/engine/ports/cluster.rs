@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures::stream::LocalBoxStream;
 
 use crate::domain::{
+    inventory::KnownUses,
     model::{ClusterChange, Fault, Kind, LeaseRecord, Object, ObjectRef, Symbol, Timestamp},
     stored::settings::{Published, Publisher},
 };
@@ -56,6 +57,9 @@ pub trait ClusterRead {
 
     /// The published settings that are not in the shared state: a chart's, and those of janitors in other namespaces.
     async fn settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault>;
+
+    /// Which snapshots the cluster still has a record of. Only reports need that.
+    async fn snapshot_uses(&self) -> Result<KnownUses, Fault>;
 }
 
 #[derive(Clone, Debug, PartialEq)]

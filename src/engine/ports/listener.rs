@@ -7,7 +7,7 @@ use strum::IntoStaticStr;
 
 use crate::domain::{
     judge::Judge,
-    model::{Ec2Action, Fault},
+    model::{AwsAction, Fault},
     plan::Assessment,
     row::Row,
     stored::state::State,
@@ -28,7 +28,7 @@ pub enum Update<'a> {
         volumes: &'a [Assessment<'a>],
     },
     Call {
-        action: Ec2Action,
+        action: AwsAction,
         throttled: bool,
     },
     Step {

@@ -1,12 +1,14 @@
 //! What the sweep asks of the outside. The adapters and the simulation implement these traits,
 //! and make exactly one attempt a call: pacing and retries belong to the callers.
 
+mod advisory;
 mod cloud;
 mod cluster;
 mod listener;
 
 use std::{io, rc::Rc};
 
+pub use advisory::*;
 use async_trait::async_trait;
 pub use cloud::*;
 pub use cluster::*;
@@ -36,6 +38,10 @@ pub struct Readers {
     /// The cluster at hand. None for work on an account alone.
     pub cluster: Option<Rc<dyn ClusterRead>>,
     pub contacts: Rc<Contacts>,
+    /// Without it, no write holds an orphan and CloudWatch dates no volume.
+    pub metrics: Option<Rc<dyn MetricsRead>>,
+    /// Without it, costs are estimates and only the janitor's own snapshots are shown.
+    pub advisory: Option<Rc<dyn AdvisoryRead>>,
 }
 
 /// The other clusters that are read in every listing and every round.
@@ -67,12 +73,21 @@ pub struct Writers {
 pub trait Connector {
     async fn cluster(&self, context: &Context) -> Result<Rc<dyn ClusterRead>, Fault>;
 
-    async fn cloud(&self, region: &str) -> Rc<dyn CloudRead>;
+    /// With no cluster at hand.
+    async fn account(&self, region: &str) -> Readers;
 }
 
 impl Readers {
     pub fn new(region: &str, cloud: Rc<dyn CloudRead>, cluster: Option<Rc<dyn ClusterRead>>) -> Self {
-        Self { region: region.into(), cloud, cluster, contacts: Rc::default() }
+        Self { region: region.into(), cloud, cluster, contacts: Rc::default(), metrics: None, advisory: None }
+    }
+
+    /// For an account that also has CloudWatch and the Price List.
+    pub fn of_aws<A>(region: &str, aws: Rc<A>, cluster: Option<Rc<dyn ClusterRead>>) -> Self
+    where
+        A: CloudRead + MetricsRead + AdvisoryRead + 'static,
+    {
+        Self { metrics: Some(aws.clone()), advisory: Some(aws.clone()), ..Self::new(region, aws, cluster) }
     }
 
     pub fn cluster(&self) -> Result<&dyn ClusterRead, Fault> {

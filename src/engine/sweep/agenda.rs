@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Sweep, tracker::Tracker};
 use crate::domain::{
     inventory::{Absence, Account, Coverage},
-    model::{Class, Ec2Action, ObjectRef, Timestamp, VolumeId},
+    model::{AwsAction, Class, ObjectRef, Timestamp, VolumeId},
     plan::{Next, Place, Step, Subject, Task},
 };
 
@@ -115,7 +115,7 @@ impl Sweep {
         let mut ready: Vec<(Item, &Step)> = items.filter_map(|item| Some((item, item.1.step()?))).collect();
         ready.sort_by_key(|((_, entry), step)| (step.priority(), entry.marked_since));
 
-        let mut by_action: BTreeMap<Ec2Action, usize> = BTreeMap::new();
+        let mut by_action: BTreeMap<AwsAction, usize> = BTreeMap::new();
         let mut by_priority: BTreeMap<u8, usize> = BTreeMap::new();
         for (step, action) in self.term.tracker.waiting(self.now()).filter_map(|step| Some((step, step.call()?))) {
             *by_action.entry(action).or_default() += 1;

@@ -137,6 +137,7 @@ impl Sweep {
         let (mut backlog, newer) = term.listings.meanwhile.take().unwrap_or_default();
         let mut old = std::mem::replace(&mut term.cache, Cache::unread("", BTreeSet::new())).inventory;
         inventory.account.adopt(&mut old.account, &newer);
+        inventory.advisory = old.advisory.clone();
         let is_untagged = |id: &VolumeId| {
             let listed = inventory.account.volumes.get(id);
             listed.map_or(!inventory.is_complete(), |volume| !volume.tags.contains_key(tags::RETAINED))

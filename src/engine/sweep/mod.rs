@@ -28,7 +28,7 @@ use super::{
 use crate::domain::{
     advice::Wording,
     inventory::Coverage,
-    model::{Fault, Instant, Kind, MINUTE, Moment, Time, VolumeId},
+    model::{Fault, Instant, Kind, MINUTE, Moment, Time, Timestamp, VolumeId},
     policy::{Policy, Protection},
     stored::state::State,
     summary::Tally,
@@ -258,6 +258,15 @@ impl Sweep {
 
     pub fn has_listed(&self) -> bool {
         self.has_listed
+    }
+
+    /// When the last listing that was taken in began.
+    pub fn listed_at(&self) -> Timestamp {
+        self.term.cache.inventory.listed_at
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.settings.policy
     }
 
     pub fn is_service(&self) -> bool {

@@ -260,13 +260,17 @@ impl Sweep {
             objects.extend(records.map(|record| named(Kind::VolumeAttachment, &record.meta.key.name)));
             objects.extend(needs.records.iter().map(|name| named(Kind::VolumeAttachment, name)));
         }
-        self.commands.push(Command::Confirm(Request { instances: needs.instances.clone(), objects }));
+        self.commands.push(Command::Confirm(Request {
+            instances: needs.instances.clone(),
+            objects,
+            writes_of: needs.writes_of.clone(),
+        }));
         self.term.rounds.phase = Some(Phase::Confirming { polled, backlog: Backlog::new(), settles });
     }
 
     pub(super) fn take_in_confirmation(&mut self, confirmation: Result<Confirmation, Fault>) {
         let Some(Phase::Confirming { polled, backlog, settles }) = self.term.rounds.phase.take() else { return };
-        let Confirmation { coverage: confirmed, unread, instances, others, objects } = match confirmation {
+        let Confirmation { coverage: confirmed, unread, instances, others, objects, writes } = match confirmation {
             Ok(confirmation) => confirmation,
             Err(fault) => return self.end_round(Some(fault)),
         };
@@ -279,6 +283,12 @@ impl Sweep {
         }
         let has_all_attachments = settles.map(|settles| cache.settled = &settles - &cache.unsettled).is_some();
         others.into_iter().for_each(|others| cache.replace_other_clusters(others));
+        if let Some(writes) = writes {
+            if let (Some(why), None) = (&writes.fault, &cache.inventory.account.writes.fault) {
+                tracing::warn!("orphans are detached without a check for writes to them: {why}");
+            }
+            cache.inventory.account.writes.take_in(writes);
+        }
         cache.replace_instances(&confirmed.instances, instances);
         objects.into_iter().for_each(|(kind, scope, found)| cache.replace(kind, &scope, found, protect));
         coverage.attachments_of =

@@ -1,8 +1,11 @@
 //! The verdicts as they stand: for telemetry while it runs, and for the report at its end.
 
+use std::rc::Rc;
+
 use super::Sweep;
 use crate::{
     domain::{
+        inventory::{Advisory, WriteEvidence},
         judge::Judge,
         judgement::Judgement,
         model::Timestamp,
@@ -21,6 +24,22 @@ impl Sweep {
     fn assess<'a>(&self, judge: &'a Judge<'a>, id: &'a VolumeId) -> Assessment<'a> {
         let memory = self.term.tracker.memory(&Subject::Volume(id.clone()));
         Planner::new(judge).assess(judge.case(id), memory.unwrap_or(&Memory::default()))
+    }
+
+    /// For a look at the verdicts as they stand.
+    pub fn judge(&self, now: Timestamp) -> Judge<'_> {
+        let cache = &self.term.cache;
+        Judge::indexed(&cache.inventory, &cache.index, &self.settings.policy, now)
+    }
+
+    /// Prices and dates change no step, so nothing is planned again.
+    pub fn set_advisory(&mut self, advisory: Rc<Advisory>) {
+        self.term.cache.inventory.advisory = advisory;
+    }
+
+    /// For a run that takes no step, and so has no round in which to ask CloudWatch.
+    pub fn note_writes(&mut self, writes: WriteEvidence) {
+        self.term.cache.inventory.account.writes.take_in(writes);
     }
 
     /// Shows every volume that is not simply healthy, if everything could be read.

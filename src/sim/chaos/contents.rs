@@ -21,11 +21,15 @@ pub const TAKEOVER_OUTLASTS_RETRIES: Duration = MINUTE.saturating_mul(2);
 const READ_BEFORE_SNAPSHOT: Duration = Duration::from_secs(18).saturating_add(LONGEST_TICK);
 /// A sweep that takes a second last snapshot sooner than this has repeated a call, or wasted a failover.
 const LEAST_BETWEEN_LAST_SNAPSHOTS: Duration = MINUTE.saturating_mul(3);
+/// A mount by hand holds its orphan once CloudWatch shows the writes, so it must end for the orphan to go.
+const MOUNT_LASTS: Duration = MINUTE.saturating_mul(30);
 pub const FREE_SINCE: &str = "ebs-janitor/snapshot-free-since";
 
 #[derive(Default)]
 pub struct Contents {
     last_writes: BTreeMap<VolumeId, Write>,
+    /// When each life's mount by hand ends by itself.
+    unmounts: BTreeMap<usize, Timestamp>,
     /// The retention that each snapshot was promised, by what its tags say that it is for.
     promised: BTreeMap<(Symbol, Option<Symbol>), Duration>,
     /// When each mark, with its count of failures, last got a last snapshot.
@@ -69,6 +73,7 @@ impl Run {
     /// Somebody mounts it on its node, where neither Kubernetes nor EC2 shows that.
     pub(super) fn mount_by_hand(&mut self, n: usize) -> Option<()> {
         let since = self.volume(n, Volume::last_attached)??;
+        self.contents.unmounts.insert(n, self.now().plus(MOUNT_LASTS));
         given(self.lives[n].mounted_by_hand.replace(since) != Some(since))
     }
 
@@ -79,11 +84,11 @@ impl Run {
         Some(())
     }
 
-    /// A mount by hand writes until EC2 takes the disk away, however long a detach has been under way.
+    /// A mount by hand writes until it ends or EC2 takes the disk away, however long a detach has been under way.
     pub(super) fn run_hand_mounts(&mut self) {
         for n in 0..self.lives.len() {
             let Some(since) = self.lives[n].mounted_by_hand else { continue };
-            if self.volume(n, Volume::last_attached) == Some(Some(since)) {
+            if self.volume(n, Volume::last_attached) == Some(Some(since)) && self.now() < self.contents.unmounts[&n] {
                 self.write_to(&self.lives[n].disk.id.clone());
             } else {
                 self.lives[n].mounted_by_hand = None;

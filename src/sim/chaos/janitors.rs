@@ -229,6 +229,9 @@ impl Network for Process {
         }
         let run = &mut *self.run.borrow_mut();
         run.log(format_args!("{} sends {call:?}", self.name));
+        if matches!(call, Call::Metrics) {
+            return run.trip_to_cloudwatch();
+        }
         run.check_sent(&self.name, &mut self.conduct.borrow_mut(), call);
         self.risk(run, if matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutState) { 30 } else { 500 });
         run.trip(self.master, call)

@@ -46,6 +46,7 @@ struct Run {
     world: Rc<World>,
     plot: Plot,
     dice: fastrand::Rng,
+    cloudwatch_dice: fastrand::Rng,
     is_calm: bool,
     /// No process dies in it, since a restart would hide a stall.
     is_in_long_spell: bool,
@@ -195,6 +196,7 @@ impl Run {
             world,
             plot,
             dice,
+            cloudwatch_dice: fastrand::Rng::with_seed(!seed),
             is_calm: false,
             is_in_long_spell: false,
             reboots: 0,

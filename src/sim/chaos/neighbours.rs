@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
+use crate::engine::ports::Readers;
 use crate::{
     domain::{
         inventory::Context,
@@ -11,7 +12,7 @@ use crate::{
         name::Name,
         policy::Terms,
     },
-    engine::ports::{CloudRead, ClusterRead, Connector},
+    engine::ports::{ClusterRead, Connector},
     sim::{
         link::{Call, Link, Network, Trip},
         scene::Driver,
@@ -105,8 +106,8 @@ impl Connector for Laptop<'_> {
         Ok(self.link_to(cluster.expect("it is in the kubeconfig")))
     }
 
-    async fn cloud(&self, _region: &str) -> Rc<dyn CloudRead> {
-        self.link_to_account()
+    async fn account(&self, region: &str) -> Readers {
+        Readers::new(region, self.link_to_account(), None)
     }
 }
 

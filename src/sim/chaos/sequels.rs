@@ -36,6 +36,9 @@ pub async fn play_one(run: &Shared) {
     if run.borrow_mut().one_in(10) {
         records::sweep_beside_a_last_record(run).await;
     }
+    if (lot == 16 || lot == 10) && run.borrow().plot.config.limits.deletes_per_hour >= 100 {
+        written_to(run).await;
+    }
 }
 
 async fn let_pass(run: &Shared, span: Duration) {
@@ -103,6 +106,27 @@ async fn slow_snapshots(shared: &Shared) {
     };
     let_pass(shared, notice(shared) + grace + MINUTE).await;
     calm(shared).await;
+}
+
+/// While the masters sleep, an orphan is mounted by hand for long enough that CloudWatch shows the writes.
+async fn written_to(shared: &Shared) {
+    let away = MINUTE * 18;
+    let n = {
+        let run = &mut *shared.borrow_mut();
+        run.note("user", "write to an orphan for half an hour", "");
+        let (n, now) = (run.add_orphan(), run.now());
+        run.mount_by_hand(n);
+        let release = |pv: &mut Pv| (pv.phase, pv.last_transition) = (Phase::Released, Some(now));
+        run.world.cluster.borrow_mut().edit_pv(&run.lives[n].disk.pv, release);
+        run.suspended_until = now.plus(away);
+        n
+    };
+    let grace = shared.borrow().plot.config.grace_period.0;
+    let_pass(shared, away + notice(shared) + grace).await;
+    let run = &mut *shared.borrow_mut();
+    if run.lives[n].detach_asked.is_some() {
+        run.foul(format!("{}: it is detached while CloudWatch shows writes to it", run.lives[n].disk.id));
+    }
 }
 
 /// Somebody pauses the janitors in the middle of slow removals, and hands everything back.

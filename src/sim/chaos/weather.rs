@@ -131,6 +131,18 @@ impl Run {
         Some(replica)
     }
 
+    /// CloudWatch has weather of its own: in a storm it now and then refuses a call or hangs.
+    pub(super) fn trip_to_cloudwatch(&mut self) -> Trip {
+        let lot = if self.is_calm { u8::MAX } else { self.cloudwatch_dice.u8(..12) };
+        let trip = match lot {
+            0 => Trip { refusal: Some(Cause::Denied), ..Trip::default() },
+            1 => Trip { back: SECOND * 30, ..Trip::default() },
+            _ => return Trip::default(),
+        };
+        self.note("fault", "CloudWatch does not answer", "");
+        trip
+    }
+
     pub(super) fn trip(&mut self, master: usize, call: &Call) -> Trip {
         let is_write = matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutLease | Call::PutState);
         let mut trip = Trip::default();

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::model::{Ec2Action, Moment, Timestamp};
+use crate::domain::model::{AwsAction, Moment, Timestamp};
 
 #[derive(Clone, Debug, Default)]
-pub struct Buckets(BTreeMap<Ec2Action, Bucket>);
+pub struct Buckets(BTreeMap<AwsAction, Bucket>);
 
 #[derive(Clone, Debug)]
 struct Bucket {
@@ -17,12 +17,12 @@ struct Bucket {
 
 impl Buckets {
     /// Replaces an action's bucket with a full one.
-    pub fn set(&mut self, action: Ec2Action, size: u32, refill_per_second: f64) {
+    pub fn set(&mut self, action: AwsAction, size: u32, refill_per_second: f64) {
         self.0.insert(action, Bucket::full(size, refill_per_second));
     }
 
     /// Spends a token, if there is one. A refused call costs nothing.
-    pub fn take(&mut self, action: Ec2Action, now: Timestamp) -> bool {
+    pub fn take(&mut self, action: AwsAction, now: Timestamp) -> bool {
         let bucket = self.0.entry(action).or_insert_with(|| Bucket::documented(action));
         let refill = now.after(bucket.filled).as_secs_f64() * bucket.refill_per_second;
         bucket.tokens = bucket.size.min(bucket.tokens + refill);
@@ -41,11 +41,13 @@ impl Bucket {
     }
 
     /// The limits of a new account.
-    fn documented(action: Ec2Action) -> Self {
-        use Ec2Action::*;
+    fn documented(action: AwsAction) -> Self {
+        use AwsAction::*;
         match action {
             DescribeVolumes | DescribeInstances | DescribeSnapshots => Self::full(100, 20.0),
-            DescribeRegions | DescribeVpcs | ListClusters | GetCallerIdentity => Self::full(50, 10.0),
+            DescribeRegions | DescribeVpcs | ListClusters | GetCallerIdentity | GetMetricData | GetProducts => {
+                Self::full(50, 10.0)
+            }
             DetachVolume => Self::full(50, 5.0),
             DeleteVolume | CreateVolume | CreateSnapshot | DeleteSnapshot => Self::full(100, 5.0),
             CreateTags | DeleteTags => Self::full(100, 10.0),

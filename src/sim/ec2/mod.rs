@@ -5,6 +5,7 @@
 
 mod buckets;
 mod error;
+mod metrics;
 mod read;
 mod write;
 
@@ -16,10 +17,11 @@ use std::{
 
 pub use buckets::Buckets;
 pub use error::{Code, Error};
+pub use metrics::CloudWatch;
 pub use read::{Filter, Select};
 
 use crate::domain::model::{
-    Attachment, AttachmentState, CloudChange, Ec2Action, HOUR, Instance, InstanceId, InstanceState, Moment, Snapshot,
+    Attachment, AttachmentState, AwsAction, CloudChange, HOUR, Instance, InstanceId, InstanceState, Moment, Snapshot,
     SnapshotId, SnapshotState, Timestamp, Volume, VolumeId, VolumeState, Vpc,
 };
 
@@ -29,6 +31,7 @@ use crate::domain::model::{
 pub struct Ec2 {
     pub behaviour: Behaviour,
     pub buckets: Buckets,
+    pub cloudwatch: CloudWatch,
     pub volumes: BTreeMap<VolumeId, Volume>,
     pub instances: BTreeMap<InstanceId, Instance>,
     pub snapshots: BTreeMap<SnapshotId, Snapshot>,
@@ -59,6 +62,8 @@ pub struct Ec2 {
     client_tokens: BTreeMap<String, (CloudChange, VolumeId)>,
     agenda: BTreeSet<(Timestamp, Transition)>,
     ids_issued: u64,
+    /// The time up to which all has been finished.
+    now: Timestamp,
 }
 
 /// How long things take, and where the limits lie. A change applies to what starts afterwards.
@@ -117,7 +122,7 @@ pub enum Grip {
 pub struct Call {
     pub caller: String,
     pub at: Timestamp,
-    pub action: Ec2Action,
+    pub action: AwsAction,
     /// None for a read.
     pub change: Option<CloudChange>,
     pub error: Option<Code>,
@@ -145,10 +150,12 @@ impl Ec2 {
     /// Finishes whatever is due by `now`. Every call does this first.
     pub fn advance(&mut self, now: Timestamp) {
         while self.next_transition().is_some_and(|due| due <= now) {
-            if let Some((_, transition)) = self.agenda.pop_first() {
+            if let Some((due, transition)) = self.agenda.pop_first() {
+                self.now = due;
                 self.finish(transition);
             }
         }
+        self.now = now;
     }
 
     /// When the account will next change by itself.
@@ -208,6 +215,7 @@ impl Ec2 {
     /// Something on the volume's instance writes to it.
     pub fn write_to(&mut self, id: &VolumeId) {
         *self.contents.entry(id.clone()).or_default() += 1;
+        self.cloudwatch.note_write(id, self.now);
     }
 
     pub fn content_of(&self, id: &VolumeId) -> u64 {
@@ -224,7 +232,7 @@ impl Ec2 {
         &mut self,
         caller: &str,
         now: Timestamp,
-        action: Ec2Action,
+        action: AwsAction,
         change: Option<&CloudChange>,
         answer: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -273,6 +281,9 @@ impl Ec2 {
         let ended = Transition::Detached(id.clone(), instance.clone());
         self.agenda.retain(|(_, transition)| *transition != ended);
         let Some(volume) = self.volumes.get_mut(id) else { return };
+        if let Some(attachment) = volume.attachment_to(instance) {
+            self.cloudwatch.past_attachments.entry(id.clone()).or_default().push((attachment.since, self.now));
+        }
         volume.attachments.retain(|attachment| attachment.instance.as_ref() != Some(instance));
         if volume.attachments.is_empty() && volume.state == VolumeState::InUse {
             volume.state = VolumeState::Available;

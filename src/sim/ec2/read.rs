@@ -9,7 +9,7 @@ use std::{
 
 use super::{Code, Ec2, Error};
 use crate::domain::model::{
-    Ec2Action, Instance, InstanceId, InstanceQuery, Moment, Page, Snapshot, SnapshotId, Tags, Timestamp, Volume,
+    AwsAction, Instance, InstanceId, InstanceQuery, Moment, Page, Snapshot, SnapshotId, Tags, Timestamp, Volume,
     VolumeId, VolumeQuery, Vpc, tags,
 };
 
@@ -113,7 +113,7 @@ impl Ec2 {
 
     /// Two names to a page. A token is how many have been served.
     pub fn list_clusters(&mut self, caller: &str, now: Timestamp, page: Option<&str>) -> Result<Page<String>, Error> {
-        self.serve(caller, now, Ec2Action::ListClusters, None, |ec2| {
+        self.serve(caller, now, AwsAction::ListClusters, None, |ec2| {
             let served = page.and_then(|token| token.parse().ok()).unwrap_or(0);
             let next = (ec2.eks_clusters.len() > served + 2).then(|| (served + 2).to_string());
             Ok(Page { items: ec2.eks_clusters.iter().skip(served).take(2).cloned().collect(), next, date: Some(now) })
@@ -121,7 +121,7 @@ impl Ec2 {
     }
 
     pub fn describe_vpcs(&mut self, caller: &str, now: Timestamp) -> Result<Page<Vpc>, Error> {
-        self.serve(caller, now, Ec2Action::DescribeVpcs, None, |ec2| {
+        self.serve(caller, now, AwsAction::DescribeVpcs, None, |ec2| {
             Ok(Page { items: ec2.vpcs.clone(), next: None, date: Some(now) })
         })
     }
@@ -151,7 +151,7 @@ impl Ec2 {
         now: Timestamp,
         select: &Select<VolumeId>,
     ) -> Result<Page<Volume>, Error> {
-        self.serve(caller, now, Ec2Action::DescribeVolumes, None, |ec2| {
+        self.serve(caller, now, AwsAction::DescribeVolumes, None, |ec2| {
             if let Some(id) = select.ids.iter().find(|id| ec2.malformed.contains(id)) {
                 return Err(Error::new(Code::VolumeMalformed, format!("Invalid id: \"{id}\"")));
             }
@@ -168,7 +168,7 @@ impl Ec2 {
         now: Timestamp,
         select: &Select<InstanceId>,
     ) -> Result<Page<Instance>, Error> {
-        self.serve(caller, now, Ec2Action::DescribeInstances, None, |ec2| {
+        self.serve(caller, now, AwsAction::DescribeInstances, None, |ec2| {
             let is_clear_of_them = !select.ids.is_empty() && select.ids.iter().all(|id| !ec2.disrupted.contains(id));
             if !ec2.disrupted.is_empty() && !is_clear_of_them {
                 return Err(Error::new(Code::Unavailable, "The server is overloaded."));
@@ -185,7 +185,7 @@ impl Ec2 {
         now: Timestamp,
         select: &Select<SnapshotId>,
     ) -> Result<Page<Snapshot>, Error> {
-        self.serve(caller, now, Ec2Action::DescribeSnapshots, None, |ec2| {
+        self.serve(caller, now, AwsAction::DescribeSnapshots, None, |ec2| {
             let visible = |snapshot: &Snapshot| now.after(snapshot.started) >= ec2.behaviour.snapshot_unlisted_for;
             let passes =
                 |snapshot: &Snapshot| select.passes(&snapshot.tags, snapshot.volume.as_ref().map(VolumeId::as_str));

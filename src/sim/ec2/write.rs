@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Code, Ec2, Error, Grip, Transition};
+use crate::domain::model::SnapshotSize;
 use crate::domain::model::{
     AttachmentState, CloudChange, InstanceId, InstanceState, Moment, Shape, Snapshot, SnapshotId, SnapshotState, Tags,
     Timestamp, Volume, VolumeId, VolumeState,
@@ -111,6 +112,7 @@ impl Ec2 {
             started: now,
             percent: 0,
             archived: false,
+            size: SnapshotSize { volume_gib: self.volumes.get(id).map(|it| it.shape.size_gib), written_bytes: None },
             tags: tags.clone(),
         };
         let made = snapshot.id.clone();

@@ -53,6 +53,9 @@ pub fn of_hold(reason: Reason) -> Option<&'static str> {
         StillListed => {
             "Kubernetes' attach/detach controller must let go of it. Check that kube-controller-manager and the CSI attacher run, and restart them."
         }
+        WrittenTo => {
+            "Find the mount on that instance, with lsblk for example, and unmount it. The hold ends 20 minutes after the last write."
+        }
         _ => return None,
     })
 }

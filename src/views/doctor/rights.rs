@@ -30,6 +30,14 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         let resource = kind.to_string();
         Right { verb: "list", group: kind.group(), resource, namespace: None, name: None, purpose: Diagnosing }
     };
+    let to_judge_snapshots = Right {
+        verb: "list",
+        group: "snapshot.storage.k8s.io",
+        resource: "volumesnapshotcontents".into(),
+        namespace: None,
+        name: None,
+        purpose: JudgingSnapshots,
+    };
     let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
     let [lease, state] = own(Observing, "list").map(|right| Right { namespace: None, ..right });
     let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
@@ -43,6 +51,7 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         (true, vec![chart_settings]),
         (searches, to_search.into()),
         (true, ClueKind::iter().map(to_diagnose).collect()),
+        (true, vec![to_judge_snapshots]),
         (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
         (needs.writes, events(Acting, Some("default"))),
         (needs.marks_pvs || needs.discards, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
@@ -93,6 +102,11 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
             Purpose::Diagnosing => {
                 let message = format!("denied: {}, so stuck and explain find fewer causes", denied.join("; "));
                 return Topic::Rbac.warning(message, "grant them, or helm upgrade the chart");
+            }
+            Purpose::JudgingSnapshots => {
+                let message =
+                    format!("denied: {}, so reports cannot tell which snapshots are waste", denied.join("; "));
+                return Topic::Rbac.warning(message, "grant it, or helm upgrade the chart");
             }
             Purpose::Acting => "grant them, or helm upgrade the chart with config.dryRun=false (docs/operations.md)",
             Purpose::DeletingPods => "grant them, or helm upgrade the chart with config.stuckPods.action=delete",

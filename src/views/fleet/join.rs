@@ -9,7 +9,7 @@ use crate::{
         inventory::Inventory,
         judge::{Case, FleetVerdict, Judge, PodVerdict, RecordVerdict, Standing},
         judgement::Judgement,
-        model::{Fault, Symbol, Timestamp, VolumeId, one_for_each_fix},
+        model::{Fault, SnapshotId, Symbol, Timestamp, VolumeId, one_for_each_fix},
         plan::Planner,
         policy::{Discard, Order, Policy, Terms},
         row::{Row, Whereabouts},
@@ -18,7 +18,9 @@ use crate::{
         advice::Commands,
         report::{
             advice::Suggestion,
+            notes_on_advice,
             overdue::SnapshotSum,
+            snapshots::Snapshots,
             waste::{Sum, Totals},
             without_leader,
         },
@@ -48,6 +50,9 @@ pub struct Audited {
     problems: Vec<String>,
     has_other_work: bool,
     overdue: SnapshotSum,
+    overdue_ids: BTreeSet<SnapshotId>,
+    /// What could not be asked of CloudWatch.
+    notes: Vec<String>,
     /// What is to be said of it if no janitor leads there.
     pub without_leader: Option<String>,
 }
@@ -74,6 +79,8 @@ impl Audited {
             judgements: Planner::new(judge).judgements().chain(odd).collect(),
             // The account answers for the snapshots of no cluster.
             overdue: SnapshotSum::of(Planner::new(judge).overdue().filter(|it| !it.is_ownerless()), judge.prices()),
+            overdue_ids: Planner::new(judge).overdue_ids(),
+            notes: notes_on_advice(inventory),
             without_leader: without_leader(judge, &commands).map(|note| format!("{context}: {note}")),
             commands,
             problems: problems.map(|problem| format!("{context}: {problem}")).collect(),
@@ -85,6 +92,7 @@ impl Audited {
 
     pub fn in_no_account(context: String, neighbour: usize) -> Self {
         let (judgements, commands, problems, has_other_work, overdue, without_leader) = Default::default();
+
         Self {
             context,
             neighbour,
@@ -95,6 +103,8 @@ impl Audited {
             problems,
             has_other_work,
             overdue,
+            overdue_ids: BTreeSet::new(),
+            notes: Vec::new(),
             without_leader,
         }
     }
@@ -128,11 +138,12 @@ impl Place {
     }
 
     /// The overdue snapshots of no cluster, and of those that are gone.
-    fn overdue(&self, policy: &Policy, now: Timestamp) -> SnapshotSum {
+    fn overdue(&self, policy: &Policy, now: Timestamp) -> (SnapshotSum, BTreeSet<SnapshotId>) {
         let terms = Terms { is_expiry: true, ..Terms::default() };
         let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..policy.clone() };
         let judge = Judge::new(&self.inventory, &policy, now);
-        SnapshotSum::of(Planner::new(&judge).overdue(), judge.prices())
+        let planner = Planner::new(&judge);
+        (SnapshotSum::of(planner.overdue(), judge.prices()), planner.overdue_ids())
     }
 
     fn row(&self, judgement: Judgement, cluster: Option<Symbol>, commands: &Commands) -> Row {
@@ -270,7 +281,7 @@ impl Fleet {
         members.sort_by(|a, b| b.waste.monthly_cost.total_cmp(&a.waste.monthly_cost).then(a.status.cmp(&b.status)));
 
         let notes = [
-            (Status::Unread, "the volumes of an unread cluster are not judged; give it a context in the kubeconfig"),
+            (Status::Unread, "the volumes of a cluster with no context in the kubeconfig are not checked; give it one"),
             (
                 Status::Dormant,
                 "a dormant cluster has no instance, but shows a sign of life, so its volumes are not waste",
@@ -282,15 +293,22 @@ impl Fleet {
 
         let (mut waste, mut advice) =
             (Totals::of(&rows), Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged))));
-        let of_clusters = audits.iter().map(|audit| (audit.overdue, &audit.commands));
-        for (overdue, commands) in of_clusters.chain(places.iter().map(|it| (it.overdue(policy, now), &it.commands))) {
+        let mut overdue_ids = BTreeSet::new();
+        let of_clusters = audits.iter().map(|audit| ((audit.overdue, audit.overdue_ids.clone()), &audit.commands));
+        let of_places = places.iter().map(|place| (place.overdue(policy, now), &place.commands));
+        for ((overdue, ids), commands) in of_clusters.chain(of_places) {
             waste.overdue_snapshots += overdue;
+            overdue_ids.extend(ids);
             advice.extend(overdue.advice_to_expire(commands));
         }
+        let snapshots = judged.iter().flat_map(|(_, judge)| judge.verdicts_on_snapshots(&overdue_ids));
+        let snapshots = Snapshots::of(snapshots.collect());
+        let on_advice = places.iter().flat_map(|place| notes_on_advice(&place.inventory));
+        notes.extend(BTreeSet::from_iter(on_advice.chain(audits.iter().flat_map(|audit| audit.notes.clone()))));
         Self {
             schema_version: 1,
             generated_at: now,
-            prices: judged.iter().map(|(place, judge)| (place.region(), judge.prices())).collect(),
+            prices: judged.iter().map(|(place, judge)| (place.region(), judge.prices().clone())).collect(),
             waste,
             grouping: None,
             problems,
@@ -299,6 +317,7 @@ impl Fleet {
             has_other_work: audits.iter().any(|audit| audit.has_other_work),
             clusters: members,
             volumes: rows,
+            snapshots,
         }
     }
 }

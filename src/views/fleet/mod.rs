@@ -17,14 +17,18 @@ use strum::Display;
 
 use super::report::{
     advice::Suggestion,
-    csv, html,
+    columns::{self, Context},
+    csv,
+    groups::{GroupBy, Grouping},
+    html,
+    snapshots::Snapshots,
     table::or_dash,
-    waste::{GroupBy, Grouping, Sum, Totals},
+    waste::{PriceBasis, Sum, Totals},
 };
 use crate::domain::{
     cost::Prices,
     model::{Action, Symbol, Timestamp},
-    row::Row,
+    row::{Group, Row},
 };
 
 #[derive(Debug, Serialize)]
@@ -43,6 +47,8 @@ pub struct Fleet {
     pub problems: Vec<String>,
     pub notes: Vec<String>,
     pub volumes: Vec<Row>,
+    #[serde(flatten)]
+    pub snapshots: Snapshots,
     #[serde(skip)]
     advice: Vec<Suggestion>,
     /// Pods and VolumeAttachments count too.
@@ -83,31 +89,23 @@ impl Fleet {
         self.has_other_work || self.volumes.iter().any(|row| row.action != Action::None)
     }
 
-    fn prices_in_words(&self) -> String {
-        let mut all = self.prices.values();
-        match all.next().unwrap_or(&Prices::LIST) {
-            first if all.all(|other| other == first) => first.to_string(),
-            _ => {
-                let multiples = self.prices.iter().map(|(region, prices)| format!("{} in {region}", prices.multiple));
-                format!("{}, times {}", Prices::LIST, Vec::from_iter(multiples).join(", "))
-            }
-        }
+    fn price_basis(&self) -> PriceBasis {
+        PriceBasis::of(self.prices.values())
+    }
+
+    fn context(&self) -> Context<'_> {
+        Context { now: self.generated_at, status: &status_of, group_by: self.grouping.as_ref().map(|it| &it.group_by) }
     }
 
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
         match &self.grouping {
-            Some(grouping) => grouping.write_csv(out, &self.prices_in_words()),
-            None => csv::write_rows(out, &self.volumes, &csv::WHEREABOUTS),
+            Some(grouping) => grouping.write_csv(out, &self.price_basis().words),
+            None => csv::write_rows(out, &self.volumes, columns::CSV_OF_FLEET),
         }
     }
 
-    /// It leaves out the volumes that are in use, of which a fleet has too many for a page.
+    /// The page leaves out the volumes that are in use, of which a fleet has too many.
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        let status = |row: &Row| {
-            if row.action == Action::None { or_dash(row.facts.state) } else { format!("to {}", row.action) }
-        };
-        let mut lines = html::lines(&self.volumes, self.generated_at, |row| (status(row), None));
-        lines.retain(html::Line::is_notable);
         let Self { generated_at, clusters, waste, problems, notes, grouping, .. } = self;
         let report = context! {
             generatedAt => Serde(generated_at),
@@ -115,10 +113,23 @@ impl Fleet {
             waste => Serde(waste),
             problems => Serde(problems),
             notes => Serde(notes),
-            groupBy => grouping.as_ref().map(|it| it.group_by.clone()),
+            groupBy => grouping.as_ref().map(|it| it.group_by.to_string()),
             groups => Serde(grouping.as_ref().map(|it| &it.groups)),
         };
-        let facts = context! { report, advice => Serde(&self.advice), prices => self.prices_in_words() };
-        html::write_page(out, "fleet.html", facts, &lines)
+        let page = html::Page {
+            template: "fleet.html",
+            layout: columns::PAGE_OF_FLEET,
+            rows: self.volumes.iter().filter(|row| row.group() != Group::Healthy).collect(),
+            context: self.context(),
+            waste: &self.waste,
+            snapshots: &self.snapshots,
+            prices: self.price_basis(),
+            restore: &|_| None,
+        };
+        page.write(out, context! { report, advice => Serde(&self.advice) })
     }
+}
+
+fn status_of(row: &Row) -> String {
+    if row.action == Action::None { or_dash(row.facts.state) } else { format!("to {}", row.action) }
 }

@@ -13,8 +13,9 @@ use crate::{
         text::{count, printable},
     },
     views::report::{
-        table::{MOST_IDLE_ROWS, columns, or_dash, write_lists, write_rest_of},
-        waste::{Sum, dearest, kind_of},
+        columns::{Context, TABLE_OF_FLEET},
+        table::{MOST_IDLE_ROWS, columns, or_dash, volume_lines, write_lists, write_rest_of},
+        waste::{Sum, dearest},
     },
 };
 
@@ -22,7 +23,7 @@ impl Fleet {
     pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
         writeln!(out, "Audit of {}, {}", count(self.clusters.len(), "cluster"), to_the_second(self.generated_at))?;
         if !self.prices.is_empty() {
-            self.waste.write_lines(out, &self.prices_in_words())?;
+            self.waste.write_lines(out, &self.snapshots.waste, &self.price_basis())?;
         }
         let cells = self.clusters.iter().map(|Member { name, context, account, region, status, volumes, waste }| {
             let [unused, size, cost] = waste.cells();
@@ -47,27 +48,23 @@ impl Fleet {
 
         let most = if all { usize::MAX } else { MOST_IDLE_ROWS };
         let those = |is_one: fn(&&Row) -> bool| Vec::from_iter(self.volumes.iter().filter(is_one));
-        write_rows(out, "Unused", &those(|row| row.facts.waste.is_some()), most)?;
-        write_rows(out, "Named by two clusters", &those(|row| row.finding.reason == Reason::Contested), most)?;
+        write_rows(out, "Unused", &those(|row| row.facts.waste.is_some()), most, &self.context())?;
+        write_rows(
+            out,
+            "Named by two clusters",
+            &those(|row| row.finding.reason == Reason::Contested),
+            most,
+            &self.context(),
+        )?;
+        self.snapshots.write_table(out, self.generated_at, all)?;
         write_lists(out, &[("Note", self.notes.clone())])?;
         self.advice.iter().try_for_each(|advice| advice.write(out))
     }
 }
 
-fn write_rows(out: &mut dyn Write, title: &str, rows: &[&Row], most: usize) -> io::Result<()> {
+fn write_rows(out: &mut dyn Write, title: &str, rows: &[&Row], most: usize, context: &Context) -> io::Result<()> {
     let shown = dearest(rows.iter().copied(), most);
-    let cells = shown.iter().map(|row| {
-        [
-            row.facts.id.clone(),
-            or_dash(row.whereabouts.as_ref().and_then(|it| it.cluster.as_ref())),
-            kind_of(row),
-            row.action.to_string(),
-            or_dash(row.facts.monthly_cost.map(|cost| format!("{cost:.2}"))),
-            or_dash(row.facts.size_gib.map(|size| format!("{size}Gi"))),
-            or_dash(row.facts.claim.as_ref()),
-        ]
-    });
-    let lines = columns(["VOLUME", "CLUSTER", "KIND", "ACTION", "$/MONTH", "SIZE", "CLAIM"], cells);
+    let lines = volume_lines(TABLE_OF_FLEET, shown.iter().copied(), context);
     if !rows.is_empty() {
         let title = format!("{title}: {}", Sum::of(rows.iter().copied()));
         writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;

@@ -2,7 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::{Report, Row};
+use super::{
+    Report, Row,
+    columns::{self, Column, Context},
+};
+use crate::domain::model::Timestamp;
 use crate::domain::text::printable;
 
 /// Writes cells that a spreadsheet shows as text: it would run one that starts like a formula.
@@ -32,48 +36,12 @@ pub fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-type Column = (&'static str, fn(&Row) -> String);
-
-const COLUMNS: [Column; 27] = [
-    ("id", |row| row.facts.id.clone()),
-    ("action", |row| row.action.to_string()),
-    ("reason", |row| row.finding.reason.to_string()),
-    ("stuckSince", |row| or_empty(row.facts.stuck_since)),
-    ("monthlyCost", |row| or_empty(row.facts.monthly_cost.map(|cost| format!("{cost:.2}")))),
-    ("due", |row| or_empty(row.facts.due)),
-    ("outcome", |row| or_empty(row.outcome)),
-    ("class", |row| or_empty(row.class)),
-    ("pv", |row| or_empty(row.facts.pv.as_ref())),
-    ("namespace", |row| or_empty(row.facts.claim.as_ref().map(|claim| &claim.namespace))),
-    ("claim", |row| or_empty(row.facts.claim.as_ref().map(|claim| &claim.name))),
-    ("attachments", |row| {
-        row.facts.attachments.iter().map(|a| or_empty(a.instance.as_ref())).collect::<Vec<_>>().join(" ")
-    }),
-    ("sizeGiB", |row| or_empty(row.facts.size_gib)),
-    ("type", |row| or_empty(row.facts.volume_type.as_ref())),
-    ("zone", |row| or_empty(row.facts.zone.as_ref())),
-    ("snapshot", |row| or_empty(row.facts.snapshot.as_ref())),
-    ("message", |row| row.finding.message.clone()),
-    ("next", |row| or_empty(row.finding.next.as_ref())),
-    ("error", |row| or_empty(row.error.as_ref())),
-    ("takenOver", |row| row.facts.taken_over.to_string()),
-    ("stage", |row| or_empty(row.facts.stage)),
-    ("idle", |row| or_empty(row.facts.idle)),
-    ("idleSince", |row| or_empty(row.facts.idle_since)),
-    ("waste", |row| or_empty(row.facts.waste)),
-    ("created", |row| or_empty(row.facts.created)),
-    ("tags", |row| serde_json::json!(row.tags).to_string()),
-    ("prices", |row| row.prices.to_string()),
-];
-pub const WHEREABOUTS: [Column; 3] = [
-    ("account", |row| or_empty(row.whereabouts.as_ref().map(|it| &it.account))),
-    ("region", |row| or_empty(row.whereabouts.as_ref().map(|it| &it.region))),
-    ("cluster", |row| or_empty(row.whereabouts.as_ref().and_then(|it| it.cluster.as_ref()))),
-];
-
 pub fn write_rows(out: &mut dyn Write, rows: &[Row], more: &[Column]) -> io::Result<()> {
-    let columns = || COLUMNS.iter().chain(more);
-    write(out, columns().map(|(name, _)| *name), rows.iter().map(|row| columns().map(|(_, cell)| cell(row))))
+    // No column of a CSV file depends on when or how the report was made.
+    let context = &Context { now: Timestamp::default(), status: &|_| String::new(), group_by: None };
+    let columns = || columns::CSV.iter().chain(more);
+    let lines = rows.iter().map(|row| columns().map(|column| column.for_csv(row, context)));
+    write(out, columns().map(|column| column.name), lines)
 }
 
 impl Report {

@@ -1,10 +1,13 @@
 //! What a run found and did, and the ways to show it.
 
 pub mod advice;
+pub mod columns;
 pub mod csv;
+pub mod groups;
 pub mod html;
 mod offline;
 pub mod overdue;
+pub mod snapshots;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -19,13 +22,17 @@ pub use offline::Offline;
 use serde::Serialize;
 
 use self::{
+    columns::Context,
+    groups::{GroupBy, Grouping},
     overdue::SnapshotSum,
-    waste::{GroupBy, Grouping, Sum, Totals},
+    snapshots::Snapshots,
+    waste::{Sum, Totals},
 };
 use crate::{
     domain::{
         advice::{Advice, Wording},
         cost::Prices,
+        inventory::{Inventory, SnapshotUses},
         judge::{Judge, PodVerdict, Reason, RecordVerdict},
         judgement::{Judgement, WaitingFor},
         model::{Action, Class, Key, SnapshotId, Symbol, Timestamp, one_for_each_fix},
@@ -79,6 +86,8 @@ pub struct Report {
     /// Those that it could not expire yet, because they are locked.
     pub locked_snapshots: Vec<SnapshotId>,
     pub volumes: Vec<Row>,
+    #[serde(flatten)]
+    pub snapshots: Snapshots,
 
     /// Nothing was read, so there are only problems to show.
     #[serde(skip)]
@@ -196,6 +205,7 @@ impl Report {
             let (volumes, fleet) = (count(others, "volume"), commands.command(&Advice::Fleet));
             notes.push(format!("the account also holds {volumes} of other or unknown clusters; see: {fleet}"));
         }
+        notes.extend(notes_on_advice(inventory));
         let refusal = judge.failure_over_untracked().into_iter().map(|why| why.message.clone());
         let lookups = inventory
             .account
@@ -223,7 +233,7 @@ impl Report {
             leader: None,
             pause: inventory.pause_at(now).cloned(),
             budget: Budget::of(judge),
-            prices: judge.prices(),
+            prices: judge.prices().clone(),
             waste: Totals { overdue_snapshots, ..Totals::of(&volumes) },
             grouping: None,
             problems: refusal.chain(lookups).collect(),
@@ -248,6 +258,7 @@ impl Report {
             expired_snapshots: Vec::new(),
             locked_snapshots: Vec::new(),
             volumes,
+            snapshots: Snapshots::of(judge.verdicts_on_snapshots(&planner.overdue_ids())),
             is_empty: false,
             takes_snapshots: policy.config.snapshot.enabled,
             snapshot_retention: judge.retention.span,
@@ -255,6 +266,10 @@ impl Report {
             without_leader: without_leader(judge, commands),
             commands: commands.clone(),
         }
+    }
+
+    fn context<'a>(&'a self, status: &'a dyn Fn(&Row) -> String) -> Context<'a> {
+        Context { now: self.generated_at, status, group_by: self.grouping.as_ref().map(|it| &it.group_by) }
     }
 
     pub fn group_by(&mut self, key: &GroupBy) {
@@ -310,6 +325,25 @@ impl Report {
     fn has(&self, class: Class) -> bool {
         self.remaining().any(|row| row.class == Some(class))
     }
+}
+
+/// What the report lacks because CloudWatch or the snapshots could not be read. None of it is a failure.
+pub fn notes_on_advice(inventory: &Inventory) -> Vec<String> {
+    let (advisory, mut notes) = (&inventory.advisory, Vec::new());
+    if let Some(why) = &inventory.account.writes.fault {
+        notes.push(format!("CloudWatch did not say whether anything still writes to the attached orphans: {why}"));
+    }
+    if let Some(why) = &advisory.cloudwatch_fault {
+        notes.push(format!("CloudWatch did not say when the unused volumes were last attached: {why}"));
+    }
+    match (&advisory.snapshots, &advisory.snapshot_uses) {
+        (Some(Err(why)), _) => notes.push(format!("only the janitor's own snapshots are shown: {why}")),
+        (Some(Ok(_)), SnapshotUses::Unknown(why)) if inventory.has_cluster => {
+            notes.push(format!("it is not known which snapshots Kubernetes still has a record of: {why}"));
+        }
+        _ => {}
+    }
+    notes
 }
 
 pub fn lock_note(id: &SnapshotId) -> String {

@@ -25,9 +25,13 @@ pub struct SnapshotSum {
 
 impl SnapshotSum {
     /// The snapshots of one volume share their blocks, so each volume is priced once.
-    pub fn of<'a>(snapshots: impl IntoIterator<Item = &'a SafetySnapshot>, prices: Prices) -> Self {
+    pub fn of<'a>(snapshots: impl IntoIterator<Item = &'a SafetySnapshot>, prices: &Prices) -> Self {
         let all = Vec::from_iter(snapshots);
-        let sizes = BTreeMap::from_iter(all.iter().filter_map(|it| Some((&it.volume, it.size_gib?))));
+        let mut sizes = BTreeMap::<_, f64>::new();
+        for snapshot in &all {
+            let size = sizes.entry(&snapshot.volume).or_default();
+            *size = size.max(snapshot.size().most_gib().unwrap_or_default());
+        }
         Self { snapshots: all.len(), monthly_cost: cost::total(sizes.values().map(|size| prices.of_snapshot(*size))) }
     }
 

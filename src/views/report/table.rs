@@ -8,7 +8,11 @@ use std::{
 use comfy_table::{Table, presets};
 use console::style;
 
-use super::{Group, Outcome, Report, Row, Sum, waste::dearest};
+use super::{
+    Group, Outcome, Report, Row, Sum,
+    columns::{Column, Context, TABLE, TABLE_OF_IDLE},
+    waste::{PriceBasis, dearest},
+};
 use crate::domain::{
     model::{Action, Moment, roughly, to_the_second},
     plan::Progress,
@@ -21,9 +25,24 @@ pub const MOST_IDLE_ROWS: usize = 20;
 
 /// Aligned columns with no borders, as kubectl prints them. Every cell is made safe for a terminal.
 pub fn columns<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    align(header.map(str::to_owned).into(), rows.into_iter().map(Vec::from))
+}
+
+/// The heading and a line for each volume.
+pub fn volume_lines<'a>(
+    layout: &'static [Column],
+    rows: impl Iterator<Item = &'a Row>,
+    context: &Context,
+) -> Vec<String> {
+    let columns = context.columns_of(layout);
+    let header = columns.iter().map(|column| column.heading.to_uppercase()).collect();
+    align(header, rows.map(|row| columns.iter().map(|column| column.for_terminal(row, context)).collect()))
+}
+
+fn align(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table.add_rows(rows.map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.lines().map(|line| line.trim_end().to_owned()).collect()
 }
@@ -48,6 +67,7 @@ impl Report {
             return Ok(());
         }
         self.write_groups(out, all, if all { usize::MAX } else { MOST_ROWS })?;
+        self.snapshots.write_table(out, self.generated_at, all)?;
         self.write_rest(out)
     }
 
@@ -65,7 +85,7 @@ impl Report {
             [Group::Acted, Group::Held, Group::Amiss, Group::Idle, Group::Unreadable, Group::Gone, Group::Healthy]
                 .map(members);
         if unreadable.is_empty() {
-            self.waste.write_lines(out, &self.prices.to_string())?;
+            self.waste.write_lines(out, &self.snapshots.waste, &PriceBasis::of([&self.prices]))?;
         }
         self.grouping.iter().try_for_each(|grouping| grouping.write_table(out))?;
 
@@ -147,23 +167,8 @@ impl Report {
             (explanation.map_or(place, |explanation| *firsts.entry(explanation).or_insert(place)), *row, explanation)
         }));
         shown.sort_by_key(|(place, ..)| *place);
-        let cells = shown.iter().map(|(_, row, _)| {
-            [
-                row.facts.id.clone(),
-                self.status(row),
-                row.facts.idle.filter(|_| is_idle).map_or(row.finding.reason.to_string(), |kind| kind.to_string()),
-                or_dash(
-                    if is_idle { row.facts.idle_since } else { row.facts.stuck_since }
-                        .map(|since| roughly(self.generated_at.after(since))),
-                ),
-                or_dash(row.facts.monthly_cost.map(|cost| format!("{cost:.2}"))),
-                or_dash(row.facts.size_gib.map(|size| format!("{size}Gi"))),
-                or_dash(row.facts.claim.as_ref()),
-                or_dash(row.facts.pv.as_ref()),
-            ]
-        });
-        let (why, age) = if is_idle { ("KIND", "IDLE") } else { ("REASON", "STUCK") };
-        let lines = columns(["VOLUME", "STATUS", why, age, "$/MONTH", "SIZE", "CLAIM", "PV"], cells);
+        let layout = if is_idle { TABLE_OF_IDLE } else { TABLE };
+        let lines = volume_lines(layout, shown.iter().map(|(_, row, _)| *row), &self.context(&|row| self.status(row)));
         writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;
         let mut lines = lines[1..].iter();
         for alike in shown.chunk_by(|a, b| a.0 == b.0) {

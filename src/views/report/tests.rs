@@ -160,7 +160,7 @@ fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
         ("gp2", 300, 0, Some(10.0)),
         ("io1", 1000, 0, Some(77.5)),
         ("io2", 1000, 0, Some(77.5)),
-        ("io2", 70_000, 0, Some(3756.5)),
+        ("io2", 70_000, 0, Some(3739.6)),
         ("st1", 0, 0, Some(4.5)),
         ("sc1", 0, 0, Some(1.5)),
         ("standard", 0, 0, Some(5.0)),
@@ -168,9 +168,9 @@ fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
     ] {
         let (iops, throughput) = (Some(iops), Some(throughput));
         let shape = Shape { volume_type: volume_type.into(), size_gib: 100, iops, throughput, ..Shape::default() };
-        assert_eq!(Prices::LIST.monthly(&shape), dollars, "{shape:?}");
+        assert_eq!(Prices::default().monthly(&shape), dollars, "{shape:?}");
     }
-    assert_eq!((Prices::LIST.of_snapshot(100), crate::domain::cost::total([0.1, 0.2])), (5.0, 0.3));
+    assert_eq!((Prices::default().of_snapshot(100), crate::domain::cost::total([0.1, 0.2])), (5.0, 0.3));
     assert!(table(&audit(&Scene::due().with(|s| s.volume().shape.volume_type = "".into()))).contains("1 unpriced"));
 }
 
@@ -209,7 +209,13 @@ fn groups_total_the_waste_at_the_regions_prices_dearest_first() {
     );
     assert!(csv("kind").0.ends_with("released,2,200,24.00\nretained,1,100,12.00\n"));
     assert_eq!(csv("label:taem").1, ["--group-by label:taem matches none of the unused volumes"]);
-    assert!(["team", "tag:", "Tag:team", ""].iter().all(|key| key.parse::<GroupBy>().is_err()));
+    assert!(csv("label:team, tag:team,namespace").0.ends_with("2,200,24.00\nshop,1,100,12.00\n"));
+    assert_eq!("tag:a,b,kind".parse::<GroupBy>().unwrap().to_string(), "tag:a,b,kind");
+    assert!(
+        ["team", "tag:", "Tag:team", "", "label:team,tean", "tag:team,lable:team", "kind,"]
+            .iter()
+            .all(|key| key.parse::<GroupBy>().is_err())
+    );
 }
 
 #[test]

@@ -1,20 +1,19 @@
-//! What unused storage costs: in all, by how it stands, and by whose it is.
+//! What unused storage costs: in all, and by how it stands.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     fmt,
     io::{self, Write},
-    str::FromStr,
 };
 
 use console::style;
 use serde::Serialize;
 
-use super::{csv, overdue::SnapshotSum, table::columns};
+use super::overdue::SnapshotSum;
 use crate::domain::{
-    cost,
+    cost::{self, Prices},
+    judge::SnapshotTotal,
     judgement::Waste,
-    model::Symbol,
     row::Row,
     text::{count, printable},
 };
@@ -85,21 +84,27 @@ impl Totals {
         }
     }
 
-    pub fn write_lines(&self, out: &mut dyn Write, prices: &str) -> io::Result<()> {
+    pub fn write_lines(&self, out: &mut dyn Write, snapshots: &SnapshotTotal, prices: &PriceBasis) -> io::Result<()> {
+        if self.total.volumes == 0 && snapshots.snapshots == 0 {
+            return writeln!(out, "\n{}", style("No unused storage was found.").bold());
+        }
+        writeln!(out)?;
+        if let Some(why) = &prices.estimated_because {
+            writeln!(out, "These costs are estimates: {}", printable(why))?;
+        }
+        let basis = printable(&prices.words);
         if self.total.volumes > 0 {
-            self.write_volumes(out, prices)?;
+            self.write_volumes(out, &basis)?;
         }
-        if self.overdue_snapshots.snapshots > 0 {
-            writeln!(out, "\n{}", style(format!("Overdue: {}", self.overdue_snapshots)).bold())
-        } else if self.total.volumes == 0 {
-            writeln!(out, "\n{}", style("No unused storage was found.").bold())
-        } else {
-            Ok(())
+        if snapshots.snapshots > 0 {
+            let basis = if self.total.volumes == 0 { format!(", at {basis}") } else { String::new() };
+            writeln!(out, "{}{basis}", style(format!("Unneeded snapshots: {snapshots}")).bold())?;
         }
+        Ok(())
     }
 
     fn write_volumes(&self, out: &mut dyn Write, prices: &str) -> io::Result<()> {
-        writeln!(out, "\n{}, at {prices}", style(format!("Unused storage: {}", self.total)).bold())?;
+        writeln!(out, "{}, at {prices}", style(format!("Unused storage: {}", self.total)).bold())?;
         let parts = [
             ("for the janitor to clear", &self.clearable, true),
             ("orphaned, and only reported", &self.reported, false),
@@ -119,122 +124,26 @@ impl Totals {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum GroupBy {
-    Namespace,
-    Kind,
-    Tag(String),
-    /// Of the claim's namespace.
-    Label(String),
-    Cluster,
-    Account,
-    Region,
+/// What the costs of a report are based on, for its head.
+#[derive(Serialize)]
+pub struct PriceBasis {
+    pub words: String,
+    pub estimated_because: Option<String>,
 }
 
-impl FromStr for GroupBy {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(match (text, text.split_once(':').filter(|(_, key)| !key.is_empty())) {
-            ("namespace", _) => Self::Namespace,
-            ("kind", _) => Self::Kind,
-            ("cluster", _) => Self::Cluster,
-            ("account", _) => Self::Account,
-            ("region", _) => Self::Region,
-            (_, Some(("tag", key))) => Self::Tag(key.into()),
-            (_, Some(("label", key))) => Self::Label(key.into()),
-            _ => {
-                return Err(
-                    "give namespace, kind, tag:KEY or label:KEY; fleet also takes cluster, account and region".into()
-                );
+impl PriceBasis {
+    /// Of each region's prices.
+    pub fn of<'a>(all: impl IntoIterator<Item = &'a Prices>) -> Self {
+        let all = Vec::from_iter(all);
+        let distinct = Vec::from_iter(BTreeSet::from_iter(all.iter().map(ToString::to_string)));
+        let words = match distinct.len() {
+            0 => Prices::default().to_string(),
+            _ if distinct.len() > 1 && all.iter().all(|it| it.are_listed()) => {
+                "each region's list prices in USD".into()
             }
-        })
-    }
-}
-
-impl fmt::Display for GroupBy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tag(key) => write!(f, "tag:{key}"),
-            Self::Label(key) => write!(f, "label:{key}"),
-            plain => f.write_str(&format!("{plain:?}").to_lowercase()),
-        }
-    }
-}
-
-impl GroupBy {
-    pub fn needs_a_fleet(&self) -> bool {
-        matches!(self, Self::Cluster | Self::Account | Self::Region)
-    }
-
-    fn key_of(&self, row: &Row) -> Option<Symbol> {
-        let place = row.whereabouts.as_ref();
-        match self {
-            Self::Namespace => Some(row.facts.claim.as_ref()?.namespace.clone()),
-            Self::Kind => Some(kind_of(row).into()),
-            Self::Tag(key) => row.tags.get(key.as_str()).cloned(),
-            Self::Label(key) => row.labels.get(key.as_str()).cloned(),
-            Self::Cluster => place?.cluster.clone(),
-            Self::Account => Some(place?.account.clone()),
-            Self::Region => Some(place?.region.clone()),
-        }
-    }
-}
-
-/// What sort of waste it is: how it is idle, else its class, else its reason.
-pub fn kind_of(row: &Row) -> String {
-    let class = || row.class.map(|class| class.to_string());
-    row.facts.idle.map(|kind| kind.to_string()).or_else(class).unwrap_or_else(|| row.finding.reason.to_string())
-}
-
-/// The waste by one key, dearest first.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Grouping {
-    pub group_by: String,
-    pub groups: Vec<Share>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Share {
-    pub key: Option<Symbol>,
-    #[serde(flatten)]
-    pub sum: Sum,
-}
-
-impl Grouping {
-    pub fn of(rows: &[Row], by: &GroupBy) -> Self {
-        let mut members: BTreeMap<Option<Symbol>, Vec<&Row>> = BTreeMap::new();
-        rows.iter()
-            .filter(|row| row.facts.waste.is_some())
-            .for_each(|row| members.entry(by.key_of(row)).or_default().push(row));
-        let mut groups = Vec::from_iter(members.into_iter().map(|(key, rows)| Share { key, sum: Sum::of(rows) }));
-        groups.sort_by(|a, b| b.sum.monthly_cost.total_cmp(&a.sum.monthly_cost));
-        Self { group_by: by.to_string(), groups }
-    }
-
-    /// A misspelt key would put all of the bill on nobody, in silence.
-    pub fn note(&self) -> Option<String> {
-        matches!(self.groups[..], [Share { key: None, .. }])
-            .then(|| format!("--group-by {} matches none of the unused volumes", self.group_by))
-    }
-
-    fn lines(&self, no_key: &str) -> impl Iterator<Item = [String; 4]> {
-        self.groups.iter().map(move |Share { key, sum }| {
-            let [volumes, size, cost] = sum.cells();
-            [key.as_deref().unwrap_or(no_key).to_owned(), volumes, size, cost]
-        })
-    }
-
-    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let lines = columns([&printable(&self.group_by), "VOLUMES", "GiB", "$/MONTH"], self.lines("(none)"));
-        writeln!(out, "\n{}", style(&lines[0]).dim())?;
-        lines[1..].iter().try_for_each(|line| writeln!(out, "{line}"))
-    }
-
-    pub fn write_csv(&self, out: &mut dyn Write, prices: &str) -> io::Result<()> {
-        let lines = self.lines("").map(|[key, volumes, size, cost]| [key, volumes, size, cost, prices.to_owned()]);
-        csv::write(out, ["key", "volumes", "sizeGiB", "monthlyCost", "prices"], lines)
+            _ => distinct.join("; "),
+        };
+        Self { words, estimated_because: all.iter().find_map(|it| it.estimated_because()).map(str::to_owned) }
     }
 }
 

@@ -63,10 +63,15 @@ impl Request {
                 call.list("ResourceId").iter().map(|id| existing(id, &call.tags("Tag"))).collect()
             }
             "GetCallerIdentity" => Vec::new(),
-            "ListClusters" => {
-                vec![Self { action: format!("eks:{action}"), resource: "*".into(), context: BTreeMap::new() }]
+            _ => {
+                let service = match action {
+                    "ListClusters" => "eks",
+                    "GetMetricData" => "cloudwatch",
+                    "GetProducts" => "pricing",
+                    _ => "ec2",
+                };
+                vec![Self { action: format!("{service}:{action}"), resource: "*".into(), context: BTreeMap::new() }]
             }
-            _ => vec![Self { action: format!("ec2:{action}"), resource: "*".into(), context: BTreeMap::new() }],
         }
     }
 
@@ -138,7 +143,7 @@ impl Policy {
     /// From now on, EC2 refuses this caller whatever the policy does not allow.
     pub fn attach(self, world: &World, caller: &'static str) -> Self {
         let (policy, ec2) = (self.clone(), world.ec2.clone());
-        world.ec2.before(move |call| {
+        let enforce = move |call: &Call| {
             for request in Request::all_of(call, &ec2).iter().filter(|_| call.caller == caller) {
                 match policy.allowing(request)[..] {
                     [] => return Err(Refusal::new("UnauthorizedOperation")),
@@ -149,7 +154,9 @@ impl Policy {
                 }
             }
             Ok(())
-        });
+        };
+        world.ec2.before(enforce.clone());
+        world.ec2.before_advisory(enforce);
         self
     }
 

@@ -104,7 +104,7 @@ fn the_restore_policy_fits_a_restore() {
 #[test]
 fn the_fleet_policy_fits_a_fleet() {
     let world = World::new();
-    let policy = Policy::load("fleet").attach(&world, "a");
+    let (policy, _idle) = (Policy::load("fleet").attach(&world, "a"), world.disk().bound());
     world.janitor(&["fleet", "--regions", "all"]).run().exits(0);
     assert_fits_exactly(&world, &policy);
     world.janitor(&["doctor", "--fleet", "--dry-run"]).run().exits(0);

@@ -28,6 +28,10 @@
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, storageclasses]
     verbs: [list]
+  # Reports tell a snapshot that is in use from one that has leaked.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [list]
   # Commands find the janitors' namespace, and the published settings, by these names alone.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -1,8 +1,8 @@
 //! Whether EC2 answers, and what it allows. None of this needs the cluster.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
-use futures::join;
+use futures::{future::OptionFuture, join};
 
 use crate::{
     adapters::ec2::{Ec2, Reply},
@@ -11,13 +11,20 @@ use crate::{
         live::session::{Session, pacer},
     },
     domain::{
+        cost,
         judge::Judge,
-        model::{Cause, Ec2Action, Fault, InstanceQuery, Timestamp, VolumeQuery},
+        model::{AwsAction, Cause, Fault, InstanceQuery, MINUTE, MetricQuery, Timestamp, VolumeQuery},
         policy::Config,
     },
-    engine::{observe::check_clock, pace::Pacer, ports::CloudRead},
-    views::doctor::{Check, Needs, Topic, dry_run},
+    engine::{
+        observe::check_clock,
+        pace::Pacer,
+        ports::{AdvisoryRead, CloudRead, MetricsRead},
+    },
+    views::doctor::{Check, Needs, Status, Topic, dry_run},
 };
+
+const ADVISORY_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Account {
     pub ec2: Rc<Ec2>,
@@ -43,6 +50,9 @@ pub async fn examine(
     let pacer = pacer(config);
     let account = Account { ec2: Ec2::new(&region, global.profile.as_deref()).await.into(), region, pacer };
     let mut checks = [vec![Topic::Region.ok(&account.region)], account.try_reads(needs).await].concat();
+    if !checks.iter().any(|check| check.topic == Topic::Credentials && check.status == Status::Failed) {
+        checks.extend(account.try_advisory_reads(config, needs).await);
+    }
     if needs.sees_fleet {
         checks.extend(account.try_fleet_reads().await);
     }
@@ -52,7 +62,7 @@ pub async fn examine(
 impl Account {
     /// Each read is made for real, with a filter that matches nothing.
     async fn try_reads(&self, needs: Needs) -> Vec<Check> {
-        use Ec2Action::*;
+        use AwsAction::*;
         let (ec2, volumes, instances) = (&self.ec2, [dry_run::nothing("vol")], [dry_run::nothing("i")]);
         let (snapshot, sent) = (dry_run::nothing("snap"), Timestamp::now());
         let dates = join!(
@@ -91,12 +101,49 @@ impl Account {
         checks
     }
 
+    /// The janitor works without these, so their lack is a warning. The question to CloudWatch costs $0.00001.
+    async fn try_advisory_reads(&self, config: &Config, needs: Needs) -> Vec<Check> {
+        let (now, volumes) = (Timestamp::now(), [dry_run::nothing("vol")]);
+        let query = MetricQuery { volumes: &volumes, start: now - MINUTE, end: now, period: MINUTE };
+        let metrics = self.try_once(AwsAction::GetMetricData, async { self.ec2.writes(query, None).await.map(drop) });
+        let prices = async {
+            let result = match cost::why_unlisted(&self.region) {
+                Some(why) => Err(Fault::refusal(why)),
+                None => {
+                    let ask = async { self.ec2.prices(cost::PRODUCT_FAMILIES[0], None).await.map(drop) };
+                    self.try_once(AwsAction::GetProducts, ask).await
+                }
+            };
+            ("pricing:GetProducts", result, "costs are estimates")
+        };
+        let asks_for_prices = cost::configured_multiple(&self.region, &config.prices).is_none();
+        let (metrics, prices) = join!(metrics, OptionFuture::from(asks_for_prices.then_some(prices)));
+        let loss = "an orphan that is being written to is not held, and unused volumes get fewer dates";
+        let check = |(action, result, loss): (&str, Result<(), Fault>, &str)| match result {
+            Ok(()) => Topic::Iam.ok(format!("{action} is allowed")),
+            Err(fault) if fault.cause == Cause::Denied => {
+                Topic::Iam.warning(format!("{action} is denied, so {loss}"), format!("attach {}", needs.iam_policy()))
+            }
+            Err(fault) => Topic::Iam.warning(
+                format!("{action} did not work, so {loss}: {}", fault.problem),
+                "check that this host can reach that service (docs/waste.md)",
+            ),
+        };
+        [("cloudwatch:GetMetricData", metrics, loss)].into_iter().chain(prices).map(check).collect()
+    }
+
+    async fn try_once(&self, action: AwsAction, call: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
+        let attempt = self.pacer.attempt(self.pacer.permit(action, 0).await, call);
+        let answer = self.pacer.clock.before(self.pacer.clock.instant() + ADVISORY_PATIENCE, attempt).await;
+        answer.unwrap_or_else(|| Err(Fault::new(Cause::Unavailable, "it got no answer in time")))
+    }
+
     /// What `fleet` asks beyond an audit, and `discard` where a volume has no cluster.
     pub async fn try_fleet_reads(&self) -> Vec<Check> {
         let (in_eks, vpcs, regions) = join!(
-            self.pacer.read(Ec2Action::ListClusters, async || self.ec2.eks_clusters(None).await.map(drop)),
-            self.pacer.read(Ec2Action::DescribeVpcs, async || self.ec2.vpcs(None).await.map(drop)),
-            self.pacer.read(Ec2Action::DescribeRegions, async || self.ec2.regions().await.map(drop)),
+            self.pacer.read(AwsAction::ListClusters, async || self.ec2.eks_clusters(None).await.map(drop)),
+            self.pacer.read(AwsAction::DescribeVpcs, async || self.ec2.vpcs(None).await.map(drop)),
+            self.pacer.read(AwsAction::DescribeRegions, async || self.ec2.regions().await.map(drop)),
         );
         let check = |action: &str, answer: Result<(), Fault>| match answer {
             Ok(()) => Topic::Iam.ok(format!("{action} is allowed")),

@@ -6,20 +6,19 @@ use std::{
     rc::Rc,
 };
 
-use futures::future::join_all;
+use futures::{future::join_all, join};
 use tokio::sync::OnceCell;
 
 use crate::{
     adapters::ec2::{Ec2, conventional_region},
     cli::{global::Global, live::session::pacer},
     domain::{
-        inventory::{Inventory, Neighbours, OtherClusters},
-        model::{Ec2Action, Fault, Timestamp},
+        inventory::{Inventory, Neighbours, OtherClusters, SnapshotUses},
+        model::{AwsAction, Fault, Timestamp},
         policy::Config,
     },
     engine::{
         observe::{AccountListing, Observer},
-        pace::Pacer,
         ports::Readers,
     },
     views::{advice::flag, fleet::Place},
@@ -30,7 +29,8 @@ pub struct Listed {
     pub region: String,
     pub profile: Option<String>,
     pub ec2: Rc<Ec2>,
-    pub pacer: Rc<Pacer>,
+    /// It has the pacer of this account and region, and remembers their prices, dates and snapshots.
+    pub observer: Observer,
     pub listing: AccountListing,
 }
 
@@ -110,7 +110,7 @@ impl<'a> Accounts<'a> {
         let region = profile.works_in.borrow().clone()?;
         let ask = async || {
             let ec2 = Ec2::new(&region, profile.name.as_deref()).await;
-            pacer(self.config).read(Ec2Action::DescribeRegions, async || ec2.regions().await).await
+            pacer(self.config).read(AwsAction::DescribeRegions, async || ec2.regions().await).await
         };
         Some(profile.regions.get_or_init(ask).await)
     }
@@ -143,7 +143,7 @@ impl<'a> Accounts<'a> {
                 return Err(());
             }
             let ec2 = Ec2::new(region, profile.name.as_deref()).await;
-            let account = pacer(self.config).read(Ec2Action::GetCallerIdentity, async || ec2.account().await).await;
+            let account = pacer(self.config).read(AwsAction::GetCallerIdentity, async || ec2.account().await).await;
             if account.is_ok() {
                 profile.works_in.replace(Some(region.into()));
             }
@@ -153,19 +153,22 @@ impl<'a> Accounts<'a> {
         let cell = self.listings.borrow_mut().entry((account.clone(), region.into())).or_default().clone();
         let list = async || {
             let (ec2, pacer) = (Rc::new(Ec2::new(region, profile.name.as_deref()).await), pacer(self.config));
-            let readers = Readers::new(region, ec2.clone(), None);
-            let listing = Observer::new(readers, pacer.clone(), None).list_account().await?;
-            Ok(Rc::new(Listed { account, region: region.into(), profile: profile.name.clone(), ec2, pacer, listing }))
+            let observer = Observer::new(Readers::of_aws(region, ec2.clone(), None), pacer, None);
+            let (listing, ..) =
+                join!(observer.list_account(), observer.refresh_prices(self.config), observer.refresh_snapshots());
+            let (region, profile) = (region.into(), profile.name.clone());
+            Ok(Rc::new(Listed { account, region, profile, ec2, observer, listing: listing? }))
         };
         cell.get_or_init(list).await.clone().ok()
     }
 
     /// With what could not be listed. `contexts` are those for a suggested discard to read.
-    pub fn into_places(
+    pub async fn into_places(
         self,
         global: &Global,
         contexts: &[String],
         neighbours: &Rc<Neighbours>,
+        snapshot_uses: &BTreeMap<usize, SnapshotUses>,
     ) -> (Vec<Place>, Vec<String>) {
         let (mut places, mut problems) = (Vec::new(), self.problems.into_inner());
         for profile in &self.profiles {
@@ -180,10 +183,14 @@ impl<'a> Accounts<'a> {
             match Rc::into_inner(cell).and_then(OnceCell::into_inner).expect("every listing has ended") {
                 Ok(listed) => {
                     let listed = Rc::into_inner(listed).expect("every audit has ended");
-                    places.push(listed.into_place(global, contexts, neighbours.clone()));
+                    places.push(listed.into_place(global, contexts, neighbours.clone(), self.config));
                 }
                 Err(why) => problems.push(format!("account {account} cannot be listed in {region}: {why}")),
             }
+        }
+        let mut places = join_all(places).await;
+        for place in &mut places {
+            Rc::make_mut(&mut place.inventory.advisory).snapshot_uses_of_neighbours = snapshot_uses.clone();
         }
         (places, problems)
     }
@@ -196,13 +203,20 @@ impl Profile {
 }
 
 impl Listed {
-    fn into_place(self, global: &Global, contexts: &[String], neighbours: Rc<Neighbours>) -> Place {
+    async fn into_place(
+        self,
+        global: &Global,
+        contexts: &[String],
+        neighbours: Rc<Neighbours>,
+        config: &Config,
+    ) -> Place {
         let AccountListing { volumes, snapshots, census, census_faults, .. } = self.listing;
         let mut commands = Global { context: None, profile: self.profile, ..global.clone() }.commands_in(&self.region);
         commands.janitor += &flag("contexts", contexts.join(","));
         let others = OtherClusters { neighbours, census: Some(census.into()) };
         let mut inventory = Inventory::of_account(self.region, Timestamp::now(), volumes, others);
         inventory.account.replace_snapshots([], snapshots);
+        self.observer.advise(&mut inventory, &config.clone().into()).await;
         Place { account: self.account.into(), inventory, census_faults, commands }
     }
 }

@@ -1,6 +1,11 @@
 //! Reads each cluster of a fleet once, in the account that it belongs to, however many contexts lead to it.
 
-use std::{cell::RefCell, collections::BTreeSet, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use tokio::sync::Mutex;
@@ -16,7 +21,7 @@ use crate::{
         },
     },
     domain::{
-        inventory::{Context, Identity, Inventory, Neighbours, NotRead, Source, UnreadContext},
+        inventory::{Context, Identity, Inventory, Neighbours, NotRead, SnapshotUses, Source, UnreadContext},
         judge::{Judge, identity::name_without_nodes},
         model::{Fault, Kind, Timestamp},
         policy::Config,
@@ -40,6 +45,8 @@ pub struct Clusters<'a> {
     /// Whether it has been read, for each cluster that some context has led to.
     seen: RefCell<Vec<(Identity, Rc<Mutex<bool>>)>>,
     neighbours: RefCell<Neighbours>,
+    /// By the cluster's place among the neighbours.
+    snapshot_uses: RefCell<BTreeMap<usize, SnapshotUses>>,
 }
 
 impl<'a> Clusters<'a> {
@@ -51,8 +58,12 @@ impl<'a> Clusters<'a> {
         usual_region: Option<String>,
     ) -> Self {
         let (greetings, listings) = (Turns::new(8, Duration::from_secs(1)), Turns::new(4, Duration::from_secs(10)));
-        let (seen, neighbours) = Default::default();
-        Self { global, config, reach, accounts, usual_region, greetings, listings, seen, neighbours }
+        let (seen, neighbours, snapshot_uses) = Default::default();
+        Self { global, config, reach, accounts, usual_region, greetings, listings, seen, neighbours, snapshot_uses }
+    }
+
+    pub fn take_snapshot_uses(&self) -> BTreeMap<usize, SnapshotUses> {
+        self.snapshot_uses.take()
     }
 
     /// What the clusters name, with the contexts that were not read or not `asked` for.
@@ -128,7 +139,7 @@ impl<'a> Clusters<'a> {
                 return self.audit_in(&home, context, cluster, name).await;
             }
         }
-        Ok(Audited::in_no_account(context.name.clone(), self.add_neighbour(context, &inventory)))
+        Ok(Audited::in_no_account(context.name.clone(), self.add_neighbour(context, &inventory, &observer).await))
     }
 
     async fn audit_in(
@@ -138,18 +149,19 @@ impl<'a> Clusters<'a> {
         cluster: Rc<Cluster>,
         cluster_name: Option<String>,
     ) -> Result<Audited, Fault> {
-        let readers = Readers::new(&home.region, home.ec2.clone(), Some(cluster.clone()));
-        let observer = Observer::new(readers, home.pacer.clone(), cluster_name.clone());
-        let inventory = self.listings.take(observer.list_cluster_in(&home.listing)).await;
+        let readers = Readers::of_aws(&home.region, home.ec2.clone(), Some(cluster.clone()));
+        let observer = Observer::new(readers, home.observer.pacer.clone(), cluster_name.clone());
+        let mut inventory = self.listings.take(observer.list_cluster_in(&home.listing)).await;
         if let Some((_, why)) = inventory.faults().into_iter().find(|(source, _)| *source != Source::State) {
             return Err(why);
         }
         let aimed =
             Global { context: Some(context.name.clone()), profile: home.profile.clone(), ..self.global.clone() };
         let policy = Config { cluster_name, ..self.config.clone() }.into();
+        home.observer.advise(&mut inventory, &policy).await;
         let mut audit = Audited::new(
             context.name.clone(),
-            self.add_neighbour(context, &inventory),
+            self.add_neighbour(context, &inventory, &observer).await,
             home.account.as_str().into(),
             &Judge::new(&inventory, &policy, Timestamp::now()),
             aimed.commands_in(&home.region),
@@ -163,7 +175,10 @@ impl<'a> Clusters<'a> {
         Ok(audit)
     }
 
-    fn add_neighbour(&self, context: &Context, inventory: &Inventory) -> usize {
-        self.neighbours.borrow_mut().add(context.clone(), &inventory.cluster)
+    async fn add_neighbour(&self, context: &Context, inventory: &Inventory, observer: &Observer) -> usize {
+        let uses = observer.snapshot_uses().await;
+        let place = self.neighbours.borrow_mut().add(context.clone(), &inventory.cluster);
+        self.snapshot_uses.borrow_mut().insert(place, uses);
+        place
     }
 }

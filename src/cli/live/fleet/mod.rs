@@ -16,7 +16,7 @@ use crate::{
     cli::{
         failure::Failure,
         global::Global,
-        output::{Format, print, write_json},
+        output::{Format, print, print_csv, write_json},
     },
     domain::{
         model::Timestamp,
@@ -24,7 +24,7 @@ use crate::{
     },
     views::{
         fleet::{Fleet, Unreadable},
-        report::waste::GroupBy,
+        report::groups::GroupBy,
     },
 };
 
@@ -52,9 +52,14 @@ pub struct Survey {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = plain_name)]
     regions: Vec<String>,
 
-    /// Total the waste by cluster, account, region, namespace, kind, tag:KEY or label:KEY; CSV then holds the totals
-    #[arg(long, value_name = "KEY")]
+    /// Total the waste by cluster, account, region, namespace, kind, tag:KEY or label:KEY. With several, a volume
+    /// counts under the first that it has. CSV then holds the totals
+    #[arg(long, value_name = "KEY,...")]
     group_by: Option<GroupBy>,
+
+    /// With --output csv, list the snapshots in place of the volumes. The other formats always have both
+    #[arg(long, conflicts_with = "group_by")]
+    snapshots: bool,
 
     /// Exit 3 if the janitor would act on anything
     #[arg(long)]
@@ -112,18 +117,19 @@ pub async fn run(global: &Global, survey: Survey, bar: ProgressBar) -> Result<()
             Err(why) => unreadable.push(Unreadable { context, why }),
         }
     }
+    let snapshot_uses = clusters.take_snapshot_uses();
     let neighbours = Rc::new(clusters.into_neighbours(&contexts));
-    let (places, problems) = accounts.into_places(global, &patterns, &neighbours);
+    let (places, problems) = accounts.into_places(global, &patterns, &neighbours, &snapshot_uses).await;
     let mut fleet = Fleet::join(&places, audited, unreadable, problems, &config.clone().into(), Timestamp::now());
     drop((places, neighbours));
     fleet.notes.extend(notes);
     survey.group_by.iter().for_each(|key| fleet.group_by(key));
-    print(|out| match global.output {
-        Format::Table => fleet.write_table(out, survey.all),
-        Format::Json => write_json(out, &fleet),
-        Format::Csv => fleet.write_csv(out),
-        Format::Html => fleet.write_html(out),
-    })?;
+    match global.output {
+        Format::Table => print(|out| fleet.write_table(out, survey.all))?,
+        Format::Json => print(|out| write_json(out, &fleet))?,
+        Format::Csv => print_csv(&fleet.snapshots, survey.snapshots, |out| fleet.write_csv(out))?,
+        Format::Html => print(|out| fleet.write_html(out))?,
+    }
     match fleet.problems.is_empty() {
         true if survey.fail_on_orphans && fleet.would_act() => Err(Failure::Orphans),
         true => Ok(()),

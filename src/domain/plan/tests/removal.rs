@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::domain::{
     fixture::*,
     inventory::Source,
-    model::{Ec2Action, *},
+    model::{AwsAction, *},
     plan::{
         Awaited, Bookkeeping, Call, Destructive, Fact, Next, Protective, RemovalState, SNAPSHOT_SETTLES, Step,
         volume::STALL_LIMIT,
@@ -249,12 +249,12 @@ fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evi
     let steps = [detach, first_snapshot, last_snapshot, delete, mark, expire];
     assert!(steps.is_sorted_by(|a, b| a.priority() < b.priority()));
     let expected = [
-        (Some(Ec2Action::DetachVolume), true),
-        (Some(Ec2Action::CreateSnapshot), true),
-        (Some(Ec2Action::CreateSnapshot), true),
-        (Some(Ec2Action::DeleteVolume), true),
+        (Some(AwsAction::DetachVolume), true),
+        (Some(AwsAction::CreateSnapshot), true),
+        (Some(AwsAction::CreateSnapshot), true),
+        (Some(AwsAction::DeleteVolume), true),
         (None, false),
-        (Some(Ec2Action::DeleteSnapshot), true),
+        (Some(AwsAction::DeleteSnapshot), true),
     ];
     assert_eq!(steps.map(|step| (step.call(), matches!(step, Step::Destructive(_)))), expected);
     let tagging = [
@@ -262,6 +262,6 @@ fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evi
         Step::Destructive(Destructive::ForgetRetained(volume_id(1))),
         Step::Protective(Protective::RememberRetained(volume_id(1))),
     ];
-    let expected = [(Some(Ec2Action::CreateTags), false), (None, true), (None, false)];
+    let expected = [(Some(AwsAction::CreateTags), false), (None, true), (None, false)];
     assert_eq!(tagging.map(|step| (step.call(), matches!(step, Step::Destructive(_)))), expected);
 }

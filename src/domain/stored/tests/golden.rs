@@ -83,7 +83,16 @@ fn snapshot_tags_of_version_1_still_restore() {
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
     (expected.needed_at, expected.earlier_failures, expected.retention) = (now(), 2, None);
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
-    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    let snapshot = Snapshot {
+        id,
+        volume: Some(volume_id(1)),
+        state,
+        started,
+        percent,
+        archived: false,
+        size: Default::default(),
+        tags,
+    };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
 }
 
@@ -98,7 +107,16 @@ fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags()
     (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
     expected.cluster_names = vec!["prod".into()];
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
-    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    let snapshot = Snapshot {
+        id,
+        volume: Some(volume_id(1)),
+        state,
+        started,
+        percent,
+        archived: false,
+        size: Default::default(),
+        tags,
+    };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
 }
 
@@ -113,7 +131,16 @@ fn snapshot_tags_of_version_3_say_that_the_volume_was_free_and_hold_its_standby_
     expected.free_since = Some(ago(HOUR + SECOND / 4));
     expected.cluster_names = vec!["prod".into()];
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
-    let snapshot = Snapshot { id, volume: Some(volume_id(1)), state, started, percent, archived: false, tags };
+    let snapshot = Snapshot {
+        id,
+        volume: Some(volume_id(1)),
+        state,
+        started,
+        percent,
+        archived: false,
+        size: Default::default(),
+        tags,
+    };
     assert_eq!(SafetySnapshot::recognise(&snapshot), Some(expected));
 }
 

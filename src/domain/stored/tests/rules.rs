@@ -71,6 +71,7 @@ fn an_order_given_before_the_mark_reaches_only_a_mark_that_soon_follows() {
 fn a_copy_of_a_safety_snapshot_is_not_one() {
     let (id, tags) = ("snap-00000001".parse().unwrap(), tags_of(Scene::released()).unwrap().tags);
     let ours = Snapshot {
+        size: Default::default(),
         id,
         volume: Some(volume_id(1)),
         state: SnapshotState::Completed,

@@ -152,7 +152,7 @@ fn deletes_that_wait_for_a_permit_hold_up_no_detach() {
 
 #[test]
 fn a_throttled_action_gets_only_what_its_own_pace_allows_and_holds_up_no_other() {
-    let writes = Capacity { gaps: [(Ec2Action::DetachVolume, 5 * SECOND)].into(), ..permits(100) };
+    let writes = Capacity { gaps: [(AwsAction::DetachVolume, 5 * SECOND)].into(), ..permits(100) };
     let mut driver = with_writes(writes, orphans(5).with(|scene| free(scene, 1)));
     driver.round();
     assert_eq!(driver.subjects(), [5, 4, 1].map(volume));

@@ -137,7 +137,8 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
         }
         found.push((kind, scope, objects));
     }
-    Confirmation { others: None, coverage, unread: Vec::new(), instances, objects: found }
+    coverage.writes_of = request.writes_of;
+    Confirmation { others: None, writes: None, coverage, unread: Vec::new(), instances, objects: found }
 }
 
 /// EC2 accepts a detach and leaves it to the test to finish. Anything else is done at once.

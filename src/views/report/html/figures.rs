@@ -7,27 +7,29 @@ use serde::Serialize;
 use crate::{
     domain::{
         cost,
-        judge::Reason,
         judgement::Waste,
-        model::{DAY, HOUR, MONTH, Moment},
+        model::{DAY, HOUR, MONTH, Moment, Timestamp},
         row::{Group, Row},
         work::Outcome,
     },
     views::report::{
         Report,
-        waste::{GroupBy, Grouping, Share, Sum},
+        groups::{GroupBy, Grouping, Share},
+        waste::Sum,
     },
 };
 
 const NAMESPACES_CHARTED: usize = 8;
 /// As many as the stylesheet has colours for. The rest share one more.
 const REASONS_COLOURED: usize = 5;
-const AGES: [(&str, Duration); 5] = [
+const AGES: [(&str, Duration); 7] = [
     ("Under an hour", HOUR),
     ("1 to 24 hours", DAY),
     ("1 to 7 days", DAY.saturating_mul(7)),
     ("7 to 30 days", MONTH),
-    ("Over 30 days", Duration::MAX),
+    ("30 to 90 days", DAY.saturating_mul(90)),
+    ("90 days to a year", DAY.saturating_mul(365)),
+    ("Over a year", Duration::MAX),
 ];
 
 #[derive(Serialize)]
@@ -38,7 +40,6 @@ pub struct Figures {
     /// The dearest first.
     namespaces: Vec<Share>,
     other_namespaces: Vec<Share>,
-    ages: Vec<Age>,
 }
 
 /// What an audit would delete, or what a sweep did.
@@ -51,7 +52,7 @@ struct Savings {
 }
 
 #[derive(Serialize)]
-struct Age {
+pub struct Age {
     label: &'static str,
     volumes: usize,
     slices: Vec<Slice>,
@@ -59,7 +60,7 @@ struct Age {
 
 #[derive(Serialize)]
 struct Slice {
-    reason: Reason,
+    reason: String,
     colour: usize,
     volumes: usize,
 }
@@ -70,13 +71,12 @@ impl Figures {
         let (saved, remaining): (Vec<&Row>, Vec<&Row>) = (report.volumes.iter())
             .filter(|row| row.facts.waste == Some(Waste::Clearable))
             .partition(|row| matches!(row.outcome, None | Some(Outcome::Deleted | Outcome::DeletedByKubernetes)));
-        let mut namespaces = Grouping::of(&report.volumes, &GroupBy::Namespace).groups;
+        let mut namespaces = Grouping::of(&report.volumes, &GroupBy::namespace()).groups;
         Self {
             savings: Savings::of(&saved, report),
             remaining: Sum::of(remaining),
             other_namespaces: namespaces.split_off(NAMESPACES_CHARTED.min(namespaces.len())),
             namespaces,
-            ages: by_age(&Vec::from_iter(report.volumes.iter().filter(|row| row.group() <= Group::Amiss)), report),
         }
     }
 }
@@ -101,25 +101,27 @@ impl Savings {
     }
 }
 
-fn by_age(rows: &[&Row], report: &Report) -> Vec<Age> {
+/// The volumes that are unused or stuck, by how long they have been so. An age that no volume has is left out.
+pub fn by_age(rows: &[&Row], now: Timestamp) -> Vec<Age> {
     let label_of = |row: &Row| {
-        let age = report.generated_at.after(row.facts.stuck_since?);
+        let age = now.after(row.unused_since()?);
         AGES.iter().find(|(_, end)| age < *end).map(|(label, _)| *label)
     };
-    let mut counts: BTreeMap<Reason, BTreeMap<Option<&str>, usize>> = BTreeMap::new();
-    for row in rows {
-        *counts.entry(row.finding.reason).or_default().entry(label_of(row)).or_default() += 1;
+    let mut counts: BTreeMap<String, BTreeMap<Option<&str>, usize>> = BTreeMap::new();
+    for row in rows.iter().filter(|row| row.group() <= Group::Idle) {
+        let reason = if row.group() == Group::Idle { "idle".into() } else { row.finding.reason.to_string() };
+        *counts.entry(reason).or_default().entry(label_of(row)).or_default() += 1;
     }
     let mut reasons: Vec<_> = counts.into_iter().collect();
     reasons.sort_by_key(|(_, by_age)| Reverse(by_age.values().sum::<usize>()));
 
     let ages = AGES.iter().map(|(label, _)| Some(*label)).chain([None]).filter_map(|label| {
         let slices = reasons.iter().enumerate().filter_map(|(rank, (reason, by_age))| {
-            Some(Slice { reason: *reason, colour: rank.min(REASONS_COLOURED), volumes: *by_age.get(&label)? })
+            Some(Slice { reason: reason.clone(), colour: rank.min(REASONS_COLOURED), volumes: *by_age.get(&label)? })
         });
         let slices: Vec<Slice> = slices.collect();
         let volumes = slices.iter().map(|slice| slice.volumes).sum();
-        (label.is_some() || volumes > 0).then(|| Age { label: label.unwrap_or("Not known"), volumes, slices })
+        (volumes > 0).then(|| Age { label: label.unwrap_or("Not known"), volumes, slices })
     });
     ages.collect()
 }

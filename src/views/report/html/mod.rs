@@ -15,35 +15,45 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::figures::Figures;
-use super::{Group, Report, Row, waste::dearest};
+use super::{
+    Group, Outcome, Report, Row,
+    columns::{self, Column, Context, PageCell},
+    snapshots::Snapshots,
+    waste::{PriceBasis, Totals, dearest},
+};
 use crate::domain::{
     advice::Wording,
-    model::{Moment, Timestamp, roughly},
+    cost,
+    model::{Timestamp, roughly},
     text::{count, printable},
 };
 
 const SCRIPT: &str = include_str!("table.js");
 
-/// A row, and what only the page says of it.
-#[derive(Serialize)]
-pub struct Line<'a> {
-    row: &'a Row,
-    group: Group,
-    status: String,
-    stuck_seconds: Option<u64>,
-    stuck_for: Option<String>,
-    restore: Option<String>,
+/// A page's parts that a cluster and a fleet have in common.
+pub struct Page<'a> {
+    pub template: &'static str,
+    pub layout: &'static [Column],
+    pub rows: Vec<&'a Row>,
+    pub context: Context<'a>,
+    pub waste: &'a Totals,
+    pub snapshots: &'a Snapshots,
+    pub prices: PriceBasis,
+    /// The command that undoes a row's deletion.
+    pub restore: &'a dyn Fn(&Row) -> Option<String>,
 }
 
-impl Line<'_> {
-    pub fn is_notable(&self) -> bool {
-        self.group != Group::Healthy
-    }
+/// A row, and what only the page says of it.
+#[derive(Serialize)]
+struct Line<'a> {
+    row: &'a Row,
+    group: Group,
+    cells: Vec<PageCell>,
+    restore: Option<String>,
 }
 
 impl Report {
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        let restore = |row: &Row| row.undo().map(|undo| self.commands.command(&undo));
         let facts = context! {
             report => Serde(self),
             is_empty => self.is_empty,
@@ -51,39 +61,64 @@ impl Report {
             figures => Serde(Figures::of(self)),
             retention => roughly(self.snapshot_retention),
             advice => Serde(self.advice()),
-            prices => self.prices.to_string(),
         };
-        let lines = lines(&self.volumes, self.generated_at, |row| (self.status(row), restore(row)));
-        write_page(out, "cluster.html", facts, &lines)
+        let status = |row: &Row| self.status(row);
+        let page = Page {
+            template: "cluster.html",
+            layout: columns::PAGE,
+            rows: self.volumes.iter().collect(),
+            context: self.context(&status),
+            waste: &self.waste,
+            snapshots: &self.snapshots,
+            prices: PriceBasis::of([&self.prices]),
+            restore: &|row| row.undo().map(|undo| self.commands.command(&undo)),
+        };
+        page.write(out, facts)
     }
 }
 
-/// By group, with failures and then the dearest first. `describe` gives a row's status, and how to undo it.
-pub fn lines(rows: &[Row], now: Timestamp, describe: impl Fn(&Row) -> (String, Option<String>)) -> Vec<Line<'_>> {
-    let mut lines = Vec::from_iter(dearest(rows, usize::MAX).into_iter().map(|row| {
-        let ((status, restore), stuck) =
-            (describe(row), row.facts.stuck_since.or(row.facts.idle_since).map(|since| now.after(since)));
-        let (stuck_seconds, stuck_for) = (stuck.map(|span| span.as_secs()), stuck.map(roughly));
-        Line { row, group: row.group(), status, stuck_seconds, stuck_for, restore }
-    }));
-    lines.sort_by_key(|line| line.group);
-    lines
-}
-
-pub fn write_page(out: &mut dyn Write, template: &str, facts: Value, lines: &[Line]) -> io::Result<()> {
-    let mut sizes: BTreeMap<Group, usize> = BTreeMap::new();
-    lines.iter().for_each(|line| *sizes.entry(line.group).or_default() += 1);
-    let context = context! {
-        lines => Serde(lines),
-        sizes => Serde(sizes),
-        version => env!("CARGO_PKG_VERSION"),
-        style => Value::from_safe_string(include_str!("page.css").into()),
-        script => Value::from_safe_string(SCRIPT.into()),
-        script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-        ..facts
-    };
-    let page = environment().and_then(|environment| environment.get_template(template)?.render(context));
-    out.write_all(page.map_err(io::Error::other)?.as_bytes())
+impl Page<'_> {
+    /// `facts` are those that only this page's template uses.
+    pub fn write(&self, out: &mut dyn Write, facts: Value) -> io::Result<()> {
+        let status = |row: &Row| match row.group() {
+            Group::Held if row.outcome != Some(Outcome::Spared) => "held".into(),
+            Group::Idle => "idle".into(),
+            _ => (self.context.status)(row),
+        };
+        let context = Context { status: &status, ..self.context };
+        let columns = context.columns_of(self.layout);
+        let line = |row| Line {
+            row,
+            group: row.group(),
+            cells: columns.iter().map(|column| column.for_page(row, &context)).collect(),
+            restore: (self.restore)(row),
+        };
+        // By group, with failures and then the dearest first.
+        let mut lines = Vec::from_iter(dearest(self.rows.iter().copied(), usize::MAX).into_iter().map(line));
+        lines.sort_by_key(|line| line.group);
+        let mut sizes: BTreeMap<Group, usize> = BTreeMap::new();
+        lines.iter().for_each(|line| *sizes.entry(line.group).or_default() += 1);
+        let heading = |column: &&Column| context! { name => column.name, heading => column.heading, is_number => column.is_number };
+        let unneeded = &self.snapshots.all[..self.snapshots.waste.snapshots];
+        let values = context! {
+            columns => Vec::from_iter(columns.iter().map(heading)),
+            lines => Serde(&lines),
+            sizes => Serde(sizes),
+            ages => Serde(figures::by_age(&self.rows, self.context.now)),
+            bill => cost::total([self.waste.total.monthly_cost, self.snapshots.waste.monthly_cost_at_most]),
+            prices => Serde(&self.prices),
+            snapshot_waste => Serde(self.snapshots.waste),
+            snapshot_kinds => Serde(self.snapshots.by_kind()),
+            unneeded_snapshots => Serde(unneeded),
+            version => env!("CARGO_PKG_VERSION"),
+            style => Value::from_safe_string(include_str!("page.css").into()),
+            script => Value::from_safe_string(SCRIPT.into()),
+            script_hash => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
+            ..facts
+        };
+        let page = environment().and_then(|environment| environment.get_template(self.template)?.render(values));
+        out.write_all(page.map_err(io::Error::other)?.as_bytes())
+    }
 }
 
 /// The names end in `.html`, which turns escaping on.
@@ -107,11 +142,12 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.add_template("cluster.html", include_str!("cluster.html"))?;
     environment.add_template("fleet.html", include_str!("fleet.html"))?;
     environment.add_template("overview.html", include_str!("overview.html"))?;
+    environment.add_template("snapshots.html", include_str!("snapshots.html"))?;
     environment.add_template("volumes.html", include_str!("volumes.html"))?;
     Ok(environment)
 }
 
-fn dollars(amount: f64) -> String {
+pub(super) fn dollars(amount: f64) -> String {
     let mut digits = format!("{:.2}", amount.abs());
     for at in (1..digits.len().saturating_sub(3)).rev().skip(2).step_by(3) {
         digits.insert(at, ',');

@@ -1,5 +1,6 @@
 //! The model of EC2 behind its Query API, with a log of requests and hooks around each.
 
+mod advisory;
 mod provider;
 mod query;
 mod xml;
@@ -16,7 +17,7 @@ use std::{
 use axum::{
     Router,
     body::Bytes,
-    http::{HeaderMap, StatusCode, Uri, header},
+    http::{HeaderMap, HeaderName, StatusCode, Uri, header},
 };
 use jiff::{SignedDuration, Timestamp};
 pub use provider::PROVIDER;
@@ -76,7 +77,7 @@ impl Refusal {
     fn status(&self) -> StatusCode {
         match self.code.as_str() {
             "AuthFailure" => StatusCode::UNAUTHORIZED,
-            "UnauthorizedOperation" => StatusCode::FORBIDDEN,
+            "UnauthorizedOperation" | "AccessDeniedException" => StatusCode::FORBIDDEN,
             "DryRunOperation" => StatusCode::PRECONDITION_FAILED,
             "InternalError" => StatusCode::INTERNAL_SERVER_ERROR,
             "RequestLimitExceeded" | "Unavailable" => StatusCode::SERVICE_UNAVAILABLE,
@@ -99,6 +100,9 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     before: Mutex<Vec<Hook>>,
     after: Mutex<Vec<Hook>>,
+    advisory_calls: Mutex<Vec<Call>>,
+    before_advisory: Mutex<Vec<Hook>>,
+    price_multiple: Mutex<f64>,
     skew_seconds: AtomicI64,
 }
 
@@ -121,6 +125,9 @@ impl Ec2 {
             calls: Mutex::default(),
             before: Mutex::default(),
             after: Mutex::default(),
+            advisory_calls: Mutex::default(),
+            before_advisory: Mutex::default(),
+            price_multiple: Mutex::new(1.0),
             skew_seconds: AtomicI64::new(0),
         }));
         ec2.start();
@@ -166,6 +173,20 @@ impl Ec2 {
         self.0.after.lock().unwrap().push(Arc::new(hook));
     }
 
+    /// As [`before`](Self::before), for the calls to CloudWatch and the Price List.
+    pub fn before_advisory(&self, hook: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) {
+        self.0.before_advisory.lock().unwrap().push(Arc::new(hook));
+    }
+
+    pub fn count_advisory_calls(&self, action: &str) -> usize {
+        self.0.advisory_calls.lock().unwrap().iter().filter(|call| call.action == action).count()
+    }
+
+    /// The Price List then has this multiple of us-east-1's prices.
+    pub fn multiply_prices(&self, by: f64) {
+        *self.0.price_multiple.lock().unwrap() = by;
+    }
+
     /// Runs `effect` once, when this [step](Call::step) has been taken and the janitor has yet to hear so.
     pub fn on_step(&self, step: &'static str, disk: &Disk, effect: impl FnOnce() + Send + 'static) {
         let (disk, effect) = (disk.clone(), Mutex::new(Some(effect)));
@@ -194,6 +215,7 @@ impl Ec2 {
     pub fn clear_hooks(&self) {
         self.0.before.lock().unwrap().clear();
         self.0.after.lock().unwrap().clear();
+        self.0.before_advisory.lock().unwrap().clear();
     }
 
     /// Puts the `Date` header this far ahead of the host's clock.
@@ -210,9 +232,17 @@ impl Ec2 {
         let ec2 = self.clone();
         let handler = move |uri: Uri, headers: HeaderMap, form: Bytes| async move {
             let skew = SignedDuration::from_secs(ec2.0.skew_seconds.load(Ordering::Relaxed));
-            let (status, body) = tokio::task::spawn_blocking(move || ec2.serve(&uri, &headers, &form)).await.unwrap();
-            let date = httpdate::fmt_http_date((Timestamp::now() + skew).into());
-            (status, [(header::DATE, date), (header::CONTENT_TYPE, "text/xml;charset=UTF-8".to_owned())], body)
+            let serve = move || {
+                ec2.serve_advisory(&uri, &headers, &form).unwrap_or_else(|| {
+                    let (status, body) = ec2.serve(&uri, &headers, &form);
+                    (status, vec![("content-type", "text/xml;charset=UTF-8".to_owned())], body.into())
+                })
+            };
+            let (status, mut headers, body) = tokio::task::spawn_blocking(serve).await.unwrap();
+            headers.push(("date", httpdate::fmt_http_date((Timestamp::now() + skew).into())));
+            let header =
+                |(name, value): (&'static str, String)| (HeaderName::from_static(name), value.parse().unwrap());
+            (status, HeaderMap::from_iter(headers.into_iter().map(header)), body)
         };
         self.0.server.start(Router::new().fallback(handler));
     }

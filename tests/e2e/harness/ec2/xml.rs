@@ -106,6 +106,8 @@ pub fn snapshot(snapshot: &Snapshot) -> Value {
         "startTime": format!("{:.3}", snapshot.started),
         "progress": format!("{}%", snapshot.percent),
         "ownerId": OWNER,
+        "volumeSize": snapshot.size.volume_gib,
+        "fullSnapshotSizeInBytes": snapshot.size.written_bytes,
         "storageTier": if snapshot.archived { "archive" } else { "standard" },
         "tagSet": tag_set(&snapshot.tags),
     })

@@ -1,0 +1,206 @@
+//! What each snapshot is for, and so whether it is waste. This decides no deletion: the janitor deletes only its own.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use serde::Serialize;
+use strum::{Display, EnumIter};
+
+use super::{Judge, Standing};
+use crate::domain::{
+    cost,
+    inventory::{KnownUses, OtherSnapshot, SnapshotUses, User},
+    model::{HOUR, Moment, SnapshotId, SnapshotSize, Symbol, Timestamp, VolumeId, tags},
+    stored::snapshot::SafetySnapshot,
+    text::count,
+};
+
+/// A snapshot that is younger than this may be newer than the listing of its cluster's contents.
+const CONTENT_SHOWS_WITHIN: Duration = HOUR;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum SnapshotKind {
+    Expired,
+    Unreferenced,
+    Abandoned,
+    Undo,
+    InUse,
+    Backup,
+    Unknown,
+}
+
+impl SnapshotKind {
+    pub fn is_waste(self) -> bool {
+        matches!(self, Self::Expired | Self::Unreferenced | Self::Abandoned)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotVerdict {
+    pub id: SnapshotId,
+    pub kind: SnapshotKind,
+    pub volume: Option<VolumeId>,
+    pub cluster: Option<Symbol>,
+    pub started: Timestamp,
+    /// Its written blocks, rounded up, or the size of its volume where EC2 does not say.
+    #[serde(rename = "sizeGiB")]
+    pub size_gib: i64,
+    pub monthly_cost_at_most: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SnapshotTotal {
+    pub snapshots: usize,
+    #[serde(rename = "sizeGiB")]
+    pub size_gib: i64,
+    pub monthly_cost_at_most: f64,
+}
+
+impl SnapshotTotal {
+    /// The safety snapshots of one volume are taken minutes apart and share nearly all their blocks, so only the largest
+    /// of them adds to the size and the cost.
+    pub fn of<'a>(snapshots: impl Iterator<Item = &'a SnapshotVerdict>) -> Self {
+        let (mut number, mut billed) = (0, BTreeMap::<&str, &SnapshotVerdict>::new());
+        for snapshot in snapshots {
+            number += 1;
+            let key = match (snapshot.kind, &snapshot.volume) {
+                (SnapshotKind::Undo | SnapshotKind::Expired, Some(volume)) => volume.as_str(),
+                _ => snapshot.id.as_str(),
+            };
+            let largest = billed.entry(key).or_insert(snapshot);
+            if snapshot.size_gib > largest.size_gib {
+                *largest = snapshot;
+            }
+        }
+        Self {
+            snapshots: number,
+            size_gib: billed.values().map(|it| it.size_gib).sum(),
+            monthly_cost_at_most: cost::total(billed.values().map(|it| it.monthly_cost_at_most)),
+        }
+    }
+}
+
+impl fmt::Display for SnapshotTotal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let snapshots = count(self.snapshots, "snapshot");
+        write!(f, "{snapshots}, {} GiB, at most ${:.2} a month", self.size_gib, self.monthly_cost_at_most)
+    }
+}
+
+impl<'a> Judge<'a> {
+    /// Those of the cluster at hand or, with none at hand, of all the account's clusters. `overdue` are the safety
+    /// snapshots whose time is over.
+    pub fn verdicts_on_snapshots(&'a self, overdue: &BTreeSet<SnapshotId>) -> Vec<SnapshotVerdict> {
+        let own =
+            self.inventory.account.snapshots.values().flatten().filter_map(|it| self.of_safety_snapshot(it, overdue));
+        let others = self.inventory.advisory.other_snapshots().iter().filter_map(|snapshot| {
+            let (kind, cluster) = match self.inventory.has_cluster {
+                true => (self.kind_in_cluster(snapshot)?, self.cluster_name.map(Into::into)),
+                false => self.kind_in_account(snapshot)?,
+            };
+            let OtherSnapshot { id, volume, started, size, .. } = snapshot;
+            Some(self.priced(id, kind, volume.as_ref(), cluster, *started, *size))
+        });
+        let scope = self.policy.order.scope();
+        let is_in_scope = |verdict: &SnapshotVerdict| {
+            scope.is_everything() || verdict.volume.as_ref().is_some_and(|id| self.case(id).is_in_scope())
+        };
+        own.chain(others).filter(is_in_scope).collect()
+    }
+
+    fn of_safety_snapshot(&self, snapshot: &SafetySnapshot, overdue: &BTreeSet<SnapshotId>) -> Option<SnapshotVerdict> {
+        if self.inventory.has_cluster && !self.looks_after(snapshot) {
+            return None;
+        }
+        // A narrowed run expires nothing, so it finds nothing overdue.
+        let all = &self.inventory.account.snapshots[&snapshot.volume];
+        let is_over = overdue.contains(&snapshot.id)
+            || (!self.policy.order.scope().is_everything()
+                && snapshot.expires_among(all, self.retention).is_some_and(|end| end <= self.now));
+        let kind = if is_over { SnapshotKind::Expired } else { SnapshotKind::Undo };
+        let at_hand = if snapshot.is_ownerless() { None } else { self.cluster_name.map(Into::into) };
+        let cluster = snapshot.cluster_names.first().cloned().or(at_hand);
+        Some(self.priced(&snapshot.id, kind, Some(&snapshot.volume), cluster, snapshot.started, snapshot.size()))
+    }
+
+    fn priced(
+        &self,
+        id: &SnapshotId,
+        kind: SnapshotKind,
+        volume: Option<&VolumeId>,
+        cluster: Option<Symbol>,
+        started: Timestamp,
+        size: SnapshotSize,
+    ) -> SnapshotVerdict {
+        let gib = size.most_gib().unwrap_or_default();
+        let monthly_cost_at_most = self.prices().of_snapshot(gib);
+        let (id, volume, size_gib) = (id.clone(), volume.cloned(), gib.ceil() as i64);
+        SnapshotVerdict { id, kind, volume, cluster, started, size_gib, monthly_cost_at_most }
+    }
+
+    /// None if nothing shows that it is this cluster's.
+    fn kind_in_cluster(&'a self, snapshot: &'a OtherSnapshot) -> Option<SnapshotKind> {
+        let uses = &self.inventory.advisory.snapshot_uses;
+        if uses.known().is_some_and(|uses| uses.names(snapshot)) {
+            return Some(SnapshotKind::InUse);
+        }
+        let is_ours = match (&snapshot.cluster, snapshot.volume.as_ref().map(|id| self.case(id))) {
+            (Some(name), _) => self.cluster_name == Some(name),
+            (None, Some(case)) => !case.pvs.is_empty() || case.volume.is_some_and(|it| self.has_our_tag(&it.tags)),
+            (None, None) => false,
+        };
+        is_ours.then(|| self.kind_without_content(snapshot, &[uses.known()]))
+    }
+
+    /// For a snapshot that no content names. `owners` has what each cluster that may own it says, if that was read.
+    fn kind_without_content(&self, snapshot: &OtherSnapshot, owners: &[Option<&KnownUses>]) -> SnapshotKind {
+        if snapshot.has_backup_tag || owners.iter().flatten().any(|uses| uses.has_backup_tool) {
+            SnapshotKind::Backup
+        } else if owners.is_empty() || owners.iter().any(Option::is_none) {
+            SnapshotKind::Unknown
+        } else if snapshot.is_pending || self.now.after(snapshot.started) < CONTENT_SHOWS_WITHIN {
+            SnapshotKind::InUse
+        } else {
+            SnapshotKind::Unreferenced
+        }
+    }
+
+    /// With the name of its cluster. None if nothing ties it to Kubernetes.
+    fn kind_in_account(&self, snapshot: &OtherSnapshot) -> Option<(SnapshotKind, Option<Symbol>)> {
+        let (inventory, neighbours) = (self.inventory, &self.inventory.others.neighbours);
+        let all_uses = &inventory.advisory.snapshot_uses_of_neighbours;
+        let uses_of = |place: &usize| all_uses.get(place).and_then(SnapshotUses::known);
+        let source = snapshot.volume.as_ref().and_then(|id| inventory.account.volume(id));
+        let name = snapshot.cluster.clone().or_else(|| Some(tags::clusters_named(&source?.tags).next()?.into()));
+        let users = snapshot.volume.iter().flat_map(|id| neighbours.uses_of(id, source));
+        let with_pv = Vec::from_iter(users.filter(|it| matches!(it.by, User::Pv { .. })).map(|it| it.cluster));
+        let name_of = |place: usize| {
+            let named = self.standings().iter().find(|(_, standing)| **standing == Standing::Read(place));
+            Symbol::from(named.map_or(&neighbours.read[place].context.name, |(name, _)| name))
+        };
+
+        if let Some(place) = all_uses.keys().find(|place| uses_of(place).is_some_and(|uses| uses.names(snapshot))) {
+            return Some((SnapshotKind::InUse, name.or_else(|| Some(name_of(*place)))));
+        }
+        let owners = match name.as_ref().map(|name| self.standings().get(name.as_str())) {
+            Some(Some(Standing::Gone)) if with_pv.is_empty() => return Some((SnapshotKind::Abandoned, name)),
+            Some(Some(Standing::Gone)) => with_pv.clone(),
+            Some(Some(Standing::Read(place))) => [&[*place][..], &with_pv].concat(),
+            Some(_) => Vec::new(),
+            None if !with_pv.is_empty() => with_pv.clone(),
+            // A backup tool also takes the disks of machines that have nothing to do with Kubernetes.
+            None if snapshot.csi_name.is_none() => return None,
+            None if self.are_all_live_clusters_read() => Vec::from_iter(0..neighbours.read.len()),
+            None => Vec::new(),
+        };
+        let kind = self.kind_without_content(snapshot, &Vec::from_iter(owners.iter().map(uses_of)));
+        Some((kind, name.or_else(|| with_pv.first().copied().map(name_of))))
+    }
+}

@@ -1,0 +1,86 @@
+//! What CloudWatch says of a volume: that something still writes to it, or since when nothing has used it.
+
+use std::time::Duration;
+
+use super::{Case, FleetVerdict, Judge};
+use crate::domain::{
+    model::{Action, Class, MINUTE, Moment, Phase, Timestamp, VolumeId, tags},
+    stored::mark::Mark,
+};
+
+/// A write holds an orphan for this long.
+pub const WRITES_COUNT_FOR: Duration = MINUTE.saturating_mul(20);
+/// A write this soon after the volume got stuck may be its last pod's.
+const LAST_POD_WRITES_WITHIN: Duration = MINUTE.saturating_mul(5);
+
+impl Case<'_> {
+    /// Never an object's age: a volume that served for years may have been stuck for a minute.
+    pub fn stuck_in_kubernetes_since(&self) -> Option<Timestamp> {
+        let released = self.pvs.iter().filter(|pv| pv.is_released()).filter_map(|pv| pv.last_transition).max();
+        let claims = self.claims().filter_map(|claim| claim.meta.deleted);
+        let bound = self.pvs.iter().filter(|pv| pv.phase == Phase::Bound);
+        let namespaces = &self.judge.inventory.cluster.namespaces;
+        let namespaces = bound.filter_map(|pv| namespaces.get(&pv.claim.as_ref()?.key.namespace)?.meta.deleted);
+        released.or_else(|| claims.chain(namespaces).min())
+    }
+
+    /// From when a write cannot be its last pod's. None if no write could hold the volume now.
+    fn writes_count_from(&self) -> Option<Timestamp> {
+        let is_up = |instance| !self.judge.is_down(instance);
+        self.attachments().iter().find(|attachment| attachment.instance.as_ref().is_some_and(is_up))?;
+        let in_tag = || self.volume?.tags.get(tags::MARK).map(|text| text.as_str());
+        let text = self.pv().map_or_else(in_tag, |pv| pv.mark.as_deref());
+        let mark = text.and_then(Mark::parse).filter(|mark| mark.binding == self.binding(mark.class));
+        let stuck_since = mark.map(|mark| mark.since).into_iter().chain(self.stuck_in_kubernetes_since()).min()?;
+        Some(stuck_since.plus(LAST_POD_WRITES_WITHIN)).filter(|from| *from < self.judge.now)
+    }
+
+    /// Whether an answer from CloudWatch could hold it. Each question is billed, so no other is asked.
+    pub fn could_be_held_by_writes(&self) -> bool {
+        self.writes_count_from().is_some()
+    }
+
+    /// The last write that shows it in use by something that Kubernetes does not know of.
+    pub(super) fn recent_write(&self) -> Option<Timestamp> {
+        let last = *self.judge.inventory.account.writes.last.get(self.id)?;
+        let is_recent = self.judge.now.after(last) <= WRITES_COUNT_FOR;
+        (is_recent && last > self.writes_count_from()?).then_some(last)
+    }
+
+    /// For a free volume, the latest of all that is known of its last use. `in_kubernetes` is an exact time, if there is one.
+    pub fn unused_since(&self, in_kubernetes: Option<Timestamp>) -> Option<Timestamp> {
+        if !self.attachments().is_empty() {
+            return None;
+        }
+        let advisory = &self.judge.inventory.advisory;
+        let exact = in_kubernetes.max(advisory.seen_attached.get(self.id).copied());
+        match advisory.dates.get(self.id).and_then(|answer| answer.day) {
+            // CloudWatch knows only the day, so an exact time within that day says more.
+            Some((start, end)) if exact.is_none_or(|exact| exact < start) => Some(end.min(self.judge.now)),
+            _ => exact,
+        }
+    }
+}
+
+impl<'a> Judge<'a> {
+    /// The waste that CloudWatch can give a date.
+    pub fn volumes_to_date(&'a self) -> Vec<VolumeId> {
+        let is_waste = |case: &Case| {
+            if self.inventory.has_cluster || self.policy.order.discard().is_some() {
+                let is_orphan = || matches!(case.verdict().class, Some(Class::Untracked | Class::Discarded));
+                case.is_of_concern() && case.is_in_scope() && (case.idle().is_some() || is_orphan())
+            } else {
+                matches!(case.fleet_verdict(), FleetVerdict::Stray { is_waste: true, .. })
+            }
+        };
+        let free = self.inventory.account.current_volumes().filter(|volume| volume.is_free());
+        free.filter(|volume| is_waste(&self.case(&volume.id))).map(|volume| volume.id.clone()).collect()
+    }
+
+    /// The attached orphans that this configuration would act on, unless CloudWatch shows a write.
+    pub fn orphans_to_check_for_writes(&'a self) -> Vec<VolumeId> {
+        let is_candidate =
+            |case: &Case| case.could_be_held_by_writes() && case.is_in_scope() && case.verdict().action != Action::None;
+        self.volume_ids().into_iter().filter(|id| is_candidate(&self.case(id))).cloned().collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! Asks CloudWatch about the writes to volumes. Each volume in each question is billed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::Observer;
+use crate::domain::{
+    inventory::WriteEvidence,
+    judge::WRITES_COUNT_FOR,
+    model::{AwsAction, Cause, Fault, METRICS_PER_CALL, MINUTE, MetricQuery, Timestamp, VolumeId},
+};
+
+/// A round must end while its evidence lasts, with or without CloudWatch.
+const PATIENCE_IN_A_ROUND: Duration = Duration::from_secs(3);
+/// After a question that got no answer in time, the rounds go on without asking for this long.
+const REST_AFTER_SILENCE: Duration = MINUTE.saturating_mul(2);
+
+/// What counts as a sign of use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sign {
+    /// A point with any value, which shows that the volume was attached.
+    Attached,
+    Written,
+}
+
+/// For each volume, the start of its last period with the sign, or None if a complete answer shows no such period.
+/// A volume that is missing here got no complete answer.
+pub type LastSigns = BTreeMap<VolumeId, Option<Timestamp>>;
+
+impl Observer {
+    /// Adds to `found` as the answers come, so that a caller who stops waiting keeps what there is.
+    pub async fn find_last_signs(
+        &self,
+        query: MetricQuery<'_>,
+        sign: Sign,
+        found: &mut LastSigns,
+    ) -> Result<(), Fault> {
+        let metrics =
+            self.readers.metrics.as_ref().ok_or_else(|| Fault::refusal("this run does not ask CloudWatch"))?;
+        for volumes in query.volumes.chunks(METRICS_PER_CALL) {
+            let (query, mut token) = (MetricQuery { volumes, ..query }, None::<String>);
+            loop {
+                let call = async || metrics.writes(query, token.as_deref()).await;
+                let page = self.pacer.read(AwsAction::GetMetricData, call).await?;
+                for series in page.items {
+                    let signs = series.points.iter().filter(|(_, writes)| sign == Sign::Attached || *writes > 0.0);
+                    let last = signs.map(|(start, _)| *start).max();
+                    if last.is_some() || series.is_complete {
+                        let known = found.entry(series.volume).or_default();
+                        *known = last.max(*known);
+                    }
+                }
+                token = page.next;
+                // The newest points come first, so later pages say nothing new of a volume that has shown a sign.
+                if token.is_none() || volumes.iter().all(|id| found.get(id).is_some_and(Option::is_some)) {
+                    break;
+                }
+            }
+        }
+        match query.volumes.iter().find(|id| !found.contains_key(id)) {
+            Some(id) => Err(Fault::refusal(format!("GetMetricData gave no complete answer for {id}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Never fails, and takes a few seconds at most. None if there was nothing to ask.
+    pub async fn recent_writes(&self, volumes: &[VolumeId]) -> Option<WriteEvidence> {
+        let clock = self.pacer.clock;
+        if volumes.is_empty() || self.readers.metrics.is_none() {
+            return None;
+        }
+        let mut found = LastSigns::new();
+        let mut result = Err(too_slow(AwsAction::GetMetricData, PATIENCE_IN_A_ROUND));
+        if self.cloudwatch_rests_until.get() <= clock.instant() {
+            let now = clock.now();
+            let query = MetricQuery { volumes, start: now - WRITES_COUNT_FOR, end: now, period: MINUTE };
+            let ask = self.find_last_signs(query, Sign::Written, &mut found);
+            match clock.before(clock.instant() + PATIENCE_IN_A_ROUND, ask).await {
+                Some(answer) => result = answer,
+                None => self.cloudwatch_rests_until.set(clock.instant() + REST_AFTER_SILENCE),
+            }
+        }
+        let last = found.into_iter().filter_map(|(id, minute)| Some((id, minute?))).collect();
+        Some(WriteEvidence { last, fault: result.err().map(|fault| fault.to_string()) })
+    }
+}
+
+pub(super) fn too_slow(action: AwsAction, patience: Duration) -> Fault {
+    Fault::new(Cause::Unavailable, format!("{action} got no answer in {} s", patience.as_secs()))
+}
