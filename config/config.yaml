@@ -69,6 +69,17 @@ staleRecords:
 stuckPods:
   action: report # report | delete
 
+# Claims that nothing has used for a long time. Under `delete`, the owner is warned, and then the claim
+# and its volume are deleted, with a snapshot. Under `report`, an audit shows what would expire and when.
+idle:
+  action: report # report | delete
+  # Such as [ci-*]. The annotation ebs-janitor/expire-after: DURATION on a claim or its namespace
+  # also brings it in, and replaces `after`. A claim whose PV is Retain needs that annotation itself.
+  namespaces: []
+  after: 30d # without any use
+  warning: 7d # at least, between the warning and the deletion
+  retention: 30d # of the snapshot, also for `discard pvc/NAME`
+
 # Costs come from AWS's Price List. For a region that is named here, they are instead a multiple of
 # the built-in us-east-1 list prices: {eu-west-1: 1.1, "*": 1.2}.
 prices: {}

@@ -28,6 +28,10 @@ pub fn run(volumes: usize) {
         println!("Cloud Custodian: {}", median(&world, || custodian(&world)));
     }
 
+    stage::snapshots(&world);
+    println!("audit with a CSI snapshot of each volume: {}", median(&world, audit));
+    world.ec2.account().snapshots.clear();
+
     let relay = world.relay();
     let limits = json!({"reads": null, "writes": {"perSecond": 5, "burst": 5}, "deletesPerHour": volumes});
     let (cost, _) = measure(&world, world.sweep().config(json!({"detach": null, "limits": limits})).command());

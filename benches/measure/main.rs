@@ -6,6 +6,7 @@ mod harness;
 mod cluster;
 mod drain;
 mod fleet;
+mod idle;
 mod probe;
 mod soak;
 mod stage;
@@ -21,9 +22,10 @@ fn main() -> ExitCode {
         (Some("drain"), ..) => drain::run(),
         (Some("fleet"), ..) => fleet::run(),
         (Some("cluster"), Ok(volumes), _) => cluster::run(volumes),
+        (Some("idle"), Ok(claims), _) => idle::run(claims),
         (Some("soak"), _, Ok(minutes)) => soak::run(minutes),
         _ => {
-            eprintln!("usage: benches/run drain | fleet | cluster [VOLUMES] | soak [MINUTES]");
+            eprintln!("usage: benches/run drain | fleet | cluster [VOLUMES] | idle [CLAIMS] | soak [MINUTES]");
             return ExitCode::from(2);
         }
     }

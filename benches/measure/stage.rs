@@ -6,7 +6,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::harness::{Disk, Handle, Value, World, block_on, http_client, json, model::VolumeId, text, until};
+use crate::harness::{
+    Disk, Handle, Host, Value, World, block_on, http_client, json,
+    model::{Snapshot, SnapshotSize, SnapshotState, VolumeId},
+    text, until,
+};
 
 /// The most that etcd takes in a transaction.
 const BATCH: usize = 128;
@@ -14,14 +18,31 @@ const BATCH: usize = 128;
 /// Returns the orphans.
 pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
     let hosts: Vec<_> = (0..volumes / 20).map(|_| world.host()).collect();
-    let namespaces: Vec<_> = (0..volumes / 50).map(|n| world.namespace(&format!("team-{n:08}")).name).collect();
     let orphans: Vec<_> = hosts.iter().take(volumes / 50).map(|host| world.disk().on(host).failed()).collect();
-
     let original = world.disk().claimed_as("the-namespace", "claim-of-it").on(&world.worker).bound();
-    let (volume, objects) = (world.volume(&original), objects_of(world, &original));
+    let pods = pods_of(world, &original);
+    copy(world, &original, pods, &hosts, volumes - orphans.len());
+    orphans
+}
+
+/// So many claims that no pod uses, and whose volumes are free.
+pub fn idle_claims(world: &World, claims: usize) {
+    let original = world.disk().claimed_as("the-namespace", "claim-of-it").bound();
+    copy(world, &original, Vec::new(), std::slice::from_ref(&world.worker), claims);
+}
+
+/// Copies a disk and its pods until there are `total` of it.
+fn copy(world: &World, original: &Disk, pods: Vec<Handle>, hosts: &[Host], total: usize) {
+    let namespaces: Vec<_> = (0..total.div_ceil(50)).map(|n| world.namespace(&format!("team-{n:08}")).name).collect();
+    let last_path = match pods.is_empty() {
+        true => "/api/v1/namespaces/the-namespace/persistentvolumeclaims/claim-of-it?resourceVersion=0",
+        false => "/api/v1/namespaces/the-namespace/pods/claim-of-it-2?resourceVersion=0",
+    };
+    let handles = [original.pv.clone(), original.claim.clone()].into_iter().chain(pods);
+    let (volume, objects) = (world.volume(original), Vec::from_iter(handles.map(|handle| stored(world, &handle))));
     let mut batch = Vec::new();
     let mut last = String::new();
-    for n in 1..volumes - orphans.len() {
+    for n in 1..total {
         let (host, id): (_, VolumeId) = (&hosts[n % hosts.len()], world.ec2.account().new_id("vol"));
         let (claim, uid) = (format!("data-{n:06}"), format!("c0910000-0000-4000-8000-{n:012}"));
         let pv = format!("pvc-{uid}");
@@ -37,7 +58,8 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
         let renamed = |text: &str| names.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
 
         let mut copy = volume.clone();
-        (copy.id, copy.attachments[0].instance) = (id.clone(), Some(host.instance.clone()));
+        copy.id = id.clone();
+        copy.attachments.iter_mut().for_each(|attachment| attachment.instance = Some(host.instance.clone()));
         copy.tags.values_mut().for_each(|value| *value = renamed(value).into());
         world.ec2.account().volumes.insert(id.clone(), copy);
         for (key, object) in &objects {
@@ -47,17 +69,34 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
         if batch.len() + objects.len() > BATCH {
             commit(world, &mut batch);
         }
-        last = renamed("/api/v1/namespaces/the-namespace/pods/claim-of-it-2?resourceVersion=0");
+        last = renamed(last_path);
     }
     commit(world, &mut batch);
-    until("the API server's cache holds every pod", || {
+    until("the API server's cache holds every object", || {
         world.kube.try_send("GET", &last, None).is_ok_and(|(status, _)| status == 200)
     });
-    orphans
 }
 
-/// The etcd key and value of the disk's PV, its claim, and three pods of which one uses it.
-fn objects_of(world: &World, disk: &Disk) -> Vec<(String, String)> {
+/// Gives each volume a snapshot such as the CSI driver takes.
+pub fn snapshots(world: &World) {
+    let mut account = world.ec2.account();
+    for volume in Vec::from_iter(account.volumes.values().cloned()) {
+        let snapshot = Snapshot {
+            id: account.new_id("snap"),
+            state: SnapshotState::Completed,
+            percent: 100,
+            started: volume.created,
+            archived: false,
+            size: SnapshotSize { volume_gib: Some(volume.shape.size_gib), written_bytes: Some(1 << 30) },
+            tags: [("CSIVolumeSnapshotName".into(), format!("snapshot-{}", volume.id).into())].into(),
+            volume: Some(volume.id),
+        };
+        account.snapshots.insert(snapshot.id.clone(), snapshot);
+    }
+}
+
+/// Three pods, of which one uses the disk.
+fn pods_of(world: &World, disk: &Disk) -> Vec<Handle> {
     let env: Vec<_> = (0..25).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(40)})).collect();
     let pods = (0..3).map(|n| {
         let containers = [json!({"name": "main", "image": "example.invalid/main", "env": env})];
@@ -67,14 +106,16 @@ fn objects_of(world: &World, disk: &Disk) -> Vec<(String, String)> {
         }
         world.pod_with(disk, json!({"metadata": {"name": format!("{}-{n}", disk.claim.name)}, "spec": spec}))
     });
-    let stored = |handle: Handle| {
-        let object = world.kube.get(&handle);
-        let scope = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
-        let key = format!("/registry/{}s/{scope}{}", text(&object["kind"]).to_lowercase(), handle.name);
-        let value = decode(text(&etcd(world, "range", json!({"key": encode(&key)}))["kvs"][0]["value"]));
-        (key, value)
-    };
-    [disk.pv.clone(), disk.claim.clone()].into_iter().chain(pods).map(stored).collect()
+    pods.collect()
+}
+
+/// The object's key and value in etcd.
+fn stored(world: &World, handle: &Handle) -> (String, String) {
+    let object = world.kube.get(handle);
+    let scope = object["metadata"]["namespace"].as_str().map(|name| format!("{name}/")).unwrap_or_default();
+    let key = format!("/registry/{}s/{scope}{}", text(&object["kind"]).to_lowercase(), handle.name);
+    let value = decode(text(&etcd(world, "range", json!({"key": encode(&key)}))["kvs"][0]["value"]));
+    (key, value)
 }
 
 fn commit(world: &World, batch: &mut Vec<Value>) {

@@ -53,6 +53,9 @@ pub enum Advice {
     Audit,
     Fleet,
     Discard(VolumeId),
+    DiscardClaim(Key),
+    /// Annotates the claim, so that it does not expire.
+    KeepClaim(Key),
     DiscardCluster(String),
     ExpireSnapshots,
     Doctor,

@@ -134,7 +134,7 @@ impl Scene {
     }
 
     pub fn discarding_on(mut self, terms: &Terms) -> Self {
-        self.policy.order = self.judge().order_to_discard(&[volume_id(1)].into(), "sre", terms);
+        self.policy.order = self.judge().order_to_discard(&[volume_id(1)].into(), &Default::default(), "sre", terms);
         self
     }
 
@@ -259,6 +259,7 @@ impl Scene {
             cluster_names: Vec::new(),
             size_gib: Some(100),
             written_bytes: None,
+            is_for_claim: false,
         });
         snapshots.last_mut().unwrap()
     }

@@ -62,6 +62,10 @@ pub struct Facts {
     pub idle: Option<IdleKind>,
     pub idle_since: Option<Timestamp>,
     pub waste: Option<Waste>,
+    /// When the policy `idle` takes its claim, or would if it were on.
+    pub expires: Option<Timestamp>,
+    /// `KIND/NAME` of what owns its claim, unless that is one of Kubernetes' own workloads.
+    pub owner: Option<Symbol>,
 }
 
 /// What the journal records as the grounds for a write. It has no tags: they can hold anything, and journals are
@@ -157,6 +161,7 @@ impl Judgement {
             Some(Class::Vanished | Class::StaleAttachment) => None,
             Some(Class::Untracked) if judge.doubt_if_virtual().is_some() => None,
             Some(_) if verdict.action != Action::None => Some(Waste::Clearable),
+            Some(class) if class.takes_claim() => Some(Waste::Idle),
             Some(_) if verdict.holds.is_empty() => Some(Waste::Reported),
             Some(_) => Some(Waste::Held),
             None => idle.as_ref().map(|_| Waste::Idle),
@@ -173,8 +178,18 @@ impl Judgement {
         let facts = Facts {
             claim: case.claim_keys().into_iter().next(),
             idle: idle.as_ref().map(|idle| idle.kind),
-            idle_since: if waste.is_some() { case.unused_since(idle.and_then(|idle| idle.since)) } else { None },
+            idle_since: if waste.is_some() {
+                case.unused_since(idle.as_ref().and_then(|idle| idle.since))
+            } else {
+                None
+            },
             waste,
+            expires: match verdict.class {
+                Some(Class::ExpiredClaim) => *due,
+                None if idle.is_some() => case.forecast_of_expiry(),
+                _ => None,
+            },
+            owner: case.own_claim().and_then(|claim| claim.foreign_owner.clone()),
             stuck_since: assessment.stuck_since(),
             due: *due,
             stage: assessment.stage(),
@@ -185,10 +200,14 @@ impl Judgement {
             ..Facts::of_pv(case.id.to_string(), case.pv())
         };
         let can_be_kept = due.is_some() && case.volume.is_some() && verdict.class.is_some_and(Class::is_budgeted);
+        let keep_claim = || {
+            let is_to_expire = verdict.class == Some(Class::ExpiredClaim) && !case.is_claim_going();
+            if is_to_expire { facts.claim.clone().map(Advice::KeepClaim) } else { None }
+        };
         let has_failed = mark.as_ref().is_some_and(|mark| mark.stage() == Some(Stage::Failed));
         let namespace = facts.claim.as_ref().and_then(|claim| judge.inventory.cluster.namespaces.get(&claim.namespace));
         Self {
-            how_to_keep: can_be_kept.then(|| case.how_to_keep()),
+            how_to_keep: can_be_kept.then(|| keep_claim().unwrap_or_else(|| case.how_to_keep())),
             earlier_failure: has_failed.then(|| Advice::History(case.id.clone())),
             labels: waste.and(namespace).map(|namespace| namespace.labels.clone()).unwrap_or_default(),
             ..Self::plain(verdict, facts, judge.prices()).with_volume_of(case)

@@ -23,8 +23,10 @@ use crate::{
 
 /// What a person has asked for, and from where.
 pub struct Request<'a> {
-    /// Volumes and PVs. None for a teardown or an expiry.
+    /// Volumes, PVs and claims. None if the terms say what is to go.
     pub targets: &'a [Name],
+    /// The namespace to which `--idle-for` is limited.
+    pub namespace: Option<&'a str>,
     pub terms: Terms,
     pub by: String,
     pub config: Config,
@@ -99,7 +101,7 @@ impl Request<'_> {
         match self.read_home().await {
             None => {}
             Some(Ok((observer, inventory))) => others = self.prepare_own(observer, inventory, &mut preparation).await,
-            Some(Err(problems)) if self.targets.iter().any(|name| name.sort == Sort::Pv) => {
+            Some(Err(problems)) if self.needs_cluster() => {
                 return Preparation { problems, ..preparation };
             }
             // The kubeconfig often still names the cluster that was torn down.
@@ -121,6 +123,10 @@ impl Request<'_> {
             observer.advise(&mut batch.inventory, &batch.shown).await;
         }
         preparation
+    }
+
+    fn needs_cluster(&self) -> bool {
+        self.terms.idle_for.is_some() || self.targets.iter().any(|name| name.sort != Sort::Volume)
     }
 
     /// The policy for judging on these terms, before any volume is in the order.
@@ -148,10 +154,20 @@ impl Request<'_> {
         })
     }
 
-    fn batch(&self, volumes: &BTreeSet<VolumeId>, inventory: Inventory, readers: Readers) -> Batch {
+    fn batch(
+        &self,
+        volumes: &BTreeSet<VolumeId>,
+        with_claim: &BTreeSet<VolumeId>,
+        inventory: Inventory,
+        readers: Readers,
+    ) -> Batch {
         let policy = self.policy(inventory.has_cluster);
-        let order =
-            Judge::new(&inventory, &policy, inventory.listed_at).order_to_discard(volumes, &self.by, &self.terms);
+        let order = Judge::new(&inventory, &policy, inventory.listed_at).order_to_discard(
+            volumes,
+            with_claim,
+            &self.by,
+            &self.terms,
+        );
         Batch { shown: Policy { order, ..policy }, inventory, readers }
     }
 
@@ -162,14 +178,27 @@ impl Request<'_> {
         mut inventory: Inventory,
         preparation: &mut Preparation,
     ) -> BTreeSet<VolumeId> {
-        let Targets { own, others, missing_pvs, refusals } =
+        let Targets { mut own, mut with_claim, others, missing, refusals } =
             Judge::new(&inventory, &self.policy(true), inventory.listed_at).sort_targets(self.targets);
         preparation.problems.extend(refusals);
-        if let Err(fault) = explain_missing(&missing_pvs, &observer, inventory.cluster_uid(), preparation).await {
+        if let Some(span) = self.terms.idle_for {
+            if let Some(name) = self.namespace.filter(|name| !inventory.cluster.namespaces.contains_key(*name)) {
+                preparation.problems.push(format!("namespace/{name} does not exist; check --context"));
+            }
+            let policy = self.policy(true);
+            let idle = |inventory: &Inventory| {
+                Judge::new(inventory, &policy, inventory.listed_at).claims_idle_for(span, self.namespace)
+            };
+            let spans = idle(&inventory).into_iter().map(|id| (id, span)).collect();
+            inventory.account.testimonies = observer.testimonies(&spans).await;
+            with_claim = idle(&inventory);
+            own.clone_from(&with_claim);
+        }
+        if let Err(fault) = explain_missing(&missing, &observer, inventory.cluster_uid(), preparation).await {
             preparation.problems.push(fault.to_string());
         }
         if own.is_empty() {
-            let batch = self.batch(&own, inventory, observer.readers);
+            let batch = self.batch(&own, &with_claim, inventory, observer.readers);
             if batch.has_chores() {
                 preparation.batches.push(batch);
             }
@@ -192,7 +221,7 @@ impl Request<'_> {
                 }
             }
         }
-        preparation.batches.push(self.batch(&own, inventory, observer.readers));
+        preparation.batches.push(self.batch(&own, &with_claim, inventory, observer.readers));
         others
     }
 
@@ -243,7 +272,7 @@ impl Request<'_> {
             preparation.notes.extend(teardown.notes);
         }
         if self.terms.covers_account() || !volumes.is_empty() {
-            preparation.batches.push(self.batch(&volumes, inventory, observer.readers));
+            preparation.batches.push(self.batch(&volumes, &BTreeSet::new(), inventory, observer.readers));
         }
         Ok(())
     }
@@ -315,21 +344,26 @@ async fn explain_missing(
     let backup_of = |name: &Name| {
         let is_of_it = |backup: &&Backup| match name.volume() {
             Some(id) => backup.snapshot.volume == id,
-            None => backup.pv() == Some(&name.name) && Some(backup.snapshot.cluster_uid.as_str()) == cluster_uid,
+            None if Some(backup.snapshot.cluster_uid.as_str()) != cluster_uid => false,
+            None if name.sort == Sort::Claim => backup.claim() == Some(&name.key()),
+            None => backup.pv() == Some(&name.name),
         };
         backups.iter().filter(is_of_it).max_by_key(|backup| backup.snapshot.started)
     };
-    let of_pvs = missing.iter().filter(|name| name.sort == Sort::Pv).filter_map(backup_of);
+    let of_pvs = missing.iter().filter(|name| name.sort != Sort::Volume).filter_map(backup_of);
     let left = observer.volumes_among(&of_pvs.map(|backup| backup.snapshot.volume.clone()).collect()).await?;
     let is_there = |id: &VolumeId| left.iter().any(|it| it.id == *id && it.state != VolumeState::Deleting);
     let Preparation { problems, notes, .. } = preparation;
     for name in missing {
         match (backup_of(name), name.sort) {
-            (Some(backup), Sort::Pv) if is_there(&backup.snapshot.volume) => {
+            (Some(backup), Sort::Pv | Sort::Claim) if is_there(&backup.snapshot.volume) => {
                 problems.push(format!("{name} is gone, but not its volume; give {}", backup.snapshot.volume))
             }
             (Some(backup), _) => {
                 notes.push(format!("{name} is gone already, and {} is its snapshot", backup.snapshot.id))
+            }
+            (None, Sort::Claim) => {
+                problems.push(format!("{} does not exist; check -n and --context", name.arguments()))
             }
             (None, Sort::Pv) => problems.push(format!("{name} does not exist; check --context")),
             (None, _) => problems

@@ -6,8 +6,8 @@ use tokio::sync::Notify;
 
 use crate::{
     domain::model::{
-        Cause, ClaimRef, ClusterChange, Fault, Key, Kind, LeaseRecord, Meta, NewDeleter, Node, Object, ObjectRef,
-        Phase, Pv, Symbol, Timestamp, VolumeAttachment, VolumeId,
+        Cause, Claim, ClaimRef, ClusterChange, Fault, Key, Kind, LeaseRecord, Meta, NewDeleter, Node, Object,
+        ObjectRef, Phase, Pv, Symbol, Timestamp, VolumeAttachment, VolumeId,
     },
     engine::ports::{Change, Versioned},
 };
@@ -108,6 +108,13 @@ impl Cluster {
         }
     }
 
+    pub fn edit_claim(&mut self, key: &Key, edit: impl FnOnce(&mut Claim)) {
+        if let Some(Object::Claim(mut claim)) = self.get(Kind::PersistentVolumeClaim, key).cloned() {
+            edit(&mut claim);
+            self.put(Object::Claim(claim));
+        }
+    }
+
     pub fn edit_node(&mut self, key: &Key, edit: impl FnOnce(&mut Node)) {
         if let Some(mut node) = self.node(key).cloned() {
             edit(&mut node);
@@ -188,6 +195,13 @@ impl Cluster {
                     mark: mark.as_ref().map(Into::into),
                     ..record
                 })))
+            }
+            ClusterChange::WarnClaim { claim, warning } => {
+                let Some(Object::Claim(mut found)) = self.find(claim)? else {
+                    return Err(Fault::new(Cause::NotFound, format!("{claim} is gone")));
+                };
+                found.expires = warning.as_ref().map(|warning| warning.expires.to_string().into());
+                Ok(self.finalize(Object::Claim(found)))
             }
             ClusterChange::Delete { object } => {
                 let Some(mut found) = self.find(object)? else { return Ok(Vec::new()) };

@@ -9,6 +9,7 @@ use std::{
 use console::style;
 
 use super::{
+    demo_claim::{self, ClaimStory},
     ec2::Grip,
     incident::Incident,
     link::Steady,
@@ -51,9 +52,11 @@ pub struct Demo {
     live_untouched: usize,
     /// The provisioner's failing deletes per second, minute by minute.
     flood: Vec<(String, f64)>,
+    claim: ClaimStory,
 }
 
 pub fn play() -> Demo {
+    let claim = demo_claim::play();
     simulate(async |world| {
         let mut incident = Incident::stage(&world, ORPHANS);
         let stuck = incident.orphans.iter().step_by(STUCK_EVERY);
@@ -95,6 +98,7 @@ pub fn play() -> Demo {
             calls: ec2.calls.iter().filter(|call| call.caller == JANITOR && call.at >= began).count(),
             live_untouched: live.iter().filter(|before| ec2.volumes.get(&before.id) == Some(before)).count(),
             flood: chart(&incident, began, ended),
+            claim,
         }
     })
 }
@@ -210,12 +214,9 @@ impl Demo {
         for (when, rate) in &self.flood {
             writeln!(out, "{when:>10} {rate:>5.1} {}", "#".repeat(*rate as usize))?;
         }
-        writeln!(
-            out,
-            "The deletes that still fail are those of the held volumes, which need a person.\n\n\
-             To look at your own cluster, which writes nothing:\n    {}",
-            style("ebs-janitor audit").cyan()
-        )
+        writeln!(out, "The deletes that still fail are those of the held volumes, which need a person.")?;
+        self.claim.narrate(out)?;
+        writeln!(out, "\nTo look at your own cluster, which writes nothing:\n    {}", style("ebs-janitor audit").cyan())
     }
 }
 
@@ -259,7 +260,11 @@ mod tests {
         assert!(
             text.contains("$160.00  2 volumes idle") && text.contains("StatefulSet analytics/kafka has 3 replicas")
         );
-        assert!(text.lines().count() <= 76);
+        assert!(
+            text.contains("day 7 nobody kept or used it, so claim and volume are deleted")
+                && text.contains("restore ci/cache")
+        );
+        assert!(text.lines().count() <= 82);
         assert_eq!(text, narrative(&play()));
     }
 }

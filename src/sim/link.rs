@@ -14,7 +14,7 @@ use crate::{
         inventory::KnownUses,
         model::{
             Cause, CloudChange, ClusterChange, Fault, Instance, InstanceQuery, Key, Kind, LeaseRecord, MetricQuery,
-            Object, Page, Series, Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
+            Object, ObjectRef, Page, Series, Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
         },
         stored::{
             journal::Entry,
@@ -48,7 +48,8 @@ pub enum Call {
     Cluster(ClusterChange),
     PutLease,
     PutState,
-    Event,
+    /// With the object that it is about.
+    Event(ObjectRef),
 }
 
 impl Call {
@@ -269,8 +270,8 @@ impl ClusterWrite for Link {
     }
 
     /// Nothing reads Events, so they only take time.
-    async fn post(&self, _event: &KubeEvent) -> Result<(), Fault> {
-        self.read(Call::Event, |_| Ok(())).await
+    async fn post(&self, event: &KubeEvent) -> Result<(), Fault> {
+        self.read(Call::Event(event.object.clone()), |_| Ok(())).await
     }
 }
 

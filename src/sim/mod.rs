@@ -4,6 +4,7 @@
 mod cloudwatch_bill;
 mod cluster;
 pub mod demo;
+mod demo_claim;
 #[cfg_attr(not(test), allow(dead_code, unused_imports, reason = "much of the model serves only the tests"))]
 #[cfg_attr(test, allow(dead_code, unused_imports, reason = "some of it serves only the end-to-end tests"))]
 mod ec2;

@@ -20,7 +20,8 @@ use crate::domain::{
     advice::{Advice, Wording},
     cost::Prices,
     judge::Reason,
-    model::{Action, SnapshotId, roughly},
+    model::{Action, Class, Moment, Phase, SnapshotId, Timestamp, roughly},
+    policy::Terms,
     row::Row,
     text::printable,
     work::Outcome,
@@ -42,6 +43,9 @@ pub struct Discarding {
     pub volumes: Vec<Row>,
     #[serde(skip)]
     undo: Option<Suggestion>,
+    /// When the last report was made.
+    #[serde(skip)]
+    at: Timestamp,
 }
 
 impl Discarding {
@@ -59,11 +63,13 @@ impl Discarding {
             expired_snapshots,
             volumes,
             undo: None,
+            at: Timestamp::default(),
         }
     }
 
-    /// Takes in the report of a run under the order, or of a dry run of it. A teardown leaves some volumes by design.
-    pub fn add(&mut self, report: Report, is_teardown: bool) {
+    /// Takes in the report of a run under the order, or of a dry run of it. An order that does not name its volumes
+    /// leaves some by design.
+    pub fn add(&mut self, report: Report, terms: &Terms) {
         for row in &report.volumes {
             let said = match (row.outcome, &row.finding.next) {
                 (Some(outcome), _) if outcome.is_success() && is_kept_by_pv(row) => {
@@ -73,6 +79,9 @@ impl Discarding {
                 }
                 (Some(outcome), _) if outcome.is_success() || outcome == Outcome::Failed => continue,
                 _ if row.action != Action::None => {
+                    if row.finding.reason == Reason::ClaimTerminating && !self.dry_run {
+                        self.problems.push(format!("{}: {}", row.facts.id, row.finding.message));
+                    }
                     let is_left = row.outcome.is_some() && report.pause.is_none() && !report.interrupted;
                     self.problems
                         .extend(is_left.then(|| format!("{} is not discarded yet; run this again", row.facts.id)));
@@ -83,11 +92,16 @@ impl Discarding {
             };
             match row.finding.reason {
                 Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {said}", row.facts.id)),
-                reason if is_teardown && reason.is_left_by_teardown() && row.outcome.is_none() => {
+                reason if reason.is_left_by_design(terms) && row.outcome.is_none() => {
                     self.notes.push(format!("{} is left: {said}", row.facts.id));
                 }
                 Reason::Unreadable if !report.problems.is_empty() => {}
-                _ => self.problems.push(format!("{} is not discarded: {said}", row.facts.id)),
+                _ => {
+                    let claim = row.facts.claim.as_ref().map(|claim| format!(" (claim {claim})"));
+                    let claim =
+                        if row.facts.phase == Some(Phase::Bound) { claim.unwrap_or_default() } else { String::new() };
+                    self.problems.push(format!("{}{claim} is not discarded: {said}", row.facts.id));
+                }
             }
         }
         if let Some(pause) = &report.pause {
@@ -102,6 +116,7 @@ impl Discarding {
         }
         self.notes.extend(who_expires(&report));
         self.undo = self.undo.take().or_else(|| undo(&report));
+        self.at = report.generated_at;
         self.prices = report.prices.clone();
         self.interrupted |= report.interrupted;
         self.problems.extend(report.problems);
@@ -122,7 +137,7 @@ impl Discarding {
             }
         };
         if !is_expiry {
-            write_volumes(out, title, &rows)?;
+            write_volumes(out, title, &rows, self.at)?;
         } else if self.snapshots_to_expire.is_empty() && self.expired_snapshots.is_empty() {
             writeln!(out, "{}", if self.dry_run { "Would expire nothing." } else { "Expired nothing." })?;
         }
@@ -161,12 +176,13 @@ fn undo(report: &Report) -> Option<Suggestion> {
 }
 
 /// Every one of them, since a person must see all that is to go.
-pub fn write_volumes(out: &mut dyn Write, title: &str, rows: &[&Row]) -> io::Result<()> {
+pub fn write_volumes(out: &mut dyn Write, title: &str, rows: &[&Row], now: Timestamp) -> io::Result<()> {
     let Some(first) = rows.first() else { return writeln!(out, "{title} nothing.") };
     let cells = rows.iter().map(|row| {
         [
             row.facts.id.clone(),
             row.facts.idle.map_or("-".into(), |_| kind_of(row)),
+            or_dash(row.facts.idle_since.map(|since| roughly(now.after(since)))),
             or_dash(row.facts.monthly_cost.map(|cost| format!("{cost:.2}"))),
             or_dash(row.facts.size_gib.map(|size| format!("{size}Gi"))),
             or_dash(row.facts.claim.as_ref()),
@@ -175,7 +191,9 @@ pub fn write_volumes(out: &mut dyn Write, title: &str, rows: &[&Row]) -> io::Res
             or_dash(row.facts.snapshot.as_ref()),
         ]
     });
-    let lines = columns(["VOLUME", "IDLE", "$/MONTH", "SIZE", "CLAIM", "PV", "NAME", "SNAPSHOT"], cells);
+    let lines = columns(["VOLUME", "KIND", "UNUSED FOR", "$/MONTH", "SIZE", "CLAIM", "PV", "NAME", "SNAPSHOT"], cells);
     let headline = style(printable(&format!("{title} {}", Sum::of(rows.iter().copied())))).bold();
-    writeln!(out, "{headline}, at {}\n{}\n{}", first.prices, style(&lines[0]).dim(), lines[1..].join("\n"))
+    writeln!(out, "{headline}, at {}\n{}\n{}", first.prices, style(&lines[0]).dim(), lines[1..].join("\n"))?;
+    let mut with_claim = rows.iter().filter(|row| row.class == Some(Class::DiscardedClaim) && row.outcome.is_none());
+    with_claim.try_for_each(|row| writeln!(out, "{}: {}", row.facts.id, printable(&row.finding.message)))
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::domain::{
     advice::{Advice, Wording},
-    judge::{Case, Reason},
+    judge::{Case, Reason, announced_expiry},
     model::{Moment, Timestamp, Volume, one_for_each_fix, roughly, to_the_second},
     plan::{Planner, Progress},
     stored::{
@@ -40,6 +40,9 @@ pub struct Status {
     /// How many of those in the stage `snapshot` are detached already.
     last_snapshots: usize,
     taken_over: usize,
+    /// How many claims have been warned, and when the first of them expires.
+    expiring_claims: usize,
+    next_expiry: Option<Timestamp>,
     settings: Vec<Entry>,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
@@ -98,6 +101,8 @@ impl Status {
             last_snapshots += usize::from(stage == Progress::Snapshot && case.volume.is_some_and(Volume::is_free));
         }
         let taken_over = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
+        let expiries =
+            Vec::from_iter(judge.inventory.cluster.claims.values().filter_map(|claim| announced_expiry(claim)));
         let pause = judge.inventory.cluster.state.pause_at(judge.now).cloned();
         let say = |text: &str, advice| format!("{text}: {}", setting.commands.command(&advice));
         let notes = [
@@ -127,6 +132,8 @@ impl Status {
             stages,
             last_snapshots,
             taken_over,
+            expiring_claims: expiries.len(),
+            next_expiry: expiries.into_iter().min(),
             settings: Vec::from_iter(judge.inventory.cluster.published().map(|(publisher, published)| Entry {
                 publisher,
                 published: published.clone(),
@@ -144,12 +151,14 @@ impl Status {
             let until = pause.until.map_or("it is resumed".into(), to_the_second);
             format!("by {} since {}{reason}, until {until}", pause.by, to_the_second(pause.since))
         });
+        let first_expiry = self.next_expiry.map(|time| format!(", the first at {}", to_the_second(time)));
         let facts = [
             ("Cluster", format!("{} in {}", cluster.name.as_deref().unwrap_or("with no name"), cluster.region)),
             ("Leader", self.leader.clone().unwrap_or("none".into())),
             ("Pause", pause.unwrap_or("none".into())),
             ("Budget", format!("{} of {} deletions left this hour", budget.left, budget.per_hour)),
             ("Taken over", count(self.taken_over, "PV")),
+            ("Expiring", count(self.expiring_claims, "claim") + &first_expiry.unwrap_or_default()),
         ];
         facts.iter().try_for_each(|(name, fact)| writeln!(out, "{:12}{}", style(name).bold(), printable(fact)))?;
         writeln!(out, "\n{}", style("STAGE           VOLUMES").dim())?;

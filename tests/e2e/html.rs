@@ -75,7 +75,7 @@ fn page_adds_up_waste_savings_and_ages() {
     browser.open(&page_of(&sample(), &["--no-snapshot"]));
     assert_eq!(browser.texts("#net").len(), 0);
     browser.open(&page_of(&sample(), &["--group-by", "tag:team,namespace"]));
-    assert_eq!(browser.text("#volumes tbody td:nth-child(3)"), "team-10");
+    assert_eq!(browser.texts("#volumes tbody td:nth-child(3)")[0], "team-10");
     browser.open(&page_of(&sample(), &["--namespace", "nowhere"]));
     assert_mentions(
         &browser.text("body"),

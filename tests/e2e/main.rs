@@ -11,6 +11,7 @@ mod saved;
 mod anywhere;
 mod attachments;
 mod bad_input;
+mod claims;
 mod crashes;
 mod credentials;
 mod discard;

@@ -6,13 +6,13 @@ use axum::{Router, routing::post};
 
 use crate::harness::*;
 
-struct Receiver {
+pub struct Receiver {
     server: Server,
     bodies: Arc<Mutex<Vec<String>>>,
 }
 
 impl Receiver {
-    fn start(answers: bool) -> Self {
+    pub fn start(answers: bool) -> Self {
         let (server, bodies) = (Server::stopped(), Arc::new(Mutex::new(Vec::new())));
         let received = bodies.clone();
         let receive = move |body: String| async move {
@@ -25,11 +25,11 @@ impl Receiver {
         Self { server, bodies }
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("{}/hook", self.server.url())
     }
 
-    fn take(&self) -> Vec<Value> {
+    pub fn take(&self) -> Vec<Value> {
         self.bodies.lock().unwrap().drain(..).map(|body| serde_json::from_str(&body).unwrap()).collect()
     }
 }

@@ -108,10 +108,9 @@ fn a_claim_waits_for_its_class_and_then_for_a_node_that_exists() {
     let _scheduler = world.start_scheduler();
     world.run_kubectl_as_printed(text(&await_cause(&world, &pod, "selected-node-gone")["next"]));
     let selected = || world.kube.get(&disk.claim)["metadata"]["annotations"][SELECTED_NODE].clone();
-    std::thread::sleep(std::time::Duration::from_secs(15));
-    println!("DBG {} {}", world.kube.get(&pod), world.kube.get(&disk.claim));
     until("the scheduler chooses again", || selected() == world.worker.node.name);
-    assert!(find(&stuck(&world), &pod).is_none_or(|row| row["cause"] == "awaiting-provisioner"));
+    let report = stuck(&world);
+    assert!(find(&report, &pod).is_none_or(|row| row["cause"] == "awaiting-provisioner"), "{report}");
 }
 
 #[test]

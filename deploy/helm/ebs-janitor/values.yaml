@@ -14,6 +14,8 @@ config:
   # While true, the janitor is granted nothing that writes.
   dryRun: true
   # `delete` also grants the deletion of pods.
+  idle:
+    action: report
   stuckPods:
     action: report
   # It holds the Lease and the shared state, whatever namespace the chart is installed in.

@@ -113,6 +113,14 @@ impl ClusterWrite for Cluster {
                 format!("patch {}", object.kind),
                 merge(object, json!({"metadata": {"uid": object.uid, "annotations": {tags::STALE: mark}}})),
             ),
+            ClusterChange::WarnClaim { claim, warning } => {
+                let annotations = json!({
+                    tags::EXPIRES: warning.as_ref().map(|warning| warning.expires),
+                    tags::EXPIRES_NOTE: warning.as_ref().map(|warning| &warning.note),
+                });
+                let patch = json!({"metadata": {"uid": claim.uid, "annotations": annotations}});
+                (format!("patch {}", claim.kind), merge(claim, patch))
+            }
             ClusterChange::Delete { object } => {
                 let preconditions = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
                 let params = DeleteParams::default().grace_period(0).preconditions(preconditions);

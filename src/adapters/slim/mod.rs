@@ -12,8 +12,8 @@ use serde_json::value::RawValue;
 use crate::{
     domain::model::{
         Claim, ClaimRef, ClaimRequest, Deleter, IN_TREE_DRIVER, InstanceId, Key, Kind, Meta, Namespace, Node,
-        OUT_OF_SERVICE, Object, Pod, Pv, PvSpec, Symbol, Tags, Timestamp, VolumeAttachment, VolumeId, Workload,
-        is_location_key, symbols, tags,
+        OUT_OF_SERVICE, Object, OwnersWishes, Pod, Pv, PvSpec, Symbol, Tags, Timestamp, VolumeAttachment, VolumeId,
+        Workload, is_location_key, symbols, tags,
     },
     engine::ports::Versioned,
 };
@@ -56,6 +56,7 @@ struct Metadata<L> {
     deletion_grace_period_seconds: Option<u64>,
     finalizers: Vec<Symbol>,
     annotations: Annotations,
+    owner_references: Vec<OwnerReference>,
     labels: L,
 }
 
@@ -63,6 +64,12 @@ lenient! {
     Annotations {
         #[serde(rename = "csi.alpha.kubernetes.io/node-id")] node_id: Option<Symbol>,
         #[serde(rename = "ebs-janitor/keep")] keep: Option<Symbol>,
+        #[serde(rename = "ebs-janitor/expire-after")] expire_after: Option<Symbol>,
+        #[serde(rename = "ebs-janitor/expires")] expires: Option<Symbol>,
+        #[serde(rename = "meta.helm.sh/release-name")] helm_release: Option<Symbol>,
+        #[serde(rename = "meta.helm.sh/release-namespace")] helm_namespace: Option<Symbol>,
+        #[serde(rename = "helm.sh/resource-policy")] helm_policy: Option<Symbol>,
+        #[serde(rename = "argocd.argoproj.io/tracking-id")] argo_id: Option<Symbol>,
         #[serde(rename = "ebs-janitor/mark")] mark: Option<String>,
         #[serde(rename = "ebs-janitor/probe")] probe: Option<Symbol>,
         #[serde(rename = "ebs-janitor/stale")] stale: Option<Symbol>,
@@ -74,6 +81,7 @@ lenient! {
         #[serde(rename = "volume.kubernetes.io/storage-provisioner")] provisioner: Option<Symbol>,
         #[serde(rename = "volume.beta.kubernetes.io/storage-provisioner")] beta_provisioner: Option<Symbol>,
     }
+    OwnerReference { api_version: Symbol, kind: Symbol, name: Symbol }
     Condition { #[serde(rename = "type")] kind: String, status: String, message: String, last_transition_time: Option<Timestamp> }
 
     InTree { #[serde(rename = "volumeID")] volume_id: Symbol, fs_type: Option<Symbol>, partition: Option<i32> }
@@ -202,6 +210,31 @@ fn true_condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Con
     conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
 }
 
+impl Annotations {
+    fn wishes(&self) -> OwnersWishes {
+        OwnersWishes { keep: tags::keeps(self.keep.as_ref()), expire_after: self.expire_after.clone() }
+    }
+
+    /// Without these, Helm refuses to upgrade a release whose claim was restored.
+    fn of_deployment_tools(&self) -> Vec<(Symbol, Symbol)> {
+        let known = [
+            ("meta.helm.sh/release-name", &self.helm_release),
+            ("meta.helm.sh/release-namespace", &self.helm_namespace),
+            ("helm.sh/resource-policy", &self.helm_policy),
+            ("argocd.argoproj.io/tracking-id", &self.argo_id),
+        ];
+        known.into_iter().filter_map(|(key, value)| Some((key.into(), value.clone()?))).collect()
+    }
+}
+
+impl OwnerReference {
+    /// An operator can call its own kind StatefulSet, so the API group counts too.
+    fn is_kubernetes_workload(&self) -> bool {
+        let is_it = |kind: Kind| kind == Kind::Pod || Kind::WORKLOADS.contains(&kind);
+        self.kind.parse().is_ok_and(|kind| is_it(kind) && api_versions(kind).contains(&self.api_version.as_str()))
+    }
+}
+
 impl RawPvSpec {
     fn handle(&self) -> &str {
         let in_tree = self.aws_elastic_block_store.as_ref().map(|source| source.volume_id.as_str());
@@ -262,10 +295,12 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
     }))
 }
 
-fn claim(meta: Meta, Raw { metadata, spec, status }: Raw<ClaimSpec, ClaimStatus>) -> Object {
+fn claim(meta: Meta, Raw { metadata, spec, status }: Raw<ClaimSpec, ClaimStatus, Tags>) -> Object {
     let unused_since =
         true_condition(&status.conditions, "Unused").and_then(|condition| condition.last_transition_time);
     let annotations = metadata.annotations;
+    let (wishes, of_tools) = (annotations.wishes(), annotations.of_deployment_tools());
+    let foreign_owner = metadata.owner_references.iter().find(|owner| !owner.is_kubernetes_workload());
     let request = (status.phase != "Bound").then(|| {
         Box::new(ClaimRequest {
             is_lost: status.phase == "Lost",
@@ -277,7 +312,17 @@ fn claim(meta: Meta, Raw { metadata, spec, status }: Raw<ClaimSpec, ClaimStatus>
             attributes_class: present(spec.volume_attributes_class_name),
         })
     });
-    Object::Claim(Claim { meta, volume_name: present(spec.volume_name), unused_since, request })
+    Object::Claim(Claim {
+        meta,
+        volume_name: present(spec.volume_name),
+        unused_since,
+        request,
+        wishes,
+        expires: annotations.expires,
+        foreign_owner: foreign_owner.map(|owner| format!("{}/{}", owner.kind, owner.name).into()),
+        labels: metadata.labels.into_iter().collect(),
+        annotations: of_tools,
+    })
 }
 
 fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> Object {
@@ -363,5 +408,6 @@ fn namespace(mut meta: Meta, Raw { metadata, spec, status }: Raw<NamespaceSpec, 
         meta,
         conditions: holding.map(|condition| (condition.kind, condition.message)).collect(),
         labels: metadata.labels,
+        wishes: metadata.annotations.wishes(),
     })
 }

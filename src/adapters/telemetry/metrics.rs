@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label takes its values from a fixed set.
+//! Prometheus metrics. Every label takes its values from a fixed set, except those of the claims that are to expire.
 
 use std::{
     cell::{Cell, RefCell},
@@ -57,6 +57,8 @@ pub struct Metrics {
     idle: Gauges,
     idle_size: Gauges,
     idle_cost: Gauges,
+    claim_expiry: Gauges,
+    claim_expiry_cost: Gauges,
     snapshots: Gauges,
     snapshots_cost: Gauges,
     prices_estimated: Gauge,
@@ -114,9 +116,15 @@ impl Metrics {
                 oldest: add(r, "oldest_hold_age_seconds", "How long the oldest of them has been stuck"),
                 cost: add(r, "held_monthly_cost_dollars", "What they cost a month"),
             },
-            idle: add(r, "idle_volumes", "Volumes that are paid for and unused, and that no sweep touches, by kind"),
+            idle: add(r, "idle_volumes", "Volumes that are paid for and unused, and are no orphans, by kind"),
             idle_size: add(r, "idle_bytes", "Their size"),
             idle_cost: add(r, "idle_monthly_cost_dollars", "What they cost a month"),
+            claim_expiry: add(
+                r,
+                "claim_expiry_timestamp_seconds",
+                "When an idle claim will be deleted, unless it is used or gets the annotation ebs-janitor/keep",
+            ),
+            claim_expiry_cost: add(r, "expiring_claim_monthly_cost_dollars", "What that claim costs a month"),
             snapshots: add(r, "snapshots", "Snapshots of the cluster's volumes, by kind"),
             snapshots_cost: add(r, "snapshots_monthly_cost_dollars", "The most that they cost a month"),
             prices_estimated: add(
@@ -221,7 +229,13 @@ impl Metrics {
         self.orphans.reset(Class::ORPHANS.into_iter());
         self.holds.reset(Reason::iter().filter(|reason| reason.is_hold()));
         let (seen_before, mut failed) = (self.first_seen.take(), 0);
+        [&self.claim_expiry, &self.claim_expiry_cost].into_iter().for_each(Family::clear);
         for volume in volumes {
+            failed += u32::from(volume.has_failed());
+            if volume.verdict.class == Some(Class::ExpiredClaim) {
+                self.show_expiry(volume);
+                continue;
+            }
             let (Some(class), id) = (volume.verdict.class, volume.case.id) else { continue };
             let first_seen = seen_before.get(id).copied().unwrap_or(judge.now);
             self.first_seen.borrow_mut().insert(id.clone(), first_seen);
@@ -231,13 +245,22 @@ impl Metrics {
                 Some(hold) => self.holds.add(hold.reason, age, cost),
                 None => self.orphans.add(class, age, cost),
             }
-            failed += u32::from(volume.has_failed());
         }
         self.failed.set(failed.into());
         let taken_over = volumes.iter().filter(|volume| volume.case.pv().is_some_and(takeover::is_taken_over));
         self.taken_over.set(taken_over.count() as f64);
         let due = volumes.iter().filter(|volume| matches!(volume.next, Some(Next::Do(_))));
         self.due.set(if judge.policy.config.dry_run { 0.0 } else { due.count() as f64 });
+    }
+
+    fn show_expiry(&self, Assessment { case, due, .. }: &Assessment) {
+        let (Some(claim), Some(volume), Some(due)) = (case.own_claim(), case.volume, due) else { return };
+        // `namespace` would collide with the label that Prometheus gives the janitor's own pod.
+        let labels = [label("claim_namespace", claim.meta.namespace()), label("claim", claim.meta.name())].concat();
+        self.claim_expiry.get_or_create(&labels).set(due.as_second() as f64);
+        self.claim_expiry_cost
+            .get_or_create(&labels)
+            .set(case.judge.prices().monthly(&volume.shape).unwrap_or_default());
     }
 
     fn show_stuck(&self, judge: &Judge) {
@@ -252,9 +275,18 @@ impl Metrics {
         self.failed.set(0.0);
         self.due.set(0.0);
         self.taken_over.set(0.0);
-        [&self.stuck, &self.idle, &self.idle_size, &self.idle_cost, &self.snapshots, &self.snapshots_cost]
-            .into_iter()
-            .for_each(Family::clear);
+        [
+            &self.stuck,
+            &self.idle,
+            &self.idle_size,
+            &self.idle_cost,
+            &self.snapshots,
+            &self.snapshots_cost,
+            &self.claim_expiry,
+            &self.claim_expiry_cost,
+        ]
+        .into_iter()
+        .for_each(Family::clear);
     }
 }
 

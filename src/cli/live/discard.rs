@@ -20,16 +20,16 @@ use crate::{
     },
     domain::{
         inventory::Context,
-        model::{Action, Fault},
+        model::{Action, Class, Fault},
         name::{Name, Sort},
-        policy::{Config, Policy, Terms},
+        policy::{Config, Policy, Span, Terms, plain_name},
         row::Row,
         text::printable,
     },
     engine::{
         discard::{Batch, Preparation, Request},
         janitor::{self, Handover},
-        ports::Writers,
+        ports::{Listener, Writers},
     },
     views::{
         advice::Commands,
@@ -39,22 +39,37 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-Each volume gets a snapshot first, so that restore can undo it, and is judged again before every step. It never
-detaches a volume and never deletes a claim. If it is interrupted, run it again. It needs the rights in
+Each volume gets a snapshot first, so that restore can undo it, and is judged again before every
+step. It never detaches a volume. It deletes a claim, with its finished pods, only if you name the
+claim or give --idle-for. If it is interrupted, run it again. It needs the rights in
 config/iam/discard.json.
 
 Examples:
-  ebs-janitor discard pv/pvc-1234 vol-0123456789abcdef0    Idle volumes from an audit, or abandoned ones from fleet
-  ebs-janitor discard --cluster ci-41 --dry-run            What a deleted cluster left
-  ebs-janitor discard --cluster ci-41 --contexts '*' --yes The last line of a teardown script
-  ebs-janitor discard --expired-snapshots                  Where no janitor runs to expire them";
+  # Unused volumes from an audit, or from fleet
+  ebs-janitor discard pv/pvc-1234 vol-0123456789abcdef0
+  # An idle claim and its volume
+  ebs-janitor discard pvc/data-kafka-3 -n analytics
+  # Every claim of a namespace that has been unused for 90 days
+  ebs-janitor discard --idle-for 90d -n ci
+  # What a deleted cluster left, as the last line of a teardown script
+  ebs-janitor discard --cluster ci-41 --contexts '*' --yes
+  # Old safety snapshots, where no janitor runs to delete them
+  ebs-janitor discard --expired-snapshots";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)), after_help = EXAMPLES)]
 pub struct Order {
-    /// Volume ids, or pv/NAME
+    /// Volume ids, pv/NAME, or pvc/NAME with -n
     #[arg(value_name = "VOLUME", group = "which", value_parser = target)]
     targets: Vec<Name>,
+
+    /// Every claim that has been unused for this long, with its volume, unless its PV is Retain
+    #[arg(long, value_name = "DURATION", group = "which")]
+    idle_for: Option<Span>,
+
+    /// The namespace of the claims [default for --idle-for: all]
+    #[arg(long, short, value_parser = plain_name)]
+    namespace: Option<String>,
 
     /// Every volume that this cluster owned, if it no longer exists
     #[arg(long, value_name = "NAME", group = "which", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -82,8 +97,29 @@ pub struct Order {
 }
 
 fn target(text: &str) -> Result<Name, String> {
-    let name = Name::parse(&[text.to_owned()]).ok().filter(|name| matches!(name.sort, Sort::Volume | Sort::Pv));
-    name.ok_or_else(|| "give a volume id, such as vol-0123456789abcdef0, or pv/NAME".into())
+    let name =
+        Name::parse(&[text.to_owned()]).ok().filter(|name| matches!(name.sort, Sort::Volume | Sort::Pv | Sort::Claim));
+    name.ok_or_else(|| "give a volume id, such as vol-0123456789abcdef0, pv/NAME or pvc/NAME".into())
+}
+
+impl Order {
+    /// Gives each claim its namespace.
+    fn check(mut self) -> Result<Self, Failure> {
+        let names_claim = self.targets.iter().any(|name| name.sort == Sort::Claim);
+        let problem = match &self.namespace {
+            None if names_claim => Some("give the namespace of the claims with -n"),
+            Some(_) if !names_claim && self.idle_for.is_none() => Some("-n goes only with pvc/NAME or --idle-for"),
+            _ if self.idle_for.is_some_and(|span| span.0.is_zero()) => Some("--idle-for must be longer than zero"),
+            _ => None,
+        };
+        if let Some(problem) = problem {
+            return Err(Failure::Usage(problem.into()));
+        }
+        for name in self.targets.iter_mut().filter(|name| name.sort == Sort::Claim) {
+            name.namespace = self.namespace.as_ref().map(Into::into);
+        }
+        Ok(self)
+    }
 }
 
 /// A batch, with what the person is shown of it.
@@ -95,6 +131,7 @@ struct Shown {
 
 pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
+    let order = order.check()?;
     question::require_terminal(global, order.yes)?;
     let config = global.load_config()?;
     let reach = Reach::new(global, &config)?;
@@ -104,7 +141,7 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
     if lacks_region {
         return Err(Failure::Usage("it is not clear which region is meant; pass --region".into()));
     }
-    let (home, is_teardown) = (home.and_then(Result::ok), order.cluster.is_some());
+    let (home, terms) = (home.and_then(Result::ok), &request.terms);
     let show = |batch: Batch| {
         let commands = match &home {
             Some(session) if batch.inventory.has_cluster => session.commands(global),
@@ -116,21 +153,24 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
     let mut outcome = Discarding::new(global.dry_run, problems, notes);
 
     if global.dry_run || shown.iter().any(|shown| shown.preview.pause.is_some()) {
-        shown.into_iter().for_each(|shown| outcome.add(shown.preview, is_teardown));
+        shown.into_iter().for_each(|shown| outcome.add(shown.preview, terms));
     } else {
         if !order.yes {
             confirm(&shown, &outcome.notes, order.expired_snapshots)?;
         }
         let (journal, stop) = (open_journal(&config)?, signals::stop_token()?);
         bar.set_length(going(&shown).len() as u64);
-        let progress = Rc::new(Progress::start(bar));
+        let notifier = sweep::start_notifier(&config)?;
+        let mut listeners: Vec<Rc<dyn Listener>> = vec![Rc::new(Progress::start(bar))];
+        listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
+        let listeners = Rc::new(listeners);
         for Shown { batch, commands, mut preview } in shown {
             let policy = batch.agreed();
             // The run reports on the volumes in its order, and the preview on the rest.
             let shown_before = preview.volumes.len();
             preview.volumes.retain(|row| !is_ordered(&policy, row));
             let has_work = preview.volumes.len() < shown_before || batch.has_chores();
-            outcome.add(preview, is_teardown);
+            outcome.add(preview, terms);
             if has_work && !stop.is_cancelled() {
                 let writers = match &home {
                     Some(session) if batch.inventory.has_cluster => session.writers(journal.clone()),
@@ -142,14 +182,17 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
                 };
                 drop(batch.inventory);
                 let mut setup =
-                    sweep::setup(policy, (batch.readers, Some(writers)), progress.clone(), &stop, &commands);
+                    sweep::setup(policy, (batch.readers, Some(writers)), listeners.clone(), &stop, &commands);
                 setup.predecessor = Some(Handover::of_pacer(request.pacer.clone()));
                 let mut report = Report::of(janitor::once(setup).await, &commands);
                 if let Some(session) = &home {
                     report.leader = session.leadership(&config).await.holder().cloned();
                 }
-                outcome.add(report, is_teardown);
+                outcome.add(report, terms);
             }
+        }
+        if let Some(notifier) = notifier {
+            notifier.finish().await;
         }
     }
     print(|out| match global.output {
@@ -162,8 +205,8 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
 
 /// None if no target can be the current cluster's.
 async fn open_home(global: &Global, config: &Config, order: &Order) -> Result<Option<Result<Session, Fault>>, Failure> {
-    let names_pv = order.targets.iter().any(|name| name.sort == Sort::Pv);
-    if !names_pv && (order.cluster.is_some() || !global.has_cluster()?) {
+    let needs_cluster = order.idle_for.is_some() || order.targets.iter().any(|name| name.sort != Sort::Volume);
+    if !needs_cluster && (order.cluster.is_some() || !global.has_cluster()?) {
         return Ok(None);
     }
     let session = match global.context {
@@ -197,11 +240,13 @@ async fn request<'a>(
     }
     Ok(Request {
         targets: &order.targets,
+        namespace: order.namespace.as_deref(),
         terms: Terms {
             teardown: order.cluster.clone(),
             unrelated: order.unrelated.clone(),
             is_gone: order.gone,
             is_expiry: order.expired_snapshots,
+            idle_for: order.idle_for.map(|span| span.0),
         },
         by: person(),
         config: config.clone(),
@@ -232,7 +277,7 @@ fn confirm(shown: &[Shown], notes: &[String], is_expiry: bool) -> Result<(), Fai
     }
     let preview = |terminal: &mut dyn Write| {
         if !is_expiry {
-            write_volumes(terminal, "To discard", &going)?;
+            write_volumes(terminal, "To discard", &going, shown[0].preview.generated_at)?;
         }
         for row in shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action == Action::None) {
             writeln!(terminal, "{} stays: {}", row.facts.id, printable(&row.finding.message))?;
@@ -240,7 +285,13 @@ fn confirm(shown: &[Shown], notes: &[String], is_expiry: bool) -> Result<(), Fai
         expiring.iter().try_for_each(|id| writeln!(terminal, "{id} is past its retention, and is to expire"))?;
         notes.iter().try_for_each(|note| writeln!(terminal, "Note: {}", printable(note)))
     };
-    let deed = if is_expiry { "Delete these snapshots" } else { "Snapshot and delete them" };
+    let deed = if is_expiry {
+        "Delete these snapshots"
+    } else if going.iter().any(|row| row.class == Some(Class::DiscardedClaim)) {
+        "Snapshot the volumes, and delete them with their claims and finished pods"
+    } else {
+        "Snapshot and delete them"
+    };
     let is_agreed = question::is_agreed(&format!("{deed}, in {}?", shown[0].batch.readers.region), preview);
     is_agreed.then_some(()).ok_or_else(|| Failure::run("nothing was discarded"))
 }

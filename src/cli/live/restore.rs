@@ -95,7 +95,8 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let session = Session::open(global, &config).await?;
     let observer = session.observer(&config);
     let (observed, ()) = futures::join!(observe(&observer), observer.refresh_prices(&config));
-    let (mut inventory, backups, cluster_name) = observed?;
+    let (mut inventory, mut backups, cluster_name) = observed?;
+    Backup::share_claim_details(&mut backups);
     inventory.advisory = observer.advisory();
     let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
         return list(global, &session.commands(global), &config, &order, &inventory, &backups);

@@ -73,7 +73,12 @@ impl<'a> Causes<'a> {
     /// An error from before the class was last made is about the class that it replaced, or about there being none.
     fn provisioning_error(&self, claim: &Claim, class: Option<&StorageClass>) -> Option<&str> {
         let warning = *self.clues.warnings(&claim.meta, WarningReason::ProvisioningFailed).first()?;
-        class.is_none_or(|class| warning.last_seen >= class.created).then_some(&warning.message)
+        // Times are in whole seconds, so they cannot tell whether this one came just before the class was made.
+        let says_class_is_missing =
+            warning.message.starts_with("storageclass") && warning.message.ends_with("not found");
+        class
+            .is_none_or(|class| warning.last_seen >= class.created && !says_class_is_missing)
+            .then_some(&warning.message)
     }
 
     fn has_no_class(&self, request: &ClaimRequest) -> Obstacle {

@@ -8,6 +8,7 @@ use crate::domain::{
     model::{Cause, Fault, Instance, InstanceId, Timestamp, Volume, VolumeId, VolumeState},
     stored::snapshot::SafetySnapshot,
 };
+use std::time::Duration;
 
 /// Why [`Account::volume`] has nothing for a volume that was asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,15 @@ pub struct Account {
     /// Oldest first.
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
     pub writes: WriteEvidence,
+    pub testimonies: BTreeMap<VolumeId, Testimony>,
+}
+
+/// CloudWatch's answer to the question whether an idle claim's volume was attached within some time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Testimony {
+    pub asked: Timestamp,
+    /// The end of the last period in which it was attached, if there is one. Or why there is no complete answer.
+    pub last_use: Result<Option<Timestamp>, String>,
 }
 
 /// What CloudWatch has shown of the writes to attached orphans.
@@ -75,6 +85,7 @@ impl Account {
             unread_instances,
             snapshots,
             writes: WriteEvidence::default(),
+            testimonies: BTreeMap::new(),
         }
     }
 
@@ -116,6 +127,8 @@ impl Account {
         which.snapshots_of.iter().for_each(|id| carry(id, &mut from.snapshots, &mut self.snapshots));
         // No listing asks CloudWatch.
         self.writes = std::mem::take(&mut from.writes);
+        self.testimonies = std::mem::take(&mut from.testimonies);
+        self.testimonies.retain(|id, _| self.volumes.contains_key(id));
         self.writes.last.retain(|id, _| self.volumes.get(id).is_some_and(|volume| !volume.attachments.is_empty()));
     }
 

@@ -31,6 +31,8 @@ pub struct Advisory {
     pub dates: BTreeMap<VolumeId, LastAttached>,
     /// Why CloudWatch gave no answer when it was last asked.
     pub cloudwatch_fault: Option<String>,
+    /// An audit of files has no CloudWatch to ask.
+    pub is_offline: bool,
     /// When this process last saw each volume attached.
     pub seen_attached: BTreeMap<VolumeId, Timestamp>,
     /// None if they were not asked for.
@@ -47,6 +49,7 @@ impl Default for Advisory {
             prices: Err("the Price List was not asked".into()),
             dates: BTreeMap::new(),
             cloudwatch_fault: None,
+            is_offline: false,
             seen_attached: BTreeMap::new(),
             snapshots: None,
             snapshot_uses: SnapshotUses::Unknown("they were not read".into()),

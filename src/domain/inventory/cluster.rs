@@ -7,7 +7,9 @@ use std::{
 
 use super::{Source, Unknown};
 use crate::domain::{
-    model::{Claim, Key, Kind, Namespace, Node, Object, Pod, Pv, Symbol, VolumeAttachment, VolumeId, Workload},
+    model::{
+        Claim, Key, Kind, Namespace, Node, Object, Pod, Pv, Symbol, Timestamp, VolumeAttachment, VolumeId, Workload,
+    },
     policy::Protection,
     stored::{
         settings::{Published, Publisher},
@@ -31,6 +33,8 @@ pub struct Cluster {
     pub settings_elsewhere: Vec<(Publisher, Published)>,
     /// Volumes whose PV was Retain, kept or protected when this process last saw it.
     pub retained: BTreeSet<VolumeId>,
+    /// When this process last saw a pod that had not finished name each claim.
+    pub claims_seen_in_use: BTreeMap<Key, Timestamp>,
 }
 
 impl Cluster {
@@ -49,6 +53,7 @@ impl Cluster {
             state,
             settings_elsewhere: Vec::new(),
             retained,
+            claims_seen_in_use: BTreeMap::new(),
         }
     }
 
@@ -104,6 +109,14 @@ impl Cluster {
             Kind::VolumeAttachment => self.attachments.remove(&key.name).is_some(),
             Kind::Namespace => self.namespaces.remove(&key.name).is_some(),
             workload => self.workloads.remove(&(workload, key.clone())).is_some(),
+        }
+    }
+
+    /// A pod can come and go between two looks of the planner, and must still count as a use of its claims.
+    pub fn note_use_by(&mut self, pod: &Pod, now: Timestamp) {
+        let was_running = self.pods.get(&pod.meta.key).is_some_and(|known| !known.finished);
+        if was_running || !pod.finished {
+            self.claims_seen_in_use.extend(pod.claim_keys().map(|key| (key, now)));
         }
     }
 

@@ -1,6 +1,9 @@
 //! What a step needs to have been read, and what a read covered.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use crate::domain::model::{InstanceId, Symbol, VolumeId};
 
@@ -11,6 +14,8 @@ pub struct Coverage {
     pub volumes: BTreeSet<VolumeId>,
     /// CloudWatch is asked about their writes. A step goes ahead even if it does not answer.
     pub writes_of: BTreeSet<VolumeId>,
+    /// For each volume of an idle claim, how far back CloudWatch is asked about its use. The Namespaces are read too.
+    pub last_use_of: BTreeMap<VolumeId, Duration>,
     /// Their VolumeAttachments.
     pub attachments_of: BTreeSet<VolumeId>,
     /// VolumeAttachments, by name.
@@ -27,6 +32,7 @@ impl Coverage {
         self.volumes.extend(more.volumes);
         self.attachments_of.extend(more.attachments_of);
         self.writes_of.extend(more.writes_of);
+        self.last_use_of.extend(more.last_use_of);
         self.records.extend(more.records);
         self.instances.extend(more.instances);
         self.nodes.extend(more.nodes);
@@ -49,6 +55,7 @@ impl Coverage {
         self.includes_disks_of(needs)
             && needs.attachments_of.is_subset(&self.attachments_of)
             && needs.writes_of.is_subset(&self.writes_of)
+            && needs.last_use_of.iter().all(|(id, span)| self.last_use_of.get(id) >= Some(span))
             && needs.records.is_subset(&self.records)
             && needs.instances.is_subset(&self.instances)
             && needs.nodes.is_subset(&self.nodes)

@@ -91,6 +91,7 @@ impl Saved {
         let is_unknown = !self.has_snapshot_contents && others.iter().any(|snapshot| snapshot.csi_name.is_some());
         Advisory {
             prices: Err("an audit of files does not ask the Price List; set prices".into()),
+            is_offline: true,
             snapshots: Some(Ok(others.into())),
             snapshot_uses: match is_unknown {
                 true => SnapshotUses::Unknown("the files hold no VolumeSnapshotContent".into()),

@@ -207,7 +207,13 @@ impl<'a> Case<'a> {
         let binding = mark::binding(class, cluster_uid, self.id, &Vec::from_iter(self.pvs.iter().map(Rc::as_ref)));
         // A PV can be bound and freed again with no new UID left on it, and the order was for the volume as it was shown.
         let versions = self.pvs.iter().map(|pv| &pv.version);
-        if class == Class::Discarded { fingerprint([&binding].into_iter().chain(versions)) } else { binding }
+        // To change the reclaim policy is to change what may happen to the volume once its claim has gone.
+        let policies = self.pvs.iter().map(|pv| if pv.deletes { "Delete" } else { "Retain" });
+        match class {
+            Class::Discarded => fingerprint([&binding].into_iter().chain(versions)),
+            Class::ExpiredClaim | Class::DiscardedClaim => fingerprint([binding.as_str()].into_iter().chain(policies)),
+            _ => binding,
+        }
     }
 
     /// The cluster that its tags may name without holding it. Of an ownerless volume, any one.

@@ -56,7 +56,11 @@ impl<'a> Case<'a> {
         if let Some(order) = self.judge.policy.order.discard() {
             return self.class_under(order);
         }
-        let released = self.pvs.iter().all(|pv| pv.is_released());
+        if self.is_expiring() {
+            return Ok(Class::ExpiredClaim);
+        }
+        let released =
+            self.pvs.iter().all(|pv| pv.is_released()) || (self.volume.is_none() && self.has_expired_claim());
         let doubt = self.pvs.iter().find_map(|pv| doubt_about(pv));
         match (self.volume, doubt) {
             (Some(volume), _) if self.pvs.is_empty() => self.class_without_pv(volume),
@@ -132,7 +136,10 @@ impl<'a> Case<'a> {
     /// What the policy and any reviewed plan make of an orphan that nothing holds.
     fn allowed(&self, class: Class) -> (Action, Finding) {
         let policy = self.judge.policy;
-        let mut action = policy.action(class);
+        // Clearing its records is the end of an expiry, whatever is set for released volumes.
+        let ends_expiry = class == Class::Vanished && self.has_expired_claim();
+        let mut action =
+            policy.action(class).max(if ends_expiry { policy.action(Class::ExpiredClaim) } else { Action::None });
         if class == Class::Untracked
             && let Some(doubt) = self.judge.doubt_if_virtual()
         {
@@ -143,7 +150,11 @@ impl<'a> Case<'a> {
         }
         if let Some(plan) = &policy.order.scope().plan {
             // Clearing its records is the end of deleting a released volume.
-            let continues = |reviewed| class == Class::Vanished && reviewed == Class::Released && self.was_started();
+            let continues = |reviewed| {
+                class == Class::Vanished
+                    && matches!(reviewed, Class::Released | Class::ExpiredClaim)
+                    && self.was_started()
+            };
             match plan.rows.get(self.id) {
                 Some(row) if row.class == class || (continues(row.class) && row.action == Action::Delete) => {
                     action = action.min(row.action);
@@ -185,6 +196,7 @@ impl<'a> Case<'a> {
                 let by = self.judge.policy.order.discard().map_or("", |order| &order.by);
                 Reason::Discarded.because(format!("nothing uses it, and {by} ordered it to go"))
             }
+            Class::ExpiredClaim | Class::DiscardedClaim => self.described_with_claim(class),
             Class::Vanished => Reason::Vanished.because("the volume is gone, and its released PV is left"),
             Class::Untracked => Reason::Untracked.because("this cluster provisioned it, and no PV names it"),
             Class::StaleAttachment => {
@@ -197,7 +209,8 @@ impl<'a> Case<'a> {
         let setting = match class {
             Class::Released => "released.action is detach or delete",
             Class::Vanished => "released.action is delete",
-            Class::Discarded => "a person discards it",
+            Class::Discarded | Class::DiscardedClaim => "a person discards it",
+            Class::ExpiredClaim => "idle.action is delete",
             Class::Untracked => "untracked.action is delete",
             Class::StaleAttachment => "staleAttachments.action is detach",
         };

@@ -1,10 +1,10 @@
 //! Whether a person's order covers a volume. The holds come after this, as for any orphan.
 
-use super::{Case, Finding, Owner, Reason, doubt_about, fleet::dormant};
+use super::{Case, Finding, Owner, Reason, doubt_about, fleet::dormant, non_orphans};
 use crate::domain::{
     advice::{Advice, SweepOrder},
     inventory::Absence,
-    model::{Class, Phase, SnapshotState, Volume, VolumeState, tags},
+    model::{Class, Moment, Phase, SnapshotState, Volume, VolumeState, roughly, tags},
     name::{Name, Sort},
     policy::{Consent, Discard},
 };
@@ -16,17 +16,26 @@ impl Case<'_> {
         admitted.map_or_else(Some, |class| self.holds(class).into_iter().next())
     }
 
+    /// The same for a discard of its claim.
+    pub fn refusal_of_claim_discard(&self) -> Option<Finding> {
+        let admitted = self.unless_unreadable(self.class_if_claim_discarded());
+        admitted.map_or_else(Some, |class| self.holds(class).into_iter().next())
+    }
+
     pub(super) fn class_under(&self, order: &Discard) -> Result<Class, Finding> {
         let consent =
             order.volumes.get(self.id).ok_or_else(|| Reason::NotInPlan.because("the order does not name it"))?;
-        let class = self.class_if_discarded()?;
+        let class = match order.with_claim.contains(self.id) {
+            true => self.class_if_claim_discarded()?,
+            false => self.class_if_discarded()?,
+        };
         let is_past_consent = self.volume.is_none_or(|volume| volume.state == VolumeState::Deleting);
         // A hold stops the discard just as well as a lack of consent, and says more.
         if is_past_consent || !self.holds(class).is_empty() {
             return Ok(class);
         }
         match consent {
-            Consent::Given { binding } if *binding == self.binding(Class::Discarded) => Ok(class),
+            Consent::Given { binding } if *binding == self.binding(class) => Ok(class),
             _ => Err(Reason::NotInPlan.because("it or its PV has changed since the order was given")),
         }
     }
@@ -54,18 +63,60 @@ impl Case<'_> {
             Owner::Here => self.check_ours(volume)?,
             other => self.check_ownerless(volume, &other)?,
         }
+        self.check_ready_for_mark(volume)?;
+        Ok(Class::Discarded)
+    }
+
+    fn class_if_claim_discarded(&self) -> Result<Class, Finding> {
+        let Some(volume) = self.volume else {
+            return if self.is_claim_going() {
+                self.class_once_gone()
+            } else {
+                self.class_without_volume(false, false)
+            };
+        };
+        if self.pvs.is_empty() {
+            return Err(non_orphans::without_pv(volume));
+        }
+        self.check_claim_is_unused()?;
+        if volume.state == VolumeState::Deleting {
+            return Ok(Class::DiscardedClaim);
+        }
+        if let Owner::Neighbour(_, finding) | Owner::Contested(_, finding) = self.owner() {
+            return Err(Finding { next: None, ..finding });
+        }
+        let unused_for = self.judge.now.after(self.last_known_use());
+        if self.idle_time_required(Class::DiscardedClaim).is_some_and(|required| unused_for < required) {
+            return Err(Reason::Bound.because(format!("its claim was in use {} ago", roughly(unused_for))));
+        }
+        self.check_account()?;
+        self.check_ready_for_mark(volume)?;
+        Ok(Class::DiscardedClaim)
+    }
+
+    fn check_account(&self) -> Result<(), Finding> {
+        match self.judge.has_node_in_account() {
+            true => Ok(()),
+            false => Err(Reason::OwnerInDoubt.because("no Node of the cluster is an instance of this account")),
+        }
+    }
+
+    fn check_ready_for_mark(&self, volume: &Volume) -> Result<(), Finding> {
         self.require_all_read()?;
         if !tags::has_room(&volume.tags) && !volume.tags.contains_key(tags::DISCARD) {
             let message = format!("it has {} tags, so there is no room for the mark; remove one", tags::MOST);
             return Err(Reason::TagsFull.because(message).then(Advice::DescribeVolume(self.id.clone())));
         }
-        Ok(Class::Discarded)
+        Ok(())
     }
 
     fn pv_in_the_way(&self) -> Option<Finding> {
         let bound = self.pvs.iter().find(|pv| matches!(pv.phase, Phase::Bound | Phase::Pending)).map(|pv| {
             let message = match pv.claim.as_ref().filter(|_| pv.phase == Phase::Bound) {
-                Some(claim) => format!("its PV is bound to claim {}, and discard never deletes a claim", claim.key),
+                Some(claim) => format!(
+                    "claim {} has its PV, and discard deletes a claim only if it is given that claim",
+                    claim.key
+                ),
                 None => format!("its PV {} is {}", pv.meta.name(), pv.phase),
             };
             Reason::Bound.because(message).then(Advice::Explain(Name::of(Sort::Pv, &pv.meta)))
@@ -92,9 +143,7 @@ impl Case<'_> {
 
     fn check_ours(&self, volume: &Volume) -> Result<(), Finding> {
         let judge = self.judge;
-        if !judge.has_node_in_account() {
-            return Err(Reason::OwnerInDoubt.because("no Node of the cluster is an instance of this account"));
-        }
+        self.check_account()?;
         if !self.pvs.is_empty() {
             if !self.pvs.iter().all(|pv| pv.is_released()) {
                 return Ok(());

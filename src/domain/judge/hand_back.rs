@@ -4,7 +4,7 @@ use super::{Case, Finding, Judge, Reason};
 use crate::domain::{
     advice::{Advice, SweepOrder},
     inventory::{Absence, Source},
-    model::{AttachmentState, Class, Pv, SnapshotState, Volume, VolumeState},
+    model::{AttachmentState, Class, Phase, Pv, SnapshotState, Volume, VolumeState},
     stored::{mark::Mark, snapshot::SafetySnapshot, takeover},
 };
 
@@ -17,10 +17,13 @@ impl Judge<'_> {
 
     /// Why this PV must stay taken over. `is_named` says that the person named its volume.
     pub fn refusal_of_hand_back(&self, pv: &Pv, is_named: bool) -> Option<Finding> {
-        if !pv.is_released() || !takeover::is_taken_over(pv) {
-            return None;
+        let case = self.case(pv.volume.as_ref().filter(|_| takeover::is_taken_over(pv))?);
+        if case.is_about_to_be_released(pv) {
+            let message =
+                "its claim is being deleted, and its provisioner would then delete the volume with no last snapshot";
+            return Some(Reason::ClaimTerminating.because(message).then(case.how_to_keep()));
         }
-        self.case(pv.volume.as_ref()?).refusal_of_hand_back(is_named)
+        if pv.is_released() { case.refusal_of_hand_back(is_named) } else { None }
     }
 
     /// Whether `hand-back` would return every PV that is taken over.
@@ -30,6 +33,13 @@ impl Judge<'_> {
 }
 
 impl Case<'_> {
+    /// Whether this PV of it will be released for deletion as soon as its claim has gone.
+    pub fn is_about_to_be_released(&self, pv: &Pv) -> bool {
+        let uid = pv.claim.as_ref().and_then(|claim| claim.uid.as_deref());
+        let mut claims = uid.into_iter().flat_map(|uid| self.judge.index.claims_by_uid.iter(uid));
+        pv.deletes && pv.phase == Phase::Bound && claims.all(|claim| claim.meta.deleted.is_some())
+    }
+
     fn refusal_of_hand_back(&self, is_named: bool) -> Option<Finding> {
         let sees_ec2 = self.judge.sees_ec2();
         if let Some(finding) = self.unreadable(|source| matches!(source, Source::Objects(_))) {

@@ -1,6 +1,9 @@
 //! The holds, in the manual's order. Any one of them stops every step.
 
-use super::{Case, Finding, Owner, Reason};
+use super::{
+    Case, Finding, Owner, Reason,
+    claims::{another_claim, kept_by_owner, owned, wanted_by_workload},
+};
 use crate::domain::{
     advice::Advice,
     model::{Attachment, AttachmentState, Claim, Class, HOUR, Kind, Moment, Phase, VolumeState, roughly, tags},
@@ -27,6 +30,8 @@ const ON_ALL: &[Hold] = &[
 ];
 const ON_UNTRACKED: &[Hold] = &[claim_pending, older_than_cluster, velero, delete_on_termination, was_retained];
 const ON_DISCARDED: &[Hold] = &[reserved, claim_pending];
+/// For a volume whose claim is to go too. A pod that uses the claim is no hold: it means that the claim is not idle.
+const ON_CLAIM: &[Hold] = &[another_claim, named_by_workload, wanted_by_workload, kept_by_owner, owned];
 const ON_STALE: &[Hold] = &[still_listed];
 /// Checked last: these holds only delay the work and keep the mark, so any other hold is the better reason to show.
 const SUSPENDING: &[Hold] = &[node_not_ready, written_to];
@@ -39,8 +44,9 @@ impl Case<'_> {
             Class::Untracked => &[ON_DELETION, ON_ALL, ON_UNTRACKED, SUSPENDING],
             Class::Discarded => &[ON_DELETION, ON_ALL, ON_DISCARDED],
             Class::StaleAttachment => &[ON_ALL, ON_STALE, SUSPENDING],
+            Class::ExpiredClaim | Class::DiscardedClaim => &[ON_CLAIM, ON_ALL],
         };
-        groups.iter().copied().flatten().filter_map(|hold| hold(self)).collect()
+        groups.iter().copied().flatten().filter_map(|hold| hold(self)).chain(self.lack_of_witness(class)).collect()
     }
 
     /// Whether a person has asked that it be left alone.

@@ -73,44 +73,43 @@ impl Case<'_> {
         if pods.iter().any(|pod| !pod.finished) || workloads.any(Workload::will_run_again) {
             return None;
         }
-        let since = pods.iter().filter_map(|pod| pod.finished_at).chain(claim.unused_since).max();
-        let (message, next) = self.what_left(claim);
-        let next = next.unwrap_or_else(|| Advice::Explain(Name::of(Sort::Claim, &claim.meta)));
-        Some(Idle { kind: IdleKind::Claim, since, message, next: Some(next) })
+        let seen_in_use = self.judge.inventory.cluster.claims_seen_in_use.get(&claim.meta.key).copied();
+        let since = pods.iter().filter_map(|pod| pod.finished_at).chain(claim.unused_since).chain(seen_in_use).max();
+        let mut message = self.what_left(claim) + &self.remark_on_scaling_up(claim);
+        if let Err(why) = self.expires_after() {
+            message += &format!("; it does not expire, because {why}");
+        }
+        let next = match self.refusal_of_claim_discard() {
+            None => Some(Advice::DiscardClaim(claim.meta.key.clone())),
+            Some(refusal) => {
+                message += &format!("; it cannot be discarded, because {}", refusal.message);
+                refusal.next.or_else(|| Some(Advice::Explain(Name::of(Sort::Claim, &claim.meta))))
+            }
+        };
+        Some(Idle { kind: IdleKind::Claim, since, message, next })
     }
 
-    /// With the workload to look at, if that may use the claim again without anybody's doing.
-    fn what_left(&self, claim: &Claim) -> (String, Option<Advice>) {
-        let (index, key) = (&self.judge.index, &claim.meta.key);
-        let replica = key.name.rsplit_once('-').and_then(|(stem, ordinal)| {
-            let set = index.workloads_by_claim_stem.iter(&Key::new(&key.namespace, stem)).next()?;
-            Some((set, ordinal.parse::<u32>().ok()?))
-        });
-        let describe = |it: &Workload| Some(Advice::DescribeWorkload(it.kind, it.meta.key.clone()));
-        let replicas = |it: &Workload| count(it.replicas.unwrap_or(1) as usize, "replica");
-        let user = index.workloads_by_claim.iter(key).min_by_key(|it| it.finished);
+    /// What has left the claim idle.
+    fn what_left(&self, claim: &Claim) -> String {
+        let replica = self.stateful_set_of(claim);
+        let user = self.judge.index.workloads_by_claim.iter(&claim.meta.key).min_by_key(|it| it.finished);
         match (user.filter(|it| !it.finished || replica.is_none()), replica) {
-            (Some(job), _) if job.finished => (format!("Job {} used it, and has finished", job.meta.key), None),
-            (Some(it), _) if it.kind == Kind::CronJob => {
-                (format!("CronJob {} uses it, and is suspended", it.meta.key), describe(it))
-            }
+            (Some(job), _) if job.finished => format!("Job {} used it, and has finished", job.meta.key),
+            (Some(it), _) if it.kind == Kind::CronJob => format!("CronJob {} uses it, and is suspended", it.meta.key),
             (Some(it), _) if it.replicas == Some(0) => {
-                (format!("{:?} {} uses it, and is scaled to zero", it.kind, it.meta.key), describe(it))
+                format!("{:?} {} uses it, and is scaled to zero", it.kind, it.meta.key)
             }
-            (Some(it), _) => (format!("{:?} {} names it, and has no pod now", it.kind, it.meta.key), describe(it)),
+            (Some(it), _) => format!("{:?} {} names it, and has no pod now", it.kind, it.meta.key),
             (None, Some((set, ordinal))) => {
-                let (name, replicas) = (&set.meta.key, replicas(set));
-                let is_due = ordinal < set.replicas.unwrap_or(1);
-                let message = format!("StatefulSet {name} has {replicas}, and this is the claim of its pod {ordinal}");
-                (message, describe(set).filter(|_| is_due))
+                let replicas = count(set.replicas.unwrap_or(1) as usize, "replica");
+                format!("StatefulSet {} has {replicas}, and this is the claim of its pod {ordinal}", set.meta.key)
             }
-            (None, None) if Kind::WORKLOADS.iter().any(|kind| self.judge.inventory.lacks(Source::Objects(*kind))) => (
-                "no running pod names its claim, but the workloads were not read".to_owned(),
-                Some(Advice::Describe(Name::of(Sort::Claim, &claim.meta))),
-            ),
+            (None, None) if Kind::WORKLOADS.iter().any(|kind| self.judge.inventory.lacks(Source::Objects(*kind))) => {
+                "no running pod names its claim, but the workloads could not be listed".to_owned()
+            }
             (None, None) => match self.pods().first() {
-                Some(pod) => (format!("pod {} used it, and has finished", pod.meta.key), None),
-                None => ("no pod and no workload names its claim".to_owned(), None),
+                Some(pod) => format!("pod {} used it, and has finished", pod.meta.key),
+                None => "no pod and no workload names its claim".to_owned(),
             },
         }
     }

@@ -58,6 +58,7 @@ impl Index {
             Kind::Pod => self.toggle_pod(cluster.pods.get(key)?),
             Kind::Node => self.toggle_node(cluster.nodes.get(&key.name)?),
             Kind::VolumeAttachment => self.toggle_attachment(cluster.attachments.get(&key.name)?),
+            Kind::Namespace => {}
             unwatched => unreachable!("{unwatched} change only with a listing"),
         }
         Some(())

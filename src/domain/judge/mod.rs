@@ -1,9 +1,11 @@
 //! Decides what each volume is. Pure: the same inventory, policy and time give the same verdicts.
 
 mod case;
+mod claims;
 mod classify;
 mod clusters;
 mod discard;
+mod expiry;
 mod fleet;
 mod gaps;
 mod hand_back;
@@ -33,6 +35,7 @@ use std::{
 pub use case::Case;
 pub use classify::doubt_about;
 pub use clusters::Standing;
+pub use expiry::{METRICS_KEPT, announced_expiry};
 pub use fleet::FleetVerdict;
 pub use gaps::Gaps;
 pub use idle::IdleKind;

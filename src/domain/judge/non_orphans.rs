@@ -40,7 +40,12 @@ fn trouble_with_claim(case: &Case, pv: &Pv) -> Option<Finding> {
                 Some(pod) => format!("pod {}", pod.meta.name()),
                 None => format!("its finalizers ({})", claim.meta.finalizers.join(", ")),
             };
-            Reason::ClaimTerminating.because(format!("claim {key} is Terminating, and waits for {blocker}"))
+            let remark = if case.is_taken_over() {
+                "; its PV stays taken over, so only a janitor deletes the volume"
+            } else {
+                ""
+            };
+            Reason::ClaimTerminating.because(format!("claim {key} is Terminating, and waits for {blocker}{remark}"))
         }
         (Some(_), None) => {
             Reason::NamespaceGone.because(format!("namespace {namespace} was removed, and left claim {key} behind"))

@@ -1,11 +1,11 @@
 //! From what a person asks for to an order: which volumes it names, which contexts it needs, and what it may take.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{Case, Judge, Reason, Standing, identity::carries};
+use super::{Case, IdleKind, Judge, Reason, Standing, identity::carries};
 use crate::domain::{
     inventory::Context,
-    model::{Action, Class, Volume, VolumeId, tags},
+    model::{Action, Class, Key, Moment, Volume, VolumeId, tags},
     name::{Name, Sort},
     policy::{Consent, Discard, Order, Policy, Terms},
     stored::{mark::Mark, state::Expedited},
@@ -17,8 +17,11 @@ use crate::domain::{
 pub struct Targets {
     /// The volumes of the cluster at hand.
     pub own: BTreeSet<VolumeId>,
+    /// Those of `own` that were named by their claim.
+    pub with_claim: BTreeSet<VolumeId>,
     pub others: BTreeSet<VolumeId>,
-    pub missing_pvs: Vec<Name>,
+    /// The PVs and claims that do not exist.
+    pub missing: Vec<Name>,
     pub refusals: Vec<String>,
 }
 
@@ -41,7 +44,7 @@ impl Judge<'_> {
         let pvs = Vec::from_iter(names.iter().filter(|name| name.sort == Sort::Pv));
         for &name in &pvs {
             let Some(pv) = self.inventory.cluster.pvs.get(&name.name) else {
-                targets.missing_pvs.push(name.clone());
+                targets.missing.push(name.clone());
                 continue;
             };
             let Some(id) = &pv.volume else {
@@ -57,7 +60,48 @@ impl Judge<'_> {
                 _ => drop(targets.own.insert(id.clone())),
             }
         }
+        for name in names.iter().filter(|name| name.sort == Sort::Claim) {
+            match self.volume_of_claim(&name.key()) {
+                Ok(Some(id)) => drop(targets.with_claim.insert(id.clone())),
+                Ok(None) => targets.missing.push(name.clone()),
+                Err(why) => targets.refusals.push(format!("{} is not discarded: {why}", name.arguments())),
+            }
+        }
+        targets.own.extend(targets.with_claim.clone());
         targets
+    }
+
+    /// None if there is no such claim, and no discard of it that is still to be finished.
+    fn volume_of_claim(&self, key: &Key) -> Result<Option<&VolumeId>, String> {
+        let volumes = || self.index.pvs_by_claim.iter(key).filter_map(|pv| pv.volume.as_ref());
+        // A StatefulSet may have made a new claim of that name, which the person has not been shown.
+        if let Some(id) = volumes().find(|id| self.case(id).has_unfinished_claim_discard()) {
+            return Ok(Some(id));
+        }
+        let Some(claim) = self.inventory.cluster.claims.get(key) else { return Ok(None) };
+        let is_its = |id: &&VolumeId| self.case(id).claims().any(|other| other.meta.uid == claim.meta.uid);
+        match (volumes().find(is_its), &claim.request) {
+            (Some(id), None) => Ok(Some(id)),
+            (_, Some(_)) => Err("it has no volume, so there is nothing to snapshot; delete it with kubectl".into()),
+            (None, None) => Err("its volume is not an EBS volume".into()),
+        }
+    }
+
+    /// For `--idle-for`: the volumes of the idle claims of which nothing shows a use within that time, and of those whose
+    /// discard is still to be finished. Until CloudWatch has been asked, it includes those that only CloudWatch can rule out.
+    pub fn claims_idle_for(&self, span: Duration, namespace: Option<&str>) -> BTreeSet<VolumeId> {
+        let is_one = |case: &Case| {
+            let is_idle = || {
+                case.idle().is_some_and(|idle| idle.kind == IdleKind::Claim)
+                    && !case.is_claim_going()
+                    && case.pvs.iter().all(|pv| pv.deletes)
+                    && self.now.after(case.last_known_use()) >= span
+            };
+            namespace.is_none_or(|name| case.claim_keys().iter().any(|key| key.namespace == name))
+                && (case.has_unfinished_claim_discard() || is_idle())
+        };
+        let named = self.inventory.cluster.pvs.values().filter_map(|pv| pv.volume.as_ref());
+        named.filter(|id| is_one(&self.case(id))).cloned().collect()
     }
 
     /// For a judge whose order has this teardown in its terms. The error is why none of the volumes may go.
@@ -121,10 +165,17 @@ impl Judge<'_> {
     }
 
     /// The order to show to the person: these volumes, each bound to what it is now.
-    pub fn order_to_discard(&self, volumes: &BTreeSet<VolumeId>, by: &str, terms: &Terms) -> Order {
-        let consent = |id| Consent::Given { binding: self.case(id).binding(Class::Discarded) };
+    pub fn order_to_discard(
+        &self,
+        volumes: &BTreeSet<VolumeId>,
+        with_claim: &BTreeSet<VolumeId>,
+        by: &str,
+        terms: &Terms,
+    ) -> Order {
+        let class = |id| if with_claim.contains(id) { Class::DiscardedClaim } else { Class::Discarded };
+        let consent = |id| Consent::Given { binding: self.case(id).binding(class(id)) };
         let volumes = volumes.iter().map(|id| (id.clone(), consent(id))).collect();
-        Order::Discard(Discard { by: by.into(), volumes, terms: terms.clone() })
+        Order::Discard(Discard { by: by.into(), volumes, with_claim: with_claim.clone(), terms: terms.clone() })
     }
 
     /// What the person agrees to on being shown this judge's verdicts: only what is shown as going may go.
@@ -155,6 +206,15 @@ pub fn needs_context(volumes: &[Volume], terms: &Terms, context: &Context) -> bo
 }
 
 impl Case<'_> {
+    /// Whether a discard has deleted its claim, and has left its volume or its PV.
+    fn has_unfinished_claim_discard(&self) -> bool {
+        let has_begun = match self.volume {
+            Some(_) => self.mark_of_claim_discard().is_some_and(|mark| mark.claim_deleted.is_some()),
+            None => self.snapshots().last().is_some_and(|snapshot| snapshot.is_for_claim) && !self.is_cleared(),
+        };
+        has_begun && self.is_claim_going()
+    }
+
     /// Whether it has a PV, and Kubernetes has decided to delete each.
     pub fn is_released(&self) -> bool {
         !self.pvs.is_empty() && self.pvs.iter().all(|pv| pv.is_released())
@@ -189,6 +249,12 @@ impl Case<'_> {
 }
 
 impl Reason {
+    /// Whether a discard on these terms is meant to leave such a volume, so that this is no failure.
+    pub fn is_left_by_design(self, terms: &Terms) -> bool {
+        (terms.teardown.is_some() && self.is_left_by_teardown())
+            || (terms.idle_for.is_some() && self.is_hold() && self != Self::NoWitness)
+    }
+
     /// Whether `discard --cluster` leaves such a volume by design, so that this is no failure.
     pub fn is_left_by_teardown(self) -> bool {
         matches!(self, Self::ClusterAlive | Self::Contested | Self::WasRetained | Self::Restored)

@@ -19,6 +19,7 @@ pub enum Reason {
     Untracked,
     StaleAttachment,
     Discarded,
+    Expiring,
     AwaitingKubernetes,
     BlockedByFinalizer,
     UntrackedShareExceeded,
@@ -48,6 +49,8 @@ pub enum Reason {
     WasRetained,
     StillListed,
     WrittenTo,
+    Owned,
+    NoWitness,
 
     // Not orphans, but worth a look.
     ClaimGone,
@@ -107,6 +110,8 @@ impl Reason {
                 | WasRetained
                 | StillListed
                 | WrittenTo
+                | Owned
+                | NoWitness
         )
     }
 
@@ -167,10 +172,13 @@ impl From<Finding> for Verdict {
 
 impl Verdict {
     /// Whether it proves that an earlier mark's orphanhood has ended. Ignorance proves nothing,
-    /// and nor does a Node that is merely not Ready, or a write by something unknown.
+    /// and nor does a Node that is merely not Ready, a write by something unknown, or a silent CloudWatch.
     pub fn ends_orphanhood(&self) -> bool {
         match self.class {
-            Some(_) => self.holds.iter().any(|hold| !matches!(hold.reason, Reason::NodeNotReady | Reason::WrittenTo)),
+            Some(_) => self
+                .holds
+                .iter()
+                .any(|hold| !matches!(hold.reason, Reason::NodeNotReady | Reason::WrittenTo | Reason::NoWitness)),
             None => !matches!(
                 self.finding.reason,
                 Reason::Unreadable | Reason::Unconfirmed | Reason::Deleting | Reason::Cleared

@@ -17,15 +17,29 @@ pub enum Class {
     StaleAttachment,
     /// A person has ordered it to go. No sweep finds this class.
     Discarded,
+    /// Its claim has been idle for so long that the policy `idle` takes the claim and the volume.
+    ExpiredClaim,
+    /// A person has ordered its claim to go, and the volume with it. No sweep finds this class.
+    DiscardedClaim,
 }
 
 impl Class {
-    /// Those that a sweep finds.
+    /// The classes of the volumes that Kubernetes has lost track of.
     pub const ORPHANS: [Class; 4] = [Class::Released, Class::Vanished, Class::Untracked, Class::StaleAttachment];
 
     /// Whether starting on one is charged to `limits.deletesPerHour`.
     pub fn is_budgeted(self) -> bool {
-        matches!(self, Class::Released | Class::Untracked)
+        matches!(self, Class::Released | Class::Untracked | Class::ExpiredClaim)
+    }
+
+    /// Whether only a person's order leads to it.
+    pub fn is_by_order(self) -> bool {
+        matches!(self, Class::Discarded | Class::DiscardedClaim)
+    }
+
+    /// Whether its removal deletes a claim first.
+    pub fn takes_claim(self) -> bool {
+        matches!(self, Class::ExpiredClaim | Class::DiscardedClaim)
     }
 }
 

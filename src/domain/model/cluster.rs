@@ -296,6 +296,22 @@ pub struct Claim {
     pub unused_since: Option<Timestamp>,
     /// Set while the claim is not Bound. Boxed, because nearly all claims are.
     pub request: Option<Box<ClaimRequest>>,
+    pub wishes: OwnersWishes,
+    /// The annotation `ebs-janitor/expires`, as it is written.
+    pub expires: Option<Symbol>,
+    /// `KIND/NAME` of an owner that is not one of Kubernetes' own workloads.
+    pub foreign_owner: Option<Symbol>,
+    /// Its labels, and the annotations by which a deployment tool knows it as its own.
+    pub labels: Vec<(Symbol, Symbol)>,
+    pub annotations: Vec<(Symbol, Symbol)>,
+}
+
+/// What the annotations of a claim or a namespace say about expiry.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnersWishes {
+    pub keep: bool,
+    /// As it is written, so it may be no duration at all.
+    pub expire_after: Option<Symbol>,
 }
 
 /// What a claim that is Pending or Lost asks for, and how far its provisioning has got.
@@ -367,6 +383,14 @@ impl Workload {
             Kind::Job => !self.finished,
             Kind::CronJob => !self.suspended,
             _ => false,
+        }
+    }
+
+    /// Whether it should have a pod now.
+    pub fn wants_a_pod(&self) -> bool {
+        match self.kind {
+            Kind::Job | Kind::CronJob => self.will_run_again(),
+            _ => self.replicas != Some(0),
         }
     }
 
@@ -459,6 +483,7 @@ pub struct Namespace {
     /// The messages of its true conditions, by type. They say what a deletion waits for.
     pub conditions: BTreeMap<String, String>,
     pub labels: Tags,
+    pub wishes: OwnersWishes,
 }
 
 #[derive(Clone, Debug, PartialEq)]

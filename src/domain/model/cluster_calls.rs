@@ -45,6 +45,12 @@ pub struct NewDeleter {
     pub deleter: Deleter,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ClaimWarning {
+    pub expires: Timestamp,
+    pub note: String,
+}
+
 /// Each change to an existing object fails with Conflict or NotFound if its UID differs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "call", rename_all_fields = "camelCase")]
@@ -64,6 +70,11 @@ pub enum ClusterChange {
     MarkRecord {
         object: ObjectRef,
         mark: Option<String>,
+    },
+    /// Sets or removes the annotations that say when a claim expires.
+    WarnClaim {
+        claim: ObjectRef,
+        warning: Option<ClaimWarning>,
     },
     /// With no grace period. An object that is gone already is no error.
     Delete {
@@ -106,6 +117,9 @@ pub enum Purpose {
     JudgingSnapshots,
     Acting,
     DeletingPods,
+    ExpiringClaims,
+    /// Only a `discard` that is given a claim needs it.
+    DiscardingClaims,
     Restoring,
 }
 

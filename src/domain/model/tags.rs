@@ -18,6 +18,11 @@ pub const MARK: &str = "ebs-janitor/mark";
 /// The mark of a `discard`, always on the volume. It has a key of its own, so that no sweep clears it.
 pub const DISCARD: &str = "ebs-janitor/discard";
 pub const TAKEN_OVER: &str = "ebs-janitor/taken-over";
+/// On a claim or a namespace: after how long an idle claim expires.
+pub const EXPIRE_AFTER: &str = "ebs-janitor/expire-after";
+/// On a claim: when it will expire, and a sentence that says what that means.
+pub const EXPIRES: &str = "ebs-janitor/expires";
+pub const EXPIRES_NOTE: &str = "ebs-janitor/expires-note";
 pub const STALE: &str = "ebs-janitor/stale";
 pub const PROBE: &str = "ebs-janitor/probe";
 /// On a volume whose PV was Retain, kept or protected when last seen.

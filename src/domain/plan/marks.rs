@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Memory, Place, memory::OwnMark, retries::LONGEST_WAIT};
 use crate::domain::{
-    judge::{Case, Verdict},
-    model::{Class, HOUR, Kind, MINUTE, Moment, tags},
+    judge::{Case, Verdict, announced_expiry},
+    model::{Action, Class, HOUR, Kind, MINUTE, Moment, tags},
     stored::mark::Mark,
 };
 
@@ -27,6 +27,7 @@ pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
         Place::Pv(_) => case.pvs[0].mark.as_deref().and_then(Mark::parse),
         Place::Tag(_) => in_tag(case, tags::MARK),
         Place::DiscardTag(_) => in_tag(case, tags::DISCARD),
+        Place::Warning(_) => None,
     };
     let Some(OwnMark { mark: ours, stored_at, is_untagged }) = &memory.own_mark else { return stored };
 
@@ -64,9 +65,25 @@ pub fn counts(case: &Case, verdict: &Verdict, mark: &Mark, memory: &Memory) -> b
     verdict.class == Some(mark.class)
         && !verdict.ends_orphanhood()
         && is_bound_to(case, mark, memory)
-        && (mark.class != Class::Discarded || case.judge.now.after(mark.since) < DISCARD_LASTS)
+        && (!mark.class.is_by_order() || case.judge.now.after(mark.since) < DISCARD_LASTS)
+        && (mark.class != Class::ExpiredClaim || is_warning_in_force(case, mark))
         && (mark.class != Class::StaleAttachment
             || case.targets(mark.class).iter().all(|host| mark.hosts.contains(host)))
+}
+
+/// Whether the claim still shows the warning that this mark stands for, and has not been used since.
+fn is_warning_in_force(case: &Case, mark: &Mark) -> bool {
+    case.is_claim_going()
+        || (case.own_claim().and_then(announced_expiry).is_some() && case.last_known_use() <= mark.since)
+}
+
+/// The warning on its claim, if that is this run's to take back. One that was copied from another cluster is so only
+/// while the policy is on, since the janitor may have no right to claims otherwise.
+pub(super) fn warning(case: &Case) -> Option<Place> {
+    let claim = case.own_claim().filter(|claim| claim.expires.is_some() && claim.meta.deleted.is_none())?;
+    let is_ours = case.judge.policy.action(Class::ExpiredClaim) != Action::None
+        || of_sweep(case).is_some_and(|mark| mark.class == Class::ExpiredClaim);
+    is_ours.then(|| Place::Warning(claim.meta.reference(Kind::PersistentVolumeClaim)))
 }
 
 /// Every place that holds a mark of this cluster's.
@@ -81,5 +98,6 @@ pub fn places(case: &Case) -> Vec<Place> {
     if tagged.is_some_and(|mark| mark.binding == Case { pvs: &[], ..*case }.binding(Class::Untracked)) {
         places.push(Place::Tag(case.id.clone()));
     }
+    places.extend(warning(case));
     places
 }

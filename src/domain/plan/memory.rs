@@ -18,6 +18,8 @@ pub struct Memory {
     pub snapshots_taken: u32,
     pub takeovers: Takeovers,
     pub retries: Retries,
+    /// When this process last said that the claim's `expire-after` cannot be read.
+    pub reported_bad_expiry: Option<Timestamp>,
 }
 
 /// The end of a volume that this process has yet to see, and to report.
@@ -50,6 +52,7 @@ pub enum Fact {
     MarkStored(Mark),
     /// The mark's tag is about to be taken off for the delete.
     MarkUntagged(Mark),
+    BadExpiryReported,
     Takeover(TakeoverResult),
     Snapshot(Call<Option<SnapshotId>>),
     Detach(Call<()>),
@@ -101,6 +104,7 @@ impl Memory {
                 self.remember_mark(Some(mark));
                 self.own_mark.iter_mut().for_each(|own| own.is_untagged = true);
             }
+            Fact::BadExpiryReported => self.reported_bad_expiry = Some(at),
             Fact::Takeover(result) => self.takeovers.note_try(result, at),
             Fact::Snapshot(call) => {
                 self.snapshots_taken += u32::from(matches!(call, Call::Accepted(_)));

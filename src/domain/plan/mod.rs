@@ -1,6 +1,7 @@
 //! Decides what comes next for each subject. Pure: the sweep reads, and the executor writes, but
 //! neither chooses.
 
+mod claims;
 mod history;
 mod marks;
 mod memory;

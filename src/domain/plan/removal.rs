@@ -28,6 +28,13 @@ impl Removal<'_> {
         if self.case.judge.inventory.lacks(Source::Snapshots) {
             return None;
         }
+        if self.mark.class.takes_claim()
+            && self.case.is_claim_going()
+            && let Some(takeover) = self.take_over_for_claim()
+        {
+            // The provisioner may get the volume at any moment, so this does not wait for the snapshot.
+            return Some(takeover);
+        }
         let next = self.next_if_saved()?;
         let undo = match (self.volume.is_free(), self.volume.attachments.is_empty()) {
             (true, _) => self.last_snapshot(),
@@ -55,6 +62,12 @@ impl Removal<'_> {
         let begun = self.mark.last.as_ref().and_then(|last| last.on.as_ref()).filter(|on| targets.contains(on));
         if let Some(instance) = begun.or(targets.first().copied()) {
             return Some(self.detach_from(instance));
+        }
+        if self.mark.class.takes_claim()
+            && self.volume.is_free()
+            && let Some(next) = self.next_for_claim()
+        {
+            return Some(next);
         }
         let last_step = match (self.action, self.mark.class) {
             (Action::Delete, _) => Step::Destructive(Destructive::Delete(self.volume.id.clone())),

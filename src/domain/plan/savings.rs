@@ -17,7 +17,7 @@ impl Assessment<'_> {
     /// What its removal would save. An ownerless volume has no cluster to count that in.
     pub fn saving(&self) -> Option<Pending> {
         let (judge, class) = (self.case.judge, self.verdict.class.filter(|class| *class != Class::StaleAttachment)?);
-        let retention = if needs_snapshot(&self.case, class) { judge.retention.span } else { Duration::ZERO };
+        let retention = if needs_snapshot(&self.case, class) { self.case.retention(class) } else { Duration::ZERO };
         let volume = self.case.volume.filter(|_| judge.inventory.has_cluster)?;
         Some(Pending::new(&volume.shape, judge.prices(), retention, judge.now))
     }

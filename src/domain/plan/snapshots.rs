@@ -98,7 +98,7 @@ impl<'a> Planner<'a> {
         if !judge.policy.order.tends_cluster() && is_left_by_discard(&case, snapshot) {
             return None;
         }
-        match marks::found(&case, memory).filter(|mark| may_exist && mark.class != Class::Discarded) {
+        match marks::found(&case, memory).filter(|mark| may_exist && !mark.class.is_by_order()) {
             Some(mark) if mark.id() == snapshot.mark_id && snapshot.state == SnapshotState::Completed => {
                 let is_newest = completed_with(snapshot, all).all(|other| other.started <= snapshot.started);
                 let is_abandoned = mark.stage() == Some(Stage::Failed) && !snapshot.is_pinned_among(all);

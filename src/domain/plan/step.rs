@@ -72,6 +72,8 @@ pub enum Awaited {
     Detach,
     Available,
     Deletion,
+    /// Its claim has been deleted, and Kubernetes has yet to release its PV.
+    Release,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,6 +111,8 @@ pub enum Place {
     Pv(ObjectRef),
     Tag(VolumeId),
     DiscardTag(VolumeId),
+    /// The annotations that warn a claim's owner. They come and go with the mark on its PV.
+    Warning(ObjectRef),
 }
 
 impl Place {
@@ -145,6 +149,11 @@ pub enum Destructive {
         instance: InstanceId,
         nodes: Vec<ObjectRef>,
     },
+    /// Deletes the finished pods that would keep the claim Terminating, and then the claim.
+    DeleteClaim {
+        pods: Vec<ObjectRef>,
+        claim: ObjectRef,
+    },
     Delete(VolumeId),
     /// Hands back PVs that are released, so that Kubernetes deletes their volume.
     LeaveToKubernetes(Vec<NewDeleter>),
@@ -177,6 +186,21 @@ pub enum Bookkeeping {
         binding: String,
         attached: Option<Timestamp>,
         hosts: Vec<InstanceId>,
+    },
+    /// Annotates an idle claim and posts an Event on it. Only if both succeed, its PV gets the mark.
+    WarnOwner {
+        claim: ObjectRef,
+        binding: String,
+        expires: Timestamp,
+    },
+    RemindOwner {
+        claim: ObjectRef,
+        expires: Timestamp,
+    },
+    /// Posts an Event on a claim whose `expire-after` cannot be read.
+    ReportBadExpiry {
+        claim: ObjectRef,
+        why: String,
     },
     /// Becomes the deleter of its PVs, which ends the provisioner's retries.
     TakeOver(Vec<NewDeleter>),
@@ -260,10 +284,17 @@ impl Step {
         use Protective::*;
         !matches!(
             self,
-            Step::Bookkeeping(Mark { .. } | TakeOver(_))
-                | Step::Protective(Unmark(_) | HandBack(_) | TakeOverKept(_))
+            Step::Bookkeeping(
+                Mark { .. } | WarnOwner { .. } | RemindOwner { .. } | ReportBadExpiry { .. } | TakeOver(_)
+            ) | Step::Protective(Unmark(_) | HandBack(_) | TakeOverKept(_))
                 | Step::Destructive(Destructive::LeaveToKubernetes(_))
         )
+    }
+
+    /// Whether it tells people that a volume is to go.
+    pub fn is_announcement(&self) -> bool {
+        use Bookkeeping::*;
+        matches!(self, Step::Bookkeeping(Mark { .. } | WarnOwner { .. } | RemindOwner { .. }))
     }
 
     /// Whether one call can take this step for many volumes.
@@ -295,7 +326,8 @@ impl Step {
             Step::Destructive(Snapshot { is_last: false, .. }) => 1,
             Step::Destructive(Snapshot { is_last: true, .. }) => 2,
             Step::Destructive(Delete(_)) => 3,
-            Step::Bookkeeping(Bookkeeping::Mark { .. }) | Step::Protective(Protective::Unmark(_)) => 4,
+            Step::Protective(Protective::Unmark(_)) => 4,
+            _ if self.is_announcement() => 4,
             Step::Destructive(UnpinSnapshot(_) | ExpireSnapshot(_) | ForgetRetained(_)) => 5,
             _ => 0,
         }

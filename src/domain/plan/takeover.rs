@@ -1,6 +1,6 @@
 //! When the janitor becomes a PV's deleter, and when it stops being that.
 
-use super::{Assessment, Bookkeeping, Destructive, Memory, Protective, Step, TakeoverResult};
+use super::{Assessment, Bookkeeping, Destructive, Memory, Protective, Step, TakeoverResult, claims};
 use crate::domain::{
     judge::Case,
     model::{Action, Class, Moment, NewDeleter, Pv, Timestamp},
@@ -55,19 +55,26 @@ fn new_takeovers(case: &Case, memory: &Memory) -> Option<Vec<NewDeleter>> {
 
 /// The takeovers and hand-backs that are no part of a removal. A hold hands nothing back, so that it keeps the
 /// data from Kubernetes too.
-pub fn change_of_deleter(Assessment { case, verdict, .. }: &Assessment, memory: &Memory) -> Option<Step> {
+pub fn change_of_deleter(assessment: &Assessment, memory: &Memory) -> Option<Step> {
+    let Assessment { case, verdict, .. } = assessment;
     let policy = case.judge.policy;
-    if !policy.order.tends_cluster() {
+    let is_claim_discard = policy.order.discard().is_some_and(|order| order.with_claim.contains(case.id));
+    if !policy.order.tends_cluster() && !is_claim_discard {
         return None;
     }
-    if let Some(rescued) = changes(case, |pv| back(pv).filter(|_| !pv.is_released())) {
+    let is_rescued =
+        |pv: &Pv| !pv.is_released() && !case.is_about_to_be_released(pv) && !claims::is_being_taken(assessment);
+    if let Some(rescued) = changes(case, |pv| back(pv).filter(|_| is_rescued(pv))) {
         return Some(Step::Protective(Protective::HandBack(rescued)));
+    }
+    if is_claim_discard {
+        return None;
     }
     if verdict.class == Some(Class::Released) && case.is_kept_and_not_protected() {
         return Some(Step::Protective(Protective::TakeOverKept(new_takeovers(case, memory)?)));
     }
     let is_left_to_kubernetes = match (verdict.class?, policy.action(Class::Released)) {
-        (Class::Vanished, Action::Detach | Action::None) => true,
+        (Class::Vanished, Action::Detach | Action::None) => verdict.action != Action::Delete,
         // A PV with no mark was taken over for its `keep`. One with a mark is in a removal that was only interrupted.
         (Class::Released, Action::None) => {
             let is_half_saved = !case.snapshots().is_empty() && !case.is_saved_for_kubernetes();

@@ -12,7 +12,7 @@ use crate::domain::{
     model::{Class, MINUTE, Moment, SnapshotState, Timestamp, roughly},
     stored::{
         mark::Stage,
-        snapshot::{self, Origin, SafetySnapshot},
+        snapshot::{self, ClaimDetails, Origin, SafetySnapshot},
     },
 };
 
@@ -80,7 +80,7 @@ impl<'a> Removal<'a> {
         // A sweep accepts a short gap after another run's snapshot, so that a failover costs nothing. Between
         // two runs of a discard nobody watches, and a person may well have used the disk.
         let is_recent = free_since.after(snapshot.started) < LONGEST_UNSEEN && self.has_begun(snapshot);
-        taken_while_free_since == free_since || (is_recent && self.mark.class != Class::Discarded)
+        taken_while_free_since == free_since || (is_recent && !self.mark.class.is_by_order())
     }
 
     /// False if its start lies further ahead than EC2's clock can.
@@ -139,7 +139,7 @@ impl<'a> Removal<'a> {
         // One that goes missing is replaced at once.
         if self.memory.snapshots_taken.saturating_sub(listed) > self.mark.failures + 1 {
             Some("its snapshots do not stay; check what deletes them or changes their tags".into())
-        } else if self.mark.class != Class::Discarded && last_ones >= MOST_LAST_SNAPSHOTS + self.mark.failures {
+        } else if !self.mark.class.is_by_order() && last_ones >= MOST_LAST_SNAPSHOTS + self.mark.failures {
             Some(format!("it is still there after {last_ones} snapshots; check what stops or interrupts its deletion"))
         } else {
             None
@@ -152,8 +152,10 @@ impl<'a> Removal<'a> {
             true => judge.inventory.cluster_uid().unwrap_or_default(),
             false => snapshot::NO_CLUSTER,
         };
-        let retention = judge.retention.span;
-        let origin = Origin { cluster_uid, mark: self.mark, retention, free_since };
+        let retention = self.case.retention(self.mark.class);
+        let details = || self.case.own_claim().map(ClaimDetails::of).unwrap_or_default();
+        let claim_details = self.mark.class.takes_claim().then(details);
+        let origin = Origin { cluster_uid, mark: self.mark, retention, free_since, claim_details };
         match snapshot::tags_for(self.volume, self.case.pv(), &origin) {
             Ok(tags) => {
                 let volume = self.volume.id.clone();

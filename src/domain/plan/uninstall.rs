@@ -27,7 +27,8 @@ impl Planner<'_> {
                 let place = Place::Pv(pv.meta.reference(Kind::PersistentVolume));
                 (place, handed_back.contains(&pv.meta.key.name) || may_be_unmarked(&case, pv))
             });
-            for (place, may_go) in on_pvs.chain(in_tags(&case)) {
+            for (place, may_go) in on_pvs.chain(in_tags(&case)).chain(marks::warning(&case).map(|place| (place, true)))
+            {
                 if may_go {
                     unmarking.volumes.push((case.id.clone(), place));
                 } else {
@@ -43,15 +44,18 @@ impl Planner<'_> {
 
 /// A PV that stays taken over needs its mark, or no later `hand-back` would return it.
 fn may_be_unmarked(case: &Case, pv: &Pv) -> bool {
-    let is_idle =
-        |mark: Mark| mark.last.is_none() || (mark.class == Class::Released && !case.awaits_last_snapshot(&mark));
+    let is_idle = |mark: Mark| {
+        mark.last.is_none()
+            || (mark.class == Class::ExpiredClaim && !case.is_claim_going())
+            || (mark.class == Class::Released && !case.awaits_last_snapshot(&mark))
+    };
     !takeover::is_taken_over(pv) && pv.mark.as_deref().and_then(Mark::parse).is_none_or(is_idle)
 }
 
 /// Each tag that holds a mark of this cluster's, and whether no work has begun under it.
 fn in_tags(case: &Case) -> impl Iterator<Item = (Place, bool)> {
     let of_sweep = marks::places(case).into_iter().find(Place::is_tag).zip(marks::in_tag(case, tags::MARK));
-    let is_ours = |mark: &Mark| mark.binding == case.binding(Class::Discarded);
+    let is_ours = |mark: &Mark| mark.binding == case.binding(mark.class);
     let of_discard =
         marks::in_tag(case, tags::DISCARD).filter(is_ours).map(|it| (Place::DiscardTag(case.id.clone()), it));
     of_sweep.into_iter().chain(of_discard).map(|(place, mark)| (place, mark.last.is_none()))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Awaited, AwaitedEnding, Memory, Next, Place, Planner, Progress, Step, Wait, marks, removal::Removal,
+    Awaited, AwaitedEnding, Memory, Next, Place, Planner, Progress, Step, Wait, claims, marks, removal::Removal,
     removal_state::LONGEST_UNSEEN, takeover,
 };
 use crate::domain::{
@@ -44,7 +44,8 @@ impl Assessment<'_> {
     }
 
     pub fn stuck_since(&self) -> Option<Timestamp> {
-        self.mark.iter().map(|mark| mark.since).chain(self.case.stuck_in_kubernetes_since()).min()
+        let marks = self.mark.iter().filter(|mark| !mark.class.takes_claim());
+        marks.map(|mark| mark.since).chain(self.case.stuck_in_kubernetes_since()).min()
     }
 
     /// How far its removal has got, if it is marked.
@@ -96,7 +97,7 @@ impl Assessment<'_> {
                 Next::Await(Awaited::Deletion)
                     | Next::Do(
                         Step::Protective(Protective::Unmark(_) | Protective::TakeOverKept(_))
-                            | Step::Bookkeeping(Bookkeeping::TakeOver(_))
+                            | Step::Bookkeeping(Bookkeeping::TakeOver(_) | Bookkeeping::RemindOwner { .. })
                     )
             )
         );
@@ -113,13 +114,23 @@ impl Assessment<'_> {
         if is_at_stake && self.case.could_be_held_by_writes() {
             needs.writes_of.insert(self.case.id.clone());
         }
+        let is_warning = matches!(self.next, Some(Next::Do(Step::Bookkeeping(Bookkeeping::WarnOwner { .. }))));
+        if let Some(class) = self.verdict.class.filter(|class| class.takes_claim())
+            && (is_at_stake || is_warning)
+            && !self.case.is_claim_going()
+        {
+            needs.last_use_of.insert(self.case.id.clone(), self.case.idle_time_required(class).unwrap_or_default());
+        }
         needs
     }
 }
 
 pub fn needs_snapshot(case: &Case, class: Class) -> bool {
+    // A volume that was released because the janitor deleted its claim was promised an undo, whatever the setting.
+    let is_enabled = case.judge.policy.config.snapshot.enabled || case.snapshots().iter().any(|it| it.is_for_claim);
     class == Class::Discarded
-        || (case.judge.policy.config.snapshot.enabled && matches!(class, Class::Released | Class::Untracked))
+        || class.takes_claim()
+        || (is_enabled && matches!(class, Class::Released | Class::Untracked))
 }
 
 impl<'a> Planner<'a> {
@@ -189,6 +200,10 @@ impl<'a> Planner<'a> {
     fn due(&self, case: &Case, class: Class, mark: Option<&Mark>) -> Timestamp {
         let judge = self.judge;
         let since = mark.map_or(judge.now, |mark| mark.since);
+        if class == Class::ExpiredClaim {
+            // Nothing shortens a warning, and once the claim is going nothing is left to wait for.
+            return if case.is_claim_going() { since } else { case.expiry_if_warned_at(since) };
+        }
         if mark.is_some_and(|mark| judge.inventory.cluster.state.expediting(case.id, mark).is_some()) {
             return since;
         }
@@ -206,7 +221,8 @@ impl<'a> Planner<'a> {
         {
             return self.take_over_despite_writes(assessment, memory).map(Next::Do);
         }
-        let (class, due) = (verdict.class?, assessment.due?);
+        let Some(class) = verdict.class else { return claims::report_bad_expiry(case, memory) };
+        let due = assessment.due?;
         let Some(volume) = case.volume else {
             let attachments = case.records().map(|record| record.meta.clone()).collect();
             return Some(Next::Do(Step::Destructive(Destructive::ClearRecords {
@@ -219,6 +235,11 @@ impl<'a> Planner<'a> {
             // The records of one that stalls are cleared as vanished, whenever it does go.
             let records_wait = !case.pvs.is_empty() && verdict.action == Action::Delete && !is_stalled;
             return records_wait.then_some(Next::Await(Awaited::Deletion));
+        }
+        if class == Class::ExpiredClaim
+            && let Some(step) = claims::tell_owner(assessment, due)
+        {
+            return Some(Next::Do(step));
         }
         let Some(mark) = &assessment.mark else {
             let hosts = if class == Class::StaleAttachment {
@@ -263,7 +284,7 @@ impl<'a> Planner<'a> {
 
     fn wait(&self, case: &Case, mark: &Mark, due: Timestamp) -> Option<Wait> {
         let (state, now) = (&self.judge.inventory.cluster.state, self.judge.now);
-        let skips_back_off = mark.class == Class::Discarded
+        let skips_back_off = mark.class.is_by_order()
             || state.expediting(case.id, mark).is_some_and(|order| mark.failures <= order.failures);
         let needs_budget = mark.last.is_none() && mark.class.is_budgeted() && !state.has_charged(case.id, now);
         if self.as_of < due {
@@ -299,7 +320,8 @@ fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
     let will_be_replaced = assessment.verdict.action != Action::None && !is_held_up;
     if !places.is_empty() && (assessment.mark.is_some() || will_be_replaced) {
         let home = assessment.place();
-        places.retain(|place| *place != home);
+        let is_warned = assessment.verdict.class == Some(Class::ExpiredClaim);
+        places.retain(|place| *place != home && !(is_warned && matches!(place, Place::Warning(_))));
     }
     (!places.is_empty()).then_some(Step::Protective(Protective::Unmark(places)))
 }

@@ -69,6 +69,7 @@ impl Policy {
             Class::Released if config.released.action == ReportDetachOrDelete::Detach => Action::Detach,
             Class::Untracked if config.untracked.action == ReportOrDelete::Delete => Action::Delete,
             Class::StaleAttachment if config.stale_attachments.action == ReportOrDetach::Detach => Action::Detach,
+            Class::ExpiredClaim if config.idle.action == ReportOrDelete::Delete => Action::Delete,
             _ => Action::None,
         }
     }
@@ -76,7 +77,8 @@ impl Policy {
     pub fn grace(&self, class: Class) -> Duration {
         match class {
             Class::Released => self.released_grace.unwrap_or(self.config.grace_period.0),
-            Class::Vanished | Class::Discarded => Duration::ZERO,
+            Class::Vanished | Class::Discarded | Class::DiscardedClaim => Duration::ZERO,
+            Class::ExpiredClaim => self.config.idle.warning.0,
             Class::Untracked => self.config.untracked.grace_period.0,
             Class::StaleAttachment => self.config.grace_period.0,
         }

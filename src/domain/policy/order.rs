@@ -1,6 +1,9 @@
 //! What a run is to do: what it covers, where it marks, whether it needs the Lease, and what more it reads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::protect::matches;
 use crate::domain::{
@@ -28,6 +31,8 @@ pub struct Scope {
 pub struct Discard {
     pub by: String,
     pub volumes: BTreeMap<VolumeId, Consent>,
+    /// Those of the volumes that were named by their claim, which is to go too.
+    pub with_claim: BTreeSet<VolumeId>,
     pub terms: Terms,
 }
 
@@ -40,7 +45,7 @@ pub enum Consent {
     Withheld,
 }
 
-/// What a person has said about the other clusters.
+/// What a person has said besides the names of the volumes.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
     /// `--cluster`, which takes what that cluster owned, except what was meant to outlive it.
@@ -51,10 +56,13 @@ pub struct Terms {
     pub is_gone: bool,
     /// `--expired-snapshots`, which also covers those of every cluster that is gone.
     pub is_expiry: bool,
+    /// `--idle-for`: a claim goes only if a witness shows it unused for this long.
+    pub idle_for: Option<Duration>,
 }
 
 static NO_FILTER: Scope = Scope { volumes: BTreeSet::new(), namespaces: BTreeSet::new(), plan: None };
-static NO_TERMS: Terms = Terms { teardown: None, unrelated: Vec::new(), is_gone: false, is_expiry: false };
+static NO_TERMS: Terms =
+    Terms { teardown: None, unrelated: Vec::new(), is_gone: false, is_expiry: false, idle_for: None };
 
 impl Default for Order {
     fn default() -> Self {
@@ -114,7 +122,7 @@ impl Order {
     pub fn action(&self, class: Class) -> Option<Action> {
         match (self, class) {
             (Self::Sweep(_), _) => None,
-            (Self::Discard(_), Class::Discarded | Class::Vanished) => Some(Action::Delete),
+            (Self::Discard(_), Class::Discarded | Class::DiscardedClaim | Class::Vanished) => Some(Action::Delete),
             (Self::Discard(_), _) => Some(Action::None),
         }
     }

@@ -50,7 +50,8 @@ section! {
         stale_attachments: StaleAttachments = StaleAttachments::default(),
         stale_records: StaleRecords = StaleRecords::default(),
         stuck_pods: StuckPods = StuckPods::default(),
-        /// By region, or "*" for the rest: what storage costs there, as a multiple of the built-in us-east-1 list prices.
+        idle: Idle = Idle::default(),
+        /// By region, or "*" for the rest: a multiple of the built-in us-east-1 list prices, in place of the Price List.
         prices: BTreeMap<String, f64> = BTreeMap::new(),
         leader_election: LeaderElection = LeaderElection::default(),
         notify: Notify = Notify::default(),
@@ -188,6 +189,22 @@ section! {
     StuckPods {
         /// What to do with a pod that is past its deletion deadline on a host that is down.
         action: ReportOrDelete = ReportOrDelete::Report,
+    }
+}
+
+section! {
+    Idle {
+        /// What to do with a claim that nothing has used for a long time, and with its volume.
+        action: ReportOrDelete = ReportOrDelete::Report,
+        /// The namespaces whose idle claims expire. Names may hold * and ?. ebs-janitor/expire-after adds others.
+        #[schemars(with = "Vec<String>")]
+        namespaces: Vec<Symbol> = Vec::new(),
+        /// How long a claim must have been unused.
+        after: Span = Span(30 * DAY),
+        /// How long before its deletion a claim gets its warning, at least.
+        warning: Span = Span(7 * DAY),
+        /// How long the snapshot of an expired or discarded claim is kept, at least.
+        retention: Span = Span(30 * DAY),
     }
 }
 

@@ -27,6 +27,9 @@ impl Config {
         at_least("detach.timeout", self.detach.timeout, Duration::from_secs(1))?;
         at_least("detach.pollInterval", self.detach.poll_interval, Duration::from_millis(100))?;
         at_least("snapshot.retention", self.snapshot.retention, Duration::from_secs(1))?;
+        at_least("idle.after", self.idle.after, Duration::from_secs(1))?;
+        at_least("idle.warning", self.idle.warning, Duration::from_secs(1))?;
+        at_least("idle.retention", self.idle.retention, Duration::from_secs(1))?;
         at_least("leaderElection.leaseDuration", self.leader_election.lease_duration, Duration::from_secs(2))?;
 
         if serde_json::to_string(&self.protect).expect("it serializes").len() > MOST_PROTECT_BYTES {
@@ -34,7 +37,8 @@ impl Config {
         }
         // A regular expression or a comma-separated list would silently protect nothing.
         let patterns = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name)))
-            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name)));
+            .chain(self.protect.storage_classes.iter().map(|name| ("protect.storageClasses", name)))
+            .chain(self.idle.namespaces.iter().map(|name| ("idle.namespaces", name)));
         for (key, pattern) in patterns {
             plain_name(&pattern.replace(['*', '?'], "x")).map_err(|_| {
                 format!("{key}: {pattern:?} is not a name; give one name, in lower case, with no pattern but * and ?")

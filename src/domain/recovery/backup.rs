@@ -24,6 +24,22 @@ impl Backup {
         Some(Self { snapshot: SafetySnapshot::recognise(&snapshot)?, recipe, tags })
     }
 
+    /// A snapshot that was taken after its claim had gone gets that claim's labels from an earlier one.
+    pub fn share_claim_details(backups: &mut [Self]) {
+        let details_of = |backup: &Self| Some((backup.snapshot.volume.clone(), backup.recipe.as_ref().ok()?.clone()));
+        let has_labels =
+            |(_, recipe): &(_, Recipe)| recipe.claim_details.as_ref().is_some_and(|it| *it != Default::default());
+        let known = BTreeMap::from_iter(backups.iter().filter_map(details_of).filter(has_labels));
+        for backup in backups {
+            if let (Ok(recipe), Some(earlier)) = (&mut backup.recipe, known.get(&backup.snapshot.volume))
+                && recipe.claim == earlier.claim
+                && recipe.claim_details.as_ref().is_none_or(|it| *it == Default::default())
+            {
+                recipe.claim_details.clone_from(&earlier.claim_details);
+            }
+        }
+    }
+
     pub fn pv(&self) -> Option<&str> {
         self.recipe.as_ref().ok()?.pv.as_deref()
     }
@@ -169,6 +185,7 @@ pub mod tests {
             state: SnapshotState::Completed,
             percent: 100,
             written_bytes: None,
+            is_for_claim: false,
             started,
             needed_at: started,
             cluster_uid: CLUSTER.into(),
@@ -183,6 +200,7 @@ pub mod tests {
             is_tied_to_cluster: false,
         };
         let recipe = Recipe {
+            claim_details: None,
             disk: Shape { zone: "us-east-1d".into(), volume_type: "gp3".into(), size_gib: 20, ..Shape::default() },
             pv: Some(format!("pvc-{number}")),
             claim: Some(Key::new(namespace, claim)),

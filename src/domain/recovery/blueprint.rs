@@ -11,7 +11,10 @@ use crate::domain::{
         affinity_to_zone, tags,
     },
     policy::plain_name,
-    stored::{fingerprint, snapshot::Recipe},
+    stored::{
+        fingerprint,
+        snapshot::{ClaimDetails, Recipe},
+    },
 };
 
 /// The UID of the cluster that a volume was restored for. Two clusters must never share one.
@@ -103,6 +106,11 @@ impl Blueprint<'_> {
             "metadata:".to_owned(),
             format!("  namespace: {}", json!(claim.namespace)),
             format!("  name: {}", json!(claim.name)),
+        ];
+        if let Some(ClaimDetails { labels, annotations }) = &self.recipe.claim_details {
+            lines.extend([format!("  labels: {}", json!(labels)), format!("  annotations: {}", json!(annotations))]);
+        }
+        lines.extend([
             "spec:".to_owned(),
             format!("  volumeName: {}", json!(pv)),
             format!("  storageClassName: {}", json!(spec.storage_class)),
@@ -111,7 +119,7 @@ impl Blueprint<'_> {
             "  resources:".to_owned(),
             "    requests:".to_owned(),
             format!("      storage: {}Gi", disk.size_gib),
-        ];
+        ]);
         // A claim binds only to a PV of the same class.
         lines
             .extend(spec.attributes_class.iter().map(|class| format!("  volumeAttributesClassName: {}", json!(class))));

@@ -31,6 +31,12 @@ pub struct Mark {
     pub last: Option<Progress>,
     #[serde(default)]
     pub failures: u32,
+    /// When the janitor set out to delete the volume's claim. It is written before that call.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "claimDeleted")]
+    pub claim_deleted: Option<Timestamp>,
+    /// The claim's owner has had the reminder that comes a day before it expires.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reminded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +77,18 @@ impl Mark {
         attached: Option<Timestamp>,
         hosts: Vec<InstanceId>,
     ) -> Self {
-        Self { v: VERSION, class, binding, since, attached, hosts, last: None, failures: 0 }
+        Self {
+            v: VERSION,
+            class,
+            binding,
+            since,
+            attached,
+            hosts,
+            last: None,
+            failures: 0,
+            claim_deleted: None,
+            reminded: false,
+        }
     }
 
     /// None for anything but a mark of a known version.

@@ -5,11 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::mark::Mark;
-use crate::domain::model::SnapshotSize;
 use crate::domain::{
     model::{
-        CSI_DRIVERS, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotState, Symbol, Tags,
-        Timestamp, Volume, VolumeId, tags,
+        CSI_DRIVERS, Claim, IN_TREE_DRIVER, Key, Moment, Pv, PvSpec, Shape, Snapshot, SnapshotId, SnapshotSize,
+        SnapshotState, Symbol, Tags, Timestamp, Volume, VolumeId, tags,
     },
     policy::Retention,
 };
@@ -19,6 +18,8 @@ use crate::domain::{
 const VERSION: &str = "3";
 const READABLE: [&str; 3] = ["1", "2", VERSION];
 const LONGEST_VALUE: usize = 256;
+/// The characters that a claim's labels and annotations may take, which is eight tags.
+const MOST_CLAIM_DETAILS: usize = 8 * LONGEST_VALUE;
 
 // None of these may be a key that volumes carry too: backup tools copy a volume's tags to their
 // own snapshots, which must never pass for ours.
@@ -49,6 +50,32 @@ pub struct Recipe {
     /// On the snapshot itself, these would let the cluster's teardown delete it.
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub cluster_tags: Tags,
+    /// Set if the janitor deleted the claim too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_details: Option<ClaimDetails>,
+}
+
+/// What makes a StatefulSet or a chart take a restored claim for its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClaimDetails {
+    pub labels: Tags,
+    pub annotations: Tags,
+}
+
+impl ClaimDetails {
+    /// As much as fits: the annotations first, then Kubernetes' recommended labels, then the rest.
+    pub fn of(claim: &Claim) -> Self {
+        let mut room = MOST_CLAIM_DETAILS;
+        let mut fits = |(key, value): &(Symbol, Symbol)| {
+            let size = key.len() + value.len() + r#""":"","#.len();
+            room.checked_sub(size).inspect(|left| room = *left).is_some()
+        };
+        let mut labels = claim.labels.clone();
+        labels.sort_by_key(|(key, _)| !key.starts_with("app.kubernetes.io/"));
+        let annotations = claim.annotations.clone().into_iter().filter(&mut fits).collect();
+        Self { annotations, labels: labels.into_iter().filter(&mut fits).collect() }
+    }
 }
 
 impl Recipe {
@@ -57,13 +84,20 @@ impl Recipe {
         cluster_tags.retain(|key, _| tags::ties_to_a_cluster(key));
         if let Some(pv) = pv {
             let claim = pv.claim.as_ref().map(|claim| claim.key.clone());
-            return Self { disk, pv: Some(pv.meta.name().to_owned()), claim, spec: pv.spec.clone(), cluster_tags };
+            return Self {
+                disk,
+                pv: Some(pv.meta.name().to_owned()),
+                claim,
+                spec: pv.spec.clone(),
+                cluster_tags,
+                claim_details: None,
+            };
         }
         // With no PV, the provisioner's tags are all there is to go by.
         let driver = if volume.tags.contains_key(tags::CSI_VOLUME_NAME) { CSI_DRIVERS[0] } else { IN_TREE_DRIVER };
         let spec = PvSpec { driver: driver.into(), access_modes: vec!["ReadWriteOnce".into()], ..PvSpec::default() };
         let pv = tags::provisioned_as(&volume.tags).next().map(str::to_owned);
-        Self { disk, pv, claim: tags::provisioned_for(&volume.tags), spec, cluster_tags }
+        Self { disk, pv, claim: tags::provisioned_for(&volume.tags), spec, cluster_tags, claim_details: None }
     }
 
     pub fn from_tags(snapshot_tags: &Tags) -> Result<Self, String> {
@@ -101,10 +135,11 @@ pub struct Origin<'a> {
     pub retention: Duration,
     /// None while the volume is attached.
     pub free_since: Option<Timestamp>,
+    pub claim_details: Option<ClaimDetails>,
 }
 
 pub fn tags_for(volume: &Volume, pv: Option<&Pv>, origin: &Origin) -> Result<NewTags, String> {
-    let Origin { cluster_uid, mark, retention, free_since } = *origin;
+    let Origin { cluster_uid, mark, retention, free_since, .. } = *origin;
     let mut all = Tags::from([
         (tags::SNAPSHOT_FORMAT.into(), VERSION.into()),
         (CLUSTER.into(), cluster_uid.into()),
@@ -113,7 +148,7 @@ pub fn tags_for(volume: &Volume, pv: Option<&Pv>, origin: &Origin) -> Result<New
         (RETENTION.into(), format!("{}s", retention.as_secs_f64().ceil()).into()),
     ]);
     all.extend(free_since.map(|since| (FREE_SINCE.into(), since.to_string().into())));
-    let recipe = Recipe::of(volume, pv);
+    let recipe = Recipe { claim_details: origin.claim_details.clone(), ..Recipe::of(volume, pv) };
     all.extend(recipe.pieces().into_iter().enumerate().map(|(n, piece)| (format!("{RECIPE}{n}").into(), piece.into())));
     // Two are left free, for NEEDED_AT and for a person's keep tag. The restored volume needs as
     // many for itself, and has the cluster's tags too.
@@ -165,6 +200,8 @@ pub struct SafetySnapshot {
     /// That of its volume. None if its recipe is damaged.
     pub size_gib: Option<i32>,
     pub written_bytes: Option<i64>,
+    /// It was taken so that the janitor could delete the volume's claim.
+    pub is_for_claim: bool,
 }
 
 impl SafetySnapshot {
@@ -182,6 +219,7 @@ impl SafetySnapshot {
         Some(Self {
             cluster_names: in_recipe.chain(tags::clusters_named(&snapshot.tags)).map(Into::into).collect(),
             size_gib: recipe.as_ref().map(|recipe| recipe.disk.size_gib),
+            is_for_claim: recipe.as_ref().is_some_and(|recipe| recipe.claim_details.is_some()),
             written_bytes: snapshot.size.written_bytes,
             id: snapshot.id.clone(),
             volume,

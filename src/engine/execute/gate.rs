@@ -23,7 +23,7 @@ use crate::{
         lease::Lease,
         observe::Observer,
         pace::Pacer,
-        ports::Writers,
+        ports::{KubeEvent, Writers},
         shared_state::{Known, PAUSE_LAG, SharedState},
         sweep::{Halt, Purpose, WriteKind},
     },
@@ -104,6 +104,12 @@ impl Gate {
         let result = cluster.apply(change).await;
         self.close(entry, result.clone().map(|_| None));
         Ok(result?)
+    }
+
+    /// For an Event that a later step depends on, so that it must be known to have been posted.
+    pub(super) async fn post<K: WriteKind>(&self, writer: &Writer<'_, K>, event: &KubeEvent) -> Result<(), Halt> {
+        let _slot = self.queue(writer, self.kubernetes_writes.acquire()).await?;
+        Ok(self.writers.cluster()?.post(event).await?)
     }
 
     /// By resourceVersion.

@@ -1,5 +1,6 @@
 //! Carries out one step at a time. It chooses nothing: the plan says what, and the gate says whether.
 
+mod claims;
 mod events;
 mod gate;
 mod steps;

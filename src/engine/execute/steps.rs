@@ -55,9 +55,9 @@ pub async fn run(gate: &Gate, job: Job, revoked: CancellationToken) -> StepResul
     StepResult { id, target, facts, applied, result }
 }
 
-struct Steps<'a, K> {
-    writer: &'a Writer<'a, K>,
-    target: &'a mut Target,
+pub(super) struct Steps<'a, K> {
+    pub(super) writer: &'a Writer<'a, K>,
+    pub(super) target: &'a mut Target,
     facts: &'a mut Vec<(Fact, Timestamp)>,
 }
 
@@ -94,13 +94,24 @@ impl Steps<'_, Bookkeeping> {
                 tracing::info!("{}: marked as {class}", self.target.subject);
                 self.post_on_pv("OrphanMarked", false, &self.target.notice);
             }
+            Bookkeeping::WarnOwner { claim, binding, expires } => self.warn_owner(claim, binding, expires).await?,
+            Bookkeeping::RemindOwner { claim, expires } => self.remind_owner(claim, expires).await?,
+            Bookkeeping::ReportBadExpiry { claim, why } => self.report_bad_expiry(claim, &why).await?,
             Bookkeeping::MarkRecord(record) => {
                 self.writer.mark_record(record.clone(), Some(stale_record::text(&record.uid, self.now()))).await?;
                 let message = format!("marked as stale, because {}", self.target.notice);
                 self.post(&record, "RecordMarked", false, &message);
                 self.tell("RecordMarked", false, &message);
             }
-            Bookkeeping::TakeOver(changes) => self.take_over(changes, "ends the provisioner's retries").await?,
+            Bookkeeping::TakeOver(changes) => {
+                let is_for_claim = self.target.mark.as_ref().is_some_and(|mark| mark.class.takes_claim());
+                let effect = if is_for_claim {
+                    "leaves the deletion of the volume to the janitor"
+                } else {
+                    "ends the provisioner's retries"
+                };
+                self.take_over(changes, effect).await?
+            }
             Bookkeeping::NoteDetach { instance } => self.record(Stage::Detaching, Some(instance)).await,
             Bookkeeping::GiveUp(_) if self.target.mark.is_none() => {}
             Bookkeeping::GiveUp(why) => {
@@ -135,6 +146,7 @@ impl Steps<'_, Destructive> {
                 nodes.iter().for_each(|node| self.post(node, "ForceDetached", true, &message));
                 self.tell("ForceDetached", true, &message);
             }
+            Destructive::DeleteClaim { pods, claim } => self.delete_claim(pods, claim).await?,
             Destructive::Delete(volume) => self.delete(volume).await?,
             Destructive::LeaveToKubernetes(changes) => {
                 self.hand_back(changes, "Kubernetes is to delete the volume").await?
@@ -268,11 +280,11 @@ impl Steps<'_, Destructive> {
 }
 
 impl<K: WriteKind> Steps<'_, K> {
-    fn now(&self) -> Timestamp {
+    pub(super) fn now(&self) -> Timestamp {
         self.writer.gate.clock().now()
     }
 
-    fn report(&mut self, fact: Fact) {
+    pub(super) fn report(&mut self, fact: Fact) {
         let now = self.now();
         self.facts.push((fact, now));
     }
@@ -281,7 +293,7 @@ impl<K: WriteKind> Steps<'_, K> {
         self.writer.warrant.purpose.volumes.iter().map(VolumeId::to_string).collect()
     }
 
-    fn mark(&self) -> &Mark {
+    pub(super) fn mark(&self) -> &Mark {
         self.target.mark.as_ref().expect("a volume is marked before it is worked on")
     }
 
@@ -382,7 +394,7 @@ impl<K: WriteKind> Steps<'_, K> {
         if self.mark().last.is_none() { self.announce(Stage::Started, None, None).await } else { Ok(()) }
     }
 
-    async fn store(&mut self, mark: Mark) -> Result<(), Halt> {
+    pub(super) async fn store(&mut self, mark: Mark) -> Result<(), Halt> {
         self.writer.set_mark(self.target.place.clone().expect("only volumes are marked"), Some(mark.text())).await?;
         self.report(Fact::MarkStored(mark.clone()));
         self.target.mark = Some(mark);
@@ -404,7 +416,7 @@ impl<K: WriteKind> Steps<'_, K> {
     }
 
     /// Logs a step, and posts it on the PV if there is one.
-    fn tell(&self, reason: &'static str, warning: bool, message: &str) {
+    pub(super) fn tell(&self, reason: &'static str, warning: bool, message: &str) {
         if warning {
             tracing::warn!("{}: {message}", self.target.subject);
         } else {
@@ -419,7 +431,7 @@ impl<K: WriteKind> Steps<'_, K> {
         }
     }
 
-    fn post(&self, object: &ObjectRef, reason: &'static str, warning: bool, message: &str) {
+    pub(super) fn post(&self, object: &ObjectRef, reason: &'static str, warning: bool, message: &str) {
         let message = format!("{}: {message}", self.target.subject);
         self.writer.gate.events.record(KubeEvent { object: object.clone(), warning, reason, message, at: self.now() });
     }

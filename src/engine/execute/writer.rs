@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Gate;
 use crate::{
     domain::{
-        model::{CloudChange, ClusterChange, NewDeleter, ObjectRef, Symbol, VolumeId, tags},
+        model::{ClaimWarning, CloudChange, ClusterChange, NewDeleter, ObjectRef, Symbol, VolumeId, tags},
         plan::{Bookkeeping, Destructive, Place},
         recovery::blueprint::Blueprint,
         stored::state::State,
@@ -56,6 +56,7 @@ impl<'a, K: WriteKind> Writer<'a, K> {
     pub(super) async fn set_mark(&self, place: Place, mark: Option<String>) -> Result<(), Halt> {
         let (volume, key) = match place {
             Place::Pv(pv) => return self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
+            Place::Warning(claim) => return self.warn_claim(claim, None).await,
             Place::Tag(volume) => (volume, tags::MARK),
             Place::DiscardTag(volume) => (volume, tags::DISCARD),
         };
@@ -64,6 +65,10 @@ impl<'a, K: WriteKind> Writer<'a, K> {
             Some(mark) => self.tag(resources, key, mark).await,
             None => self.in_ec2(CloudChange::DeleteTags { resources, key: key.into() }).await.map(drop),
         }
+    }
+
+    pub(super) async fn warn_claim(&self, claim: ObjectRef, warning: Option<ClaimWarning>) -> Result<(), Halt> {
+        self.in_kubernetes(ClusterChange::WarnClaim { claim, warning }).await.map(drop)
     }
 
     pub(super) async fn mark_record(&self, object: ObjectRef, mark: Option<String>) -> Result<(), Halt> {

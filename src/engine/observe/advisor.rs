@@ -11,7 +11,7 @@ use super::{
 use crate::domain::{
     cost::{self, PRODUCT_FAMILIES, PriceTable},
     inventory::{Advisory, Inventory, LastAttached, OtherSnapshot, SnapshotUses},
-    judge::Judge,
+    judge::{Judge, METRICS_KEPT},
     model::{AwsAction, Cause, DAY, Fault, HOUR, MetricQuery, Moment, Page, Timestamp, VolumeId},
     policy::{Config, Policy},
 };
@@ -27,8 +27,6 @@ const PRICES_LAST: Duration = DAY;
 const DATES_LAST: Duration = DAY;
 const SNAPSHOTS_LAST: Duration = HOUR;
 const RETRY_AFTER: Duration = HOUR;
-/// In days. CloudWatch keeps no older data.
-const METRICS_KEPT: u32 = 455;
 /// The reads of a sweep go first.
 const LOW_PRIORITY: u8 = 9;
 
@@ -110,7 +108,7 @@ impl Observer {
             return;
         }
         // Whole days, so that the last one ends now.
-        let query = MetricQuery { volumes: &unused, start: now - DAY * METRICS_KEPT, end: now, period: DAY };
+        let query = MetricQuery { volumes: &unused, start: now - METRICS_KEPT, end: now, period: DAY };
         let patience = if is_service { PATIENCE_OF_THE_SERVICE } else { PATIENCE };
         let mut found = LastSigns::new();
         let ask = self.find_last_signs(query, Sign::Attached, &mut found);

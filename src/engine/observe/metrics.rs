@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::Observer;
 use crate::domain::{
-    inventory::WriteEvidence,
-    judge::WRITES_COUNT_FOR,
-    model::{AwsAction, Cause, Fault, METRICS_PER_CALL, MINUTE, MetricQuery, Timestamp, VolumeId},
+    inventory::{Testimony, WriteEvidence},
+    judge::{METRICS_KEPT, WRITES_COUNT_FOR},
+    model::{AwsAction, Cause, DAY, Fault, HOUR, METRICS_PER_CALL, MINUTE, MetricQuery, Moment, Timestamp, VolumeId},
 };
 
 /// A round must end while its evidence lasts, with or without CloudWatch.
@@ -64,23 +64,52 @@ impl Observer {
 
     /// Never fails, and takes a few seconds at most. None if there was nothing to ask.
     pub async fn recent_writes(&self, volumes: &[VolumeId]) -> Option<WriteEvidence> {
-        let clock = self.pacer.clock;
         if volumes.is_empty() || self.readers.metrics.is_none() {
             return None;
         }
-        let mut found = LastSigns::new();
-        let mut result = Err(too_slow(AwsAction::GetMetricData, PATIENCE_IN_A_ROUND));
+        let now = self.pacer.clock.now();
+        let query = MetricQuery { volumes, start: now - WRITES_COUNT_FOR, end: now, period: MINUTE };
+        let (found, result) = self.ask_briefly(query, Sign::Written, PATIENCE_IN_A_ROUND).await;
+        let last = found.into_iter().filter_map(|(id, minute)| Some((id, minute?))).collect();
+        Some(WriteEvidence { last, fault: result.err().map(|fault| fault.to_string()) })
+    }
+
+    /// Asks whether each volume was attached within its span. One whose span is zero is not asked about.
+    pub async fn testimonies(&self, spans: &BTreeMap<VolumeId, Duration>) -> BTreeMap<VolumeId, Testimony> {
+        let volumes = Vec::from_iter(spans.iter().filter(|(_, span)| !span.is_zero()).map(|(id, _)| id.clone()));
+        let Some(longest) = volumes.iter().map(|id| spans[id].min(METRICS_KEPT)).max() else { return BTreeMap::new() };
+        let (asked, period) = (self.pacer.clock.now(), if longest <= DAY { MINUTE } else { HOUR });
+        // The periods start on the hour or the minute, so that the same use always gets the same date.
+        let start = (asked - longest).as_second() / period.as_secs() as i64 * period.as_secs() as i64;
+        let start = Timestamp::from_second(start).expect("it is earlier than a valid time");
+        let query = MetricQuery { volumes: &volumes, start, end: asked, period };
+        let patience = PATIENCE_IN_A_ROUND * volumes.len().div_ceil(METRICS_PER_CALL) as u32;
+        let (found, result) = self.ask_briefly(query, Sign::Attached, patience).await;
+        let testimony = |id: VolumeId| {
+            let last_use = match (found.get(&id), &result) {
+                (Some(start), _) => Ok(start.map(|start| start.plus(period).min(asked))),
+                (None, Err(fault)) => Err(fault.to_string()),
+                (None, Ok(())) => Err("GetMetricData gave no answer for it".into()),
+            };
+            (id, Testimony { asked, last_use })
+        };
+        volumes.iter().cloned().map(testimony).collect()
+    }
+
+    async fn ask_briefly(
+        &self,
+        query: MetricQuery<'_>,
+        sign: Sign,
+        patience: Duration,
+    ) -> (LastSigns, Result<(), Fault>) {
+        let (clock, mut found) = (self.pacer.clock, LastSigns::new());
         if self.cloudwatch_rests_until.get() <= clock.instant() {
-            let now = clock.now();
-            let query = MetricQuery { volumes, start: now - WRITES_COUNT_FOR, end: now, period: MINUTE };
-            let ask = self.find_last_signs(query, Sign::Written, &mut found);
-            match clock.before(clock.instant() + PATIENCE_IN_A_ROUND, ask).await {
-                Some(answer) => result = answer,
+            match clock.before(clock.instant() + patience, self.find_last_signs(query, sign, &mut found)).await {
+                Some(result) => return (found, result),
                 None => self.cloudwatch_rests_until.set(clock.instant() + REST_AFTER_SILENCE),
             }
         }
-        let last = found.into_iter().filter_map(|(id, minute)| Some((id, minute?))).collect();
-        Some(WriteEvidence { last, fault: result.err().map(|fault| fault.to_string()) })
+        (found, Err(too_slow(AwsAction::GetMetricData, patience)))
     }
 }
 

@@ -3,14 +3,17 @@
 //!
 //! A part that only some volumes need may fail by itself, and is then left out of what was covered.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::try_join;
 
 use super::{Lookup, Observer, each, instances::Instances};
 use crate::{
     domain::{
-        inventory::{Account, Coverage, OtherClusters, WriteEvidence},
+        inventory::{Account, Coverage, OtherClusters, Testimony, WriteEvidence},
         model::{
             Cause, Fault, IDS_PER_CALL, Instance, Kind, MINUTE, Object, Symbol, Time, Volume, VolumeId, VolumeQuery,
         },
@@ -50,6 +53,7 @@ pub struct Request {
     pub instances: BTreeSet<InstanceId>,
     pub objects: BTreeSet<(Kind, Scope)>,
     pub writes_of: BTreeSet<VolumeId>,
+    pub last_use_of: BTreeMap<VolumeId, Duration>,
 }
 
 pub struct Confirmation {
@@ -62,6 +66,7 @@ pub struct Confirmation {
     pub objects: Vec<(Kind, Scope, Vec<Object>)>,
     /// None if CloudWatch was not asked.
     pub writes: Option<WriteEvidence>,
+    pub testimonies: BTreeMap<VolumeId, Testimony>,
 }
 
 /// Passes an outage on. After any other fault nothing has been read, and `part` is moved to `unread`.
@@ -175,8 +180,10 @@ impl Observer {
             Ok((kind, scope, result, part))
         };
         let writes = async { Ok(self.recent_writes(&Vec::from_iter(request.writes_of.iter().cloned())).await) };
-        let (reads, others, (), writes) =
-            try_join!(each(request.objects, read), self.other_clusters(), self.refresh_state(), writes)?;
+        let testimonies = async { Ok(self.testimonies(&request.last_use_of).await) };
+        let (reads, others, (), writes, testimonies) =
+            try_join!(each(request.objects, read), self.other_clusters(), self.refresh_state(), writes, testimonies)?;
+        coverage.last_use_of = request.last_use_of;
         coverage.writes_of = request.writes_of;
         let mut objects = Vec::new();
         for (kind, scope, result, part) in reads {
@@ -190,7 +197,7 @@ impl Observer {
         }
         // A namespace takes two reads.
         coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
-        Ok(Confirmation { coverage, unread, instances, others, objects, writes })
+        Ok(Confirmation { coverage, unread, instances, others, objects, writes, testimonies })
     }
 }
 

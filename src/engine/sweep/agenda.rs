@@ -6,7 +6,7 @@ use super::{Sweep, tracker::Tracker};
 use crate::domain::{
     inventory::{Absence, Account, Coverage},
     model::{AwsAction, Class, ObjectRef, Timestamp, VolumeId},
-    plan::{Next, Place, Step, Subject, Task},
+    plan::{Awaited, Next, Place, Step, Subject, Task},
 };
 
 /// Steps that need no AWS permit still add namespaces to a read that must stay quick.
@@ -65,6 +65,11 @@ impl Entry {
 
     pub fn step(&self) -> Option<&Step> {
         if let Some(Next::Do(step)) = &self.next { Some(step) } else { None }
+    }
+
+    /// Whether only a read of Kubernetes can end its wait.
+    pub fn awaits_kubernetes(&self) -> bool {
+        self.next == Some(Next::Await(Awaited::Release))
     }
 
     pub fn waits_until(&self) -> Option<Timestamp> {

@@ -122,6 +122,7 @@ impl Cache {
             (Scope::Namespace(name), _) => within(&cluster.claims, name).map(|claim| claim.meta.key.clone()).collect(),
             (Scope::All, Kind::PersistentVolume) => cluster.pvs.keys().map(named).collect(),
             (Scope::All, Kind::PersistentVolumeClaim) => cluster.claims.keys().cloned().collect(),
+            (Scope::All, Kind::Namespace) => cluster.namespaces.keys().map(named).collect(),
             (Scope::All, _) => cluster.attachments.keys().map(named).collect(),
         };
         for object in found {
@@ -232,7 +233,11 @@ impl Cache {
                 self.changes.subjects.insert(Subject::Record(key.name.clone()));
                 self.volume_of(record.pv.as_ref()).into_iter().chain(record.inline.clone()).collect()
             }
-            Object::Namespace(_) | Object::Workload(_) => Vec::new(),
+            Object::Namespace(_) => {
+                self.changes.touched.namespaces.insert(key.name.clone());
+                Vec::new()
+            }
+            Object::Workload(_) => Vec::new(),
         };
         self.changes.touched.volumes.extend(volumes);
         // A volume with no PV knows its claim only by its tags.
@@ -259,6 +264,7 @@ impl Cache {
             ClusterChange::Annotate { pv, .. } | ClusterChange::SetDeleter(NewDeleter { pv, .. }) => pv,
             ClusterChange::Delete { object }
             | ClusterChange::ReplaceFinalizers { object, .. }
+            | ClusterChange::WarnClaim { claim: object, .. }
             | ClusterChange::MarkRecord { object, .. } => object,
             ClusterChange::Probe { .. } | ClusterChange::CreatePv { .. } => return,
         };
@@ -269,6 +275,9 @@ impl Cache {
             (Object::Pv(pv), ClusterChange::SetDeleter(new)) => pv.deleter = new.deleter.clone(),
             (Object::VolumeAttachment(record), ClusterChange::MarkRecord { mark, .. }) => {
                 record.mark = mark.as_ref().map(Into::into)
+            }
+            (Object::Claim(claim), ClusterChange::WarnClaim { warning, .. }) => {
+                claim.expires = warning.as_ref().map(|warning| warning.expires.to_string().into())
             }
             _ if finalizers.is_empty() => return self.remove(reference.kind, &reference.key),
             (object, _) => {

@@ -11,11 +11,12 @@ use super::{
     tracker::{Launch, News},
 };
 use crate::domain::{
+    advice::Wording,
     inventory::Coverage,
     judge::Judge,
     judgement::Judgement,
     model::{Class, IDS_PER_CALL, Instant, Time, to_the_second},
-    plan::{Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
+    plan::{Assessment, Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
     work::Outcome,
 };
 
@@ -37,7 +38,7 @@ pub enum Extent {
     Listing,
     /// The first half of a round.
     Poll,
-    Round(Coverage),
+    Round(Box<Coverage>),
 }
 
 /// A step that is justified, with all that its job takes.
@@ -127,7 +128,8 @@ impl Sweep {
         }
         let is_destructive = matches!(step, Step::Destructive(_));
         read.filter(|read| tracker.was_idle_at(subject, read.opened)).is_some_and(|read| match &read.extent {
-            Extent::Listing => !is_destructive,
+            // A listing does not ask CloudWatch.
+            Extent::Listing => !is_destructive && entry.needs.last_use_of.is_empty(),
             Extent::Poll => false,
             Extent::Round(coverage) => {
                 coverage.includes(&entry.needs) && (!is_destructive || self.now() < read.began.instant + EVIDENCE_LIFE)
@@ -143,17 +145,7 @@ impl Sweep {
         match &task.grounds {
             Grounds::Other(why) => (evidence, target.notice) = (json!({"message": why}), why.clone()),
             Grounds::Volume(volume) => {
-                let (message, action) = (&volume.verdict.finding.message, volume.verdict.action);
-                target.notice = match volume.due.filter(|_| matches!(step, Step::Bookkeeping(Bookkeeping::Mark { .. })))
-                {
-                    Some(due) => {
-                        let keep = judgement.as_ref().and_then(|judgement| judgement.how_to_keep.as_ref());
-                        let keep =
-                            keep.map(|advice| format!(". To keep it: {}", wording.command(advice))).unwrap_or_default();
-                        format!("{message}; due to {action} at {}{keep}", to_the_second(due))
-                    }
-                    None => format!("its mark is cleared: {message}"),
-                };
+                target.notice = notice(volume, judgement.as_ref(), step, wording);
                 (target.place, target.mark, target.carries_mark) =
                     (Some(volume.place()), volume.mark.clone(), volume.carries_mark());
                 let limits = &self.settings.policy.config.limits;
@@ -197,5 +189,22 @@ impl Sweep {
             let id = self.term.tracker.launch(launches, round.map(|began| began + EVIDENCE_LIFE));
             self.commands.push(Command::Start(Job { id, work, target }.into()));
         }
+    }
+}
+
+/// The text for the Event that goes with a change of the volume's mark.
+fn notice(volume: &Assessment, judgement: Option<&Judgement>, step: &Step, wording: &dyn Wording) -> String {
+    let (message, action) = (&volume.verdict.finding.message, volume.verdict.action);
+    let keep = judgement.and_then(|judgement| judgement.how_to_keep.as_ref());
+    let keep = keep.map(|advice| format!(". To keep it: {}", wording.command(advice))).unwrap_or_default();
+    match volume.due {
+        Some(_) if volume.verdict.class == Some(Class::ExpiredClaim) && step.is_announcement() => {
+            let cost = judgement.and_then(|judgement| judgement.facts.monthly_cost);
+            let cost =
+                cost.map_or("Its price is not known".into(), |dollars| format!("It costs ${dollars:.2} a month"));
+            format!("{cost}, and {message}{keep}")
+        }
+        Some(due) if step.is_announcement() => format!("{message}; due to {action} at {}{keep}", to_the_second(due)),
+        _ => format!("its mark is cleared: {message}"),
     }
 }

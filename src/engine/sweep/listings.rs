@@ -83,6 +83,9 @@ impl Sweep {
             term.tracker.notice(pv, protect);
             term.rounds.notice(pv);
         }
+        if let Object::Pod(pod) = object {
+            term.cache.inventory.cluster.note_use_by(pod, self.context.now.wall);
+        }
         term.cache.apply(change, protect);
     }
 
@@ -145,6 +148,16 @@ impl Sweep {
         let mut retained = BTreeSet::from_iter(old.cluster.retained.iter().filter(|id| is_untagged(id)).cloned());
         inventory.cluster.retained = retained.clone();
         inventory.cluster.note_retention(protect);
+        let mut seen_in_use = std::mem::take(&mut old.cluster.claims_seen_in_use);
+        let are_claims_unread = inventory.lacks(Source::Objects(Kind::PersistentVolumeClaim));
+        seen_in_use.retain(|key, _| are_claims_unread || inventory.cluster.claims.contains_key(key));
+        // A pod that the last listing showed running was a use, whatever has become of it since.
+        let running = old.cluster.pods.values().filter(|pod| !pod.finished).flat_map(|pod| pod.claim_keys());
+        for key in running.filter(|key| inventory.cluster.claims.contains_key(key)) {
+            let seen = seen_in_use.entry(key).or_insert(old.listed_at);
+            *seen = old.listed_at.max(*seen);
+        }
+        inventory.cluster.claims_seen_in_use = seen_in_use;
         drop(old);
         term.cache = Cache::of(inventory);
 

@@ -188,7 +188,8 @@ impl Sweep {
         let is_ready = |(subject, entry): &(&Subject, &Entry)| {
             self.term.tracker.was_idle_at(subject, opened) && coverage.includes_disks_of(&entry.needs)
         };
-        let chosen = self.choose(self.term.agenda.iter().filter(is_ready), self.now() - began.instant);
+        let mut chosen = self.choose(self.term.agenda.iter().filter(is_ready), self.now() - began.instant);
+        chosen.extend(self.term.agenda.iter().filter(|item| item.1.awaits_kubernetes() && is_ready(item)));
         if chosen.is_empty() {
             return self.end_round(None);
         }
@@ -244,6 +245,10 @@ impl Sweep {
         if self.settings.policy.order.rereads_all_claims() {
             objects.insert((Kind::PersistentVolumeClaim, Scope::All));
         }
+        if !needs.last_use_of.is_empty() {
+            // `keep` on a namespace holds its claims, and no watch shows that.
+            objects.insert((Kind::Namespace, Scope::All));
+        }
         let pvs_of = |id: &VolumeId| cache.index.pvs_by_volume.iter(id).map(|pv| &pv.meta.key.name);
         match watch_is_current {
             true => {
@@ -264,16 +269,18 @@ impl Sweep {
             instances: needs.instances.clone(),
             objects,
             writes_of: needs.writes_of.clone(),
+            last_use_of: needs.last_use_of.clone(),
         }));
         self.term.rounds.phase = Some(Phase::Confirming { polled, backlog: Backlog::new(), settles });
     }
 
     pub(super) fn take_in_confirmation(&mut self, confirmation: Result<Confirmation, Fault>) {
         let Some(Phase::Confirming { polled, backlog, settles }) = self.term.rounds.phase.take() else { return };
-        let Confirmation { coverage: confirmed, unread, instances, others, objects, writes } = match confirmation {
-            Ok(confirmation) => confirmation,
-            Err(fault) => return self.end_round(Some(fault)),
-        };
+        let Confirmation { coverage: confirmed, unread, instances, others, objects, writes, testimonies } =
+            match confirmation {
+                Ok(confirmation) => confirmation,
+                Err(fault) => return self.end_round(Some(fault)),
+            };
         let Polled { opened, began, ended, mut coverage, needs } = polled;
         let (protect, cache) = (&self.protection(), &mut self.term.cache);
         let has_all_pvs =
@@ -289,6 +296,7 @@ impl Sweep {
             }
             cache.inventory.account.writes.take_in(writes);
         }
+        cache.inventory.account.testimonies.extend(testimonies);
         cache.replace_instances(&confirmed.instances, instances);
         objects.into_iter().for_each(|(kind, scope, found)| cache.replace(kind, &scope, found, protect));
         coverage.attachments_of =
@@ -300,7 +308,7 @@ impl Sweep {
         coverage.records = needs.records;
         coverage.add(confirmed);
         self.set_back(&unread);
-        self.replan(Some(&Read { opened, began, extent: Extent::Round(coverage) }));
+        self.replan(Some(&Read { opened, began, extent: Extent::Round(coverage.into()) }));
 
         // Only now: a watch may lag behind the read, and must not weaken it. If it is ahead, this
         // calls the step off before it has begun.

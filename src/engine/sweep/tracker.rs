@@ -193,9 +193,7 @@ impl Tracker {
             let progress = self.subjects.entry(launch.subject.clone()).or_default();
             progress.job = Some(id);
             match (launch.orphan.take(), &launch.step) {
-                (Some((judgement, _)), Step::Bookkeeping(Bookkeeping::Mark { .. })) => {
-                    progress.marked = Some(judgement)
-                }
+                (Some((judgement, _)), step) if step.is_announcement() => progress.marked = Some(judgement),
                 (None, _) => {}
                 (_, step) if !step.is_removal() => {}
                 (_, Step::Destructive(Destructive::ClearRecords { .. })) if progress.work.is_some() => {}

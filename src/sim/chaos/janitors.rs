@@ -107,6 +107,7 @@ pub(super) async fn discard(run: &Shared, order: &PersonsOrder, is_at_risk: bool
     let (account, home) = (laptop.link_to_account(), laptop.link_to(current));
     let request = Request {
         targets: &order.targets,
+        namespace: None,
         terms: order.terms.clone(),
         by: "a person".into(),
         pacer: Pacer::new(&config.limits, world.clock, 0, no_listener()).into(),

@@ -3,11 +3,13 @@
 //!
 //! A run has a prologue with no janitor, a storm that may end in one long spell, a calm in which
 //! the janitors must get back to work and every orphan must go, and sometimes a sequel.
+//! Each seed then plays the expiry of idle claims, in a world of its own.
 //! Nothing here uses the judge or the planner, other than to count which holds came up.
 
 mod contents;
 mod controllers;
 mod discards;
+mod expiry;
 mod janitors;
 mod litter;
 mod machines;
@@ -81,6 +83,11 @@ struct Outcome {
 }
 
 fn play(seed: u64, traced: bool) -> Outcome {
+    let outcome = play_incident(seed, traced);
+    if outcome.violation.is_none() { expiry::play(seed, outcome) } else { outcome }
+}
+
+fn play_incident(seed: u64, traced: bool) -> Outcome {
     simulate(async |world| {
         let run = Rc::new(RefCell::new(Run::new(world.clone(), seed, traced)));
         for _ in 0..PROLOGUE_DEEDS {

@@ -51,8 +51,11 @@ fn every_seed_keeps_the_invariants() {
     // A world in which little happens would pass too.
     if chosen_seeds().is_none() {
         assert_eq!(totals.variety("hold"), Reason::iter().filter(|reason| reason.is_hold()).count());
-        assert_eq!(totals.variety("class"), Class::ORPHANS.len() + 1);
-        for (group, kinds_that_can_happen) in [("step", 17), ("fault", 41), ("user", 56)] {
+        assert_eq!(
+            totals.variety("class"),
+            [&Class::ORPHANS[..], &[Class::Discarded, Class::ExpiredClaim]].concat().len()
+        );
+        for (group, kinds_that_can_happen) in [("step", 17), ("fault", 41), ("user", 56), ("expiry", 4)] {
             assert_eq!(totals.variety(group), kinds_that_can_happen, "kinds of {group} in the table above");
         }
         assert!(totals.variety("race lost") >= 2);

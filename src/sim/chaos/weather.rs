@@ -174,7 +174,7 @@ impl Run {
                 Spell::FailingWrites if matches!(call, Call::Cloud(_)) => {
                     refuse(Cause::Unavailable, "call to a down EC2")
                 }
-                Spell::HungEvents if matches!(call, Call::Event) => {
+                Spell::HungEvents if matches!(call, Call::Event(_)) => {
                     trip.out = SECOND * 10;
                     "hung Event"
                 }

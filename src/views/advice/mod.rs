@@ -136,6 +136,10 @@ impl Wording for Commands {
             Advice::Audit => janitor(&format!("audit{}", self.scope)),
             Advice::Fleet => format!("ebs-janitor fleet{}", self.fleet),
             Advice::Discard(id) => janitor(&format!("discard {id}")),
+            Advice::DiscardClaim(key) => janitor(&format!("discard {}", Name::at(Sort::Claim, key).arguments())),
+            Advice::KeepClaim(key) => {
+                kubectl(&format!("annotate --overwrite {} {}=true", Name::at(Sort::Claim, key).arguments(), tags::KEEP))
+            }
             Advice::DiscardCluster(name) => janitor(&format!("discard --cluster={}", quoted(name))),
             Advice::ExpireSnapshots => janitor("discard --expired-snapshots"),
             Advice::Doctor => janitor("doctor"),

@@ -53,6 +53,12 @@ pub fn of_hold(reason: Reason) -> Option<&'static str> {
         StillListed => {
             "Kubernetes' attach/detach controller must let go of it. Check that kube-controller-manager and the CSI attacher run, and restart them."
         }
+        Owned => {
+            "Delete the owner, or have it give up the claim. If it no longer exists, remove the claim's ownerReferences."
+        }
+        NoWitness => {
+            "Give the janitor cloudwatch:GetMetricData. If you know that the claim is unused, discard it by its name."
+        }
         WrittenTo => {
             "Find the mount on that instance, with lsblk for example, and unmount it. The hold ends 20 minutes after the last write."
         }

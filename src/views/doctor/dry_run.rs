@@ -116,7 +116,11 @@ fn create_snapshot(judge: &Judge, volume: &Volume) -> CloudChange {
     let mark = Mark::new(Class::Released, String::new(), judge.now, None, Vec::new());
     let (cluster_uid, retention) = (judge.inventory.cluster_uid(), judge.retention.span);
     let (cluster_uid, free_since) = (cluster_uid.unwrap_or_default(), Some(mark.since));
-    let tags = snapshot::tags_for(volume, None, &snapshot::Origin { cluster_uid, mark: &mark, retention, free_since });
+    let tags = snapshot::tags_for(
+        volume,
+        None,
+        &snapshot::Origin { claim_details: None, cluster_uid, mark: &mark, retention, free_since },
+    );
     let tags = tags.map(|new| new.tags).unwrap_or_default();
     CloudChange::CreateSnapshot { volume: volume.id.clone(), description: "ebs-janitor doctor".into(), tags }
 }

@@ -17,6 +17,7 @@ pub struct Needs {
     pub deletes_pvs: bool,
     pub deletes_attachments: bool,
     pub deletes_pods: bool,
+    pub expires_claims: bool,
     pub restores: bool,
     /// A person's `discard`, whatever the configuration does by itself.
     pub discards: bool,
@@ -30,12 +31,14 @@ impl Needs {
         }
         let [released, untracked, stale] = [Class::Released, Class::Untracked, Class::StaleAttachment]
             .map(|class| policy.action(class) != Action::None);
-        let deletes_pvs = policy.action(Class::Released) == Action::Delete;
+        let expires_claims = policy.action(Class::ExpiredClaim) != Action::None;
+        let deletes_pvs = policy.action(Class::Released) == Action::Delete || expires_claims;
         Self {
             writes: true,
-            marks_pvs: released || stale || policy.config.released.take_over,
+            expires_claims,
+            marks_pvs: released || stale || expires_claims || policy.config.released.take_over,
             marks_volumes: untracked,
-            snapshots: policy.config.snapshot.enabled && (released || untracked),
+            snapshots: (policy.config.snapshot.enabled && (released || untracked)) || expires_claims,
             detaches: released || untracked || stale,
             deletes_volumes: deletes_pvs || untracked,
             deletes_pvs,

@@ -38,6 +38,8 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         name: None,
         purpose: JudgingSnapshots,
     };
+    let to_delete_claims =
+        |purpose| [Kind::PersistentVolumeClaim, Kind::Pod].map(|kind| anywhere(purpose, kind, &["delete"])).concat();
     let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
     let [lease, state] = own(Observing, "list").map(|right| Right { namespace: None, ..right });
     let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
@@ -62,6 +64,16 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
             needs.discards,
             ["create", "update"].into_iter().flat_map(|verb| own(Acting, verb).into_iter().skip(1)).collect(),
         ),
+        (
+            needs.expires_claims,
+            [
+                to_delete_claims(ExpiringClaims),
+                anywhere(ExpiringClaims, Kind::PersistentVolumeClaim, &["patch"]),
+                events(ExpiringClaims, None),
+            ]
+            .concat(),
+        ),
+        (needs.discards, to_delete_claims(DiscardingClaims)),
         (needs.restores, anywhere(Restoring, Kind::PersistentVolume, &["create"])),
     ];
     groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rights)| rights).collect()
@@ -110,6 +122,12 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
             }
             Purpose::Acting => "grant them, or helm upgrade the chart with config.dryRun=false (docs/operations.md)",
             Purpose::DeletingPods => "grant them, or helm upgrade the chart with config.stuckPods.action=delete",
+            Purpose::ExpiringClaims => "grant them, or helm upgrade the chart with config.idle.action=delete",
+            Purpose::DiscardingClaims => {
+                let message =
+                    format!("denied in some namespaces: {}, so discard cannot take claims there", denied.join("; "));
+                return Topic::Rbac.warning(message, "grant them in the namespaces whose claims you will discard");
+            }
             Purpose::Restoring => {
                 "restore with an administrator's kubeconfig, or helm upgrade the chart with allowRestore=true"
             }

@@ -123,10 +123,18 @@ impl Report {
                 say(format!("The sweep ended early, with {} to go. To carry on:", volumes(&unfinished)), sweep(false));
             }
         }
-        if let Some(pv) = remaining.iter().filter(|row| row.keep_command.is_some()).find_map(|row| row.facts.pv.clone())
+        if let Some(pv) = remaining
+            .iter()
+            .filter(|row| row.keep_command.is_some() && row.class != Some(Class::ExpiredClaim))
+            .find_map(|row| row.facts.pv.clone())
         {
             let text = "To keep one, set its PV to Retain. ebs-janitor/keep stops the janitor, but not Kubernetes' own provisioner; only Retain does:";
             say(text.into(), Advice::RetainPv(pv));
+        }
+        if let Some(claim) =
+            remaining.iter().filter(|row| row.facts.expires.is_some()).find_map(|row| row.facts.claim.clone())
+        {
+            say("To keep an idle claim from expiring:".into(), Advice::KeepClaim(claim));
         }
         if let Some(undo) = self.volumes.iter().find_map(Row::undo) {
             say("To undo a deletion while its snapshot lasts:".into(), undo);

@@ -31,6 +31,8 @@ enum Cell {
     Gib(i32),
     /// A program gets the time, and a person how long ago it was.
     Since(Timestamp),
+    /// The same for a time that is to come.
+    Until(Timestamp),
 }
 
 #[derive(Default, Serialize)]
@@ -69,9 +71,10 @@ const SIZE: Column = number("sizeGiB", "Size", |row, _| row.facts.size_gib.map(C
 const PV: Column = column("pv", "PV", |row, _| text(row.facts.pv.as_ref()?));
 const FULL_CLAIM: Column = column("fullClaim", "Claim", |row, _| text(row.facts.claim.as_ref()?));
 const CLUSTER: Column = column("cluster", "Cluster", |row, _| text(row.whereabouts.as_ref()?.cluster.as_ref()?));
+const EXPIRES: Column = number("expires", "Expires in", |row, _| row.facts.expires.map(Cell::Until));
 const GROUP: Column = column("group", "Group", |row, context| text(context.group_by?.key_of(row)?));
 
-/// Programs may count the columns, so a new one goes at the end.
+/// Programs may count the columns, so a new one goes into [`CSV_END`].
 pub const CSV: &[Column] = &[
     ID,
     ACTION,
@@ -104,14 +107,16 @@ pub const CSV: &[Column] = &[
     only_in_csv("tags", |row, _| text(serde_json::json!(row.tags))),
     only_in_csv("prices", |row, _| text(&row.prices)),
 ];
-/// A fleet's CSV has these after the others.
+/// These come last, after a fleet's own columns.
+pub const CSV_END: &[Column] = &[EXPIRES, only_in_csv("owner", |row, _| text(row.facts.owner.as_ref()?))];
+/// A fleet's CSV has these after those of [`CSV`].
 pub const CSV_OF_FLEET: &[Column] = &[
     only_in_csv("account", |row, _| text(&row.whereabouts.as_ref()?.account)),
     only_in_csv("region", |row, _| text(&row.whereabouts.as_ref()?.region)),
     CLUSTER,
 ];
 pub const TABLE: &[Column] = &[ID, STATUS, REASON, STUCK_SINCE, COST, SIZE, FULL_CLAIM, PV, GROUP];
-pub const TABLE_OF_IDLE: &[Column] = &[ID, STATUS, KIND, IDLE_SINCE, COST, SIZE, FULL_CLAIM, PV, GROUP];
+pub const TABLE_OF_IDLE: &[Column] = &[ID, STATUS, KIND, IDLE_SINCE, EXPIRES, COST, SIZE, FULL_CLAIM, PV, GROUP];
 pub const TABLE_OF_FLEET: &[Column] = &[ID, CLUSTER, KIND, ACTION, UNUSED_SINCE, COST, SIZE, FULL_CLAIM, GROUP];
 pub const PAGE: &[Column] = &[ID, FULL_CLAIM, GROUP, STATUS, UNUSED_SINCE, SIZE, COST];
 pub const PAGE_OF_FLEET: &[Column] = &[ID, CLUSTER, FULL_CLAIM, GROUP, STATUS, UNUSED_SINCE, SIZE, COST];
@@ -130,7 +135,7 @@ impl Column {
             Some(Cell::Text(text)) => text,
             Some(Cell::Dollars(dollars)) => format!("{dollars:.2}"),
             Some(Cell::Gib(size)) => size.to_string(),
-            Some(Cell::Since(time)) => time.to_string(),
+            Some(Cell::Since(time) | Cell::Until(time)) => time.to_string(),
         }
     }
 
@@ -141,6 +146,7 @@ impl Column {
             Some(Cell::Dollars(dollars)) => format!("{dollars:.2}"),
             Some(Cell::Gib(size)) => format!("{size}Gi"),
             Some(Cell::Since(time)) => roughly(context.now.after(time)),
+            Some(Cell::Until(time)) => roughly(time.after(context.now)),
         }
     }
 
@@ -150,6 +156,7 @@ impl Column {
             None => return PageCell::default(),
             Some(Cell::Text(text)) => (text, None),
             Some(Cell::Dollars(dollars)) => (super::html::dollars(dollars), Some(dollars)),
+            Some(Cell::Until(time)) => (roughly(time.after(context.now)), Some(time.after(context.now).as_secs_f64())),
             Some(Cell::Gib(size)) => (format!("{size} GiB"), Some(size.into())),
             Some(Cell::Since(time)) => (roughly(context.now.after(time)), Some(context.now.after(time).as_secs_f64())),
         };

@@ -39,7 +39,7 @@ pub fn or_empty(value: Option<impl ToString>) -> String {
 pub fn write_rows(out: &mut dyn Write, rows: &[Row], more: &[Column]) -> io::Result<()> {
     // No column of a CSV file depends on when or how the report was made.
     let context = &Context { now: Timestamp::default(), status: &|_| String::new(), group_by: None };
-    let columns = || columns::CSV.iter().chain(more);
+    let columns = || columns::CSV.iter().chain(more).chain(columns::CSV_END);
     let lines = rows.iter().map(|row| columns().map(|column| column.for_csv(row, context)));
     write(out, columns().map(|column| column.name), lines)
 }

@@ -220,6 +220,9 @@ impl Report {
             notes.push(format!("the pause keeps what is past its retention: {overdue_snapshots}"));
         }
         let expiring = planner.expiring().filter(|_| is_complete);
+        let only_takes_claims = policy.order.discard().is_some_and(|it| it.with_claim.len() == it.volumes.len());
+        let of_claims = if only_takes_claims { policy.config.idle.retention.0 } else { Duration::ZERO };
+        let snapshot_retention = judge.retention.span.max(of_claims);
         let records = inventory.cluster.attachments.values();
         let stale = records.filter(|record| matches!(judge.verdict_on_record(record), RecordVerdict::Delete { .. }));
         let is_due = |pod| matches!(judge.verdict_on_pod(pod), PodVerdict::Delete(deadline) if deadline <= now);
@@ -261,7 +264,7 @@ impl Report {
             snapshots: Snapshots::of(judge.verdicts_on_snapshots(&planner.overdue_ids())),
             is_empty: false,
             takes_snapshots: policy.config.snapshot.enabled,
-            snapshot_retention: judge.retention.span,
+            snapshot_retention,
             resume: inventory.paused_context(now).map_or(Advice::Resume, |it| Advice::ResumeIn(it.name.clone())),
             without_leader: without_leader(judge, commands),
             commands: commands.clone(),

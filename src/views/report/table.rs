@@ -90,9 +90,9 @@ impl Report {
         self.grouping.iter().try_for_each(|grouping| grouping.write_table(out))?;
 
         match self.headline(&acted) {
-            Some(headline) => {
-                self.write_rows(out, &headline, &acted, most, |row| row.error.is_some() || row.finding.next.is_some())?
-            }
+            Some(headline) => self.write_rows(out, &headline, &acted, most, |row| {
+                row.error.is_some() || row.finding.next.is_some() || row.facts.expires.is_some()
+            })?,
             None if unreadable.is_empty() => writeln!(out, "\n{}", style("Nothing to detach or delete.").bold())?,
             None => {}
         }
@@ -104,7 +104,7 @@ impl Report {
         )?;
         self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
         let most_idle = if all { most } else { most.min(MOST_IDLE_ROWS) };
-        self.write_rows(out, &format!("Idle, which no sweep touches: {}", totals(&idle)), &idle, most_idle, |_| true)?;
+        self.write_rows(out, &format!("Idle: {}", totals(&idle)), &idle, most_idle, |_| true)?;
         for (title, rows) in [("Not judged", &unreadable), ("Gone or going", &gone), ("Healthy", &healthy)] {
             if all {
                 self.write_rows(out, &format!("{title}: {}", totals(rows)), rows, most, |_| false)?;

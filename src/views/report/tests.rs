@@ -79,7 +79,7 @@ fn the_table_leads_with_what_unused_storage_costs_and_only_counts_the_healthy() 
         "vol-00000000000000001  delete now  released  1h     8.00     100Gi  shop/data  pv-1",
         "Held: 1 volume",
         "only Retain does\n    next: kubectl patch pv pv-2",
-        "Idle, which no sweep touches: 1 volume",
+        "Idle: 1 volume",
         "the policy Retain kept the disk\n    next: ebs-janitor discard vol-00000000000000003",
         "Healthy: 1 volume (--all lists them)",
         "ebs-janitor --once --no-dry-run\n",

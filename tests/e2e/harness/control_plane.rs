@@ -122,6 +122,10 @@ impl ControlPlane {
         Tethered::spawn(&mut self.controller_manager(CONTROLLERS))
     }
 
+    pub fn start_controllers_with_stateful_sets(&self) -> Tethered {
+        Tethered::spawn(&mut self.controller_manager(&format!("{CONTROLLERS},statefulset")))
+    }
+
     pub fn start_in_tree_controllers(&self, ec2_url: &str) -> Tethered {
         assert_isolated();
         // With a zone, a VPC, a subnet and a cluster, the provider does not look for an instance of its own.

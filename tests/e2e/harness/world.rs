@@ -110,6 +110,10 @@ impl World {
 
     /// The real scheduler, which runs until the result is dropped.
     #[must_use]
+    pub fn start_controllers_with_stateful_sets(&self) -> Tethered {
+        self.plane.start_controllers_with_stateful_sets()
+    }
+
     pub fn start_scheduler(&self) -> Tethered {
         self.plane.start_scheduler()
     }

@@ -6,6 +6,10 @@
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [patch, delete]
+  # To warn that a claim will expire, and to take the warning back, also once idle.action is report again.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [patch]
 ---
 {{ include "ebs-janitor.grant" (dict "root" . "name" "enforce-state" "namespace" .Values.config.leaderElection.namespace) }}
   # RBAC cannot limit `create` to a name.
@@ -29,6 +33,16 @@
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+{{- if eq .Values.config.idle.action "delete" }}
+---
+{{ include "ebs-janitor.grant" (dict "root" . "name" "idle-claims") }}
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+{{- end }}
 {{- if eq .Values.config.stuckPods.action "delete" }}
 ---
 {{ include "ebs-janitor.grant" (dict "root" . "name" "stuck-pods") }}

@@ -1,10 +1,13 @@
 //! The body of a notification.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::domain::{
     advice::{Advice, Wording},
+    judgement::Facts,
     model::to_the_second,
     row::Row,
     text::{count, printable},
@@ -15,10 +18,12 @@ use crate::domain::{
 const MOST_SLACK_VOLUMES: usize = 20;
 const LONGEST_SLACK_LINE: usize = 1000;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
     Marked,
+    /// Idle claims whose owners have been warned or reminded.
+    Expiring,
     Finished,
 }
 
@@ -35,10 +40,21 @@ impl Digest<'_> {
         let cleared = count(self.volumes.len() - failed, "volume");
         let what = match self.topic {
             Topic::Marked => format!("marked {cleared} as orphaned"),
+            Topic::Expiring => {
+                format!("will delete {} unless somebody keeps or uses them", count(self.volumes.len(), "idle claim"))
+            }
             Topic::Finished if failed == 0 => format!("cleared {cleared}"),
             Topic::Finished => format!("cleared {cleared}, and failed on {failed}"),
         };
         format!("ebs-janitor{} {what}", self.cluster.map(|name| format!(" in {name}")).unwrap_or_default())
+    }
+
+    fn by_namespace(&self) -> BTreeMap<&str, Vec<&Row>> {
+        let mut groups: BTreeMap<&str, Vec<&Row>> = BTreeMap::new();
+        for row in self.volumes {
+            groups.entry(row.facts.claim.as_ref().map_or("", |claim| &claim.namespace)).or_default().push(row);
+        }
+        groups
     }
 
     pub fn json(&self) -> Value {
@@ -47,15 +63,47 @@ impl Digest<'_> {
             volume["restoreCommand"] = json!(row.undo().map(|undo| self.wording.command(&undo)));
             volume
         });
-        json!({"schemaVersion": 1, "event": self.topic, "cluster": self.cluster, "summary": self.summary(), "volumes": volumes.collect::<Vec<_>>()})
+        let mut digest = json!({
+            "schemaVersion": 1,
+            "event": self.topic,
+            "cluster": self.cluster,
+            "summary": self.summary(),
+            "volumes": Vec::from_iter(volumes),
+        });
+        if self.topic == Topic::Expiring {
+            let claim = |row: &&Row| {
+                let Facts { id, claim, expires, monthly_cost, .. } = &row.facts;
+                let name = claim.as_ref().map(|claim| &claim.name);
+                json!({"name": name, "volume": id, "expires": expires, "monthlyCost": monthly_cost, "keepCommand": row.keep_command})
+            };
+            let namespace = |(name, rows): (&str, Vec<&Row>)| json!({"name": name, "labels": rows[0].labels, "claims": Vec::from_iter(rows.iter().map(claim))});
+            digest["namespaces"] = self.by_namespace().into_iter().map(namespace).collect();
+        }
+        digest
     }
 
     /// With markup off, so that no name can format, link or mention.
     pub fn slack(&self) -> Value {
         let mut lines = vec![self.summary()];
-        lines.extend(self.volumes.iter().take(MOST_SLACK_VOLUMES).map(|row| self.line(row)));
+        let mut rows = Vec::from_iter(self.volumes);
+        if self.topic == Topic::Expiring {
+            rows = self.by_namespace().into_values().flatten().collect();
+        }
+        let mut last_namespace = None;
+        for row in rows.into_iter().take(MOST_SLACK_VOLUMES) {
+            let namespace = row.facts.claim.as_ref().map(|claim| &claim.namespace);
+            if let Some(name) = namespace
+                && self.topic == Topic::Expiring
+                && last_namespace != namespace
+            {
+                let labels = Vec::from_iter(row.labels.iter().map(|(key, value)| format!("{key}={value}")));
+                lines.push(format!("Namespace {name} ({}):", labels.join(", ")));
+            }
+            last_namespace = namespace;
+            lines.push(self.line(row));
+        }
         if let Some(more @ 1..) = self.volumes.len().checked_sub(MOST_SLACK_VOLUMES) {
-            let command = if self.topic == Topic::Marked { Advice::Audit } else { Advice::ListSnapshots };
+            let command = if self.topic == Topic::Finished { Advice::ListSnapshots } else { Advice::Audit };
             lines.push(format!("and {more} more; see: {}", self.wording.command(&command)));
         }
         let escape = |line: &String| {
@@ -74,6 +122,14 @@ impl Digest<'_> {
                     .filter(|_| outcome == Outcome::Failed)
                     .map_or(outcome.to_string(), |why| format!("failed: {why}")),
                 row.undo().map(|undo| self.wording.command(&undo)).map(|command| format!(". To restore it: {command}")),
+            ),
+            (Topic::Expiring, _) => (
+                format!(
+                    "expires at {}{}",
+                    row.facts.expires.map(to_the_second).unwrap_or_default(),
+                    row.facts.monthly_cost.map(|cost| format!(", and costs ${cost:.2} a month")).unwrap_or_default()
+                ),
+                row.keep_command.as_ref().map(|command| format!(". To keep it: {command}")),
             ),
             _ => (
                 format!("due to {} at {}", row.action, row.facts.due.map(to_the_second).unwrap_or_default()),

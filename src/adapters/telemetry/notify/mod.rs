@@ -3,7 +3,7 @@
 
 mod digest;
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc, time::Duration};
 
 use reqwest::{Client, Url};
 use tokio::{
@@ -17,7 +17,7 @@ use crate::{
     adapters::files,
     domain::{
         advice::Wording,
-        model::MINUTE,
+        model::{Class, MINUTE},
         policy::{Notify, NotifyFormat},
         row::Row,
         text::root_cause,
@@ -99,7 +99,12 @@ impl Listener for Notifier {
                 self.cluster.replace(judge.cluster_name.map(str::to_owned));
                 self.send(News::Cluster(self.cluster.borrow().clone()));
             }
-            Update::Marked(row) => self.send(News::Volume(Topic::Marked, row.clone())),
+            Update::Marked(row) => match row.class {
+                Some(Class::ExpiredClaim) => self.send(News::Volume(Topic::Expiring, row.clone())),
+                // A discard has no grace period in which anybody could act on the news.
+                Some(class) if class.is_by_order() => {}
+                _ => self.send(News::Volume(Topic::Marked, row.clone())),
+            },
             Update::Finished(row) if row.outcome != Some(Outcome::Spared) => {
                 self.send(News::Volume(Topic::Finished, row.clone()))
             }
@@ -119,7 +124,7 @@ struct Courier {
 
 impl Courier {
     async fn run(mut self, mut receiver: Receiver<News>) {
-        let (mut marked, mut finished) = (Vec::new(), Vec::new());
+        let (mut marked, mut finished) = (BTreeMap::<Topic, Vec<Row>>::new(), Vec::new());
         let (mut marks_due, mut all_due) = (None::<Instant>, None::<Instant>);
         loop {
             let news = match marks_due.into_iter().chain(all_due).min() {
@@ -131,9 +136,9 @@ impl Courier {
                 Some(News::Cluster(name)) => self.cluster = name,
                 Some(News::Volume(topic, row)) => {
                     all_due.get_or_insert(now + LONGEST_DELAY);
-                    if topic == Topic::Marked {
+                    if topic != Topic::Finished {
                         marks_due = Some(now + MARKS_SETTLE);
-                        marked.push(*row);
+                        marked.entry(topic).or_default().push(*row);
                     } else {
                         finished.push(*row);
                     }
@@ -143,7 +148,9 @@ impl Courier {
             }
             let sends_all = all_due.take_if(|due| *due <= now).is_some() || is_closed;
             if marks_due.take_if(|due| *due <= now || sends_all).is_some() {
-                self.post(Topic::Marked, std::mem::take(&mut marked)).await;
+                for (topic, rows) in std::mem::take(&mut marked) {
+                    self.post(topic, rows).await;
+                }
             }
             if sends_all && !finished.is_empty() {
                 self.post(Topic::Finished, std::mem::take(&mut finished)).await;

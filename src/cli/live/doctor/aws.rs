@@ -118,7 +118,12 @@ impl Account {
         };
         let asks_for_prices = cost::configured_multiple(&self.region, &config.prices).is_none();
         let (metrics, prices) = join!(metrics, OptionFuture::from(asks_for_prices.then_some(prices)));
-        let loss = "an orphan that is being written to is not held, and unused volumes get fewer dates";
+        let loss = match needs.expires_claims {
+            true => {
+                "an orphan that is being written to is not held, and only claims with the condition Unused can expire"
+            }
+            false => "an orphan that is being written to is not held, and unused volumes get fewer dates",
+        };
         let check = |(action, result, loss): (&str, Result<(), Fault>, &str)| match result {
             Ok(()) => Topic::Iam.ok(format!("{action} is allowed")),
             Err(fault) if fault.cause == Cause::Denied => {

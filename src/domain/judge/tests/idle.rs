@@ -61,63 +61,61 @@ fn its_date_is_the_claims_condition_or_the_pvs_last_change_and_else_unknown() {
     assert_eq!(idle(&leftover()).unwrap().since, None);
 }
 
-#[test]
-fn an_idle_claim_names_what_left_it_and_is_explained_only_if_that_will_not_use_it_again() {
-    let told = |kind, replicas, finished| {
-        let scene = unused_claim().with(|s| {
-            let key = Key::new("shop", "data-db-2");
-            let claim = Claim { meta: Meta { key: key.clone(), ..meta("shop", "data") }, ..Claim::default() };
-            s.inventory.cluster.claims = [(key, claim.into())].into();
-            let mut workload = Workload { replicas, finished, ..Workload::new(kind, meta("shop", "db"), Vec::new()) };
+/// What is said of the claim `data-db-2`, of which a workload called `db` of this kind has a template.
+fn idle_beside(workloads: &[(Kind, Option<u32>, bool)]) -> Option<Idle> {
+    let scene = unused_claim().with(|s| {
+        let key = Key::new("shop", "data-db-2");
+        let claim = Claim { meta: Meta { key: key.clone(), ..meta("shop", "data") }, ..Claim::default() };
+        s.inventory.cluster.claims = [(key, claim.into())].into();
+        for &(kind, replicas, is_at_rest) in workloads {
+            let mut workload = Workload { replicas, ..Workload::new(kind, meta("shop", "db"), Vec::new()) };
             match kind {
                 Kind::StatefulSet => workload.claim_stems.push("data-db".into()),
                 _ => workload.claims.push("data-db-2".into()),
             }
+            workload.finished = kind == Kind::Job && is_at_rest;
+            workload.suspended = kind == Kind::CronJob && is_at_rest;
             s.inventory.cluster.put(Object::Workload(workload));
-        });
-        let Idle { message, next, .. } = idle(&scene).unwrap();
-        (message, matches!(next, Some(Advice::Explain(_))))
-    };
-    for (found, message, is_explained) in [
+        }
+    });
+    idle(&scene)
+}
+
+#[test]
+fn an_idle_claim_names_what_left_it_and_is_to_be_discarded_unless_that_wants_a_pod() {
+    for (workload, words, is_to_be_discarded) in [
         (
-            told(Kind::StatefulSet, Some(2), false),
-            "StatefulSet shop/db has 2 replicas, and this is the claim of its pod 2",
+            (Kind::StatefulSet, Some(2), false),
+            "has 2 replicas, and this is the claim of its pod 2; without this claim, pod db-2 gets an empty disk",
             true,
         ),
-        (
-            told(Kind::StatefulSet, Some(3), false),
-            "StatefulSet shop/db has 3 replicas, and this is the claim of its pod 2",
-            false,
-        ),
-        (told(Kind::Job, None, true), "Job shop/db used it, and has finished", true),
-        (told(Kind::Job, None, false), "Job shop/db names it, and has no pod now", false),
-        (told(Kind::CronJob, None, false), "CronJob shop/db uses it, and is between runs", false),
-        (told(Kind::Deployment, Some(0), false), "Deployment shop/db uses it, and is scaled to zero", false),
+        ((Kind::StatefulSet, Some(3), false), "StatefulSet shop/db should have a pod that uses its claim", false),
+        ((Kind::Job, None, true), "Job shop/db used it, and has finished", true),
+        ((Kind::CronJob, None, true), "CronJob shop/db uses it, and is suspended", true),
+        ((Kind::Deployment, Some(0), false), "Deployment shop/db uses it, and is scaled to zero", true),
+        ((Kind::Deployment, Some(1), false), "Deployment shop/db names it, and has no pod now", false),
     ] {
-        assert_eq!(found, (message.to_owned(), is_explained));
+        let Idle { message, next, .. } = idle_beside(&[workload]).unwrap();
+        assert!(message.contains(words), "{message}");
+        assert_eq!(matches!(next, Some(Advice::DiscardClaim(_))), is_to_be_discarded, "{message}");
     }
 }
 
 #[test]
-fn a_claim_is_not_said_to_be_unnamed_while_workloads_are_unread() {
-    let is_explained = |scene| matches!(idle(&scene).unwrap().next, Some(Advice::Explain(_)));
-    assert!(is_explained(unused_claim()));
-    assert!(!is_explained(unused_claim().with(|s| s.cannot_read(Source::Objects(Kind::Job)))));
+fn the_claim_of_a_job_or_a_cronjob_that_will_run_is_not_idle() {
+    assert_eq!(idle_beside(&[(Kind::Job, None, false)]), None);
+    assert_eq!(idle_beside(&[(Kind::CronJob, None, false)]), None);
 }
 
 #[test]
-fn a_statefulset_says_more_than_a_finished_job_and_less_than_a_running_one() {
-    let told = |finished| {
-        let scene = unused_claim().with(|s| {
-            let key = Key::new("shop", "data-db-2");
-            let claim = Claim { meta: Meta { key: key.clone(), ..meta("shop", "data") }, ..Claim::default() };
-            s.inventory.cluster.claims = [(key, claim.into())].into();
-            let new = |kind| Workload::new(kind, meta("shop", "db"), Vec::new());
-            let set = Workload { claim_stems: vec!["data-db".into()], ..new(Kind::StatefulSet) };
-            let job = Workload { claims: vec!["data-db-2".into()], finished, ..new(Kind::Job) };
-            [set, job].into_iter().for_each(|it| s.inventory.cluster.put(Object::Workload(it)));
-        });
-        idle(&scene).unwrap().message
-    };
-    assert!(told(true).starts_with("StatefulSet") && told(false).starts_with("Job"));
+fn no_discard_is_advised_while_the_workloads_are_unread() {
+    let is_advised = |scene| matches!(idle(&scene).unwrap().next, Some(Advice::DiscardClaim(_)));
+    assert!(is_advised(unused_claim()));
+    assert!(!is_advised(unused_claim().with(|s| s.cannot_read(Source::Objects(Kind::Job)))));
+}
+
+#[test]
+fn a_statefulset_says_more_than_a_finished_job() {
+    let idle = idle_beside(&[(Kind::StatefulSet, Some(1), false), (Kind::Job, None, true)]);
+    assert!(idle.unwrap().message.starts_with("StatefulSet"));
 }

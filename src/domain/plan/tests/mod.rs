@@ -1,4 +1,5 @@
 mod anywhere;
+mod claims;
 mod discard;
 mod marks;
 mod milestones;

@@ -71,6 +71,7 @@ fn snapshot_tags_of_version_1_still_restore() {
         attributes_class: None,
     };
     let recipe = Recipe {
+        claim_details: None,
         disk,
         pv: Some("pv-1".into()),
         claim: Some(Key::new("shop", "data")),

@@ -70,7 +70,7 @@ proptest! {
         scene.volume().tags = own.into_iter().map(|(key, value)| (key.into(), value.into())).chain(tag_map([(OWNER_TAG, "owned")])).collect();
         let (volume, pv) = (scene.volume().clone(), scene.pv().clone());
 
-        let new = snapshot::tags_for(&volume, Some(&pv), &snapshot::Origin { cluster_uid: "uid", mark: &mark, retention: DAY, free_since: Some(now()) }).unwrap();
+        let new = snapshot::tags_for(&volume, Some(&pv), &snapshot::Origin { claim_details: None, cluster_uid: "uid", mark: &mark, retention: DAY, free_since: Some(now()) }).unwrap();
         prop_assert_eq!(Recipe::from_tags(&new.tags), Ok(Recipe::of(&volume, Some(&pv))));
         prop_assert!(new.tags.len() == 48 || (new.tags.len() < 48 && new.dropped.is_empty()));
         prop_assert!(!new.tags.contains_key(OWNER_TAG));

@@ -20,7 +20,13 @@ fn tags_of(mut scene: Scene) -> Result<NewTags, String> {
     snapshot::tags_for(
         scene.volume(),
         Some(&pv),
-        &snapshot::Origin { cluster_uid: "uid-kube-system", mark: &mark, retention: 9 * DAY, free_since: None },
+        &snapshot::Origin {
+            claim_details: None,
+            cluster_uid: "uid-kube-system",
+            mark: &mark,
+            retention: 9 * DAY,
+            free_since: None,
+        },
     )
 }
 

@@ -41,7 +41,15 @@ fn a_destructive_step_waits_for_a_poll_and_then_a_confirmation() {
         (Kind::PersistentVolumeClaim, Scope::Namespace("shop".into())),
         (Kind::Pod, Scope::Namespace("shop".into())),
     ];
-    assert_eq!(driver.request, Some(Request { instances: [].into(), objects: objects.into(), writes_of: [].into() }));
+    assert_eq!(
+        driver.request,
+        Some(Request {
+            instances: [].into(),
+            objects: objects.into(),
+            writes_of: [volume_id(1)].into(),
+            last_use_of: [].into()
+        })
+    );
     assert!(driver.jobs.is_empty());
 
     driver.confirm();

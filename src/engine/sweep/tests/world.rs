@@ -138,7 +138,15 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
         found.push((kind, scope, objects));
     }
     coverage.writes_of = request.writes_of;
-    Confirmation { others: None, writes: None, coverage, unread: Vec::new(), instances, objects: found }
+    Confirmation {
+        others: None,
+        writes: None,
+        testimonies: Default::default(),
+        coverage,
+        unread: Vec::new(),
+        instances,
+        objects: found,
+    }
 }
 
 /// EC2 accepts a detach and leaves it to the test to finish. Anything else is done at once.
@@ -237,6 +245,7 @@ impl Writes<'_> {
         let text = mark.as_ref().map(Mark::text);
         self.facts.push((mark.map_or(Fact::MarkChanged(None), Fact::MarkStored), self.now));
         match self.target.place.clone().unwrap() {
+            Place::Warning(_) => unreachable!("a warning holds no mark"),
             Place::DiscardTag(id) => self.tag(&[id], tags::DISCARD, &text.unwrap()),
             Place::Tag(id) => self.tag(&[id], tags::MARK, &text.unwrap()),
             Place::Pv(pv) => {

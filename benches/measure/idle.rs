@@ -1,0 +1,35 @@
+//! The service in a cluster whose claims are all idle, and are all to expire.
+
+use std::{thread::sleep, time::Duration};
+
+use crate::{
+    harness::{World, json, model::DAY},
+    stage,
+};
+
+pub fn run(claims: usize) {
+    let world = World::new();
+    stage::idle_claims(&world, claims);
+    world.ec2.account().volumes.values_mut().for_each(|volume| volume.created -= DAY * 100);
+    let relay = world.relay();
+    let idle = json!({"action": "delete", "namespaces": ["*"]});
+    let service =
+        world.service().config(json!({"idle": idle, "interval": "1m", "limits": null, "detach": null})).spawn();
+    let patches = || {
+        let requests = relay.requests();
+        requests
+            .iter()
+            .filter(|request| request.method == "PATCH" && request.path.contains("/persistentvolumeclaims/"))
+            .count()
+    };
+    let mut seconds = 0;
+    while patches() < claims {
+        sleep(Duration::from_secs(5));
+        seconds += 5;
+        assert!(seconds < 1800, "only {} claims were warned", patches());
+    }
+    sleep(Duration::from_secs(150));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", service.pid())).unwrap();
+    let peak = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+    println!("{claims} claims warned in {seconds} s; two listings later, {} writes to claims; {peak}", patches());
+}

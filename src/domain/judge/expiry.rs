@@ -1,0 +1,131 @@
+//! When an idle claim expires: which claims the policy covers, what is known of their last use, and who vouches for that.
+
+use std::time::Duration;
+
+use super::{Case, Finding, Reason, non_orphans};
+use crate::domain::{
+    advice::Advice,
+    inventory::Testimony,
+    model::{Action, Claim, Class, DAY, Moment, Timestamp, Volume, roughly, tags},
+    policy::{Span, protect::matches},
+};
+
+/// CloudWatch keeps no older data.
+pub const METRICS_KEPT: Duration = DAY.saturating_mul(455);
+
+impl<'a> Case<'a> {
+    /// After how long without use the policy takes its claim. None if the policy does not cover that claim.
+    /// The error says which annotation cannot be read.
+    pub fn expires_after(&self) -> Result<Option<Duration>, String> {
+        let (Some(claim), Some(pv)) = (self.own_claim(), self.pv()) else { return Ok(None) };
+        let (settings, namespace) = (&self.judge.policy.config.idle, claim.meta.namespace());
+        let of_namespace = || self.judge.inventory.cluster.namespaces.get(namespace)?.wishes.expire_after.as_ref();
+        let parse = |text: &str, whose: &str| match text.parse::<Span>() {
+            Ok(span) => Ok(Some(span.0)),
+            Err(why) => Err(format!("the annotation {} of its {whose} cannot be read: {why}", tags::EXPIRE_AFTER)),
+        };
+        if let Some(text) = &claim.wishes.expire_after {
+            parse(text, "claim")
+        } else if !pv.deletes {
+            Ok(None)
+        } else if let Some(text) = of_namespace() {
+            parse(text, "namespace")
+        } else {
+            Ok(settings.namespaces.iter().any(|pattern| matches(pattern, namespace)).then_some(settings.after.0))
+        }
+    }
+
+    /// For how long a witness must show its claim unused. None if the claim is going already, or a person named it.
+    pub fn idle_time_required(&self, class: Class) -> Option<Duration> {
+        match class {
+            _ if self.is_claim_going() => None,
+            Class::ExpiredClaim => self.expires_after().ok().flatten(),
+            Class::DiscardedClaim => self.judge.policy.order.terms().idle_for,
+            _ => None,
+        }
+    }
+
+    /// The latest time at which anything shows it in use. A volume counts as used when it was made.
+    pub fn last_known_use(&self) -> Timestamp {
+        let (inventory, claim) = (self.judge.inventory, self.own_claim());
+        let of_pods = self.pods().into_iter().map(|pod| pod.finished_at.unwrap_or(pod.meta.created)).max();
+        let known = [
+            self.volume.map(|volume| volume.created),
+            of_pods,
+            claim.and_then(|claim| claim.unused_since),
+            claim.and_then(|claim| inventory.cluster.claims_seen_in_use.get(&claim.meta.key)).copied(),
+            inventory.advisory.seen_attached.get(self.id).copied(),
+            // The start of that day, so that a date does not move with the hour at which it was asked for.
+            inventory.advisory.dates.get(self.id).and_then(|answer| answer.day).map(|(start, _)| start),
+            self.testimony().and_then(|testimony| *testimony.last_use.as_ref().ok()?),
+        ];
+        known.into_iter().flatten().max().unwrap_or(self.judge.now)
+    }
+
+    fn testimony(&self) -> Option<&'a Testimony> {
+        self.judge.inventory.account.testimonies.get(self.id)
+    }
+
+    /// The earliest time at which the policy may take its claim, warning aside. None unless that claim is idle and covered.
+    fn idle_long_enough_at(&self) -> Option<Timestamp> {
+        let after = self.expires_after().ok()??;
+        let is_idle = self.volume.is_some_and(Volume::is_free)
+            && self.check_claim_is_unused().is_ok()
+            && non_orphans::of_claim(self).is_none();
+        is_idle.then(|| self.last_known_use().plus(after))
+    }
+
+    /// Whether a sweep is to take its claim: it is time for the warning, or the claim's deletion has begun.
+    pub(super) fn is_expiring(&self) -> bool {
+        let policy = self.judge.policy;
+        if policy.action(Class::ExpiredClaim) == Action::None {
+            return false;
+        }
+        if self.has_expired_claim() {
+            return self.volume.is_some() && self.check_claim_is_unused().is_ok();
+        }
+        self.idle_long_enough_at().is_some_and(|time| time <= self.judge.now.plus(policy.config.idle.warning.0))
+    }
+
+    /// When its claim expires if it was warned at this time. An owner may put a later date into the annotation.
+    pub fn expiry_if_warned_at(&self, warned: Timestamp) -> Timestamp {
+        let after_warning = warned.plus(self.judge.policy.config.idle.warning.0);
+        let dates = [self.idle_long_enough_at(), self.own_claim().and_then(announced_expiry)];
+        dates.into_iter().flatten().fold(after_warning, Timestamp::max)
+    }
+
+    /// For a claim that has had no warning: when the policy would take it, if nothing changes and the policy is on.
+    pub fn forecast_of_expiry(&self) -> Option<Timestamp> {
+        self.idle_long_enough_at()?;
+        self.holds(Class::ExpiredClaim).is_empty().then(|| self.expiry_if_warned_at(self.judge.now))
+    }
+
+    /// The hold that applies while nothing can show that the claim was unused for the whole of the required time.
+    pub(super) fn lack_of_witness(&self, class: Class) -> Option<Finding> {
+        let (required, claim) = (self.idle_time_required(class)?, self.own_claim()?);
+        if claim.unused_since.is_some() {
+            return None;
+        }
+        let (advisory, config) = (&self.judge.inventory.advisory, &self.judge.policy.config);
+        // A failure counts until the next listing, after which CloudWatch is asked again.
+        let is_current = |testimony: &&Testimony| self.judge.now.after(testimony.asked) <= config.interval.0;
+        let why = match self.testimony().filter(is_current) {
+            _ if required > METRICS_KEPT => "CloudWatch keeps its data for only 455 days",
+            Some(testimony) => testimony.last_use.as_ref().err()?,
+            None if advisory.is_offline => "an audit of files cannot ask CloudWatch",
+            None if advisory.dates.contains_key(self.id) => return None,
+            None => advisory.cloudwatch_fault.as_ref()?,
+        };
+        let message = format!(
+            "nothing shows that claim {} was unused for {}: it has no condition Unused, and {why}",
+            claim.meta.key,
+            roughly(required)
+        );
+        Some(Reason::NoWitness.because(message).then(Advice::Doctor))
+    }
+}
+
+/// The time in the claim's annotation, if it holds one.
+pub fn announced_expiry(claim: &Claim) -> Option<Timestamp> {
+    claim.expires.as_ref()?.parse().ok()
+}

@@ -1,0 +1,141 @@
+//! The expiry of idle claims, step by step.
+
+use crate::domain::{
+    fixture::*,
+    inventory::Testimony,
+    judge::Reason,
+    judgement::Judgement,
+    model::*,
+    plan::*,
+    policy::ReportOrDelete,
+    stored::{
+        mark::{Mark, Stage},
+        takeover,
+    },
+};
+
+/// A claim in a namespace that the policy covers, on a free volume that is a year old.
+fn idle() -> Scene {
+    Scene::healthy().with(|s| {
+        s.detach();
+        s.inventory.cluster.pods.clear();
+        s.volume().created = ago(DAY * 365);
+        s.policy.config.idle.action = ReportOrDelete::Delete;
+        s.policy.config.idle.namespaces = vec!["sh*".into()];
+    })
+}
+
+fn warn(scene: &mut Scene, how_long_ago: std::time::Duration) -> Mark {
+    scene.add_claim().expires = Some(ago(how_long_ago).plus(DAY * 7).to_string().into());
+    let binding = scene.judge().case(&volume_id(1)).binding(Class::ExpiredClaim);
+    let mark = Mark::new(Class::ExpiredClaim, binding, ago(how_long_ago), None, Vec::new());
+    scene.store(&mark);
+    mark
+}
+
+fn warned(how_long_ago: std::time::Duration) -> Scene {
+    idle().with(|s| drop(warn(s, how_long_ago)))
+}
+
+fn edit_claim(scene: &mut Scene, edit: impl FnOnce(&mut Claim)) {
+    edit(std::rc::Rc::make_mut(scene.inventory.cluster.claims.values_mut().next().unwrap()));
+}
+
+fn testify(scene: &mut Scene, last_use: Result<Option<Timestamp>, String>) {
+    scene.inventory.account.testimonies.insert(volume_id(1), Testimony { asked: now(), last_use });
+}
+
+fn expires(scene: &Scene) -> Option<Timestamp> {
+    scene.assess(|assessment| Judgement::new(assessment).facts.expires)
+}
+
+#[test]
+fn a_claim_that_has_been_idle_for_ages_still_gets_its_whole_warning() {
+    assert_eq!((idle().step(), expires(&idle())), (Some("warn-owner"), Some(now().plus(DAY * 7))));
+    assert_eq!(warned(DAY).next(), Some(Next::Wait(Wait::Grace(now().plus(DAY * 6)))));
+    assert_eq!(warned(DAY * 7).step(), Some("snapshot"));
+}
+
+#[test]
+fn the_reminder_comes_once_on_the_last_day() {
+    assert_eq!(warned(DAY * 6 + HOUR).step(), Some("remind-owner"));
+    let reminded = idle().with(|s| {
+        let mut mark = warn(s, DAY * 6 + HOUR);
+        mark.reminded = true;
+        s.store(&mark);
+    });
+    assert_eq!(reminded.step(), None);
+}
+
+#[test]
+fn under_report_nothing_is_written_and_the_date_is_forecast() {
+    let scene = idle().with(|s| {
+        s.policy.config.idle.action = ReportOrDelete::Report;
+        s.add_claim().unused_since = Some(ago(DAY * 10));
+    });
+    assert_eq!((scene.next(), expires(&scene)), (None, Some(now().plus(DAY * 20))));
+}
+
+#[test]
+fn a_copied_annotation_is_no_warning_and_a_removed_one_starts_it_again() {
+    assert_eq!(idle().with(|s| s.add_claim().expires = Some(ago(DAY).to_string().into())).step(), Some("warn-owner"));
+    assert_eq!(warned(DAY * 8).with(|s| edit_claim(s, |claim| claim.expires = None)).step(), Some("warn-owner"));
+}
+
+#[test]
+fn any_use_or_keep_takes_the_warning_back() {
+    let scenes = [
+        warned(DAY * 8).with(|s| _ = s.add_pod("web", None)),
+        warned(DAY * 8).with(|s| testify(s, Ok(Some(ago(DAY))))),
+        warned(DAY * 8).with(|s| edit_claim(s, |claim| claim.unused_since = Some(ago(DAY)))),
+        warned(DAY * 8).with(|s| _ = s.inventory.cluster.claims_seen_in_use.insert(Key::new("shop", "data"), ago(DAY))),
+        warned(DAY * 8).with(|s| edit_claim(s, |claim| claim.wishes.keep = true)),
+        warned(DAY * 8).with(|s| edit_claim(s, |claim| claim.foreign_owner = Some("Cluster/db".into()))),
+        warned(DAY * 8).with(|s| s.pv().deletes = false),
+        warned(DAY * 8).with(|s| s.policy.config.idle.action = ReportOrDelete::Report),
+    ];
+    for (number, scene) in scenes.iter().enumerate() {
+        let Some(Next::Do(Step::Protective(Protective::Unmark(places)))) = scene.next() else {
+            panic!("scene {number}")
+        };
+        assert!(matches!(places[..], [Place::Pv(_), Place::Warning(_)]), "scene {number}");
+    }
+}
+
+#[test]
+fn without_a_witness_the_claim_and_its_warning_stay() {
+    let silent = || warned(DAY * 8).with(|s| testify(s, Err("AWS denied GetMetricData".into())));
+    assert_eq!((silent().ruling(), silent().next()), ((Action::None, Reason::NoWitness), None));
+    assert_eq!(
+        silent().with(|s| edit_claim(s, |claim| claim.unused_since = Some(ago(DAY * 90)))).step(),
+        Some("snapshot")
+    );
+}
+
+#[test]
+fn a_retain_pv_needs_the_annotation_on_its_claim_and_a_bad_annotation_expires_nothing() {
+    let annotated = |text: &str| idle().with(|s| s.add_claim().wishes.expire_after = Some(text.into()));
+    assert_eq!(idle().with(|s| s.pv().deletes = false).verdict().class, None);
+    assert_eq!(annotated("14d").with(|s| s.pv().deletes = false).verdict().class, Some(Class::ExpiredClaim));
+    for text in ["30", "1M", "never", ""] {
+        assert_eq!((annotated(text).step(), expires(&annotated(text))), (Some("report-bad-expiry"), None), "{text}");
+    }
+}
+
+#[test]
+fn a_pod_that_keeps_the_claim_terminating_leaves_the_pv_taken_over() {
+    let scene = idle().with(|s| {
+        let mut mark = warn(s, DAY * 8).reaching(Stage::SnapshotAsked, ago(HOUR), None);
+        mark.claim_deleted = Some(ago(MINUTE));
+        s.store(&mark);
+        s.pv().deleter = takeover::take_over(s.pv()).unwrap().deleter;
+        edit_claim(s, |claim| claim.meta.deleted = Some(ago(MINUTE)));
+        s.add_pod("late", Some("node-1"));
+    });
+    assert!(scene.verdict().finding.message.contains("stays taken over"));
+    assert_eq!(scene.step(), Some("unmark"));
+    let mut unmarked = scene.with(|s| s.pv().mark = None);
+    assert_eq!(unmarked.next(), None);
+    let pv = unmarked.pv().clone();
+    assert!(unmarked.judge().refusal_of_hand_back(&pv, true).is_some());
+}
