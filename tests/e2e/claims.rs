@@ -53,7 +53,7 @@ fn a_discard_takes_the_claim_and_its_finished_pod_and_leaves_what_it_refuses_who
     discard(&world, &["pvc/going"]).run().exits(2);
     let receiver = Receiver::start(true);
     let names = ["pvc/going", "pvc/retained", "pvc/kept", "pvc/owned", "pvc/used", "pvc/typo", "-n", "ci"];
-    let run = discard(&world, &names).env("EBS_JANITOR_WEBHOOK_URL", receiver.url()).run().exits(1);
+    let run = discard(&world, &names).env("EBS_JANITOR_WEBHOOK_URL", &receiver.url()).run().exits(1);
     assert_mentions(
         &run.stderr,
         &["ci/kept", "belongs to StatefulSet/db", "uses its claim", "pvc/typo -n ci does not exist"],
@@ -129,7 +129,7 @@ fn a_timer_warns_once_and_takes_the_claim_only_when_the_warning_is_over() {
     assert!(forecast.action(&going) == "none" && time(&forecast.row(&going)["expires"]) > Timestamp::now() + DAY * 6);
 
     let receiver = Receiver::start(true);
-    let sweep = || expiring(&world).env("EBS_JANITOR_WEBHOOK_URL", receiver.url()).run().exits(0);
+    let sweep = || expiring(&world).env("EBS_JANITOR_WEBHOOK_URL", &receiver.url()).run().exits(0);
     sweep();
     let expires = time(&annotation(&world, &going));
     let digests = receiver.take();
