@@ -100,6 +100,7 @@ impl SweepArgs {
             self.plan.as_ref().map(|path| format!("--plan {}", path.display())),
         ];
         let scope = Scope {
+            skips_upkeep: false,
             volumes: self.volumes.iter().cloned().collect(),
             namespaces: self.namespaces.iter().map(Into::into).collect(),
             plan: self.plan.as_deref().map(files::plan).transpose().map_err(Failure::Usage)?,

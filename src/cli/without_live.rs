@@ -14,7 +14,7 @@ pub enum Command {
     /// Only in the full build
     #[command(disable_help_flag = true, visible_aliases = [
         "status", "explain", "wait", "pause", "resume", "expedite", "hand-back", "withdraw", "uninstall",
-        "discard", "restore", "doctor", "generate",
+        "discard", "restore", "doctor", "drill", "generate",
     ])]
     Fleet {
         #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]

@@ -90,8 +90,14 @@ impl Scene {
             let (id, tags) = (host_id(number), tag_map([(OWNER_TAG, "owned")]));
             let (meta, instance) = (meta("", &format!("node-{number}")), Some(id.clone()));
             scene.inventory.cluster.put(Object::Node(Node { meta, instance, ready: true, ..Node::default() }));
-            let host =
-                Instance { id: id.clone(), state: InstanceState::Running, root_device: None, managed: false, tags };
+            let host = Instance {
+                id: id.clone(),
+                state: InstanceState::Running,
+                root_device: None,
+                managed: false,
+                owner: None,
+                tags,
+            };
             scene.inventory.account.instances.insert(id, host);
         }
         scene.add_volume(1);
@@ -194,7 +200,16 @@ impl Scene {
             (tags::FOR_CLAIM, "data"),
         ]);
         let (id, state, attachments) = (volume_id(number), VolumeState::InUse, vec![attachment(1)]);
-        let volume = Volume { id: id.clone(), state, shape, created: ago(25 * DAY), managed: false, attachments, tags };
+        let volume = Volume {
+            id: id.clone(),
+            state,
+            shape,
+            created: ago(25 * DAY),
+            managed: false,
+            owner: None,
+            attachments,
+            tags,
+        };
         self.inventory.account.volumes.entry(id).or_insert(volume)
     }
 

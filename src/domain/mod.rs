@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod cost;
 pub mod diagnosis;
+pub mod drill;
 #[cfg(test)]
 pub mod fixture;
 pub mod inventory;

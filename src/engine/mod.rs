@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod discard;
+pub mod drill;
 pub mod execute;
 pub mod hand_back;
 pub mod janitor;

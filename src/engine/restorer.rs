@@ -12,6 +12,7 @@ use crate::{
     domain::{
         advice::{Advice, Wording},
         cost::Prices,
+        drill,
         inventory::Inventory,
         model::{
             Cause, Fault, Kind, MINUTE, Object, Pv, Volume, VolumeId, VolumeQuery, VolumeState, roughly, to_the_second,
@@ -41,7 +42,7 @@ const CREATING_LIMIT: Duration = MINUTE.saturating_mul(10);
 pub struct Restorer<'a> {
     pub observer: &'a Observer,
     /// None in a dry run.
-    pub gate: Option<Gate>,
+    pub gate: Option<&'a Gate>,
     /// PVs, claims and namespaces.
     pub inventory: &'a Inventory,
     pub person: String,
@@ -77,7 +78,7 @@ impl Restorer<'_> {
         }
         let blueprint = &Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name };
         let existing = scene.volume.as_ref().map(|volume| volume.id.clone());
-        let Some(gate) = &self.gate else { return Ok(Restored { recipe, scene, volume: existing }) };
+        let Some(gate) = self.gate else { return Ok(Restored { recipe, scene, volume: existing }) };
 
         let volume = match existing {
             Some(id) => id,
@@ -90,7 +91,9 @@ impl Restorer<'_> {
             })?;
         }
         let undoes_a_saving = !blueprint.is_for_another_cluster() && scene.original.is_none();
-        self.enter_in_state(gate, blueprint, &volume, undoes_a_saving).await;
+        if blueprint.claim().name != drill::CLAIM_NAME {
+            self.enter_in_state(gate, blueprint, &volume, undoes_a_saving).await;
+        }
         Ok(Restored { recipe, scene, volume: Some(volume) })
     }
 
@@ -99,7 +102,7 @@ impl Restorer<'_> {
         let recipe = backup.usable().map_err(Fault::refusal)?;
         let blueprint = &Blueprint { backup, recipe, cluster_uid: NO_CLUSTER, cluster_name: None };
         let existing = self.made_earlier(blueprint).await?.map(|volume| volume.id);
-        let (existed, Some(gate)) = (existing.is_some(), &self.gate) else {
+        let (existed, Some(gate)) = (existing.is_some(), self.gate) else {
             return Ok((existing.clone(), existing.is_some()));
         };
         let volume = match existing {

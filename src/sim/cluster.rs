@@ -219,6 +219,20 @@ impl Cluster {
                 found.meta_mut().finalizers.clone_from(to);
                 Ok(self.finalize(found))
             }
+            ClusterChange::CreateClaim { claim, label, volume_name, .. } => {
+                if self.get(Kind::PersistentVolumeClaim, claim).is_some() {
+                    return Err(Fault::new(Cause::Conflict, format!("claim {claim} exists")));
+                }
+                let claim = Claim {
+                    meta: self.new_meta(claim.clone(), now),
+                    labels: vec![((*label).into(), "true".into())],
+                    volume_name: volume_name.clone(),
+                    request: Some(Box::default()),
+                    ..Claim::default()
+                };
+                self.put(Object::Claim(claim));
+                Ok(Vec::new())
+            }
             ClusterChange::CreatePv { name, handle, reserved_for, spec, .. } => {
                 let key = Key::new("", name);
                 if self.pv(&key).is_some() {

@@ -73,8 +73,9 @@ async fn restore(Setup { policy, readers, writers, clock, .. }: Setup) -> String
     let observer = Observer::new(readers, Pacer::new(&policy.config.limits, clock, 0, no_listener()).into(), None);
     let inventory = observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume]).await.expect("the model answers");
     let backup = observer.snapshots_as(None, Backup::recognise).await.expect("the model answers").remove(0);
+    let gate = writers.map(|writers| Gate::new(writers, None, &observer, "owner", &[]));
     let restorer = Restorer {
-        gate: writers.map(|writers| Gate::new(writers, None, &observer, "owner", &[])),
+        gate: gate.as_ref(),
         observer: &observer,
         inventory: &inventory,
         person: "its owner".into(),

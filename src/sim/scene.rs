@@ -68,7 +68,7 @@ impl World {
         let root_device = Some("/dev/xvda".into());
         ec2.instances.insert(
             id.clone(),
-            Instance { id: id.clone(), state: InstanceState::Running, root_device, managed: false, tags },
+            Instance { id: id.clone(), state: InstanceState::Running, root_device, managed: false, owner: None, tags },
         );
         id
     }
@@ -105,6 +105,7 @@ impl World {
             shape: Shape { zone: zone.into(), volume_type: "gp2".into(), size_gib, ..Shape::default() },
             created: now,
             managed: false,
+            owner: None,
             attachments: Vec::new(),
             tags: tags.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
         };

@@ -265,6 +265,8 @@ fn summarise(step: &str, write: &Value) -> (String, bool) {
         "DeleteTags" => format!("remove the tag {}", text(&write["key"])),
         "DeleteSnapshot" => format!("expire {}", text(&write["snapshot"])),
         "CreateVolume" => "restore to a new volume".into(),
+        "AttachVolume" => format!("attach to {} for a drill", text(&write["instance"])),
+        "CreateClaim" => "create the claim of a drill".into(),
         "CreatePv" => format!("create PV {}", text(&write["name"])),
         other => other.to_owned(),
     };

@@ -5,6 +5,7 @@ pub mod catalogue;
 pub mod diagnose;
 pub mod discard;
 pub mod doctor;
+pub mod drill;
 pub mod fleet;
 pub mod history;
 pub mod leftovers;

@@ -106,3 +106,30 @@ fn both_clients_go_through_https_proxy_unless_no_proxy_names_their_server() {
     };
     assert_eq!([asked_for("example.invalid"), asked_for("example.invalid,127.0.0.1")], [[true; 2], [false; 2]]);
 }
+
+#[test]
+fn a_profile_that_needs_an_mfa_code_says_so_and_how_to_go_on() {
+    let world = World::new();
+    let profiles = "[profile base]\naws_access_key_id = base\naws_secret_access_key = s\n\
+                    [profile prod]\nsource_profile = base\nrole_arn = arn:aws:iam::111122223333:role/janitor\n\
+                    mfa_serial = arn:aws:iam::111122223333:mfa/sre\n";
+    let audit = world.audit().args(&["--profile", "prod"]).env("AWS_CONFIG_FILE", &world.file("aws-config", profiles));
+    assert_mentions(&audit.run().exits(1).stderr, &["mfa_serial", "aws configure export-credentials --profile prod"]);
+}
+
+#[test]
+fn the_credential_calls_of_a_profile_obey_the_fips_and_dual_stack_settings() {
+    let world = World::new();
+    let profiles = "[profile base]\naws_access_key_id = base\naws_secret_access_key = s\n\
+                    [profile prod]\nsource_profile = base\nrole_arn = arn:aws:iam::111122223333:role/janitor\n";
+    let config = world.file("aws-config", profiles);
+    let audit = || world.audit().args(&["--profile", "prod"]).env("AWS_CONFIG_FILE", &config);
+    let has_asked_sts = || world.ec2.calls().iter().any(|call| call.action == "AssumeRole");
+    // The SDK refuses either setting beside an endpoint of one's own, so a call that obeys it is never sent.
+    for setting in ["AWS_USE_FIPS_ENDPOINT", "AWS_USE_DUALSTACK_ENDPOINT"] {
+        assert_mentions(&audit().env(setting, "true").run().exits(1).stderr, &["credentials cannot be loaded"]);
+        assert!(!has_asked_sts(), "{setting} was ignored");
+    }
+    audit().run().exits(1);
+    assert!(has_asked_sts());
+}

@@ -16,6 +16,7 @@ mod crashes;
 mod credentials;
 mod discard;
 mod doctor;
+mod drill;
 mod expiry;
 mod flags;
 mod fleet;

@@ -147,3 +147,31 @@ fn throttling_and_the_snapshot_limit_are_waited_out() {
     let throttled = world.ec2.calls_where(|call| call.action == "DetachVolume" && call.error.is_some()).len();
     assert!((1..=20).contains(&throttled), "{throttled} detaches were throttled");
 }
+
+#[test]
+fn a_refusal_by_an_admission_policy_is_named_and_not_retried_as_a_conflict() {
+    let world = World::new();
+    let (orphan, api) = (world.orphan(), "admissionregistration.k8s.io/v1");
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["persistentvolumes"]});
+    let is_another_pv = format!("object.metadata.name != '{}'", orphan.pv.name);
+    let guards = world.kube.create_all([
+        json!({"apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "frozen"}, "spec": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": is_another_pv, "message": "this PV is frozen"}],
+        }}),
+        json!({"apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "frozen"}, "spec": {
+            "policyName": "frozen", "validationActions": ["Deny"],
+        }}),
+    ]);
+    let is_frozen = || {
+        let pv = world.kube.get(&orphan.pv);
+        world.kube.try_send("PUT", &format!("{}?dryRun=All", orphan.pv.path), Some(&pv)).unwrap().0 == 422
+    };
+    until("the policy is in force", is_frozen);
+    let run = world.sweep().run().exits(1);
+    guards.iter().for_each(|guard| world.kube.delete(guard));
+    until("the policy is gone", || !is_frozen());
+    assert_mentions(&run.stderr, &["this PV is frozen"]);
+    assert_eq!(world.journal("a").iter().filter(|entry| entry["phase"] == "failed").count(), 1);
+}

@@ -48,6 +48,7 @@ kube-system get leases/ebs-janitor' "$(grants | grep -E ' get |configmaps|secret
 test_enforcing_adds_only_the_writes_of_a_sweep() {
   same 'cluster delete persistentvolumes
 cluster delete volumeattachments
+cluster patch persistentvolumeclaims
 cluster patch persistentvolumes
 cluster patch volumeattachments
 default create events
@@ -62,6 +63,28 @@ test_pod_deletion_is_granted_only_when_it_would_be_used() {
   same $'cluster create events\ncluster delete pods' "$(LC_ALL=C comm -13 \
     <(grants --set config.dryRun=false) \
     <(grants --set config.dryRun=false,config.stuckPods.action=delete))"
+}
+
+test_claim_deletion_is_granted_only_when_it_would_be_used() {
+  same "$(grants)" "$(grants --set config.idle.action=delete)"
+  same $'cluster create events\ncluster delete persistentvolumeclaims\ncluster delete pods' "$(LC_ALL=C comm -13 \
+    <(grants --set config.dryRun=false) \
+    <(grants --set config.dryRun=false,config.idle.action=delete))"
+}
+
+test_the_roles_of_a_drill_go_to_its_people_and_never_to_the_service() {
+  local person=(--set 'drill.subjects[0].kind=User,drill.subjects[0].name=sre')
+  local subjects='select(.metadata.name | contains("drill")) | .subjects'
+  same '[{"kind":"User","name":"sre"}]' \
+    "$({ query RoleBinding "$subjects" "${person[@]}" && query ClusterRoleBinding "$subjects" "${person[@]}"; } | sort -u)"
+  same 'default delete persistentvolumeclaims/ebs-janitor-drill' \
+    "$(grants_beyond_audit "${person[@]}" | grep 'delete persistentvolumeclaims')"
+}
+
+# `helm upgrade --reuse-values` gives a chart none of the defaults that the installed release lacked.
+test_it_renders_without_the_values_that_an_earlier_release_lacked() {
+  same "$(render --set config.dryRun=false | grep -c '^kind:')" \
+    "$(render --set config.dryRun=false,config.idle=null,drill=null,flowSchema=null | grep -c '^kind:')"
 }
 
 test_restoring_adds_only_the_creation_of_pvs() {

@@ -56,6 +56,16 @@ has_two_pods() {
   [[ $(kubectl --namespace janitor get pods --output name | wc -l) == 2 ]]
 }
 
+# The priority level that the API server gives to the service account's read of the Lease.
+priority_of_lease_requests() {
+  local uid
+  sleep 2
+  uid=$(kubectl --as system:serviceaccount:janitor:ebs-janitor --namespace kube-system get lease ebs-janitor -v=8 2>&1 |
+    grep -A20 'leases/ebs-janitor' | sed -n 's/.*Prioritylevel-Uid: *//p' | sed -n 1p || true)
+  kubectl get prioritylevelconfigurations --output json |
+    jq --raw-output --arg uid "$uid" '.items[].metadata | select(.uid == $uid).name'
+}
+
 test_chart_installs_under_the_restricted_pod_security_standard() {
   start_cluster
   kubectl create namespace janitor
@@ -66,6 +76,7 @@ test_chart_installs_under_the_restricted_pod_security_standard() {
   # The Prometheus operator's kinds are not served here.
   helm upgrade ebs-janitor "$chart" --namespace janitor --values tests/shipping/every-value.yaml \
     --set podMonitor.enabled=false,prometheusRule.rules=
+  same leader-election "$(priority_of_lease_requests)"
   # The end-to-end tests run the hook, which needs an account.
   helm uninstall ebs-janitor --namespace janitor --no-hooks
   same '' "$(kubectl get clusterroles,roles --all-namespaces --output name \

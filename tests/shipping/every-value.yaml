@@ -5,6 +5,7 @@ image:
   pullSecrets: [{name: registry}]
 config:
   dryRun: false
+  idle: {action: delete, namespaces: ["ci-*"]}
   stuckPods: {action: delete}
   limits: {deletesPerHour: 1000000}
   protect: {namespaces: [payments], tags: {backup: "true"}}
@@ -13,6 +14,7 @@ serviceAccount:
 awsCredentialsSecret: aws
 awsWebIdentity: {roleArn: "arn:aws:iam::111122223333:role/ebs-janitor"}
 allowRestore: true
+drill: {subjects: [{kind: User, name: sre}], namespace: default}
 webhookSecret: webhook
 podMonitor: {enabled: true, labels: {release: monitoring}}
 prometheusRule: {rules: "groups: []", labels: {release: monitoring}}

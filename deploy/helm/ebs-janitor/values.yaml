@@ -13,9 +13,10 @@ replicas: 2
 config:
   # While true, the janitor is granted nothing that writes.
   dryRun: true
-  # `delete` also grants the deletion of pods.
+  # `delete` also grants the deletion of claims and of their finished pods.
   idle:
     action: report
+  # `delete` also grants the deletion of pods.
   stuckPods:
     action: report
   # It holds the Lease and the shared state, whatever namespace the chart is installed in.
@@ -43,8 +44,20 @@ awsWebIdentity:
 # Whoever can create a PV can mount a node's files, so leave it off for a janitor in a pod.
 allowRestore: false
 
+# Who may run `ebs-janitor drill`. The service account never gets these roles. They allow creating, changing and
+# deleting any PV, because RBAC cannot know the names of the drill's, so remove the subjects after the drill.
+drill:
+  # As in a RoleBinding: [{kind: User, name: NAME}] or [{kind: Group, name: NAME}]
+  subjects: []
+  # Where the drill may make its claim. Give the same to --namespace.
+  namespace: default
+
 # A Secret whose key `url` is the webhook to notify.
 webhookSecret: ""
+
+# Outside kube-system, a FlowSchema gives the Lease the API server's priority for leader election, so that the
+# janitor's own listings cannot delay a renewal.
+flowSchema: true
 
 # These two need the Prometheus operator.
 podMonitor:

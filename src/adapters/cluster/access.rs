@@ -7,10 +7,13 @@ use super::{CALL_TIMEOUT, Cluster};
 use crate::domain::model::{Fault, Right};
 
 impl Cluster {
+    pub async fn version(&self) -> Result<String, Fault> {
+        Ok(self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await?.git_version)
+    }
+
     /// Its version and address.
     pub async fn describe(&self) -> Result<String, Fault> {
-        let info = self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await?;
-        Ok(format!("Kubernetes {} at {}", info.git_version, self.connection.server))
+        Ok(format!("Kubernetes {} at {}", self.version().await?, self.connection.server))
     }
 
     /// A review is a POST, but stores nothing.

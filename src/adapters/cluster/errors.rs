@@ -10,6 +10,9 @@ use crate::domain::{
     text::root_cause,
 };
 
+/// The API server's words for a refusal by a ValidatingAdmissionPolicy, and by an admission webhook.
+const ADMISSION_REFUSALS: [&str; 2] = ["denied request", "denied the request"];
+
 impl Cluster {
     pub(super) fn fault(&self, what: &str, error: &kube::Error) -> Fault {
         // A plugin that fails when it is run again comes wrapped in the errors of the layers above it.
@@ -36,6 +39,8 @@ impl Cluster {
                 return Fault::new(Cause::Denied, format!("Kubernetes denied {what}")).fixed_by(fix);
             }
             403 => Cause::Denied,
+            // An admission policy answers 422 by default, and a webhook any code. Asking again changes nothing.
+            ..500 if ADMISSION_REFUSALS.iter().any(|words| status.message.contains(words)) => Cause::Denied,
             404 => Cause::NotFound,
             409 | 410 => Cause::Conflict,
             422 => Cause::Malformed,

@@ -20,10 +20,10 @@ use crate::domain::inventory::KnownUses;
 use crate::{
     adapters::slim::{self, api_versions},
     domain::{
-        model::{Cause, Clue, ClueKind, Fault, Kind, LEASE_NAME, LeaseRecord, Object, STATE_NAME},
+        model::{Cause, Clue, ClueKind, Fault, Kind, LEASE_NAME, LeaseRecord, Object, ObjectEvent, STATE_NAME},
         stored::settings::{Published, Publisher},
     },
-    engine::ports::{Change, Changes, ClusterRead, Versioned},
+    engine::ports::{Change, Changes, ClueRead, ClusterRead, Versioned},
 };
 
 const SMALLEST_PAGE: u32 = 500;
@@ -120,15 +120,6 @@ impl Cluster {
         Ok(self.pages(&what, collection(api_version, resource, None), params, None, decode).await?.value)
     }
 
-    /// The objects of one kind that a diagnosis reads.
-    pub async fn clues(&self, kind: ClueKind) -> Result<Vec<Clue>, Fault> {
-        let (api_version, params) = match kind {
-            ClueKind::Event => ("v1", ListParams::default().fields("type=Warning")),
-            ClueKind::CsiNode | ClueKind::StorageClass => ("storage.k8s.io/v1", ListParams::default()),
-        };
-        self.list_resource(api_version, &kind.to_string(), params, |json| slim::decode_clue(kind, json)).await
-    }
-
     async fn pages<T>(
         &self,
         what: &str,
@@ -206,6 +197,22 @@ fn decode_json_page<T>(
 }
 
 type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+#[async_trait(?Send)]
+impl ClueRead for Cluster {
+    async fn clues(&self, kind: ClueKind) -> Result<Vec<Clue>, Fault> {
+        let (api_version, params) = match kind {
+            ClueKind::Event => ("v1", ListParams::default().fields("type=Warning")),
+            ClueKind::CsiNode | ClueKind::StorageClass => ("storage.k8s.io/v1", ListParams::default()),
+        };
+        self.list_resource(api_version, &kind.to_string(), params, |json| slim::decode_clue(kind, json)).await
+    }
+
+    async fn events_about(&self, uid: &str) -> Result<Vec<ObjectEvent>, Fault> {
+        let params = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+        self.list_resource("v1", "events", params, |json| slim::decode_event(json).map(Some)).await
+    }
+}
 
 #[async_trait(?Send)]
 impl ClusterRead for Cluster {

@@ -25,7 +25,8 @@ use crate::domain::model::pv_manifest;
 use crate::{
     adapters::slim::api_versions,
     domain::model::{
-        Cause, ClusterChange, Fault, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, STATE_NAME, Symbol, tags,
+        Cause, ClusterChange, Fault, Kind, LEASE_NAME, LeaseRecord, NewDeleter, ObjectRef, SELECTED_NODE, STATE_NAME,
+        Symbol, tags,
     },
     engine::ports::{ClusterWrite, KubeEvent, LeasePorts},
 };
@@ -141,6 +142,25 @@ impl ClusterWrite for Cluster {
                 });
                 (format!("patch {}", object.kind), request)
             }
+            ClusterChange::CreateClaim { claim, label, storage_class, size_gib, selected_node, volume_name } => {
+                let annotations = selected_node.as_ref().map(|node| json!({SELECTED_NODE: node}));
+                let manifest = json!({
+                    "apiVersion": "v1",
+                    "kind": "PersistentVolumeClaim",
+                    "metadata": {"name": claim.name, "labels": {*label: "true"}, "annotations": annotations},
+                    "spec": {
+                        "accessModes": ["ReadWriteOnce"],
+                        "storageClassName": storage_class,
+                        "volumeName": volume_name,
+                        "resources": {"requests": {"storage": format!("{size_gib}Gi")}},
+                    },
+                });
+                let claims = collection("v1", Kind::PersistentVolumeClaim, Some(&claim.namespace));
+                (
+                    "create persistentvolumeclaims".into(),
+                    claims.create(&PostParams::default(), manifest.to_string().into()),
+                )
+            }
             ClusterChange::CreatePv { name, handle, size_gib, reserved_for, spec } => {
                 let manifest = pv_manifest(name, handle, *size_gib, reserved_for.as_ref(), spec).to_string();
                 let request =
@@ -149,9 +169,10 @@ impl ClusterWrite for Cluster {
             }
         };
         let removes = matches!(change, ClusterChange::Delete { .. } | ClusterChange::ReplaceFinalizers { .. });
+        let creates = matches!(change, ClusterChange::CreatePv { .. } | ClusterChange::CreateClaim { .. });
         let text = match self.text(&what, CALL_TIMEOUT, request).await {
             // A failed test in a patch, or another object's UID in one, is reported as invalid.
-            Err(fault) if fault.cause == Cause::Malformed && !matches!(change, ClusterChange::CreatePv { .. }) => {
+            Err(fault) if fault.cause == Cause::Malformed && !creates => {
                 return Err(Fault { cause: Cause::Conflict, ..fault });
             }
             Err(fault) if removes && fault.cause == Cause::NotFound => return Ok(Vec::new()),

@@ -35,7 +35,7 @@ impl Ec2 {
             let is_server_error = error.raw_response().is_some_and(|response| response.status().is_server_error());
             return refusal(action, code, error.message().unwrap_or_default(), is_server_error);
         }
-        let login = self.clients.borrow().login.as_ref().map(|command| format!("renew the session with: {command}"));
+        let login = self.clients.borrow().login.clone();
         let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source());
         let (cause, problem, fix) = match chain.find_map(|error| error.downcast_ref::<CredentialsError>()) {
             Some(CredentialsError::ProviderTimedOut(_)) => (

@@ -38,7 +38,7 @@ struct Clients {
     sts: aws_sdk_sts::Client,
     cloudwatch: aws_sdk_cloudwatch::Client,
     pricing: aws_sdk_pricing::Client,
-    /// The command that renews the profile's session, if it has one.
+    /// What a person must do before the profile's credentials can be loaded, if anything.
     login: Option<String>,
 }
 
@@ -86,15 +86,21 @@ impl Ec2 {
 
     async fn load(region: &str, profile: Option<&str>) -> (Clients, String) {
         let sdk_region = Region::new(region.to_owned());
-        let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(sdk_region.clone());
-        if let Some(name) = profile {
-            // The SDK would let keys in the environment win, and so act on the wrong account.
-            let providers = ProviderConfig::without_region().with_region(Some(sdk_region));
-            let credentials =
-                ProfileFileCredentialsProvider::builder().configure(&providers).profile_name(name).build();
-            loader = loader.profile_name(name).credentials_provider(credentials);
-        }
-        let shared = loader.load().await;
+        let loader = || aws_config::defaults(BehaviorVersion::latest()).region(sdk_region.clone());
+        let shared = match profile {
+            None => loader().load().await,
+            Some(name) => {
+                let shared = loader().profile_name(name).load().await;
+                // The SDK would let keys in the environment win, and so act on the wrong account.
+                let providers = ProviderConfig::without_region()
+                    .with_region(Some(sdk_region.clone()))
+                    .with_use_fips(shared.use_fips())
+                    .with_use_dual_stack(shared.use_dual_stack());
+                let credentials =
+                    ProfileFileCredentialsProvider::builder().configure(&providers).profile_name(name).build();
+                loader().profile_name(name).credentials_provider(credentials).load().await
+            }
+        };
         let timeouts =
             TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(CALL_TIMEOUT).build();
         // Only now, so that fetching credentials keeps its own retries.
@@ -104,7 +110,7 @@ impl Ec2 {
         let pricing_region = Region::new(price_list::endpoint_region(region).to_owned());
         let pricing = aws_sdk_pricing::Client::new(&once.to_builder().region(pricing_region).build());
         (
-            Clients { ec2, eks, sts, cloudwatch, pricing, login: login::command(profile).await },
+            Clients { ec2, eks, sts, cloudwatch, pricing, login: login::advice(profile).await },
             shared.endpoint_url().unwrap_or(region).to_owned(),
         )
     }

@@ -14,8 +14,8 @@ use super::Ec2;
 use crate::{
     domain::model::{
         Attachment, AttachmentState, AwsAction, Fault, HOUR, Instance, InstanceQuery, InstanceState, MultiZone, Page,
-        Shape, Snapshot, SnapshotSize, SnapshotState, Tags, Timestamp, Volume, VolumeId, VolumeQuery, VolumeState, Vpc,
-        tags,
+        Shape, Snapshot, SnapshotSize, SnapshotState, Symbol, Tags, Timestamp, Volume, VolumeId, VolumeQuery,
+        VolumeState, Vpc, tags,
     },
     engine::ports::CloudRead,
 };
@@ -125,13 +125,19 @@ impl CloudRead for Ec2 {
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
         let reply = reply.map_err(|error| self.fault(AwsAction::DescribeInstances, &error))?;
-        let instances =
-            reply.reservations.into_iter().flatten().flat_map(|reservation| reservation.instances).flatten();
-        Ok(date.page(instances.filter_map(instance), reply.next_token))
+        let instances = reply.reservations.into_iter().flatten().flat_map(|reservation| {
+            let owner = reservation.owner_id.map(Symbol::from);
+            reservation.instances.into_iter().flatten().filter_map(move |found| instance(found, owner.clone()))
+        });
+        Ok(date.page(instances, reply.next_token))
     }
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
         self.snapshots_tagged(&[tags::SNAPSHOT_FORMAT], of, page).await
+    }
+
+    async fn account_number(&self) -> Result<Option<String>, Fault> {
+        self.account().await.map(Some)
     }
 
     async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault> {
@@ -183,6 +189,7 @@ fn volume(volume: sdk::Volume) -> Option<Volume> {
         },
         created: time(volume.create_time).unwrap_or_default(),
         managed: volume.operator.and_then(|operator| operator.managed).unwrap_or_default(),
+        owner: volume.owner_id.map(Into::into),
         attachments: attachments.map(attachment).collect::<Box<[_]>>().into(),
         tags: tag_map(volume.tags),
     })
@@ -207,12 +214,13 @@ fn attachment(attachment: sdk::VolumeAttachment) -> Attachment {
     }
 }
 
-fn instance(instance: sdk::Instance) -> Option<Instance> {
+fn instance(instance: sdk::Instance, owner: Option<Symbol>) -> Option<Instance> {
     Some(Instance {
         id: instance.instance_id?.try_into().ok()?,
         state: state(instance.state.and_then(|state| state.name), InstanceState::Running),
         root_device: instance.root_device_name.map(Into::into),
         managed: instance.operator.and_then(|operator| operator.managed).unwrap_or_default(),
+        owner,
         tags: tag_map(instance.tags),
     })
 }

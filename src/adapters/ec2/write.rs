@@ -93,6 +93,9 @@ impl Ec2 {
                     _ => Ok(Reply::Done(made.volume_id)),
                 };
             }
+            CloudChange::AttachVolume { volume, instance, device } => {
+                send!(client.attach_volume().volume_id(volume.as_str()).instance_id(instance.as_str()).device(device));
+            }
             CloudChange::DetachVolume { volume, instance, force } => {
                 send!(
                     client

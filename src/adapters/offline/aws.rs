@@ -24,6 +24,7 @@ struct RawVolume {
     kms_key_id: Option<Symbol>,
     multi_attach_enabled: Option<bool>,
     outpost_arn: Option<Symbol>,
+    owner_id: Option<Symbol>,
     operator: Option<Operator>,
     tags: Option<Vec<Tag>>,
 }
@@ -55,6 +56,7 @@ struct Tag {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Reservation {
+    owner_id: Option<Symbol>,
     instances: Vec<RawInstance>,
 }
 
@@ -110,13 +112,16 @@ pub fn volume(entry: Value) -> Result<Volume, String> {
         },
         created: raw.create_time,
         managed: raw.operator.and_then(|operator| operator.managed).unwrap_or_default(),
+        owner: raw.owner_id,
         attachments: attachments.collect(),
         tags: tag_map(raw.tags),
     })
 }
 
 pub fn instances(reservation: Value) -> Result<impl Iterator<Item = Instance>, String> {
-    Ok(decode::<Reservation>(reservation)?.instances.into_iter().map(|raw| Instance {
+    let Reservation { owner_id, instances } = decode(reservation)?;
+    Ok(instances.into_iter().map(move |raw| Instance {
+        owner: owner_id.clone(),
         id: raw.instance_id,
         state: raw.state.name.parse().unwrap_or(InstanceState::Running),
         root_device: raw.root_device_name,

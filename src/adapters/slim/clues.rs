@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::domain::model::{Clue, ClueKind, CsiNode, StorageClass, Symbol, Timestamp, Warning};
+use crate::domain::model::{Clue, ClueKind, CsiNode, ObjectEvent, StorageClass, Symbol, Timestamp, Warning};
 
 const DEFAULT_CLASS: [&str; 2] =
     ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
@@ -33,6 +33,7 @@ lenient! {
         metadata: Metadata,
         provisioner: Symbol,
         volume_binding_mode: String,
+        reclaim_policy: String,
         parameters: BTreeMap<String, Symbol>,
         mount_options: Vec<Symbol>,
     }
@@ -47,17 +48,24 @@ pub fn decode_clue(kind: ClueKind, json: &str) -> serde_json::Result<Option<Clue
     })
 }
 
-fn warning(event: RawEvent) -> Option<Warning> {
-    if event.kind != "Warning" {
-        return None;
+pub fn decode_event(json: &str) -> serde_json::Result<ObjectEvent> {
+    serde_json::from_str(json).map(event)
+}
+
+fn event(raw: RawEvent) -> ObjectEvent {
+    let repeated = raw.series.and_then(|series| series.last_observed_time);
+    ObjectEvent {
+        is_warning: raw.kind == "Warning",
+        reason: raw.reason,
+        message: raw.message,
+        last_seen: repeated.or(raw.last_timestamp).or(raw.metadata.creation_timestamp).unwrap_or_default(),
     }
-    let repeated = event.series.and_then(|series| series.last_observed_time);
-    Some(Warning {
-        about: event.involved_object.uid,
-        reason: event.reason.parse().ok()?,
-        message: event.message,
-        last_seen: repeated.or(event.last_timestamp).or(event.metadata.creation_timestamp).unwrap_or_default(),
-    })
+}
+
+fn warning(raw: RawEvent) -> Option<Warning> {
+    let about = raw.involved_object.uid.clone();
+    let ObjectEvent { is_warning: true, reason, message, last_seen } = event(raw) else { return None };
+    Some(Warning { about, reason: reason.parse().ok()?, message, last_seen })
 }
 
 fn csi_node(node: RawCsiNode) -> CsiNode {
@@ -76,6 +84,7 @@ fn class(class: RawClass) -> StorageClass {
         created: class.metadata.creation_timestamp.unwrap_or_default(),
         provisioner: class.provisioner,
         waits_for_pod: class.volume_binding_mode == "WaitForFirstConsumer",
+        retains: class.reclaim_policy == "Retain",
         fs_type: class.parameters.into_iter().find(|(key, _)| names_fs_type(key)).map(|(_, value)| value),
         mount_options: class.mount_options,
     }

@@ -30,7 +30,7 @@ macro_rules! lenient {
 mod clues;
 mod snapshot_contents;
 
-pub use clues::decode_clue;
+pub use clues::{decode_clue, decode_event};
 pub use snapshot_contents::decode_content;
 
 type Labels = BTreeMap<String, String>;

@@ -27,7 +27,7 @@ use crate::{
 const LONGEST_REASON: usize = 500;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  ebs-janitor pause --for 2h --reason 'etcd restore'")]
+#[command(after_help = "Example:\n  ebs-janitor pause --for 2h --reason 'node upgrade'")]
 pub struct Pause {
     /// Lift the pause by itself after this long [default: only when resumed]
     #[arg(long = "for", value_name = "DURATION")]

@@ -5,6 +5,7 @@ use futures::{future::join_all, join};
 use strum::IntoEnumIterator;
 
 use super::session::Session;
+use crate::engine::ports::ClueRead;
 use crate::{
     cli::{
         failure::{Failure, fail_on},

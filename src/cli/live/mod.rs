@@ -4,6 +4,7 @@ mod brake;
 mod desk;
 mod discard;
 mod doctor;
+mod drill;
 mod examine;
 mod fleet;
 mod generate;
@@ -63,6 +64,8 @@ pub enum Command {
     Restore(restore::Order),
     /// Check the configuration, the cluster and the account, and say what to fix
     Doctor(doctor::Doctor),
+    /// Prove the janitor in your own cluster and account, on a new 1 GiB volume
+    Drill(drill::DrillArgs),
     /// Write man pages, shell completions or the configuration's JSON Schema
     #[command(subcommand)]
     Generate(generate::What),
@@ -71,11 +74,11 @@ pub enum Command {
 impl Command {
     /// Whether it takes long enough to show how far it has got.
     pub fn shows_progress(&self) -> bool {
-        matches!(self, Self::Fleet(_) | Self::Discard(_))
+        matches!(self, Self::Fleet(_) | Self::Discard(_) | Self::Drill(_))
     }
 
     pub fn logs_its_steps(&self) -> bool {
-        matches!(self, Self::Wait(_) | Self::Discard(_))
+        matches!(self, Self::Wait(_) | Self::Discard(_) | Self::Drill(_))
     }
 
     /// `command_line` describes every command, for the man pages and completions.
@@ -94,6 +97,7 @@ impl Command {
             Self::Discard(order) => block_on(discard::run(global, order, bar)),
             Self::Restore(order) => block_on(restore::run(global, order)),
             Self::Doctor(doctor) => block_on(doctor::run(global, doctor)),
+            Self::Drill(args) => block_on_as_leader(drill::run(global, args, bar)),
             Self::Generate(what) => generate::run(what, command_line()),
         }
     }

@@ -86,7 +86,7 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     let scope = Scope {
         volumes: order.volumes.iter().cloned().collect(),
         namespaces: order.namespaces.iter().map(Into::into).collect(),
-        plan: None,
+        ..Scope::default()
     };
     let policy = Policy { order: Order::Sweep(scope), ..desk.config.clone().into() };
     let judge = Judge::new(&inventory, &policy, Timestamp::now());

@@ -121,7 +121,7 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let prices = inventory.prices(&config);
     let restorer = Restorer {
         observer,
-        gate,
+        gate: gate.as_ref(),
         inventory,
         person: person(),
         cluster_name,
@@ -174,7 +174,7 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
     let (layout, prices) = (&Layout::default(), Prices::default());
     let restorer = Restorer {
         observer,
-        gate,
+        gate: gate.as_ref(),
         inventory,
         person: person(),
         cluster_name: None,

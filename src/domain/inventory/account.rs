@@ -8,7 +8,6 @@ use crate::domain::{
     model::{Cause, Fault, Instance, InstanceId, Timestamp, Volume, VolumeId, VolumeState},
     stored::snapshot::SafetySnapshot,
 };
-use std::time::Duration;
 
 /// Why [`Account::volume`] has nothing for a volume that was asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -180,6 +180,12 @@ impl Inventory {
         self.faults().into_values().next().map_or(Ok(self), Err)
     }
 
+    /// The number of the account that was read, if anything shows it.
+    pub fn account_number(&self) -> Option<&Symbol> {
+        let of_instances = self.account.instances.values().find_map(|instance| instance.owner.as_ref());
+        of_instances.or_else(|| self.others.census.as_ref()?.account.as_ref())
+    }
+
     /// The UID of `kube-system`, which identifies the cluster.
     pub fn cluster_uid(&self) -> Option<&str> {
         self.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.uid.as_str())

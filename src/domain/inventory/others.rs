@@ -105,6 +105,8 @@ pub struct Census {
     /// Every instance, so that a cluster whose nodes are in another account can be told from one that is here.
     pub hosts: BTreeMap<InstanceId, Host>,
     pub in_eks: BTreeSet<String>,
+    /// The number of the account, if it is known.
+    pub account: Option<Symbol>,
     /// The id of a VPC that each cluster owns.
     pub vpcs: BTreeMap<String, String>,
     /// False if EKS or the VPCs could not be listed.
@@ -237,6 +239,7 @@ impl Census {
             hosts: instances.into_iter().map(|instance| (instance.id.clone(), host(instance))).collect(),
             in_eks: in_eks.unwrap_or_default().iter().cloned().collect(),
             vpcs: owned,
+            account: None,
             is_complete: in_eks.is_some() && vpcs.is_some(),
         }
     }

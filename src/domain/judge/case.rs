@@ -224,6 +224,12 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// The account that owns it, if that is not the one that was read.
+    pub fn other_account(&self) -> Option<&'a str> {
+        let owner = self.volume?.owner.as_ref()?;
+        (owner != self.judge.inventory.account_number()?).then_some(owner.as_str())
+    }
+
     /// Whether the order covers it.
     pub fn is_in_scope(&self) -> bool {
         self.judge.policy.order.covers(self.id, || self.claim_keys())

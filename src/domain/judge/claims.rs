@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Case, Finding, Reason, doubt_about, non_orphans};
 use crate::domain::{
     advice::Advice,
-    model::{Claim, Class, HOUR, Key, Moment, Phase, Workload, roughly, tags},
+    model::{Claim, Class, HOUR, Key, Moment, Phase, Pv, Timestamp, Workload, roughly, tags},
     name::{Name, Sort},
     stored::mark::Mark,
 };
@@ -68,9 +68,16 @@ impl<'a> Case<'a> {
         let [pv] = self.pvs else { return false };
         let mark = pv.mark.as_deref().and_then(Mark::parse).filter(|mark| mark.class == Class::ExpiredClaim);
         let Some((asked, mark)) = mark.and_then(|mark| Some((mark.claim_deleted?, mark))) else { return false };
-        let is_our_doing =
-            pv.deletes || pv.last_transition.unwrap_or(self.judge.now).after(asked) <= RELEASE_FOLLOWS_WITHIN;
-        mark.binding == self.binding(Class::ExpiredClaim) && self.is_claim_going() && is_our_doing
+        mark.binding == self.binding(Class::ExpiredClaim)
+            && self.is_claim_going()
+            && self.was_released_by_deletion_at(asked)
+    }
+
+    /// False for a Retain PV that was released long after the janitor asked to delete its claim. That request failed,
+    /// and whoever deleted the claim later counted on Retain.
+    pub(super) fn was_released_by_deletion_at(&self, asked: Timestamp) -> bool {
+        let released = |pv: &Pv| pv.last_transition.unwrap_or(self.judge.now);
+        self.pvs.iter().all(|pv| pv.deletes || released(pv).after(asked) <= RELEASE_FOLLOWS_WITHIN)
     }
 
     /// The mark of a person's discard of its present claim.

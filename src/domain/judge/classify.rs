@@ -29,10 +29,15 @@ impl<'a> Case<'a> {
         Verdict { class: Some(class), action, finding, holds }
     }
 
-    /// Withdraws a class, or a finding, that rests on something that could not be read.
+    /// Withdraws a class, or a finding, that rests on something that could not be read or that is another account's.
     pub(super) fn unless_unreadable(&self, class: Result<Class, Finding>) -> Result<Class, Finding> {
         if let Some(finding) = self.unreadable(is_needed_by_all) {
             return Err(finding);
+        }
+        if let Some(owner) = self.other_account() {
+            let finding =
+                Reason::OtherAccount.because(format!("account {owner} owns it, and only shares it with this one"));
+            return Err(finding.then(Advice::DescribeVolume(self.id.clone())));
         }
         let class = class?;
         let templates = |source| matches!(source, Source::Objects(kind) if Kind::WORKLOADS.contains(&kind));

@@ -6,7 +6,7 @@ use super::{Case, Finding, Reason, non_orphans};
 use crate::domain::{
     advice::Advice,
     inventory::Testimony,
-    model::{Action, Claim, Class, DAY, Moment, Timestamp, Volume, roughly, tags},
+    model::{Action, Claim, Class, DAY, MINUTE, Moment, Timestamp, Volume, roughly, tags},
     policy::{Span, protect::matches},
 };
 
@@ -107,8 +107,10 @@ impl<'a> Case<'a> {
             return None;
         }
         let (advisory, config) = (&self.judge.inventory.advisory, &self.judge.policy.config);
-        // A failure counts until the next listing, after which CloudWatch is asked again.
-        let is_current = |testimony: &&Testimony| self.judge.now.after(testimony.asked) <= config.interval.0;
+        // A failure counts until the next listing, after which CloudWatch is asked again. However short `interval` is, it
+        // must outlast the round that it came in.
+        let is_current =
+            |testimony: &&Testimony| self.judge.now.after(testimony.asked) <= config.interval.0.max(MINUTE);
         let why = match self.testimony().filter(is_current) {
             _ if required > METRICS_KEPT => "CloudWatch keeps its data for only 455 days",
             Some(testimony) => testimony.last_use.as_ref().err()?,

@@ -21,6 +21,7 @@ impl<'a> Case<'a> {
         let (cluster, finding, is_waste) = match self.owner() {
             Owner::Neighbour(place, finding) => return FleetVerdict::Audited(place, finding),
             Owner::Contested(Some(place), finding) => return FleetVerdict::Contested(place, finding),
+            _ if self.other_account().is_some() => return FleetVerdict::Unrelated,
             Owner::Here | Owner::Contested(None, _) | Owner::Nobody => return FleetVerdict::Unrelated,
             Owner::Unread { name, evidence } => {
                 let message = format!("it is tagged for cluster {name}, which was not read: {evidence}");

@@ -80,6 +80,10 @@ impl Case<'_> {
                     "the janitor has asked to detach its volume, and has no recent snapshot of the free volume";
                 Some(Reason::AwaitingSnapshot.because(message).then(sweep))
             }
+            Some(_) if self.snapshots().iter().any(|it| it.is_for_claim) && !self.is_saved_for_kubernetes() => {
+                let message = "the janitor has deleted its claim, and has no recent snapshot of the free volume";
+                Some(Reason::AwaitingSnapshot.because(message).then(sweep))
+            }
             Some(_) => None,
         }
     }

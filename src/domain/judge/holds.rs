@@ -54,6 +54,11 @@ impl Case<'_> {
         keep(self).or_else(|| protected(self)).is_some()
     }
 
+    /// Whether it or its PV has `keep`.
+    pub fn is_kept(&self) -> bool {
+        keep(self).is_some()
+    }
+
     /// Whether `keep` asks that it be saved. `protect` asks that its PV be left untouched, and wins.
     pub fn is_kept_and_not_protected(&self) -> bool {
         keep(self).is_some() && protected(self).is_none()

@@ -7,7 +7,7 @@ use super::{Case, Reason};
 use crate::domain::{
     advice::Advice,
     inventory::Source,
-    model::{Claim, Key, Kind, Phase, Pv, Timestamp, Volume, VolumeState, Workload, tags},
+    model::{Claim, Kind, Phase, Pv, Timestamp, Volume, VolumeState, Workload, tags},
     name::{Name, Sort},
     text::count,
 };
@@ -35,6 +35,9 @@ pub struct Idle {
 impl Case<'_> {
     pub fn idle(&self) -> Option<Idle> {
         let volume = self.volume.filter(|it| it.attachments.is_empty() && it.state == VolumeState::Available)?;
+        if self.other_account().is_some() {
+            return None;
+        }
         let needed = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod].map(Source::Objects);
         if needed.into_iter().chain([Source::Account]).any(|source| self.judge.inventory.lacks(source)) {
             return None;

@@ -204,7 +204,9 @@ impl<'a> Judge<'a> {
     }
 
     pub fn owns(&self, volume: &Volume) -> bool {
-        tags::clusters_marked(&volume.tags, "owned").any(|name| Some(name) == self.cluster_name)
+        let is_of_this_account =
+            volume.owner.as_ref().is_none_or(|owner| self.inventory.account_number().is_none_or(|ours| ours == owner));
+        is_of_this_account && tags::clusters_marked(&volume.tags, "owned").any(|name| Some(name) == self.cluster_name)
     }
 
     /// Assumes that no PV names the volume.

@@ -8,7 +8,10 @@ use crate::domain::{
     model::{Action, Class, Key, Moment, Volume, VolumeId, tags},
     name::{Name, Sort},
     policy::{Consent, Discard, Order, Policy, Terms},
-    stored::{mark::Mark, state::Expedited},
+    stored::{
+        mark::{DISCARD_LASTS, Mark},
+        state::Expedited,
+    },
     text::count,
 };
 
@@ -94,10 +97,10 @@ impl Judge<'_> {
             let is_idle = || {
                 case.idle().is_some_and(|idle| idle.kind == IdleKind::Claim)
                     && !case.is_claim_going()
-                    && case.pvs.iter().all(|pv| pv.deletes)
                     && self.now.after(case.last_known_use()) >= span
             };
             namespace.is_none_or(|name| case.claim_keys().iter().any(|key| key.namespace == name))
+                && case.pvs.iter().all(|pv| pv.deletes)
                 && (case.has_unfinished_claim_discard() || is_idle())
         };
         let named = self.inventory.cluster.pvs.values().filter_map(|pv| pv.volume.as_ref());
@@ -209,7 +212,10 @@ impl Case<'_> {
     /// Whether a discard has deleted its claim, and has left its volume or its PV.
     fn has_unfinished_claim_discard(&self) -> bool {
         let has_begun = match self.volume {
-            Some(_) => self.mark_of_claim_discard().is_some_and(|mark| mark.claim_deleted.is_some()),
+            Some(_) => self.mark_of_claim_discard().is_some_and(|mark| {
+                let is_recent = self.judge.now.after(mark.since) < DISCARD_LASTS;
+                is_recent && mark.claim_deleted.is_some_and(|asked| self.was_released_by_deletion_at(asked))
+            }),
             None => self.snapshots().last().is_some_and(|snapshot| snapshot.is_for_claim) && !self.is_cleared(),
         };
         has_begun && self.is_claim_going()

@@ -59,6 +59,7 @@ pub enum Reason {
     NamespaceGone,
     Lost,
     OtherRegion,
+    OtherAccount,
     UnknownDriver,
     InvalidVolumeId,
     Unattributed,

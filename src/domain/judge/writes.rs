@@ -31,7 +31,11 @@ impl Case<'_> {
         let in_tag = || self.volume?.tags.get(tags::MARK).map(|text| text.as_str());
         let text = self.pv().map_or_else(in_tag, |pv| pv.mark.as_deref());
         let mark = text.and_then(Mark::parse).filter(|mark| mark.binding == self.binding(mark.class));
-        let stuck_since = mark.map(|mark| mark.since).into_iter().chain(self.stuck_in_kubernetes_since()).min()?;
+        // A reviewed plan lets the grace count from its audit, so the writes must count from then too.
+        let plan = self.judge.policy.order.scope().plan.as_ref();
+        let audited = plan.filter(|plan| plan.rows.contains_key(self.id)).map(|plan| plan.audited);
+        let starts = [mark.map(|mark| mark.since), audited, self.stuck_in_kubernetes_since()];
+        let stuck_since = starts.into_iter().flatten().min()?;
         Some(stuck_since.plus(LAST_POD_WRITES_WITHIN)).filter(|from| *from < self.judge.now)
     }
 

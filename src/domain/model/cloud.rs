@@ -13,6 +13,8 @@ pub struct Volume {
     pub created: Timestamp,
     /// Operated by AWS itself, as under EKS Auto Mode.
     pub managed: bool,
+    /// The number of the account that owns it. Another account can share a volume with this one.
+    pub owner: Option<Symbol>,
     pub attachments: Vec<Attachment>,
     pub tags: Tags,
 }
@@ -128,6 +130,8 @@ pub struct Instance {
     pub root_device: Option<Symbol>,
     /// Operated by AWS itself. Its volumes need not be.
     pub managed: bool,
+    /// The number of its account. An account lists only its own instances.
+    pub owner: Option<Symbol>,
     pub tags: Tags,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use super::{InstanceId, Shape, SnapshotId, Tags, Timestamp, VolumeId};
+use super::{InstanceId, Shape, SnapshotId, Symbol, Tags, Timestamp, VolumeId};
 
 /// EC2 takes 200 filter values in a call, and a query may spend one on a tag.
 pub const IDS_PER_CALL: usize = 199;
@@ -21,6 +21,7 @@ pub enum AwsAction {
     CreateTags,
     DeleteTags,
     DeleteSnapshot,
+    AttachVolume,
     CreateVolume,
     DescribeRegions,
     DescribeVpcs,
@@ -104,6 +105,12 @@ pub enum CloudChange {
         description: String,
         tags: Tags,
     },
+    /// Only a drill attaches a volume.
+    AttachVolume {
+        volume: VolumeId,
+        instance: InstanceId,
+        device: Symbol,
+    },
     DetachVolume {
         volume: VolumeId,
         instance: InstanceId,
@@ -137,6 +144,7 @@ impl CloudChange {
     pub fn action(&self) -> AwsAction {
         match self {
             Self::CreateSnapshot { .. } => AwsAction::CreateSnapshot,
+            Self::AttachVolume { .. } => AwsAction::AttachVolume,
             Self::DetachVolume { .. } => AwsAction::DetachVolume,
             Self::DeleteVolume { .. } => AwsAction::DeleteVolume,
             Self::CreateTags { .. } => AwsAction::CreateTags,

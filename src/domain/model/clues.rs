@@ -1,4 +1,4 @@
-//! The Kubernetes objects that only a diagnosis reads. No verdict on a volume rests on them.
+//! The Kubernetes objects that only a diagnosis or a drill reads. No verdict on a volume rests on them.
 
 use std::collections::BTreeMap;
 
@@ -40,6 +40,15 @@ pub struct Warning {
     pub last_seen: Timestamp,
 }
 
+/// Any Event about one object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ObjectEvent {
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+    pub last_seen: Timestamp,
+}
+
 /// The reasons of the Events that concern a disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
 pub enum WarningReason {
@@ -66,6 +75,8 @@ pub struct StorageClass {
     pub is_default: bool,
     /// Its `volumeBindingMode` is `WaitForFirstConsumer`.
     pub waits_for_pod: bool,
+    /// Its `reclaimPolicy` is `Retain`.
+    pub retains: bool,
     pub fs_type: Option<Symbol>,
     pub mount_options: Vec<Symbol>,
 }

@@ -86,6 +86,17 @@ pub enum ClusterChange {
         from: Vec<Symbol>,
         to: Vec<Symbol>,
     },
+    /// A drill's claim, with `label` set to `true`. Fails with Conflict if the name is taken.
+    CreateClaim {
+        claim: Key,
+        label: &'static str,
+        storage_class: Symbol,
+        size_gib: i32,
+        /// The node in whose zone a provisioner is to make the disk.
+        selected_node: Option<Symbol>,
+        /// The existing PV to bind to.
+        volume_name: Option<Symbol>,
+    },
     /// A Retain PV. Fails with Conflict if the name is taken.
     CreatePv {
         name: String,
@@ -121,6 +132,7 @@ pub enum Purpose {
     /// Only a `discard` that is given a claim needs it.
     DiscardingClaims,
     Restoring,
+    Drilling,
 }
 
 /// A PV with the policy Retain, for a volume that exists.

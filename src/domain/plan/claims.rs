@@ -76,7 +76,8 @@ impl Removal<'_> {
         let changes =
             Vec::from_iter(self.case.pvs.iter().filter(|pv| pv.deletes).filter_map(|pv| takeover::take_over(pv)));
         let takeovers = &self.memory.takeovers;
-        let is_rested = takeovers.last_try < self.mark.retry_at() && self.mark.retry_at().is_some();
+        let judge = self.case.judge;
+        let is_rested = takeovers.last_try.is_some_and(|last| judge.now.after(last) >= judge.policy.config.interval.0);
         if changes.is_empty() {
             None
         } else if takeovers.tries < MOST_TAKEOVERS || is_rested {

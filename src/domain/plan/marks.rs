@@ -1,16 +1,12 @@
 //! Which of a volume's marks counts.
 
-use std::time::Duration;
-
-use super::{Memory, Place, memory::OwnMark, retries::LONGEST_WAIT};
+use super::{Memory, Place, memory::OwnMark};
+use crate::domain::stored::mark::DISCARD_LASTS;
 use crate::domain::{
     judge::{Case, Verdict, announced_expiry},
     model::{Action, Class, HOUR, Kind, MINUTE, Moment, tags},
     stored::mark::Mark,
 };
-
-/// After this long a discard counts as abandoned, and its snapshots may expire. It outlasts the slowest snapshot.
-const DISCARD_LASTS: Duration = LONGEST_WAIT.saturating_add(HOUR);
 
 /// Where this volume's mark belongs.
 pub fn home(case: &Case) -> Place {

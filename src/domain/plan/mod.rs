@@ -129,7 +129,9 @@ impl<'a> Planner<'a> {
         let fresh = Memory::default();
         let memory_of = |subject: &Subject| recall(subject).unwrap_or(&fresh);
         let tends_cluster = self.judge.policy.order.tends_cluster();
+        let is_in_scope = || subject.volume().is_some_and(|id| self.judge.case(id).is_in_scope());
         let task = match subject {
+            _ if self.judge.policy.order.scope().skips_upkeep && !is_in_scope() => None,
             Subject::Volume(id) if !tends_cluster && !self.judge.case(id).is_in_scope() => None,
             Subject::RetainedTag(_) if !tends_cluster => None,
             Subject::Volume(id) => return self.of_volume(id, recall(subject)),

@@ -109,6 +109,8 @@ impl Removal<'_> {
         let stuck = format!("it is still attached to {instance} {timeout} after a detach");
         if !judge.policy.config.detach.force {
             give_up(format!("{stuck}, and detach.force is off"))
+        } else if self.case.is_of_a_drill() {
+            give_up(format!("{stuck}, and a drill's volume is never forced"))
         } else if self.mark.class == Class::StaleAttachment && !judge.is_down(instance) {
             give_up(format!("{stuck}, and wanted data is never forced off a host that is not down"))
         } else {

@@ -16,6 +16,9 @@ const MARK_SHOWS_WITHIN: Duration = MINUTE.saturating_mul(10);
 impl Assessment<'_> {
     /// What its removal would save. An ownerless volume has no cluster to count that in.
     pub fn saving(&self) -> Option<Pending> {
+        if self.case.is_of_a_drill() {
+            return None;
+        }
         let (judge, class) = (self.case.judge, self.verdict.class.filter(|class| *class != Class::StaleAttachment)?);
         let retention = if needs_snapshot(&self.case, class) { self.case.retention(class) } else { Duration::ZERO };
         let volume = self.case.volume.filter(|_| judge.inventory.has_cluster)?;

@@ -106,6 +106,8 @@ impl<'a> Planner<'a> {
             }
             Some(mark) if mark.last.is_some() => None,
             _ if snapshot.is_pinned() => Some(Need::Unpin),
+            // Only this snapshot has the deleted claim's labels, and shows that the volume is owed a last snapshot.
+            _ if may_exist && snapshot.is_for_claim && case.is_taken_over() => None,
             _ if snapshot.of_same_removal(all).any(|other| other.state == SnapshotState::Pending) => None,
             _ => {
                 (self.may_tidy() && snapshot.expires_among(all, judge.retention)? <= listed_at).then_some(Need::Expiry)

@@ -269,6 +269,17 @@ impl Step {
         }
     }
 
+    /// Whether this step does again what `earlier` did. Each new warning has a later date, which makes no difference.
+    pub fn repeats(&self, earlier: &Step) -> bool {
+        use Bookkeeping::WarnOwner;
+        match (self, earlier) {
+            (Step::Bookkeeping(WarnOwner { claim, .. }), Step::Bookkeeping(WarnOwner { claim: warned, .. })) => {
+                claim == warned
+            }
+            _ => self == earlier,
+        }
+    }
+
     pub fn protects(&self) -> bool {
         matches!(self, Step::Protective(_))
     }

@@ -9,7 +9,7 @@ use super::{
     retries::{BETWEEN_SNAPSHOTS, LONGEST_WAIT},
 };
 use crate::domain::{
-    model::{Class, MINUTE, Moment, SnapshotState, Timestamp, roughly},
+    model::{MINUTE, Moment, SnapshotState, Timestamp, roughly},
     stored::{
         mark::Stage,
         snapshot::{self, ClaimDetails, Origin, SafetySnapshot},

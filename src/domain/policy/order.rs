@@ -25,6 +25,8 @@ pub struct Scope {
     pub volumes: BTreeSet<VolumeId>,
     pub namespaces: BTreeSet<Symbol>,
     pub plan: Option<ReviewedPlan>,
+    /// The sweep leaves all other work undone: tags that remember Retain, snapshots, records and published settings.
+    pub skips_upkeep: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,7 +62,8 @@ pub struct Terms {
     pub idle_for: Option<Duration>,
 }
 
-static NO_FILTER: Scope = Scope { volumes: BTreeSet::new(), namespaces: BTreeSet::new(), plan: None };
+static NO_FILTER: Scope =
+    Scope { volumes: BTreeSet::new(), namespaces: BTreeSet::new(), plan: None, skips_upkeep: false };
 static NO_TERMS: Terms =
     Terms { teardown: None, unrelated: Vec::new(), is_gone: false, is_expiry: false, idle_for: None };
 

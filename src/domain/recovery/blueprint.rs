@@ -18,7 +18,7 @@ use crate::domain::{
 };
 
 /// The UID of the cluster that a volume was restored for. Two clusters must never share one.
-const RESTORED_FOR: &str = "ebs-janitor/restored-for";
+pub const RESTORED_FOR: &str = "ebs-janitor/restored-for";
 
 pub struct Blueprint<'a> {
     pub backup: &'a Backup,
@@ -152,7 +152,16 @@ pub mod tests {
         let CloudChange::CreateVolume { shape, tags, .. } = blueprint.create_volume(1) else { unreachable!() };
         let (id, created) = (format!("vol-f{number:07}").parse(), Timestamp::from_second(number.into()));
         let (state, attachments) = (VolumeState::Available, Vec::new());
-        Volume { id: id.unwrap(), state, shape, created: created.unwrap(), managed: false, attachments, tags }
+        Volume {
+            id: id.unwrap(),
+            state,
+            shape,
+            created: created.unwrap(),
+            managed: false,
+            owner: None,
+            attachments,
+            tags,
+        }
     }
 
     #[test]

@@ -6,7 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint;
-use crate::domain::model::{Class, DAY, InstanceId, MINUTE, Moment, Pv, Timestamp, VolumeId};
+use crate::domain::model::{Class, DAY, HOUR, InstanceId, MINUTE, Moment, Pv, Timestamp, VolumeId};
+
+/// After this long a discard counts as abandoned, and its snapshots may expire. It outlasts the day that the slowest
+/// snapshot gets.
+pub const DISCARD_LASTS: Duration = HOUR.saturating_mul(25);
 
 const VERSION: u32 = 1;
 const FIRST_BACK_OFF: Duration = MINUTE.saturating_mul(15);

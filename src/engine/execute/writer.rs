@@ -8,12 +8,13 @@ use tokio_util::sync::CancellationToken;
 use super::Gate;
 use crate::{
     domain::{
+        drill,
         model::{ClaimWarning, CloudChange, ClusterChange, NewDeleter, ObjectRef, Symbol, VolumeId, tags},
         plan::{Bookkeeping, Destructive, Place},
         recovery::blueprint::Blueprint,
         stored::state::State,
     },
-    engine::sweep::{Applied, Halt, Order, Warrant, WriteKind},
+    engine::sweep::{Applied, DrillWrite, Halt, Order, Warrant, WriteKind},
 };
 
 pub struct Writer<'a, K> {
@@ -98,6 +99,16 @@ impl Writer<'_, Destructive> {
     /// Returns the finalizers that the object has afterwards.
     pub(super) async fn cluster(&self, change: ClusterChange) -> Result<Vec<Symbol>, Halt> {
         self.in_kubernetes(change).await
+    }
+}
+
+impl Writer<'_, DrillWrite> {
+    /// Returns the id of what the write created in EC2, if it created anything.
+    pub async fn write(&self, write: &drill::Write) -> Result<Option<String>, Halt> {
+        match write.change().clone() {
+            drill::Change::Cloud(change) => self.in_ec2(change).await,
+            drill::Change::Cluster(change) => self.in_kubernetes(change).await.map(|_| None),
+        }
     }
 }
 

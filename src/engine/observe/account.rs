@@ -28,7 +28,10 @@ impl Observer {
         let (in_ec2, snapshots, in_eks, vpcs) = join!(in_ec2, self.snapshots(None), self.eks_clusters(), self.vpcs());
         let ((volumes, _), instances) = in_ec2?;
         Ok(AccountListing {
-            census: Census::new(&instances, in_eks.as_deref().ok(), vpcs.as_deref().ok()),
+            census: Census {
+                account: self.account_number(&instances).await,
+                ..Census::new(&instances, in_eks.as_deref().ok(), vpcs.as_deref().ok())
+            },
             census_faults: in_eks.err().into_iter().chain(vpcs.err()).collect(),
             volumes: volumes.into_iter().map(|volume| (volume.id.clone(), volume)).collect(),
             instances: instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect(),

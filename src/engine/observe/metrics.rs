@@ -15,7 +15,7 @@ const PATIENCE_IN_A_ROUND: Duration = Duration::from_secs(3);
 const REST_AFTER_SILENCE: Duration = MINUTE.saturating_mul(2);
 
 /// What counts as a sign of use.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sign {
     /// A point with any value, which shows that the volume was attached.
     Attached,
@@ -103,10 +103,11 @@ impl Observer {
         patience: Duration,
     ) -> (LastSigns, Result<(), Fault>) {
         let (clock, mut found) = (self.pacer.clock, LastSigns::new());
-        if self.cloudwatch_rests_until.get() <= clock.instant() {
+        let rests_until = self.cloudwatch_rests_until.borrow().get(&sign).copied();
+        if rests_until <= Some(clock.instant()) {
             match clock.before(clock.instant() + patience, self.find_last_signs(query, sign, &mut found)).await {
                 Some(result) => return (found, result),
-                None => self.cloudwatch_rests_until.set(clock.instant() + REST_AFTER_SILENCE),
+                None => _ = self.cloudwatch_rests_until.borrow_mut().insert(sign, clock.instant() + REST_AFTER_SILENCE),
             }
         }
         (found, Err(too_slow(AwsAction::GetMetricData, patience)))

@@ -64,7 +64,8 @@ pub struct Observer {
     /// The zone of each instance, as Nodes and volumes last showed it.
     zones: Rc<RefCell<BTreeMap<InstanceId, Symbol>>>,
     remembered: advisor::SharedAdvisory,
-    cloudwatch_rests_until: Rc<Cell<Instant>>,
+    /// Kept for each kind of question, so that a slow one about idle claims does not switch off the hold `written-to`.
+    cloudwatch_rests_until: Rc<RefCell<BTreeMap<metrics::Sign, Instant>>>,
 }
 
 type Lookup = (VolumeId, Result<Option<Volume>, Fault>);

@@ -11,7 +11,7 @@ use super::{Observer, each};
 use crate::{
     domain::{
         inventory::{Census, Cluster, Identity, Neighbours, NotRead, OtherClusters, UnreadContext},
-        model::{AwsAction, Cause, Fault, InstanceQuery, Kind, Object, Vpc},
+        model::{AwsAction, Cause, Fault, Instance, InstanceQuery, Kind, Object, Symbol, Vpc},
     },
     engine::{
         pace::Pacer,
@@ -105,7 +105,18 @@ impl Observer {
     async fn census(&self) -> Result<Census, Fault> {
         let instances = self.instances_as(InstanceQuery::All, Some);
         let (instances, in_eks, vpcs) = try_join!(instances, self.eks_clusters(), self.vpcs())?;
-        Ok(Census::new(&instances, Some(&in_eks), Some(&vpcs)))
+        let account = self.account_number(&instances).await;
+        Ok(Census { account, ..Census::new(&instances, Some(&in_eks), Some(&vpcs)) })
+    }
+
+    /// STS is asked only where no instance shows the number. If it does not answer, EC2 still refuses to delete another
+    /// account's volume, so the run goes on.
+    pub(super) async fn account_number(&self, instances: &[Instance]) -> Option<Symbol> {
+        if let Some(instance) = instances.first() {
+            return instance.owner.clone();
+        }
+        let ask = async || self.readers.cloud.account_number().await;
+        self.pacer.read(AwsAction::GetCallerIdentity, ask).await.ok()?.map(Into::into)
     }
 
     async fn neighbours(&self) -> Result<Neighbours, Fault> {

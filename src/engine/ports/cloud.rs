@@ -20,6 +20,11 @@ pub trait CloudRead {
 
     async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault>;
 
+    /// The number of the credentials' account. None where no account has one, as in a simulation.
+    async fn account_number(&self) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
     /// How often the credentials have been loaded anew. New ones may be another account's.
     fn reloads(&self) -> u32 {
         0

@@ -7,7 +7,9 @@ use futures::stream::LocalBoxStream;
 
 use crate::domain::{
     inventory::KnownUses,
-    model::{ClusterChange, Fault, Kind, LeaseRecord, Object, ObjectRef, Symbol, Timestamp},
+    model::{
+        Clue, ClueKind, ClusterChange, Fault, Kind, LeaseRecord, Object, ObjectEvent, ObjectRef, Symbol, Timestamp,
+    },
     stored::settings::{Published, Publisher},
 };
 
@@ -60,6 +62,14 @@ pub trait ClusterRead {
 
     /// Which snapshots the cluster still has a record of. Only reports need that.
     async fn snapshot_uses(&self) -> Result<KnownUses, Fault>;
+}
+
+/// The reads that only a diagnosis or a drill makes. No verdict on a volume rests on them.
+#[async_trait(?Send)]
+pub trait ClueRead {
+    async fn clues(&self, kind: ClueKind) -> Result<Vec<Clue>, Fault>;
+
+    async fn events_about(&self, uid: &str) -> Result<Vec<ObjectEvent>, Fault>;
 }
 
 #[derive(Clone, Debug, PartialEq)]

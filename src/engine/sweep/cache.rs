@@ -266,7 +266,7 @@ impl Cache {
             | ClusterChange::ReplaceFinalizers { object, .. }
             | ClusterChange::WarnClaim { claim: object, .. }
             | ClusterChange::MarkRecord { object, .. } => object,
-            ClusterChange::Probe { .. } | ClusterChange::CreatePv { .. } => return,
+            ClusterChange::Probe { .. } | ClusterChange::CreatePv { .. } | ClusterChange::CreateClaim { .. } => return,
         };
         let cached = self.inventory.cluster.get(reference.kind, &reference.key);
         let Some(mut object) = cached.filter(|object| object.meta().uid == reference.uid) else { return };

@@ -16,7 +16,7 @@ use crate::domain::{
     judge::Judge,
     judgement::Judgement,
     model::{Class, IDS_PER_CALL, Instant, Time, to_the_second},
-    plan::{Assessment, Bookkeeping, Destructive, Grounds, Planner, Step, Subject, Task},
+    plan::{Assessment, Destructive, Grounds, Planner, Step, Subject, Task},
     work::Outcome,
 };
 

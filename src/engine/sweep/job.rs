@@ -5,6 +5,7 @@ use std::{marker::PhantomData, time::Duration};
 use serde_json::Value;
 
 use crate::domain::{
+    drill,
     model::{CloudChange, ClusterChange, Fault, Instant, Symbol, Timestamp, VolumeId},
     plan::{Bookkeeping, Destructive, Fact, Memory, Place, Protective, Step, Subject},
     stored::{history::Removal, mark::Mark, savings::Pending},
@@ -15,6 +16,9 @@ pub const EVIDENCE_LIFE: Duration = Duration::from_secs(10);
 
 /// A person's explicit order, for which the gate has no write that detaches or deletes.
 pub enum Order {}
+
+/// A write of a drill, to something that the drill has made itself.
+pub enum DrillWrite {}
 
 pub trait WriteKind {
     const OBEYS_PAUSE: bool;
@@ -30,6 +34,10 @@ impl WriteKind for Bookkeeping {
 
 impl WriteKind for Protective {
     const OBEYS_PAUSE: bool = false;
+}
+
+impl WriteKind for DrillWrite {
+    const OBEYS_PAUSE: bool = true;
 }
 
 impl WriteKind for Order {
@@ -70,6 +78,15 @@ impl<K> Warrant<K> {
 impl Warrant<Order> {
     pub fn order(step: &'static str, volumes: Vec<VolumeId>, evidence: Value) -> Self {
         Self::new(Purpose { step, priority: 0, volumes, evidence }, None)
+    }
+}
+
+impl Warrant<DrillWrite> {
+    pub fn drill(evidence: Value, write: &drill::Write) -> Self {
+        Self::new(
+            Purpose { step: "drill", priority: 0, volumes: Vec::from_iter(write.volume().cloned()), evidence },
+            None,
+        )
     }
 }
 

@@ -128,6 +128,13 @@ impl Sweep {
                 }
                 return Ending::Failed(why.clone());
             }
+            (Ok(()), Some(step)) if step.protects() && !retries.was_protecting => {
+                // Clearing up after a failed step, such as a half-written warning, must not reset that step's back-off.
+                let failures = retries.failures;
+                retries.succeed();
+                retries.failures = failures;
+                return Ending::Done;
+            }
             (Ok(()), _) => {
                 retries.succeed();
                 return Ending::Done;

@@ -15,7 +15,7 @@ use crate::{
         model::{
             Action, Class, CloudChange, InstanceId, Instant, MINUTE, Moment, Pv, Time, Timestamp, VolumeId, VolumeState,
         },
-        plan::{Assessment, AwaitedEnding, Bookkeeping, Destructive, Ending, Fact, Memory, Next, Step, Subject, Task},
+        plan::{Assessment, AwaitedEnding, Destructive, Ending, Fact, Memory, Next, Step, Subject, Task},
         policy::Protection,
         row::Row,
         stored::{mark::Mark, takeover},
@@ -251,7 +251,8 @@ impl Tracker {
         let progress = self.subjects.get_mut(subject)?;
         progress.ended = Some(now.instant);
         if let Some(step) = step.filter(|_| *ending == Ending::Done) {
-            let repeats = progress.last_done.take().filter(|(last, _)| last == step).map_or(1, |(_, count)| count + 1);
+            let repeats =
+                progress.last_done.take().filter(|(last, _)| step.repeats(last)).map_or(1, |(_, count)| count + 1);
             if repeats < MOST_REPEATS {
                 progress.last_done = Some((step.clone(), repeats));
             } else {

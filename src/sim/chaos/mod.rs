@@ -9,6 +9,7 @@
 mod contents;
 mod controllers;
 mod discards;
+mod drill;
 mod expiry;
 mod janitors;
 mod litter;
@@ -84,7 +85,10 @@ struct Outcome {
 
 fn play(seed: u64, traced: bool) -> Outcome {
     let outcome = play_incident(seed, traced);
-    if outcome.violation.is_none() { expiry::play(seed, outcome) } else { outcome }
+    let sequels = [expiry::play, drill::play];
+    sequels
+        .into_iter()
+        .fold(outcome, |outcome, play| if outcome.violation.is_none() { play(seed, outcome) } else { outcome })
 }
 
 fn play_incident(seed: u64, traced: bool) -> Outcome {

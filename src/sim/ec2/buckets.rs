@@ -49,7 +49,7 @@ impl Bucket {
                 Self::full(50, 10.0)
             }
             DetachVolume => Self::full(50, 5.0),
-            DeleteVolume | CreateVolume | CreateSnapshot | DeleteSnapshot => Self::full(100, 5.0),
+            AttachVolume | DeleteVolume | CreateVolume | CreateSnapshot | DeleteSnapshot => Self::full(100, 5.0),
             CreateTags | DeleteTags => Self::full(100, 10.0),
         }
     }

@@ -28,6 +28,9 @@ impl Ec2 {
                     ec2.client_tokens.insert(client_token.clone(), (change.clone(), id.clone()));
                     return Ok(Some(id.to_string()));
                 }
+                CloudChange::AttachVolume { volume, instance, device } => {
+                    ec2.attach_as(now, volume, instance, device)?
+                }
                 CloudChange::DetachVolume { volume, instance, force } => ec2.detach(now, volume, instance, *force)?,
                 CloudChange::DeleteVolume { volume } => ec2.delete_volume(now, volume)?,
                 CloudChange::CreateTags { resources, key, value } => ec2.retag(resources, key, Some(value))?,
@@ -38,6 +41,18 @@ impl Ec2 {
             }
             Ok(None)
         })
+    }
+
+    fn attach_as(&mut self, now: Timestamp, id: &VolumeId, instance: &InstanceId, device: &str) -> Result<(), Error> {
+        let mut others = self.volumes.values().filter(|volume| volume.id != *id);
+        if others.any(|volume| volume.attachment_to(instance).is_some_and(|attachment| attachment.device == device)) {
+            return Err(Error::new(Code::InvalidParameterValue, format!("The attachment point {device} is in use.")));
+        }
+        self.attach(now, id, instance)?;
+        if let Some(attachment) = self.volume_mut(id)?.attachments.last_mut() {
+            attachment.device = device.into();
+        }
+        Ok(())
     }
 
     fn detach(&mut self, now: Timestamp, id: &VolumeId, instance: &InstanceId, force: bool) -> Result<(), Error> {
@@ -173,6 +188,7 @@ impl Ec2 {
             shape: shape.clone(),
             created: now,
             managed: false,
+            owner: None,
             attachments: Vec::new(),
             tags: tags.clone(),
         };

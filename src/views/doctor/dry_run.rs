@@ -109,7 +109,16 @@ fn stand_in(judge: &Judge) -> Volume {
         ..Shape::default()
     };
     let (state, created) = (VolumeState::Available, judge.now);
-    Volume { id: nothing("vol"), state, shape, created, managed: false, attachments: Vec::new(), tags: Tags::new() }
+    Volume {
+        id: nothing("vol"),
+        state,
+        shape,
+        created,
+        managed: false,
+        owner: None,
+        attachments: Vec::new(),
+        tags: Tags::new(),
+    }
 }
 
 fn create_snapshot(judge: &Judge, volume: &Volume) -> CloudChange {

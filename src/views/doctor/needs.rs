@@ -22,6 +22,8 @@ pub struct Needs {
     /// A person's `discard`, whatever the configuration does by itself.
     pub discards: bool,
     pub sees_fleet: bool,
+    /// A person's `drill`, whose sweep runs with that person's rights if no janitor leads.
+    pub drills: bool,
 }
 
 impl Needs {
@@ -54,9 +56,14 @@ impl Needs {
         Self { snapshots, deletes_volumes, deletes_pvs, deletes_attachments, restores, discards, ..Self::default() }
     }
 
+    pub fn of_drill() -> Self {
+        Self { drills: true, writes: true, marks_pvs: true, deletes_pvs: true, restores: true, ..Self::default() }
+    }
+
     /// The least of the janitor's own policies that covers them.
     pub fn iam_policy(&self) -> &'static str {
         match (self.deletes_volumes, self.writes) {
+            _ if self.drills => "config/iam/drill.json",
             _ if self.discards => "config/iam/discard.json",
             (true, _) => "config/iam/enforce.json",
             (false, true) => "config/iam/detach.json",

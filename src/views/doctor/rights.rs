@@ -3,6 +3,7 @@
 use strum::IntoEnumIterator;
 
 use super::{Check, Needs, Topic};
+use crate::domain::drill;
 use crate::domain::model::{ClueKind, Kind, LEASE_NAME, Purpose, Right, SETTINGS_NAME, STATE_NAME};
 
 /// `home` is the namespace of the Lease. `searches` says that the configuration does not name it.
@@ -40,6 +41,19 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
     };
     let to_delete_claims =
         |purpose| [Kind::PersistentVolumeClaim, Kind::Pod].map(|kind| anywhere(purpose, kind, &["delete"])).concat();
+    let to_drill = |verb, kind: Kind, namespace: Option<&str>, name| Right {
+        verb,
+        group: "",
+        resource: kind.to_string(),
+        namespace: namespace.map(Into::into),
+        name,
+        purpose: Drilling,
+    };
+    let to_drill = vec![
+        to_drill("get", Kind::PersistentVolume, None, None),
+        to_drill("create", Kind::PersistentVolumeClaim, Some(drill::DEFAULT_NAMESPACE), None),
+        to_drill("delete", Kind::PersistentVolumeClaim, Some(drill::DEFAULT_NAMESPACE), Some(drill::CLAIM_NAME)),
+    ];
     let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
     let [lease, state] = own(Observing, "list").map(|right| Right { namespace: None, ..right });
     let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
@@ -75,8 +89,17 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         ),
         (needs.discards, to_delete_claims(DiscardingClaims)),
         (needs.restores, anywhere(Restoring, Kind::PersistentVolume, &["create"])),
+        (needs.drills, to_drill),
     ];
-    groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rights)| rights).collect()
+    let mut rights =
+        Vec::from_iter(groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rights)| rights));
+    if needs.drills {
+        // A person gets all of these from the drill's roles, whatever the service may do.
+        rights.iter_mut().for_each(|right| {
+            right.purpose = if right.purpose == JudgingSnapshots { JudgingSnapshots } else { Drilling }
+        });
+    }
+    rights
 }
 
 fn group_of(kind: Kind) -> &'static str {
@@ -128,6 +151,7 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
                     format!("denied in some namespaces: {}, so discard cannot take claims there", denied.join("; "));
                 return Topic::Rbac.warning(message, "grant them in the namespaces whose claims you will discard");
             }
+            Purpose::Drilling => "use an administrator's kubeconfig, or add yourself to the chart's drill.subjects",
             Purpose::Restoring => {
                 "restore with an administrator's kubeconfig, or helm upgrade the chart with allowRestore=true"
             }

@@ -201,6 +201,7 @@ mod tests {
             shape: Shape::default(),
             created: NOW,
             managed: false,
+            owner: None,
             attachments: Vec::new(),
             tags: [(tag.into(), "owned".into())].into(),
         };

@@ -125,6 +125,6 @@ fn a_clusters_name_stays_text_in_every_format() {
     fleet.write_table(&mut table, false).and(fleet.write_csv(&mut csv)).and(fleet.write_html(&mut html)).unwrap();
     let [table, csv, html] = [table, csv, html].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(table.contains(r"--cluster='=<b>\u{1b}; rm'"), "{table}");
-    assert!(csv.ends_with(",1,us-east-1,'=<b>\\u{1b}; rm\n"), "{csv}");
+    assert!(csv.contains(",1,us-east-1,'=<b>\\u{1b}; rm,"), "{csv}");
     assert!(html.contains(r"=&lt;b&gt;\u{1b}; rm") && !html.contains("=<b>"));
 }

@@ -60,6 +60,7 @@ impl World {
             shape: Shape { zone: ZONE.into(), volume_type: "gp3".into(), size_gib: 10, ..Shape::default() },
             created: Timestamp::now(),
             managed: false,
+            owner: None,
             attachments: Vec::new(),
             tags: Default::default(),
         };

@@ -32,6 +32,7 @@ fn launch(ec2: &Ec2) -> InstanceId {
         state: InstanceState::Running,
         root_device: Some(ROOT_DEVICE.into()),
         managed: false,
+        owner: None,
         tags,
     };
     account.instances.insert(id.clone(), instance);

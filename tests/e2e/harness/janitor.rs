@@ -175,7 +175,8 @@ impl<'a> Janitor<'a> {
     fn least_rights(&self) -> Rights {
         let given = |words: &[&str]| self.args.iter().any(|arg| words.contains(&arg.as_str()));
         let only_reads = given(&["audit", "--dry-run", "explain", "stuck", "wait", "history", "status", "fleet"]);
-        if given(&["pause", "resume", "expedite", "restore", "hand-back", "discard", "uninstall", "withdraw"]) {
+        if given(&["pause", "resume", "expedite", "restore", "hand-back", "discard", "drill", "uninstall", "withdraw"])
+        {
             // A person runs these, with rights of their own.
             Rights::Admin
         } else if only_reads || (self.config["dryRun"] != false && !given(&["--no-dry-run"])) {

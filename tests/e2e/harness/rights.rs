@@ -12,6 +12,8 @@ const NAMESPACE: &str = "kube-system";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rights {
     Admin,
+    /// What the chart grants to one of `drill.subjects`.
+    Drill,
     /// The chart's roles under these `--set` values, less every rule's mention of some resources.
     Chart {
         values: Vec<String>,
@@ -40,8 +42,17 @@ impl Rights {
 
     /// Installs the roles under this release name, and returns a token of its service account.
     pub(super) fn grant(&self, kube: &Kube, release: &str) -> String {
-        let Self::Chart { values, withheld } = self else { return ADMIN_TOKEN.to_owned() };
-        let mut objects = render(release, values);
+        let (values, withheld) = match self {
+            Self::Admin => return ADMIN_TOKEN.to_owned(),
+            Self::Chart { values, withheld } => (values.clone(), withheld.clone()),
+            // The release is in dry run, so its service account has only the audit's roles besides.
+            Self::Drill => {
+                let account = format!("{release}-ebs-janitor");
+                let subject = [("kind", "ServiceAccount"), ("name", &account), ("namespace", NAMESPACE)];
+                (subject.map(|(key, value)| format!("drill.subjects[0].{key}={value}")).into(), Vec::new())
+            }
+        };
+        let mut objects = render(release, &values);
         objects.retain(|object| object["kind"] == "ServiceAccount" || text(&object["kind"]).contains("Role"));
         for rules in objects.iter_mut().filter_map(|object| object.get_mut("rules")?.as_array_mut()) {
             for rule in rules.iter_mut() {

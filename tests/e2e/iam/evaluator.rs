@@ -56,7 +56,7 @@ impl Request {
         match action {
             "CreateSnapshot" => creating("snapshot", "VolumeId"),
             "CreateVolume" => creating("volume", "SnapshotId"),
-            "DetachVolume" => vec![named("VolumeId"), named("InstanceId")],
+            "AttachVolume" | "DetachVolume" => vec![named("VolumeId"), named("InstanceId")],
             "DeleteVolume" => vec![named("VolumeId")],
             "DeleteSnapshot" => vec![named("SnapshotId")],
             "CreateTags" | "DeleteTags" => {

@@ -167,12 +167,13 @@ fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
         on("DeleteTags", "snapshot", &[ours, KEEP], &[KEEP]),
         on("CreateTags", "instance", &[], &[MARK]),
     ];
+    forbidden.push(on("AttachVolume", "volume", &[FOR_PV, "kubernetes.io/created-for/pvc/name"], &[]));
     for action in ["CreateSnapshot", "DetachVolume", "DeleteVolume"] {
         forbidden.extend(
             [&[OWNED_TAG][..], &[FOR_PV, KEEP], &["CSIVolumeName", KEEP]].map(|has| on(action, "volume", has, &[])),
         );
     }
-    for name in ["audit", "detach", "enforce", "fleet", "restore"] {
+    for name in ["audit", "detach", "drill", "enforce", "fleet", "restore"] {
         let policy = Policy::load(name);
         forbidden.iter().for_each(|request| assert!(!policy.allows(request), "{name} allows {request:?}"));
         assert_eq!(policy.allows(&on("DeleteVolume", "volume", &[FOR_PV], &[])), name == "enforce");

@@ -20,6 +20,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/*
 A role and its binding to the service account, cluster-wide unless given a namespace.
 Takes a dict of root, name and namespace, and ends at `rules:` for the caller to list them.
+`people` are further subjects, and with `peopleOnly` the service account is not one.
 */}}
 {{- define "ebs-janitor.grant" -}}
 {{- $account := include "ebs-janitor.name" .root -}}
@@ -32,9 +33,14 @@ roleRef:
   kind: {{ $kind }}
   name: {{ $account }}-{{ .name }}
 subjects:
+  {{- if not .peopleOnly }}
   - kind: ServiceAccount
     name: {{ $account }}
     namespace: {{ .root.Release.Namespace | quote }}
+  {{- end }}
+  {{- with .people }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

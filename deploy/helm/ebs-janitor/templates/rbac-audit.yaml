@@ -1,4 +1,4 @@
-{{ include "ebs-janitor.grant" (dict "root" . "name" "audit") }}
+{{ include "ebs-janitor.grant" (dict "root" . "name" "audit" "people" (.Values.drill).subjects) }}
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims, pods]
     verbs: [list, watch]
@@ -21,7 +21,7 @@
   - apiGroups: [batch]
     resources: [jobs, cronjobs]
     verbs: [list]
-  # Only stuck and explain read these, to say why a pod waits for a disk.
+  # stuck and explain read these to say why a pod waits for a disk. drill reads them too.
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
@@ -42,7 +42,7 @@
     resourceNames: [ebs-janitor-state, ebs-janitor-settings]
     verbs: [list]
 ---
-{{ include "ebs-janitor.grant" (dict "root" . "name" "audit-state" "namespace" .Values.config.leaderElection.namespace) }}
+{{ include "ebs-janitor.grant" (dict "root" . "name" "audit-state" "people" (.Values.drill).subjects "namespace" .Values.config.leaderElection.namespace) }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [ebs-janitor-state, ebs-janitor-settings]

@@ -33,7 +33,7 @@
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-{{- if eq .Values.config.idle.action "delete" }}
+{{- if eq ((.Values.config.idle).action | toString) "delete" }}
 ---
 {{ include "ebs-janitor.grant" (dict "root" . "name" "idle-claims") }}
   - apiGroups: [""]

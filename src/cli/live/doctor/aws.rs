@@ -162,6 +162,11 @@ impl Account {
 
     /// One at a time, so that nothing follows a DryRun that the endpoint carried out.
     pub async fn dry_run(&self, needs: Needs, judge: &Judge<'_>) -> Vec<Check> {
+        if needs.drills {
+            let why =
+                "the drill's policy allows writes only to the drill's own volume, so the drill itself is their test";
+            return vec![Topic::Iam.skipped(why)];
+        }
         let mut checks = Vec::new();
         for call in dry_run::plan(needs, judge) {
             let (change, action) = (&call.change, call.change.action());

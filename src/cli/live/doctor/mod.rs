@@ -51,6 +51,10 @@ pub struct Doctor {
     #[arg(long, conflicts_with = "no_dry_run")]
     discard: bool,
 
+    /// Check the rights that drill needs, in place of the service's
+    #[arg(long, conflicts_with_all = ["no_dry_run", "discard"])]
+    drill: bool,
+
     /// Also check the rights that fleet needs, as discard does for the volumes of a cluster that is gone
     #[arg(long)]
     fleet: bool,
@@ -59,12 +63,18 @@ pub struct Doctor {
 pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
     let policy = SweepArgs::default().policy(global, doctor.no_dry_run)?;
-    let needs = if doctor.discard { Needs::of_discard(doctor.restore) } else { Needs::of(&policy, doctor.restore) };
+    let needs = if doctor.drill {
+        Needs::of_drill()
+    } else if doctor.discard {
+        Needs::of_discard(doctor.restore)
+    } else {
+        Needs::of(&policy, doctor.restore)
+    };
     let needs = Needs { sees_fleet: doctor.fleet, ..needs };
 
     let mut checks = on_this_host(global, &policy, needs);
     checks.extend(from_afar(global, &policy, needs).await);
-    let diagnosis = Diagnosis::new(checks, policy.config.dry_run && !needs.discards);
+    let diagnosis = Diagnosis::new(checks, policy.config.dry_run && !needs.discards && !needs.drills);
     print(|out| match global.output {
         Format::Json => write_json(out, &diagnosis),
         _ => diagnosis.write_text(out, &global.commands("")),

@@ -8,7 +8,7 @@ use crate::domain::{
 
 fn add_stranger(scene: &mut Scene, number: u32, cluster: &str, state: InstanceState) {
     let tags = tag_map([("KubernetesCluster", cluster)]);
-    let stranger = Instance { id: host_id(number), state, root_device: None, managed: false, tags };
+    let stranger = Instance { id: host_id(number), state, root_device: None, managed: false, owner: None, tags };
     scene.inventory.account.instances.insert(host_id(number), stranger);
 }
 
@@ -91,4 +91,20 @@ fn patterns_protect_and_one_that_matches_nothing_is_named() {
     let scene = protected("{namespaces: [prod-*], storageClasses: [fast?], tags: {CSIVolumeName: x*}}");
     assert_eq!(scene.ruling().1, Reason::Released);
     assert_eq!(scene.judge().unmatched_protection(), ["namespace prod-*", "storage class fast?", "tag CSIVolumeName"]);
+}
+
+#[test]
+fn a_volume_that_another_account_shares_is_neither_an_orphan_nor_waste() {
+    let owned_by = |scene: Scene, account: &str| {
+        scene.with(|s| {
+            s.host().owner = Some("111122223333".into());
+            s.volume().owner = Some(account.into());
+        })
+    };
+    assert_eq!(owned_by(Scene::released(), "111122223333").ruling(), (Action::Delete, Reason::Released));
+    for scene in [Scene::released(), Scene::untracked(), Scene::retained(), Scene::retained().discarding()] {
+        let scene = owned_by(scene, "444455556666");
+        assert_eq!((scene.verdict().class, scene.ruling()), (None, (Action::None, Reason::OtherAccount)));
+        assert!(scene.judge().case(&volume_id(1)).idle().is_none());
+    }
 }

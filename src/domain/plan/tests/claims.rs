@@ -139,3 +139,76 @@ fn a_pod_that_keeps_the_claim_terminating_leaves_the_pv_taken_over() {
     let pv = unmarked.pv().clone();
     assert!(unmarked.judge().refusal_of_hand_back(&pv, true).is_some());
 }
+
+/// The janitor has deleted the claim, and Kubernetes has released the PV, which is taken over.
+fn released_by_the_janitor() -> Scene {
+    Scene::released().with(|s| {
+        s.detach();
+        s.pv().deleter = takeover::take_over(s.pv()).unwrap().deleter;
+        s.mark(HOUR);
+        s.add_snapshot(SnapshotState::Completed).is_for_claim = true;
+    })
+}
+
+#[test]
+fn the_pv_of_a_deleted_claim_is_not_handed_back_without_a_last_snapshot() {
+    let mut scene = released_by_the_janitor();
+    let pv = scene.pv().clone();
+    let refusal = scene.judge().refusal_of_hand_back(&pv, true);
+    assert_eq!(refusal.map(|finding| finding.reason), Some(Reason::AwaitingSnapshot));
+}
+
+#[test]
+fn the_snapshot_of_a_deleted_claim_outlives_its_retention_while_the_pv_is_taken_over() {
+    let old = || {
+        released_by_the_janitor().with(|s| {
+            s.pv().mark = None;
+            for snapshot in s.inventory.account.snapshots.values_mut().flatten() {
+                snapshot.started = ago(DAY * 90);
+                snapshot.needed_at = snapshot.started;
+                snapshot.retention = Some(DAY * 30);
+            }
+        })
+    };
+    let overdue = |scene: Scene| Planner::new(&scene.judge()).overdue_ids().len();
+    assert_eq!(overdue(old()), 0);
+    assert_eq!(overdue(old().with(|s| s.pv().deleter = Deleter::default())), 1);
+}
+
+#[test]
+fn an_old_or_failed_discard_of_a_claim_does_not_bring_its_volume_into_a_later_one() {
+    let is_taken = |asked_ago, deletes| {
+        let scene = Scene::released().with(|s| {
+            s.detach();
+            s.pv().deletes = deletes;
+            s.pv().last_transition = Some(ago(MINUTE));
+            let binding = s.judge().case(&volume_id(1)).binding(Class::DiscardedClaim);
+            let mut mark = Mark::new(Class::DiscardedClaim, binding, ago(asked_ago), None, Vec::new());
+            mark.claim_deleted = Some(ago(asked_ago));
+            s.tag(tags::DISCARD, &mark.text());
+        });
+        !scene.judge().claims_idle_for(DAY, None).is_empty()
+    };
+    assert!(is_taken(MINUTE * 2, true));
+    assert!(!is_taken(DAY * 2, true));
+    assert!(!is_taken(MINUTE * 2, false));
+}
+
+#[test]
+fn a_failure_of_cloudwatch_holds_the_claim_however_short_the_interval_is() {
+    let scene = warned(DAY * 8).with(|s| {
+        s.policy.config.interval.0 = std::time::Duration::from_secs(1);
+        let failure = Testimony { asked: ago(MINUTE / 6), last_use: Err("it got no answer".into()) };
+        s.inventory.account.testimonies.insert(volume_id(1), failure);
+    });
+    assert_eq!(scene.ruling(), (Action::None, Reason::NoWitness));
+}
+
+#[test]
+fn a_warning_with_a_later_date_is_still_a_repeat() {
+    let Some(Next::Do(first)) = idle().next() else { panic!("no warning") };
+    let Some(Next::Do(later)) = idle().with(|s| s.policy.config.idle.warning.0 += MINUTE).next() else {
+        panic!("no warning")
+    };
+    assert!(later != first && later.repeats(&first));
+}

@@ -80,7 +80,11 @@ fn a_takeover_that_failed_is_tried_again_each_interval_and_needs_no_read_of_snap
 
 #[test]
 fn a_rescued_pv_gets_back_exactly_what_it_had_even_in_a_pause() {
-    let rescues: [fn(&mut Scene); 2] = [|s| s.pv().deletes = false, |s| s.pv().phase = Phase::Bound];
+    let bind_again = |s: &mut Scene| {
+        s.add_claim();
+        s.pv().phase = Phase::Bound;
+    };
+    let rescues: [fn(&mut Scene); 2] = [|s| s.pv().deletes = false, bind_again];
     for rescue in rescues {
         let mut rescued = taken().with(rescue).with(pause).with(|s| s.pv().mark = None).with(apply);
         assert_eq!(rescued.pv().deleter, migrated());

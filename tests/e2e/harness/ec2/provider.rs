@@ -7,7 +7,7 @@ use super::{
     super::{
         ZONE,
         account::{Ec2, Select},
-        model::{Instance, InstanceId, Volume, VolumeId, VolumeState},
+        model::{Instance, Volume, VolumeState},
     },
     Call, Refusal,
     query::{self, invalid, parse},
@@ -20,7 +20,6 @@ pub const PROVIDER: &str = "kube-controller-manager";
 pub fn perform(account: &mut Ec2, call: &Call) -> Result<Value, Refusal> {
     match call.action.as_str() {
         "CreateVolume" => create_blank_volume(account, call),
-        "AttachVolume" => attach_volume(account, call),
         "DescribeInstances" => describe_instances(account, call),
         _ => query::perform(account, call),
     }
@@ -33,21 +32,13 @@ fn create_blank_volume(account: &mut Ec2, call: &Call) -> Result<Value, Refusal>
         shape: call.shape()?,
         created: Timestamp::now(),
         managed: false,
+        owner: None,
         attachments: Vec::new(),
         tags: call.creation_tags("volume")?,
     };
     let reply = xml::volume(account, &volume);
     account.volumes.insert(volume.id.clone(), volume);
     Ok(reply)
-}
-
-fn attach_volume(account: &mut Ec2, call: &Call) -> Result<Value, Refusal> {
-    let volume: VolumeId = call.required("VolumeId")?;
-    let instance: InstanceId = call.required("InstanceId")?;
-    let device: String = call.required("Device")?;
-    account.attach(Timestamp::now(), &volume, &instance)?;
-    account.volumes.get_mut(&volume).unwrap().attachments.last_mut().unwrap().device = device.as_str().into();
-    Ok(json!({"volumeId": volume, "instanceId": instance, "device": device, "status": "attaching"}))
 }
 
 fn describe_instances(account: &mut Ec2, call: &Call) -> Result<Value, Refusal> {

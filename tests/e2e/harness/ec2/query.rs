@@ -56,6 +56,9 @@ pub fn perform(account: &mut Ec2, call: &Call) -> Result<Value, Refusal> {
                     Some(volume) => xml::volume(account, volume),
                     None => json!({"volumeId": made, "status": "deleted"}),
                 },
+                CloudChange::AttachVolume { volume, instance, device } => {
+                    json!({"volumeId": volume, "instanceId": instance, "device": device, "status": "attaching"})
+                }
                 CloudChange::DetachVolume { volume, instance, .. } => {
                     json!({"volumeId": volume, "instanceId": instance, "status": "detaching"})
                 }
@@ -71,6 +74,11 @@ fn change(call: &Call) -> Result<CloudChange, Refusal> {
             volume: call.required("VolumeId")?,
             description: call.optional("Description")?.unwrap_or_default(),
             tags: call.creation_tags("snapshot")?,
+        },
+        "AttachVolume" => CloudChange::AttachVolume {
+            volume: call.required("VolumeId")?,
+            instance: call.required("InstanceId")?,
+            device: call.required::<String>("Device")?.into(),
         },
         "DetachVolume" => CloudChange::DetachVolume {
             volume: call.required("VolumeId")?,

@@ -70,6 +70,7 @@ pub fn volume(account: &Ec2, volume: &Volume) -> Value {
         })),
         "trimOnAttach": shape.trim_on_attach,
         "operator": {"managed": volume.managed},
+        "ownerId": volume.owner,
         "attachmentSet": attachments.collect::<Value>(),
         "tagSet": tag_set(&volume.tags),
     })

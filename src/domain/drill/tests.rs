@@ -1,0 +1,84 @@
+//! The choice of a drill's class, node and device, and of what it may remove.
+
+use super::*;
+use crate::domain::{fixture::*, inventory::Clues, model::*};
+
+fn class(name: &str) -> StorageClass {
+    StorageClass { name: name.into(), provisioner: CSI_DRIVERS[0].into(), ..StorageClass::default() }
+}
+
+fn plan(scene: &Scene, clues: Vec<Clue>, request: Request) -> Result<Plan, String> {
+    let mut known = Clues::default();
+    clues.into_iter().for_each(|clue| known.add(clue));
+    let volumes = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
+    let request = Request { namespace: "kube-system".into(), node: Some("node-1".into()), ..request };
+    Plan::new(&scene.judge(), &known, &volumes, &request)
+}
+
+fn one_class() -> Vec<Clue> {
+    vec![Clue::StorageClass(class("gp3"))]
+}
+
+#[test]
+fn the_class_is_the_named_one_or_the_default_or_the_only_one_and_must_delete_ebs_volumes() {
+    let chosen = |classes: &[StorageClass], name: Option<&str>| {
+        let request = Request { storage_class: name.map(Into::into), ..Request::default() };
+        let clues = classes.iter().cloned().map(Clue::StorageClass).collect();
+        plan(&Scene::healthy(), clues, request).map(|plan| plan.storage_class.to_string())
+    };
+    let default = StorageClass { is_default: true, ..class("default") };
+    let retaining = StorageClass { retains: true, is_default: true, ..class("safe") };
+    let files = StorageClass { provisioner: "efs.csi.aws.com".into(), ..class("files") };
+    assert_eq!(chosen(&[class("a"), default.clone()], None).unwrap(), "default");
+    assert_eq!(chosen(&[class("a"), default], Some("a")).unwrap(), "a");
+    assert_eq!(chosen(&[class("a"), retaining.clone(), files.clone()], None).unwrap(), "a");
+    assert!(chosen(&[class("a"), class("b")], None).unwrap_err().contains("--storage-class"));
+    assert!(chosen(&[retaining], Some("safe")).unwrap_err().contains("Retain"));
+    assert!(chosen(&[files], Some("files")).unwrap_err().contains("efs.csi.aws.com"));
+    assert!(chosen(&[], Some("typo")).unwrap_err().contains("no StorageClass typo"));
+}
+
+#[test]
+fn the_device_name_is_not_in_use_in_any_of_its_spellings() {
+    for (in_use, chosen) in
+        [("/dev/xvdba", "/dev/sdp"), ("/dev/sdp", "/dev/sdo"), ("/dev/xvdp", "/dev/sdo"), ("/dev/sdp1", "/dev/sdo")]
+    {
+        let scene = Scene::healthy().with(|s| s.attachment().device = in_use.into());
+        assert_eq!(plan(&scene, one_class(), Request::default()).unwrap().site.device, chosen, "beside {in_use}");
+    }
+}
+
+#[test]
+fn a_node_that_is_full_or_unfit_is_refused_with_the_reason() {
+    let refusal = |scene: Scene, clues| plan(&scene, clues, Request::default()).unwrap_err();
+    let one_slot = CsiNode { name: "node-1".into(), drivers: [(CSI_DRIVERS[0].into(), Some(1))].into() };
+    assert!(
+        refusal(Scene::healthy(), [one_class(), vec![Clue::CsiNode(one_slot)]].concat())
+            .contains("no free attachment slot")
+    );
+    assert!(refusal(Scene::healthy().with(|s| s.node().cordoned = true), one_class()).contains("cordoned"));
+    assert!(refusal(Scene::healthy().with(|s| s.host().managed = true), one_class()).contains("AWS manages"));
+    assert!(refusal(Scene::healthy().with(Scene::stop_host), one_class()).contains("not a running"));
+    let protected = Scene::healthy().with(|s| s.policy.config.protect.namespaces = vec!["kube-*".into()]);
+    assert!(refusal(protected, one_class()).contains("protect.namespaces"));
+}
+
+#[test]
+fn what_somebody_keeps_uses_or_made_themselves_is_never_removed() {
+    let writes = |scene: Scene| Remains::find(&scene.judge(), &[], &Key::new("shop", "data")).next_writes().len();
+    assert_eq!(writes(Scene::released()), 1);
+    assert_eq!(writes(Scene::released().with(|s| s.tag(tags::KEEP, "true"))), 0);
+    assert_eq!(writes(Scene::released().with(|s| s.pv().deletes = false)), 0);
+    assert_eq!(writes(Scene::released().with(|s| s.node().in_use = vec![volume_id(1)])), 0);
+    assert_eq!(writes(Scene::released().with(|s| _ = s.add_claim())), 0);
+    assert_eq!(writes(Scene::released().with(|s| s.add_claim().labels = vec![(LABEL.into(), "true".into())])), 1);
+}
+
+#[test]
+fn with_no_node_named_the_one_with_the_most_free_slots_is_taken() {
+    let (scene, mut clues) = (Scene::healthy(), Clues::default());
+    clues.add(Clue::StorageClass(class("gp3")));
+    let volumes = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
+    let request = Request { namespace: "shop".into(), ..Request::default() };
+    assert_eq!(Plan::new(&scene.judge(), &clues, &volumes, &request).unwrap().site.node, "node-2");
+}

@@ -1,0 +1,76 @@
+//! The writes of a drill. Only the `drill` module can make one, so the gate lets a drill write nothing else.
+
+use super::{LABEL, Plan, SIZE_GIB, Site};
+use crate::domain::{
+    model::{Claim, CloudChange, ClusterChange, Kind, Pv, Symbol, Volume, VolumeId},
+    recovery::blueprint::Blueprint,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write(pub(super) Change);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Cloud(CloudChange),
+    Cluster(ClusterChange),
+}
+
+impl Write {
+    pub fn change(&self) -> &Change {
+        &self.0
+    }
+
+    /// The volume that the journal files it under.
+    pub fn volume(&self) -> Option<&VolumeId> {
+        use CloudChange::{AttachVolume, DeleteVolume, DetachVolume};
+        match &self.0 {
+            Change::Cloud(AttachVolume { volume, .. } | DetachVolume { volume, .. } | DeleteVolume { volume }) => {
+                Some(volume)
+            }
+            _ => None,
+        }
+    }
+
+    /// The claim that the provisioner makes the disk for. Naming the node stands in for a pod and the scheduler.
+    pub fn create_claim(plan: &Plan) -> Self {
+        Self::claim(plan, Some(plan.site.node.clone()), None)
+    }
+
+    pub fn create_claim_for(plan: &Plan, restored: &Pv) -> Self {
+        Self::claim(plan, None, Some(restored.meta.key.name.clone()))
+    }
+
+    fn claim(plan: &Plan, selected_node: Option<Symbol>, volume_name: Option<Symbol>) -> Self {
+        Self(Change::Cluster(ClusterChange::CreateClaim {
+            claim: plan.claim.clone(),
+            label: LABEL,
+            storage_class: plan.storage_class.clone(),
+            size_gib: SIZE_GIB,
+            selected_node,
+            volume_name,
+        }))
+    }
+
+    pub fn delete_claim(claim: &Claim) -> Self {
+        Self(Change::Cluster(ClusterChange::Delete { object: claim.meta.reference(Kind::PersistentVolumeClaim) }))
+    }
+
+    pub fn attach(volume: &Volume, site: &Site) -> Self {
+        let (volume, instance, device) = (volume.id.clone(), site.instance.clone(), site.device.clone());
+        Self(Change::Cloud(CloudChange::AttachVolume { volume, instance, device }))
+    }
+
+    pub fn detach(volume: &Volume, site: &Site) -> Self {
+        let (volume, instance) = (volume.id.clone(), site.instance.clone());
+        Self(Change::Cloud(CloudChange::DetachVolume { volume, instance, force: false }))
+    }
+
+    pub fn delete_volume(volume: &Volume) -> Self {
+        Self(Change::Cloud(CloudChange::DeleteVolume { volume: volume.id.clone() }))
+    }
+
+    /// The very call that the restore has made. Its snapshot is new, so that call had the first client token.
+    pub fn repeat_restore(blueprint: &Blueprint) -> Self {
+        Self(Change::Cloud(blueprint.create_volume(1)))
+    }
+}

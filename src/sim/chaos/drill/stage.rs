@@ -1,0 +1,154 @@
+//! A cluster to drill in: its controllers and provisioner, and other people's disks beside the drill's.
+
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    domain::{
+        drill::{self, Request},
+        model::{
+            CSI_DRIVERS, Claim, ClaimRef, Clue, ClueKind, Fault, Key, Kind, Object, ObjectEvent, Phase, Pv,
+            StorageClass, Symbol, tags,
+        },
+        policy::Policy,
+    },
+    engine::{
+        drill::{Drill, Drilled, prepare},
+        execute::Gate,
+        observe::Observer,
+        pace::Pacer,
+        ports::{ClueRead, Readers, no_listener},
+    },
+    sim::{
+        link::Network,
+        scene::{Disk, Driver, Host, OWNED_TAG, is_left_to_provisioner},
+        world::World,
+    },
+    views::advice::Commands,
+};
+
+pub struct Stage {
+    pub world: Rc<World>,
+    pub host: Host,
+    /// Disks that the drill must leave exactly as they are.
+    pub bystanders: Vec<Disk>,
+    /// The UIDs of the PVs whose volume the provisioner has failed to delete.
+    failed_deletes: RefCell<BTreeSet<Symbol>>,
+}
+
+impl Stage {
+    pub fn new(world: Rc<World>) -> Self {
+        world.found_cluster();
+        world.add_namespace("default", world.now());
+        let host = world.add_host("node-1");
+        let provision = |namespace: &str, name: &str| world.provision(Key::new(namespace, name), Driver::Csi, 8);
+
+        let orphan = provision("default", "orphan");
+        world.attach(&orphan, &host.instance);
+        world.release(&orphan, world.now());
+        let retained = provision("default", "retained");
+        world.cluster.borrow_mut().edit_pv(&retained.pv, |pv| pv.deletes = false);
+        let namesake = provision("elsewhere", drill::CLAIM_NAME);
+        let of_another_cluster = provision("default", drill::CLAIM_NAME);
+        world.cluster.borrow_mut().remove(Kind::PersistentVolumeClaim, &of_another_cluster.claim);
+        world.cluster.borrow_mut().remove(Kind::PersistentVolume, &of_another_cluster.pv);
+        if let Some(volume) = world.ec2.borrow_mut().volumes.get_mut(&of_another_cluster.id) {
+            volume.tags.remove(OWNED_TAG);
+            volume.tags.insert(format!("{}staging", tags::CLUSTER_PREFIX).into(), "owned".into());
+        }
+        // Its claim is in the other cluster.
+        let of_another_cluster = Disk { claim: Key::default(), ..of_another_cluster };
+        let bystanders = vec![orphan, retained, namesake, of_another_cluster];
+        Self { world, host, bystanders, failed_deletes: RefCell::default() }
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        match self.world.cluster.borrow().get(Kind::PersistentVolumeClaim, &drill::claim_in("default")) {
+            Some(Object::Claim(claim)) => Some(claim.clone()),
+            _ => None,
+        }
+    }
+
+    /// The PVs that are or were for the drill's claim.
+    pub fn pvs(&self) -> Vec<Pv> {
+        let is_for_claim = |pv: &Pv| pv.claim.as_ref().is_some_and(|claim| claim.key == drill::claim_in("default"));
+        let cluster = self.world.cluster.borrow();
+        let pvs =
+            cluster.all(Kind::PersistentVolume).filter_map(|it| if let Object::Pv(pv) = it { Some(pv) } else { None });
+        pvs.filter(|pv| is_for_claim(pv)).map(|pv| Pv::clone(pv)).collect()
+    }
+
+    /// One pass of the PV controller and the provisioner over the drill's objects.
+    pub fn run_controllers(&self) {
+        let world = &self.world;
+        world.ec2.borrow_mut().advance(world.now());
+        if let Some(claim) = self.claim().filter(|claim| claim.request.is_some()) {
+            self.bind(claim);
+        }
+        let claim_uid = self.claim().map(|claim| claim.meta.uid);
+        for pv in self.pvs() {
+            if pv.phase == Phase::Bound && pv.claim.as_ref().and_then(|claim| claim.uid.clone()) != claim_uid {
+                world.cluster.borrow_mut().edit_pv(&pv.meta.key, |pv| pv.phase = Phase::Released);
+            } else if pv.is_released() && is_left_to_provisioner(&pv) {
+                let id = pv.volume.clone().expect("the provisioner made it for a volume");
+                world.reclaim(&Disk { id, pv: pv.meta.key.clone(), claim: drill::claim_in("default") });
+                self.failed_deletes.borrow_mut().insert(pv.meta.uid);
+            }
+        }
+    }
+
+    fn bind(&self, claim: Claim) {
+        let (key, uid) = (claim.meta.key.clone(), claim.meta.uid.clone());
+        let name =
+            claim.volume_name.clone().unwrap_or_else(|| self.world.provision(key.clone(), Driver::Csi, 1).pv.name);
+        let cluster = &mut self.world.cluster.borrow_mut();
+        cluster.edit_pv(&Key::new("", &name), |pv| {
+            pv.phase = Phase::Bound;
+            pv.claim = Some(ClaimRef { key, uid: Some(uid) });
+        });
+        cluster.put(Object::Claim(Claim { volume_name: Some(name), request: None, ..claim }));
+    }
+
+    /// The error says why the drill did not begin. `readers` may put something between the drill and the world.
+    pub async fn drill(
+        &self,
+        network: Rc<dyn Network>,
+        stop: &CancellationToken,
+        readers: impl Fn(Readers) -> Readers,
+    ) -> Result<Drilled, Fault> {
+        let policy = &Policy::default();
+        let setup_for_sweep = |policy| self.world.janitor("drill", policy, network.clone());
+        let setup = setup_for_sweep(policy.clone());
+        let pacer = Pacer::new(&policy.config.limits, self.world.clock, 0, no_listener());
+        let observer = &Observer::new(readers(setup.readers), pacer.into(), None);
+        let request = Request { namespace: "default".into(), ..Request::default() };
+        let drill = Drill {
+            observer,
+            clues: self,
+            gate: &Gate::new(setup.writers.expect("it is no dry run"), None, observer, "drill", &[]),
+            policy,
+            preparation: &prepare(observer, self, policy, &request).await?,
+            person: "sre",
+            wording: &Commands::default(),
+            stop,
+            setup_for_sweep: &setup_for_sweep,
+            on_step: &|_| {},
+        };
+        Ok(Box::pin(drill.run()).await)
+    }
+}
+
+#[async_trait(?Send)]
+impl ClueRead for Stage {
+    async fn clues(&self, kind: ClueKind) -> Result<Vec<Clue>, Fault> {
+        let class = StorageClass { name: "gp2".into(), provisioner: CSI_DRIVERS[0].into(), ..StorageClass::default() };
+        Ok(if kind == ClueKind::StorageClass { vec![Clue::StorageClass(class)] } else { Vec::new() })
+    }
+
+    async fn events_about(&self, uid: &str) -> Result<Vec<ObjectEvent>, Fault> {
+        let event = ObjectEvent { reason: "VolumeFailedDelete".into(), ..ObjectEvent::default() };
+        Ok(if self.failed_deletes.borrow().contains(uid) { vec![event] } else { Vec::new() })
+    }
+}
