@@ -14,7 +14,7 @@ use super::host;
 use crate::{
     domain::{
         model::Fault,
-        stored::journal::{Entry, Phase},
+        stored::journal::{Entry, WritePhase},
     },
     engine::ports::Journal,
 };
@@ -124,7 +124,7 @@ impl Journal for FileJournal {
     fn record(&self, entry: &Entry) -> io::Result<()> {
         let line = serde_json::to_string(entry)?;
         let place = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));
-        self.append(&line, entry.phase == Phase::Intent).map_err(place)?;
+        self.append(&line, entry.phase == WritePhase::Intent).map_err(place)?;
         // The log outlives the host.
         tracing::info!(target: LOG_TARGET, entry = %line, "journal");
         Ok(())

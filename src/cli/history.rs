@@ -26,7 +26,7 @@ use crate::{
         text::{count, printable},
     },
     views::{
-        history::{History, Record},
+        history::{History, JournalLine},
         removals::Removals,
         savings::Statement,
     },
@@ -79,7 +79,7 @@ struct Document<'a> {
     skipped_lines: usize,
     #[serde(flatten)]
     removals: &'a Removals,
-    entries: &'a [Record],
+    entries: &'a [JournalLine],
 }
 
 pub fn run(global: &Global, query: Query) -> Result<(), Failure> {

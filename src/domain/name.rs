@@ -12,7 +12,7 @@ use crate::domain::{
 
 /// In the order of the chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
-pub enum Sort {
+pub enum ObjectKind {
     Namespace,
     Pod,
     #[serde(rename = "PersistentVolumeClaim")]
@@ -27,7 +27,7 @@ pub enum Sort {
     Volume,
 }
 
-impl Sort {
+impl ObjectKind {
     fn spelled(word: &str) -> Option<Self> {
         match word.to_ascii_lowercase().trim_end_matches(".project.openshift.io") {
             "ns" | "namespace" | "namespaces" | "project" | "projects" => Some(Self::Namespace),
@@ -63,30 +63,29 @@ impl Sort {
 /// Displays as `pod/web`, without its namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Name {
-    #[serde(rename = "kind")]
-    pub sort: Sort,
+    pub kind: ObjectKind,
     pub namespace: Option<Symbol>,
     pub name: Symbol,
 }
 
 impl Name {
-    pub fn new(sort: Sort, name: impl ToString) -> Self {
-        Self { sort, namespace: None, name: name.to_string().into() }
+    pub fn new(kind: ObjectKind, name: impl ToString) -> Self {
+        Self { kind, namespace: None, name: name.to_string().into() }
     }
 
-    pub fn at(sort: Sort, key: &Key) -> Self {
-        Self { namespace: sort.is_namespaced().then(|| key.namespace.clone()), ..Self::new(sort, &key.name) }
+    pub fn at(kind: ObjectKind, key: &Key) -> Self {
+        Self { namespace: kind.is_namespaced().then(|| key.namespace.clone()), ..Self::new(kind, &key.name) }
     }
 
-    pub fn of(sort: Sort, meta: &Meta) -> Self {
-        Self::at(sort, &meta.key)
+    pub fn of(kind: ObjectKind, meta: &Meta) -> Self {
+        Self::at(kind, &meta.key)
     }
 
     /// Reads `VOLUME`, `KIND/NAME` or `KIND NAME`. The namespace is left to the caller.
     pub fn parse(words: &[String]) -> Result<Self, String> {
         let text = words.join("/");
         if let Some((id, _)) = VolumeId::from_handle(&text) {
-            return Ok(Self::new(Sort::Volume, id));
+            return Ok(Self::new(ObjectKind::Volume, id));
         }
         let Some((kind, name)) = text.split_once('/') else {
             return Err(match text.parse::<VolumeId>() {
@@ -94,13 +93,13 @@ impl Name {
                 _ => format!("{text:?} is neither a volume id nor KIND/NAME, such as namespace/shop or pv/data"),
             });
         };
-        let sort = Sort::spelled(kind).ok_or_else(|| {
+        let kind = ObjectKind::spelled(kind).ok_or_else(|| {
             format!("{kind:?} is not a known kind; use namespace, project, pod, pvc, pv, volumeattachment or node")
         })?;
         if name.contains('/') {
             return Err(format!("{:?} is more than one name; give one, and its namespace with -n", words.join(" ")));
         }
-        Ok(Self::new(sort, plain_name(name)?))
+        Ok(Self::new(kind, plain_name(name)?))
     }
 
     pub fn key(&self) -> Key {
@@ -108,7 +107,7 @@ impl Name {
     }
 
     pub fn volume(&self) -> Option<VolumeId> {
-        self.name.parse().ok().filter(|_| self.sort == Sort::Volume)
+        self.name.parse().ok().filter(|_| self.kind == ObjectKind::Volume)
     }
 
     /// With its namespace, as kubectl and `explain` take it.
@@ -122,7 +121,7 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.sort.resource() {
+        match self.kind.resource() {
             Some(resource) => write!(f, "{resource}/{}", self.name),
             None => f.write_str(&self.name),
         }

@@ -9,13 +9,13 @@ use crate::{
         inventory::{Context, Identity, Inventory, NotRead, UnreadContext},
         judge::{Judge, Targets, needs_context},
         model::{Fault, VolumeId, VolumeState, one_for_each_fix},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         plan::Planner,
         policy::{Config, Discard, Order, Policy, Terms},
         recovery::Backup,
     },
     engine::{
-        observe::{Greeting, Observer, greet},
+        observe::{ClusterIdentity, Observer, identify_cluster},
         pace::Pacer,
         ports::{ClusterRead, Connector, Contact, Contacts, Readers},
     },
@@ -63,16 +63,16 @@ pub struct Preparation {
 
 /// How the first contact with a context went.
 enum Answer {
-    Greeted(Rc<dyn ClusterRead>, Greeting),
+    Greeted(Rc<dyn ClusterRead>, ClusterIdentity),
     Silent(Rc<dyn ClusterRead>),
     Refused,
     NoCredentials,
 }
 
 impl Answer {
-    fn greeting(&self) -> Option<&Greeting> {
+    fn identified(&self) -> Option<&ClusterIdentity> {
         match self {
-            Self::Greeted(_, greeting) => Some(greeting),
+            Self::Greeted(_, identified) => Some(identified),
             _ => None,
         }
     }
@@ -126,7 +126,7 @@ impl Request<'_> {
     }
 
     fn needs_cluster(&self) -> bool {
-        self.terms.idle_for.is_some() || self.targets.iter().any(|name| name.sort != Sort::Volume)
+        self.terms.idle_for.is_some() || self.targets.iter().any(|name| name.kind != ObjectKind::Volume)
     }
 
     /// The policy for judging on these terms, before any volume is in the order.
@@ -179,7 +179,7 @@ impl Request<'_> {
         preparation: &mut Preparation,
     ) -> BTreeSet<VolumeId> {
         let Targets { mut own, mut with_claim, others, missing, refusals } =
-            Judge::new(&inventory, &self.policy(true), inventory.listed_at).sort_targets(self.targets);
+            Judge::new(&inventory, &self.policy(true), inventory.listed_at).resolve_targets(self.targets);
         preparation.problems.extend(refusals);
         if let Some(span) = self.terms.idle_for {
             if let Some(name) = self.namespace.filter(|name| !inventory.cluster.namespaces.contains_key(*name)) {
@@ -208,8 +208,9 @@ impl Request<'_> {
             |context: &&Context| self.asked.contains(&context.name) && Some(*context) != self.current.as_ref();
         let mut answers = self.reach(self.contexts.iter().filter(is_another)).await;
         let identity = Identity::of(&inventory.cluster);
-        answers
-            .retain(|(_, answer)| !answer.greeting().is_some_and(|greeting| greeting.identity.is_same_as(&identity)));
+        answers.retain(|(_, answer)| {
+            !answer.identified().is_some_and(|identified| identified.identity.is_same_as(&identity))
+        });
         if !answers.is_empty() {
             let readers = Readers { contacts: self.contacts(&answers).into(), ..observer.readers.clone() };
             observer = Observer::under(readers, self.pacer.clone(), &self.policy(true));
@@ -262,7 +263,7 @@ impl Request<'_> {
         inventory.account.replace_volumes([], unlisted);
         let (mut volumes, missing): (BTreeSet<_>, BTreeSet<_>) =
             ids.iter().cloned().partition(|id| inventory.account.volumes.contains_key(id));
-        let missing = Vec::from_iter(missing.iter().map(|id| Name::new(Sort::Volume, id)));
+        let missing = Vec::from_iter(missing.iter().map(|id| Name::new(ObjectKind::Volume, id)));
         explain_missing(&missing, &observer, None, preparation).await.map_err(fail)?;
 
         if let Some(name) = &self.terms.teardown {
@@ -280,8 +281,8 @@ impl Request<'_> {
     async fn reach<'c>(&self, contexts: impl Iterator<Item = &'c Context>) -> Vec<(&'c Context, Answer)> {
         let reach = async |context: &Context| match self.connector.cluster(context).await {
             Err(fault) => (Answer::NoCredentials, Some(fault)),
-            Ok(cluster) => match greet(&*cluster, &self.pacer).await {
-                Ok(greeting) => (Answer::Greeted(cluster, greeting), None),
+            Ok(cluster) => match identify_cluster(&*cluster, &self.pacer).await {
+                Ok(identified) => (Answer::Greeted(cluster, identified), None),
                 Err((NotRead::Silent, fault)) => (Answer::Silent(cluster), Some(fault)),
                 Err((_, fault)) => (Answer::Refused, Some(fault)),
             },
@@ -309,10 +310,10 @@ impl Request<'_> {
             let unread = |why| UnreadContext { context: Context::clone(context), why, instances: Vec::new() };
             match answer {
                 // Two contexts of one cluster would seem to contest its volumes.
-                Answer::Greeted(_, greeting) if identities.iter().any(|other| other.is_same_as(&greeting.identity)) => {
-                }
-                Answer::Greeted(cluster, greeting) => {
-                    identities.push(&greeting.identity);
+                Answer::Greeted(_, identified)
+                    if identities.iter().any(|other| other.is_same_as(&identified.identity)) => {}
+                Answer::Greeted(cluster, identified) => {
+                    identities.push(&identified.identity);
                     contacts.reached.push(contact(cluster));
                 }
                 Answer::Silent(cluster) => contacts.silent.push(contact(cluster)),
@@ -325,8 +326,8 @@ impl Request<'_> {
 }
 
 fn only_region(answers: &[(&Context, Answer)]) -> Option<String> {
-    let greetings = answers.iter().filter_map(|(_, answer)| answer.greeting());
-    let mut regions = BTreeSet::from_iter(greetings.flat_map(|greeting| greeting.regions.clone()));
+    let identities = answers.iter().filter_map(|(_, answer)| answer.identified());
+    let mut regions = BTreeSet::from_iter(identities.flat_map(|identified| identified.regions.clone()));
     if regions.len() == 1 { regions.pop_first() } else { None }
 }
 
@@ -345,27 +346,27 @@ async fn explain_missing(
         let is_of_it = |backup: &&Backup| match name.volume() {
             Some(id) => backup.snapshot.volume == id,
             None if Some(backup.snapshot.cluster_uid.as_str()) != cluster_uid => false,
-            None if name.sort == Sort::Claim => backup.claim() == Some(&name.key()),
+            None if name.kind == ObjectKind::Claim => backup.claim() == Some(&name.key()),
             None => backup.pv() == Some(&name.name),
         };
         backups.iter().filter(is_of_it).max_by_key(|backup| backup.snapshot.started)
     };
-    let of_pvs = missing.iter().filter(|name| name.sort != Sort::Volume).filter_map(backup_of);
+    let of_pvs = missing.iter().filter(|name| name.kind != ObjectKind::Volume).filter_map(backup_of);
     let left = observer.volumes_among(&of_pvs.map(|backup| backup.snapshot.volume.clone()).collect()).await?;
     let is_there = |id: &VolumeId| left.iter().any(|it| it.id == *id && it.state != VolumeState::Deleting);
     let Preparation { problems, notes, .. } = preparation;
     for name in missing {
-        match (backup_of(name), name.sort) {
-            (Some(backup), Sort::Pv | Sort::Claim) if is_there(&backup.snapshot.volume) => {
+        match (backup_of(name), name.kind) {
+            (Some(backup), ObjectKind::Pv | ObjectKind::Claim) if is_there(&backup.snapshot.volume) => {
                 problems.push(format!("{name} is gone, but not its volume; give {}", backup.snapshot.volume))
             }
             (Some(backup), _) => {
                 notes.push(format!("{name} is gone already, and {} is its snapshot", backup.snapshot.id))
             }
-            (None, Sort::Claim) => {
+            (None, ObjectKind::Claim) => {
                 problems.push(format!("{} does not exist; check -n and --context", name.arguments()))
             }
-            (None, Sort::Pv) => problems.push(format!("{name} does not exist; check --context")),
+            (None, ObjectKind::Pv) => problems.push(format!("{name} does not exist; check --context")),
             (None, _) => problems
                 .push(format!("{name} does not exist in {}; check --region and --profile", observer.readers.region)),
         }

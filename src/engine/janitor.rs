@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     shell::Shell,
-    sweep::{Event, Legacy, Settings},
+    sweep::{CarriedOver, Event, Settings},
 };
 use crate::{
     domain::{
@@ -51,13 +51,13 @@ pub struct Setup {
 pub struct Handover {
     lease: Option<Rc<Lease>>,
     pacer: Rc<Pacer>,
-    legacy: Legacy,
+    carried_over: CarriedOver,
 }
 
 impl Handover {
     /// For a run that follows reads of its own, and must stay within the same limits.
     pub fn of_pacer(pacer: Rc<Pacer>) -> Self {
-        Self { lease: None, pacer, legacy: Legacy::default() }
+        Self { lease: None, pacer, carried_over: CarriedOver::default() }
     }
 
     /// Unless a new run with the same identity is to carry on with it.
@@ -105,7 +105,7 @@ pub async fn serve(mut setup: Setup) -> Handover {
         }
     }
     let lease = janitor.writing().map(|(_, lease)| lease);
-    Handover { lease, legacy: janitor.shell.sweep.take_legacy(), pacer: janitor.shell.observer.pacer }
+    Handover { lease, carried_over: janitor.shell.sweep.take_carried_over(), pacer: janitor.shell.observer.pacer }
 }
 
 impl Janitor {
@@ -125,9 +125,9 @@ impl Janitor {
         } = setup;
         policy.host = host_in(&identity).to_owned();
         let limits = &policy.config.limits;
-        let (pacer, legacy) = match predecessor {
-            Some(Handover { pacer, legacy, .. }) => (pacer.with_limits(limits), legacy),
-            None => (Pacer::new(limits, clock, seed, listener.clone()).into(), Legacy::default()),
+        let (pacer, carried_over) = match predecessor {
+            Some(Handover { pacer, carried_over, .. }) => (pacer.with_limits(limits), carried_over),
+            None => (Pacer::new(limits, clock, seed, listener.clone()).into(), CarriedOver::default()),
         };
         let observer = Observer::under(readers, pacer, &policy);
         let gate = writers.map(|writers| {
@@ -139,7 +139,7 @@ impl Janitor {
             Rc::new(Gate::new(writers, lease, &observer, &identity, &policy.overrides))
         });
         let (region, dry_run) = (observer.readers.region.clone(), gate.is_none());
-        let sweep = Sweep::new(Settings { mode, policy, region, dry_run, wording, small_cluster }, !seed, legacy);
+        let sweep = Sweep::new(Settings { mode, policy, region, dry_run, wording, small_cluster }, !seed, carried_over);
         Self { shell: Shell { sweep, observer, gate, listener }, stop }
     }
 

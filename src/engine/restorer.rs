@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     execute::Writer,
-    sweep::{Halt, Order, Warrant},
+    sweep::{Halt, OrderedWrite, Warrant},
 };
 use crate::{
     domain::{
@@ -17,7 +17,7 @@ use crate::{
         model::{
             Cause, Fault, Kind, MINUTE, Object, Pv, Volume, VolumeId, VolumeQuery, VolumeState, roughly, to_the_second,
         },
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         recovery::{
             Backup, Layout,
             blueprint::{Blueprint, Scene, is_viable},
@@ -70,7 +70,7 @@ impl Restorer<'_> {
                 Fault::refusal(format!(
                     "PV {name}, from an earlier restore, {why}; delete it and its claim before any pod uses them, \
                      with {}, and run this again",
-                    self.wording.command(&Advice::Delete(Name::new(Sort::Pv, name)))
+                    self.wording.command(&Advice::Delete(Name::new(ObjectKind::Pv, name)))
                 ))
             })?;
             // The claim must fit the PV that is there.
@@ -141,7 +141,7 @@ impl Restorer<'_> {
                 Fault::refusal(format!(
                     "PV {name} is left from an earlier restore, and its volume is gone; \
                      delete it and any claim of it, with {}, and run this again",
-                    self.wording.command(&Advice::Delete(Name::new(Sort::Pv, &name)))
+                    self.wording.command(&Advice::Delete(Name::new(ObjectKind::Pv, &name)))
                 ))
             })?),
         };
@@ -150,7 +150,7 @@ impl Restorer<'_> {
             return Err(Fault::refusal(format!(
                 "PV {name}, from an earlier restore, is being deleted; run this again once it has gone \
                  ({} says what it waits for)",
-                self.wording.command(&Advice::Explain(Name::new(Sort::Pv, name)))
+                self.wording.command(&Advice::Explain(Name::new(ObjectKind::Pv, name)))
             )));
         }
         let original = self.viable(Some(&blueprint.backup.snapshot.volume)).await?;
@@ -228,7 +228,12 @@ impl Restorer<'_> {
         self.observer.pacer.retry(async || write().await.map_err(Fault::from)).await
     }
 
-    fn writer<'g>(&self, gate: &'g Gate, blueprint: &Blueprint, restored: Option<&VolumeId>) -> Writer<'g, Order> {
+    fn writer<'g>(
+        &self,
+        gate: &'g Gate,
+        blueprint: &Blueprint,
+        restored: Option<&VolumeId>,
+    ) -> Writer<'g, OrderedWrite> {
         let snapshot = &blueprint.backup.snapshot;
         let message =
             format!("ordered by {}, from {}, taken {}", self.person, snapshot.id, to_the_second(snapshot.started));

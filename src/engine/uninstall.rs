@@ -16,7 +16,7 @@ use crate::{
         execute::{Gate, Writer},
         hand_back::{HandBack, HandedBack},
         observe::Observer,
-        sweep::{Halt, Order, Warrant},
+        sweep::{Halt, OrderedWrite, Warrant},
     },
 };
 
@@ -63,7 +63,7 @@ impl Uninstall<'_> {
         Ok(Uninstalled { handed_back, unmarking, inventory })
     }
 
-    fn writer<'g>(&self, gate: &'g Gate, volumes: Vec<VolumeId>) -> Writer<'g, Order> {
+    fn writer<'g>(&self, gate: &'g Gate, volumes: Vec<VolumeId>) -> Writer<'g, OrderedWrite> {
         let evidence = json!({"message": format!("ordered by {}", self.by)});
         Writer::new(gate, Warrant::order("uninstall", volumes, evidence), Default::default())
     }

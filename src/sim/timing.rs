@@ -11,7 +11,7 @@ use crate::{
     domain::{
         model::{Cause, CloudChange, HOUR, Kind, MINUTE, Moment, SnapshotState, Timestamp, VolumeState},
         policy::{Policy, Rate, ReportOrDelete, Span},
-        stored::journal::{Entry, Phase},
+        stored::journal::{Entry, WritePhase},
     },
     views::report::Report,
 };
@@ -131,7 +131,8 @@ impl Network for Rescuer {
     }
 
     fn journal(&self, entry: &Entry) -> io::Result<()> {
-        if entry.phase == Phase::Intent && matches!(entry.write["call"].as_str(), Some("DetachVolume" | "DeleteVolume"))
+        if entry.phase == WritePhase::Intent
+            && matches!(entry.write["call"].as_str(), Some("DetachVolume" | "DeleteVolume"))
         {
             let read: Timestamp = entry.evidence["readAt"].as_str().unwrap().parse().unwrap();
             self.ages.borrow_mut().push(entry.at.after(read));

@@ -18,7 +18,7 @@ use crate::{
         model::{Key, Timestamp, VolumeId, tags, to_the_second},
         recovery::Name,
         stored::{
-            journal::{Entry, Phase, VERSION},
+            journal::{Entry, VERSION, WritePhase},
             mark::{Mark, Stage},
         },
         text::{count, host_in, printable},
@@ -34,13 +34,13 @@ pub struct History {
     about: Option<Name>,
     with_bookkeeping: bool,
     pub since: Option<Timestamp>,
-    pub records: Vec<Record>,
+    pub records: Vec<JournalLine>,
     /// The records that have no result yet, by host and write.
     open: BTreeMap<(String, String), usize>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Record {
+pub struct JournalLine {
     at: Timestamp,
     host: String,
     step: String,
@@ -102,11 +102,11 @@ impl History {
         let Entry { at, host, step, volumes, phase, write, evidence, overrides, detail, .. } = entry;
         let key = (host.clone(), write.to_string());
         let result = match phase {
-            Phase::Intent => Ending::Unknown,
-            Phase::Done => Ending::Done,
-            Phase::Failed => Ending::Failed,
+            WritePhase::Intent => Ending::Unknown,
+            WritePhase::Done => Ending::Done,
+            WritePhase::Failed => Ending::Failed,
         };
-        if let Some(intent) = self.open.remove(&key).filter(|_| phase != Phase::Intent) {
+        if let Some(intent) = self.open.remove(&key).filter(|_| phase != WritePhase::Intent) {
             (self.records[intent].result, self.records[intent].detail) = (result, detail);
             return;
         }
@@ -124,11 +124,11 @@ impl History {
             return;
         }
         // A result whose intent was rotated away or torn stands by itself.
-        if phase == Phase::Intent {
+        if phase == WritePhase::Intent {
             self.open.insert(key, self.records.len());
         }
         let [write, evidence] = [write, evidence].map(|value| to_raw_value(&value).expect("a value serializes"));
-        self.records.push(Record {
+        self.records.push(JournalLine {
             at,
             host,
             step,
@@ -158,29 +158,30 @@ impl History {
             "message",
             "overrides",
         ];
-        let cells = |Record { at, host, step, volumes, summary, result, detail, overrides, grounds, .. }: &Record| {
-            [
-                at.to_string(),
-                host.clone(),
-                step.clone(),
-                Vec::from_iter(volumes.iter().map(VolumeId::as_str)).join(" "),
-                or_empty(grounds.pv.as_ref()),
-                or_empty(grounds.claim.as_ref()),
-                summary.clone(),
-                result.to_string(),
-                or_empty(detail.as_ref()),
-                or_empty(grounds.reason.as_ref()),
-                or_empty(grounds.message.as_ref()),
-                overrides.join(" "),
-            ]
-        };
+        let cells =
+            |JournalLine { at, host, step, volumes, summary, result, detail, overrides, grounds, .. }: &JournalLine| {
+                [
+                    at.to_string(),
+                    host.clone(),
+                    step.clone(),
+                    Vec::from_iter(volumes.iter().map(VolumeId::as_str)).join(" "),
+                    or_empty(grounds.pv.as_ref()),
+                    or_empty(grounds.claim.as_ref()),
+                    summary.clone(),
+                    result.to_string(),
+                    or_empty(detail.as_ref()),
+                    or_empty(grounds.reason.as_ref()),
+                    or_empty(grounds.message.as_ref()),
+                    overrides.join(" "),
+                ]
+            };
         csv::write(out, header, self.records.iter().map(cells))
     }
 
     /// The history of one volume also spells out its evidence, each time that changes.
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
         let header = ["TIME", "HOST", "VOLUME", "CLAIM", "ACTION", "RESULT", "REASON"];
-        let lines = columns(header, self.records.iter().map(Record::cells));
+        let lines = columns(header, self.records.iter().map(JournalLine::cells));
         writeln!(out, "{}", style(&lines[0]).dim())?;
         let mut told = (None, &[][..]);
         for (line, record) in lines[1..].iter().zip(&self.records) {
@@ -202,7 +203,7 @@ impl History {
     }
 }
 
-impl Record {
+impl JournalLine {
     fn cells(&self) -> [String; 7] {
         let volume = match &self.volumes[..] {
             [] => None,

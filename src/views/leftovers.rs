@@ -12,7 +12,7 @@ use crate::{
         inventory::Source,
         judge::{Finding, Judge},
         model::{Symbol, VolumeId, tags, to_the_second},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         plan::Unmarking,
         text::{count, printable},
     },
@@ -67,7 +67,7 @@ impl Leftovers {
         }
         for id in &marked {
             let message = format!("{id} keeps its mark, because work on it has begun");
-            lister.add("mark", message, lister.cost_of(id), Some(Advice::Explain(Name::new(Sort::Volume, id))));
+            lister.add("mark", message, lister.cost_of(id), Some(Advice::Explain(Name::new(ObjectKind::Volume, id))));
         }
         lister.add_snapshots();
         lister.add_own_records(home);

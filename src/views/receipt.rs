@@ -11,7 +11,7 @@ use crate::{
         cost::Prices,
         inventory::Inventory,
         model::{Key, Moment, Phase, Shape, SnapshotId, Timestamp, Volume, VolumeId, roughly, to_the_second},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         recovery::blueprint::{Blueprint, Scene},
         text::printable,
     },
@@ -157,7 +157,7 @@ fn original_is_there(scene: &Scene, commands: &Commands) -> Option<Note> {
     let Volume { id, state, .. } = scene.original.as_ref()?;
     let message =
         format!("{id} itself still exists ({state}), and may hold newer data. To see what will become of it:");
-    Some(note(message, Some(commands.command(&Advice::Explain(Name::new(Sort::Volume, id))))))
+    Some(note(message, Some(commands.command(&Advice::Explain(Name::new(ObjectKind::Volume, id))))))
 }
 
 fn pv_is_released(scene: &Scene, commands: &Commands) -> Option<Note> {
@@ -184,7 +184,7 @@ fn name_is_taken(inventory: &Inventory, key: &Key, pv: &str, commands: &Commands
         "A claim {key} exists, with the PV {other}, and must go before this one can take its name. \
          Stop its pods; then, to delete it and keep its disk:"
     );
-    let steps = [Advice::RetainPv(other.clone()), Advice::Delete(Name::at(Sort::Claim, key))];
+    let steps = [Advice::RetainPv(other.clone()), Advice::Delete(Name::at(ObjectKind::Claim, key))];
     Some(note(message, Some(steps.map(|step| commands.command(&step)).join(" && "))))
 }
 

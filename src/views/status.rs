@@ -43,7 +43,7 @@ pub struct Status {
     /// How many claims have been warned, and when the first of them expires.
     expiring_claims: usize,
     next_expiry: Option<Timestamp>,
-    settings: Vec<Entry>,
+    settings: Vec<PublishedEntry>,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
     pub problems: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Status {
 
 /// One entry of the published settings.
 #[derive(Debug, Serialize)]
-struct Entry {
+struct PublishedEntry {
     publisher: Publisher,
     #[serde(flatten)]
     published: Published,
@@ -59,7 +59,7 @@ struct Entry {
     withdraw: String,
 }
 
-impl Entry {
+impl PublishedEntry {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Published { by, protect, retention } = &self.published;
         let whose = match self.publisher {
@@ -134,10 +134,12 @@ impl Status {
             taken_over,
             expiring_claims: expiries.len(),
             next_expiry: expiries.into_iter().min(),
-            settings: Vec::from_iter(judge.inventory.cluster.published().map(|(publisher, published)| Entry {
-                publisher,
-                published: published.clone(),
-                withdraw: setting.commands.command(&Advice::Withdraw(publisher)),
+            settings: Vec::from_iter(judge.inventory.cluster.published().map(|(publisher, published)| {
+                PublishedEntry {
+                    publisher,
+                    published: published.clone(),
+                    withdraw: setting.commands.command(&Advice::Withdraw(publisher)),
+                }
             })),
             notes: notes.into_iter().flatten().collect(),
             problems: one_for_each_fix(judge.inventory.faults().values()),

@@ -72,10 +72,11 @@ fn a_discard_takes_the_claim_and_its_finished_pod_and_leaves_what_it_refuses_who
 #[test]
 fn a_discard_that_is_killed_at_any_write_is_finished_by_running_it_again() {
     let world = World::new();
+    let disks = ["data-0", "data-1", "data-2"].map(|name| idle(&world, name));
     world.start_controllers();
     let relay = world.relay();
     for (n, path) in ["/persistentvolumes/", "/pods/", "/persistentvolumeclaims/"].into_iter().enumerate() {
-        let disk = idle(&world, &format!("data-{n}"));
+        let disk = disks[n].clone();
         finished_pod(&world, &disk);
         let (name, earlier) = (format!("pvc/data-{n}"), relay.requests().len());
         let run = discard(&world, &[&name, "-n", "ci"]).spawn();

@@ -105,8 +105,9 @@ fn a_claim_waits_for_its_class_and_then_for_a_node_that_exists() {
 
     add_class(&world);
     world.kube.annotate(&disk.claim, SELECTED_NODE, Some("scaled-in"));
-    let _scheduler = world.start_scheduler();
     world.run_kubectl_as_printed(text(&await_cause(&world, &pod, "selected-node-gone")["next"]));
+    // A running scheduler can miss the change, and then looks again only after five minutes.
+    let _scheduler = world.start_scheduler();
     let selected = || world.kube.get(&disk.claim)["metadata"]["annotations"][SELECTED_NODE].clone();
     until("the scheduler chooses again", || selected() == world.worker.node.name);
     let report = stuck(&world);

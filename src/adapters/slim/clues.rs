@@ -36,7 +36,10 @@ lenient! {
         reclaim_policy: String,
         parameters: BTreeMap<String, Symbol>,
         mount_options: Vec<Symbol>,
+        allowed_topologies: Vec<Topology>,
     }
+    Topology { match_label_expressions: Vec<TopologyRule> }
+    TopologyRule { key: String, values: Vec<Symbol> }
 }
 
 /// None for an Event that is no warning about a disk.
@@ -78,7 +81,9 @@ fn class(class: RawClass) -> StorageClass {
     let annotations = &class.metadata.annotations;
     // The drivers read a parameter's name in any case.
     let names_fs_type = |key: &str| matches!(key.to_lowercase().as_str(), "fstype" | "csi.storage.k8s.io/fstype");
+    let rules = class.allowed_topologies.into_iter().flat_map(|topology| topology.match_label_expressions);
     StorageClass {
+        zones: rules.filter(|rule| rule.key.ends_with("/zone")).flat_map(|rule| rule.values).collect(),
         is_default: DEFAULT_CLASS.iter().any(|key| annotations.get(*key).is_some_and(|value| value == "true")),
         name: class.metadata.name,
         created: class.metadata.creation_timestamp.unwrap_or_default(),

@@ -365,6 +365,8 @@ fn workload(kind: Kind, meta: Meta, Raw { spec, status, .. }: Raw<WorkloadSpec, 
 }
 
 fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus, Labels>, is_virtual: bool) -> Object {
+    let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+    let is_control_plane = roles.iter().any(|role| metadata.labels.contains_key(*role));
     let mut label = |name: &str| {
         let keys =
             ["topology.kubernetes.io", "failure-domain.beta.kubernetes.io"].map(|prefix| format!("{prefix}/{name}"));
@@ -375,6 +377,7 @@ fn node(meta: Meta, Raw { mut metadata, spec, status }: Raw<NodeSpec, NodeStatus
         instance: InstanceId::from_provider_id(&spec.provider_id),
         ready: true_condition(&status.conditions, "Ready").is_some(),
         out_of_service: spec.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE),
+        is_control_plane,
         cordoned: spec.unschedulable,
         is_virtual,
         region: label("region"),

@@ -70,7 +70,7 @@ fn intentions(judge: &Judge, volumes: &[Assessment]) -> BTreeMap<Subject, Intent
     }
     for record in cluster.attachments.values().filter(|record| judge.is_ending(record)) {
         if let RecordVerdict::Delete { proof } = judge.verdict_on_record(record) {
-            add(Subject::Record(record.meta.key.name.clone()), "delete it", proof.into());
+            add(Subject::VolumeAttachment(record.meta.key.name.clone()), "delete it", proof.into());
         }
     }
     for snapshot in Planner::new(judge).overdue() {

@@ -19,7 +19,7 @@ use crate::{
 
 const LOG_EVERY: Duration = Duration::from_secs(60);
 
-pub struct Progress {
+pub struct ProgressDisplay {
     bar: ProgressBar,
     /// When it last logged, or else when the work began.
     logged: Cell<Option<Instant>>,
@@ -27,7 +27,7 @@ pub struct Progress {
     milestones: RefCell<Milestones>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     /// A hidden bar shows nothing.
     pub fn start(bar: ProgressBar) -> Self {
         let template = if bar.length().is_some() {
@@ -127,7 +127,7 @@ impl Progress {
     }
 }
 
-impl Listener for Progress {
+impl Listener for ProgressDisplay {
     fn notify(&self, update: &Update) {
         match update {
             Update::Survey { volumes, .. } => self.show(volumes),
@@ -145,7 +145,7 @@ impl Listener for Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::{
-    desk::Desk,
+    command_context::CommandContext,
     homes::Homes,
     session::{open_journal, person},
 };
@@ -53,17 +53,17 @@ impl Journal for BestEffort {
 
 /// Returns once every janitor has seen the pause. `choose` gets the pause that is in force, and returns the new one.
 pub async fn pause_everywhere(
-    desk: &Desk<'_>,
+    context: &CommandContext<'_>,
     dry_run: bool,
     choose: impl Fn(Option<&state::Pause>) -> state::Pause,
 ) -> Result<(), Failure> {
-    let (homes, now) = (Homes::find(desk).await?, Timestamp::now());
-    let journal = || Ok(Rc::new(BestEffort(open_journal(&desk.config).ok())) as _);
+    let (homes, now) = (Homes::find(context).await?, Timestamp::now());
+    let journal = || Ok(Rc::new(BestEffort(open_journal(&context.config).ok())) as _);
     let apply = |state: &mut State| {
         state.pause = Some(choose(state.pause_at(now)));
         true
     };
-    let result = homes.update(desk, "pause", json!({"pause": choose(None)}), journal, apply).await;
+    let result = homes.update(context, "pause", json!({"pause": choose(None)}), journal, apply).await;
     if !dry_run {
         tokio::time::sleep(PAUSE_LAG).await;
     }
@@ -78,31 +78,31 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
     if order.span.is_some_and(|span| span.0.is_zero()) {
         return Err(Failure::Usage("--for is zero, which would pause nothing".into()));
     }
-    let (desk, now) = (Desk::open(global).await?, Timestamp::now());
+    let (context, now) = (CommandContext::open(global).await?, Timestamp::now());
     let pause =
         state::Pause { since: now, until: order.span.map(|span| now.plus(span.0)), by: person(), reason: order.reason };
     // Extending a pause does not make it younger.
     let extend =
         |earlier: Option<&state::Pause>| state::Pause { since: earlier.map_or(now, |it| it.since), ..pause.clone() };
-    pause_everywhere(&desk, global.dry_run, extend).await?;
+    pause_everywhere(&context, global.dry_run, extend).await?;
 
-    let until = pause.until.map_or(desk.session.commands(global).command(&Advice::Resume), to_the_second);
+    let until = pause.until.map_or(context.session.commands(global).command(&Advice::Resume), to_the_second);
     let effect = format!(
         "No janitor of {} starts a write that could lose anything; detaches and snapshots that EC2 has begun run on.",
-        desk.session.cluster.name()
+        context.session.cluster.name()
     );
-    desk.say(json!({"pause": pause}), &[format!("Paused until {until}"), effect])
+    context.say(json!({"pause": pause}), &[format!("Paused until {until}"), effect])
 }
 
 pub async fn resume(global: &Global) -> Result<(), Failure> {
-    let desk = Desk::open(global).await?;
-    let (lift, journal) = (|state: &mut State| state.pause.take().is_some(), || open_journal(&desk.config));
-    let homes = Homes::find(&desk).await?.and_those_with_state(&desk).await?;
-    let was_paused = homes.update(&desk, "resume", json!({"pause": null}), journal, lift).await?;
+    let context = CommandContext::open(global).await?;
+    let (lift, journal) = (|state: &mut State| state.pause.take().is_some(), || open_journal(&context.config));
+    let homes = Homes::find(&context).await?.and_those_with_state(&context).await?;
+    let was_paused = homes.update(&context, "resume", json!({"pause": null}), journal, lift).await?;
     let line = if was_paused {
-        format!("Resumed the janitors of {}.", desk.session.cluster.name())
+        format!("Resumed the janitors of {}.", context.session.cluster.name())
     } else {
-        format!("There is no pause in the namespace {} of {}.", desk.home().await?, desk.session.cluster.name())
+        format!("There is no pause in the namespace {} of {}.", context.home().await?, context.session.cluster.name())
     };
-    desk.say(json!({"wasPaused": was_paused}), &[line])
+    context.say(json!({"wasPaused": was_paused}), &[line])
 }

@@ -12,7 +12,7 @@ use super::{
     signals, sweep,
 };
 use crate::{
-    adapters::telemetry::progress::Progress,
+    adapters::telemetry::progress::ProgressDisplay,
     cli::{
         failure::{Failure, fail_on},
         global::Global,
@@ -21,7 +21,7 @@ use crate::{
     domain::{
         inventory::Context,
         model::{Action, Class, Fault},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         policy::{Config, Policy, Span, Terms, plain_name},
         row::Row,
         text::printable,
@@ -58,7 +58,7 @@ Examples:
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)), after_help = EXAMPLES)]
-pub struct Order {
+pub struct DiscardArgs {
     /// Volume ids, pv/NAME, or pvc/NAME with -n
     #[arg(value_name = "VOLUME", group = "which", value_parser = target)]
     targets: Vec<Name>,
@@ -97,15 +97,16 @@ pub struct Order {
 }
 
 fn target(text: &str) -> Result<Name, String> {
-    let name =
-        Name::parse(&[text.to_owned()]).ok().filter(|name| matches!(name.sort, Sort::Volume | Sort::Pv | Sort::Claim));
+    let name = Name::parse(&[text.to_owned()])
+        .ok()
+        .filter(|name| matches!(name.kind, ObjectKind::Volume | ObjectKind::Pv | ObjectKind::Claim));
     name.ok_or_else(|| "give a volume id, such as vol-0123456789abcdef0, pv/NAME or pvc/NAME".into())
 }
 
-impl Order {
+impl DiscardArgs {
     /// Gives each claim its namespace.
     fn check(mut self) -> Result<Self, Failure> {
-        let names_claim = self.targets.iter().any(|name| name.sort == Sort::Claim);
+        let names_claim = self.targets.iter().any(|name| name.kind == ObjectKind::Claim);
         let problem = match &self.namespace {
             None if names_claim => Some("give the namespace of the claims with -n"),
             Some(_) if !names_claim && self.idle_for.is_none() => Some("-n goes only with pvc/NAME or --idle-for"),
@@ -115,7 +116,7 @@ impl Order {
         if let Some(problem) = problem {
             return Err(Failure::Usage(problem.into()));
         }
-        for name in self.targets.iter_mut().filter(|name| name.sort == Sort::Claim) {
+        for name in self.targets.iter_mut().filter(|name| name.kind == ObjectKind::Claim) {
             name.namespace = self.namespace.as_ref().map(Into::into);
         }
         Ok(self)
@@ -129,7 +130,7 @@ struct Shown {
     preview: Report,
 }
 
-pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), Failure> {
+pub async fn run(global: &Global, order: DiscardArgs, bar: ProgressBar) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
     let order = order.check()?;
     question::require_terminal(global, order.yes)?;
@@ -161,7 +162,7 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
         let (journal, stop) = (open_journal(&config)?, signals::stop_token()?);
         bar.set_length(going(&shown).len() as u64);
         let notifier = sweep::start_notifier(&config)?;
-        let mut listeners: Vec<Rc<dyn Listener>> = vec![Rc::new(Progress::start(bar))];
+        let mut listeners: Vec<Rc<dyn Listener>> = vec![Rc::new(ProgressDisplay::start(bar))];
         listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
         let listeners = Rc::new(listeners);
         for Shown { batch, commands, mut preview } in shown {
@@ -204,8 +205,12 @@ pub async fn run(global: &Global, order: Order, bar: ProgressBar) -> Result<(), 
 }
 
 /// None if no target can be the current cluster's.
-async fn open_home(global: &Global, config: &Config, order: &Order) -> Result<Option<Result<Session, Fault>>, Failure> {
-    let needs_cluster = order.idle_for.is_some() || order.targets.iter().any(|name| name.sort != Sort::Volume);
+async fn open_home(
+    global: &Global,
+    config: &Config,
+    order: &DiscardArgs,
+) -> Result<Option<Result<Session, Fault>>, Failure> {
+    let needs_cluster = order.idle_for.is_some() || order.targets.iter().any(|name| name.kind != ObjectKind::Volume);
     if !needs_cluster && (order.cluster.is_some() || !global.has_cluster()?) {
         return Ok(None);
     }
@@ -219,7 +224,7 @@ async fn open_home(global: &Global, config: &Config, order: &Order) -> Result<Op
 async fn request<'a>(
     global: &Global,
     config: &Config,
-    order: &'a Order,
+    order: &'a DiscardArgs,
     reach: &'a Reach<'a>,
     home: Option<&Result<Session, Fault>>,
 ) -> Result<Request<'a>, Failure> {

@@ -17,7 +17,7 @@ use crate::{
         inventory::{Inventory, Source},
         judge::Judge,
         model::{Cause, ClueKind, IDS_PER_CALL, Kind, Timestamp, VolumeQuery},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         policy::{Policy, plain_name},
     },
     engine::observe::Observer,
@@ -120,7 +120,7 @@ impl Examination {
     /// A listing leaves out the pods and volumes that could not concern the janitor.
     async fn read_also(&mut self, target: &Name) -> Result<(), Failure> {
         let inventory = &mut self.inventory;
-        if target.sort == Sort::Pod && !inventory.cluster.pods.contains_key(&target.key()) {
+        if target.kind == ObjectKind::Pod && !inventory.cluster.pods.contains_key(&target.key()) {
             let pods = self.observer.objects(Kind::Pod, target.namespace.as_deref()).await?;
             pods.value.into_iter().for_each(|pod| inventory.cluster.put(pod));
         }
@@ -147,7 +147,7 @@ impl Examination {
 pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
     let mut target = Name::parse(&args.target).map_err(Failure::Usage)?;
     let mut examination = Examination::begin(global).await?;
-    if target.sort.is_namespaced() {
+    if target.kind.is_namespaced() {
         target.namespace =
             Some(args.namespace.as_deref().unwrap_or(examination.session.cluster.default_namespace()).into());
     }

@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::{
-    desk::Desk,
+    command_context::CommandContext,
     session::{open_journal, person},
 };
 use crate::{
@@ -34,20 +34,20 @@ pub struct HandBack {
 }
 
 pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
-    let desk = Desk::open(global).await?.with_aws_if_possible().await;
-    let journal = (!global.dry_run).then(|| open_journal(&desk.config)).transpose()?;
-    let gate = journal.map(|journal| desk.session.gate(&desk.observer, journal));
-    let (policy, volumes, by) = (&desk.config.clone().into(), &order.volumes.into_iter().collect(), &person());
+    let context = CommandContext::open(global).await?.with_aws_if_possible().await;
+    let journal = (!global.dry_run).then(|| open_journal(&context.config)).transpose()?;
+    let gate = journal.map(|journal| context.session.gate(&context.observer, journal));
+    let (policy, volumes, by) = (&context.config.clone().into(), &order.volumes.into_iter().collect(), &person());
     let HandedBack { returned, left, mut problems, .. } =
-        hand_back::HandBack { observer: &desk.observer, gate: gate.as_ref(), policy, volumes, by }.run().await?;
+        hand_back::HandBack { observer: &context.observer, gate: gate.as_ref(), policy, volumes, by }.run().await?;
 
-    let commands = desk.session.commands(global);
-    let mut lines = vec![format!("Handed back {} of {}.", count(returned.len(), "PV"), desk.session.cluster.name())];
+    let commands = context.session.commands(global);
+    let mut lines = vec![format!("Handed back {} of {}.", count(returned.len(), "PV"), context.session.cluster.name())];
     lines.extend(returned.iter().map(|name| format!("  {name}")));
-    let is_paused = desk.observer.shared.latest().pause_at(Timestamp::now()).is_some();
+    let is_paused = context.observer.shared.latest().pause_at(Timestamp::now()).is_some();
     if !is_paused
         && !returned.is_empty()
-        && let Some(leader) = desk.session.leadership(&desk.config).await.holder()
+        && let Some(leader) = context.session.leadership(&context.config).await.holder()
     {
         let pause = commands.command(&Advice::Pause);
         lines.push(format!("{leader} leads, and may take them over again. Stop it, or run this again after: {pause}"));
@@ -60,6 +60,6 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
         entry["pv"] = json!(pv);
         left_as_json.push(entry);
     }
-    desk.say(json!({"handedBack": returned, "left": left_as_json}), &lines)?;
+    context.say(json!({"handedBack": returned, "left": left_as_json}), &lines)?;
     fail_on(problems)
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use serde_json::Value;
 
-use super::desk::Desk;
+use super::command_context::CommandContext;
 use crate::{
     cli::failure::{Failure, fail_on},
     domain::{
@@ -26,16 +26,16 @@ pub struct Homes {
 }
 
 impl Homes {
-    pub async fn find(desk: &Desk<'_>) -> Result<Self, Failure> {
-        let (own, now) = (desk.home().await?.to_owned(), Timestamp::now());
+    pub async fn find(context: &CommandContext<'_>) -> Result<Self, Failure> {
+        let (own, now) = (context.home().await?.to_owned(), Timestamp::now());
         let (mut namespaces, mut doubt) = (BTreeMap::new(), None);
-        match desk.observer.pacer.retry(async || desk.session.cluster.leases().await).await? {
+        match context.observer.pacer.retry(async || context.session.cluster.leases().await).await? {
             // Where no janitor has led, a discard with no configuration looks in the default namespace.
             Some(leases) if leases.is_empty() => drop(namespaces.insert(LeaderElection::default().namespace, false)),
             Some(leases) => {
                 namespaces.extend(leases.into_iter().map(|(name, it)| (name, now.after(it.renewed) < IN_USE_WITHIN)))
             }
-            None if desk.lease().await?.is_some_and(|lease| now.after(lease.renewed) < IN_USE_WITHIN) => {}
+            None if context.lease().await?.is_some_and(|lease| now.after(lease.renewed) < IN_USE_WITHIN) => {}
             None => {
                 doubt = Some(format!(
                     "the namespace {own} is paused, but no janitor has led there lately, and one in another namespace \
@@ -48,8 +48,10 @@ impl Homes {
     }
 
     /// Adds the namespaces that have a shared state and no Lease, where a pause may have been left too.
-    pub async fn and_those_with_state(mut self, desk: &Desk<'_>) -> Result<Self, Failure> {
-        for namespace in desk.observer.pacer.retry(async || desk.session.cluster.namespaces_with_state().await).await? {
+    pub async fn and_those_with_state(mut self, context: &CommandContext<'_>) -> Result<Self, Failure> {
+        for namespace in
+            context.observer.pacer.retry(async || context.session.cluster.namespaces_with_state().await).await?
+        {
             self.namespaces.entry(namespace).or_insert(false);
         }
         Ok(self)
@@ -58,7 +60,7 @@ impl Homes {
     /// Tries every namespace, whatever becomes of the others. Returns whether `edit` changed anything.
     pub async fn update(
         &self,
-        desk: &Desk<'_>,
+        context: &CommandContext<'_>,
         step: &'static str,
         what: Value,
         journal: impl Fn() -> Result<Rc<dyn Journal>, Failure>,
@@ -66,7 +68,7 @@ impl Homes {
     ) -> Result<bool, Failure> {
         let (mut has_changed, mut problems) = (false, Vec::new());
         for (namespace, is_required) in &self.namespaces {
-            match desk.in_namespace(namespace).update((step, Vec::new()), what.clone(), &journal, &edit).await {
+            match context.in_namespace(namespace).update((step, Vec::new()), what.clone(), &journal, &edit).await {
                 Ok(changed) => has_changed |= changed,
                 Err(failure) => {
                     let problem =

@@ -1,7 +1,7 @@
 //! The commands that reach Kubernetes or AWS.
 
 mod brake;
-mod desk;
+mod command_context;
 mod discard;
 mod doctor;
 mod drill;
@@ -59,9 +59,9 @@ pub enum Command {
     /// Pause the janitors, hand back their PVs and remove their marks, before they are removed for good
     Uninstall(uninstall::Uninstall),
     /// Snapshot and delete idle volumes, or those that a deleted cluster left
-    Discard(discard::Order),
+    Discard(discard::DiscardArgs),
     /// Bring back a deleted volume and its PV from the safety snapshot
-    Restore(restore::Order),
+    Restore(restore::RestoreArgs),
     /// Check the configuration, the cluster and the account, and say what to fix
     Doctor(doctor::Doctor),
     /// Prove the janitor in your own cluster and account, on a new 1 GiB volume

@@ -9,7 +9,7 @@ use clap::{
 };
 use serde_json::json;
 
-use super::{desk::Desk, homes::Homes, session::open_journal};
+use super::{command_context::CommandContext, homes::Homes, session::open_journal};
 use crate::{
     cli::{failure::Failure, global::Global},
     domain::{
@@ -59,36 +59,38 @@ pub struct Withdraw {
 }
 
 pub async fn withdraw(global: &Global, Withdraw { publisher }: Withdraw) -> Result<(), Failure> {
-    let desk = Desk::open(global).await?;
+    let context = CommandContext::open(global).await?;
     let remove = |state: &mut State| state.settings.entries.remove(&publisher).is_some();
     let what = json!({"withdrawn": publisher});
-    let was_there =
-        Homes::find(&desk).await?.update(&desk, "withdraw", what, || open_journal(&desk.config), remove).await?;
-    let cluster = desk.session.cluster.name();
+    let was_there = Homes::find(&context)
+        .await?
+        .update(&context, "withdraw", what, || open_journal(&context.config), remove)
+        .await?;
+    let cluster = context.session.cluster.name();
     let line = match was_there {
         true => format!("Withdrew the entry {publisher} from the published settings of {cluster}."),
         false => format!("The published settings of {cluster} have no entry {publisher}."),
     };
-    desk.say(json!({"wasPublished": was_there}), &[line])
+    context.say(json!({"wasPublished": was_there}), &[line])
 }
 
 pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
-    let desk = Desk::open(global).await?;
+    let context = CommandContext::open(global).await?;
     // An order that is left where no janitor looks would be obeyed by none.
-    let Some(lease) = desk.lease().await? else {
+    let Some(lease) = context.lease().await? else {
         return Err(Failure::run(format!(
             "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
              check --context and leaderElection.namespace",
-            desk.home().await?
+            context.home().await?
         )));
     };
-    let inventory = read_for_holds(&desk.observer).await?;
+    let inventory = read_for_holds(&context.observer).await?;
     let scope = Scope {
         volumes: order.volumes.iter().cloned().collect(),
         namespaces: order.namespaces.iter().map(Into::into).collect(),
         ..Scope::default()
     };
-    let policy = Policy { order: Order::Sweep(scope), ..desk.config.clone().into() };
+    let policy = Policy { order: Order::Sweep(scope), ..context.config.clone().into() };
     let judge = Judge::new(&inventory, &policy, Timestamp::now());
 
     let (mut orders, mut skipped) = (BTreeMap::new(), BTreeMap::new());
@@ -109,7 +111,8 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
         state.expedited.extend(orders.clone());
         !orders.is_empty()
     };
-    desk.update(("expedite", volumes.clone()), json!({"expedited": volumes}), || open_journal(&desk.config), add)
+    context
+        .update(("expedite", volumes.clone()), json!({"expedited": volumes}), || open_journal(&context.config), add)
         .await?;
 
     let mut lines = vec![format!(
@@ -119,15 +122,15 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     lines.extend(volumes.iter().map(|id| format!("  {id}")));
     let refusals: Vec<String> = skipped.iter().map(|(id, why)| format!("{id} is not expedited: {why}")).collect();
     lines.extend(refusals.iter().filter(|_| order.volumes.is_empty()).cloned());
-    if desk.observer.shared.latest().pause_at(judge.now).is_some() {
+    if context.observer.shared.latest().pause_at(judge.now).is_some() {
         lines.push(format!(
             "The janitor is paused, so nothing happens until: {}",
-            desk.session.commands(global).command(&Advice::Resume)
+            context.session.commands(global).command(&Advice::Resume)
         ));
     } else if lease.holder.is_none() {
         lines.push("No janitor leads now, so nothing happens until the next sweep.".into());
     }
-    desk.say(json!({"expedited": volumes, "skipped": skipped}), &lines)?;
+    context.say(json!({"expedited": volumes, "skipped": skipped}), &lines)?;
     if order.volumes.is_empty() || refusals.is_empty() { Ok(()) } else { Err(Failure::Run(refusals)) }
 }
 

@@ -37,12 +37,12 @@ const PLUGINS_OF_ONE_LOGIN: usize = 5;
 const LOADS_AT_ONCE: usize = 2;
 
 /// Lets a few things run at once. One that is slow stops counting, so that it delays no other.
-pub struct Turns {
+pub struct ConcurrencyLimit {
     free: Semaphore,
     longest: Duration,
 }
 
-impl Turns {
+impl ConcurrencyLimit {
     pub fn new(at_once: usize, longest: Duration) -> Self {
         Self { free: Semaphore::new(at_once), longest }
     }

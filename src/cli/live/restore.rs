@@ -53,7 +53,7 @@ Examples:
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Order {
+pub struct RestoreArgs {
     /// The deleted volume's id, its PV, NAMESPACE/CLAIM, or the id of its snapshot
     #[arg(value_name = "NAME", required_unless_present = "list")]
     name: Option<Name>,
@@ -83,14 +83,14 @@ pub struct Order {
     fs_type: Option<String>,
 }
 
-pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
+pub async fn run(global: &Global, args: RestoreArgs) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
-    if order.volume_mode == Some(VolumeMode::Block) && order.fs_type.is_some() {
+    if args.volume_mode == Some(VolumeMode::Block) && args.fs_type.is_some() {
         return Err(Failure::Usage("a raw disk has no file system; give --volume-mode Block or --fs-type".into()));
     }
     let config = global.load_config()?;
-    if order.no_cluster || !global.has_cluster().unwrap_or(true) {
-        return without_cluster(global, &config, &order).await;
+    if args.no_cluster || !global.has_cluster().unwrap_or(true) {
+        return without_cluster(global, &config, &args).await;
     }
     let session = Session::open(global, &config).await?;
     let observer = session.observer(&config);
@@ -98,15 +98,15 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
     let (mut inventory, mut backups, cluster_name) = observed?;
     Backup::share_claim_details(&mut backups);
     inventory.advisory = observer.advisory();
-    let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
-        return list(global, &session.commands(global), &config, &order, &inventory, &backups);
+    let Some(name) = args.name.as_ref().filter(|_| !args.list) else {
+        return list(global, &session.commands(global), &config, &args, &inventory, &backups);
     };
 
     let cluster_uid = inventory.cluster_uid().unwrap_or_default();
-    let series = choose(&backups, name, order.namespace.as_deref(), cluster_uid)
+    let series = choose(&backups, name, args.namespace.as_deref(), cluster_uid)
         .map_err(|why| ask_for_one(why, name, &config, &inventory))?;
     let backup = best_of(&series);
-    let layout = &Layout { mode: order.volume_mode, fs_type: order.fs_type.as_ref().map(Into::into) };
+    let layout = &Layout { mode: args.volume_mode, fs_type: args.fs_type.as_ref().map(Into::into) };
     if layout.is_missing_for(backup) && !inventory.cluster.pvs.contains_key(&*pv_name(&backup.snapshot.id)) {
         return Err(Failure::Usage(format!(
             "{} had no PV, so nothing says what is on it, and Kubernetes would format a raw disk. Give --fs-type, such as \
@@ -137,8 +137,8 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
         return print(|out| write_json(out, &receipt));
     }
     let printed = print(|out| out.write_all(receipt.claim_manifest.as_bytes()));
-    let mode = order.volume_mode.map(|mode| format!(" --volume-mode {mode}")).unwrap_or_default();
-    let fs_type = order.fs_type.map(|name| format!(" --fs-type {name}")).unwrap_or_default();
+    let mode = args.volume_mode.map(|mode| format!(" --volume-mode {mode}")).unwrap_or_default();
+    let fs_type = args.fs_type.map(|name| format!(" --fs-type {name}")).unwrap_or_default();
     let again = commands.command(&Advice::Restore(format!("{}{mode}{fs_type}", backup.snapshot.id)));
     _ = writeln!(io::stderr())
         .and_then(|()| receipt.write_text(&mut io::stderr(), Timestamp::now(), &again, &commands));
@@ -146,7 +146,7 @@ pub async fn run(global: &Global, order: Order) -> Result<(), Failure> {
 }
 
 /// The volume alone. Its id goes to stdout.
-async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Result<(), Failure> {
+async fn without_cluster(global: &Global, config: &Config, args: &RestoreArgs) -> Result<(), Failure> {
     let no_region =
         || Failure::run("there is no kubeconfig and no region; pass --kubeconfig, or --region for a volume alone");
     let region = global.named_region(config).await.ok_or_else(no_region)?;
@@ -155,14 +155,14 @@ async fn without_cluster(global: &Global, config: &Config, order: &Order) -> Res
     let (observer, commands) = (&Observer::new(readers, pacer(config), None), global.commands_in(&region));
     let (backups, inventory) =
         (observer.snapshots_as(None, Backup::recognise).await?, &Inventory::unread(region, Timestamp::now()));
-    let Some(name) = order.name.as_ref().filter(|_| !order.list) else {
-        return list(global, &commands, config, order, inventory, &backups);
+    let Some(name) = args.name.as_ref().filter(|_| !args.list) else {
+        return list(global, &commands, config, args, inventory, &backups);
     };
-    let series = choose(&backups, name, order.namespace.as_deref(), NO_CLUSTER)
+    let series = choose(&backups, name, args.namespace.as_deref(), NO_CLUSTER)
         .map_err(|why| ask_for_one(why, name, config, inventory))?;
     let backup = best_of(&series);
     let SafetySnapshot { id: snapshot, volume: original, .. } = &backup.snapshot;
-    if !(order.no_cluster || backup.snapshot.is_ownerless()) {
+    if !(args.no_cluster || backup.snapshot.is_ownerless()) {
         return Err(Failure::run(format!(
             "{original} was a cluster's, and there is no kubeconfig; pass --kubeconfig, or --no-cluster"
         )));
@@ -221,15 +221,15 @@ fn list(
     global: &Global,
     commands: &Commands,
     config: &Config,
-    order: &Order,
+    args: &RestoreArgs,
     inventory: &Inventory,
     all: &[Backup],
 ) -> Result<(), Failure> {
     let fits = |backup: &&Backup| {
-        backup.is_in(order.namespace.as_deref()) && order.name.as_ref().is_none_or(|name| backup.resembles(name))
+        backup.is_in(args.namespace.as_deref()) && args.name.as_ref().is_none_or(|name| backup.resembles(name))
     };
     let is_shown = |backup: &&Backup| {
-        order.all_clusters
+        args.all_clusters
             || backup.snapshot.is_ownerless()
             || inventory.cluster_uid() == Some(&backup.snapshot.cluster_uid)
     };

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     adapters::telemetry::{
-        health::Health, http, intentions::Intentions, metrics::Metrics, progress::Progress, systemd,
+        health::Health, http, intentions::Intentions, metrics::Metrics, progress::ProgressDisplay, systemd,
     },
     cli::{failure::Failure, global::Global, sweep_args::SweepArgs},
     domain::{
@@ -63,7 +63,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let mut listeners: Vec<Rc<dyn Listener>> = vec![
         Rc::new(health),
         metrics.clone(),
-        Rc::new(Progress::start(ProgressBar::hidden())),
+        Rc::new(ProgressDisplay::start(ProgressBar::hidden())),
         Rc::new(Intentions::default()),
     ];
     listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
@@ -161,7 +161,7 @@ fn load_policy(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<Po
 fn census(judge: &Judge) -> Vec<(String, String, usize)> {
     Causes::census(judge)
         .into_iter()
-        .map(|((sort, cause), count)| (sort.to_string(), cause.to_string(), count))
+        .map(|((kind, cause), count)| (kind.to_string(), cause.to_string(), count))
         .collect()
 }
 

@@ -11,7 +11,7 @@ use super::{
     signals,
 };
 use crate::{
-    adapters::telemetry::{notify, notify::Notifier, progress::Progress},
+    adapters::telemetry::{notify, notify::Notifier, progress::ProgressDisplay},
     cli::{
         failure::Failure,
         global::Global,
@@ -39,7 +39,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
     }
     let notifier = if config.dry_run { None } else { start_notifier(config)? };
     let stop = signals::stop_token()?;
-    let progress: Rc<dyn Listener> = Rc::new(Progress::start(bar));
+    let progress: Rc<dyn Listener> = Rc::new(ProgressDisplay::start(bar));
 
     let connect = async {
         let session = Session::open(global, config).await?;

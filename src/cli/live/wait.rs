@@ -18,7 +18,7 @@ use crate::{
         inventory::{Absence, Cluster, Coverage, Inventory},
         judge::Judge,
         model::{Fault, Kind, Timestamp},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         policy::{Policy, Span},
     },
     engine::{clock::Clock, observe::Observer},
@@ -130,12 +130,12 @@ impl Lookout {
     async fn open(global: &Global, args: &Wait) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
         let (target, with_volumes) = (Name::parse(&args.target).map_err(Failure::Usage)?, !args.no_volumes);
-        if !matches!(target.sort, Sort::Namespace | Sort::Pv | Sort::Volume) {
+        if !matches!(target.kind, ObjectKind::Namespace | ObjectKind::Pv | ObjectKind::Volume) {
             return Err(Failure::Usage(format!(
                 "wait takes a namespace, a PV or a volume; for {target}, use kubectl wait --for=delete"
             )));
         }
-        if target.sort == Sort::Volume && !with_volumes {
+        if target.kind == ObjectKind::Volume && !with_volumes {
             return Err(Failure::Usage(format!("--no-volumes leaves nothing to wait for, since {target} is a volume")));
         }
         let policy = Policy::from(global.load_config()?);
@@ -178,12 +178,12 @@ impl Lookout {
     }
 
     async fn read_cluster(&mut self) -> Result<(), Fault> {
-        let (observer, sort) = (&self.observer, self.target.sort);
+        let (observer, kind) = (&self.observer, self.target.kind);
         let mut objects = Vec::new();
-        if sort == Sort::Pv || (sort == Sort::Namespace && self.with_volumes) {
+        if kind == ObjectKind::Pv || (kind == ObjectKind::Namespace && self.with_volumes) {
             objects.extend(observer.objects(Kind::PersistentVolume, None).await?.value);
         }
-        if sort == Sort::Namespace {
+        if kind == ObjectKind::Namespace {
             let contents = |kind| observer.objects(kind, Some(&self.target.name));
             // They only say what the namespace waits for, so the right to list them is optional.
             let (pods, claims) = join!(contents(Kind::Pod), contents(Kind::PersistentVolumeClaim));
@@ -191,7 +191,7 @@ impl Lookout {
             objects.extend(observer.objects(Kind::Namespace, None).await?.value);
         }
         let mut cluster = Cluster::unread();
-        if sort == Sort::Namespace && self.with_volumes {
+        if kind == ObjectKind::Namespace && self.with_volumes {
             // A published `protect` says which volumes are meant to stay.
             cluster = observer.list_kinds_and_settings(&[]).await?.cluster;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Cause, Causes, Name, Obstacle, Sort, WayOut, obstacle,
+    Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle,
     scheduling::{used_by, zones_of},
     slots::is_about_slots,
     starting::is_missing_from,
@@ -20,7 +20,7 @@ const SLOWEST_ATTACH: Duration = MINUTE.saturating_mul(5);
 const EVENT_LIFE: Duration = MINUTE.saturating_mul(15);
 
 fn name_of(record: &VolumeAttachment) -> Name {
-    Name::of(Sort::VolumeAttachment, &record.meta)
+    Name::of(ObjectKind::VolumeAttachment, &record.meta)
 }
 
 impl<'a> Causes<'a> {
@@ -46,7 +46,7 @@ impl<'a> Causes<'a> {
             return None;
         }
         let message = format!("it is on {node} in {here}, but {} is in {}", case.id, some_of(zones));
-        let next = case.pv().map_or(Advice::ListNodesByZone, |pv| Advice::Describe(Name::of(Sort::Pv, &pv.meta)));
+        let next = case.pv().map_or(Advice::ListNodesByZone, |pv| Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)));
         Some(Cause::WrongZone.because(message).then(next))
     }
 
@@ -78,9 +78,9 @@ impl<'a> Causes<'a> {
                 next: hold.next,
                 ..obstacle.ended_by(WayOut::Hold(hold.reason))
             },
-            None => obstacle.then(Advice::Explain(Name::new(Sort::Volume, id))),
+            None => obstacle.then(Advice::Explain(Name::new(ObjectKind::Volume, id))),
         };
-        Some(obstacle.behind(Name::new(Sort::Instance, there)))
+        Some(obstacle.behind(Name::new(ObjectKind::Instance, there)))
     }
 
     /// Kubernetes neither detaches nor forgets a volume while the old node's kubelet reports it in use.
@@ -97,7 +97,7 @@ impl<'a> Causes<'a> {
         } else {
             Cause::StillMounted
                 .because(format!("{situation}; that Node is not Ready, so its kubelet cannot take that back"))
-                .then(Advice::Describe(Name::of(Sort::Node, &old.meta)))
+                .then(Advice::Describe(Name::of(ObjectKind::Node, &old.meta)))
                 .ended_by(WayOut::Hold(Reason::NodeNotReady))
         };
         Some(obstacle.blaming(name))
@@ -115,7 +115,7 @@ impl<'a> Causes<'a> {
                 if error.contains("Multi-Attach") {
                     return None;
                 }
-                (error, Advice::Describe(Name::of(Sort::Pod, &pod.meta)))
+                (error, Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta)))
             }
             None => return None,
         };
@@ -185,7 +185,7 @@ impl<'a> Causes<'a> {
             return None;
         }
         let message = format!("the kubelet of {node} cannot mount its disk: \"{error}\"");
-        let obstacle = Cause::MountError.because(message).then(Advice::Describe(Name::of(Sort::Pod, &pod.meta)));
+        let obstacle = Cause::MountError.because(message).then(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta)));
         Some(cases.iter().find_map(|case| self.no_driver(case, node)).unwrap_or(obstacle))
     }
 
@@ -211,14 +211,15 @@ impl<'a> Causes<'a> {
 
     /// Nothing has reported an error, so the cause is the first party that has not done its part.
     fn nothing_happens(&self, pod: &Pod, case: &Case<'a>, node: &str) -> Option<Obstacle> {
-        let (id, describe) = (case.id, Advice::Describe(Name::of(Sort::Pod, &pod.meta)));
+        let (id, describe) = (case.id, Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta)));
         let Some(host) = self.judge.inventory.cluster.nodes.get(node) else {
             let message = format!("it waits for {id} on {node}, and that Node no longer exists");
             return Some(Cause::NodeGone.because(message).then(Advice::CheckControllers));
         };
         if !host.ready {
             let message = format!("it waits for {id} on {node}, which is not Ready, so no kubelet mounts the disk");
-            let obstacle = Cause::NodeUnreachable.because(message).then(Advice::Describe(Name::new(Sort::Node, node)));
+            let obstacle =
+                Cause::NodeUnreachable.because(message).then(Advice::Describe(Name::new(ObjectKind::Node, node)));
             return Some(obstacle.ended_by(WayOut::MovePodOffNode).blaming(node));
         }
         if let Some(obstacle) = self.no_driver(case, node) {

@@ -1,6 +1,6 @@
 //! Why a VolumeAttachment cannot end, and why a Node that is being deleted stays.
 
-use super::{Cause, Causes, Name, Obstacle, Sort, obstacle};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, obstacle};
 use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
@@ -10,7 +10,7 @@ use crate::domain::{
 
 impl<'a> Causes<'a> {
     pub(super) fn of_record(&self, record: &'a VolumeAttachment) -> Option<Obstacle> {
-        let (judge, name) = (self.judge, Name::of(Sort::VolumeAttachment, &record.meta));
+        let (judge, name) = (self.judge, Name::of(ObjectKind::VolumeAttachment, &record.meta));
         if !judge.is_ending(record) {
             return None;
         }
@@ -66,12 +66,12 @@ impl<'a> Causes<'a> {
     pub(super) fn of_node(&self, node: &Node) -> Option<Obstacle> {
         let deleted = node.meta.deleted?;
         let records = self.records_on(node.meta.name());
-        let names = || records.iter().map(|record| Name::of(Sort::VolumeAttachment, &record.meta));
+        let names = || records.iter().map(|record| Name::of(ObjectKind::VolumeAttachment, &record.meta));
         // One that nothing has begun to delete comes first, since no other row would show it.
         let first = names().min_by_key(|name| self.obstacle_of(name).is_some())?;
         let message =
             format!("it is being deleted, and an autoscaler keeps it until these have gone: {}", some_of(names()));
         let obstacle = Cause::AttachmentsRemaining.because(message).since(deleted);
-        Some(obstacle.then(Advice::Explain(Name::of(Sort::Node, &node.meta))).behind(first))
+        Some(obstacle.then(Advice::Explain(Name::of(ObjectKind::Node, &node.meta))).behind(first))
     }
 }

@@ -1,6 +1,6 @@
 //! Why a claim is not bound to the PV that it names, or that was kept for it.
 
-use super::{Cause, Causes, Name, Obstacle, Sort, WayOut, obstacle};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle};
 use crate::domain::{
     advice::Advice,
     inventory::Source,
@@ -24,7 +24,7 @@ impl<'a> Causes<'a> {
         if let Some(obstacle) = self.remembers_another_claim(claim, pv) {
             return Some(obstacle);
         }
-        let describe = Advice::Describe(Name::of(Sort::Pv, &pv.meta));
+        let describe = Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta));
         let mismatch = |why: String| {
             Some(Cause::PvMismatch.because(format!("it asks for the PV {pv_name}, {why}")).then(describe.clone()))
         };
@@ -86,14 +86,14 @@ impl<'a> Causes<'a> {
         let lost = |rest: String| Cause::ClaimLost.because(format!("its PV {pv_name} does not exist; {rest}"));
         Some(match disks.as_slice() {
             [] if inventory.lacks(Source::Volumes) => lost("EC2 was not read, so its disk may still be there".into())
-                .then(Advice::Describe(Name::of(Sort::Claim, &claim.meta)))
+                .then(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta)))
                 .ended_by(WayOut::ClaimWithoutDisk),
             [] => lost("no volume's tags say that it was made for that PV".into())
                 .then(Advice::ListSnapshots)
                 .ended_by(WayOut::ClaimWithoutDisk),
             [disk] => match self.judge.case(&disk.id).pv() {
                 Some(other) => lost(format!("its disk {} now has the PV {}", disk.id, other.meta.name()))
-                    .then(Advice::Describe(Name::of(Sort::Pv, &other.meta)))
+                    .then(Advice::Describe(Name::of(ObjectKind::Pv, &other.meta)))
                     .ended_by(WayOut::Of(Cause::PvMismatch)),
                 None => lost(format!("its disk {} is still there", disk.id))
                     .then(Advice::Create(self.manifest_of_lost_pv(claim, request, pv_name, disk))),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Cause, Causes, Name, Obstacle, Sort,
+    Cause, Causes, Name, ObjectKind, Obstacle,
     obstacle::{self, CLAIM_PROTECTION},
 };
 use crate::domain::{
@@ -30,7 +30,7 @@ impl<'a> Causes<'a> {
         let obstacle = self.used_by_pod(claim);
         Some(
             obstacle
-                .unwrap_or_else(|| obstacle::finalizers(&Name::of(Sort::Claim, meta), &meta.finalizers))
+                .unwrap_or_else(|| obstacle::finalizers(&Name::of(ObjectKind::Claim, meta), &meta.finalizers))
                 .since(deleted),
         )
     }
@@ -41,7 +41,7 @@ impl<'a> Causes<'a> {
         let users = self.judge.pods_naming(&claim.meta.key).into_iter().filter(|pod| pod.node.is_some());
         // A pod that nobody has deleted comes first, since no other row would show it.
         let user = users.clone().min_by_key(|pod| (pod.meta.deleted.is_some(), pod.finished))?;
-        let pod = Name::of(Sort::Pod, &user.meta);
+        let pod = Name::of(ObjectKind::Pod, &user.meta);
         let others = match users.count() - 1 {
             0 => String::new(),
             more => format!(" (and {more} more)"),

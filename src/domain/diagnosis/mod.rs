@@ -25,7 +25,7 @@ use crate::domain::{
     inventory::Clues,
     judge::{Gaps, Judge},
     model::{ClueKind, InstanceId, MINUTE, Moment, Phase, Timestamp, roughly},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
 };
 
 /// Finds the obstacle of each object.
@@ -48,47 +48,50 @@ impl<'a> Causes<'a> {
     /// Every object that is being deleted, is blocked by a deletion, or waits for a volume.
     pub fn obstacles(&self) -> impl Iterator<Item = (Name, Obstacle)> {
         let inventory = self.judge.inventory;
-        let named = |sort, meta, obstacle: Option<Obstacle>| obstacle.map(|obstacle| (Name::of(sort, meta), obstacle));
-        let pods = inventory.cluster.pods.values().filter_map(move |pod| named(Sort::Pod, &pod.meta, self.of_pod(pod)));
+        let named = |kind, meta, obstacle: Option<Obstacle>| obstacle.map(|obstacle| (Name::of(kind, meta), obstacle));
+        let pods =
+            inventory.cluster.pods.values().filter_map(move |pod| named(ObjectKind::Pod, &pod.meta, self.of_pod(pod)));
         let claims =
-            inventory.cluster.claims.values().filter_map(move |c| named(Sort::Claim, &c.meta, self.of_claim(c)));
-        let pvs = inventory.cluster.pvs.values().filter_map(move |pv| named(Sort::Pv, &pv.meta, self.of_pv(pv)));
+            inventory.cluster.claims.values().filter_map(move |c| named(ObjectKind::Claim, &c.meta, self.of_claim(c)));
+        let pvs = inventory.cluster.pvs.values().filter_map(move |pv| named(ObjectKind::Pv, &pv.meta, self.of_pv(pv)));
         let namespaces = inventory
             .cluster
             .namespaces
             .values()
-            .filter_map(move |n| named(Sort::Namespace, &n.meta, self.of_namespace(n)));
+            .filter_map(move |n| named(ObjectKind::Namespace, &n.meta, self.of_namespace(n)));
         let records = inventory
             .cluster
             .attachments
             .values()
-            .filter_map(move |r| named(Sort::VolumeAttachment, &r.meta, self.of_record(r)));
-        let nodes = inventory.cluster.nodes.values().filter_map(move |n| named(Sort::Node, &n.meta, self.of_node(n)));
+            .filter_map(move |r| named(ObjectKind::VolumeAttachment, &r.meta, self.of_record(r)));
+        let nodes =
+            inventory.cluster.nodes.values().filter_map(move |n| named(ObjectKind::Node, &n.meta, self.of_node(n)));
         pods.chain(claims).chain(pvs).chain(records).chain(nodes).chain(namespaces)
     }
 
     pub fn obstacle_of(&self, name: &Name) -> Option<Obstacle> {
         let inventory = self.judge.inventory;
-        match name.sort {
-            Sort::Namespace => self.of_namespace(inventory.cluster.namespaces.get(&name.name)?),
-            Sort::Pod => self.of_pod(inventory.cluster.pods.get(&name.key())?),
-            Sort::Claim => self.of_claim(inventory.cluster.claims.get(&name.key())?),
-            Sort::Pv => self.of_pv(inventory.cluster.pvs.get(&name.name)?),
-            Sort::VolumeAttachment => self.of_record(inventory.cluster.attachments.get(&name.name)?),
-            Sort::Node => self.of_node(inventory.cluster.nodes.get(&name.name)?),
-            Sort::Instance | Sort::Volume => None,
+        match name.kind {
+            ObjectKind::Namespace => self.of_namespace(inventory.cluster.namespaces.get(&name.name)?),
+            ObjectKind::Pod => self.of_pod(inventory.cluster.pods.get(&name.key())?),
+            ObjectKind::Claim => self.of_claim(inventory.cluster.claims.get(&name.key())?),
+            ObjectKind::Pv => self.of_pv(inventory.cluster.pvs.get(&name.name)?),
+            ObjectKind::VolumeAttachment => self.of_record(inventory.cluster.attachments.get(&name.name)?),
+            ObjectKind::Node => self.of_node(inventory.cluster.nodes.get(&name.name)?),
+            ObjectKind::Instance | ObjectKind::Volume => None,
         }
     }
 
     /// Whether it is under a minute into a deletion that will end by itself, if all goes well.
     pub fn is_in_progress(&self, name: &Name, obstacle: &Obstacle) -> bool {
-        let has_failed = name.sort == Sort::Pv && self.judge.inventory.cluster.pvs[&name.name].phase == Phase::Failed;
+        let has_failed =
+            name.kind == ObjectKind::Pv && self.judge.inventory.cluster.pvs[&name.name].phase == Phase::Failed;
         let gives_way = |link: &Name| match self.obstacle_of(link) {
             Some(deeper) => deeper.cause == Cause::GracePeriod || self.is_in_progress(link, &deeper),
-            None => !link.sort.is_namespaced(),
+            None => !link.kind.is_namespaced(),
         };
         let is_waiting_pod =
-            name.sort == Sort::Pod && self.judge.inventory.cluster.pods[&name.key()].meta.deleted.is_none();
+            name.kind == ObjectKind::Pod && self.judge.inventory.cluster.pods[&name.key()].meta.deleted.is_none();
         obstacle.cause.is_routine()
             && !is_waiting_pod
             && !has_failed
@@ -97,14 +100,14 @@ impl<'a> Causes<'a> {
     }
 
     /// How many objects are stuck, for every kind and cause that there can be.
-    pub fn census(judge: &'a Judge<'a>) -> BTreeMap<(Sort, Cause), usize> {
+    pub fn census(judge: &'a Judge<'a>) -> BTreeMap<(ObjectKind, Cause), usize> {
         let all =
-            Cause::BY_SORT.into_iter().flat_map(|(sort, causes)| causes.iter().map(move |cause| ((sort, *cause), 0)));
+            Cause::BY_KIND.into_iter().flat_map(|(kind, causes)| causes.iter().map(move |cause| ((kind, *cause), 0)));
         let mut census = BTreeMap::from_iter(all);
         let finder = Self::new(judge, None, None, Clues::default());
         for (name, obstacle) in finder.obstacles() {
             let is_stuck = obstacle.cause == Cause::GracePeriod || !finder.is_in_progress(&name, &obstacle);
-            *census.entry((name.sort, obstacle.cause)).or_default() += usize::from(is_stuck);
+            *census.entry((name.kind, obstacle.cause)).or_default() += usize::from(is_stuck);
         }
         census
     }

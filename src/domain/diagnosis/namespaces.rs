@@ -1,6 +1,6 @@
 //! Why a namespace stays Terminating.
 
-use super::{Cause, Causes, Name, Obstacle, Sort, obstacle};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, obstacle};
 use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
@@ -15,15 +15,15 @@ const CONTENT_REMAINS: [&str; 3] =
 
 /// Its pods and claims. Of other kinds, only its conditions tell.
 fn contents<'a>(inventory: &'a Inventory, namespace: &str) -> Vec<(Name, &'a Meta)> {
-    let pods = within(&inventory.cluster.pods, namespace).map(|pod| (Sort::Pod, &pod.meta));
-    let claims = within(&inventory.cluster.claims, namespace).map(|claim| (Sort::Claim, &claim.meta));
-    pods.chain(claims).map(|(sort, meta)| (Name::of(sort, meta), meta)).collect()
+    let pods = within(&inventory.cluster.pods, namespace).map(|pod| (ObjectKind::Pod, &pod.meta));
+    let claims = within(&inventory.cluster.claims, namespace).map(|claim| (ObjectKind::Claim, &claim.meta));
+    pods.chain(claims).map(|(kind, meta)| (Name::of(kind, meta), meta)).collect()
 }
 
 impl Causes<'_> {
     pub(super) fn of_namespace(&self, namespace: &Namespace) -> Option<Obstacle> {
         let deleted = namespace.meta.deleted?;
-        let name = Name::of(Sort::Namespace, &namespace.meta);
+        let name = Name::of(ObjectKind::Namespace, &namespace.meta);
         let said = |conditions: &[&str]| {
             let messages: Vec<&str> =
                 conditions.iter().filter_map(|kind| namespace.conditions.get(*kind)).map(String::as_str).collect();

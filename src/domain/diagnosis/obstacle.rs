@@ -3,7 +3,7 @@
 use serde::Serialize;
 use strum::Display;
 
-use super::{Name, Sort};
+use super::{Name, ObjectKind};
 use crate::domain::{
     advice::Advice,
     judge::Reason,
@@ -84,11 +84,11 @@ pub enum WayOut {
 
 impl Cause {
     /// Each kind that can be stuck, with the causes that it can have.
-    pub const BY_SORT: [(Sort, &[Cause]); 6] = {
+    pub const BY_KIND: [(ObjectKind, &[Cause]); 6] = {
         use Cause::*;
         [
             (
-                Sort::Pod,
+                ObjectKind::Pod,
                 &[
                     GracePeriod,
                     InstanceDown,
@@ -126,7 +126,7 @@ impl Cause {
                 ],
             ),
             (
-                Sort::Claim,
+                ObjectKind::Claim,
                 &[
                     UsedByPod,
                     NamespaceGone,
@@ -138,7 +138,7 @@ impl Cause {
                 ],
             ),
             (
-                Sort::Pv,
+                ObjectKind::Pv,
                 &[
                     BoundToClaim,
                     Held,
@@ -152,9 +152,9 @@ impl Cause {
                     AwaitingController,
                 ],
             ),
-            (Sort::VolumeAttachment, &[DetachError, PvGone, NodeGone, Finalizer, AwaitingController]),
-            (Sort::Node, &[AttachmentsRemaining]),
-            (Sort::Namespace, &[ContentRemaining, ApiUnavailable, Finalizer, AwaitingController]),
+            (ObjectKind::VolumeAttachment, &[DetachError, PvGone, NodeGone, Finalizer, AwaitingController]),
+            (ObjectKind::Node, &[AttachmentsRemaining]),
+            (ObjectKind::Namespace, &[ContentRemaining, ApiUnavailable, Finalizer, AwaitingController]),
         ]
     };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Causes, Name, Obstacle, Sort, obstacle};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, obstacle};
 use crate::domain::{
     advice::Advice,
     model::{InstanceId, InstanceState, Node, Pod, Timestamp, VolumeId},
@@ -30,7 +30,7 @@ impl<'a> Causes<'a> {
         // The kubelet signs off by cutting the grace period to zero.
         let is_signed_off = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
         let Some(name) = pod.node.as_deref().filter(|_| !is_signed_off) else {
-            return obstacle::finalizers(&Name::of(Sort::Pod, &pod.meta), &pod.meta.finalizers);
+            return obstacle::finalizers(&Name::of(ObjectKind::Pod, &pod.meta), &pod.meta.finalizers);
         };
         let Some(node) = judge.inventory.cluster.nodes.get(name) else {
             let message = format!(
@@ -55,7 +55,7 @@ impl<'a> Causes<'a> {
                      look in the kubelet's log there for a container that will not die or a mount that is busy",
                     self.time_since(deadline)
                 ))
-                .then(Advice::Describe(Name::of(Sort::Pod, &pod.meta))),
+                .then(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta))),
         }
     }
 
@@ -68,7 +68,7 @@ impl<'a> Causes<'a> {
                 .because(format!("the instance of {name} is {state}, so no kubelet will finish it; {advice}"))
         };
         if self.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
-            let force = Advice::ForceDelete(Name::of(Sort::Pod, &pod.meta));
+            let force = Advice::ForceDelete(Name::of(ObjectKind::Pod, &pod.meta));
             let obstacle = down("nothing runs there, so it is safe to force").then(force);
             self.after_retain(obstacle, self.judge.volumes_of(pod))
         } else if node.out_of_service {
@@ -111,7 +111,7 @@ impl<'a> Causes<'a> {
         );
         Cause::NodeUnreachable.because(message).then(match &node.instance {
             Some(id) => Advice::DescribeInstanceStatus(id.clone()),
-            None => Advice::Describe(Name::new(Sort::Node, name)),
+            None => Advice::Describe(Name::new(ObjectKind::Node, name)),
         })
     }
 }

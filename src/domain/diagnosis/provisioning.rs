@@ -1,6 +1,6 @@
 //! Why a claim that names no PV gets no disk.
 
-use super::{Cause, Causes, Name, Obstacle, Sort, WayOut, obstacle};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle};
 use crate::domain::{
     advice::Advice,
     model::{
@@ -28,7 +28,7 @@ impl<'a> Causes<'a> {
         if provisioner.is_some_and(|name| name != IN_TREE_DRIVER && !CSI_DRIVERS.contains(&name)) {
             return None;
         }
-        let name = Name::of(Sort::Claim, &claim.meta);
+        let name = Name::of(ObjectKind::Claim, &claim.meta);
         if let Some(node) = &request.selected_node
             && !self.judge.inventory.cluster.nodes.contains_key(node)
         {

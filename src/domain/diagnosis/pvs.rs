@@ -1,6 +1,6 @@
 //! Why a PV or its volume stays, once Kubernetes has been asked, or has decided, to delete it.
 
-use super::{Cause, Causes, Name, Obstacle, Sort, WayOut, obstacle};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle};
 use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
@@ -37,7 +37,7 @@ impl<'a> Causes<'a> {
     }
 
     fn released(&self, pv: &'a Pv) -> Obstacle {
-        let describe = Advice::Describe(Name::of(Sort::Pv, &pv.meta));
+        let describe = Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta));
         let left_to_provisioner = |state: &str, usual_wait: &str| {
             self.attachment_remaining(pv).unwrap_or_else(|| match pv.why_no_provisioner_takes_it() {
                 Some(why) => Cause::NoDeleter.because(format!("{state}, but {why}")).then(describe.clone()),
@@ -49,7 +49,7 @@ impl<'a> Causes<'a> {
         };
         let (verdict, id) = (case.verdict(), case.id);
         if let Some(keeper) = case.pvs.iter().find(|other| !other.is_released()) {
-            let keeper = Name::of(Sort::Pv, &keeper.meta);
+            let keeper = Name::of(ObjectKind::Pv, &keeper.meta);
             return Cause::Held
                 .because(format!(
                     "{keeper} names {id} too, and wants it kept; set this PV to Retain to save it from the provisioner"
@@ -79,7 +79,7 @@ impl<'a> Causes<'a> {
 
     fn attachment_remaining(&self, pv: &'a Pv) -> Option<Obstacle> {
         let record = self.judge.index.attachments_by_pv.get(pv.meta.name()).first()?;
-        let name = Name::of(Sort::VolumeAttachment, &record.meta);
+        let name = Name::of(ObjectKind::VolumeAttachment, &record.meta);
         let message = format!("{name} still ties it to {}, and it cannot go before that does", record.node);
         Some(Cause::AttachmentRemaining.because(message).then(Advice::Describe(name.clone())).behind(name))
     }
@@ -96,11 +96,11 @@ impl<'a> Causes<'a> {
 }
 
 fn finalizers_of(pv: &Pv) -> Obstacle {
-    obstacle::finalizers(&Name::of(Sort::Pv, &pv.meta), &pv.meta.finalizers)
+    obstacle::finalizers(&Name::of(ObjectKind::Pv, &pv.meta), &pv.meta.finalizers)
 }
 
 fn bound_to(claim: &Claim) -> Obstacle {
-    let (key, name) = (&claim.meta.key, Name::of(Sort::Claim, &claim.meta));
+    let (key, name) = (&claim.meta.key, Name::of(ObjectKind::Claim, &claim.meta));
     match claim.meta.deleted {
         Some(_) => {
             Cause::BoundToClaim.because(format!("claim {key} is Terminating, and goes first")).deferring_to(name)
@@ -114,7 +114,7 @@ fn bound_to(claim: &Claim) -> Obstacle {
 
 fn still_attached(case: &Case, class: Class) -> Option<Obstacle> {
     let hosts = case.targets(class);
-    let first = Name::new(Sort::Instance, hosts.first()?);
+    let first = Name::new(ObjectKind::Instance, hosts.first()?);
     let effect = match class {
         Class::StaleAttachment => "no other node can attach it",
         _ => "it cannot be deleted (VolumeInUse)",
@@ -125,18 +125,18 @@ fn still_attached(case: &Case, class: Class) -> Option<Obstacle> {
 
 fn held(case: &Case, hold: &Finding) -> Obstacle {
     let holder = match hold.reason {
-        Reason::ClaimExists => case.claims().next().map(|claim| Name::of(Sort::Claim, &claim.meta)),
-        Reason::UsedByPod => case.running_pods().first().map(|pod| Name::of(Sort::Pod, &pod.meta)),
+        Reason::ClaimExists => case.claims().next().map(|claim| Name::of(ObjectKind::Claim, &claim.meta)),
+        Reason::UsedByPod => case.running_pods().first().map(|pod| Name::of(ObjectKind::Pod, &pod.meta)),
         Reason::Mounted | Reason::NodeNotReady | Reason::ForeignInstance | Reason::StillListed => case
             .attachments()
             .iter()
-            .find_map(|attachment| Some(Name::new(Sort::Instance, attachment.instance.as_ref()?))),
+            .find_map(|attachment| Some(Name::new(ObjectKind::Instance, attachment.instance.as_ref()?))),
         _ => None,
     };
     Obstacle {
         next: hold.next.clone(),
         way_out: WayOut::Hold(hold.reason),
-        waits_for: holder.or_else(|| Some(Name::new(Sort::Volume, case.id))),
+        waits_for: holder.or_else(|| Some(Name::new(ObjectKind::Volume, case.id))),
         ..Cause::Held.because(format!("{} is held ({}): {}", case.id, hold.reason, hold.message))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cause, Causes, Name, Obstacle, Sort};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle};
 use crate::domain::{
     advice::Advice,
     judge::Case,
@@ -36,7 +36,9 @@ impl<'a> Causes<'a> {
         if zones.is_empty() {
             let places = placed.iter().map(|(case, zones)| format!("{} is in {}", case.id, some_of(zones)));
             let message = format!("no Node can take all of its disks: {}", Vec::from_iter(places).join(", "));
-            return Some(Cause::ZoneConflict.because(message).then(Advice::Describe(Name::of(Sort::Pod, &pod.meta))));
+            return Some(
+                Cause::ZoneConflict.because(message).then(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta))),
+            );
         }
 
         let nodes = || self.judge.inventory.cluster.nodes.values().map(AsRef::<Node>::as_ref);
@@ -95,7 +97,7 @@ impl<'a> Causes<'a> {
 
 /// The obstacle of a pod whose disk another pod has.
 pub(super) fn used_by(user: &Pod, situation: String) -> Obstacle {
-    let name = Name::of(Sort::Pod, &user.meta);
+    let name = Name::of(ObjectKind::Pod, &user.meta);
     let blocked = |how: &str| {
         Cause::AttachedElsewhere
             .because(format!("{situation}, where {name} {how}"))

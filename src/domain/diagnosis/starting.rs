@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cause, Causes, Name, Obstacle, Sort, WayOut};
+use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut};
 use crate::domain::{
     advice::Advice,
     inventory::{Absence, Cluster},
@@ -76,7 +76,7 @@ impl<'a> Causes<'a> {
     fn waits_for_claim(&self, pod: &'a Pod, key: &Key) -> Option<Obstacle> {
         let Some(claim) = self.judge.inventory.cluster.claims.get(key) else { return self.claim_missing(pod, key) };
         let obstacle = self.why_unbound(claim, Some(pod))?;
-        let message = format!("it waits for {}: {}", Name::at(Sort::Claim, key), obstacle.message);
+        let message = format!("it waits for {}: {}", Name::at(ObjectKind::Claim, key), obstacle.message);
         Some(Obstacle { message, ..obstacle })
     }
 
@@ -103,10 +103,10 @@ impl<'a> Causes<'a> {
         if could_be_unlisted || !self.has_waited_long(pod) {
             return None;
         }
-        let mut message = format!("it names {}, which does not exist", Name::at(Sort::Claim, key));
-        let mut next = Advice::Describe(Name::of(Sort::Pod, &pod.meta));
+        let mut message = format!("it names {}, which does not exist", Name::at(ObjectKind::Claim, key));
+        let mut next = Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta));
         if let Some(pv) = self.judge.index.pvs_by_claim.iter(key).next() {
-            let pv = Name::of(Sort::Pv, &pv.meta);
+            let pv = Name::of(ObjectKind::Pv, &pv.meta);
             message += &format!("; {pv} was made for a claim of that name");
             next = Advice::Describe(pv);
         }
@@ -116,7 +116,7 @@ impl<'a> Causes<'a> {
     fn claim_is_terminating(&self, pod: &Pod) -> Option<Obstacle> {
         let mut claims = pod.claim_keys().filter_map(|key| self.judge.inventory.cluster.claims.get(&key));
         let meta = &claims.find(|claim| claim.meta.deleted.is_some())?.meta;
-        let claim = Name::of(Sort::Claim, meta);
+        let claim = Name::of(ObjectKind::Claim, meta);
         let message = format!(
             "it cannot be scheduled, because {claim} is being deleted; once that has gone, create the claim anew"
         );
@@ -127,7 +127,7 @@ impl<'a> Causes<'a> {
     fn names_no_volume(&self, pod: &'a Pod) -> Option<Obstacle> {
         let pv = self.pvs_of(pod).find(|pv| pv.volume.is_none() && !pv.is_node_local())?;
         let message = format!("its PV {} has the handle {:?}, which is no volume id", pv.meta.name(), pv.handle);
-        Some(Cause::VolumeLost.because(message).then(Advice::Describe(Name::of(Sort::Pv, &pv.meta))))
+        Some(Cause::VolumeLost.because(message).then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
     }
 
     /// For a pod that has started, and so has mounted its disks.
@@ -154,7 +154,7 @@ impl<'a> Causes<'a> {
              EC2 is right, and Kubernetes has not noticed the detach",
             case.id
         );
-        let next = self.unless_from_files(Advice::Delete(Name::of(Sort::Pod, &pod.meta)), case);
+        let next = self.unless_from_files(Advice::Delete(Name::of(ObjectKind::Pod, &pod.meta)), case);
         Some(Cause::NotAttached.because(message).then(next).ended_by(WayOut::RestartPodWithoutDisk))
     }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::domain::{
-    model::{Cause, Fault, ObjectEvent, Phase, Pv, SnapshotState, Volume, VolumeId, tags},
+    model::{Cause, Fault, ObjectEvent, Pv, SnapshotState, Volume, VolumeId, tags},
     plan::SNAPSHOT_SETTLES,
     recovery::Backup,
     stored::snapshot::{Recipe, user_tags},
@@ -57,11 +57,13 @@ pub fn failure_of_provisioner(pv: Option<&Pv>, events: &[ObjectEvent]) -> Option
     if !pv.is_released() {
         return None;
     }
-    match events.iter().find(|event| ["VolumeFailedDelete", "VolumeDelete"].contains(&event.reason.as_str())) {
-        Some(event) => Some(Ok(format!("the PV is {}, with the Event {}: {}", pv.phase, event.reason, event.message))),
-        None if pv.phase == Phase::Failed => Some(Ok("the PV is Failed".into())),
-        None => None,
-    }
+    // A provisioner that fails for another reason, such as a missing right, would show nothing about a takeover.
+    let is_refusal = |event: &&ObjectEvent| {
+        ["VolumeFailedDelete", "VolumeDelete"].contains(&event.reason.as_str())
+            && (event.message.contains("VolumeInUse") || event.message.contains("attached"))
+    };
+    let event = events.iter().find(is_refusal)?;
+    Some(Ok(format!("the PV is {}, with the Event {}: {}", pv.phase, event.reason, event.message)))
 }
 
 /// The leader's own words, once it has given up on the volume.

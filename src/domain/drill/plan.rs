@@ -7,7 +7,8 @@ use crate::domain::{
     inventory::Clues,
     judge::Judge,
     model::{
-        Attachment, CSI_DRIVERS, IN_TREE_DRIVER, InstanceId, InstanceState, Key, Node, StorageClass, Symbol, Volume,
+        Attachment, CSI_DRIVERS, IN_TREE_DRIVER, InstanceId, InstanceState, Key, Node, Pv, PvSpec, StorageClass,
+        Symbol, Volume,
     },
     text::some_of,
 };
@@ -48,6 +49,8 @@ pub struct Site {
     zone: Option<Symbol>,
     #[serde(skip)]
     free_slots: usize,
+    #[serde(skip)]
+    is_control_plane: bool,
 }
 
 impl Plan {
@@ -64,6 +67,7 @@ impl Plan {
             return Err(format!("protect.namespaces names {namespace}, so no sweep would act there; give --namespace"));
         }
         let class = choose_class(clues, request.storage_class.as_deref())?;
+        check_class_makes_a_new_volume(class, judge)?;
         let mut sites = match &request.node {
             Some(name) => {
                 let node = judge.inventory.cluster.nodes.get(name.as_str());
@@ -118,7 +122,25 @@ fn choose_class<'a>(clues: &'a Clues, name: Option<&str>) -> Result<&'a StorageC
     }
 }
 
-/// The node with the most free slots comes first, so that the drill is least likely to keep a pod waiting.
+fn check_class_makes_a_new_volume(class: &StorageClass, judge: &Judge) -> Result<(), String> {
+    let name = &class.name;
+    let pv_of_class = Pv { spec: PvSpec { storage_class: name.clone(), ..PvSpec::default() }, ..Pv::default() };
+    if judge.protection.covers_class_of(&pv_of_class) {
+        return Err(format!("protect.storageClasses names {name}, so no sweep would act on it; give --storage-class"));
+    }
+    // Kubernetes binds a claim of such a class to an existing PV before it asks the provisioner.
+    let mut pvs = judge.inventory.cluster.pvs.values();
+    match pvs.find(|pv| pv.claim.is_none() && pv.spec.storage_class == *name) {
+        Some(pv) if !class.waits_for_pod => Err(format!(
+            "PV {} of the StorageClass {name} has no claim, and could be bound to the drill's; give another --storage-class",
+            pv.meta.key
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Workers come before control-plane nodes. Among them the node with the most free slots comes first, so that the drill
+/// is least likely to keep a pod waiting.
 fn usable_sites(class: &StorageClass, judge: &Judge, clues: &Clues, volumes: &[Volume]) -> Result<Vec<Site>, String> {
     let (mut sites, mut refusals) = (Vec::new(), Vec::new());
     for node in judge.inventory.cluster.nodes.values() {
@@ -130,7 +152,7 @@ fn usable_sites(class: &StorageClass, judge: &Judge, clues: &Clues, volumes: &[V
     if sites.is_empty() {
         return Err(format!("no node can take the drill's volume: {}", some_of(refusals)));
     }
-    sites.sort_by_key(|site| std::cmp::Reverse(site.free_slots));
+    sites.sort_by_key(|site| (site.is_control_plane, std::cmp::Reverse(site.free_slots)));
     Ok(sites)
 }
 
@@ -153,8 +175,14 @@ fn site_on(
         return Err(format!("{name} is not Ready, is cordoned, or is being deleted"));
     }
     let drivers = clues.csi_nodes.get(name).map(|node| &node.drivers);
-    if class.provisioner != IN_TREE_DRIVER && drivers.is_some_and(|drivers| !drivers.contains_key(&class.provisioner)) {
-        return Err(format!("{name} does not run the driver {}", class.provisioner));
+    // Where the CSI driver is installed, it serves the in-tree classes too.
+    let driver = if class.provisioner == IN_TREE_DRIVER { CSI_DRIVERS[0] } else { &class.provisioner };
+    let is_installed = clues.csi_nodes.values().any(|node| node.drivers.contains_key(driver));
+    if is_installed && !drivers.is_some_and(|drivers| drivers.contains_key(driver)) {
+        return Err(format!("{name} does not run the driver {driver}"));
+    }
+    if !class.zones.is_empty() && node.zone.as_ref().is_some_and(|zone| !class.zones.contains(zone)) {
+        return Err(format!("{name} is in a zone that the StorageClass {} does not allow", class.name));
     }
     let attached: Vec<&Attachment> = volumes.iter().filter_map(|volume| volume.attachment_to(&host.id)).collect();
     let limit = drivers.and_then(|drivers| CSI_DRIVERS.iter().find_map(|driver| *drivers.get(*driver)?));
@@ -167,7 +195,14 @@ fn site_on(
     let is_free = |letter: &char| attached.iter().all(|attachment| letter_of(&attachment.device) != Some(*letter));
     let letter = DEVICE_LETTERS.rev().find(is_free).ok_or_else(|| format!("{name} has no free device name"))?;
     let device = format!("/dev/sd{letter}").into();
-    Ok(Site { node: name.clone(), instance: host.id.clone(), device, zone: node.zone.clone(), free_slots })
+    Ok(Site {
+        node: name.clone(),
+        instance: host.id.clone(),
+        device,
+        zone: node.zone.clone(),
+        free_slots,
+        is_control_plane: node.is_control_plane,
+    })
 }
 
 /// EC2 takes `/dev/sdf`, `/dev/xvdf`, `xvdf` and `/dev/sdf1` for the same device.

@@ -28,6 +28,12 @@ pub struct LeftBehind {
     pub name: String,
 }
 
+impl LeftBehind {
+    pub fn new(kind: &'static str, name: impl ToString) -> Self {
+        Self { kind, name: name.to_string() }
+    }
+}
+
 impl<'a> Remains<'a> {
     /// All that was made in this cluster for the claim `key`. `backups` are the account's safety snapshots.
     pub fn find(judge: &'a Judge<'a>, backups: &'a [Backup], key: &Key) -> Self {
@@ -35,12 +41,15 @@ impl<'a> Remains<'a> {
         let is_its =
             |backup: &&Backup| backup.claim() == Some(key) && cluster_uid == Some(&backup.snapshot.cluster_uid);
         let snapshots = Vec::from_iter(backups.iter().filter(is_its));
+        let is_for_claim = |pv: &Pv| pv.claim.as_ref().is_some_and(|claim| claim.key == *key);
         let is_restored = |volume: &Volume| {
             let source = volume.tags.get(tags::RESTORED_FROM);
+            let is_from_its_snapshot =
+                snapshots.iter().any(|it| source.is_some_and(|id| id == it.snapshot.id.as_str()));
+            // The snapshot may have expired since, and then the provisioner's tags tell.
             volume.tags.get(RESTORED_FOR).map(|uid| uid.as_str()) == cluster_uid
-                && snapshots.iter().any(|backup| source.is_some_and(|id| id == backup.snapshot.id.as_str()))
+                && (is_from_its_snapshot || tags::provisioned_for(&volume.tags).as_ref() == Some(key))
         };
-        let is_for_claim = |pv: &Pv| pv.claim.as_ref().is_some_and(|claim| claim.key == *key);
         let is_made_by_drill = |volume: &&Volume| {
             judge.case(&volume.id).pvs.iter().any(|pv| is_for_claim(pv))
                 || is_restored(volume)
@@ -66,11 +75,10 @@ impl<'a> Remains<'a> {
     }
 
     pub fn list(&self) -> Vec<LeftBehind> {
-        let named = |kind, name: &dyn ToString| LeftBehind { kind, name: name.to_string() };
-        (self.claim.iter().map(|claim| named("claim", &claim.meta.key)))
-            .chain(self.pvs.iter().map(|pv| named("pv", &pv.meta.key)))
-            .chain(self.volumes.iter().map(|volume| named("volume", &volume.id)))
-            .chain(self.snapshots.iter().map(|backup| named("snapshot", &backup.snapshot.id)))
+        (self.claim.iter().map(|claim| LeftBehind::new("claim", &claim.meta.key)))
+            .chain(self.pvs.iter().map(|pv| LeftBehind::new("pv", &pv.meta.key)))
+            .chain(self.volumes.iter().map(|volume| LeftBehind::new("volume", &volume.id)))
+            .chain(self.snapshots.iter().map(|backup| LeftBehind::new("snapshot", &backup.snapshot.id)))
             .collect()
     }
 
@@ -97,7 +105,7 @@ impl<'a> Remains<'a> {
 
     fn next_for_volume(&self, volume: &Volume) -> Option<CloudChange> {
         let id = volume.id.clone();
-        if let Some(attachment) = volume.attachments.iter().find(|it| it.state == AttachmentState::Attached) {
+        if let Some(attachment) = volume.attachments.iter().find(|it| it.state != AttachmentState::Detaching) {
             return Some(CloudChange::DetachVolume {
                 volume: id,
                 instance: attachment.instance.clone()?,
@@ -129,15 +137,22 @@ fn hold_on_claim(judge: &Judge, claim: &Claim) -> Option<String> {
     if claim.wishes.keep {
         return Some(format!("claim {key} has the annotation {}", tags::KEEP));
     }
+    let bound = claim.volume_name.as_ref().and_then(|name| judge.inventory.cluster.pvs.get(name));
+    if let Some(pv) = bound.filter(|pv| pv.meta.created < claim.meta.created && pv.deletes) {
+        return Some(format!("claim {key} is bound to PV {}, which is older than the claim", pv.meta.key));
+    }
     let mut pods = judge.inventory.cluster.pods.values();
     let user = pods.find(|pod| pod.claim_keys().any(|named| named == *key))?;
     Some(format!("pod {} names claim {key}", user.meta.key))
 }
 
-fn hold_on_volume(judge: &Judge, volume: &Volume, key: &Key, is_restored: bool) -> Option<String> {
+fn hold_on_volume<'a>(judge: &'a Judge<'a>, volume: &'a Volume, key: &Key, is_restored: bool) -> Option<String> {
     let (id, case) = (&volume.id, judge.case(&volume.id));
-    if case.is_kept() {
-        return Some(format!("{id} or its PV has {}", tags::KEEP));
+    if case.is_kept_or_protected() {
+        return Some(format!("{id} or its PV has {}, or protect matches it", tags::KEEP));
+    }
+    if let Some(attachment) = volume.attachments.iter().find(|attachment| case.nodes_of(attachment).is_empty()) {
+        return Some(format!("{id} is attached to {}, which is not a Node of this cluster", attachment.host()));
     }
     if let Some(pv) = case.pvs.iter().find(|pv| pv.claim.as_ref().is_none_or(|claim| claim.key != *key)) {
         return Some(format!("PV {} names {id}, and is not for the drill's claim", pv.meta.key));

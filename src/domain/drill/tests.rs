@@ -75,10 +75,45 @@ fn what_somebody_keeps_uses_or_made_themselves_is_never_removed() {
 }
 
 #[test]
-fn with_no_node_named_the_one_with_the_most_free_slots_is_taken() {
+fn with_no_node_named_the_worker_with_the_most_free_slots_is_taken() {
     let (scene, mut clues) = (Scene::healthy(), Clues::default());
     clues.add(Clue::StorageClass(class("gp3")));
     let volumes = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
     let request = Request { namespace: "shop".into(), ..Request::default() };
-    assert_eq!(Plan::new(&scene.judge(), &clues, &volumes, &request).unwrap().site.node, "node-2");
+    let chosen = |scene: &Scene| Plan::new(&scene.judge(), &clues, &volumes, &request).unwrap().site.node;
+    assert_eq!(chosen(&scene), "node-2");
+    let mut master = Node::clone(&scene.inventory.cluster.nodes["node-2"]);
+    master.is_control_plane = true;
+    assert_eq!(chosen(&scene.with(|s| s.inventory.cluster.put(Object::Node(master)))), "node-1");
+}
+
+#[test]
+fn somebodys_unclaimed_pv_is_neither_bound_to_the_drills_claim_nor_removed_with_it() {
+    let unclaimed = Scene::healthy().with(|s| {
+        s.pv().claim = None;
+        s.pv().spec.storage_class = "gp3".into();
+    });
+    assert!(plan(&unclaimed, one_class(), Request::default()).unwrap_err().contains("PV pv-1"));
+    let waiting = StorageClass { waits_for_pod: true, ..class("gp3") };
+    assert!(plan(&unclaimed, vec![Clue::StorageClass(waiting)], Request::default()).is_ok());
+
+    let bound = Scene::released().with(|s| {
+        let claim = s.add_claim();
+        claim.labels = vec![(LABEL.into(), "true".into())];
+        claim.volume_name = Some("pv-1".into());
+        claim.meta.created = now();
+    });
+    let hold = Remains::find(&bound.judge(), &[], &Key::new("shop", "data")).hold;
+    assert!(hold.unwrap().contains("older than the claim"));
+}
+
+#[test]
+fn a_provisioner_that_fails_for_another_reason_does_not_count() {
+    let pv = Scene::released().pv().clone();
+    let seen = |message: &str| {
+        let event =
+            ObjectEvent { reason: "VolumeFailedDelete".into(), message: message.into(), ..ObjectEvent::default() };
+        expectations::failure_of_provisioner(Some(&pv), &[event]).map(|observation| observation.is_ok())
+    };
+    assert_eq!((seen("api error VolumeInUse"), seen("api error UnauthorizedOperation")), (Some(true), None));
 }

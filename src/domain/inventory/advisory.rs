@@ -1,4 +1,4 @@
-//! What is read only to show costs and dates. None of it ever lets anything be deleted.
+//! What is read to show costs and dates. A date may delay an expiry, but no deletion rests on one: that takes a fresh answer.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

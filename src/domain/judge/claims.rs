@@ -6,7 +6,7 @@ use super::{Case, Finding, Reason, doubt_about, non_orphans};
 use crate::domain::{
     advice::Advice,
     model::{Claim, Class, HOUR, Key, Moment, Phase, Pv, Timestamp, Workload, roughly, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
     stored::mark::Mark,
 };
 
@@ -28,7 +28,7 @@ impl<'a> Case<'a> {
 
     /// Why its claim is in use, or is not one that the janitor can delete. The holds come after this.
     pub(super) fn check_claim_is_unused(&self) -> Result<(), Finding> {
-        let explain = |finding: Finding| finding.then(Advice::Explain(Name::new(Sort::Volume, self.id)));
+        let explain = |finding: Finding| finding.then(Advice::Explain(Name::new(ObjectKind::Volume, self.id)));
         let [pv] = self.pvs else {
             return Err(explain(Reason::Contested.because("more than one PV names its volume")));
         };
@@ -140,16 +140,16 @@ pub(super) fn another_claim(case: &Case) -> Option<Finding> {
     let own = case.own_claim().map(|claim| &claim.meta.uid);
     let key = &case.claims().find(|claim| Some(&claim.meta.uid) != own)?.meta.key;
     let finding = Reason::ClaimExists.because(format!("another claim, {key}, asks for its PV"));
-    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+    Some(finding.then(Advice::Describe(Name::at(ObjectKind::Claim, key))))
 }
 
 pub(super) fn kept_by_owner(case: &Case) -> Option<Finding> {
     let claim = living_claim(case)?;
     let namespace = case.judge.inventory.cluster.namespaces.get(claim.meta.namespace());
     let name = if claim.wishes.keep {
-        Name::of(Sort::Claim, &claim.meta)
+        Name::of(ObjectKind::Claim, &claim.meta)
     } else {
-        Name::of(Sort::Namespace, &namespace.filter(|namespace| namespace.wishes.keep)?.meta)
+        Name::of(ObjectKind::Namespace, &namespace.filter(|namespace| namespace.wishes.keep)?.meta)
     };
     Some(Reason::Keep.because(format!("{name} has the annotation {}", tags::KEEP)).then(Advice::Describe(name)))
 }
@@ -159,7 +159,7 @@ pub(super) fn owned(case: &Case) -> Option<Finding> {
     let owner = claim.foreign_owner.as_ref()?;
     let finding =
         Reason::Owned.because(format!("claim {} belongs to {owner}, which may need it again", claim.meta.key));
-    Some(finding.then(Advice::Describe(Name::of(Sort::Claim, &claim.meta))))
+    Some(finding.then(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta))))
 }
 
 /// Its pod may be about to start, or be refused by a quota.

@@ -7,7 +7,7 @@ use crate::domain::{
     advice::Advice,
     inventory::{Absence, Source},
     model::{Action, Class, Kind, PV_PROTECTION, Phase, Pv, Volume, VolumeId, VolumeState},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
     stored::{mark::Mark, takeover},
 };
 
@@ -99,7 +99,7 @@ impl<'a> Case<'a> {
         match (self.absence(), elsewhere) {
             (Some(Absence::Malformed), _) => {
                 let finding = Reason::InvalidVolumeId.because("EC2 says that this id is malformed");
-                let next = self.pvs.first().map(|pv| Advice::Describe(Name::of(Sort::Pv, &pv.meta)));
+                let next = self.pvs.first().map(|pv| Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)));
                 Err(Finding { next, ..finding })
             }
             (Some(Absence::Unlisted | Absence::Gone), _) if self.pvs.is_empty() => {
@@ -231,9 +231,9 @@ impl<'a> Case<'a> {
                 .because(format!(
                     "it is detached, but the provisioner will not delete it while VolumeAttachment {name} exists; with released.action: delete the janitor clears both"
                 ))
-                .then(Advice::Describe(Name::of(Sort::VolumeAttachment, &record.meta)));
+                .then(Advice::Describe(Name::of(ObjectKind::VolumeAttachment, &record.meta)));
         }
-        let describe = Advice::Describe(Name::of(Sort::Pv, &self.pvs[0].meta));
+        let describe = Advice::Describe(Name::of(ObjectKind::Pv, &self.pvs[0].meta));
         let message = match self.pvs.iter().find_map(|pv| pv.why_no_provisioner_takes_it()) {
             Some(why) => format!("it is detached, but {why}; set released.action to delete"),
             None => "it is detached, and Kubernetes' provisioner is to delete it".into(),
@@ -243,8 +243,9 @@ impl<'a> Case<'a> {
 
     /// The records go in order, so the first that we cannot clear stops the rest.
     fn foreign_finalizer(&self) -> Option<Finding> {
-        let records: Vec<_> = self.records().map(|record| (Sort::VolumeAttachment, &record.meta)).collect();
-        let next = if records.is_empty() { self.pvs.iter().map(|pv| (Sort::Pv, &pv.meta)).collect() } else { records };
+        let records: Vec<_> = self.records().map(|record| (ObjectKind::VolumeAttachment, &record.meta)).collect();
+        let next =
+            if records.is_empty() { self.pvs.iter().map(|pv| (ObjectKind::Pv, &pv.meta)).collect() } else { records };
         if next.iter().any(|(_, meta)| meta.is_clearable()) {
             return None;
         }
@@ -278,5 +279,5 @@ pub fn doubt_about(pv: &Pv) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(finding.then(Advice::Describe(Name::of(Sort::Pv, &pv.meta))))
+    Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
 }

@@ -5,7 +5,7 @@ use crate::domain::{
     advice::{Advice, SweepOrder},
     inventory::Absence,
     model::{Class, Moment, Phase, SnapshotState, Volume, VolumeState, roughly, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
     policy::{Consent, Discard},
 };
 
@@ -112,14 +112,14 @@ impl Case<'_> {
 
     fn pv_in_the_way(&self) -> Option<Finding> {
         let bound = self.pvs.iter().find(|pv| matches!(pv.phase, Phase::Bound | Phase::Pending)).map(|pv| {
-            let message = match pv.claim.as_ref().filter(|_| pv.phase == Phase::Bound) {
-                Some(claim) => format!(
-                    "claim {} has its PV, and discard deletes a claim only if it is given that claim",
+            let message = match &pv.claim {
+                Some(claim) if pv.phase == Phase::Bound => format!(
+                    "its PV is bound to claim {}, and discard deletes a claim only if it is given that claim",
                     claim.key
                 ),
-                None => format!("its PV {} is {}", pv.meta.name(), pv.phase),
+                _ => format!("its PV {} is {}", pv.meta.name(), pv.phase),
             };
-            Reason::Bound.because(message).then(Advice::Explain(Name::of(Sort::Pv, &pv.meta)))
+            Reason::Bound.because(message).then(Advice::Explain(Name::of(ObjectKind::Pv, &pv.meta)))
         });
         bound.or_else(|| self.pvs.iter().find_map(|pv| doubt_about(pv)))
     }

@@ -124,7 +124,7 @@ impl Case<'_> {
             snapshot.state == SnapshotState::Completed
                 && snapshot.free_since.is_some()
                 && mark_id.as_ref() == Some(&snapshot.mark_id)
-                && (snapshot.is_pinned() || !snapshot.is_worn_at(self.judge.now, self.judge.retention))
+                && (snapshot.is_pinned() || !snapshot.is_too_near_expiry_at(self.judge.now, self.judge.retention))
         };
         let has_last_snapshot = self.volume.is_some_and(Volume::is_free) && newest.is_some_and(is_last);
         has_last_snapshot || (!self.judge.policy.config.snapshot.enabled && newest.is_none())

@@ -7,7 +7,7 @@ use super::{
 use crate::domain::{
     advice::Advice,
     model::{Attachment, AttachmentState, Claim, Class, HOUR, Kind, Moment, Phase, VolumeState, roughly, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
 };
 
 type Hold = fn(&Case) -> Option<Finding>;
@@ -54,11 +54,6 @@ impl Case<'_> {
         keep(self).or_else(|| protected(self)).is_some()
     }
 
-    /// Whether it or its PV has `keep`.
-    pub fn is_kept(&self) -> bool {
-        keep(self).is_some()
-    }
-
     /// Whether `keep` asks that it be saved. `protect` asks that its PV be left untouched, and wins.
     pub fn is_kept_and_not_protected(&self) -> bool {
         keep(self).is_some() && protected(self).is_none()
@@ -86,7 +81,7 @@ fn claim_exists(case: &Case) -> Option<Finding> {
     };
     let key = &claim.meta.key;
     let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to {pv}"));
-    let name = Name::at(Sort::Claim, key);
+    let name = Name::at(ObjectKind::Claim, key);
     // Where the PV has gone, `explain` prints the command that makes it again.
     Some(finding.then(if case.pvs.is_empty() { Advice::Explain(name) } else { Advice::Describe(name) }))
 }
@@ -97,7 +92,7 @@ fn reserved(case: &Case) -> Option<Finding> {
     let claims = &case.judge.inventory.cluster.claims;
     let key = &reservations.find(|it| claims.get(&it.key).is_some_and(|claim| claim.volume_name.is_none()))?.key;
     let finding = Reason::ClaimExists.because(format!("its PV is reserved for claim {key}, which exists"));
-    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+    Some(finding.then(Advice::Describe(Name::at(ObjectKind::Claim, key))))
 }
 
 fn used_by_pod(case: &Case) -> Option<Finding> {
@@ -105,7 +100,7 @@ fn used_by_pod(case: &Case) -> Option<Finding> {
     let (key, node) = (&pod.meta.key, pod.node.as_deref()?);
     let state = if pod.meta.deleted.is_some() { "Terminating pod" } else { "pod" };
     let finding = Reason::UsedByPod.because(format!("{state} {key} on {node} may still be using it"));
-    Some(finding.then(Advice::Explain(Name::at(Sort::Pod, key))))
+    Some(finding.then(Advice::Explain(Name::at(ObjectKind::Pod, key))))
 }
 
 fn named_by_workload(case: &Case) -> Option<Finding> {
@@ -127,7 +122,7 @@ fn node_not_ready(case: &Case) -> Option<Finding> {
     let name = case.live_nodes().find(|node| !node.ready)?.meta.name();
     let message =
         format!("it is attached to {name}, which is not Ready but not stopped either, so it may still be mounted");
-    Some(Reason::NodeNotReady.because(message).then(Advice::Describe(Name::new(Sort::Node, name))))
+    Some(Reason::NodeNotReady.because(message).then(Advice::Describe(Name::new(ObjectKind::Node, name))))
 }
 
 fn written_to(case: &Case) -> Option<Finding> {
@@ -225,7 +220,7 @@ fn keep(case: &Case) -> Option<Finding> {
         None => return None,
     };
     match case.pv().filter(|_| !case.pvs.iter().any(|pv| pv.is_released())) {
-        Some(pv) if pv.keep => Some(finding.then(Advice::Describe(Name::of(Sort::Pv, &pv.meta)))),
+        Some(pv) if pv.keep => Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
         None if !case.pvs.is_empty() => Some(finding.then(case.how_to_keep())),
         _ => case.describe_in_ec2(finding),
     }
@@ -259,7 +254,7 @@ fn protected(case: &Case) -> Option<Finding> {
     let message = namespace().or_else(class).or_else(tag)?;
     let finding = Reason::Protected.because(message);
     match case.pv() {
-        Some(pv) => Some(finding.then(Advice::Describe(Name::of(Sort::Pv, &pv.meta)))),
+        Some(pv) => Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
         None => case.describe_in_ec2(finding),
     }
 }
@@ -276,7 +271,7 @@ fn claim_pending(case: &Case) -> Option<Finding> {
     let has_lost_its_pv = |claim: &Claim| case.claims_for_its_first_pv().any(|it| it.meta.uid == claim.meta.uid);
     let key = &claims.find(|claim| !has_another_disk(claim) && !has_lost_its_pv(claim))?.meta.key;
     let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
-    Some(finding.then(Advice::Describe(Name::at(Sort::Claim, key))))
+    Some(finding.then(Advice::Describe(Name::at(ObjectKind::Claim, key))))
 }
 
 fn older_than_cluster(case: &Case) -> Option<Finding> {
@@ -316,7 +311,7 @@ fn still_listed(case: &Case) -> Option<Finding> {
         {
             Some(record) => (
                 format!("VolumeAttachment {}", record.meta.name()),
-                Advice::Describe(Name::of(Sort::VolumeAttachment, &record.meta)),
+                Advice::Describe(Name::of(ObjectKind::VolumeAttachment, &record.meta)),
             ),
             None if node.attached.contains(case.id) => ("volumesAttached".to_owned(), Advice::PrintNode(name.into())),
             None => return None,

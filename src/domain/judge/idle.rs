@@ -8,7 +8,7 @@ use crate::domain::{
     advice::Advice,
     inventory::Source,
     model::{Claim, Kind, Phase, Pv, Timestamp, Volume, VolumeState, Workload, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
     text::count,
 };
 
@@ -86,7 +86,7 @@ impl Case<'_> {
             None => Some(Advice::DiscardClaim(claim.meta.key.clone())),
             Some(refusal) => {
                 message += &format!("; it cannot be discarded, because {}", refusal.message);
-                refusal.next.or_else(|| Some(Advice::Explain(Name::of(Sort::Claim, &claim.meta))))
+                refusal.next.or_else(|| Some(Advice::Explain(Name::of(ObjectKind::Claim, &claim.meta))))
             }
         };
         Some(Idle { kind: IdleKind::Claim, since, message, next })

@@ -4,7 +4,7 @@ use super::{Case, Finding, Reason};
 use crate::domain::{
     advice::Advice,
     model::{Phase, Pv, Volume, VolumeState, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
 };
 
 /// A volume that some PV wants kept.
@@ -55,7 +55,7 @@ fn trouble_with_claim(case: &Case, pv: &Pv) -> Option<Finding> {
         )),
         (Some(_), Some(_)) => return None,
     };
-    Some(finding.then(Advice::Explain(Name::new(Sort::Volume, case.id))))
+    Some(finding.then(Advice::Explain(Name::new(ObjectKind::Volume, case.id))))
 }
 
 pub fn without_pv(volume: &Volume) -> Finding {

@@ -6,7 +6,7 @@ use super::{Case, IdleKind, Judge, Reason, Standing, identity::carries};
 use crate::domain::{
     inventory::Context,
     model::{Action, Class, Key, Moment, Volume, VolumeId, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
     policy::{Consent, Discard, Order, Policy, Terms},
     stored::{
         mark::{DISCARD_LASTS, Mark},
@@ -37,14 +37,14 @@ pub struct Teardown {
 }
 
 impl Judge<'_> {
-    pub fn sort_targets(&self, names: &[Name]) -> Targets {
+    pub fn resolve_targets(&self, names: &[Name]) -> Targets {
         let is_own = |id: &VolumeId| {
             let case = self.case(id);
             !case.pvs.is_empty() || case.volume.is_some_and(|volume| self.has_our_tag(&volume.tags))
         };
         let (own, others) = names.iter().filter_map(Name::volume).partition(is_own);
         let mut targets = Targets { own, others, ..Targets::default() };
-        let pvs = Vec::from_iter(names.iter().filter(|name| name.sort == Sort::Pv));
+        let pvs = Vec::from_iter(names.iter().filter(|name| name.kind == ObjectKind::Pv));
         for &name in &pvs {
             let Some(pv) = self.inventory.cluster.pvs.get(&name.name) else {
                 targets.missing.push(name.clone());
@@ -63,7 +63,7 @@ impl Judge<'_> {
                 _ => drop(targets.own.insert(id.clone())),
             }
         }
-        for name in names.iter().filter(|name| name.sort == Sort::Claim) {
+        for name in names.iter().filter(|name| name.kind == ObjectKind::Claim) {
             match self.volume_of_claim(&name.key()) {
                 Ok(Some(id)) => drop(targets.with_claim.insert(id.clone())),
                 Ok(None) => targets.missing.push(name.clone()),

@@ -77,6 +77,8 @@ pub struct StorageClass {
     pub waits_for_pod: bool,
     /// Its `reclaimPolicy` is `Retain`.
     pub retains: bool,
+    /// The zones of its `allowedTopologies`. With none, every zone is allowed.
+    pub zones: Vec<Symbol>,
     pub fs_type: Option<Symbol>,
     pub mount_options: Vec<Symbol>,
 }

@@ -416,6 +416,7 @@ pub struct Node {
     /// Has the taint [`OUT_OF_SERVICE`].
     pub out_of_service: bool,
     pub cordoned: bool,
+    pub is_control_plane: bool,
     /// A virtual cluster has copied it from its host cluster.
     pub is_virtual: bool,
     pub region: Option<Symbol>,

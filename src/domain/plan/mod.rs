@@ -99,7 +99,7 @@ impl<'a> Planner<'a> {
             cluster.attachments.values().filter(|record| record.mark.is_some() || self.judge.is_ending(record));
         let going = cluster.pods.values().filter(|pod| pod.meta.deleted.is_some());
         (self.judge.volume_ids().into_iter().chain(outdated).cloned().map(Subject::Volume))
-            .chain(records.map(|record| Subject::Record(record.meta.key.name.clone())))
+            .chain(records.map(|record| Subject::VolumeAttachment(record.meta.key.name.clone())))
             .chain(retained.cloned().map(Subject::RetainedTag))
             .chain(going.map(|pod| Subject::Pod(pod.meta.key.clone())))
             .chain(account.snapshots.values().flatten().map(|it| Subject::Snapshot(it.id.clone(), it.volume.clone())))
@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
         [Subject::Volume(id.clone()), Subject::RetainedTag(id.clone())]
             .into_iter()
             .chain(going.map(|pod| Subject::Pod(pod.meta.key.clone())))
-            .chain(case.records().map(|record| Subject::Record(record.meta.key.name.clone())))
+            .chain(case.records().map(|record| Subject::VolumeAttachment(record.meta.key.name.clone())))
             .chain(case.snapshots().iter().map(|snapshot| Subject::Snapshot(snapshot.id.clone(), id.clone())))
             .chain(is_shared.then_some(Subject::SharedState))
             .collect()
@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
             Subject::Volume(id) => return self.of_volume(id, recall(subject)),
             Subject::Pod(key) => self.of_pod(self.judge.inventory.cluster.pods.get(key)?),
             Subject::Snapshot(id, volume) => self.of_snapshot(id, volume, memory_of(&Subject::Volume(volume.clone()))),
-            Subject::Record(name) => self.of_record(self.judge.inventory.cluster.attachments.get(name)?),
+            Subject::VolumeAttachment(name) => self.of_record(self.judge.inventory.cluster.attachments.get(name)?),
             Subject::RetainedTag(id) => self.of_retained_tag(id),
             Subject::SharedState => self.of_state(recall),
         }?;

@@ -26,7 +26,7 @@ pub fn needs_pin(case: &Case, snapshot: &SafetySnapshot, as_of: Timestamp) -> bo
     // A last snapshot needs a pin of its own, since somebody may delete the first.
     let is_pinned =
         if snapshot.free_since.is_some() { snapshot.is_pinned() } else { snapshot.is_pinned_among(case.snapshots()) };
-    !is_pinned && (is_left_to_kubernetes || snapshot.is_worn_at(next_look, case.judge.retention))
+    !is_pinned && (is_left_to_kubernetes || snapshot.is_too_near_expiry_at(next_look, case.judge.retention))
 }
 
 impl<'a> Planner<'a> {

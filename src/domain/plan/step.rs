@@ -23,8 +23,7 @@ use crate::domain::{
 pub enum Subject {
     Volume(VolumeId),
     Pod(Key),
-    /// A VolumeAttachment.
-    Record(Symbol),
+    VolumeAttachment(Symbol),
     /// With the volume that it is of.
     Snapshot(SnapshotId, VolumeId),
     /// The tag `ebs-janitor/retained` of this volume.
@@ -43,7 +42,7 @@ impl fmt::Display for Subject {
         match self {
             Subject::Volume(id) => id.fmt(f),
             Subject::Pod(key) => write!(f, "pod {key}"),
-            Subject::Record(name) => write!(f, "volumeattachment/{name}"),
+            Subject::VolumeAttachment(name) => write!(f, "volumeattachment/{name}"),
             Subject::Snapshot(id, _) => id.fmt(f),
             Subject::RetainedTag(id) => write!(f, "the tag {} of {id}", tags::RETAINED),
             Subject::SharedState => f.write_str("the shared state"),

@@ -80,7 +80,9 @@ impl<'a> Removal<'a> {
         // A sweep accepts a short gap after another run's snapshot, so that a failover costs nothing. Between
         // two runs of a discard nobody watches, and a person may well have used the disk.
         let is_recent = free_since.after(snapshot.started) < LONGEST_UNSEEN && self.has_begun(snapshot);
-        taken_while_free_since == free_since || (is_recent && !self.mark.class.is_by_order())
+        // A pod may have started just as its claim was deleted, and have ended before this run began.
+        let follows_claim = self.mark.class.takes_claim() && self.case.is_claim_going();
+        taken_while_free_since == free_since || (is_recent && !self.mark.class.is_by_order() && !follows_claim)
     }
 
     /// False if its start lies further ahead than EC2's clock can.

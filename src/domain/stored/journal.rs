@@ -18,7 +18,7 @@ pub struct Entry {
     pub step: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<VolumeId>,
-    pub phase: Phase,
+    pub phase: WritePhase,
     /// The write itself. Its `call` names it.
     pub write: Value,
     /// For an intent, what justified it.
@@ -34,7 +34,7 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Phase {
+pub enum WritePhase {
     Intent,
     Done,
     Failed,

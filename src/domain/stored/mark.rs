@@ -32,7 +32,7 @@ pub struct Mark {
     pub hosts: Vec<InstanceId>,
     /// Set once the volume is started, and so charged to the budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last: Option<Progress>,
+    pub last: Option<LastStep>,
     #[serde(default)]
     pub failures: u32,
     /// When the janitor set out to delete the volume's claim. It is written before that call.
@@ -44,7 +44,7 @@ pub struct Mark {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
+pub struct LastStep {
     pub stage: Stage,
     pub at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -111,7 +111,7 @@ impl Mark {
 
     pub fn reaching(&self, stage: Stage, at: Timestamp, on: Option<InstanceId>) -> Self {
         let failures = self.failures.saturating_add((stage == Stage::Failed).into());
-        Self { last: Some(Progress { stage, at, on }), failures, ..self.clone() }
+        Self { last: Some(LastStep { stage, at, on }), failures, ..self.clone() }
     }
 
     pub fn stage(&self) -> Option<Stage> {

@@ -288,7 +288,7 @@ impl SafetySnapshot {
     }
 
     /// Whether a deletion at this time would leave under nine tenths of its retention.
-    pub fn is_worn_at(&self, time: Timestamp, of_run: Retention) -> bool {
+    pub fn is_too_near_expiry_at(&self, time: Timestamp, of_run: Retention) -> bool {
         time.after(self.needed_at) > self.retention.unwrap_or(of_run.span) / 10
     }
 }

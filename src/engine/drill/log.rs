@@ -1,4 +1,4 @@
-//! Times the steps of a drill, and records how each one ended.
+//! Times the steps of a drill, and records how each one ended and what it made.
 
 use std::cell::RefCell;
 
@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{INTERRUPTED, Stopped};
 use crate::{
-    domain::drill::{Status, StepName, StepRecord},
+    domain::drill::{LeftBehind, Status, StepName, StepRecord},
     engine::clock::Clock,
 };
 
@@ -16,11 +16,21 @@ pub struct StepLog<'a> {
     stop: &'a CancellationToken,
     on_step: &'a dyn Fn(StepName),
     records: RefCell<Vec<StepRecord>>,
+    made: RefCell<Vec<LeftBehind>>,
 }
 
 impl<'a> StepLog<'a> {
     pub fn new(clock: Clock, stop: &'a CancellationToken, on_step: &'a dyn Fn(StepName)) -> Self {
-        Self { clock, stop, on_step, records: RefCell::default() }
+        Self { clock, stop, on_step, records: RefCell::default(), made: RefCell::default() }
+    }
+
+    pub fn note_made(&self, kind: &'static str, name: impl ToString) {
+        self.made.borrow_mut().push(LeftBehind::new(kind, name));
+    }
+
+    /// What to list as left behind if nothing can be read any more. Some of it may have gone.
+    pub fn made(&self) -> Vec<LeftBehind> {
+        self.made.borrow().clone()
     }
 
     /// Runs a step that gives a value to the later ones, along with what it observed. None if it failed or was skipped.

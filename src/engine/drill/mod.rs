@@ -117,6 +117,7 @@ impl Drill<'_> {
         let mut left_behind = self.preparation.earlier.clone();
         if log.check(StepName::TidyEarlier, self.tidy(&mut left_behind)).await {
             self.play(&log).await;
+            left_behind = log.made();
             log.check_even_if_stopped(StepName::TidyUp, self.tidy(&mut left_behind)).await;
         }
         Drilled { steps: log.finish(), left_behind }

@@ -26,6 +26,8 @@ struct Restoration {
 impl Drill<'_> {
     pub(super) async fn recover(&self, log: &StepLog<'_>, original: &Stranded, backup: &Backup) -> Option<()> {
         let Restoration { volume, pv, call } = log.step(StepName::Restore, self.restore(original, backup)).await?;
+        log.note_made("pv", &pv.meta.key);
+        log.note_made("volume", &volume.id);
         let repeat = async { Ok(expectations::same_volume(self.write(&call).await?, &volume.id)?) };
         log.check(StepName::SameClientToken, repeat).await;
         let filter = async {

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Drill, INTERRUPTED, Stopped, log::StepLog};
+use super::{Drill, INTERRUPTED, POLL, Stopped, log::StepLog};
 use crate::domain::{
     drill::{Site, StepName, Write, expectations},
-    model::{AttachmentState, Cause, Claim, Fault, MINUTE, Pv, Volume},
+    model::{AttachmentState, Cause, Claim, Fault, MINUTE, Meta, Pv, Volume},
 };
 
 /// How long the provisioner, EC2 or a controller gets for one change.
 pub(super) const PATIENCE: Duration = MINUTE.saturating_mul(3);
+
+const PROVISIONING_TAKES: Duration = MINUTE;
 
 /// The drill's disk, as the provisioner made it.
 pub(super) struct Stranded {
@@ -20,8 +22,12 @@ pub(super) struct Stranded {
 
 impl Drill<'_> {
     pub(super) async fn strand(&self, log: &StepLog<'_>) -> Option<Stranded> {
+        log.note_made("claim", &self.plan().claim);
         let (claim, disk) = log.step(StepName::Provision, self.provision()).await?;
-        let delay = log.step(StepName::Attach, self.attach(&disk)).await?;
+        log.note_made("pv", &disk.pv.meta.key);
+        log.note_made("volume", &disk.volume.id);
+        let attach = async { self.attach(&disk).await.map_err(|why| with_key_advice(why, &disk.volume)) };
+        let delay = log.step(StepName::Attach, attach).await?;
         log.check(StepName::ReadDelay, async { Ok(expectations::read_delay(delay)?) }).await;
         let try_to_delete = async {
             let answer = self.write(&Write::delete_volume(&disk.volume)).await.map(drop);
@@ -46,21 +52,33 @@ impl Drill<'_> {
     pub(super) async fn create_claim_and_await_binding(&self, write: &Write) -> Result<Claim, Stopped> {
         tolerate_repeat(self.write(write).await)?;
         let look = async || {
-            Ok(self.read_claim().await?.filter(|claim| claim.request.is_none() && claim.volume_name.is_some()))
+            Ok::<_, Stopped>(
+                self.read_claim().await?.filter(|claim| claim.request.is_none() && claim.volume_name.is_some()),
+            )
         };
-        match self.wait_for(PATIENCE, "the claim was not bound", look).await {
-            Err(Stopped(why)) if why != INTERRUPTED => {
-                Err(Stopped(why + &self.last_event_of_claim().await.unwrap_or_default()))
+        let result = self.wait_for(PATIENCE, "the claim was not bound", &look).await;
+        if self.stop.is_cancelled() {
+            // The provisioner may be making the volume just now. Only once it has a PV can it be found and removed.
+            let (clock, mut waited) = (self.observer.pacer.clock, Duration::ZERO);
+            while waited < PROVISIONING_TAKES && look().await.is_ok_and(|bound| bound.is_none()) {
+                clock.sleep(POLL).await;
+                waited += POLL;
             }
-            result => result,
+        }
+        match (result, self.read_claim().await) {
+            (Err(why), Ok(Some(claim))) => Err(self.with_last_event(why, &claim.meta).await),
+            (result, _) => result,
         }
     }
 
-    async fn last_event_of_claim(&self) -> Option<String> {
-        let claim = self.read_claim().await.ok()??;
-        let events = self.read_events(&claim.meta.uid).await.ok()?;
-        let event = events.iter().max_by_key(|event| (event.is_warning, event.last_seen))?;
-        Some(format!("; its Event {} says: {}", event.reason, event.message))
+    async fn with_last_event(&self, Stopped(why): Stopped, about: &Meta) -> Stopped {
+        let events = self.read_events(&about.uid).await.unwrap_or_default();
+        match events.iter().max_by_key(|event| (event.is_warning, event.last_seen)) {
+            Some(event) if why != INTERRUPTED => {
+                Stopped(format!("{why}; the Event {} says: {}", event.reason, event.message))
+            }
+            _ => Stopped(why),
+        }
     }
 
     /// Returns how long the attachment took to show in a read.
@@ -85,7 +103,10 @@ impl Drill<'_> {
             let events = self.read_events(&pv.meta.uid).await?;
             Ok(expectations::failure_of_provisioner(self.read_pv(pv.meta.name()).await?.as_ref(), &events))
         };
-        Ok(self.wait_for(PATIENCE, "no Event showed that the provisioner tried to delete the volume", look).await??)
+        match self.wait_for(PATIENCE, "no Event showed that EC2 refused the provisioner's delete", look).await {
+            Ok(observation) => Ok(observation?),
+            Err(why) => Err(self.with_last_event(why, &pv.meta).await),
+        }
     }
 }
 
@@ -94,5 +115,15 @@ fn tolerate_repeat(answer: Result<Option<String>, Fault>) -> Result<(), Fault> {
     match answer {
         Err(fault) if fault.cause != Cause::Conflict => Err(fault),
         _ => Ok(()),
+    }
+}
+
+/// EC2 drops an attachment without a word if the caller may not use the volume's key.
+fn with_key_advice(Stopped(why): Stopped, volume: &Volume) -> Stopped {
+    match &volume.shape.kms_key {
+        Some(key) if why != INTERRUPTED => {
+            Stopped(format!("{why}; check that you have kms:CreateGrant on its key {key}"))
+        }
+        _ => Stopped(why),
     }
 }

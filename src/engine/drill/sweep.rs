@@ -47,6 +47,7 @@ impl Drill<'_> {
             Ok((backup, observed))
         };
         let backup = log.step(StepName::SnapshotTags, read_tags).await;
+        backup.iter().for_each(|backup| log.note_made("snapshot", &backup.snapshot.id));
         let look_up = async {
             let answer = self.observer.volumes(VolumeQuery::Lookup(id)).await.map(|(found, _)| found);
             Ok(expectations::lookup_of_deleted(answer)?)

@@ -25,7 +25,13 @@ impl Drill<'_> {
         let (deadline, mut pause, mut most) = (clock.instant() + TIDY_LIMIT, POLL, 0);
         let mut refused: Vec<(Write, String)> = Vec::new();
         loop {
-            let (inventory, backups) = read_everything(self.observer).await?;
+            let (inventory, backups) = match read_everything(self.observer).await {
+                Err(fault) if fault.is_passing() && clock.instant() < deadline => {
+                    clock.sleep(LONGEST_PAUSE).await;
+                    continue;
+                }
+                result => result?,
+            };
             let judge = Judge::new(&inventory, self.policy, clock.now());
             let remains = Remains::find(&judge, &backups, &self.plan().claim);
             *left = remains.list();

@@ -14,7 +14,7 @@ use crate::{
         model::{Cause, CloudChange, ClusterChange, Fault, Symbol, VolumeId},
         stored::{
             journal,
-            journal::{Entry, Phase},
+            journal::{Entry, WritePhase},
             state::State,
         },
     },
@@ -155,7 +155,7 @@ impl Gate {
         self.writers.journal.check().map_err(unwritable)?;
         if self.journal_has_failed.get() {
             let purpose = Purpose { step: "check-journal", priority: 0, volumes: Vec::new(), evidence: Value::Null };
-            self.record(&Entry { phase: Phase::Done, ..self.intent(&purpose, &json!({"call": "CheckJournal"})) })?;
+            self.record(&Entry { phase: WritePhase::Done, ..self.intent(&purpose, &json!({"call": "CheckJournal"})) })?;
         }
         Ok(())
     }
@@ -163,7 +163,7 @@ impl Gate {
     /// Journals the end of a volume that the janitor had begun on, and that somebody else deleted.
     pub fn note_removal(&self, id: &VolumeId, evidence: Value) {
         let purpose = Purpose { step: "removed", priority: 0, volumes: vec![id.clone()], evidence };
-        let entry = Entry { phase: Phase::Done, ..self.intent(&purpose, &json!({"call": "DeletedByKubernetes"})) };
+        let entry = Entry { phase: WritePhase::Done, ..self.intent(&purpose, &json!({"call": "DeletedByKubernetes"})) };
         if let Err(fault) = self.record(&entry) {
             tracing::warn!("{id}: {fault}");
         }
@@ -226,7 +226,7 @@ impl Gate {
             host: self.identity.clone(),
             step: purpose.step.into(),
             volumes: purpose.volumes.clone(),
-            phase: Phase::Intent,
+            phase: WritePhase::Intent,
             write: serde_json::to_value(write).expect("a change serializes"),
             evidence: purpose.evidence.clone(),
             overrides: self.overrides.clone(),
@@ -251,8 +251,8 @@ impl Gate {
 
     fn close(&self, intent: Entry, result: Result<Option<String>, Fault>) {
         let (phase, detail) = match result {
-            Ok(created) => (Phase::Done, created),
-            Err(fault) => (Phase::Failed, Some(fault.to_string())),
+            Ok(created) => (WritePhase::Done, created),
+            Err(fault) => (WritePhase::Failed, Some(fault.to_string())),
         };
         let entry =
             Entry { at: self.clock().now(), phase, detail, evidence: Value::Null, overrides: Vec::new(), ..intent };

@@ -14,7 +14,7 @@ use crate::{
         recovery::blueprint::Blueprint,
         stored::state::State,
     },
-    engine::sweep::{Applied, DrillWrite, Halt, Order, Warrant, WriteKind},
+    engine::sweep::{Applied, DrillWrite, Halt, OrderedWrite, Warrant, WriteKind},
 };
 
 pub struct Writer<'a, K> {
@@ -112,7 +112,7 @@ impl Writer<'_, DrillWrite> {
     }
 }
 
-impl Writer<'_, Order> {
+impl Writer<'_, OrderedWrite> {
     pub async fn unmark(&self, place: Place) -> Result<(), Halt> {
         self.set_mark(place, None).await
     }

@@ -19,7 +19,7 @@ use std::{
 pub use account::AccountListing;
 use futures::{StreamExt, TryStreamExt, future::ready, join, stream};
 pub use listing::Listing;
-pub use others::{Greeting, greet};
+pub use others::{ClusterIdentity, identify_cluster};
 pub use round::{Confirmation, Poll, Request, Scope, Unread};
 
 use crate::{

@@ -25,14 +25,14 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const SHARE_OF_A_ROUND: Duration = Duration::from_secs(2);
 
 /// What a cluster says of itself at the first contact.
-pub struct Greeting {
+pub struct ClusterIdentity {
     pub identity: Identity,
     /// By its Nodes' labels.
     pub regions: BTreeSet<String>,
 }
 
 /// The error says whether the cluster was silent, or answered with a refusal.
-pub async fn greet(cluster: &dyn ClusterRead, pacer: &Pacer) -> Result<Greeting, (NotRead, Fault)> {
+pub async fn identify_cluster(cluster: &dyn ClusterRead, pacer: &Pacer) -> Result<ClusterIdentity, (NotRead, Fault)> {
     let has_answered = Cell::new(false);
     let list = |kind| {
         let has_answered = &has_answered;
@@ -51,7 +51,7 @@ pub async fn greet(cluster: &dyn ClusterRead, pacer: &Pacer) -> Result<Greeting,
             lists.into_iter().flat_map(|list| list.value).for_each(|object| found.put(object));
             let on_ec2 = found.nodes.values().filter(|node| node.instance.is_some());
             let regions = on_ec2.filter_map(|node| node.region.clone()).map(Into::into).collect();
-            Ok(Greeting { identity: Identity::of(&found), regions })
+            Ok(ClusterIdentity { identity: Identity::of(&found), regions })
         }
     }
 }

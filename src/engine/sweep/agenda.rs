@@ -14,7 +14,7 @@ const UNPACED_STEPS_PER_READ: usize = 100;
 
 #[derive(Default)]
 pub struct Agenda {
-    entries: BTreeMap<Subject, Entry>,
+    entries: BTreeMap<Subject, AgendaEntry>,
     /// These five are of the subjects that have no step in flight.
     pub wants_read: bool,
     pub has_steps: bool,
@@ -25,7 +25,7 @@ pub struct Agenda {
     pub read_by: Option<Timestamp>,
 }
 
-pub struct Entry {
+pub struct AgendaEntry {
     pub next: Option<Next>,
     pub needs: Coverage,
     pub class: Option<Class>,
@@ -40,9 +40,9 @@ pub struct Entry {
     permits: usize,
 }
 
-pub type Item<'a> = (&'a Subject, &'a Entry);
+pub type Item<'a> = (&'a Subject, &'a AgendaEntry);
 
-impl Entry {
+impl AgendaEntry {
     /// Without the means to write, only finding out what a volume is remains.
     pub fn new(task: &Task, account: &Account, dry_run: bool) -> Self {
         let volume = task.assessment();
@@ -86,7 +86,7 @@ impl Agenda {
         self.entries.get_key_value(subject)
     }
 
-    pub fn set(&mut self, subject: &Subject, entry: Option<Entry>) {
+    pub fn set(&mut self, subject: &Subject, entry: Option<AgendaEntry>) {
         match entry {
             Some(entry) => self.entries.insert(subject.clone(), entry),
             None => self.entries.remove(subject),

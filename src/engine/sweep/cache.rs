@@ -184,13 +184,15 @@ impl Cache {
                 self.inventory.account.outdate(pv.volume.as_ref());
                 for record in self.index.attachments_by_pv.iter(pv.meta.name()).filter(|_| pv.volume.is_some()) {
                     self.inventory.traced.insert(record.meta.key.name.clone(), pv.volume.clone());
-                    self.changes.subjects.insert(Subject::Record(record.meta.key.name.clone()));
+                    self.changes.subjects.insert(Subject::VolumeAttachment(record.meta.key.name.clone()));
                 }
             }
             Object::Node(node) => {
                 node.instance.iter().for_each(|id| self.touch_host(id));
                 let records = self.inventory.cluster.attachments.values().filter(|record| record.node == key.name);
-                self.changes.subjects.extend(records.map(|record| Subject::Record(record.meta.key.name.clone())));
+                self.changes
+                    .subjects
+                    .extend(records.map(|record| Subject::VolumeAttachment(record.meta.key.name.clone())));
             }
             _ => {}
         }
@@ -200,7 +202,8 @@ impl Cache {
     fn note_retention(&mut self, volume: Option<&VolumeId>, was_kept: bool, protect: &Protection) {
         let (Some(id), retained) = (volume, &mut self.inventory.cluster.retained) else { return };
         let is_kept = was_kept || self.index.pvs_by_volume.iter(id).any(|pv| protect.keeps_disk_of(pv));
-        if if is_kept { retained.insert(id.clone()) } else { retained.remove(id) } {
+        let has_changed = if is_kept { retained.insert(id.clone()) } else { retained.remove(id) };
+        if has_changed {
             self.changes.touched.volumes.insert(id.clone());
         }
     }
@@ -230,7 +233,7 @@ impl Cache {
                 [&node.in_use[..], &node.attached].concat()
             }
             Object::VolumeAttachment(record) => {
-                self.changes.subjects.insert(Subject::Record(key.name.clone()));
+                self.changes.subjects.insert(Subject::VolumeAttachment(key.name.clone()));
                 self.volume_of(record.pv.as_ref()).into_iter().chain(record.inline.clone()).collect()
             }
             Object::Namespace(_) => {

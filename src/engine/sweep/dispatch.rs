@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{
     Channel, Command, EVIDENCE_LIFE, Job, Purpose, Sweep, Target, Work,
-    agenda::{Entry, Item},
+    agenda::{AgendaEntry, Item},
     cache::Changes,
-    tracker::{Launch, News},
+    tracker::{News, StartedStep},
 };
 use crate::domain::{
     advice::Wording,
@@ -46,7 +46,7 @@ struct Draft {
     step: Step,
     target: Target,
     evidence: Value,
-    launch: Launch,
+    started: StartedStep,
 }
 
 impl Sweep {
@@ -69,9 +69,10 @@ impl Sweep {
                 }
                 self.commands.push(Command::Notify(News::Finished(work).into_update(&*settings.wording)));
             }
-            self.term
-                .agenda
-                .set(subject, task.as_ref().map(|task| Entry::new(task, &cache.inventory.account, settings.dry_run)));
+            self.term.agenda.set(
+                subject,
+                task.as_ref().map(|task| AgendaEntry::new(task, &cache.inventory.account, settings.dry_run)),
+            );
             tasks.extend(task.map(|task| (subject, task)));
         }
 
@@ -160,33 +161,33 @@ impl Sweep {
         {
             evidence["droppedTags"] = json!(tags.dropped);
         }
-        Draft { step: step.clone(), target, evidence, launch: Launch::new(subject, task, step, judgement) }
+        Draft { step: step.clone(), target, evidence, started: StartedStep::new(subject, task, step, judgement) }
     }
 
     /// Steps that can share a call do, up to the size that none of them has been refused at.
     fn start(&mut self, drafts: Vec<Draft>, round: Option<Instant>) {
-        let mut batches: Vec<(Draft, Vec<Launch>)> = Vec::new();
+        let mut batches: Vec<(Draft, Vec<StartedStep>)> = Vec::new();
         for draft in drafts {
-            let has_room = |(first, others): &&mut (Draft, Vec<Launch>)| {
+            let has_room = |(first, others): &&mut (Draft, Vec<StartedStep>)| {
                 let limit = draft.target.memory.retries.batch_limit;
                 first.step.is_batched()
                     && (first.step.name(), first.target.memory.retries.batch_limit) == (draft.step.name(), limit)
                     && others.len() + 1 < limit.unwrap_or(IDS_PER_CALL)
             };
             match draft.step.is_batched().then(|| batches.iter_mut().find(has_room)).flatten() {
-                Some((_, others)) => others.push(draft.launch),
+                Some((_, others)) => others.push(draft.started),
                 None => batches.push((draft, Vec::new())),
             }
         }
-        for (Draft { step, target, evidence, launch }, others) in batches {
-            let launches = Vec::from_iter([launch].into_iter().chain(others));
+        for (Draft { step, target, evidence, started }, others) in batches {
+            let started_steps = Vec::from_iter([started].into_iter().chain(others));
             let priority = target.memory.retries.batch_limit.map_or(step.priority(), |_| SEARCH_PRIORITY);
-            let volumes = launches.iter().flat_map(|launch| launch.volumes.clone()).collect();
+            let volumes = started_steps.iter().flat_map(|started| started.volumes.clone()).collect();
             let Some(work) = Work::new(step.clone(), Purpose { step: step.name(), priority, volumes, evidence }, round)
             else {
                 continue;
             };
-            let id = self.term.tracker.launch(launches, round.map(|began| began + EVIDENCE_LIFE));
+            let id = self.term.tracker.start_job(started_steps, round.map(|began| began + EVIDENCE_LIFE));
             self.commands.push(Command::Start(Job { id, work, target }.into()));
         }
     }

@@ -15,7 +15,7 @@ use crate::domain::{
 pub const EVIDENCE_LIFE: Duration = Duration::from_secs(10);
 
 /// A person's explicit order, for which the gate has no write that detaches or deletes.
-pub enum Order {}
+pub enum OrderedWrite {}
 
 /// A write of a drill, to something that the drill has made itself.
 pub enum DrillWrite {}
@@ -40,7 +40,7 @@ impl WriteKind for DrillWrite {
     const OBEYS_PAUSE: bool = true;
 }
 
-impl WriteKind for Order {
+impl WriteKind for OrderedWrite {
     const OBEYS_PAUSE: bool = false;
 }
 
@@ -75,7 +75,7 @@ impl<K> Warrant<K> {
     }
 }
 
-impl Warrant<Order> {
+impl Warrant<OrderedWrite> {
     pub fn order(step: &'static str, volumes: Vec<VolumeId>, evidence: Value) -> Self {
         Self::new(Purpose { step, priority: 0, volumes, evidence }, None)
     }

@@ -58,7 +58,7 @@ impl Listings {
     }
 
     /// These volumes and snapshots have been read or written, which the listing in flight may not show.
-    pub fn outrun(&mut self, disks: Coverage) {
+    pub fn note_newer_read(&mut self, disks: Coverage) {
         self.meanwhile.iter_mut().for_each(|(_, newer)| newer.add(disks.clone()));
     }
 }

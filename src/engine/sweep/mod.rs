@@ -130,7 +130,7 @@ pub struct Sweep {
     term: Term,
 }
 
-/// What belongs to one term of the Lease. The next starts from its [`Legacy`] alone.
+/// What belongs to one term of the Lease. The next starts from its [`CarriedOver`] alone.
 struct Term {
     is_running: bool,
     cache: Cache,
@@ -144,29 +144,29 @@ struct Term {
 
 /// What stays true whoever has led in between, and whatever the configuration has become.
 #[derive(Default)]
-pub struct Legacy {
+pub struct CarriedOver {
     tracker: Tracker,
     retained: BTreeSet<VolumeId>,
 }
 
 impl Term {
-    fn new(region: &str, legacy: Legacy, is_running: bool) -> Self {
+    fn new(region: &str, carried_over: CarriedOver, is_running: bool) -> Self {
         let (agenda, listings, rounds, replan_at, was_active) = Default::default();
-        let (cache, tracker) = (Cache::unread(region, legacy.retained), legacy.tracker);
+        let (cache, tracker) = (Cache::unread(region, carried_over.retained), carried_over.tracker);
         Self { is_running, cache, agenda, tracker, listings, rounds, replan_at, was_active }
     }
 }
 
 impl Sweep {
-    pub fn new(settings: Settings, seed: u64, legacy: Legacy) -> Self {
-        let (term, dice) = (Term::new(&settings.region, legacy, false), fastrand::Rng::with_seed(seed));
+    pub fn new(settings: Settings, seed: u64, carried_over: CarriedOver) -> Self {
+        let (term, dice) = (Term::new(&settings.region, carried_over, false), fastrand::Rng::with_seed(seed));
         let (context, commands, outage, tally, has_listed, is_under_way) = Default::default();
         Self { settings, dice, context, commands, outage, tally, has_listed, is_under_way, term }
     }
 
     pub fn begin_term(&mut self) {
-        let legacy = self.take_legacy();
-        self.term = Term::new(&self.settings.region, legacy, true);
+        let carried_over = self.take_carried_over();
+        self.term = Term::new(&self.settings.region, carried_over, true);
         if self.is_service() {
             // Or the outage that ended the last term would end this one before its first round.
             self.outage = Outage::default();
@@ -174,9 +174,9 @@ impl Sweep {
     }
 
     /// Drops the term.
-    pub fn take_legacy(&mut self) -> Legacy {
-        let term = std::mem::replace(&mut self.term, Term::new(&self.settings.region, Legacy::default(), false));
-        Legacy { tracker: term.tracker.lasting(), retained: term.cache.inventory.cluster.retained }
+    pub fn take_carried_over(&mut self) -> CarriedOver {
+        let term = std::mem::replace(&mut self.term, Term::new(&self.settings.region, CarriedOver::default(), false));
+        CarriedOver { tracker: term.tracker.lasting(), retained: term.cache.inventory.cluster.retained }
     }
 
     pub fn handle(&mut self, event: Event, context: Context) -> Vec<Command> {
@@ -193,8 +193,8 @@ impl Sweep {
             Event::StepEnded(result) => self.take_in_result(*result),
             Event::Stop => (self.term.is_running, self.term.rounds) = (false, Rounds::default()),
             Event::StandBy => {
-                let legacy = self.take_legacy();
-                (self.term, self.outage) = (Term::new(&self.settings.region, legacy, false), Outage::default());
+                let carried_over = self.take_carried_over();
+                (self.term, self.outage) = (Term::new(&self.settings.region, carried_over, false), Outage::default());
                 self.notify(Update::Fault(None));
             }
         }

@@ -29,18 +29,19 @@ struct Ended<'a> {
 impl Sweep {
     pub(super) fn take_in_result(&mut self, StepResult { id, target, facts, applied, result }: StepResult) {
         let now = self.context.now;
-        let Some(launches) = self.term.tracker.land(id, &target.subject, facts, &applied, now.instant) else {
+        let Some(started_steps) = self.term.tracker.finish_job(id, &target.subject, facts, &applied, now.instant)
+        else {
             if let Err(halt) = result {
                 self.take_in_failed_probe(id, if let Halt::Call(fault) = halt { Some(fault.cause) } else { None });
             }
             return;
         };
-        let volumes = BTreeSet::from_iter(launches.iter().flat_map(|launch| launch.volumes.clone()));
+        let volumes = BTreeSet::from_iter(started_steps.iter().flat_map(|started| started.volumes.clone()));
         let protection = self.protection();
         for write in &applied {
             self.term.cache.reflect(write, &volumes, now.wall, &protection);
             if matches!(write, Applied::Cloud { .. }) {
-                self.term.listings.outrun(Coverage {
+                self.term.listings.note_newer_read(Coverage {
                     volumes: volumes.clone(),
                     snapshots_of: volumes.clone(),
                     ..Coverage::default()
@@ -48,14 +49,14 @@ impl Sweep {
             }
         }
         self.term.cache.changes.touched.volumes.extend(volumes);
-        for launch in &launches {
+        for started in &started_steps {
             let ended = Ended {
-                step: Some(&launch.step),
+                step: Some(&started.step),
                 result: &result,
-                batch: launches.len(),
-                is_started: launch.is_started,
+                batch: started_steps.len(),
+                is_started: started.is_started,
             };
-            if let (Some(message), Some(Place::Pv(pv))) = (self.conclude(&launch.subject, &ended), &target.place) {
+            if let (Some(message), Some(Place::Pv(pv))) = (self.conclude(&started.subject, &ended), &target.place) {
                 let event =
                     KubeEvent { object: pv.clone(), warning: true, reason: "RemovalFailed", message, at: now.wall };
                 self.commands.push(Command::Post(event));

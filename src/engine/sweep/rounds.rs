@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Channel, Command, EVIDENCE_LIFE, Job, JobId, Purpose, Sweep, Target, Work,
-    agenda::{Entry, needs_of},
+    agenda::{AgendaEntry, needs_of},
     cache::Backlog,
     dispatch::{Extent, Read},
 };
@@ -34,7 +34,7 @@ pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Rounds {
-    phase: Option<Phase>,
+    phase: Option<RoundPhase>,
     /// When the last one began, and how long it took.
     last: Option<Instant>,
     took: Duration,
@@ -46,7 +46,7 @@ pub struct Rounds {
     awaited: Option<(JobId, String)>,
 }
 
-enum Phase {
+enum RoundPhase {
     Polling,
     Probing { polled: Polled, deadline: Instant },
     Confirming { polled: Polled, backlog: Backlog, settles: Option<BTreeSet<VolumeId>> },
@@ -67,7 +67,7 @@ impl Rounds {
     }
 
     pub fn backlog(&mut self) -> Option<&mut Backlog> {
-        if let Some(Phase::Confirming { backlog, .. }) = &mut self.phase { Some(backlog) } else { None }
+        if let Some(RoundPhase::Confirming { backlog, .. }) = &mut self.phase { Some(backlog) } else { None }
     }
 
     pub fn notice(&mut self, pv: &Pv) {
@@ -100,7 +100,7 @@ impl Sweep {
     pub(super) fn round_due(&self) -> Option<Instant> {
         let (rounds, agenda) = (&self.term.rounds, &self.term.agenda);
         match rounds.phase {
-            Some(Phase::Probing { deadline, .. }) => return Some(deadline),
+            Some(RoundPhase::Probing { deadline, .. }) => return Some(deadline),
             Some(_) => return None,
             None => {}
         }
@@ -127,7 +127,7 @@ impl Sweep {
         let is_proven = self.term.rounds.awaited.is_none();
         match self.term.rounds.phase.take() {
             None if is_due => self.begin_round(),
-            Some(Phase::Probing { polled, .. }) if is_proven || is_due => self.confirm(polled, is_proven),
+            Some(RoundPhase::Probing { polled, .. }) if is_proven || is_due => self.confirm(polled, is_proven),
             phase => self.term.rounds.phase = phase,
         }
     }
@@ -152,7 +152,7 @@ impl Sweep {
             needs.volumes.extend(free.filter_map(|(subject, _)| subject.volume().cloned()));
         }
         self.commands.push(Command::Poll { needs, unlisted });
-        (self.term.rounds.last, self.term.rounds.phase) = (Some(self.now()), Some(Phase::Polling));
+        (self.term.rounds.last, self.term.rounds.phase) = (Some(self.now()), Some(RoundPhase::Polling));
     }
 
     pub(super) fn take_in_poll(&mut self, poll: Result<Box<Poll>, Fault>) {
@@ -180,12 +180,12 @@ impl Sweep {
                 term.tracker.memory_mut(&subject).removal.note_read(volume, snapshots, began.wall);
             }
         }
-        term.listings.outrun(read.clone());
+        term.listings.note_newer_read(read.clone());
         term.cache.changes.touched.add(read);
         self.set_back(&unread);
         self.replan(Some(&Read { opened, began, extent: Extent::Poll }));
 
-        let is_ready = |(subject, entry): &(&Subject, &Entry)| {
+        let is_ready = |(subject, entry): &(&Subject, &AgendaEntry)| {
             self.term.tracker.was_idle_at(subject, opened) && coverage.includes_disks_of(&entry.needs)
         };
         let mut chosen = self.choose(self.term.agenda.iter().filter(is_ready), self.now() - began.instant);
@@ -195,7 +195,9 @@ impl Sweep {
         }
         let polled = Polled { opened, began, ended: self.now(), needs: needs_of(chosen), coverage };
         match self.probe() {
-            Some(()) => self.term.rounds.phase = Some(Phase::Probing { polled, deadline: self.now() + PROBE_TIMEOUT }),
+            Some(()) => {
+                self.term.rounds.phase = Some(RoundPhase::Probing { polled, deadline: self.now() + PROBE_TIMEOUT })
+            }
             None => self.confirm(polled, false),
         }
     }
@@ -226,8 +228,8 @@ impl Sweep {
         let rounds = &mut self.term.rounds;
         if rounds.awaited.as_ref().is_some_and(|(job, _)| *job == id) {
             rounds.awaited.take_if(|_| cause != Some(Cause::Denied));
-            if let Some(Phase::Probing { polled, .. }) =
-                rounds.phase.take_if(|phase| matches!(phase, Phase::Probing { .. }))
+            if let Some(RoundPhase::Probing { polled, .. }) =
+                rounds.phase.take_if(|phase| matches!(phase, RoundPhase::Probing { .. }))
             {
                 self.confirm(polled, false);
             }
@@ -271,11 +273,11 @@ impl Sweep {
             writes_of: needs.writes_of.clone(),
             last_use_of: needs.last_use_of.clone(),
         }));
-        self.term.rounds.phase = Some(Phase::Confirming { polled, backlog: Backlog::new(), settles });
+        self.term.rounds.phase = Some(RoundPhase::Confirming { polled, backlog: Backlog::new(), settles });
     }
 
     pub(super) fn take_in_confirmation(&mut self, confirmation: Result<Confirmation, Fault>) {
-        let Some(Phase::Confirming { polled, backlog, settles }) = self.term.rounds.phase.take() else { return };
+        let Some(RoundPhase::Confirming { polled, backlog, settles }) = self.term.rounds.phase.take() else { return };
         let Confirmation { coverage: confirmed, unread, instances, others, objects, writes, testimonies } =
             match confirmation {
                 Ok(confirmation) => confirmation,
@@ -302,7 +304,7 @@ impl Sweep {
         coverage.attachments_of =
             if has_all_attachments { coverage.volumes.clone() } else { &needs.attachments_of & &cache.settled };
         cache.changes.touched.volumes.extend(coverage.volumes.clone());
-        cache.changes.subjects.extend(needs.records.iter().cloned().map(Subject::Record));
+        cache.changes.subjects.extend(needs.records.iter().cloned().map(Subject::VolumeAttachment));
         // What was polled of these has been dropped since, tags and all.
         coverage.volumes.retain(|id| cache.inventory.account.absent.get(id) != Some(&Absence::Outdated));
         coverage.records = needs.records;

@@ -32,14 +32,14 @@ const REST: Duration = MINUTE.saturating_mul(5);
 
 #[derive(Default)]
 pub struct Tracker {
-    subjects: BTreeMap<Subject, Progress>,
+    subjects: BTreeMap<Subject, Tracked>,
     /// The steps of each job in flight, and when a round's evidence for them expires.
-    jobs: BTreeMap<JobId, (Vec<Launch>, Option<Instant>)>,
+    jobs: BTreeMap<JobId, (Vec<StartedStep>, Option<Instant>)>,
     last_job: JobId,
 }
 
 #[derive(Default)]
-struct Progress {
+struct Tracked {
     memory: Memory,
     job: Option<JobId>,
     ended: Option<Instant>,
@@ -51,7 +51,7 @@ struct Progress {
 }
 
 /// One subject's step, and what it rests on.
-pub struct Launch {
+pub struct StartedStep {
     pub subject: Subject,
     pub step: Step,
     pub volumes: BTreeSet<VolumeId>,
@@ -84,7 +84,7 @@ impl News {
     }
 }
 
-impl Launch {
+impl StartedStep {
     pub fn new(subject: &Subject, task: &Task, step: &Step, judgement: Option<Judgement>) -> Self {
         let volume = task.assessment();
         let mark = volume.and_then(|volume| volume.mark.as_ref());
@@ -115,12 +115,12 @@ impl Launch {
 impl Tracker {
     /// For the next term.
     pub fn lasting(self) -> Self {
-        let keep = |Progress { memory, work, hosts, ended, .. }| Progress {
+        let keep = |Tracked { memory, work, hosts, ended, .. }| Tracked {
             memory: memory.lasting(),
             work,
             hosts,
             ended,
-            ..Progress::default()
+            ..Tracked::default()
         };
         Self {
             subjects: self.subjects.into_iter().map(|(subject, it)| (subject, keep(it))).collect(),
@@ -133,7 +133,7 @@ impl Tracker {
     }
 
     pub fn memory(&self, subject: &Subject) -> Option<&Memory> {
-        self.subjects.get(subject).map(|progress| &progress.memory)
+        self.subjects.get(subject).map(|tracked| &tracked.memory)
     }
 
     pub fn memory_mut(&mut self, subject: &Subject) -> &mut Memory {
@@ -146,7 +146,7 @@ impl Tracker {
 
     /// The volumes that EC2 agreed to delete, for which a listing without them is proof enough.
     pub fn deleted(&self) -> impl Iterator<Item = &VolumeId> {
-        let accepted = self.subjects.iter().filter(|(_, progress)| progress.memory.removal.is_delete_accepted());
+        let accepted = self.subjects.iter().filter(|(_, tracked)| tracked.memory.removal.is_delete_accepted());
         accepted.filter_map(|(subject, _)| subject.volume())
     }
 
@@ -155,26 +155,29 @@ impl Tracker {
     }
 
     pub fn is_busy(&self, subject: &Subject) -> bool {
-        self.subjects.get(subject).is_some_and(|progress| progress.job.is_some())
+        self.subjects.get(subject).is_some_and(|tracked| tracked.job.is_some())
     }
 
     /// Whether a read that opened at `opened` began after the subject's previous step ended.
     pub fn was_idle_at(&self, subject: &Subject, opened: Instant) -> bool {
-        self.subjects.get(subject).is_none_or(|progress| progress.job.is_none() && progress.ended <= Some(opened))
+        self.subjects.get(subject).is_none_or(|tracked| tracked.job.is_none() && tracked.ended <= Some(opened))
     }
 
     /// The steps in flight that may yet want a permit.
     pub fn waiting(&self, now: Instant) -> impl Iterator<Item = &Step> {
-        self.jobs.values().filter(move |(_, expires)| Some(now) < *expires).map(|(launches, _)| &launches[0].step)
+        self.jobs
+            .values()
+            .filter(move |(_, expires)| Some(now) < *expires)
+            .map(|(started_steps, _)| &started_steps[0].step)
     }
 
     /// A spell as Retain voids the mark, and a spell with another deleter breaks the takeover, even if it is over
     /// before the planner next looks.
     pub fn notice(&mut self, pv: &Pv, protect: &Protection) {
         if !takeover::stops_provisioner(pv)
-            && let Some(progress) = pv.volume.clone().and_then(|id| self.subjects.get_mut(&Subject::Volume(id)))
+            && let Some(tracked) = pv.volume.clone().and_then(|id| self.subjects.get_mut(&Subject::Volume(id)))
         {
-            progress.memory.takeovers.unbroken_since = None;
+            tracked.memory.takeovers.unbroken_since = None;
         }
         let mark = pv.mark.as_deref().filter(|_| protect.keeps_disk_of(pv) || !pv.is_released()).and_then(Mark::parse);
         if let Some((mark, id)) = mark.filter(|mark| mark.class == Class::Released).zip(pv.volume.clone()) {
@@ -187,46 +190,46 @@ impl Tracker {
         self.last_job
     }
 
-    pub fn launch(&mut self, mut launches: Vec<Launch>, expires: Option<Instant>) -> JobId {
+    pub fn start_job(&mut self, mut started_steps: Vec<StartedStep>, expires: Option<Instant>) -> JobId {
         let id = self.new_job_id();
-        for launch in &mut launches {
-            let progress = self.subjects.entry(launch.subject.clone()).or_default();
-            progress.job = Some(id);
-            match (launch.orphan.take(), &launch.step) {
-                (Some((judgement, _)), step) if step.is_announcement() => progress.marked = Some(judgement),
+        for started in &mut started_steps {
+            let tracked = self.subjects.entry(started.subject.clone()).or_default();
+            tracked.job = Some(id);
+            match (started.orphan.take(), &started.step) {
+                (Some((judgement, _)), step) if step.is_announcement() => tracked.marked = Some(judgement),
                 (None, _) => {}
                 (_, step) if !step.is_removal() => {}
-                (_, Step::Destructive(Destructive::ClearRecords { .. })) if progress.work.is_some() => {}
-                _ if progress.memory.ending == AwaitedEnding::OfOwnWork => {}
+                (_, Step::Destructive(Destructive::ClearRecords { .. })) if tracked.work.is_some() => {}
+                _ if tracked.memory.ending == AwaitedEnding::OfOwnWork => {}
                 (Some((judgement, hosts)), _) => {
-                    progress.work = Some(WorkDone::new(judgement));
-                    progress.hosts = hosts;
-                    progress.memory.ending = AwaitedEnding::OfOwnWork;
+                    tracked.work = Some(WorkDone::new(judgement));
+                    tracked.hosts = hosts;
+                    tracked.memory.ending = AwaitedEnding::OfOwnWork;
                 }
             }
         }
-        self.jobs.insert(id, (launches, expires));
+        self.jobs.insert(id, (started_steps, expires));
         id
     }
 
     /// Takes in what a job has learnt and done. None for a job that has no subject.
-    pub fn land(
+    pub fn finish_job(
         &mut self,
         id: JobId,
         subject: &Subject,
         facts: Vec<(Fact, Timestamp)>,
         applied: &[Applied],
         now: Instant,
-    ) -> Option<Vec<Launch>> {
-        let (launches, _) = self.jobs.remove(&id)?;
-        for launch in &launches {
-            let progress = self.subjects.get_mut(&launch.subject)?;
-            (progress.job, progress.ended) = (None, Some(now));
+    ) -> Option<Vec<StartedStep>> {
+        let (started_steps, _) = self.jobs.remove(&id)?;
+        for started in &started_steps {
+            let tracked = self.subjects.get_mut(&started.subject)?;
+            (tracked.job, tracked.ended) = (None, Some(now));
         }
-        let progress = self.subjects.get_mut(subject)?;
-        facts.into_iter().for_each(|(fact, at)| progress.memory.take_in(fact, at));
+        let tracked = self.subjects.get_mut(subject)?;
+        facts.into_iter().for_each(|(fact, at)| tracked.memory.take_in(fact, at));
         for write in applied {
-            match (write, &mut progress.work) {
+            match (write, &mut tracked.work) {
                 (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(work)) => {
                     work.snapshot.clone_from(created)
                 }
@@ -236,7 +239,7 @@ impl Tracker {
                 _ => {}
             }
         }
-        Some(launches)
+        Some(started_steps)
     }
 
     /// Takes in how a step, or without one a read, ended. Returns the news of its volume.
@@ -248,19 +251,19 @@ impl Tracker {
         now: Time,
         is_once: bool,
     ) -> Option<News> {
-        let progress = self.subjects.get_mut(subject)?;
-        progress.ended = Some(now.instant);
+        let tracked = self.subjects.get_mut(subject)?;
+        tracked.ended = Some(now.instant);
         if let Some(step) = step.filter(|_| *ending == Ending::Done) {
             let repeats =
-                progress.last_done.take().filter(|(last, _)| step.repeats(last)).map_or(1, |(_, count)| count + 1);
+                tracked.last_done.take().filter(|(last, _)| step.repeats(last)).map_or(1, |(_, count)| count + 1);
             if repeats < MOST_REPEATS {
-                progress.last_done = Some((step.clone(), repeats));
+                tracked.last_done = Some((step.clone(), repeats));
             } else {
                 *ending = Ending::Failed(format!("its step {} succeeds, but something keeps undoing it", step.name()));
-                progress.memory.retries.rest_until = Some(now.wall.plus(REST));
+                tracked.memory.retries.rest_until = Some(now.wall.plus(REST));
             }
         }
-        let (memory, marked) = (&mut progress.memory, progress.marked.take());
+        let (memory, marked) = (&mut tracked.memory, tracked.marked.take());
         let outcome = match ending {
             Ending::Failed(why) => {
                 if memory.ending == AwaitedEnding::OfOwnWork {
@@ -271,19 +274,19 @@ impl Tracker {
                     // Else a long sweep could outlast its own back-offs, and never end.
                     memory.retries.rest_until = Some(Timestamp::MAX);
                 }
-                progress.work.as_mut()?.error = Some(why.clone());
+                tracked.work.as_mut()?.error = Some(why.clone());
                 Outcome::Failed
             }
             Ending::Done if marked.is_some() => return marked.map(News::Marked),
             Ending::Done
-                if progress.work.as_ref()?.began_on.verdict.class == Some(Class::Vanished)
+                if tracked.work.as_ref()?.began_on.verdict.class == Some(Class::Vanished)
                     && memory.ending == AwaitedEnding::OfOwnWork =>
             {
                 Outcome::Cleared
             }
             _ => return None,
         };
-        progress.finish(outcome).map(News::Finished)
+        tracked.finish(outcome).map(News::Finished)
     }
 
     /// What the planner's latest word means for the work on a subject.
@@ -294,30 +297,30 @@ impl Tracker {
         {
             self.memory_mut(subject).review(volume, now.wall);
         }
-        let Some(progress) = self.subjects.get_mut(subject) else { return Review::default() };
-        if let Some(job) = progress.job {
+        let Some(tracked) = self.subjects.get_mut(subject) else { return Review::default() };
+        if let Some(job) = tracked.job {
             let is_overtaken = self.jobs[&job].0.iter().any(|it| it.subject == *subject && it.is_overtaken_by(task));
             return Review { cancel: is_overtaken.then_some(job), ..Review::default() };
         }
-        if progress.memory.ending != AwaitedEnding::None {
-            let is_own_work = progress.memory.ending == AwaitedEnding::OfOwnWork;
+        if tracked.memory.ending != AwaitedEnding::None {
+            let is_own_work = tracked.memory.ending == AwaitedEnding::OfOwnWork;
             // A snapshot whose reply was lost shows only in a read.
-            if let Some((work, newest)) = progress.work.as_mut().zip(volume.and_then(Assessment::newest_snapshot)) {
+            if let Some((work, newest)) = tracked.work.as_mut().zip(volume.and_then(Assessment::newest_snapshot)) {
                 work.snapshot = Some(newest.id.to_string());
             }
-            let outcome = volume.and_then(|volume| progress.conclusion(volume));
+            let outcome = volume.and_then(|volume| tracked.conclusion(volume));
             let news = outcome.filter(|outcome| is_own_work || *outcome == Outcome::DeletedByKubernetes);
             if !is_own_work && volume.is_none_or(|volume| volume.verdict.ends_orphanhood()) {
-                progress.memory.ending = AwaitedEnding::None;
+                tracked.memory.ending = AwaitedEnding::None;
             }
-            return Review { finished: news.and_then(|outcome| progress.finish(outcome)), ..Review::default() };
+            return Review { finished: news.and_then(|outcome| tracked.finish(outcome)), ..Review::default() };
         }
         // A mark that was seen to end must stay void until a verdict can have it cleared.
         let is_in_doubt =
             |volume: &Assessment| matches!(volume.verdict.finding.reason, Reason::Unreadable | Reason::Unconfirmed);
         let keeps_void =
-            volume.is_some_and(|it| it.voids.is_some() || (progress.memory.voided.is_some() && is_in_doubt(it)));
-        let is_old = progress.ended.is_none_or(|ended| now.instant > ended + REMEMBERED);
+            volume.is_some_and(|it| it.voids.is_some() || (tracked.memory.voided.is_some() && is_in_doubt(it)));
+        let is_old = tracked.ended.is_none_or(|ended| now.instant > ended + REMEMBERED);
         let is_forgotten = may_forget && is_old && !keeps_void && task.is_none_or(|task| task.next.is_none());
         if is_forgotten {
             self.subjects.remove(subject);
@@ -326,7 +329,7 @@ impl Tracker {
     }
 }
 
-impl Progress {
+impl Tracked {
     fn finish(&mut self, outcome: Outcome) -> Option<WorkDone> {
         self.memory.ending = AwaitedEnding::None;
         if matches!(outcome, Outcome::Deleted | Outcome::DeletedByKubernetes) {

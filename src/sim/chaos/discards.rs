@@ -16,7 +16,7 @@ use crate::{
             Claim, CloudChange, ClusterChange, InstanceState, Key, Kind, MINUTE, Moment, Object, Phase, Timestamp,
             VolumeId, VolumeState, tags,
         },
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
         policy::Terms,
     },
     sim::{
@@ -131,7 +131,7 @@ impl Run {
     pub(super) fn order_by_ids(&self) -> PersonsOrder {
         let ordered = self.idle.iter().filter(|item| item.is_ordered);
         PersonsOrder {
-            targets: ordered.map(|item| Name::new(Sort::Volume, &item.disk.id)).collect(),
+            targets: ordered.map(|item| Name::new(ObjectKind::Volume, &item.disk.id)).collect(),
             terms: Terms::default(),
             clusters: vec![Neighbour { context: "demo", world: self.world.clone(), answers: Answers::Everything }],
             current: "demo",

@@ -24,7 +24,7 @@ use crate::{
     domain::{
         model::{Cause, Kind, Moment, Timestamp},
         policy::{Config, Span},
-        stored::journal::{Entry, Phase},
+        stored::journal::{Entry, WritePhase},
     },
     engine::{
         discard::Request,
@@ -264,7 +264,7 @@ impl Network for Process {
         let run = &mut *self.run.borrow_mut();
         let is_full = run.disk_is_full(self.master);
         let conduct = &mut *self.conduct.borrow_mut();
-        conduct.has_intent = entry.phase == Phase::Intent && !is_full;
+        conduct.has_intent = entry.phase == WritePhase::Intent && !is_full;
         conduct.step.clone_from(&entry.step);
         conduct.read_at = entry.evidence["readAt"].as_str().and_then(|time| time.parse().ok());
         self.risk(run, 200);

@@ -10,7 +10,7 @@ use std::{env, ops::Range, panic::catch_unwind};
 
 use strum::IntoEnumIterator;
 
-use super::{Outcome, play, tally::Totals};
+use super::{Outcome, drill, expiry, play, play_incident, tally::Totals};
 use crate::domain::{judge::Reason, model::Class};
 
 const USUAL_SEEDS: Range<u64> = 0..300;
@@ -20,6 +20,17 @@ fn chosen_seeds() -> Option<Range<u64>> {
     let text = env::var("SEEDS").ok()?;
     let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     Some(range.filter(|range| !range.is_empty()).expect("SEEDS should be a range, such as 0..1000"))
+}
+
+/// Each seed plays an incident, an expiry and a drill, unless WORLD names one of them.
+fn play_chosen_world(seed: u64) -> Outcome {
+    match env::var("WORLD").as_deref() {
+        Ok("incident") => play_incident(seed, false),
+        Ok("expiry") => expiry::play(seed, Outcome::default()),
+        Ok("drill") => drill::play(seed, Outcome::default()),
+        Ok(other) => panic!("WORLD should be incident, expiry or drill, not {other}"),
+        Err(_) => play(seed, false),
+    }
 }
 
 #[test]
@@ -32,7 +43,7 @@ fn every_seed_keeps_the_invariants() {
     let (mut totals, mut failures, mut played) = (Totals::default(), 0, 0);
     for seed in chosen_seeds().unwrap_or(USUAL_SEEDS) {
         let panicked = |_| Outcome { violation: Some("the simulation panicked".into()), ..Outcome::default() };
-        let outcome = catch_unwind(|| play(seed, false)).unwrap_or_else(panicked);
+        let outcome = catch_unwind(|| play_chosen_world(seed)).unwrap_or_else(panicked);
         totals.add(outcome.tally);
         played += 1;
         if let Some(violation) = outcome.violation {

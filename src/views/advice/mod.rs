@@ -10,7 +10,7 @@ use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     judge::Reason,
     model::{LEASE_NAME, OUT_OF_SERVICE, SELECTED_NODE, SETTINGS_NAME, STATE_NAME, tags},
-    name::{Name, Sort},
+    name::{Name, ObjectKind},
     policy::Span,
     stored::settings::Publisher,
 };
@@ -92,7 +92,7 @@ impl Wording for Commands {
             Advice::ListApiServices => kubectl("get apiservices"),
             // Its renewTime shows whether it runs, even where the control plane is out of sight.
             Advice::CheckControllers => kubectl("describe lease/kube-controller-manager -n kube-system"),
-            Advice::Delete(Name { sort: Sort::Pv, name, .. }) => kubectl(&format!("delete pv {}", quoted(name))),
+            Advice::Delete(Name { kind: ObjectKind::Pv, name, .. }) => kubectl(&format!("delete pv {}", quoted(name))),
             Advice::Delete(name) => kubectl(&format!("delete {}", name.arguments())),
             Advice::ForceDelete(name) => kubectl(&format!("delete {} --grace-period=0 --force", name.arguments())),
             Advice::TaintOutOfService(node) => {
@@ -114,7 +114,7 @@ impl Wording for Commands {
             Advice::Create(manifest) => format!("printf %s {} | {}", quoted(manifest), kubectl("create -f -")),
             Advice::SelectNode(claim, node) => {
                 let change = node.as_ref().map_or("-".into(), |node| format!("={node}"));
-                let claim = Name::at(Sort::Claim, claim).arguments();
+                let claim = Name::at(ObjectKind::Claim, claim).arguments();
                 kubectl(&format!("annotate {claim} {}", quoted(&format!("{SELECTED_NODE}{change}"))))
             }
             Advice::ListStorageClasses => kubectl("get storageclasses"),
@@ -136,10 +136,12 @@ impl Wording for Commands {
             Advice::Audit => janitor(&format!("audit{}", self.scope)),
             Advice::Fleet => format!("ebs-janitor fleet{}", self.fleet),
             Advice::Discard(id) => janitor(&format!("discard {id}")),
-            Advice::DiscardClaim(key) => janitor(&format!("discard {}", Name::at(Sort::Claim, key).arguments())),
-            Advice::KeepClaim(key) => {
-                kubectl(&format!("annotate --overwrite {} {}=true", Name::at(Sort::Claim, key).arguments(), tags::KEEP))
-            }
+            Advice::DiscardClaim(key) => janitor(&format!("discard {}", Name::at(ObjectKind::Claim, key).arguments())),
+            Advice::KeepClaim(key) => kubectl(&format!(
+                "annotate --overwrite {} {}=true",
+                Name::at(ObjectKind::Claim, key).arguments(),
+                tags::KEEP
+            )),
             Advice::DiscardCluster(name) => janitor(&format!("discard --cluster={}", quoted(name))),
             Advice::ExpireSnapshots => janitor("discard --expired-snapshots"),
             Advice::Doctor => janitor("doctor"),

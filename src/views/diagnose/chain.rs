@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Diagnosis, Name, Sort, states};
+use super::{Diagnosis, Name, ObjectKind, states};
 use crate::domain::{
     diagnosis::deletion_asked,
     inventory::{Absence, within},
@@ -40,7 +40,7 @@ impl Link {
 
     /// False for an object that is gone, whose name may since have passed to another.
     pub fn is_current(&self) -> bool {
-        self.name.sort == Sort::Volume || self.state != states::GONE
+        self.name.kind == ObjectKind::Volume || self.state != states::GONE
     }
 
     pub fn visit(links: &mut [Link], visitor: &mut impl FnMut(&mut Link)) {
@@ -75,17 +75,19 @@ impl<'a> Diagnosis<'a> {
     /// Empty if the target does not exist, and nothing refers to it either.
     pub(super) fn chain(&self, target: &Name) -> Vec<Link> {
         let inventory = self.judge.inventory;
-        merge(match target.sort {
-            Sort::Namespace => self.through_namespace(&target.name),
-            Sort::Pod => inventory.cluster.pods.get(&target.key()).map(|pod| self.through_pod(pod)).unwrap_or_default(),
-            Sort::Claim => {
+        merge(match target.kind {
+            ObjectKind::Namespace => self.through_namespace(&target.name),
+            ObjectKind::Pod => {
+                inventory.cluster.pods.get(&target.key()).map(|pod| self.through_pod(pod)).unwrap_or_default()
+            }
+            ObjectKind::Claim => {
                 [self.through_claim(&target.key()), self.through_former_claims(|key| *key == target.key())].concat()
             }
-            Sort::Pv => inventory.cluster.pvs.get(&target.name).map(|pv| self.through_pv(pv)).unwrap_or_default(),
-            Sort::VolumeAttachment => {
+            ObjectKind::Pv => inventory.cluster.pvs.get(&target.name).map(|pv| self.through_pv(pv)).unwrap_or_default(),
+            ObjectKind::VolumeAttachment => {
                 inventory.cluster.attachments.get(&target.name).map(|it| self.through_record(it)).unwrap_or_default()
             }
-            Sort::Node => self.through_node(&target.name),
+            ObjectKind::Node => self.through_node(&target.name),
             _ => target.volume().map(|id| self.through_volume(&id)).unwrap_or_default(),
         })
     }
@@ -117,7 +119,7 @@ impl<'a> Diagnosis<'a> {
             let held = pvs.iter().filter(|pv| self.causes.claim_of(pv).is_none() && self.users_of(pv).contains(&pod));
             paths.extend(held.flat_map(|pv| self.through_pv(pv)));
             if !inventory.cluster.claims.contains_key(&key) {
-                paths.push([self.down_to_pod(pod), vec![Link::gone(Name::at(Sort::Claim, &key))]].concat());
+                paths.push([self.down_to_pod(pod), vec![Link::gone(Name::at(ObjectKind::Claim, &key))]].concat());
             }
         }
         paths.extend(pod.inline.iter().flat_map(|id| self.through_volume(id)));
@@ -127,10 +129,10 @@ impl<'a> Diagnosis<'a> {
     fn through_claim(&self, key: &Key) -> Vec<Path> {
         let inventory = self.judge.inventory;
         let Some(claim) = inventory.cluster.claims.get(key) else { return Vec::new() };
-        let link = Link::new(Name::at(Sort::Claim, key), states::of_claim(claim), claim.meta.deleted);
+        let link = Link::new(Name::at(ObjectKind::Claim, key), states::of_claim(claim), claim.meta.deleted);
         let tails = match claim.volume_name.as_ref().map(|name| (name, inventory.cluster.pvs.get(name))) {
             Some((_, Some(pv))) => self.down_from_pv(pv),
-            Some((name, None)) => vec![vec![Link::gone(Name::new(Sort::Pv, name))]],
+            Some((name, None)) => vec![vec![Link::gone(Name::new(ObjectKind::Pv, name))]],
             None => vec![Vec::new()],
         };
         self.join(&self.judge.pods_naming(key), Some(link), tails)
@@ -161,10 +163,12 @@ impl<'a> Diagnosis<'a> {
         let mut paths: Vec<Path> = claims.iter().flat_map(|claim| self.through_claim(&claim.meta.key)).collect();
         if paths.is_empty() {
             let claim = match self.causes.claim_of(pv) {
-                Some(claim) => {
-                    Some(Link::new(Name::of(Sort::Claim, &claim.meta), states::of_claim(claim), claim.meta.deleted))
-                }
-                None => pv.claim.as_ref().map(|claim| Link::gone(Name::at(Sort::Claim, &claim.key))),
+                Some(claim) => Some(Link::new(
+                    Name::of(ObjectKind::Claim, &claim.meta),
+                    states::of_claim(claim),
+                    claim.meta.deleted,
+                )),
+                None => pv.claim.as_ref().map(|claim| Link::gone(Name::at(ObjectKind::Claim, &claim.key))),
             };
             paths = self.join(&self.users_of(pv), claim, self.down_from_pv(pv));
         }
@@ -175,7 +179,7 @@ impl<'a> Diagnosis<'a> {
         match record.pv.as_ref().map(|name| (name, self.judge.inventory.cluster.pvs.get(name))) {
             Some((_, Some(pv))) => self.through_pv(pv),
             gone => vec![
-                gone.map(|(name, _)| Link::gone(Name::new(Sort::Pv, name)))
+                gone.map(|(name, _)| Link::gone(Name::new(ObjectKind::Pv, name)))
                     .into_iter()
                     .chain(self.down_from_record(record))
                     .collect(),
@@ -191,7 +195,7 @@ impl<'a> Diagnosis<'a> {
     /// What Kubernetes has on it, and then what only EC2 has.
     fn through_node(&self, name: &str) -> Vec<Path> {
         let (judge, records) = (self.judge, self.causes.records_on(name));
-        let (node, link) = (judge.inventory.cluster.nodes.get(name), Name::new(Sort::Node, name));
+        let (node, link) = (judge.inventory.cluster.nodes.get(name), Name::new(ObjectKind::Node, name));
         let top =
             node.map_or(Link::gone(link.clone()), |node| Link::new(link, states::of_node(node), node.meta.deleted));
         let mut tails = Vec::from_iter(records.iter().map(|record| self.down_from_record(record)));
@@ -231,7 +235,7 @@ impl<'a> Diagnosis<'a> {
             paths.extend(self.join(&inline, None, self.down_to_volume(&case)));
         }
         if case.pvs.is_empty() && case.absence() != Some(Absence::Gone) && (inline.is_empty() || !by_claim.is_empty()) {
-            let claim = case.claim_keys().first().map(|key| Link::gone(Name::at(Sort::Claim, key)));
+            let claim = case.claim_keys().first().map(|key| Link::gone(Name::at(ObjectKind::Claim, key)));
             paths.extend(self.join(&by_claim, claim, self.down_to_volume(&case)));
         }
         paths
@@ -261,7 +265,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn namespace_link(&self, name: &str) -> Link {
-        let link = Name::new(Sort::Namespace, name);
+        let link = Name::new(ObjectKind::Namespace, name);
         match self.judge.inventory.cluster.namespaces.get(name) {
             Some(namespace) => Link::new(link, states::of_namespace(&namespace.meta), namespace.meta.deleted),
             None => Link::gone(link),
@@ -269,13 +273,14 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn down_to_pod(&self, pod: &Pod) -> Path {
-        let link = Link::new(Name::of(Sort::Pod, &pod.meta), states::of_pod(pod), deletion_asked(pod));
+        let link = Link::new(Name::of(ObjectKind::Pod, &pod.meta), states::of_pod(pod), deletion_asked(pod));
         vec![self.namespace_link(pod.meta.namespace()), link.with(pod.node.iter().map(|node| format!("on {node}")))]
     }
 
     fn down_from_pv(&self, pv: &'a Pv) -> Vec<Path> {
         let policy = if pv.deletes { "reclaim policy Delete" } else { "reclaim policy Retain" };
-        let link = Link::new(Name::of(Sort::Pv, &pv.meta), states::of_pv(pv), pv.meta.deleted).with([policy.into()]);
+        let link =
+            Link::new(Name::of(ObjectKind::Pv, &pv.meta), states::of_pv(pv), pv.meta.deleted).with([policy.into()]);
         let Some(id) = &pv.volume else {
             let link = link.with(["not an EBS volume".into()]);
             let records = self.judge.index.attachments_by_pv.iter(pv.meta.name());
@@ -317,7 +322,7 @@ impl<'a> Diagnosis<'a> {
             Some(node) => format!("Node {} is {}", node.meta.name(), if node.ready { "Ready" } else { "not Ready" }),
             None => "not a Node of this cluster".into(),
         };
-        Link::new(Name::new(Sort::Instance, id), state, None).with([node])
+        Link::new(Name::new(ObjectKind::Instance, id), state, None).with([node])
     }
 
     fn record_link(&self, record: &'a VolumeAttachment) -> Link {
@@ -328,7 +333,7 @@ impl<'a> Diagnosis<'a> {
             it.volume.is_some() || it.absence() == Some(Absence::Gone)
         });
         let errors = record.attach_error.iter().chain(&record.detach_error).map(|error| format!("\"{error}\""));
-        Link::new(Name::of(Sort::VolumeAttachment, &record.meta), states::of_record(record), record.meta.deleted)
+        Link::new(Name::of(ObjectKind::VolumeAttachment, &record.meta), states::of_record(record), record.meta.deleted)
             .with([format!("to {}", record.node)])
             .with((is_known && !is_there).then(|| format!("but {}", self.causes.in_ec2(record))))
             .with(errors)
@@ -336,7 +341,7 @@ impl<'a> Diagnosis<'a> {
 }
 
 fn volume_link(case: &Case) -> Link {
-    let name = Name::new(Sort::Volume, case.id);
+    let name = Name::new(ObjectKind::Volume, case.id);
     if case.absence() == Some(Absence::Gone) {
         return Link::gone(name);
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Diagnosis, Sort,
+    Diagnosis, ObjectKind,
     stuck::{Section, Stuck},
 };
 use crate::domain::advice::{Advice, SweepOrder};
 
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct StuckGroup {
     pub section: Section,
     /// Places in the report's rows.
     pub rows: Vec<usize>,
@@ -33,7 +33,7 @@ enum Cure<'r> {
 }
 
 fn cure_of(row: &Stuck) -> Cure<'_> {
-    let forecast = row.janitor.as_ref().filter(|it| it.subject.sort == Sort::Volume && it.acts());
+    let forecast = row.janitor.as_ref().filter(|it| it.subject.kind == ObjectKind::Volume && it.acts());
     match (forecast.map(|it| &it.advice), &row.culprit) {
         (Some(Some(Advice::Sweep(order))), _) => Cure::Sweep { skips_grace: order.skips_grace },
         (Some(Some(Advice::Expedite(_))), _) => Cure::Expedite,
@@ -46,7 +46,7 @@ fn cure_of(row: &Stuck) -> Cure<'_> {
 
 impl Diagnosis<'_> {
     /// By section, and within one in the order of their first rows. `namespaces` are those that the report is limited to.
-    pub(super) fn entries(&self, rows: &[Stuck], namespaces: &[String]) -> Vec<Entry> {
+    pub(super) fn entries(&self, rows: &[Stuck], namespaces: &[String]) -> Vec<StuckGroup> {
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
         for (place, row) in rows.iter().enumerate() {
             groups.entry((row.section(), row.cause, row.way_out, cure_of(row))).or_default().push(place);
@@ -67,7 +67,7 @@ impl Diagnosis<'_> {
                 _ => None,
             };
             let next = self.word(for_all.as_ref()).or_else(|| rows[places[0]].next.clone());
-            entries.push(Entry { section, rows: places, next });
+            entries.push(StuckGroup { section, rows: places, next });
         }
         entries.sort_by_key(|entry| (entry.section, entry.rows[0]));
         entries

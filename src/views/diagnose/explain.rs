@@ -10,7 +10,7 @@ use serde::Serialize;
 use termtree::Tree;
 
 use super::{
-    Cause, Diagnosis, Name, Obstacle, Sort,
+    Cause, Diagnosis, Name, ObjectKind, Obstacle,
     chain::Link,
     forecast::Forecast,
     text::{write_command, write_detail},
@@ -78,12 +78,12 @@ impl<'a> Diagnosis<'a> {
         mark(&mut chain, &blockers);
         let pods = names
             .iter()
-            .filter(|name| name.sort == Sort::Pod)
+            .filter(|name| name.kind == ObjectKind::Pod)
             .map(|name| &self.judge.inventory.cluster.pods[&name.key()]);
         let waiting = Vec::from_iter(pods.clone().filter_map(|pod| self.waits_for_something_else(pod)));
         let records = names
             .iter()
-            .filter(|name| name.sort == Sort::VolumeAttachment)
+            .filter(|name| name.kind == ObjectKind::VolumeAttachment)
             .map(|name| &self.judge.inventory.cluster.attachments[&name.name]);
         let forecasts = pods
             .filter_map(|pod| self.forecast_for_pod(pod))
@@ -119,7 +119,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn waits_for_something_else(&self, pod: &Pod) -> Option<String> {
-        let name = Name::of(Sort::Pod, &pod.meta);
+        let name = Name::of(ObjectKind::Pod, &pod.meta);
         if !pod.waiting || self.causes.obstacle_of(&name).is_some() {
             return None;
         }
@@ -137,8 +137,9 @@ impl<'a> Diagnosis<'a> {
             name != target && obstacle.cause == Cause::ContentRemaining && obstacle.waits_for.is_some()
         };
         let of_objects = names.iter().filter_map(|name| Some((name.clone(), self.causes.obstacle_of(name)?)));
-        let of_volumes =
-            cases.iter().filter_map(|case| Some((Name::new(Sort::Volume, case.id), self.causes.of_volume(case)?)));
+        let of_volumes = cases
+            .iter()
+            .filter_map(|case| Some((Name::new(ObjectKind::Volume, case.id), self.causes.of_volume(case)?)));
         let mut blockers: Vec<Blocker> = Vec::new();
         for (name, obstacle) in of_objects.chain(of_volumes).filter(|(name, found)| !is_beside_the_point(name, found)) {
             let blocker = self.trace(name, obstacle);
@@ -157,7 +158,7 @@ impl<'a> Diagnosis<'a> {
         {
             (subject, obstacle) = (link, deeper);
         }
-        let in_progress = subject.sort != Sort::Volume && self.causes.is_in_progress(&subject, &obstacle);
+        let in_progress = subject.kind != ObjectKind::Volume && self.causes.is_in_progress(&subject, &obstacle);
         let link = obstacle.waits_for.unwrap_or_else(|| subject.clone());
         // Another `explain` would only draw this chain again.
         let next = obstacle.next.filter(|advice| !matches!(advice, Advice::Explain(_)));
@@ -174,10 +175,10 @@ impl<'a> Diagnosis<'a> {
 
     fn absence_of(&self, target: &Name) -> String {
         let inventory = self.judge.inventory;
-        let keys: Vec<_> = match target.sort {
-            Sort::Pod => inventory.cluster.pods.keys().collect(),
-            Sort::Claim => inventory.cluster.claims.keys().collect(),
-            Sort::Volume => {
+        let keys: Vec<_> = match target.kind {
+            ObjectKind::Pod => inventory.cluster.pods.keys().collect(),
+            ObjectKind::Claim => inventory.cluster.claims.keys().collect(),
+            ObjectKind::Volume => {
                 return format!(
                     "{target} does not exist in {}, and no PV names it; if the janitor deleted it, \
                      {} shows its snapshot",
@@ -200,11 +201,11 @@ fn mark(chain: &mut [Link], blockers: &[Blocker]) {
         for link in links {
             let is_related = |subject: &Name| {
                 above.contains(subject)
-                    || subject.sort == Sort::Pod
+                    || subject.kind == ObjectKind::Pod
                     || link.children.iter().any(|child| child.name == *subject)
             };
             let blocks = |blocker: &Blocker| {
-                blocker.link == link.name && (link.name.sort != Sort::Instance || is_related(&blocker.subject))
+                blocker.link == link.name && (link.name.kind != ObjectKind::Instance || is_related(&blocker.subject))
             };
             link.blocks = blockers.iter().any(blocks) && link.is_current();
             above.push(link.name.clone());

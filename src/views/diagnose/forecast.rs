@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Diagnosis, Name, Sort};
+use super::{Diagnosis, Name, ObjectKind};
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     judge::{Case, PodVerdict, Reason, RecordVerdict},
@@ -109,7 +109,7 @@ impl<'a> Diagnosis<'a> {
 
     /// None unless the pod is Terminating on a host that is down.
     pub(super) fn forecast_for_pod(&self, pod: &'a Pod) -> Option<Forecast> {
-        let subject = Name::of(Sort::Pod, &pod.meta);
+        let subject = Name::of(ObjectKind::Pod, &pod.meta);
         let deadline = match self.judge.verdict_on_pod(pod) {
             PodVerdict::NotStuck => return None,
             PodVerdict::Spared(why) => return Some(Forecast::nothing(subject, why)),
@@ -122,7 +122,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     pub(super) fn forecast_for_record(&self, record: &'a VolumeAttachment) -> Option<Forecast> {
-        let (judge, subject) = (self.judge, Name::of(Sort::VolumeAttachment, &record.meta));
+        let (judge, subject) = (self.judge, Name::of(ObjectKind::VolumeAttachment, &record.meta));
         match judge.verdict_on_record(record) {
             RecordVerdict::Delete { .. } => {}
             RecordVerdict::Spared { why, is_stale: true } => return Some(Forecast::nothing(subject, why)),
@@ -138,7 +138,7 @@ impl<'a> Diagnosis<'a> {
 
     pub(super) fn forecast_for_volume(&self, case: Case<'a>) -> Forecast {
         let assessment = Planner::new(self.judge).assess(case, &Default::default());
-        let (subject, verdict) = (Name::new(Sort::Volume, case.id), &assessment.verdict);
+        let (subject, verdict) = (Name::new(ObjectKind::Volume, case.id), &assessment.verdict);
         let (Some(class), Some(due)) = (verdict.class, assessment.due) else {
             return Forecast::nothing(subject, self.why_nothing(&assessment));
         };

@@ -22,7 +22,7 @@ use crate::{
         inventory::Clues,
         judge::{Gaps, Judge},
         model::{ClueKind, Moment, Timestamp, one_for_each_fix, roughly},
-        name::{Name, Sort},
+        name::{Name, ObjectKind},
     },
     views::{advice::Commands, report::without_leader},
 };

@@ -6,8 +6,8 @@ use console::style;
 use serde::Serialize;
 
 use super::{
-    Cause, Diagnosis, Name, Obstacle, Sort,
-    entries::Entry,
+    Cause, Diagnosis, Name, ObjectKind, Obstacle,
+    entries::StuckGroup,
     forecast::Forecast,
     states,
     text::{write_command, write_detail},
@@ -31,7 +31,7 @@ pub struct StuckReport {
     pub stuck: Vec<Stuck>,
     /// The rows as the table groups them.
     #[serde(skip)]
-    entries: Vec<Entry>,
+    entries: Vec<StuckGroup>,
     leader: Option<String>,
     notes: Vec<String>,
     /// What could not be read. Each makes the command exit 1.
@@ -93,35 +93,36 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn home_of(&self, name: &Name) -> Option<Symbol> {
-        match name.sort {
-            Sort::Namespace => Some(name.name.clone()),
-            Sort::Pv => Some(self.judge.inventory.cluster.pvs.get(&name.name)?.claim.as_ref()?.key.namespace.clone()),
-            Sort::VolumeAttachment => {
-                self.home_of(&Name::new(Sort::Pv, self.judge.inventory.cluster.attachments[&name.name].pv.as_ref()?))
+        match name.kind {
+            ObjectKind::Namespace => Some(name.name.clone()),
+            ObjectKind::Pv => {
+                Some(self.judge.inventory.cluster.pvs.get(&name.name)?.claim.as_ref()?.key.namespace.clone())
             }
+            ObjectKind::VolumeAttachment => self
+                .home_of(&Name::new(ObjectKind::Pv, self.judge.inventory.cluster.attachments[&name.name].pv.as_ref()?)),
             _ => name.namespace.clone(),
         }
     }
 
     fn row(&self, name: Name, obstacle: Obstacle) -> Stuck {
         let inventory = self.judge.inventory;
-        let (state, janitor) = match name.sort {
-            Sort::Pod => {
+        let (state, janitor) = match name.kind {
+            ObjectKind::Pod => {
                 let pod = &inventory.cluster.pods[&name.key()];
                 (states::of_pod(pod), self.forecast_for_pod(pod))
             }
-            Sort::Pv => {
+            ObjectKind::Pv => {
                 let pv = &inventory.cluster.pvs[&name.name];
                 let is_ours_to_clear = pv.is_released() && !matches!(obstacle.cause, Cause::Held | Cause::Unknown);
                 let volume = pv.volume.as_ref().filter(|_| is_ours_to_clear);
                 (states::of_pv(pv), volume.map(|id| self.forecast_for_volume(self.judge.case(id))))
             }
-            Sort::VolumeAttachment => {
+            ObjectKind::VolumeAttachment => {
                 let record = &inventory.cluster.attachments[&name.name];
                 (states::of_record(record), self.forecast_for_record(record))
             }
-            Sort::Node => (states::of_node(&inventory.cluster.nodes[&name.name]), None),
-            Sort::Claim => (states::of_claim(&inventory.cluster.claims[&name.key()]), None),
+            ObjectKind::Node => (states::of_node(&inventory.cluster.nodes[&name.name]), None),
+            ObjectKind::Claim => (states::of_claim(&inventory.cluster.claims[&name.key()]), None),
             _ => (states::of_namespace(&inventory.cluster.namespaces[&name.name].meta), None),
         };
         let next = self.next_for(&name, obstacle.next.clone());
@@ -135,7 +136,11 @@ impl<'a> Diagnosis<'a> {
             cause: obstacle.cause,
             message: obstacle.message,
             // For a volume the janitor's own command is the safe one: it checks and snapshots first.
-            next: janitor.as_ref().filter(|f| f.subject.sort == Sort::Volume).and_then(|f| f.next.clone()).or(next),
+            next: janitor
+                .as_ref()
+                .filter(|f| f.subject.kind == ObjectKind::Volume)
+                .and_then(|f| f.next.clone())
+                .or(next),
             waits_for: obstacle.waits_for.filter(|link| self.causes.obstacle_of(link).is_some()),
             janitor,
         }
@@ -184,7 +189,7 @@ impl StuckReport {
         self.notes.iter().try_for_each(|note| writeln!(out, "\n{}", printable(note)))
     }
 
-    fn write_entries(&self, out: &mut dyn Write, entries: &[Entry]) -> io::Result<()> {
+    fn write_entries(&self, out: &mut dyn Write, entries: &[StuckGroup]) -> io::Result<()> {
         let listed = entries.iter().flat_map(|entry| entry.rows.iter().take(MOST_LISTED));
         let cells = listed.map(|place| &self.stuck[*place]).map(|row| {
             let age = row.since.map(|since| roughly(self.generated_at.after(since)));

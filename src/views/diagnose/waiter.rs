@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Name, Sort, states};
+use super::{Name, ObjectKind, states};
 use crate::{
     domain::{
         inventory::{Absence, within},
@@ -35,20 +35,20 @@ pub struct Waiter {
 pub struct Outlook {
     /// Whether the target was there at the first read. If not, its name may be a typo.
     pub existed: bool,
-    pub remaining: Vec<Entry>,
-    pub kept: Vec<Entry>,
+    pub remaining: Vec<AwaitedObject>,
+    pub kept: Vec<AwaitedObject>,
     pub gone: Vec<Name>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Entry {
+pub struct AwaitedObject {
     #[serde(flatten)]
     pub name: Name,
     /// The state of what remains, or why a volume is kept.
     pub message: String,
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for AwaitedObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.name, self.message)
     }
@@ -66,17 +66,17 @@ impl Waiter {
         let current = self.namesake(judge).map(|meta| meta.uid.clone());
         let is_replaced = current.is_some() && *self.uid.get_or_insert(current.clone()) != current;
         self.uid.get_or_insert(None);
-        if self.target.sort == Sort::Namespace && !is_replaced {
+        if self.target.kind == ObjectKind::Namespace && !is_replaced {
             self.claims
                 .extend(within(&inventory.cluster.claims, &self.target.name).map(|claim| claim.meta.uid.clone()));
         }
         for pv in inventory.cluster.pvs.values().filter(|_| self.with_volumes) {
-            let belongs = match (self.target.sort, &pv.claim) {
-                (Sort::Pv, _) => pv.meta.key.name == self.target.name && !is_replaced,
-                (Sort::Namespace, Some(claim)) if is_replaced => {
+            let belongs = match (self.target.kind, &pv.claim) {
+                (ObjectKind::Pv, _) => pv.meta.key.name == self.target.name && !is_replaced,
+                (ObjectKind::Namespace, Some(claim)) if is_replaced => {
                     claim.uid.as_ref().is_some_and(|uid| self.claims.contains(uid))
                 }
-                (Sort::Namespace, Some(claim)) => claim.key.namespace == self.target.name,
+                (ObjectKind::Namespace, Some(claim)) => claim.key.namespace == self.target.name,
                 _ => false,
             };
             if belongs {
@@ -105,15 +105,16 @@ impl Waiter {
         }
         for pv in self.pvs.values() {
             let volume = visible_volume(pv, judge);
-            let name = volume.map_or_else(|| Name::of(Sort::Pv, &pv.meta), |id| Name::new(Sort::Volume, id));
+            let name =
+                volume.map_or_else(|| Name::of(ObjectKind::Pv, &pv.meta), |id| Name::new(ObjectKind::Volume, id));
             let exists =
                 judge.inventory.cluster.pvs.get(pv.meta.name()).is_some_and(|found| found.meta.uid == pv.meta.uid);
             match (self.kept_by_pv(pv, judge).or_else(|| self.kept_by_others(volume?, judge)), volume) {
                 _ if outlook.names(&name) => {}
-                (Some(why), _) => outlook.kept.push(Entry { name, message: why }),
+                (Some(why), _) => outlook.kept.push(AwaitedObject { name, message: why }),
                 (None, Some(id)) => outlook.add_volume(id, judge),
                 // Its disk is out of sight, and the provisioner removes the PV last.
-                (None, None) if exists => outlook.remaining.push(Entry { name, message: states::of_pv(pv) }),
+                (None, None) if exists => outlook.remaining.push(AwaitedObject { name, message: states::of_pv(pv) }),
                 (None, None) => outlook.gone.push(name),
             }
         }
@@ -122,32 +123,32 @@ impl Waiter {
 
     /// Whatever has the target's name now.
     fn namesake<'a>(&self, judge: &Judge<'a>) -> Option<&'a Meta> {
-        match self.target.sort {
-            Sort::Namespace => {
+        match self.target.kind {
+            ObjectKind::Namespace => {
                 judge.inventory.cluster.namespaces.get(&self.target.name).map(|namespace| &namespace.meta)
             }
-            Sort::Pv => judge.inventory.cluster.pvs.get(&self.target.name).map(|pv| &pv.meta),
+            ObjectKind::Pv => judge.inventory.cluster.pvs.get(&self.target.name).map(|pv| &pv.meta),
             _ => None,
         }
     }
 
-    fn object_and_contents(&self, meta: &Meta, judge: &Judge) -> Vec<Entry> {
+    fn object_and_contents(&self, meta: &Meta, judge: &Judge) -> Vec<AwaitedObject> {
         let (inventory, name) = (judge.inventory, self.target.clone());
         let state = inventory.cluster.pvs.get(meta.name()).filter(|pv| pv.meta.uid == meta.uid);
         let message = match state {
             Some(pv) if pv.is_released() => states::of_pv(pv),
             _ => states::unless_terminating(meta, "nobody has asked to delete it"),
         };
-        let mut entries = vec![Entry { name, message }];
-        if self.target.sort == Sort::Namespace && meta.deleted.is_some() {
-            let entry = |sort, meta, message| Entry { name: Name::of(sort, meta), message };
+        let mut entries = vec![AwaitedObject { name, message }];
+        if self.target.kind == ObjectKind::Namespace && meta.deleted.is_some() {
+            let entry = |kind, meta, message| AwaitedObject { name: Name::of(kind, meta), message };
             entries.extend(
                 within(&inventory.cluster.pods, meta.name())
-                    .map(|pod| entry(Sort::Pod, &pod.meta, states::of_pod(pod))),
+                    .map(|pod| entry(ObjectKind::Pod, &pod.meta, states::of_pod(pod))),
             );
             entries.extend(
                 within(&inventory.cluster.claims, meta.name())
-                    .map(|c| entry(Sort::Claim, &c.meta, states::of_claim(c))),
+                    .map(|c| entry(ObjectKind::Claim, &c.meta, states::of_claim(c))),
             );
         }
         entries
@@ -168,14 +169,14 @@ impl Waiter {
         } else {
             return None;
         };
-        Some(format!("{} {why}", Name::of(Sort::Pv, &pv.meta)))
+        Some(format!("{} {why}", Name::of(ObjectKind::Pv, &pv.meta)))
     }
 
     fn kept_by_others<'a>(&self, id: &'a VolumeId, judge: &'a Judge<'a>) -> Option<String> {
         let case = judge.case(id);
         let volume = case.volume?;
         if let Some(other) = case.pvs.iter().find(|pv| !self.pvs.contains_key(&pv.meta.uid) && !pv.is_released()) {
-            Some(format!("{} names it too", Name::of(Sort::Pv, &other.meta)))
+            Some(format!("{} names it too", Name::of(ObjectKind::Pv, &other.meta)))
         } else if case.is_kept_or_protected() {
             Some(format!("its tags match {} or the protect settings", tags::KEEP))
         } else {
@@ -193,7 +194,7 @@ fn visible_volume<'p>(pv: &'p Pv, judge: &Judge) -> Option<&'p VolumeId> {
 impl Outlook {
     /// Only NotFound proves a volume gone.
     fn add_volume(&mut self, id: &VolumeId, judge: &Judge) {
-        let (name, volume) = (Name::new(Sort::Volume, id), judge.inventory.account.volume(id));
+        let (name, volume) = (Name::new(ObjectKind::Volume, id), judge.inventory.account.volume(id));
         if judge.inventory.account.absent.get(id) == Some(&Absence::Gone) {
             return self.gone.push(name);
         }
@@ -201,7 +202,7 @@ impl Outlook {
             volume.and_then(|volume| volume.attachments.iter().find_map(|a| Some((a.state, a.instance.as_ref()?))));
         let message =
             host.map_or_else(|| states::of_volume(volume), |(state, instance)| format!("{state}, on {instance}"));
-        self.remaining.push(Entry { name, message });
+        self.remaining.push(AwaitedObject { name, message });
     }
 
     fn names(&self, name: &Name) -> bool {
@@ -214,10 +215,10 @@ impl Outlook {
 
     pub fn write_table(&self, out: &mut dyn Write, target: &Name) -> io::Result<()> {
         for name in &self.gone {
-            let was_never_seen = name == target && !self.existed && target.sort != Sort::Volume;
+            let was_never_seen = name == target && !self.existed && target.kind != ObjectKind::Volume;
             writeln!(out, "{name} {}", if was_never_seen { "does not exist" } else { "is gone" })?;
         }
-        for Entry { name, message } in &self.kept {
+        for AwaitedObject { name, message } in &self.kept {
             writeln!(out, "{name} is kept: {}", printable(message))?;
         }
         if self.remaining.is_empty() {

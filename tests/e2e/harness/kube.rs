@@ -61,8 +61,12 @@ impl Handle {
 fn collection(api_version: &str, kind: &str, namespace: Option<&str>) -> String {
     let root = if api_version == "v1" { "api" } else { "apis" };
     let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-    let plural = if kind.ends_with('s') { "es" } else { "s" };
-    format!("/{root}/{api_version}{scope}/{}{plural}", kind.to_lowercase())
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    format!("/{root}/{api_version}{scope}/{}", plural.to_lowercase())
 }
 
 #[derive(Clone)]

@@ -47,8 +47,7 @@ impl Rights {
             Self::Chart { values, withheld } => (values.clone(), withheld.clone()),
             // The release is in dry run, so its service account has only the audit's roles besides.
             Self::Drill => {
-                let account = format!("{release}-ebs-janitor");
-                let subject = [("kind", "ServiceAccount"), ("name", &account), ("namespace", NAMESPACE)];
+                let subject = [("kind", "ServiceAccount"), ("name", release), ("namespace", NAMESPACE)];
                 (subject.map(|(key, value)| format!("drill.subjects[0].{key}={value}")).into(), Vec::new())
             }
         };

@@ -16,7 +16,7 @@ use crate::{
     cli::{
         global::Global,
         live::{
-            reach::{Reach, Turns},
+            reach::{ConcurrencyLimit, Reach},
             session::{Session, pacer},
         },
     },
@@ -27,7 +27,7 @@ use crate::{
         policy::Config,
     },
     engine::{
-        observe::{Greeting, Observer, greet},
+        observe::{ClusterIdentity, Observer, identify_cluster},
         ports::Readers,
     },
     views::{diagnose::Leadership, fleet::Audited},
@@ -40,8 +40,8 @@ pub struct Clusters<'a> {
     accounts: &'a Accounts<'a>,
     /// For Nodes that have no region label.
     usual_region: Option<String>,
-    greetings: Turns,
-    listings: Turns,
+    identities: ConcurrencyLimit,
+    listings: ConcurrencyLimit,
     /// Whether it has been read, for each cluster that some context has led to.
     seen: RefCell<Vec<(Identity, Rc<Mutex<bool>>)>>,
     neighbours: RefCell<Neighbours>,
@@ -57,9 +57,10 @@ impl<'a> Clusters<'a> {
         accounts: &'a Accounts<'a>,
         usual_region: Option<String>,
     ) -> Self {
-        let (greetings, listings) = (Turns::new(8, Duration::from_secs(1)), Turns::new(4, Duration::from_secs(10)));
+        let (identities, listings) =
+            (ConcurrencyLimit::new(8, Duration::from_secs(1)), ConcurrencyLimit::new(4, Duration::from_secs(10)));
         let (seen, neighbours, snapshot_uses) = Default::default();
-        Self { global, config, reach, accounts, usual_region, greetings, listings, seen, neighbours, snapshot_uses }
+        Self { global, config, reach, accounts, usual_region, identities, listings, seen, neighbours, snapshot_uses }
     }
 
     pub fn take_snapshot_uses(&self) -> BTreeMap<usize, SnapshotUses> {
@@ -85,24 +86,25 @@ impl<'a> Clusters<'a> {
             self.neighbours.borrow_mut().unread.push(UnreadContext { context: context.clone(), why, instances })
         };
         let cluster = self.reach.connect(context).await.inspect_err(|_| note(NotRead::NoCredentials, Vec::new()))?;
-        let greeting = self.greetings.take(greet(&*cluster, &pacer(self.config))).await.map_err(|(why, fault)| {
-            note(why, Vec::new());
-            fault
-        })?;
-        let known = self.seen.borrow().iter().find(|(it, _)| it.is_same_as(&greeting.identity)).cloned();
+        let identified =
+            self.identities.take(identify_cluster(&*cluster, &pacer(self.config))).await.map_err(|(why, fault)| {
+                note(why, Vec::new());
+                fault
+            })?;
+        let known = self.seen.borrow().iter().find(|(it, _)| it.is_same_as(&identified.identity)).cloned();
         let turn = known.map_or_else(Rc::default, |(_, turn)| turn);
-        self.seen.borrow_mut().push((greeting.identity.clone(), turn.clone()));
+        self.seen.borrow_mut().push((identified.identity.clone(), turn.clone()));
         // One context may lack a right that the next has.
         let mut is_read = turn.lock().await;
         if *is_read {
             return Ok(None);
         }
-        let audit = match greeting.identity.instances.is_empty() {
+        let audit = match identified.identity.instances.is_empty() {
             true => self.audit_by_volumes(context, cluster).await,
-            false => self.audit_by_nodes(context, cluster, &greeting).await,
+            false => self.audit_by_nodes(context, cluster, &identified).await,
         };
         *is_read = audit.is_ok();
-        audit.map(Some).inspect_err(|_| note(NotRead::Incomplete, greeting.identity.instances.clone()))
+        audit.map(Some).inspect_err(|_| note(NotRead::Incomplete, identified.identity.instances.clone()))
     }
 
     /// The accounts in these regions or, if there is none, in the usual one.
@@ -115,11 +117,11 @@ impl<'a> Clusters<'a> {
         &self,
         context: &Context,
         cluster: Rc<Cluster>,
-        greeting: &Greeting,
+        identified: &ClusterIdentity,
     ) -> Result<Audited, Fault> {
         let has_nodes =
-            |it: &Rc<Listed>| greeting.identity.instances.iter().any(|id| it.listing.instances.contains_key(id));
-        let home = self.list_in(&greeting.regions).await.into_iter().find(has_nodes).ok_or_else(|| {
+            |it: &Rc<Listed>| identified.identity.instances.iter().any(|id| it.listing.instances.contains_key(id));
+        let home = self.list_in(&identified.regions).await.into_iter().find(has_nodes).ok_or_else(|| {
             Fault::refusal("its nodes are in none of the accounts that were listed")
                 .fixed_by("add its profile to --profiles")
         })?;

@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use self::{accounts::Accounts, clusters::Clusters};
 use super::reach::Reach;
 use crate::{
-    adapters::telemetry::progress::Progress,
+    adapters::telemetry::progress::ProgressDisplay,
     cli::{
         failure::Failure,
         global::Global,
@@ -84,7 +84,7 @@ pub async fn run(global: &Global, survey: Survey, bar: ProgressBar) -> Result<()
     let clusters = Clusters::new(global, &config, &reach, &accounts, usual_region.clone());
 
     bar.set_length(contexts.len() as u64);
-    let progress = Progress::start(bar.clone());
+    let progress = ProgressDisplay::start(bar.clone());
     let (every, named): (Vec<_>, Vec<_>) =
         survey.regions.into_iter().chain(global.region.clone()).partition(|name| name == "all");
     let audits = join_all(contexts.iter().map(async |context| {

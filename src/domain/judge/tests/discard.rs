@@ -130,8 +130,7 @@ fn a_refusal_says_what_is_in_the_way_and_what_to_do() {
     let finding = |scene: Scene| scene.discarding().verdict().finding;
     let sweep = SweepOrder { only: Some(volume_id(1)), skips_grace: true, ..SweepOrder::default() };
     assert_eq!(finding(Scene::released().with(Scene::detach)).next, Some(Advice::Sweep(sweep)));
-    let of_bound = finding(Scene::stale().with(Scene::detach));
-    assert_eq!(of_bound.next, Some(Advice::DiscardClaim(Key::new("shop", "data"))), "{of_bound:?}");
+    assert!(finding(Scene::stale().with(Scene::detach)).message.contains("bound to claim shop/data"));
     assert!(finding(Scene::retained().with(|s| s.pv().phase = Phase::Pending)).message.ends_with("is Pending"));
 
     let cleared = Scene::vanished().with(|s| {

@@ -38,7 +38,7 @@ fn stale() -> Scene {
 }
 
 fn next(scene: Scene) -> &'static str {
-    let (judge, subject) = (scene.judge(), Subject::Record(name()));
+    let (judge, subject) = (scene.judge(), Subject::VolumeAttachment(name()));
     match Planner::new(&judge).plan(&subject, &|_| None).and_then(|task| task.next) {
         Some(Next::Do(step)) => step.name(),
         Some(Next::Wait(_)) => "wait",

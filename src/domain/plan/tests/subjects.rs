@@ -23,7 +23,8 @@ fn a_volume_that_nothing_names_is_one_only_until_it_has_been_read() {
 fn a_record_is_one_if_it_is_ending_or_marked() {
     let changes: [fn(&mut VolumeAttachment); 3] =
         [|_| {}, |it| it.meta.deleted = Some(now()), |it| it.mark = Some("{}".into())];
-    let found = changes.map(|it| has(Scene::healthy().with(|s| it(s.add_record())), Subject::Record("csi-1".into())));
+    let found =
+        changes.map(|it| has(Scene::healthy().with(|s| it(s.add_record())), Subject::VolumeAttachment("csi-1".into())));
     assert_eq!(found, [false, true, true]);
 }
 

@@ -9,7 +9,7 @@ use crate::domain::{
     model::*,
     stored::{
         fingerprint,
-        journal::{Entry, Phase},
+        journal::{Entry, WritePhase},
         mark::{Mark, Stage},
         snapshot,
         snapshot::Recipe,
@@ -53,7 +53,7 @@ proptest! {
     fn a_journal_entry_on_one_line(at in time(), text in any::<String>(), overrides in vec(".*", 0..3)) {
         let (write, evidence) = (serde_json::json!({"call": text}), text.clone().into());
         let (host, step, detail, volumes) = (text.clone(), text.clone(), Some(text), vec![volume_id(1)]);
-        let entry = Entry { v: 1, at, host, step, volumes, phase: Phase::Intent, write, evidence, overrides, detail };
+        let entry = Entry { v: 1, at, host, step, volumes, phase: WritePhase::Intent, write, evidence, overrides, detail };
         let line = serde_json::to_string(&entry).unwrap();
         prop_assert!(!line.contains('\n'));
         prop_assert_eq!(serde_json::from_str::<Entry>(&line).unwrap(), entry);

@@ -12,7 +12,7 @@ use crate::{
         plan::{Bookkeeping, Destructive, Next, Place, Protective, Step, Subject, Wait},
         stored::state::Pause,
     },
-    engine::sweep::{Event, Halt, Order, Purpose, REPLAN_DELAY, Warrant, Work, WriteKind},
+    engine::sweep::{Event, Halt, OrderedWrite, Purpose, REPLAN_DELAY, Warrant, Work, WriteKind},
 };
 
 fn batches(driver: &Driver) -> Vec<usize> {
@@ -328,6 +328,7 @@ fn a_halt_is_a_fault_to_whoever_gave_an_order() {
 
 #[test]
 fn a_pause_stops_all_writes_but_orders_and_those_that_protect() {
-    let obeys = [Destructive::OBEYS_PAUSE, Bookkeeping::OBEYS_PAUSE, Protective::OBEYS_PAUSE, Order::OBEYS_PAUSE];
+    let obeys =
+        [Destructive::OBEYS_PAUSE, Bookkeeping::OBEYS_PAUSE, Protective::OBEYS_PAUSE, OrderedWrite::OBEYS_PAUSE];
     assert_eq!(obeys, [true, true, false, false]);
 }

@@ -94,7 +94,8 @@ impl Driver {
             small_cluster: SMALL_CLUSTER,
         };
         adjust(&mut settings);
-        let (sweep, now) = (Sweep::new(settings, 1, Legacy::default()), Time { instant: Instant(HOUR), wall: now() });
+        let (sweep, now) =
+            (Sweep::new(settings, 1, CarriedOver::default()), Time { instant: Instant(HOUR), wall: now() });
         let writes = Capacity { per_second: 2.0, saved: 5, ..Capacity::default() };
         let (listing, poll, request, jobs, cancelled, watches, posts, updates) = Default::default();
         Self { sweep, world, now, writes, listing, poll, request, jobs, cancelled, watches, posts, updates }

@@ -55,7 +55,7 @@ fn a_record_is_planned_again_when_its_own_node_goes() {
         let mut driver = Driver::service(stale().with(|scene| scene.add_record().node = "node-2".into()));
         driver.change(|scene| _ = scene.inventory.cluster.nodes.remove(node));
         let subjects = &driver.sweep.term.cache.changes.subjects;
-        assert_eq!(subjects.contains(&Subject::Record("csi-1".into())), is_planned);
+        assert_eq!(subjects.contains(&Subject::VolumeAttachment("csi-1".into())), is_planned);
     }
 }
 
@@ -67,7 +67,7 @@ fn the_volume_of_a_record_that_outlives_its_pv_is_read_and_then_looked_up() {
         scene.inventory.account.volumes.clear();
     });
     driver.answer_poll();
-    assert_eq!(driver.next(&Subject::Record("csi-1".into())), Some(Next::Identify));
+    assert_eq!(driver.next(&Subject::VolumeAttachment("csi-1".into())), Some(Next::Identify));
     driver.until_poll();
     assert_eq!(driver.poll.unwrap().2, [volume_id(1)]);
 }

@@ -232,7 +232,9 @@ impl Network for Run {
             Call::Cloud(CloudChange::CreateVolume { .. }) | Call::Cluster(ClusterChange::CreatePv { .. })
         );
         let is_paused = self.paused_at.get().is_some_and(|since| self.stage.world.now().after(since) > PAUSE_TAKES);
-        if is_write && is_paused && !is_restoring {
+        // A sweep clears a void mark even in a pause, since that can only keep data.
+        let is_unmarking = matches!(call, Call::Cluster(ClusterChange::Annotate { mark: None, .. }));
+        if is_write && is_paused && !is_restoring && !is_unmarking {
             self.foul(&format!("a drill wrote during a pause: {call:?}"));
         }
         let loses_reply = is_write && self.loses_replies.get() && self.dice.borrow_mut().u8(..4) == 0;

@@ -148,7 +148,11 @@ impl ClueRead for Stage {
     }
 
     async fn events_about(&self, uid: &str) -> Result<Vec<ObjectEvent>, Fault> {
-        let event = ObjectEvent { reason: "VolumeFailedDelete".into(), ..ObjectEvent::default() };
+        let event = ObjectEvent {
+            reason: "VolumeFailedDelete".into(),
+            message: "VolumeInUse".into(),
+            ..ObjectEvent::default()
+        };
         Ok(if self.failed_deletes.borrow().contains(uid) { vec![event] } else { Vec::new() })
     }
 }

@@ -29,8 +29,8 @@ const AFTER: Duration = MINUTE.saturating_mul(30);
 const WARNING: Duration = MINUTE.saturating_mul(8);
 const TICK: Duration = Duration::from_secs(5);
 const STORM: Duration = MINUTE.saturating_mul(20);
-/// Long enough for a back-off, a new warning and the removal.
-const LONGEST_CALM: Duration = MINUTE.saturating_mul(75);
+/// Long enough for the hour after which the service asks a failed CloudWatch again, a new warning and the removal.
+const LONGEST_CALM: Duration = MINUTE.saturating_mul(110);
 
 struct Run {
     world: Rc<World>,

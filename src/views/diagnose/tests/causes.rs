@@ -53,7 +53,7 @@ fn nothing_forceful_is_suggested_unless_ec2_says_that_the_host_is_down() {
 fn taint_is_suggested_only_where_kubernetes_has_it_and_the_node_does_not() {
     let next = |scene: &Scene, minor_version| {
         let rows = diagnose(scene, Setting { minor_version, ..led() }, |diagnosis| diagnosis.stuck(&[])).stuck;
-        rows.into_iter().find(|row| row.name.sort == Sort::Pod).unwrap().next.unwrap()
+        rows.into_iter().find(|row| row.name.kind == ObjectKind::Pod).unwrap().next.unwrap()
     };
     let (scene, force) = (doomed_project(), "kubectl delete pod/web -n shop --grace-period=0 --force");
     assert_eq!(

@@ -9,7 +9,7 @@ mod waiting;
 use std::{rc::Rc, time::Duration};
 
 use super::{
-    Cause, Diagnosis, Leadership, Name, Setting, Sort,
+    Cause, Diagnosis, Leadership, Name, ObjectKind, Setting,
     stuck::{Stuck, StuckReport},
 };
 use crate::domain::{
@@ -25,7 +25,7 @@ type Change = fn(&mut Scene);
 /// `pod/web`, in the namespace `shop` where it needs one.
 fn name(text: &str) -> Name {
     let name = Name::parse(&[text.into()]).unwrap();
-    Name { namespace: name.sort.is_namespaced().then(|| "shop".into()), ..name }
+    Name { namespace: name.kind.is_namespaced().then(|| "shop".into()), ..name }
 }
 
 /// A recent cluster, whose leader has this configuration.
@@ -46,8 +46,9 @@ fn report(scene: &Scene) -> StuckReport {
 fn row(scene: &Scene, of: &str) -> Option<Stuck> {
     let rows = report(scene).stuck;
     for row in &rows {
-        let has_series = |(sort, causes): &(Sort, &[Cause])| *sort == row.name.sort && causes.contains(&row.cause);
-        assert!(Cause::BY_SORT.iter().any(has_series), "{row:?} has no series");
+        let has_series =
+            |(kind, causes): &(ObjectKind, &[Cause])| *kind == row.name.kind && causes.contains(&row.cause);
+        assert!(Cause::BY_KIND.iter().any(has_series), "{row:?} has no series");
         assert!(row.next.is_some() && !row.way_out.is_empty(), "{row:?} has no way out");
     }
     rows.into_iter().find(|row| row.name == name(of))

@@ -444,7 +444,7 @@ fn each_wait_has_its_cause_and_ends_when_its_way_out_is_followed() {
         assert!(stage.row().is_none(), "after {}: {:?}", wait.cause, stage.row());
         covered.insert(wait.cause);
     }
-    let (_, series) = Cause::BY_SORT.into_iter().find(|(sort, _)| *sort == Sort::Pod).unwrap();
+    let (_, series) = Cause::BY_KIND.into_iter().find(|(kind, _)| *kind == ObjectKind::Pod).unwrap();
     assert_eq!(covered.iter().find(|cause| !series.contains(cause)), None, "a cause has no series in the metrics");
 }
 

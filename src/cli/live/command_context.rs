@@ -27,14 +27,14 @@ use crate::{
 };
 
 /// What every order needs.
-pub struct Desk<'a> {
+pub struct CommandContext<'a> {
     global: &'a Global,
     pub config: Config,
     pub session: Session,
     pub observer: Observer,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> CommandContext<'a> {
     pub async fn open(global: &'a Global) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
         let config = global.load_config()?;
