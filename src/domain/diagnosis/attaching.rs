@@ -15,6 +15,7 @@ use crate::domain::{
     text::some_of,
 };
 
+/// An attachment that is still attaching after this long counts as stuck.
 const SLOWEST_ATTACH: Duration = MINUTE.saturating_mul(5);
 /// A failure that lasts is reported at least every five minutes, so an older Event is about one that has ended.
 const EVENT_LIFE: Duration = MINUTE.saturating_mul(15);
@@ -36,12 +37,13 @@ impl<'a> Causes<'a> {
             if !self.has_waited_long(pod) {
                 return None;
             }
-            cases.iter().find_map(|case| self.nothing_happens(pod, case, node))
+            cases.iter().find_map(|case| self.stalled_without_error(pod, case, node))
         })
     }
 
     fn wrong_zone(&self, case: &Case, node: &str) -> Option<Obstacle> {
-        let (here, zones) = (self.judge.inventory.cluster.nodes.get(node)?.zone.as_deref()?, zones_of(case));
+        let here = self.judge.inventory.cluster.nodes.get(node)?.zone.as_deref()?;
+        let zones = zones_of(case);
         if zones.is_empty() || zones.contains(here) || (case.volume.is_some() && !is_missing_from(case, node)) {
             return None;
         }
@@ -50,13 +52,14 @@ impl<'a> Causes<'a> {
         Some(Cause::WrongZone.because(message).then(next))
     }
 
-    /// What Kubernetes reports as a Multi-Attach error.
+    /// The volume is attached to another instance. Kubernetes reports this as a Multi-Attach error.
     pub(super) fn attached_elsewhere(&self, case: &Case<'a>, node: &str) -> Option<Obstacle> {
         if case.volume?.shape.multi_attach || !is_missing_from(case, node) {
             return None;
         }
         let attachment = case.attachments().first()?;
-        let (id, there) = (case.id, attachment.instance.as_ref()?);
+        let id = case.id;
+        let there = attachment.instance.as_ref()?;
         let situation = format!("it cannot start while {id} is attached to {there}");
         let is_there = |pod: &&Pod| pod.node.as_deref().and_then(|node| self.judge.instance_of(node)) == Some(there);
         if let Some(user) = case.pods().into_iter().filter(is_there).find(|pod| !pod.finished) {
@@ -96,7 +99,7 @@ impl<'a> Causes<'a> {
             Cause::StillMounted.because(situation).then(Advice::ListPodsOn(name.into()))
         } else {
             Cause::StillMounted
-                .because(format!("{situation}; that Node is not Ready, so its kubelet cannot take that back"))
+                .because(format!("{situation}; that Node is not Ready, so its kubelet cannot update the list"))
                 .then(Advice::Describe(Name::of(ObjectKind::Node, &old.meta)))
                 .ended_by(WayOut::Hold(Reason::NodeNotReady))
         };
@@ -141,13 +144,17 @@ impl<'a> Causes<'a> {
     fn attach_hangs(&self, case: &Case) -> Option<Obstacle> {
         let mut attaching = case.attachments().iter().filter(|it| it.state == AttachmentState::Attaching);
         let attachment = attaching.find(|it| self.judge.now.after(it.since) > SLOWEST_ATTACH)?;
-        let (id, device, lasted) = (case.id, &attachment.device, self.time_since(attachment.since));
+        let id = case.id;
+        let device = &attachment.device;
+        let lasted = self.time_since(attachment.since);
         let message = format!("EC2 has shown {id} attaching as {device} for {lasted}");
         Some(Cause::Attaching.because(message).then(Advice::DescribeVolume(id.clone())))
     }
 
+    /// EC2 shows the volume free, but Kubernetes still believes that another node has it.
     fn kept_for_another_node(&self, case: &Case<'a>, node: &str) -> Option<Obstacle> {
-        let (id, volume) = (case.id, case.volume?);
+        let id = case.id;
+        let volume = case.volume?;
         if !volume.attachments.is_empty() || volume.shape.multi_attach {
             return None;
         }
@@ -179,7 +186,7 @@ impl<'a> Causes<'a> {
         let names = self.pvs_of(pod).map(|pv| pv.meta.name()).chain(pod.inline.iter().map(|id| id.as_str()));
         let error = self.recent_warning(pod, WarningReason::FailedMount, names)?;
         let node = pod.node.as_deref()?;
-        // A mount fails too when the disk or the driver is not there, which says more.
+        // A mount also fails if the disk is not attached or the driver is missing. Either is the better cause to show.
         let cases = Vec::from_iter(self.judge.volumes_of(pod).into_iter().map(|id| self.judge.case(id)));
         if cases.iter().any(|case| is_missing_from(case, node)) {
             return None;
@@ -199,7 +206,7 @@ impl<'a> Causes<'a> {
         let names = Vec::from_iter(names);
         let mentions = |message: &str| message.split(['"', ' ', '/', '^']).any(|word| names.contains(&word));
         let warning = self.clues.warnings(&pod.meta, reason).into_iter().find(|it| mentions(&it.message))?;
-        // Saved listings are older than their reader's clock, by any amount.
+        // Saved listings may have any age, so with them an old Event counts too.
         (self.gaps.is_some() || self.judge.now.after(warning.last_seen) < EVENT_LIFE).then_some(&warning.message)
     }
 
@@ -209,9 +216,10 @@ impl<'a> Causes<'a> {
         Some(Cause::NoDriver.because(message).then(Advice::ListDriverPods).blaming(driver))
     }
 
-    /// Nothing has reported an error, so the cause is the first party that has not done its part.
-    fn nothing_happens(&self, pod: &Pod, case: &Case<'a>, node: &str) -> Option<Obstacle> {
-        let (id, describe) = (case.id, Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta)));
+    /// The obstacle when nothing has reported an error. The cause is the first component that has not done its part.
+    fn stalled_without_error(&self, pod: &Pod, case: &Case<'a>, node: &str) -> Option<Obstacle> {
+        let id = case.id;
+        let describe = Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta));
         let Some(host) = self.judge.inventory.cluster.nodes.get(node) else {
             let message = format!("it waits for {id} on {node}, and that Node no longer exists");
             return Some(Cause::NodeGone.because(message).then(Advice::CheckControllers));
@@ -241,7 +249,7 @@ impl<'a> Causes<'a> {
             (Some(record), _) if record.attached && is_missing => {
                 let message = format!(
                     "{} says that {id} is attached to {node}, but {}; EC2 is right, and the attacher does not try \
-                     again while that record stands",
+                     again while that VolumeAttachment exists",
                     name_of(record),
                     self.in_ec2(record)
                 );

@@ -10,15 +10,18 @@ use crate::domain::{
 
 impl<'a> Causes<'a> {
     pub(super) fn of_record(&self, record: &'a VolumeAttachment) -> Option<Obstacle> {
-        let (judge, name) = (self.judge, Name::of(ObjectKind::VolumeAttachment, &record.meta));
+        let judge = self.judge;
+        let name = Name::of(ObjectKind::VolumeAttachment, &record.meta);
         if !judge.is_ending(record) {
             return None;
         }
-        let (node, in_ec2) = (&record.node, self.in_ec2(record));
+        let node = &record.node;
+        let in_ec2 = self.in_ec2(record);
         let look =
             judge.volume_of(record).map_or(Advice::Describe(name.clone()), |id| Advice::DescribeVolume(id.clone()));
-        let obstacle = match (record.detach_error.as_ref().filter(|_| record.meta.deleted.is_some()), &record.pv) {
-            // Without its PV every detach fails, which says less than that.
+        let detach_error = if record.meta.deleted.is_some() { record.detach_error.as_ref() } else { None };
+        let obstacle = match (detach_error, &record.pv) {
+            // Without its PV every detach fails, so the missing PV is a better cause to show than the error.
             (_, Some(pv)) if judge.pv_is_gone(record) => {
                 Cause::PvGone.because(format!("its PV {pv} no longer exists; {in_ec2}")).then(look)
             }
@@ -33,7 +36,7 @@ impl<'a> Causes<'a> {
         Some(obstacle.since(record.meta.deleted))
     }
 
-    /// What EC2 says of its volume.
+    /// Says what EC2 shows of the VolumeAttachment's volume.
     pub fn in_ec2(&self, record: &'a VolumeAttachment) -> String {
         let judge = self.judge;
         let Some(case) = judge.volume_of(record).map(|id| judge.case(id)) else {
@@ -67,7 +70,7 @@ impl<'a> Causes<'a> {
         let deleted = node.meta.deleted?;
         let records = self.records_on(node.meta.name());
         let names = || records.iter().map(|record| Name::of(ObjectKind::VolumeAttachment, &record.meta));
-        // One that nothing has begun to delete comes first, since no other row would show it.
+        // Prefer a VolumeAttachment that has no obstacle of its own, because no other row would show it.
         let first = names().min_by_key(|name| self.obstacle_of(name).is_some())?;
         let message =
             format!("it is being deleted, and an autoscaler keeps it until these have gone: {}", some_of(names()));

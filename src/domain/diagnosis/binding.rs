@@ -48,8 +48,8 @@ impl<'a> Causes<'a> {
         is_overdue.then(|| obstacle::awaiting_controller(&format!("Kubernetes has not bound it to the PV {pv_name}")))
     }
 
-    /// For a claim that names no PV: the PV that an earlier claim of the same name left behind.
-    pub(super) fn pv_of_its_namesake(&self, claim: &Claim) -> Option<Obstacle> {
+    /// The obstacle for a claim that names no PV, if an earlier claim of the same name left a PV behind.
+    pub(super) fn pv_of_earlier_claim(&self, claim: &Claim) -> Option<Obstacle> {
         let pvs = self.judge.index.pvs_by_claim.iter(&claim.meta.key);
         pvs.filter(|pv| pv.has_ebs_driver() && !pv.deletes).find_map(|pv| self.remembers_another_claim(claim, pv))
     }
@@ -104,7 +104,8 @@ impl<'a> Causes<'a> {
         })
     }
 
-    /// The volume mode is the claim's own, so a raw disk is not formatted. A wrong `fsType` only fails to mount.
+    /// A manifest that creates the claim's lost PV again. The volume mode comes from the claim, so that a raw disk is
+    /// not formatted. The `fsType` may be wrong, but that only makes the mount fail.
     fn manifest_of_lost_pv(&self, claim: &Claim, request: &ClaimRequest, pv_name: &str, disk: &Volume) -> String {
         let class = request.storage_class.as_ref().and_then(|name| self.clues.classes.get(name));
         let [standard, auto_mode] = CSI_DRIVERS;
@@ -126,7 +127,7 @@ impl<'a> Causes<'a> {
             attributes_class: request.attributes_class.clone(),
         };
         let mut manifest = pv_manifest(pv_name, disk.id.as_str(), disk.shape.size_gib, Some(&claim.meta.key), &spec);
-        // A claim that was bound once takes back only a PV that has its UID.
+        // A claim that was bound before binds again only to a PV whose claimRef has the claim's UID.
         manifest["spec"]["claimRef"]["uid"] = claim.meta.uid.as_str().into();
         manifest.to_string()
     }

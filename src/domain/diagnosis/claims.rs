@@ -11,13 +11,15 @@ use crate::domain::{
     model::{Claim, Moment},
 };
 
-/// Creation times are rounded down to the second, and are by another host's clock.
+/// A margin for comparing creation times, which are rounded down to the second and come from another host's clock.
 const CREATION_SLACK: Duration = Duration::from_secs(2);
 
 impl<'a> Causes<'a> {
     pub(super) fn of_claim(&self, claim: &'a Claim) -> Option<Obstacle> {
-        let (inventory, meta) = (self.judge.inventory, &claim.meta);
-        // Namespaces are not watched, so a claim made since the listing may be in one just as new.
+        let inventory = self.judge.inventory;
+        let meta = &claim.meta;
+        // Namespaces are not watched, so a claim that is newer than the listing may be in a namespace that the listing
+        // lacks.
         let was_listed = meta.created.plus(CREATION_SLACK) < inventory.listed_at
             && self.gaps.as_ref().is_none_or(|gaps| gaps.shows_namespaces());
         if was_listed && !inventory.cluster.namespaces.contains_key(meta.namespace()) {
@@ -37,9 +39,11 @@ impl<'a> Causes<'a> {
 
     /// Kubernetes protects a claim for any scheduled pod that names it, even one that has finished.
     fn used_by_pod(&self, claim: &Claim) -> Option<Obstacle> {
-        claim.meta.finalizers.iter().find(|finalizer| *finalizer == CLAIM_PROTECTION)?;
+        if !claim.meta.finalizers.iter().any(|finalizer| finalizer == CLAIM_PROTECTION) {
+            return None;
+        }
         let users = self.judge.pods_naming(&claim.meta.key).into_iter().filter(|pod| pod.node.is_some());
-        // A pod that nobody has deleted comes first, since no other row would show it.
+        // Prefer a pod that nobody has deleted, because no other row would show it.
         let user = users.clone().min_by_key(|pod| (pod.meta.deleted.is_some(), pod.finished))?;
         let pod = Name::of(ObjectKind::Pod, &user.meta);
         let others = match users.count() - 1 {
@@ -51,7 +55,10 @@ impl<'a> Causes<'a> {
             Some(_) => used("is Terminating, and keeps the claim until it has gone").deferring_to(pod),
             None if user.finished => {
                 let obstacle = used("has finished, but keeps the claim until it is deleted");
-                self.after_retain(obstacle.then(Advice::Delete(pod.clone())).behind(pod), self.judge.volumes_of(user))
+                self.advise_retain_first(
+                    obstacle.then(Advice::Delete(pod.clone())).behind(pod),
+                    self.judge.volumes_of(user),
+                )
             }
             None => used(
                 "still uses the claim, which goes when that pod does; to keep the data, first set its PV to Retain",

@@ -31,12 +31,13 @@ use crate::domain::{
 /// Finds the obstacle of each object.
 pub struct Causes<'a> {
     judge: &'a Judge<'a>,
-    /// The API server's, such as 34.
+    /// The minor version of the API server, such as 34 for Kubernetes 1.34.
     minor_version: Option<u32>,
-    /// Set if the inventory is of saved listings.
+    /// What the files do not show, if the inventory comes from saved listings.
     gaps: Option<Gaps>,
     clues: Clues,
-    /// Counted once, because that takes a verdict on every attached volume.
+    /// The attachment slots in use on each instance. They are counted only once, because that needs a verdict on every
+    /// attached volume.
     slots: OnceCell<BTreeMap<&'a InstanceId, slots::Taken>>,
 }
 
@@ -82,11 +83,11 @@ impl<'a> Causes<'a> {
         }
     }
 
-    /// Whether it is under a minute into a deletion that will end by itself, if all goes well.
+    /// Whether the object's deletion began less than a minute ago, and will finish by itself if all goes well.
     pub fn is_in_progress(&self, name: &Name, obstacle: &Obstacle) -> bool {
         let has_failed =
             name.kind == ObjectKind::Pv && self.judge.inventory.cluster.pvs[&name.name].phase == Phase::Failed;
-        let gives_way = |link: &Name| match self.obstacle_of(link) {
+        let will_clear = |link: &Name| match self.obstacle_of(link) {
             Some(deeper) => deeper.cause == Cause::GracePeriod || self.is_in_progress(link, &deeper),
             None => !link.kind.is_namespaced(),
         };
@@ -96,7 +97,7 @@ impl<'a> Causes<'a> {
             && !is_waiting_pod
             && !has_failed
             && obstacle.since.is_some_and(|since| self.judge.now.after(since) < MINUTE)
-            && obstacle.waits_for.as_ref().is_none_or(gives_way)
+            && obstacle.waits_for.as_ref().is_none_or(will_clear)
     }
 
     /// How many objects are stuck, for every kind and cause that there can be.

@@ -13,7 +13,7 @@ const DISCOVERY_FAILED: [&str; 2] =
 const CONTENT_REMAINS: [&str; 3] =
     ["NamespaceDeletionContentFailure", "NamespaceContentRemaining", "NamespaceFinalizersRemaining"];
 
-/// Its pods and claims. Of other kinds, only its conditions tell.
+/// The pods and claims of the namespace. Other kinds are not read, so only the namespace's conditions show them.
 fn contents<'a>(inventory: &'a Inventory, namespace: &str) -> Vec<(Name, &'a Meta)> {
     let pods = within(&inventory.cluster.pods, namespace).map(|pod| (ObjectKind::Pod, &pod.meta));
     let claims = within(&inventory.cluster.claims, namespace).map(|claim| (ObjectKind::Claim, &claim.meta));

@@ -1,4 +1,4 @@
-//! What keeps one object from going, and the obstacles that every kind can meet.
+//! What blocks one object, and the obstacles that objects of every kind can have.
 
 use serde::Serialize;
 use strum::Display;
@@ -68,7 +68,7 @@ pub enum Cause {
 /// What ends an obstacle. `views::advice::ways_out` has the words for each.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WayOut {
-    /// The usual one for this cause.
+    /// The usual way out for this cause.
     Of(Cause),
     /// Whatever ends this hold on the volume.
     Hold(Reason),
@@ -158,7 +158,7 @@ impl Cause {
         ]
     };
 
-    /// Whether a deletion that is going well passes through it.
+    /// Whether a healthy deletion also has this cause for a short time.
     pub fn is_routine(self) -> bool {
         use Cause::*;
         matches!(
@@ -191,22 +191,24 @@ impl Cause {
     }
 }
 
+/// Why one object is stuck, and what to do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Obstacle {
     pub cause: Cause,
     pub message: String,
-    /// The command that a person would run next. None ever removes a finalizer.
+    /// The command that a person would run next. It is never a command that removes a finalizer.
     pub next: Option<Advice>,
     pub way_out: WayOut,
     /// The node, driver or class at fault. Obstacles with the same cause and the same culprit have one cure.
     pub culprit: Option<Symbol>,
     /// When the deletion was asked for, or began to block.
     pub since: Option<Timestamp>,
-    /// The link that must give way first, unless that is the object itself.
+    /// The other object that must go, or be dealt with, first. None if the problem is in this object itself.
     pub waits_for: Option<Name>,
 }
 
 impl Obstacle {
+    /// Sets the command that a person would run next.
     pub fn then(self, advice: Advice) -> Self {
         Self { next: Some(advice), ..self }
     }
@@ -223,11 +225,12 @@ impl Obstacle {
         Self { since: since.into(), ..self }
     }
 
+    /// Sets the object that this one waits for.
     pub fn behind(self, link: Name) -> Self {
         Self { waits_for: Some(link), ..self }
     }
 
-    /// For a link that has an obstacle of its own, which is then the one to deal with.
+    /// Like `behind`, for an object that has an obstacle of its own. The advice is then to explain that object.
     pub fn deferring_to(self, link: Name) -> Self {
         self.then(Advice::Explain(link.clone())).behind(link)
     }
@@ -239,7 +242,7 @@ pub fn awaiting_controller(what: &str) -> Obstacle {
         .then(Advice::CheckControllers)
 }
 
-/// For an object that is being deleted, and that nothing but finalizers keeps.
+/// The obstacle of an object that is being deleted, and that only its finalizers keep.
 pub fn finalizers(name: &Name, finalizers: &[Symbol]) -> Obstacle {
     let is_routine =
         |finalizer: &&Symbol| [CLAIM_PROTECTION, PV_PROTECTION, "kubernetes"].contains(&finalizer.as_str());

@@ -8,10 +8,10 @@ use crate::domain::{
     model::{InstanceId, InstanceState, Node, Pod, Timestamp, VolumeId},
 };
 
-/// The first Kubernetes 1.x in which the taint works without a feature gate.
+/// The first Kubernetes 1.x in which the out-of-service taint works without a feature gate.
 const OUT_OF_SERVICE_SINCE: u32 = 26;
 
-/// A pod's deletionTimestamp is the end of its grace period, and this is the start.
+/// When the pod's deletion was requested. Its deletionTimestamp is later: that is the end of its grace period.
 pub fn deletion_asked(pod: &Pod) -> Option<Timestamp> {
     pod.meta.deleted?.checked_sub(Duration::from_secs(pod.deletion_grace.into())).ok()
 }
@@ -27,10 +27,11 @@ impl<'a> Causes<'a> {
 
     fn terminating(&self, pod: &'a Pod, deadline: Timestamp) -> Obstacle {
         let judge = self.judge;
-        // The kubelet signs off by cutting the grace period to zero.
-        let is_signed_off = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
-        let Some(name) = pod.node.as_deref().filter(|_| !is_signed_off) else {
-            return obstacle::finalizers(&Name::of(ObjectKind::Pod, &pod.meta), &pod.meta.finalizers);
+        // When the kubelet has finished with a pod, it sets the grace period to zero.
+        let only_finalizers_remain = pod.deletion_grace == 0 && !pod.meta.finalizers.is_empty();
+        let name = match pod.node.as_deref() {
+            Some(name) if !only_finalizers_remain => name,
+            _ => return obstacle::finalizers(&Name::of(ObjectKind::Pod, &pod.meta), &pod.meta.finalizers),
         };
         let Some(node) = judge.inventory.cluster.nodes.get(name) else {
             let message = format!(
@@ -70,7 +71,7 @@ impl<'a> Causes<'a> {
         if self.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
             let force = Advice::ForceDelete(Name::of(ObjectKind::Pod, &pod.meta));
             let obstacle = down("nothing runs there, so it is safe to force").then(force);
-            self.after_retain(obstacle, self.judge.volumes_of(pod))
+            self.advise_retain_first(obstacle, self.judge.volumes_of(pod))
         } else if node.out_of_service {
             down("the Node is tainted out-of-service, so check that kube-controller-manager runs")
                 .then(Advice::CheckControllers)
@@ -80,12 +81,17 @@ impl<'a> Causes<'a> {
                 .then(Advice::TaintOutOfService(name.into()));
             let volumes = self.judge.inventory.account.volumes.values();
             let attached = volumes.filter(|it| it.attachment_to(instance).is_some()).map(|it| &it.id);
-            self.after_retain(obstacle, attached.chain(self.judge.volumes_of(pod)))
+            self.advise_retain_first(obstacle, attached.chain(self.judge.volumes_of(pod)))
         }
     }
 
-    /// For advice that would free these volumes, and so let Kubernetes delete one that another PV wants.
-    pub(super) fn after_retain(&self, obstacle: Obstacle, freed: impl IntoIterator<Item = &'a VolumeId>) -> Obstacle {
+    /// Changes the advice to "first set the PV to Retain" if following it would let Kubernetes delete a volume that
+    /// another PV wants. `freed` has the volumes that the original advice would detach.
+    pub(super) fn advise_retain_first(
+        &self,
+        obstacle: Obstacle,
+        freed: impl IntoIterator<Item = &'a VolumeId>,
+    ) -> Obstacle {
         let conflict = freed.into_iter().find_map(|id| Some((id, self.judge.case(id).conflicting_pv()?)));
         let Some((id, pv)) = conflict else { return obstacle };
         let message = format!(

@@ -21,7 +21,7 @@ impl<'a> Causes<'a> {
         let class_name = request.storage_class.as_deref().unwrap_or_default();
         let class = self.clues.classes.get(class_name);
         let is_bound_by_hand = class_name.is_empty() || class.is_some_and(|it| it.provisioner == NO_PROVISIONER);
-        if is_bound_by_hand && let Some(obstacle) = self.pv_of_its_namesake(claim) {
+        if is_bound_by_hand && let Some(obstacle) = self.pv_of_earlier_claim(claim) {
             return Some(obstacle);
         }
         let provisioner = request.provisioner.as_deref().or(class.map(|class| class.provisioner.as_str()));
@@ -47,14 +47,17 @@ impl<'a> Causes<'a> {
             let message = format!("it asks for the StorageClass {class_name}, which does not exist");
             return Some(Cause::NoStorageClass.because(message).then(Advice::ListStorageClasses).blaming(class_name));
         }
-        // A healthy provisioning shows no sign of life in its first seconds.
+        // Healthy provisioning shows no progress in its first seconds, so the checks below wait until the pod has
+        // waited long.
         let pod = pod.filter(|pod| self.has_waited_long(pod))?;
         if class_name.is_empty() {
             return Some(self.has_no_class(request));
         }
         if let Some(provisioner) = &request.provisioner {
-            return (self.judge.now.after(claim.meta.created) >= MINUTE)
-                .then(|| self.provisioner_is_silent(provisioner));
+            if self.judge.now.after(claim.meta.created) < MINUTE {
+                return None;
+            }
+            return Some(self.provisioner_is_silent(provisioner));
         }
         match class {
             Some(class) if class.waits_for_pod && request.selected_node.is_none() => self.has_no_node(claim, pod),
@@ -70,15 +73,18 @@ impl<'a> Causes<'a> {
         }
     }
 
-    /// An error from before the class was last made is about the class that it replaced, or about there being none.
+    /// The newest provisioning error of the claim. An error from before the StorageClass was created is ignored,
+    /// because it is about an earlier class of that name, or about the class being missing.
     fn provisioning_error(&self, claim: &Claim, class: Option<&StorageClass>) -> Option<&str> {
         let warning = *self.clues.warnings(&claim.meta, WarningReason::ProvisioningFailed).first()?;
-        // Times are in whole seconds, so they cannot tell whether this one came just before the class was made.
+        // Times are in whole seconds, so they cannot show that an error came just before the class was created. The
+        // text can.
         let says_class_is_missing =
             warning.message.starts_with("storageclass") && warning.message.ends_with("not found");
-        class
-            .is_none_or(|class| warning.last_seen >= class.created && !says_class_is_missing)
-            .then_some(&warning.message)
+        if class.is_some_and(|class| warning.last_seen < class.created || says_class_is_missing) {
+            return None;
+        }
+        Some(&warning.message)
     }
 
     fn has_no_class(&self, request: &ClaimRequest) -> Obstacle {
@@ -95,10 +101,10 @@ impl<'a> Causes<'a> {
         let nodes = &self.clues.csi_nodes;
         let is_csi = provisioner != IN_TREE_DRIVER;
         if is_csi && !nodes.is_empty() && nodes.values().all(|node| !node.drivers.contains_key(provisioner)) {
-            let message = format!("the CSI driver {provisioner} is to make its disk, and no node runs that driver");
+            let message = format!("the CSI driver {provisioner} should make its disk, but no node runs that driver");
             return Cause::NoDriver.because(message).then(Advice::ListDriverPods).blaming(provisioner);
         }
-        let message = format!("Kubernetes has asked {provisioner} for its disk, and no PV has come");
+        let message = format!("Kubernetes has asked {provisioner} for its disk, but no PV has been created");
         let next = if is_csi { Advice::ListDriverPods } else { Advice::CheckControllers };
         Cause::AwaitingProvisioner.because(message).then(next).ended_by(WayOut::StartProvisioner).blaming(provisioner)
     }
@@ -108,7 +114,7 @@ impl<'a> Causes<'a> {
         if let Some(node) = &pod.node {
             let message = format!(
                 "its disk is made once the scheduler has chosen a Node, but the pod set nodeName to {node} \
-                 and so never met the scheduler"
+                 and so bypassed the scheduler"
             );
             let next = Advice::SelectNode(claim.meta.key.clone(), Some(node.clone()));
             return Some(Cause::SchedulerBypassed.because(message).then(next));

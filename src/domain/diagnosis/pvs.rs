@@ -29,7 +29,7 @@ impl<'a> Causes<'a> {
         Some(obstacle.since(deleted))
     }
 
-    /// The claim that its claimRef means, and not a later one of the same name.
+    /// The claim that the PV's claimRef refers to. A later claim of the same name does not count.
     pub fn claim_of(&self, pv: &Pv) -> Option<&'a Claim> {
         let reference = pv.claim.as_ref()?;
         let claim = self.judge.inventory.cluster.claims.get(&reference.key)?;
@@ -44,10 +44,12 @@ impl<'a> Causes<'a> {
                 None => Cause::AwaitingProvisioner.because(format!("{state}, {usual_wait}")).then(describe.clone()),
             })
         };
-        let Some(case) = pv.volume.as_ref().filter(|_| pv.has_ebs_driver()).map(|id| self.judge.case(id)) else {
-            return left_to_provisioner("it names no EBS volume", "so only its own provisioner can delete it");
+        let case = match &pv.volume {
+            Some(id) if pv.has_ebs_driver() => self.judge.case(id),
+            _ => return left_to_provisioner("it names no EBS volume", "so only its own provisioner can delete it"),
         };
-        let (verdict, id) = (case.verdict(), case.id);
+        let verdict = case.verdict();
+        let id = case.id;
         if let Some(keeper) = case.pvs.iter().find(|other| !other.is_released()) {
             let keeper = Name::of(ObjectKind::Pv, &keeper.meta);
             return Cause::Held
@@ -80,18 +82,24 @@ impl<'a> Causes<'a> {
     fn attachment_remaining(&self, pv: &'a Pv) -> Option<Obstacle> {
         let record = self.judge.index.attachments_by_pv.get(pv.meta.name()).first()?;
         let name = Name::of(ObjectKind::VolumeAttachment, &record.meta);
-        let message = format!("{name} still ties it to {}, and it cannot go before that does", record.node);
+        let message = format!("{name} still ties it to {}, and must be deleted first", record.node);
         Some(Cause::AttachmentRemaining.because(message).then(Advice::Describe(name.clone())).behind(name))
     }
 
-    /// For the orphans that no released PV speaks for.
+    /// The obstacle of an untracked volume or a stale attachment. These orphans have no released PV to show it for
+    /// them.
     pub fn of_volume(&self, case: &Case) -> Option<Obstacle> {
         let verdict = case.verdict();
         let class = verdict.class.filter(|class| matches!(class, Class::Untracked | Class::StaleAttachment))?;
-        // While a pod that is going sits there, the attachment is not what to deal with.
+        // If a Terminating pod names the volume, then that pod is the thing to deal with, and not a stale attachment.
         let is_leaving = case.pods().iter().any(|pod| pod.meta.deleted.is_some());
-        (class == Class::Untracked || !is_leaving)
-            .then(|| verdict.holds.first().map(|hold| held(case, hold)).or_else(|| still_attached(case, class)))?
+        if class == Class::StaleAttachment && is_leaving {
+            return None;
+        }
+        match verdict.holds.first() {
+            Some(hold) => Some(held(case, hold)),
+            None => still_attached(case, class),
+        }
     }
 }
 
@@ -100,7 +108,8 @@ fn finalizers_of(pv: &Pv) -> Obstacle {
 }
 
 fn bound_to(claim: &Claim) -> Obstacle {
-    let (key, name) = (&claim.meta.key, Name::of(ObjectKind::Claim, &claim.meta));
+    let key = &claim.meta.key;
+    let name = Name::of(ObjectKind::Claim, &claim.meta);
     match claim.meta.deleted {
         Some(_) => {
             Cause::BoundToClaim.because(format!("claim {key} is Terminating, and goes first")).deferring_to(name)

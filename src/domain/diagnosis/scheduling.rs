@@ -20,7 +20,8 @@ const AFFINITY_REFUSALS: [&str; 3] =
 pub(super) fn zones_of(case: &Case) -> BTreeSet<String> {
     let Some(volume) = case.volume else {
         let places = case.pv().into_iter().flat_map(|pv| pv.locations());
-        // A region's name ends in a digit, and so does a zone id, which no Node is matched by here.
+        // Only zone names can be compared with a Node's label. Region names and zone ids end in a digit, and are left
+        // out.
         return places.filter(|place| !place.ends_with(|c: char| c.is_ascii_digit())).collect();
     };
     let standbys = volume.shape.multi_zone.iter().flat_map(|it| &it.standby_zones);
@@ -89,13 +90,13 @@ impl<'a> Causes<'a> {
         }
     }
 
-    /// False where the node's CSINode was not read.
+    /// Whether the node's CSINode lacks this driver. False if that CSINode was not read.
     pub(super) fn lacks_driver(&self, node: &str, driver: &str) -> bool {
         self.clues.csi_nodes.get(node).is_some_and(|node| !node.drivers.contains_key(driver))
     }
 }
 
-/// The obstacle of a pod whose disk another pod has.
+/// The obstacle of a pod whose disk is in use by another pod, `user`.
 pub(super) fn used_by(user: &Pod, situation: String) -> Obstacle {
     let name = Name::of(ObjectKind::Pod, &user.meta);
     let blocked = |how: &str| {

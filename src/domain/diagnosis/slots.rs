@@ -18,11 +18,11 @@ const ATTACHER_REFUSALS: [&str; 5] =
 /// The slots of one instance that the cluster's volumes hold.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Taken {
-    /// By any volume but the root disk.
+    /// The slots that all volumes hold, not counting the root disk.
     all: usize,
-    /// By volumes that nothing on the node uses.
+    /// The slots that orphans hold, which nothing on the node uses.
     orphans: usize,
-    /// By those of the orphans that a sweep with no grace period would detach.
+    /// The slots of those orphans that a sweep with no grace period would detach.
     freeable: usize,
 }
 
@@ -32,7 +32,8 @@ pub(super) fn is_about_slots(attach_error: &str) -> bool {
 }
 
 impl<'a> Causes<'a> {
-    /// `candidates` are the Nodes that the pod's disks allow, or None if they allow any.
+    /// The obstacle if the scheduler says that no Node has a free attachment slot. `candidates` are the Nodes that the
+    /// pod's disks allow, or None if they allow any Node.
     pub(super) fn scheduler_finds_no_slot(&self, pod: &Pod, candidates: Option<&[&'a Node]>) -> Option<Obstacle> {
         let refusal = pod.unschedulable.as_ref().filter(|refusal| refusal.contains(SCHEDULER_REFUSAL))?;
         let all = Vec::from_iter(self.judge.inventory.cluster.nodes.values().map(AsRef::as_ref));
@@ -45,6 +46,7 @@ impl<'a> Causes<'a> {
         self.limit_of(node).is_some_and(|limit| self.taken_on(node).all >= limit)
     }
 
+    /// The obstacle `no-slot`, with the number of slots that orphans hold on these nodes.
     pub(super) fn no_slot(&self, situation: String, nodes: &[&Node]) -> Obstacle {
         let mut crowded = Vec::from_iter(nodes.iter().map(|node| (node, self.taken_on(node))));
         crowded.retain(|(_, taken)| taken.orphans > 0);
@@ -99,9 +101,10 @@ impl<'a> Causes<'a> {
                 taken.all += 1;
                 if verdict.class.is_some() && unwanted.contains(&attachment) {
                     taken.orphans += 1;
-                    // `--grace-period` shortens the wait of released volumes alone.
-                    taken.freeable +=
-                        usize::from(verdict.class == Some(Class::Released) && verdict.action != Action::None);
+                    // `--grace-period` shortens the wait only for released volumes.
+                    if verdict.class == Some(Class::Released) && verdict.action != Action::None {
+                        taken.freeable += 1;
+                    }
                 }
             }
         }

@@ -1,5 +1,5 @@
-//! Why a pod cannot start, for the sake of a disk. The stages come in the order in which a disk passes them:
-//! provisioning, binding, scheduling, attaching and mounting.
+//! Why a disk keeps a pod from starting. The checks follow the stages that a disk passes through: provisioning,
+//! binding, scheduling, attaching and mounting.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::domain::{
     model::{Claim, Key, MINUTE, Moment, Pod, Pv, Timestamp, VolumeId, VolumeState},
 };
 
-/// Whether anything waits for which Events, CSINodes or StorageClasses could show the cause.
+/// Whether a pod or a claim waits for a disk. Only then are Events, CSINodes and StorageClasses worth reading.
 pub fn needs_clues(cluster: &Cluster) -> bool {
     let names_disk = |pod: &Pod| !pod.claims.is_empty() || !pod.inline.is_empty();
     cluster.pods.values().any(|pod| pod.waiting && names_disk(pod))
@@ -30,7 +30,8 @@ pub fn doubted_volumes<'a>(judge: &'a Judge<'a>) -> BTreeSet<VolumeId> {
     doubted
 }
 
-/// Whether EC2 shows the volume, and not on this node. An attachment that names no instance may be to any node.
+/// Whether EC2 shows that the volume exists but is not attached to this node. An attachment that names no instance may
+/// be to any node.
 pub(super) fn is_missing_from(case: &Case, node: &str) -> bool {
     let host = case.judge.instance_of(node);
     let may_be_there = |instance: Option<_>| instance.is_none() || host.is_none() || instance == host;
@@ -48,15 +49,15 @@ impl<'a> Causes<'a> {
         let obstacle = match pod.node.as_deref() {
             Some(node) if !pod.waiting => cases.iter().find_map(|case| self.runs_without_disk(pod, case, node)),
             _ if !pod.waiting => None,
-            node => {
-                let unbound = pod.claim_keys().find_map(|key| self.waits_for_claim(pod, &key));
-                unbound.or_else(|| self.names_no_volume(pod)).or_else(|| cases.iter().find_map(volume_lost)).or_else(
-                    || match node {
-                        None => self.not_scheduled(pod, &cases),
-                        Some(node) => self.not_attached(pod, &cases, node),
-                    },
-                )
-            }
+            node => pod
+                .claim_keys()
+                .find_map(|key| self.waits_for_claim(pod, &key))
+                .or_else(|| self.names_no_volume(pod))
+                .or_else(|| cases.iter().find_map(volume_lost))
+                .or_else(|| match node {
+                    None => self.not_scheduled(pod, &cases),
+                    Some(node) => self.not_attached(pod, &cases, node),
+                }),
         };
         Some(obstacle?.since(waiting_since(pod)))
     }
@@ -80,8 +81,10 @@ impl<'a> Causes<'a> {
         Some(Obstacle { message, ..obstacle })
     }
 
-    /// For a claim that no waiting pod speaks for. Only a definite fault is listed, since a claim may wait for its pod.
+    /// The obstacle of an unbound claim that no waiting pod names. Only a definite fault counts, because a healthy
+    /// claim may stay unbound until it has a pod.
     pub(super) fn of_unbound_claim(&self, claim: &'a Claim) -> Option<Obstacle> {
+        // Only a claim that is not bound has a `request`.
         claim.request.as_ref()?;
         if self.judge.pods_naming(&claim.meta.key).iter().any(|pod| pod.waiting && pod.meta.deleted.is_none()) {
             return None;
@@ -118,7 +121,7 @@ impl<'a> Causes<'a> {
         let meta = &claims.find(|claim| claim.meta.deleted.is_some())?.meta;
         let claim = Name::of(ObjectKind::Claim, meta);
         let message = format!(
-            "it cannot be scheduled, because {claim} is being deleted; once that has gone, create the claim anew"
+            "it cannot be scheduled, because {claim} is being deleted; once that has gone, create the claim again"
         );
         let since = meta.deleted.max(Some(pod.meta.created));
         Some(Cause::ClaimTerminating.because(message).since(since).deferring_to(claim))
@@ -126,11 +129,11 @@ impl<'a> Causes<'a> {
 
     fn names_no_volume(&self, pod: &'a Pod) -> Option<Obstacle> {
         let pv = self.pvs_of(pod).find(|pv| pv.volume.is_none() && !pv.is_node_local())?;
-        let message = format!("its PV {} has the handle {:?}, which is no volume id", pv.meta.name(), pv.handle);
+        let message = format!("its PV {} has the handle {:?}, which is not a volume id", pv.meta.name(), pv.handle);
         Some(Cause::VolumeLost.because(message).then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
     }
 
-    /// For a pod that has started, and so has mounted its disks.
+    /// The obstacle of a pod that has started, and so has mounted its disks, but has lost this one since.
     fn runs_without_disk(&self, pod: &Pod, case: &Case<'a>, node: &str) -> Option<Obstacle> {
         if let Some(obstacle) = self.attached_elsewhere(case, node) {
             return Some(obstacle);
@@ -158,7 +161,8 @@ impl<'a> Causes<'a> {
         Some(Cause::NotAttached.because(message).then(next).ended_by(WayOut::RestartPodWithoutDisk))
     }
 
-    /// Saved listings were not made at one moment, so a contradiction between them calls for a look at EC2 first.
+    /// Returns `cure`, unless the inventory comes from saved listings. Those were not all made at the same moment, so a
+    /// contradiction between them may be false. The advice is then to look at EC2 first.
     pub(super) fn unless_from_files(&self, cure: Advice, case: &Case) -> Advice {
         if self.gaps.is_some() { Advice::DescribeVolume(case.id.clone()) } else { cure }
     }
@@ -169,11 +173,12 @@ fn waiting_since(pod: &Pod) -> Timestamp {
 }
 
 fn volume_lost(case: &Case) -> Option<Obstacle> {
-    let (pv, region) = (case.pv()?, &case.judge.inventory.account.region);
+    let pv = case.pv()?;
+    let region = &case.judge.inventory.account.region;
     let fate = match (case.volume.map(|volume| volume.state), case.absence()) {
         (Some(VolumeState::Error), _) => "which is in the state error in EC2",
         (Some(VolumeState::Deleting), _) => "which EC2 is deleting",
-        (None, Some(Absence::Malformed)) => "which EC2 does not take for a volume id",
+        (None, Some(Absence::Malformed)) => "which EC2 rejects as a malformed volume id",
         (None, Some(Absence::Gone)) if pv.location_outside(region).is_none() => "which EC2 does not have",
         _ => return None,
     };

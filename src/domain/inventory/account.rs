@@ -12,13 +12,13 @@ use crate::domain::{
 /// Why [`Account::volume`] has nothing for a volume that was asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absence {
-    /// Kubernetes has since changed in a way that usually changes the volume too.
+    /// Kubernetes has changed since the volume was read, in a way that usually changes the volume too.
     Outdated,
-    /// A complete read left it out, which does not yet prove it gone.
+    /// A complete read left the volume out. That does not yet prove that it is gone.
     Unlisted,
-    /// A lookup by id said NotFound, or it is unlisted since the janitor deleted it.
+    /// A lookup by id said NotFound, or the janitor deleted the volume and it is no longer listed.
     Gone,
-    /// EC2 does not take its id for one.
+    /// EC2 says that the volume id is malformed.
     Malformed,
 }
 
@@ -35,9 +35,10 @@ pub struct Account {
     pub instances: BTreeMap<InstanceId, Instance>,
     /// Why an instance could not be read although others could, as when its zone is disrupted.
     pub unread_instances: BTreeMap<InstanceId, String>,
-    /// Oldest first.
+    /// The safety snapshots of each volume, oldest first.
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
     pub writes: WriteEvidence,
+    /// What CloudWatch has answered about the last use of each idle claim's volume.
     pub testimonies: BTreeMap<VolumeId, Testimony>,
 }
 
@@ -45,7 +46,8 @@ pub struct Account {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Testimony {
     pub asked: Timestamp,
-    /// The end of the last period in which it was attached, if there is one. Or why there is no complete answer.
+    /// The end of the last period in which the volume was attached, if there is one. The error says why CloudWatch gave
+    /// no complete answer.
     pub last_use: Result<Option<Timestamp>, String>,
 }
 
@@ -59,7 +61,7 @@ pub struct WriteEvidence {
 }
 
 impl WriteEvidence {
-    /// A write that was seen stays a fact, even if a later answer lacks it.
+    /// Merges a newer answer into this one. A write that was seen before is kept, even if the newer answer lacks it.
     pub fn take_in(&mut self, newer: Self) {
         for (id, minute) in newer.last {
             let known = self.last.entry(id).or_insert(minute);
@@ -72,22 +74,22 @@ impl WriteEvidence {
 impl Account {
     pub fn unread(region: String) -> Self {
         let unknown = Source::all().filter(|source| source.is_in_ec2()).map(|source| (source, None)).collect();
-        let (volumes, absent, unrelated, failed_lookups, instances, unread_instances, snapshots) = Default::default();
         Self {
             region,
             unknown,
-            volumes,
-            absent,
-            unrelated,
-            failed_lookups,
-            instances,
-            unread_instances,
-            snapshots,
+            volumes: BTreeMap::new(),
+            absent: BTreeMap::new(),
+            unrelated: BTreeSet::new(),
+            failed_lookups: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            unread_instances: BTreeMap::new(),
+            snapshots: BTreeMap::new(),
             writes: WriteEvidence::default(),
             testimonies: BTreeMap::new(),
         }
     }
 
+    /// Notes that the last read of this volume is outdated. The volume counts as absent until it is read again.
     pub fn outdate(&mut self, volume: Option<&VolumeId>) {
         if let Some(id) = volume.filter(|id| self.volumes.contains_key(id)) {
             self.absent.insert(id.clone(), Absence::Outdated);
@@ -96,10 +98,11 @@ impl Account {
 
     /// The volume, unless what is known of it is outdated.
     pub fn volume(&self, id: &VolumeId) -> Option<&Volume> {
-        self.volumes.get(id).filter(|_| !self.absent.contains_key(id))
+        let volume = self.volumes.get(id)?;
+        if self.absent.contains_key(id) { None } else { Some(volume) }
     }
 
-    /// Whether it was last seen to exist, with no delete under way.
+    /// Whether the volume existed when it was last read, and was not being deleted.
     pub fn still_has(&self, id: &VolumeId) -> bool {
         match self.volume(id) {
             Some(volume) => volume.state != VolumeState::Deleting,
@@ -111,7 +114,7 @@ impl Account {
         self.volumes.values().filter(|volume| !self.absent.contains_key(&volume.id))
     }
 
-    /// Takes these volumes and snapshots from an account that knows them better.
+    /// Moves the volumes and snapshots that `which` names out of `from`, which has a newer read of them.
     pub fn adopt(&mut self, from: &mut Self, which: &Coverage) {
         fn carry<T>(id: &VolumeId, from: &mut BTreeMap<VolumeId, T>, to: &mut BTreeMap<VolumeId, T>) {
             to.remove(id);
@@ -123,8 +126,10 @@ impl Account {
                 carry(id, &mut from.absent, &mut self.absent);
             }
         }
-        which.snapshots_of.iter().for_each(|id| carry(id, &mut from.snapshots, &mut self.snapshots));
-        // No listing asks CloudWatch.
+        for id in &which.snapshots_of {
+            carry(id, &mut from.snapshots, &mut self.snapshots);
+        }
+        // A listing does not ask CloudWatch, so CloudWatch's earlier answers are kept.
         self.writes = std::mem::take(&mut from.writes);
         self.testimonies = std::mem::take(&mut from.testimonies);
         self.testimonies.retain(|id, _| self.volumes.contains_key(id));

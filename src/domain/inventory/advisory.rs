@@ -1,4 +1,5 @@
-//! What is read to show costs and dates. A date may delay an expiry, but no deletion rests on one: that takes a fresh answer.
+//! Data that is read only to show costs and dates. A date from here may delay an expiry, but never justifies a
+//! deletion. A deletion needs a fresh answer from CloudWatch.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,6 +23,7 @@ const BACKUP_GROUPS: [&str; 6] = [
     "stash.appscode.com",
     "core.kubestash.com",
 ];
+/// Parts of the names that backup tools give to their namespaces and Deployments.
 const BACKUP_NAMES: [&str; 6] = ["velero", "openshift-adp", "kasten", "trilio", "stork", "kubestash"];
 
 #[derive(Clone, Debug)]
@@ -35,11 +37,12 @@ pub struct Advisory {
     pub is_offline: bool,
     /// When this process last saw each volume attached.
     pub seen_attached: BTreeMap<VolumeId, Timestamp>,
-    /// None if they were not asked for.
+    /// The snapshots that CSI drivers and backup tools took, or why they could not be read. None if they were not asked
+    /// for.
     pub snapshots: Option<Result<Rc<[OtherSnapshot]>, String>>,
-    /// What the cluster at hand says of them.
+    /// Which of those snapshots the judged cluster uses.
     pub snapshot_uses: SnapshotUses,
-    /// The same for each neighbour, by its place.
+    /// Which of those snapshots each other cluster uses, by the cluster's index in `Neighbours::read`.
     pub snapshot_uses_of_neighbours: BTreeMap<usize, SnapshotUses>,
 }
 
@@ -64,6 +67,7 @@ impl Advisory {
     }
 }
 
+/// CloudWatch's answer to the question when a volume was last attached.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LastAttached {
     pub asked: Timestamp,
@@ -81,17 +85,18 @@ pub struct OtherSnapshot {
     pub size: SnapshotSize,
     pub cluster: Option<Symbol>,
     pub has_backup_tag: bool,
-    /// `snapshot-UID`, with the UID of its VolumeSnapshot.
+    /// The CSI driver's name for the snapshot: `snapshot-UID`, with the UID of its VolumeSnapshot.
     pub csi_name: Option<Symbol>,
 }
 
 impl OtherSnapshot {
-    /// Each such snapshot has one of these tags.
+    /// The tag keys to list these snapshots by. Each of them has at least one of the keys.
     pub fn tag_keys() -> Vec<&'static str> {
         [&[CSI_SNAPSHOT_NAME][..], &BACKUP_TAGS].concat()
     }
 
-    /// None for the janitor's own, which has its volume's tags, and for one that a person took.
+    /// Returns None for a snapshot that a person took, and for the janitor's own safety snapshots. A safety snapshot
+    /// has its volume's tags, which may include the tag of a backup tool.
     pub fn recognise(snapshot: &Snapshot) -> Option<Self> {
         let has_backup_tag = BACKUP_TAGS.iter().any(|key| snapshot.tags.contains_key(*key));
         let csi_name = snapshot.tags.get(CSI_SNAPSHOT_NAME).cloned();
@@ -114,7 +119,7 @@ impl OtherSnapshot {
 /// What one cluster says of the CSI driver's snapshots.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SnapshotUses {
-    /// With why its VolumeSnapshotContents could not be read.
+    /// The cluster's VolumeSnapshotContents could not be read. The text says why.
     Unknown(String),
     Known(Rc<KnownUses>),
 }
@@ -132,7 +137,7 @@ pub struct KnownUses {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Names(SnapshotId),
-    /// With the UID of its VolumeSnapshot.
+    /// The content names no snapshot yet. This is the UID of its VolumeSnapshot.
     BeingMade(Symbol),
 }
 
@@ -148,11 +153,13 @@ impl KnownUses {
         self.has_backup_tool |= BACKUP_GROUPS.iter().any(|known| group.ends_with(known));
     }
 
-    /// Saved listings do not show the API groups, so there a namespace or a Deployment gives the tool away.
+    /// Looks for a backup tool in the name of a namespace or a Deployment. Saved listings need this, because they do
+    /// not show the API groups.
     pub fn note_name(&mut self, name: &str) {
         self.has_backup_tool |= BACKUP_NAMES.iter().any(|known| name.contains(known));
     }
 
+    /// Whether a VolumeSnapshotContent names the snapshot, or is being made for it.
     pub fn names(&self, snapshot: &OtherSnapshot) -> bool {
         let is_for = |uid: &Symbol| snapshot.csi_name.as_ref().is_some_and(|name| name.ends_with(uid.as_str()));
         self.handles.contains(&snapshot.id) || self.being_made.iter().any(is_for)

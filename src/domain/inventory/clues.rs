@@ -6,7 +6,7 @@ use crate::domain::model::{Clue, ClueKind, CsiNode, Meta, StorageClass, Symbol, 
 
 #[derive(Clone, Debug, Default)]
 pub struct Clues {
-    /// By the UID of the claim or pod.
+    /// The Warning Events, by the UID of the claim or pod that they are about.
     warnings: BTreeMap<Symbol, Vec<Warning>>,
     pub csi_nodes: BTreeMap<Symbol, CsiNode>,
     pub classes: BTreeMap<Symbol, StorageClass>,
@@ -18,12 +18,16 @@ impl Clues {
     pub fn add(&mut self, clue: Clue) {
         match clue {
             Clue::Warning(warning) => self.warnings.entry(warning.about.clone()).or_default().push(warning),
-            Clue::CsiNode(node) => drop(self.csi_nodes.insert(node.name.clone(), node)),
-            Clue::StorageClass(class) => drop(self.classes.insert(class.name.clone(), class)),
+            Clue::CsiNode(node) => {
+                self.csi_nodes.insert(node.name.clone(), node);
+            }
+            Clue::StorageClass(class) => {
+                self.classes.insert(class.name.clone(), class);
+            }
         }
     }
 
-    /// Whether an object of this kind that is not here does not exist.
+    /// Whether this kind was read completely, so that an object which is missing here does not exist.
     pub fn has_all(&self, kind: ClueKind) -> bool {
         matches!(self.reads.get(&kind), Some(Ok(())))
     }

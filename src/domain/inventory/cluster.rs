@@ -33,36 +33,36 @@ pub struct Cluster {
     pub settings_elsewhere: Vec<(Publisher, Published)>,
     /// Volumes whose PV was Retain, kept or protected when this process last saw it.
     pub retained: BTreeSet<VolumeId>,
-    /// When this process last saw a pod that had not finished name each claim.
+    /// For each claim, when this process last saw an unfinished pod that names it.
     pub claims_seen_in_use: BTreeMap<Key, Timestamp>,
 }
 
 impl Cluster {
     pub fn unread() -> Self {
         let unknown = Source::all().filter(|source| !source.is_in_ec2()).map(|source| (source, None)).collect();
-        let (pvs, claims, pods, nodes, attachments, namespaces, workloads, state, retained) = Default::default();
         Self {
             unknown,
-            pvs,
-            claims,
-            pods,
-            nodes,
-            attachments,
-            namespaces,
-            workloads,
-            state,
+            pvs: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            attachments: BTreeMap::new(),
+            namespaces: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            state: Rc::default(),
             settings_elsewhere: Vec::new(),
-            retained,
+            retained: BTreeSet::new(),
             claims_seen_in_use: BTreeMap::new(),
         }
     }
 
+    /// All settings that this cluster's janitors have published, in the shared state or elsewhere.
     pub fn published(&self) -> impl Iterator<Item = (Publisher, &Published)> {
         let in_state = self.state.settings.entries.iter().map(|(publisher, entry)| (*publisher, entry));
         in_state.chain(self.settings_elsewhere.iter().map(|(publisher, entry)| (*publisher, entry)))
     }
 
-    /// Whether it shows the Nodes of a host cluster, but not that cluster's PVs.
+    /// Whether this is a virtual cluster, which shows the Nodes of its host cluster but not the host's PVs.
     pub fn is_virtual(&self) -> bool {
         self.nodes.values().any(|node| node.is_virtual)
     }
@@ -70,13 +70,27 @@ impl Cluster {
     pub fn put(&mut self, object: Object) {
         let key = object.meta().key.clone();
         match object {
-            Object::Pv(pv) => drop(self.pvs.insert(key.name, pv.into())),
-            Object::Claim(claim) => drop(self.claims.insert(key, claim.into())),
-            Object::Pod(pod) => drop(self.pods.insert(key, pod.into())),
-            Object::Node(node) => drop(self.nodes.insert(key.name, node.into())),
-            Object::VolumeAttachment(attachment) => drop(self.attachments.insert(key.name, attachment.into())),
-            Object::Namespace(namespace) => drop(self.namespaces.insert(key.name, namespace.into())),
-            Object::Workload(workload) => drop(self.workloads.insert((workload.kind, key), workload.into())),
+            Object::Pv(pv) => {
+                self.pvs.insert(key.name, pv.into());
+            }
+            Object::Claim(claim) => {
+                self.claims.insert(key, claim.into());
+            }
+            Object::Pod(pod) => {
+                self.pods.insert(key, pod.into());
+            }
+            Object::Node(node) => {
+                self.nodes.insert(key.name, node.into());
+            }
+            Object::VolumeAttachment(attachment) => {
+                self.attachments.insert(key.name, attachment.into());
+            }
+            Object::Namespace(namespace) => {
+                self.namespaces.insert(key.name, namespace.into());
+            }
+            Object::Workload(workload) => {
+                self.workloads.insert((workload.kind, key), workload.into());
+            }
         }
     }
 
@@ -112,7 +126,8 @@ impl Cluster {
         }
     }
 
-    /// A pod can come and go between two looks of the planner, and must still count as a use of its claims.
+    /// Notes that this pod uses its claims now. A pod can start and end between two runs of the planner, and it must
+    /// still count as a use.
     pub fn note_use_by(&mut self, pod: &Pod, now: Timestamp) {
         let was_running = self.pods.get(&pod.meta.key).is_some_and(|known| !known.finished);
         if was_running || !pod.finished {

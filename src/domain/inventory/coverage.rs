@@ -12,17 +12,17 @@ use crate::domain::model::{InstanceId, Symbol, VolumeId};
 pub struct Coverage {
     pub snapshots_of: BTreeSet<VolumeId>,
     pub volumes: BTreeSet<VolumeId>,
-    /// CloudWatch is asked about their writes. A step goes ahead even if it does not answer.
+    /// The volumes whose writes CloudWatch is asked about. A step goes ahead even if CloudWatch does not answer.
     pub writes_of: BTreeSet<VolumeId>,
     /// For each volume of an idle claim, how far back CloudWatch is asked about its use. The Namespaces are read too.
     pub last_use_of: BTreeMap<VolumeId, Duration>,
-    /// Their VolumeAttachments.
+    /// The volumes whose VolumeAttachments are read.
     pub attachments_of: BTreeSet<VolumeId>,
     /// VolumeAttachments, by name.
     pub records: BTreeSet<Symbol>,
     pub instances: BTreeSet<InstanceId>,
     pub nodes: BTreeSet<Symbol>,
-    /// Their claims and pods.
+    /// The namespaces whose claims and pods are read.
     pub namespaces: BTreeSet<Symbol>,
 }
 

@@ -38,7 +38,7 @@ use crate::domain::{
 /// Something that a verdict can depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
-    /// That the credentials and region are the cluster's.
+    /// The check that the AWS credentials and region are those of the cluster.
     Account,
     Objects(Kind),
     Volumes,
@@ -46,6 +46,7 @@ pub enum Source {
     Snapshots,
     /// Which other clusters are alive, and what they name.
     Clusters,
+    /// The shared state.
     State,
 }
 
@@ -64,7 +65,8 @@ impl fmt::Display for Source {
 }
 
 impl Source {
-    /// All that a cluster's listing has. The account counts as right until a listing refutes it.
+    /// Every source that a listing of a cluster reads. `Account` is not among them, because the account counts as right
+    /// until a listing shows that it is wrong.
     pub fn all() -> impl Iterator<Item = Self> {
         use Kind::*;
         let kinds = [PersistentVolume, PersistentVolumeClaim, Pod, Node, VolumeAttachment, Namespace];
@@ -77,18 +79,19 @@ impl Source {
     }
 }
 
-/// Each source that has not been read whole, with the fault if that was tried.
+/// Each source that has not been read completely. The value is the fault, or None if no read was tried.
 type Unknown = BTreeMap<Source, Option<Fault>>;
 
-/// It has no `Default`: what has not been read must not pass for empty.
+/// Everything that the judge knows. This type has no `Default`, because something that was not read must not look
+/// empty.
 #[derive(Clone, Debug)]
 pub struct Inventory {
     /// When the last full listing began.
     pub listed_at: Timestamp,
     pub account: Account,
-    /// The cluster at hand. It is empty if there is none.
+    /// The cluster that is being judged. It is empty if `has_cluster` is false.
     pub cluster: Cluster,
-    /// False where a whole account is judged, with no cluster at hand.
+    /// False if a whole account is judged, and not one cluster.
     pub has_cluster: bool,
     pub others: OtherClusters,
     /// The volume of each VolumeAttachment whose PV is gone, or None if the account has no such volume.
@@ -99,11 +102,10 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn unread(region: String, listed_at: Timestamp) -> Self {
-        let (account, cluster) = (Account::unread(region), Cluster::unread());
         Self {
             listed_at,
-            account,
-            cluster,
+            account: Account::unread(region),
+            cluster: Cluster::unread(),
             has_cluster: true,
             others: OtherClusters::default(),
             traced: BTreeMap::new(),
@@ -111,7 +113,7 @@ impl Inventory {
         }
     }
 
-    /// An account that has been read whole, with no cluster at hand.
+    /// An inventory for judging a whole account, and not one cluster. Every source counts as read.
     pub fn of_account(
         region: String,
         listed_at: Timestamp,
@@ -119,7 +121,9 @@ impl Inventory {
         others: OtherClusters,
     ) -> Self {
         let mut inventory = Self { has_cluster: false, others, ..Self::unread(region, listed_at) };
-        Source::all().for_each(|source| inventory.note_read(source, Ok(())));
+        for source in Source::all() {
+            inventory.note_read(source, Ok(()));
+        }
         inventory.account.volumes = volumes;
         inventory
     }
@@ -129,15 +133,19 @@ impl Inventory {
         self.cluster.state.pause_at(now).or_else(|| Some(self.others.neighbours.pause_at(now)?.1))
     }
 
-    /// The context of the other cluster whose pause is the one in force.
+    /// The context of the other cluster whose pause is in force. None if this cluster itself is paused.
     pub fn paused_context(&self, now: Timestamp) -> Option<&Context> {
         if self.cluster.state.pause_at(now).is_some() { None } else { Some(self.others.neighbours.pause_at(now)?.0) }
     }
 
     pub fn protection(&self, policy: &Policy) -> Protection {
         let mut protection = Protection::from(&policy.config.protect);
-        self.cluster.published().for_each(|(_, entry)| protection.add(&entry.protect));
-        self.others.neighbours.published.iter().for_each(|protect| protection.add_tags_of(protect));
+        for (_, entry) in self.cluster.published() {
+            protection.add(&entry.protect);
+        }
+        for protect in &self.others.neighbours.published {
+            protection.add_tags_of(protect);
+        }
         protection
     }
 
@@ -158,6 +166,7 @@ impl Inventory {
         };
     }
 
+    /// The sources that have not been read completely.
     pub fn unknown(&self) -> impl Iterator<Item = Source> {
         self.cluster.unknown.keys().chain(self.account.unknown.keys()).copied()
     }
@@ -191,8 +200,8 @@ impl Inventory {
         self.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.uid.as_str())
     }
 
-    /// Takes in a listing of every volume, once the PVs are known and the records traced, and keeps those that could
-    /// concern a cluster.
+    /// Takes in a listing of every volume, and keeps the volumes that could concern a cluster. The PVs and `traced`
+    /// must be filled in first. `gone` has the volumes that are known to be gone.
     pub fn take_in_all(&mut self, mut volumes: Vec<Volume>, gone: &BTreeSet<VolumeId>) {
         let mut named: BTreeSet<VolumeId> = self.cluster.pvs.values().filter_map(|pv| pv.volume.clone()).collect();
         let traced = BTreeSet::from_iter(self.traced.values().flatten());

@@ -1,4 +1,4 @@
-//! The other clusters: which are alive in the account, which were read, and what each of those names.
+//! The other clusters: which are alive in the account, which were read, and which volumes each of them needs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,19 +25,19 @@ pub struct OtherClusters {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Context {
     pub name: String,
-    /// What the kubeconfig calls its cluster.
+    /// The name that the kubeconfig gives to the context's cluster.
     pub cluster: String,
     pub server: String,
 }
 
-/// What tells two contexts of one cluster from two clusters.
+/// The facts that show whether two contexts lead to the same cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
-    /// That of `kube-system`.
+    /// The UID of the namespace `kube-system`.
     pub uid: Option<Symbol>,
-    /// The instances of its Nodes.
+    /// The instances of the cluster's Nodes.
     pub instances: Vec<InstanceId>,
-    /// Its Nodes are another cluster's.
+    /// Whether this is a virtual cluster, whose Nodes belong to another cluster.
     pub is_virtual: bool,
 }
 
@@ -53,25 +53,27 @@ pub struct Neighbour {
 pub struct UnreadContext {
     pub context: Context,
     pub why: NotRead,
-    /// The instances of its Nodes, if those could be listed.
+    /// The instances of the cluster's Nodes, if the Nodes could be listed.
     pub instances: Vec<InstanceId>,
 }
 
+/// Why a context was not read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NotRead {
+    /// The run did not try to read the context.
     NotAsked,
-    /// Its credentials could not be loaded, so its server was not asked.
+    /// The context's credentials could not be loaded, so its server was not asked.
     NoCredentials,
-    /// Its server was asked, and gave no answer.
+    /// The context's server was asked, and gave no answer.
     Silent,
-    /// Its server answered, but not with everything.
+    /// The context's server answered, but not with everything.
     Incomplete,
 }
 
 /// An object in another cluster that needs a volume.
 #[derive(Clone, Debug)]
 pub struct Use {
-    /// The cluster's place in [`Neighbours::read`].
+    /// The cluster's index in [`Neighbours::read`].
     pub cluster: usize,
     pub by: User,
 }
@@ -88,11 +90,12 @@ pub enum User {
     Claim(Key),
 }
 
+/// The kubeconfig's other contexts, read or not, and the volumes that their clusters need.
 #[derive(Clone, Debug, Default)]
 pub struct Neighbours {
     pub read: Vec<Neighbour>,
     pub unread: Vec<UnreadContext>,
-    /// Every `protect` that those which were read have published.
+    /// Every `protect` setting that the clusters in `read` have published.
     pub published: Vec<Protect>,
     uses: BTreeMap<VolumeId, SmallVec<[Use; 1]>>,
     /// The claims that have no PV, by their UIDs and by the names of the PVs that they ask for.
@@ -116,7 +119,7 @@ pub struct Census {
 #[derive(Clone, Debug)]
 pub struct Host {
     pub state: InstanceState,
-    /// The clusters that its tags name.
+    /// The clusters that the instance's tags name.
     pub clusters: SmallVec<[Symbol; 1]>,
 }
 
@@ -131,13 +134,13 @@ impl Context {
         })
     }
 
-    /// Whether its name or server, as EKS and eksctl write them, shows this region.
+    /// Whether the context's name, cluster or server shows this region, in the form that EKS and eksctl write.
     pub fn is_in(&self, region: &str) -> bool {
         let signs = [format!(":eks:{region}:"), format!(".{region}.eks")];
         [&self.name, &self.cluster, &self.server].iter().any(|text| signs.iter().any(|sign| text.contains(sign)))
     }
 
-    /// Whether it is for an EKS cluster, which EKS would list if it existed.
+    /// Whether the context is for an EKS cluster. EKS would list such a cluster if it still existed.
     pub fn is_of_eks(&self) -> bool {
         let is_eks_name =
             |text: &String| (text.starts_with("arn:") && text.contains(":eks:")) || text.ends_with(".eksctl.io");
@@ -154,7 +157,8 @@ impl Identity {
         }
     }
 
-    /// A cluster that was built from another's backup of etcd has its UID, but not its instances.
+    /// Whether both identities are of one cluster. The UID is not enough: a cluster that was built from another
+    /// cluster's etcd backup has the same UID, but other instances.
     pub fn is_same_as(&self, other: &Self) -> bool {
         let have_no_nodes = self.instances.is_empty() && other.instances.is_empty();
         self.uid == other.uid && (have_no_nodes || self.instances.iter().any(|id| other.instances.contains(id)))
@@ -162,7 +166,8 @@ impl Identity {
 }
 
 impl Neighbours {
-    /// Keeps only what could speak for a volume. Returns the cluster's place in [`read`](Self::read).
+    /// Adds a cluster that was read, and keeps only the facts that could protect a volume. Returns the cluster's index
+    /// in [`read`](Self::read).
     pub fn add(&mut self, context: Context, cluster: &Cluster) -> usize {
         let place = self.read.len();
         let mut note = |volumes: &[VolumeId], by: User| {
@@ -193,7 +198,7 @@ impl Neighbours {
         place
     }
 
-    /// What needs this volume. `volume` is None if EC2 does not show it.
+    /// The objects in the other clusters that need this volume. `volume` is None if EC2 does not show it.
     pub fn uses_of(&self, id: &VolumeId, volume: Option<&Volume>) -> Vec<&Use> {
         let mut uses = Vec::from_iter(self.uses.get(id).into_iter().flatten());
         if let Some(volume) = volume
@@ -204,8 +209,9 @@ impl Neighbours {
         uses
     }
 
-    /// The virtual clusters whose host is in this account, has no tag to show it alive, and was not read.
-    pub fn hiding_their_host<'a>(&'a self, census: &'a Census) -> impl Iterator<Item = &'a Context> {
+    /// The virtual clusters whose host cluster is in this account, but was not read and has no tag on its instances.
+    /// Nothing else shows that such a host cluster is alive.
+    pub fn virtual_clusters_with_unread_host<'a>(&'a self, census: &'a Census) -> impl Iterator<Item = &'a Context> {
         let is_read = |id| self.read.iter().any(|it| !it.identity.is_virtual && it.identity.instances.contains(id));
         let is_hidden = move |id| census.hosts.get(id).is_some_and(|host| host.clusters.is_empty()) && !is_read(id);
         let virtual_ones = self.read.iter().filter(|it| it.identity.is_virtual);

@@ -1,4 +1,4 @@
-//! All that the files hold, whatever their order.
+//! Collects the saved listings of an offline audit. The order of the files makes no difference.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,21 +11,23 @@ use crate::domain::{
     stored::snapshot::SafetySnapshot,
 };
 
+/// Everything that has been read from the files so far.
 pub struct Saved {
     pub files: Vec<String>,
-    /// Without its volumes, which can be sifted only once every PV is in.
+    /// The inventory, still without volumes. The volumes can be filtered only after every PV has been read.
     pub inventory: Inventory,
     volumes: BTreeMap<VolumeId, Volume>,
     /// The sources of which anything was seen, and in which namespaces.
     pub seen: BTreeMap<Source, BTreeSet<Symbol>>,
-    /// None for an audit, which passes over what only a diagnosis needs.
+    /// None for an audit, which skips the objects that only a diagnosis needs.
     pub clues: Option<Clues>,
     snapshots: BTreeMap<SnapshotId, Snapshot>,
     pub snapshot_uses: KnownUses,
     has_snapshot_contents: bool,
 }
 
-/// Choosing between two versions would let the order of the files decide a verdict.
+/// The error for an object that the files hold in two versions. Choosing one version would let the order of the files
+/// decide a verdict.
 fn differs(what: impl Display) -> String {
     format!("{what} is also listed earlier, and differently; give the files of one cluster at one time")
 }
@@ -47,10 +49,11 @@ impl Saved {
 
     pub fn add_object(&mut self, mut object: Object) -> Result<(), String> {
         if let Object::Pv(pv) = &mut object {
-            // Only a write needs it, and two listings may differ in nothing else.
+            // Only a write needs the PV's version, and two listings of a PV may differ in nothing else.
             pv.version.clear();
         }
-        let (kind, key) = (object.kind(), &object.meta().key);
+        let kind = object.kind();
+        let key = &object.meta().key;
         self.seen.entry(Source::Objects(kind)).or_default().insert(key.namespace.clone());
         if matches!(kind, Kind::Namespace | Kind::Deployment) {
             self.snapshot_uses.note_name(&key.name);
@@ -79,23 +82,27 @@ impl Saved {
         add_once(&mut self.snapshots, snapshot.id.clone(), snapshot)
     }
 
-    /// `content` is None for that of another driver.
+    /// Adds a VolumeSnapshotContent. `content` is None if it belongs to a driver other than EBS.
     pub fn add_snapshot_content(&mut self, content: Option<Content>) {
         self.has_snapshot_contents = true;
-        content.into_iter().for_each(|content| self.snapshot_uses.add(content));
+        if let Some(content) = content {
+            self.snapshot_uses.add(content);
+        }
     }
 
     fn advisory(&self) -> Advisory {
         let others = Vec::from_iter(self.snapshots.values().filter_map(OtherSnapshot::recognise));
-        // An empty listing of the contents looks the same as none, and must not make every snapshot waste.
+        // An empty listing of VolumeSnapshotContents looks the same as a missing one. It must not make every CSI
+        // snapshot count as waste.
         let is_unknown = !self.has_snapshot_contents && others.iter().any(|snapshot| snapshot.csi_name.is_some());
         Advisory {
             prices: Err("an audit of files does not ask the Price List; set prices".into()),
             is_offline: true,
             snapshots: Some(Ok(others.into())),
-            snapshot_uses: match is_unknown {
-                true => SnapshotUses::Unknown("the files hold no VolumeSnapshotContent".into()),
-                false => SnapshotUses::Known(self.snapshot_uses.clone().into()),
+            snapshot_uses: if is_unknown {
+                SnapshotUses::Unknown("the files hold no VolumeSnapshotContent".into())
+            } else {
+                SnapshotUses::Known(self.snapshot_uses.clone().into())
             },
             ..Advisory::default()
         }
@@ -107,7 +114,7 @@ impl Saved {
 
     pub fn into_inventory(self, now: Timestamp) -> Result<Inventory, String> {
         let has_volumes = self.seen.contains_key(&Source::Volumes);
-        if let Some(why) = self.mismatch().filter(|_| has_volumes) {
+        if has_volumes && let Some(why) = self.mismatch() {
             return Err(why.into());
         }
         let region = self.region().unwrap_or_default();
@@ -116,11 +123,13 @@ impl Saved {
             .account
             .replace_snapshots([], self.snapshots.values().filter_map(SafetySnapshot::recognise).collect());
         inventory.account.region = region;
-        // A kind that is left out looks like one that is empty. The report says which those are.
-        Source::all()
-            .filter(|source| has_volumes || *source != Source::Volumes)
-            .for_each(|source| inventory.note_read(source, Ok(())));
-        // No volume counts as gone: that takes a lookup by id, since a listing may be filtered.
+        // A kind that was left out looks like an empty kind, so both count as read. The report lists these kinds.
+        for source in Source::all() {
+            if has_volumes || source != Source::Volumes {
+                inventory.note_read(source, Ok(()));
+            }
+        }
+        // No volume counts as gone. A listing may be filtered, so only a lookup by id could prove that.
         let volumes = Vec::from_iter(self.volumes.into_values());
         inventory.traced = super::Tracer::trace_all(&inventory.cluster, &volumes);
         inventory.take_in_all(volumes, &BTreeSet::new());
@@ -134,7 +143,8 @@ impl Saved {
 
     /// Why the AWS files cannot be joined to the cluster's, if they cannot.
     fn mismatch(&self) -> Option<&'static str> {
-        let (Cluster { nodes, pvs, .. }, instances) = (&self.inventory.cluster, &self.inventory.account.instances);
+        let Cluster { nodes, pvs, .. } = &self.inventory.cluster;
+        let instances = &self.inventory.account.instances;
         let hosts: BTreeSet<_> = nodes.values().filter_map(|node| node.instance.as_ref()).collect();
         let mut attached_to =
             self.volumes.values().flat_map(|volume| &volume.attachments).filter_map(|a| a.instance.as_ref());
@@ -164,7 +174,8 @@ impl Saved {
         }
     }
 
-    /// The nodes' label, or else a zone such as `us-west-2-lax-1a` up to the end of its first number.
+    /// The region from a Node's label. If no Node has one, a volume's zone up to the end of its first number, so that
+    /// `us-west-2-lax-1a` gives `us-west-2`.
     pub fn region(&self) -> Option<String> {
         self.inventory.cluster.nodes.values().find_map(|node| node.region.clone().map(String::from)).or_else(|| {
             let zone = &self.volumes.values().next()?.shape.zone;

@@ -55,12 +55,15 @@ fn only_a_record_with_a_hashed_name_and_no_pv_is_traced_to_its_volume() {
         let mut scene = Scene::released();
         scene.add_volume(2).tags.clear();
         let record = scene.add_record();
-        (record.meta, record.pv) = (meta("", name), Some(pv.into()));
+        record.meta = meta("", name);
+        record.pv = Some(pv.into());
         let listed = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
         scene.inventory.traced = super::Tracer::trace_all(&scene.inventory.cluster, &listed);
         scene.inventory.take_in_all(listed, &BTreeSet::new());
         (scene.inventory.traced.remove(name), scene.inventory.account.volumes.len())
     };
+    // Each pair is the record's entry in `traced`, and the number of volumes that the inventory keeps. The untagged
+    // volume 2 is kept only if a record is traced to it.
     assert_eq!(traced(&hash(2), "gone"), (Some(Some(volume_id(2))), 2));
     assert_eq!(traced(&hash(3), "gone"), (Some(None), 1));
     assert_eq!(traced(&hash(2), "pv-1"), (None, 1));

@@ -15,7 +15,7 @@ type Traced = BTreeMap<Symbol, Option<VolumeId>>;
 #[derive(Default)]
 pub struct Tracer {
     traced: Traced,
-    /// The volumes that have been tried for every record that has none.
+    /// The volumes that have already been tried for every record whose volume was not found.
     tried: BTreeSet<VolumeId>,
 }
 
@@ -24,19 +24,22 @@ pub struct Search {
     attacher: Symbol,
     node: Symbol,
     records: Vec<(Symbol, [u8; 32])>,
-    /// An earlier search found nothing for any of them, so only new volumes need trying.
+    /// Whether an earlier search found nothing for all of these records, so that only new volumes need to be tried.
     is_repeat: bool,
 }
 
 impl Tracer {
-    /// All at once, for a caller that has nothing else to do meanwhile.
+    /// Traces every record in one call, for a caller that has nothing else to do meanwhile.
     pub fn trace_all(cluster: &Cluster, volumes: &[Volume]) -> Traced {
         let mut tracer = Self::default();
-        tracer.begin(cluster, volumes, |_| true).into_iter().for_each(|search| tracer.search(&search, volumes));
+        for search in tracer.begin(cluster, volumes, |_| true) {
+            tracer.search(&search, volumes);
+        }
         tracer.traced
     }
 
-    /// Traces what the tags allow. Returns the searches for those of the other records that are `worth_a_search`.
+    /// Traces the records whose volume a provisioner's tag shows. Returns searches for the other records, but only
+    /// where `worth_a_search` is true.
     pub fn begin(
         &mut self,
         cluster: &Cluster,
@@ -53,7 +56,9 @@ impl Tracer {
         }
         let mut made_for: HashMap<&str, Vec<&VolumeId>> = HashMap::new();
         for volume in volumes {
-            tags::provisioned_as(&volume.tags).for_each(|pv| made_for.entry(pv).or_default().push(&volume.id));
+            for pv in tags::provisioned_as(&volume.tags) {
+                made_for.entry(pv).or_default().push(&volume.id);
+            }
         }
 
         let mut searches = BTreeMap::new();
@@ -96,7 +101,7 @@ impl Tracer {
         }
     }
 
-    /// After every search.
+    /// Returns the result, and remembers which volumes were tried. Call this when all searches are done.
     pub fn finish(&mut self, volumes: &[Volume]) -> Traced {
         self.tried.clear();
         if self.traced.values().any(Option::is_none) {
@@ -132,10 +137,11 @@ mod tests {
         })
     }
 
-    /// The volumes that were found, how many records have none, and how many hashes the searches took.
+    /// Returns the volumes that were found, the number of records with no volume, and the number of hashes computed.
     fn trace(tracer: &mut Tracer, scene: &Scene, searches: bool) -> (BTreeSet<VolumeId>, usize, usize) {
         let volumes = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
-        let (untried, mut hashes) = (tracer.untried(&volumes), 0);
+        let untried = tracer.untried(&volumes);
+        let mut hashes = 0;
         for search in tracer.begin(&scene.inventory.cluster, &volumes, |_| searches) {
             let candidates = if tracer.is_repeat(&search) { &untried } else { &volumes };
             tracer.search(&search, candidates);
@@ -152,10 +158,14 @@ mod tests {
 
     #[test]
     fn a_later_listing_tries_only_the_volumes_that_are_new() {
-        let (mut tracer, mut scene) = (Tracer::default(), scene());
+        let mut tracer = Tracer::default();
+        let mut scene = scene();
         let two = BTreeSet::from([1, 2].map(volume_id));
+        // Records 2 and 3 each try both volumes, which makes 4 hashes. Record 3 finds no volume.
         assert_eq!(trace(&mut tracer, &scene, true), (two.clone(), 1, 4));
+        // No volume is new, so nothing is hashed.
         assert_eq!(trace(&mut tracer, &scene, true), (two, 1, 0));
+        // Only the new volume is tried, and only for record 3.
         scene.add_volume(3).tags.clear();
         assert_eq!(trace(&mut tracer, &scene, true), ([1, 2, 3].map(volume_id).into(), 0, 1));
     }

@@ -13,10 +13,12 @@ use crate::domain::{
     stored::{fingerprint, mark, snapshot::SafetySnapshot, takeover},
 };
 
+/// One volume, with the PVs that name it. Its methods find the claims, pods and Nodes that refer to the volume.
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub judge: &'a Judge<'a>,
     pub id: &'a VolumeId,
+    /// None if EC2 does not show the volume, or if the last read of it is outdated. `absence` says why.
     pub volume: Option<&'a Volume>,
     pub pvs: &'a [Rc<Pv>],
 }
@@ -24,7 +26,7 @@ pub struct Case<'a> {
 /// A claim name under which pods may reach the volume.
 struct Alias {
     key: Key,
-    /// The UID of the claim that had the name when it was the volume's, where that is known.
+    /// The UID that the claim of this name had when it used the volume, if that is known.
     uid: Option<Symbol>,
 }
 
@@ -33,12 +35,12 @@ impl<'a> Case<'a> {
         self.judge.inventory.account.absent.get(self.id).copied()
     }
 
-    /// The first of its PVs. As a rule it has no other.
+    /// The volume's first PV. A volume usually has only one.
     pub fn pv(&self) -> Option<&'a Pv> {
         self.pvs.first().map(Rc::as_ref)
     }
 
-    /// Whether it is among [`Judge::volume_ids`], or was until Kubernetes last changed.
+    /// Whether the volume is among [`Judge::volume_ids`], or was until Kubernetes last changed.
     pub fn is_of_concern(&self) -> bool {
         !self.pvs.is_empty()
             || self.judge.policy.order.discard().is_some()
@@ -46,12 +48,12 @@ impl<'a> Case<'a> {
             || self.volume.is_some_and(|volume| self.judge.concerns_us(volume))
     }
 
-    /// Whether it has a PV, and the janitor is the only deleter of each.
+    /// Whether the volume has a PV, and the janitor has taken over all of its PVs.
     pub fn is_taken_over(&self) -> bool {
         !self.pvs.is_empty() && self.pvs.iter().all(|pv| takeover::stops_provisioner(pv))
     }
 
-    /// An instance that it is attached to, or that one of its pods is on, and that could not be read.
+    /// An instance that could not be read, and that has the volume attached or runs one of the volume's pods.
     pub fn unread_host(&self) -> Option<&'a InstanceId> {
         let unread = &self.judge.inventory.account.unread_instances;
         if unread.is_empty() {
@@ -70,25 +72,25 @@ impl<'a> Case<'a> {
         attachment.instance.as_ref().map_or(&[], |instance| self.judge.index.nodes_by_instance.get(instance))
     }
 
-    /// The Nodes that it is attached to, except those whose host is down.
+    /// The Nodes that the volume is attached to, except Nodes whose instance is down.
     pub fn live_nodes(&self) -> impl Iterator<Item = &'a Node> {
         let nodes = self.attachments().iter().flat_map(|attachment| self.nodes_of(attachment));
         nodes.map(Rc::as_ref).filter(|node| !self.judge.node_is_down(node.meta.name()))
     }
 
-    /// Its VolumeAttachments.
+    /// The VolumeAttachments of the volume.
     pub fn records(&self) -> impl Iterator<Item = &'a VolumeAttachment> {
         let index = &self.judge.index;
         let by_pv = self.pvs.iter().flat_map(|pv| index.attachments_by_pv.get(pv.meta.name()));
         by_pv.chain(index.attachments_by_inline.get(self.id)).map(Rc::as_ref)
     }
 
-    /// Oldest first.
+    /// The safety snapshots of the volume, oldest first.
     pub fn snapshots(&self) -> &'a [SafetySnapshot] {
         self.judge.inventory.account.snapshots.get(self.id).map_or(&[], Vec::as_slice)
     }
 
-    /// The claims that it is or was for: from its PVs, or else from the provisioner's tags.
+    /// The claims that the volume's PVs refer to. If it has no PV, the claim that the provisioner's tags name.
     pub fn claim_keys(&self) -> Vec<Key> {
         match (self.pvs, self.volume) {
             ([], Some(volume)) => tags::provisioned_for(&volume.tags).into_iter().collect(),
@@ -96,18 +98,19 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The existing claims that are bound to one of its PVs, or ask to be.
+    /// The existing claims that are bound to one of the volume's PVs, or that ask for one.
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         self.pvs.iter().flat_map(|pv| self.claims_of(pv))
     }
 
-    /// The claims that ask for the PV that its tags say it was made for, unless that PV names another volume.
+    /// The claims that ask for the PV that the volume was provisioned for, according to its tags. That PV may be gone.
+    /// If it now names another volume, its claims do not count.
     pub(super) fn claims_for_its_first_pv(&self) -> impl Iterator<Item = &'a Claim> {
         let (judge, id) = (self.judge, self.id);
         let names = self.volume.into_iter().flat_map(|volume| tags::provisioned_as(&volume.tags));
-        let is_its =
+        let is_not_reused =
             move |name: &&str| judge.inventory.cluster.pvs.get(*name).is_none_or(|pv| pv.volume.as_ref() == Some(id));
-        names.filter(is_its).flat_map(|name| judge.index.claims_by_pv.iter(name))
+        names.filter(is_not_reused).flat_map(|name| judge.index.claims_by_pv.iter(name))
     }
 
     pub(super) fn claims_of(&self, pv: &'a Pv) -> impl Iterator<Item = &'a Claim> {
@@ -117,13 +120,14 @@ impl<'a> Case<'a> {
         by_uid.into_iter().chain(by_name.filter(move |claim| Some(&claim.meta.uid) != by_uid.map(|c| &c.meta.uid)))
     }
 
-    /// Where one PV wants it kept, another that is released for deletion or soon will be. Whatever frees
-    /// the volume then loses its data.
+    /// A PV that is released for deletion, or soon will be, although another PV wants the same volume kept. If such a
+    /// volume is detached, the provisioner deletes it and the data is lost.
     pub fn conflicting_pv(&self) -> Option<&'a Pv> {
         let is_unclaimed = |pv: &'a Pv| self.claims_of(pv).all(|claim| claim.meta.deleted.is_some());
         let is_going = |pv: &&'a Pv| pv.is_released() || (pv.deletes && pv.phase == Phase::Bound && is_unclaimed(pv));
-        let pvs = self.pvs.iter().map(|pv| &**pv);
-        pvs.clone().find(is_going).filter(|_| !pvs.clone().all(|pv| is_going(&pv)))
+        let mut pvs = self.pvs.iter().map(|pv| &**pv);
+        let going = pvs.clone().find(is_going)?;
+        if pvs.all(|pv| is_going(&pv)) { None } else { Some(going) }
     }
 
     fn aliases(&self) -> Vec<Alias> {
@@ -135,7 +139,7 @@ impl<'a> Case<'a> {
             if aliases.iter().all(|alias| alias.key != key) {
                 let uid = match self.pvs.iter().filter_map(|pv| pv.claim.as_ref()).find(|claim| claim.key == key) {
                     Some(claim) => claim.uid.clone(),
-                    // No claim is an untracked volume's own, so any that has the name is newer.
+                    // A volume without a PV has no claim. The empty UID makes any claim of that name count as newer.
                     None => Some(Symbol::default()),
                 };
                 aliases.push(Alias { key, uid });
@@ -144,7 +148,7 @@ impl<'a> Case<'a> {
         aliases
     }
 
-    /// The pods that name it, inline or by claim, whatever their state.
+    /// The pods that name the volume, inline or through a claim, whatever their state.
     pub fn pods(&self) -> Vec<&'a Pod> {
         let mut pods = Vec::from_iter(self.judge.index.pods_by_inline.iter(self.id));
         for alias in self.aliases() {
@@ -163,7 +167,7 @@ impl<'a> Case<'a> {
             && nodes.any(|node| pod.node.as_deref() == Some(node.meta.name()))
     }
 
-    /// The pods that may be writing to it: scheduled, not finished, on a host that is not down.
+    /// The pods that may be writing to the volume: scheduled, not finished, and on a host that is not down.
     pub fn running_pods(&self) -> Vec<&'a Pod> {
         let mut pods = self.pods();
         pods.retain(|pod| !pod.finished && pod.node.as_ref().is_some_and(|node| !self.judge.node_is_down(node)));
@@ -197,17 +201,21 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The instances that it would be detached from.
+    /// The instances that a removal of this class would detach the volume from.
     pub fn targets(&self, class: Class) -> Vec<&'a InstanceId> {
         self.attachments_to_end(class).into_iter().filter_map(|attachment| attachment.instance.as_ref()).collect()
     }
 
+    /// A fingerprint of the class, the cluster, the volume and its PVs. A mark or a person's consent stores it, and is
+    /// valid only while it stays the same.
     pub fn binding(&self, class: Class) -> String {
         let cluster_uid = self.judge.inventory.cluster_uid().unwrap_or_default();
         let binding = mark::binding(class, cluster_uid, self.id, &Vec::from_iter(self.pvs.iter().map(Rc::as_ref)));
-        // A PV can be bound and freed again with no new UID left on it, and the order was for the volume as it was shown.
+        // A PV can be bound and released again without keeping a new UID. Its version shows that it has changed since
+        // the person saw it.
         let versions = self.pvs.iter().map(|pv| &pv.version);
-        // To change the reclaim policy is to change what may happen to the volume once its claim has gone.
+        // The reclaim policy decides what may happen to the volume once its claim is gone, so a change of policy
+        // counts.
         let policies = self.pvs.iter().map(|pv| if pv.deletes { "Delete" } else { "Retain" });
         match class {
             Class::Discarded => fingerprint([&binding].into_iter().chain(versions)),
@@ -216,26 +224,28 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The cluster that its tags may name without holding it. Of an ownerless volume, any one.
-    pub fn own_cluster(&self) -> Option<&'a str> {
-        match self.judge.inventory.has_cluster {
-            true => self.judge.cluster_name,
-            false => tags::clusters_named(&self.volume?.tags).next(),
+    /// The cluster name that the volume's tags may carry without causing the hold `other-cluster`. If no cluster is
+    /// being judged, this is the first name in the tags.
+    pub fn own_cluster_name(&self) -> Option<&'a str> {
+        if self.judge.inventory.has_cluster {
+            self.judge.cluster_name
+        } else {
+            tags::clusters_named(&self.volume?.tags).next()
         }
     }
 
-    /// The account that owns it, if that is not the one that was read.
+    /// The account that owns the volume, if that is not the account that was read.
     pub fn other_account(&self) -> Option<&'a str> {
         let owner = self.volume?.owner.as_ref()?;
         (owner != self.judge.inventory.account_number()?).then_some(owner.as_str())
     }
 
-    /// Whether the order covers it.
+    /// Whether this run's order covers the volume.
     pub fn is_in_scope(&self) -> bool {
         self.judge.policy.order.covers(self.id, || self.claim_keys())
     }
 
-    /// What must be freshly read for its verdict to justify a write.
+    /// What must be read again just before the janitor changes anything because of the volume's verdict.
     pub fn needs(&self) -> Coverage {
         let attached = self.attachments().iter();
         let mut nodes: Vec<&str> =
@@ -253,7 +263,8 @@ impl<'a> Case<'a> {
             volumes: [self.id.clone()].into(),
             instances: hosts.filter(|id| self.judge.is_down(id)).cloned().collect(),
             nodes: nodes.iter().map(|&node| node.into()).collect(),
-            // A claimRef or a tag can hold any text, and what is no name has no objects.
+            // A claimRef or a tag can hold any text. Text that is not a valid name cannot be a namespace, so it is
+            // skipped.
             namespaces: self
                 .claim_keys()
                 .into_iter()

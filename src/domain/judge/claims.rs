@@ -10,23 +10,24 @@ use crate::domain::{
     stored::mark::Mark,
 };
 
-/// If a Retain PV is released later than this after the janitor asked to delete its claim, somebody else did that.
+/// If a Retain PV is released more than this long after the janitor asked to delete its claim, then somebody else
+/// deleted the claim.
 const RELEASE_FOLLOWS_WITHIN: Duration = HOUR;
 
 impl<'a> Case<'a> {
-    /// The claim that its one PV is bound to, even if that is Terminating.
+    /// The claim that the volume's only PV is bound to, even if that claim is Terminating.
     pub fn own_claim(&self) -> Option<&'a Claim> {
         let [pv] = self.pvs else { return None };
         let uid = pv.claim.as_ref()?.uid.as_deref()?;
         self.judge.index.claims_by_uid.iter(uid).next()
     }
 
-    /// Whether its claim is Terminating or gone.
+    /// Whether the volume's claim is Terminating or gone.
     pub fn is_claim_going(&self) -> bool {
         self.own_claim().is_none_or(|claim| claim.meta.deleted.is_some())
     }
 
-    /// Why its claim is in use, or is not one that the janitor can delete. The holds come after this.
+    /// Fails if the volume's claim is in use, or is not a claim that the janitor can delete. Holds are checked later.
     pub(super) fn check_claim_is_unused(&self) -> Result<(), Finding> {
         let explain = |finding: Finding| finding.then(Advice::Explain(Name::new(ObjectKind::Volume, self.id)));
         let [pv] = self.pvs else {
@@ -63,7 +64,8 @@ impl<'a> Case<'a> {
         Some((sets.iter(&Key::new(claim.meta.namespace(), stem)).next()?, ordinal.parse().ok()?))
     }
 
-    /// Whether a sweep has asked for the deletion of its claim, and that claim is going, so the volume is to follow.
+    /// Whether a sweep has asked to delete the volume's claim, and the claim is Terminating or gone. The sweep deletes
+    /// the volume next.
     pub fn has_expired_claim(&self) -> bool {
         let [pv] = self.pvs else { return false };
         let mark = pv.mark.as_deref().and_then(Mark::parse).filter(|mark| mark.class == Class::ExpiredClaim);
@@ -80,13 +82,13 @@ impl<'a> Case<'a> {
         self.pvs.iter().all(|pv| pv.deletes || released(pv).after(asked) <= RELEASE_FOLLOWS_WITHIN)
     }
 
-    /// The mark of a person's discard of its present claim.
+    /// The mark that a person's discard of the volume's current claim has left on the volume.
     pub fn mark_of_claim_discard(&self) -> Option<Mark> {
         let mark = Mark::parse(self.volume?.tags.get(tags::DISCARD)?)?;
         (mark.binding == self.binding(Class::DiscardedClaim)).then_some(mark)
     }
 
-    /// For how long the snapshot of a removal of this class is kept.
+    /// How long the safety snapshot is kept if the volume is removed as this class.
     pub fn retention(&self, class: Class) -> Duration {
         let usual = self.judge.retention.span;
         let of_claims = self.snapshots().iter().filter(|it| it.is_for_claim).filter_map(|it| it.retention);
@@ -94,7 +96,7 @@ impl<'a> Case<'a> {
         of_claims.chain(own).fold(usual, Duration::max)
     }
 
-    /// What is said of a volume whose claim is to go, and that nothing holds.
+    /// The finding for a volume that has no hold, and that will be deleted together with its claim.
     pub(super) fn described_with_claim(&self, class: Class) -> Finding {
         let key = self.claim_keys().into_iter().next().unwrap_or_default();
         let (reason, cause) = match (self.judge.policy.order.discard(), self.idle_time_required(class)) {
@@ -105,7 +107,7 @@ impl<'a> Case<'a> {
             (None, None) => (Reason::Expiring, format!("claim {key} has expired")),
         };
         match self.own_claim() {
-            None => reason.because(format!("{cause}; the claim is deleted, and its volume is to follow")),
+            None => reason.because(format!("{cause}; the claim is deleted, and its volume will be deleted next")),
             Some(claim) if claim.meta.deleted.is_some() => {
                 non_orphans::of_claim(self).unwrap_or_else(|| reason.because(cause))
             }
@@ -120,7 +122,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Empty unless the claim is a StatefulSet's.
+    /// A warning, to append to a message, that a scaled-up StatefulSet would get an empty disk. Empty if the claim does
+    /// not belong to a StatefulSet.
     pub(super) fn remark_on_scaling_up(&self, claim: &Claim) -> String {
         self.stateful_set_of(claim).map_or_else(String::new, |(set, ordinal)| {
             format!(
@@ -131,7 +134,7 @@ impl<'a> Case<'a> {
     }
 }
 
-/// The claim that these holds are about. Once it is being deleted, nothing on it can save it any more.
+/// The volume's claim, unless it is being deleted. After that point, no annotation or owner can save the claim.
 fn living_claim<'a>(case: &Case<'a>) -> Option<&'a Claim> {
     case.own_claim().filter(|claim| claim.meta.deleted.is_none())
 }
@@ -162,7 +165,7 @@ pub(super) fn owned(case: &Case) -> Option<Finding> {
     Some(finding.then(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta))))
 }
 
-/// Its pod may be about to start, or be refused by a quota.
+/// Holds a claim whose workload should have a pod. That pod may be about to start, or a quota may be refusing it.
 pub(super) fn wanted_by_workload(case: &Case) -> Option<Finding> {
     let claim = living_claim(case)?;
     let set = case.stateful_set_of(claim).filter(|(set, ordinal)| *ordinal < set.replicas.unwrap_or(1));

@@ -29,7 +29,8 @@ impl<'a> Case<'a> {
         Verdict { class: Some(class), action, finding, holds }
     }
 
-    /// Withdraws a class, or a finding, that rests on something that could not be read or that is another account's.
+    /// Replaces the class or finding if something that it depends on could not be read, or if another account owns the
+    /// volume.
     pub(super) fn unless_unreadable(&self, class: Result<Class, Finding>) -> Result<Class, Finding> {
         if let Some(finding) = self.unreadable(is_needed_by_all) {
             return Err(finding);
@@ -51,15 +52,16 @@ impl<'a> Case<'a> {
         Ok(class)
     }
 
+    /// The finding `unreadable`, if a source for which `is_needed` is true could not be read.
     pub(super) fn unreadable(&self, is_needed: impl Fn(Source) -> bool) -> Option<Finding> {
         let source = self.judge.inventory.unknown().find(|source| is_needed(*source))?;
         Some(Reason::Unreadable.because(format!("cannot be judged without reading {source}")).then(Advice::Doctor))
     }
 
-    /// Its class, or else what it is instead.
+    /// The volume's class. If the volume is not an orphan, the error says what it is instead.
     fn class(&self) -> Result<Class, Finding> {
         if let Some(order) = self.judge.policy.order.discard() {
-            return self.class_under(order);
+            return self.class_under_discard(order);
         }
         if self.is_expiring() {
             return Ok(Class::ExpiredClaim);
@@ -79,7 +81,9 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Detached as stale, it would go with no snapshot. A PV whose claim has gone only waits for the PV controller.
+    /// Whether Kubernetes would delete the volume as soon as it is free. Such a volume must not be detached as a stale
+    /// attachment, because that takes no snapshot. A Bound PV whose claim is gone counts too, because the PV controller
+    /// is about to release it.
     pub(super) fn is_deleted_once_free(&self) -> bool {
         let awaits_release = |pv: &'a Pv| pv.deletes && pv.phase == Phase::Bound && self.claims_of(pv).next().is_none();
         self.pvs.iter().any(|pv| pv.is_released() || awaits_release(pv)) || self.conflicting_pv().is_some()
@@ -93,6 +97,8 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// The class of a volume that EC2 does not show. `released` says that its PVs are released for deletion, and
+    /// `in_doubt` that one of them has an unknown driver or an invalid volume id.
     pub(super) fn class_without_volume(&self, released: bool, in_doubt: bool) -> Result<Class, Finding> {
         let region = &self.judge.inventory.account.region;
         let elsewhere = self.pvs.iter().find_map(|pv| pv.location_outside(region));
@@ -123,6 +129,7 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Whether the mark on one of the volume's PVs shows that a removal has begun.
     fn was_started(&self) -> bool {
         self.pvs.iter().filter_map(|pv| Mark::parse(pv.mark.as_ref()?)).any(|mark| mark.last.is_some())
     }
@@ -131,6 +138,8 @@ impl<'a> Case<'a> {
         self.pvs.iter().any(|pv| pv.mark.is_some())
     }
 
+    /// Whether the janitor has nothing left to clear: the volume has no VolumeAttachment, and each of its PVs is being
+    /// deleted and waits only for the PV protection finalizer.
     pub(super) fn is_cleared(&self) -> bool {
         let waits_only_for_protection = |pv: &Rc<Pv>| {
             pv.meta.deleted.is_some() && pv.meta.finalizers.iter().all(|finalizer| finalizer == PV_PROTECTION)
@@ -138,10 +147,10 @@ impl<'a> Case<'a> {
         self.records().next().is_none() && self.pvs.iter().all(waits_only_for_protection)
     }
 
-    /// What the policy and any reviewed plan make of an orphan that nothing holds.
+    /// The action that the policy and any reviewed plan allow for an orphan that has no hold, and the finding to show.
     fn allowed(&self, class: Class) -> (Action, Finding) {
         let policy = self.judge.policy;
-        // Clearing its records is the end of an expiry, whatever is set for released volumes.
+        // Clearing the PV and VolumeAttachments is the last step of an expiry, so `released.action` does not limit it.
         let ends_expiry = class == Class::Vanished && self.has_expired_claim();
         let mut action =
             policy.action(class).max(if ends_expiry { policy.action(Class::ExpiredClaim) } else { Action::None });
@@ -154,7 +163,8 @@ impl<'a> Case<'a> {
             return (action, self.reported(class));
         }
         if let Some(plan) = &policy.order.scope().plan {
-            // Clearing its records is the end of deleting a released volume.
+            // Clearing the PV and VolumeAttachments is the last step of a deletion, so a review of that deletion covers
+            // it.
             let continues = |reviewed| {
                 class == Class::Vanished
                     && matches!(reviewed, Class::Released | Class::ExpiredClaim)
@@ -175,7 +185,7 @@ impl<'a> Case<'a> {
         }
         let obstacle = match class {
             Class::Untracked => self.judge.untracked_refusal().cloned(),
-            // One that is taken over has yet to be handed back, which waits for its snapshot as a detach does.
+            // If a PV is taken over, the janitor still has work to do: it must take a snapshot and hand the PV back.
             Class::Released
                 if action == Action::Detach
                     && self.attachments().is_empty()
@@ -189,6 +199,7 @@ impl<'a> Case<'a> {
         obstacle.map_or_else(|| (action, self.described(class)), |finding| (Action::None, finding))
     }
 
+    /// The finding that says why the volume is an orphan of this class.
     fn described(&self, class: Class) -> Finding {
         let hosts = || self.attachments_to_end(class).iter().map(|it| it.host()).collect::<Vec<_>>().join(", ");
         match class {
@@ -202,7 +213,7 @@ impl<'a> Case<'a> {
                 Reason::Discarded.because(format!("nothing uses it, and {by} ordered it to go"))
             }
             Class::ExpiredClaim | Class::DiscardedClaim => self.described_with_claim(class),
-            Class::Vanished => Reason::Vanished.because("the volume is gone, and its released PV is left"),
+            Class::Vanished => Reason::Vanished.because("the volume is gone, but its released PV still exists"),
             Class::Untracked => Reason::Untracked.because("this cluster provisioned it, and no PV names it"),
             Class::StaleAttachment => {
                 Reason::StaleAttachment.because(format!("it is attached to {}, where nothing wants it", hosts()))
@@ -210,6 +221,7 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// The finding for an orphan that the policy only reports. It names the setting that would change this.
     fn reported(&self, class: Class) -> Finding {
         let setting = match class {
             Class::Released => "released.action is detach or delete",
@@ -236,12 +248,13 @@ impl<'a> Case<'a> {
         let describe = Advice::Describe(Name::of(ObjectKind::Pv, &self.pvs[0].meta));
         let message = match self.pvs.iter().find_map(|pv| pv.why_no_provisioner_takes_it()) {
             Some(why) => format!("it is detached, but {why}; set released.action to delete"),
-            None => "it is detached, and Kubernetes' provisioner is to delete it".into(),
+            None => "it is detached, and Kubernetes' provisioner should now delete it".into(),
         };
         reason.because(message).then(describe)
     }
 
-    /// The records go in order, so the first that we cannot clear stops the rest.
+    /// A finalizer that the janitor may not remove, and that blocks the next object to clear. VolumeAttachments are
+    /// cleared before PVs, so a blocked VolumeAttachment also blocks the PV.
     fn foreign_finalizer(&self) -> Option<Finding> {
         let records: Vec<_> = self.records().map(|record| (ObjectKind::VolumeAttachment, &record.meta)).collect();
         let next =
@@ -253,12 +266,14 @@ impl<'a> Case<'a> {
             .iter()
             .find_map(|(kind, meta)| Some((kind, meta, meta.finalizers.iter().find(|f| *f != PV_PROTECTION)?)))?;
         let name = Name::of(*kind, meta);
-        let message =
-            format!("the volume is gone, but {name} waits for the finalizer {finalizer}, which is not ours to remove");
+        let message = format!(
+            "the volume is gone, but {name} waits for the finalizer {finalizer}, which the janitor does not remove"
+        );
         Some(Reason::BlockedByFinalizer.because(message).then(Advice::Describe(name)))
     }
 }
 
+/// Whether no volume of any class can be judged without this source.
 fn is_needed_by_all(source: Source) -> bool {
     match source {
         Source::Objects(kind) => !Kind::WORKLOADS.contains(&kind),
@@ -267,7 +282,8 @@ fn is_needed_by_all(source: Source) -> bool {
     }
 }
 
-/// Why a PV's word is good enough to protect a volume, but not to act on it.
+/// Why this PV cannot be trusted: its driver is unknown, or its volume id is invalid. Such a PV still protects its
+/// volume, but the janitor never acts because of it.
 pub fn doubt_about(pv: &Pv) -> Option<Finding> {
     let name = pv.meta.name();
     let finding = if !pv.has_ebs_driver() {

@@ -1,4 +1,4 @@
-//! How each cluster of an account stands: read, alive but unread, dormant or gone.
+//! The status of each cluster of an account: read, alive but not read, dormant, or gone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,18 +8,19 @@ use crate::domain::{
     policy::Terms,
 };
 
+/// What is known about whether a cluster still exists.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
-    /// With its place among the neighbours that were read.
+    /// The cluster was read. The number is its index in `Neighbours::read`.
     Read(usize),
-    /// It is alive, or nothing can show that it is gone. With the evidence.
+    /// The cluster was not read, and it is alive or nothing can show that it is gone. The text is the evidence.
     Unread(String),
-    /// It would be gone but for this sign of life.
+    /// The cluster seems gone, except for the sign of life that the text describes.
     Dormant(String),
     Gone,
 }
 
-/// Every cluster that a volume, a snapshot, a live instance, a VPC, EKS or the order names.
+/// The standing of every cluster that a volume, a snapshot, a live instance, a VPC, EKS or the order names.
 pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Standing> {
     let no_census = Census::default();
     let census = inventory.others.census.as_deref().unwrap_or(&no_census);
@@ -40,7 +41,7 @@ pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Stand
 struct Evidence<'a> {
     census: &'a Census,
     neighbours: &'a Neighbours,
-    /// The instances that are not terminated, since a cluster may be asleep.
+    /// The instances that are not terminated. A stopped instance counts, because its cluster may be started again.
     live_hosts: BTreeMap<&'a str, Vec<&'a InstanceId>>,
     /// The instances that are a Node of a cluster that was read.
     nodes: BTreeSet<&'a InstanceId>,
@@ -50,27 +51,40 @@ struct Evidence<'a> {
     /// The instances that each cluster's provisioned volumes are attached to.
     users_of_disks: BTreeMap<&'a str, Vec<&'a InstanceId>>,
     region: &'a str,
-    /// For each neighbour that was read and is in this account, its place and the names that point to it.
-    local: Vec<Local<'a>>,
+    /// The other clusters that were read, and that may be in this account and region.
+    local: Vec<LocalCluster<'a>>,
 }
 
-struct Local<'a> {
+/// A cluster that was read and may be in this account and region, with the names that it may have.
+struct LocalCluster<'a> {
+    /// The cluster's index in `Neighbours::read`.
     place: usize,
+    /// The cluster names in the tags of its Nodes' instances.
     on_nodes: BTreeSet<&'a str>,
+    /// The cluster names in the tags of its PVs' volumes.
     on_volumes: BTreeSet<&'a str>,
-    /// A Node or a PV of it is known to be in this account and region.
+    /// Whether one of the cluster's Nodes or PVs is known to be in this account and region.
     is_surely_here: bool,
 }
 
 impl<'a> Evidence<'a> {
     fn gather(inventory: &'a Inventory, census: &'a Census) -> Self {
         let neighbours = &*inventory.others.neighbours;
-        let region = &inventory.account.region;
-        let (live_hosts, nodes, with_disks, etcd_disks, users_of_disks, local) = Default::default();
-        let mut evidence =
-            Self { census, neighbours, live_hosts, nodes, with_disks, etcd_disks, users_of_disks, region, local };
+        let mut evidence = Self {
+            census,
+            neighbours,
+            live_hosts: BTreeMap::new(),
+            nodes: BTreeSet::new(),
+            with_disks: BTreeSet::new(),
+            etcd_disks: BTreeMap::new(),
+            users_of_disks: BTreeMap::new(),
+            region: &inventory.account.region,
+            local: Vec::new(),
+        };
         for (id, host) in census.hosts.iter().filter(|(_, host)| host.state != InstanceState::Terminated) {
-            host.clusters.iter().for_each(|name| evidence.live_hosts.entry(name).or_default().push(id));
+            for name in &host.clusters {
+                evidence.live_hosts.entry(name).or_default().push(id);
+            }
         }
         let mut on_volumes = vec![BTreeSet::new(); neighbours.read.len()];
         let mut with_pvs_here = BTreeSet::new();
@@ -86,7 +100,9 @@ impl<'a> Evidence<'a> {
             if tags::provisioned_as(&volume.tags).next().is_some() {
                 let hosts = || volume.attachments.iter().filter_map(|it| it.instance.as_ref());
                 evidence.with_disks.extend(hosts());
-                names().for_each(|name| evidence.users_of_disks.entry(name).or_default().extend(hosts()));
+                for name in names() {
+                    evidence.users_of_disks.entry(name).or_default().extend(hosts());
+                }
             }
         }
         for (place, on_volumes) in on_volumes.into_iter().enumerate() {
@@ -96,12 +112,13 @@ impl<'a> Evidence<'a> {
                 evidence.nodes.extend(&identity.instances);
                 let on_nodes = evidence.names_on(&identity.instances);
                 let is_surely_here = !identity.instances.is_empty() || with_pvs_here.contains(&place);
-                evidence.local.push(Local { place, on_nodes, on_volumes, is_surely_here });
+                evidence.local.push(LocalCluster { place, on_nodes, on_volumes, is_surely_here });
             }
         }
         evidence
     }
 
+    /// Whether a cluster whose Nodes are these instances may be in this account and region.
     fn may_be_here(&self, instances: &[InstanceId]) -> bool {
         instances.is_empty() || instances.iter().any(|id| self.census.hosts.contains_key(id))
     }
@@ -113,7 +130,7 @@ impl<'a> Evidence<'a> {
 
     fn standing_of(&self, name: &str, terms: &Terms) -> Standing {
         if let Some(proof) = self.proof_of_life(name) {
-            return match (self.surely_read_as(name), self.sign_of_namesake(name)) {
+            return match (self.surely_read_as(name), self.sign_of_second_cluster(name)) {
                 (Some(place), None) => Standing::Read(place),
                 (Some(_), Some(sign)) => Standing::Unread(sign),
                 (None, _) => Standing::Unread(proof),
@@ -134,6 +151,7 @@ impl<'a> Evidence<'a> {
         }
     }
 
+    /// Evidence that the cluster exists. Unlike a mere sign of life, `--gone` cannot overrule it.
     fn proof_of_life(&self, name: &str) -> Option<String> {
         if self.census.in_eks.contains(name) {
             return Some("EKS lists it".into());
@@ -141,11 +159,12 @@ impl<'a> Evidence<'a> {
         Some(format!("the instance {} has its tag, and is not terminated", self.live_hosts.get(name)?[0]))
     }
 
-    /// The neighbour that is this live cluster. A wrong match would vouch for a cluster that nobody has read.
+    /// The index of the read cluster that is certainly this live cluster. The match is strict, because a wrong match
+    /// would treat an unread cluster as read.
     fn surely_read_as(&self, name: &str) -> Option<usize> {
         let hosts = self.live_hosts.get(name).map_or(&[][..], Vec::as_slice);
         let is_only_on_nodes = !self.census.in_eks.contains(name) && hosts.iter().all(|id| self.nodes.contains(id));
-        let is_it = |local: &&Local| match local.on_nodes.len() {
+        let is_match = |local: &&LocalCluster| match local.on_nodes.len() {
             0 => {
                 let context = &self.neighbours.read[local.place].context;
                 hosts.is_empty() && context.has_name(name) && (local.is_surely_here || context.is_in(self.region))
@@ -153,21 +172,24 @@ impl<'a> Evidence<'a> {
             1 => local.on_nodes.contains(name),
             _ => local.on_nodes.contains(name) && is_only_on_nodes,
         };
-        self.local.iter().find(is_it).map(|local| local.place)
+        self.local.iter().find(is_match).map(|local| local.place)
     }
 
-    /// A neighbour that may be this cluster. A wrong match only keeps volumes.
+    /// The index of a read cluster that may be this cluster. The match is loose, because a wrong match only keeps
+    /// volumes.
     fn perhaps_read_as(&self, name: &str) -> Option<usize> {
-        let may_be_it = |local: &&Local| {
+        let may_match = |local: &&LocalCluster| {
             local.on_nodes.contains(name)
                 || self.neighbours.read[local.place].context.has_name(name)
                 || (local.on_nodes.is_empty() && local.on_volumes.contains(name))
         };
-        self.local.iter().find(may_be_it).map(|local| local.place)
+        self.local.iter().find(may_match).map(|local| local.place)
     }
 
-    /// One such instance may be a node that has just left or joined. Two point to a second cluster.
-    fn sign_of_namesake(&self, name: &str) -> Option<String> {
+    /// Evidence that a second cluster has the same name: running instances that have the name's tag and provisioned
+    /// disks, but that are Nodes of no cluster that was read. A single such instance may be a node that has just left
+    /// or joined, so two are needed.
+    fn sign_of_second_cluster(&self, name: &str) -> Option<String> {
         let mut strangers = self.live_hosts.get(name)?.iter().filter(|id| {
             self.census.hosts[**id].state == InstanceState::Running
                 && self.with_disks.contains(**id)
@@ -175,7 +197,7 @@ impl<'a> Evidence<'a> {
         });
         let (first, second) = (strangers.next()?, strangers.next()?);
         Some(format!(
-            "{first} and {second} have its tag and Kubernetes' disks, and are Nodes of no cluster that was read"
+            "{first} and {second} have its tag and have Kubernetes disks attached, but are not Nodes of any cluster that was read"
         ))
     }
 
@@ -194,6 +216,7 @@ impl<'a> Evidence<'a> {
         })
     }
 
+    /// Weak evidence that the cluster still exists. It makes the cluster dormant, unless the person gives `--gone`.
     fn sign_of_life(&self, name: &str, terms: &Terms) -> Option<String> {
         let is_its_context = |unread: &&UnreadContext| {
             unread.why != NotRead::Incomplete && unread.context.has_name(name) && !unread.context.is_of_eks()

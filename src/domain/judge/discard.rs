@@ -1,4 +1,4 @@
-//! Whether a person's order covers a volume. The holds come after this, as for any orphan.
+//! Whether a person's discard may take a volume. Holds are checked afterwards, as for any orphan.
 
 use super::{Case, Finding, Owner, Reason, doubt_about, fleet::dormant, non_orphans};
 use crate::domain::{
@@ -16,22 +16,23 @@ impl Case<'_> {
         admitted.map_or_else(Some, |class| self.holds(class).into_iter().next())
     }
 
-    /// The same for a discard of its claim.
+    /// Why a discard of the volume's claim would be refused now.
     pub fn refusal_of_claim_discard(&self) -> Option<Finding> {
         let admitted = self.unless_unreadable(self.class_if_claim_discarded());
         admitted.map_or_else(Some, |class| self.holds(class).into_iter().next())
     }
 
-    pub(super) fn class_under(&self, order: &Discard) -> Result<Class, Finding> {
+    pub(super) fn class_under_discard(&self, order: &Discard) -> Result<Class, Finding> {
         let consent =
             order.volumes.get(self.id).ok_or_else(|| Reason::NotInPlan.because("the order does not name it"))?;
-        let class = match order.with_claim.contains(self.id) {
-            true => self.class_if_claim_discarded()?,
-            false => self.class_if_discarded()?,
+        let class = if order.with_claim.contains(self.id) {
+            self.class_if_claim_discarded()?
+        } else {
+            self.class_if_discarded()?
         };
-        let is_past_consent = self.volume.is_none_or(|volume| volume.state == VolumeState::Deleting);
-        // A hold stops the discard just as well as a lack of consent, and says more.
-        if is_past_consent || !self.holds(class).is_empty() {
+        let is_gone_or_deleting = self.volume.is_none_or(|volume| volume.state == VolumeState::Deleting);
+        // Consent does not matter if a hold stops the discard anyway, and the hold is the better reason to show.
+        if is_gone_or_deleting || !self.holds(class).is_empty() {
             return Ok(class);
         }
         match consent {
@@ -41,17 +42,17 @@ impl Case<'_> {
     }
 
     fn class_if_discarded(&self) -> Result<Class, Finding> {
-        if let Some(finding) = self.pv_in_the_way() {
+        if let Some(finding) = self.refusal_from_pvs() {
             return Err(finding);
         }
         let Some(volume) = self.volume else { return self.class_once_gone() };
         if volume.state == VolumeState::Deleting {
-            // Its PVs are cleared once it is gone.
+            // If the volume has PVs, the discard goes on, because it must clear them once the volume is gone.
             return self.pv().map(|_| Class::Discarded).ok_or_else(|| Reason::Deleting.because("EC2 is deleting it"));
         }
         let owner = self.owner();
         if let Owner::Neighbour(_, finding) | Owner::Contested(_, finding) = owner {
-            // Its advice is for another context.
+            // The finding's advice is a command for another context, so it is left out.
             return Err(Finding { next: None, ..finding });
         }
         if let Some(attachment) = volume.attachments.first() {
@@ -95,9 +96,10 @@ impl Case<'_> {
     }
 
     fn check_account(&self) -> Result<(), Finding> {
-        match self.judge.has_node_in_account() {
-            true => Ok(()),
-            false => Err(Reason::OwnerInDoubt.because("no Node of the cluster is an instance of this account")),
+        if self.judge.has_node_in_account() {
+            Ok(())
+        } else {
+            Err(Reason::OwnerInDoubt.because("no Node of the cluster is an instance of this account"))
         }
     }
 
@@ -110,7 +112,7 @@ impl Case<'_> {
         Ok(())
     }
 
-    fn pv_in_the_way(&self) -> Option<Finding> {
+    fn refusal_from_pvs(&self) -> Option<Finding> {
         let bound = self.pvs.iter().find(|pv| matches!(pv.phase, Phase::Bound | Phase::Pending)).map(|pv| {
             let message = match &pv.claim {
                 Some(claim) if pv.phase == Phase::Bound => format!(
@@ -124,7 +126,8 @@ impl Case<'_> {
         bound.or_else(|| self.pvs.iter().find_map(|pv| doubt_about(pv)))
     }
 
-    /// Only a safety snapshot shows that a discard deleted it, and was cut short before its PV.
+    /// The class of a volume that EC2 does not show, under a discard. Its PV is cleared only if a safety snapshot shows
+    /// that an earlier discard deleted the volume and was then interrupted.
     fn class_once_gone(&self) -> Result<Class, Finding> {
         let is_here = self.pvs.iter().all(|pv| pv.location_outside(&self.judge.inventory.account.region).is_none());
         let is_saved = self.snapshots().iter().any(|snapshot| {
@@ -141,6 +144,7 @@ impl Case<'_> {
         }
     }
 
+    /// Checks that a discard may take this volume of the cluster that is being judged.
     fn check_ours(&self, volume: &Volume) -> Result<(), Finding> {
         let judge = self.judge;
         self.check_account()?;
@@ -149,20 +153,20 @@ impl Case<'_> {
                 return Ok(());
             }
             let sweep = SweepOrder { only: Some(self.id.clone()), skips_grace: true, ..SweepOrder::default() };
-            let finding = Reason::Released.because("Kubernetes released it for deletion, so it is a sweep's to take");
+            let finding = Reason::Released
+                .because("Kubernetes released it for deletion, so a sweep deletes it, and discard does not");
             return Err(finding.then(Advice::Sweep(sweep)));
         }
         if !judge.owns(volume) {
             let message = "no PV here names it, and it lacks this cluster's tag with the value owned";
             return Err(Reason::NotProvisioned.because(message).then(Advice::DescribeVolume(self.id.clone())));
         }
-        let doubt = match judge.looks_untracked(volume) {
-            true => judge.untracked_refusal().cloned(),
-            false => judge.doubt_if_virtual(),
-        };
+        let doubt =
+            if judge.looks_untracked(volume) { judge.untracked_refusal().cloned() } else { judge.doubt_if_virtual() };
         doubt.map_or(Ok(()), Err)
     }
 
+    /// Checks that a discard may take this volume, which belongs to no cluster that was read.
     fn check_ownerless(&self, volume: &Volume, owner: &Owner) -> Result<(), Finding> {
         if !self.judge.inventory.others.census.as_ref().is_some_and(|census| census.is_complete) {
             return Err(Reason::Unreadable.because("it is not known which clusters are alive"));
@@ -179,11 +183,10 @@ impl Case<'_> {
             Owner::Nobody => {
                 Reason::NotProvisioned.because("no PV names it, and its tags show no cluster and no provisioner")
             }
-            _ if has(tags::RETAINED) => {
-                Reason::WasRetained.because("its PV was Retain, kept or protected, so it goes only by its id")
-            }
+            _ if has(tags::RETAINED) => Reason::WasRetained
+                .because("its PV was Retain, kept or protected, so it can be discarded only by its id"),
             _ if has(tags::RESTORED_FROM) => {
-                Reason::Restored.because("it was restored from a snapshot, so it goes only by its id")
+                Reason::Restored.because("it was restored from a snapshot, so it can be discarded only by its id")
             }
             _ => return Ok(()),
         })

@@ -1,4 +1,6 @@
-//! When an idle claim expires: which claims the policy covers, what is known of their last use, and who vouches for that.
+//! When an idle claim expires: which claims the policy covers, when they were last used, and what proves that.
+//!
+//! The proof is called a witness. It is either the claim's condition `Unused` or an answer from CloudWatch.
 
 use std::time::Duration;
 
@@ -10,11 +12,11 @@ use crate::domain::{
     policy::{Span, protect::matches},
 };
 
-/// CloudWatch keeps no older data.
+/// How long CloudWatch keeps the metrics of a volume.
 pub const METRICS_KEPT: Duration = DAY.saturating_mul(455);
 
 impl<'a> Case<'a> {
-    /// After how long without use the policy takes its claim. None if the policy does not cover that claim.
+    /// How long the volume's claim must be unused before it expires. None if the policy does not cover the claim.
     /// The error says which annotation cannot be read.
     pub fn expires_after(&self) -> Result<Option<Duration>, String> {
         let (Some(claim), Some(pv)) = (self.own_claim(), self.pv()) else { return Ok(None) };
@@ -35,7 +37,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// For how long a witness must show its claim unused. None if the claim is going already, or a person named it.
+    /// How long a witness must show that the volume's claim was unused. None if the claim is already Terminating or
+    /// gone, or if a person named it.
     pub fn idle_time_required(&self, class: Class) -> Option<Duration> {
         match class {
             _ if self.is_claim_going() => None,
@@ -45,7 +48,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The latest time at which anything shows it in use. A volume counts as used when it was made.
+    /// The latest time at which anything shows the volume in use. The creation of the volume counts as a use.
     pub fn last_known_use(&self) -> Timestamp {
         let (inventory, claim) = (self.judge.inventory, self.own_claim());
         let of_pods = self.pods().into_iter().map(|pod| pod.finished_at.unwrap_or(pod.meta.created)).max();
@@ -55,7 +58,8 @@ impl<'a> Case<'a> {
             claim.and_then(|claim| claim.unused_since),
             claim.and_then(|claim| inventory.cluster.claims_seen_in_use.get(&claim.meta.key)).copied(),
             inventory.advisory.seen_attached.get(self.id).copied(),
-            // The start of that day, so that a date does not move with the hour at which it was asked for.
+            // CloudWatch gives only a day. The start of that day is used, so that the date does not depend on when it
+            // was asked.
             inventory.advisory.dates.get(self.id).and_then(|answer| answer.day).map(|(start, _)| start),
             self.testimony().and_then(|testimony| *testimony.last_use.as_ref().ok()?),
         ];
@@ -66,16 +70,17 @@ impl<'a> Case<'a> {
         self.judge.inventory.account.testimonies.get(self.id)
     }
 
-    /// The earliest time at which the policy may take its claim, warning aside. None unless that claim is idle and covered.
+    /// The earliest time at which the volume's claim may expire, not counting the warning period. None unless the claim
+    /// is idle and the policy covers it.
     fn idle_long_enough_at(&self) -> Option<Timestamp> {
         let after = self.expires_after().ok()??;
         let is_idle = self.volume.is_some_and(Volume::is_free)
             && self.check_claim_is_unused().is_ok()
             && non_orphans::of_claim(self).is_none();
-        is_idle.then(|| self.last_known_use().plus(after))
+        if is_idle { Some(self.last_known_use().plus(after)) } else { None }
     }
 
-    /// Whether a sweep is to take its claim: it is time for the warning, or the claim's deletion has begun.
+    /// Whether a sweep should work on the expiry of the volume's claim: it is time to warn, or the deletion has begun.
     pub(super) fn is_expiring(&self) -> bool {
         let policy = self.judge.policy;
         if policy.action(Class::ExpiredClaim) == Action::None {
@@ -87,14 +92,15 @@ impl<'a> Case<'a> {
         self.idle_long_enough_at().is_some_and(|time| time <= self.judge.now.plus(policy.config.idle.warning.0))
     }
 
-    /// When its claim expires if it was warned at this time. An owner may put a later date into the annotation.
+    /// When the volume's claim expires if it was warned at this time. Its owner may put a later date into the
+    /// annotation.
     pub fn expiry_if_warned_at(&self, warned: Timestamp) -> Timestamp {
         let after_warning = warned.plus(self.judge.policy.config.idle.warning.0);
         let dates = [self.idle_long_enough_at(), self.own_claim().and_then(announced_expiry)];
         dates.into_iter().flatten().fold(after_warning, Timestamp::max)
     }
 
-    /// For a claim that has had no warning: when the policy would take it, if nothing changes and the policy is on.
+    /// When a claim that has had no warning would expire, if nothing changes and the policy is on.
     pub fn forecast_of_expiry(&self) -> Option<Timestamp> {
         self.idle_long_enough_at()?;
         self.holds(Class::ExpiredClaim).is_empty().then(|| self.expiry_if_warned_at(self.judge.now))
@@ -107,8 +113,8 @@ impl<'a> Case<'a> {
             return None;
         }
         let (advisory, config) = (&self.judge.inventory.advisory, &self.judge.policy.config);
-        // A failure counts until the next listing, after which CloudWatch is asked again. However short `interval` is, it
-        // must outlast the round that it came in.
+        // A failed answer counts until the next listing, after which CloudWatch is asked again. It counts for at least
+        // a minute, so that a very short `interval` does not end it within the round that received it.
         let is_current =
             |testimony: &&Testimony| self.judge.now.after(testimony.asked) <= config.interval.0.max(MINUTE);
         let why = match self.testimony().filter(is_current) {
@@ -127,7 +133,7 @@ impl<'a> Case<'a> {
     }
 }
 
-/// The time in the claim's annotation, if it holds one.
+/// The expiry time in the claim's annotation, if that is a valid time.
 pub fn announced_expiry(claim: &Claim) -> Option<Timestamp> {
     claim.expires.as_ref()?.parse().ok()
 }

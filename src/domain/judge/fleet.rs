@@ -1,21 +1,22 @@
-//! Who answers for each volume of an account in a report on many clusters, and the verdict where no one cluster does.
+//! For `fleet`: which cluster's audit reports on each volume of an account, and the verdict if no single audit does.
 
 use super::{Case, Finding, Judge, Owner, Reason};
 use crate::domain::advice::Advice;
 
+/// How a report on many clusters treats a volume. Each number is a cluster's index in `Neighbours::read`.
 pub enum FleetVerdict<'a> {
-    /// The audit of this neighbour has the verdict. If that audit has no row for the volume, the finding stands.
+    /// The audit of this cluster has the verdict. If that audit has no row for the volume, the finding is shown.
     Audited(usize, Finding),
-    /// No audit's verdict stands. The finding's advice is to be run in this neighbour.
+    /// Two clusters need the volume, so neither audit's verdict is used. The finding's advice is for this cluster.
     Contested(usize, Finding),
-    /// It is of no cluster that was read.
+    /// The volume belongs to no cluster that was read.
     Stray { cluster: Option<&'a str>, finding: Finding, is_waste: bool },
-    /// Nothing ties it to Kubernetes, so it is left out.
+    /// Nothing ties the volume to Kubernetes, or another account owns it, so the report leaves it out.
     Unrelated,
 }
 
 impl<'a> Case<'a> {
-    /// For an inventory with no cluster at hand.
+    /// The verdict on the volume when a whole account is judged, and not one cluster.
     pub fn fleet_verdict(&self) -> FleetVerdict<'a> {
         let is_free = self.attachments().is_empty();
         let (cluster, finding, is_waste) = match self.owner() {
@@ -29,12 +30,12 @@ impl<'a> Case<'a> {
             }
             Owner::Dormant { name, sign } => (Some(name), dormant(name, sign), false),
             Owner::Gone(name) => {
-                let finding = Reason::Abandoned.because(format!("cluster {name} is gone, and left it"));
-                (Some(name), self.advising_discard(finding), is_free)
+                let finding = Reason::Abandoned.because(format!("cluster {name} is gone, and left this volume behind"));
+                (Some(name), self.with_discard_advice(finding), is_free)
             }
             Owner::Unnamed if is_free && self.judge.are_all_live_clusters_read() => {
                 let message = "a provisioner made it, it names no cluster, and none that was read has a PV for it";
-                (None, self.advising_discard(Reason::Unattributed.because(message)), true)
+                (None, self.with_discard_advice(Reason::Unattributed.because(message)), true)
             }
             Owner::Unnamed => {
                 (None, Reason::Unattributed.because("a provisioner made it, and it names no cluster"), false)
@@ -44,7 +45,7 @@ impl<'a> Case<'a> {
     }
 
     /// Advises a discard if that would be accepted, and otherwise says why it would not.
-    pub(super) fn advising_discard(&self, finding: Finding) -> Finding {
+    pub(super) fn with_discard_advice(&self, finding: Finding) -> Finding {
         match self.refusal_of_discard() {
             None => finding.then(Advice::Discard(self.id.clone())),
             Some(refusal) => Finding {

@@ -1,4 +1,4 @@
-//! What the files do not show, and what must therefore not be concluded from them.
+//! What saved listings do not show, and what an audit must therefore not conclude from them.
 
 use std::collections::BTreeSet;
 
@@ -17,16 +17,19 @@ const NODES: Source = Source::Objects(Kind::Node);
 const NAMESPACES: Source = Source::Objects(Kind::Namespace);
 const RECORDS: Source = Source::Objects(Kind::VolumeAttachment);
 
+/// What is missing, or may be missing, from the files of an offline audit.
 #[derive(Clone, Debug)]
 pub struct Gaps {
+    /// The namespaces in which the files show at least one claim.
     with_claims: BTreeSet<Symbol>,
-    /// Empty or left out: a combined listing does not say which.
+    /// The sources of which the files show nothing. A combined listing does not say whether they were empty or left
+    /// out.
     unseen: Vec<Source>,
-    /// Seen in this one namespace, though PVs are bound in others.
+    /// The sources that the files show in only one namespace, although PVs are bound to claims in other namespaces.
     confined: Vec<(Source, Symbol)>,
-    /// Every cluster has `kube-system`, so without it the namespaces are not all there.
+    /// Whether `kube-system` is missing. Every cluster has it, so the list of namespaces is then incomplete.
     lacks_namespaces: bool,
-    /// Every node has a root disk, so a listing with no attachment at all was filtered.
+    /// Whether no volume in the files is attached. Every node has a root disk, so such a listing was filtered.
     has_only_free_volumes: bool,
 }
 
@@ -49,12 +52,11 @@ impl Gaps {
         }
     }
 
-    /// With no PVs every volume would look untracked, and with no Nodes none would look mounted.
+    /// Fails if the files lack PVs, Nodes or (if `with_volumes` is set) volumes. With no PVs every volume would look
+    /// untracked, and with no Nodes no volume would look mounted.
     pub fn require_essentials(&self, with_volumes: bool) -> Result<(), String> {
-        let lacking = [Source::Volumes, PVS, NODES]
-            .into_iter()
-            .skip(usize::from(!with_volumes))
-            .filter(|source| self.unseen.contains(source));
+        let essentials: &[Source] = if with_volumes { &[Source::Volumes, PVS, NODES] } else { &[PVS, NODES] };
+        let lacking = essentials.iter().copied().filter(|source| self.unseen.contains(source));
         match names(lacking).as_slice() {
             [] => Ok(()),
             names => Err(format!("the files hold no {}, without which nothing can be judged", names.join(" and no "))),
@@ -70,10 +72,12 @@ impl Gaps {
         self.unseen.contains(&source) || self.confined.iter().any(|(kind, only)| *kind == source && is_outside(only))
     }
 
-    /// Withdraws a finding that rests only on a gap, and says so where a gap could hide a hold.
+    /// Withdraws a finding that is based only on something missing from the files. Adds a warning if missing objects
+    /// could hold the volume.
     pub fn qualify(&self, mut judgement: Judgement) -> Judgement {
         let Judgement { verdict, facts, .. } = &mut judgement;
-        // A plan counts grace from its audit where the binding matches, and files prove nothing about that moment.
+        // With a binding, a reviewed plan would count the grace period from this audit. Files do not prove what was
+        // true at that moment, so the binding is left out.
         facts.binding = None;
         if self.lacks_namespaces {
             for finding in verdict.holds.iter_mut().chain([&mut verdict.finding]) {
@@ -114,17 +118,17 @@ impl Gaps {
         let mut notes = Vec::new();
         if !self.unseen.is_empty() {
             notes.push(format!(
-                "The files hold none of: {}. If any were left out, a volume that is shown as free to go may be held.",
+                "The files hold none of: {}. If any were left out, a volume that is shown as ready to remove may have a hold.",
                 self.unseen_kinds().join(", ")
             ));
         }
         notes.extend(self.confined.iter().map(|(kind, only)| {
-            format!("The files hold {kind} of namespace {only} alone, as kubectl gives them without -A.")
+            format!("The files hold {kind} of namespace {only} alone. Save them again with kubectl's -A option.")
         }));
         notes
     }
 
-    /// `unconfirmed` is how many volumes PVs name and the files lack.
+    /// The notes for the report. `unconfirmed` is the number of volumes that a PV names but the files lack.
     pub fn notes(&self, has_cluster_name: bool, unconfirmed: usize) -> Vec<String> {
         let mut notes = self.notes_on_kinds();
         if self.unseen.contains(&Source::Instances) {

@@ -17,7 +17,11 @@ impl Judge<'_> {
 
     /// Why this PV must stay taken over. `is_named` says that the person named its volume.
     pub fn refusal_of_hand_back(&self, pv: &Pv, is_named: bool) -> Option<Finding> {
-        let case = self.case(pv.volume.as_ref().filter(|_| takeover::is_taken_over(pv))?);
+        let id = pv.volume.as_ref()?;
+        if !takeover::is_taken_over(pv) {
+            return None;
+        }
+        let case = self.case(id);
         if case.is_about_to_be_released(pv) {
             let message =
                 "its claim is being deleted, and its provisioner would then delete the volume with no last snapshot";
@@ -33,7 +37,7 @@ impl Judge<'_> {
 }
 
 impl Case<'_> {
-    /// Whether this PV of it will be released for deletion as soon as its claim has gone.
+    /// Whether this PV of the volume will be released for deletion as soon as its claim is gone.
     pub fn is_about_to_be_released(&self, pv: &Pv) -> bool {
         let uid = pv.claim.as_ref().and_then(|claim| claim.uid.as_deref());
         let mut claims = uid.into_iter().flat_map(|uid| self.judge.index.claims_by_uid.iter(uid));
@@ -93,13 +97,13 @@ impl Case<'_> {
         if hold.is_some() || sees_ec2 {
             return hold;
         }
-        // Without EC2 nothing shows where it is attached, so every Node's word counts.
+        // Without EC2 nothing shows where the volume is attached, so any Node that reports it in use holds it.
         let node = self.judge.inventory.cluster.nodes.values().find(|node| node.in_use.contains(self.id))?;
         let finding = Reason::Mounted.because(format!("the kubelet of {} reports it in use", node.meta.name()));
         Some(finding.then(Advice::ListPodsOn(node.meta.key.name.clone())))
     }
 
-    /// Whether the janitor has asked to detach it under this mark, and has no snapshot of the free volume yet.
+    /// Whether the janitor has asked to detach the volume under this mark, and has no snapshot of the free volume yet.
     pub fn awaits_last_snapshot(&self, mark: &Mark) -> bool {
         self.was_asked_to_detach(mark) && !self.is_saved_for_kubernetes()
     }
@@ -110,15 +114,18 @@ impl Case<'_> {
         match self.volume {
             _ if last.on.is_some() => true,
             Some(volume) => !is_attached(volume),
-            // A failure clears the instance from the mark.
+            // EC2 does not show the volume. A failure clears the instance from the mark, so any failure may have been a
+            // detach.
             None => mark.failures > 0,
         }
     }
 
-    /// Whether nothing that was promised is lost if Kubernetes deletes the volume now.
+    /// Whether Kubernetes may delete the volume now: it has a usable last snapshot, or snapshots are off and it has
+    /// none.
     pub fn is_saved_for_kubernetes(&self) -> bool {
         let newest = self.snapshots().last();
-        // A snapshot of an earlier orphanhood lacks what has been written since.
+        // The snapshot must belong to the current mark. A snapshot from an earlier mark lacks what was written since
+        // then.
         let mark_id = self.mark_as_released().map(|mark| mark.id());
         let is_last = |snapshot: &SafetySnapshot| {
             snapshot.state == SnapshotState::Completed

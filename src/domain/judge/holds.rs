@@ -10,10 +10,11 @@ use crate::domain::{
     name::{Name, ObjectKind},
 };
 
+/// A check that returns a finding if its hold applies to the volume.
 type Hold = fn(&Case) -> Option<Finding>;
 
-/// Not for stale attachments, whose volume is wanted by definition. There, a pod on the node
-/// makes the attachment wanted, and so not stale at all.
+/// The holds on a volume that would be deleted. They do not apply to a stale attachment, whose volume is always wanted.
+/// If a pod on the node uses that volume, the attachment is not stale at all.
 const ON_DELETION: &[Hold] = &[claim_exists, used_by_pod, named_by_workload];
 const ON_ALL: &[Hold] = &[
     mounted,
@@ -30,14 +31,15 @@ const ON_ALL: &[Hold] = &[
 ];
 const ON_UNTRACKED: &[Hold] = &[claim_pending, older_than_cluster, velero, delete_on_termination, was_retained];
 const ON_DISCARDED: &[Hold] = &[reserved, claim_pending];
-/// For a volume whose claim is to go too. A pod that uses the claim is no hold: it means that the claim is not idle.
+/// The holds on a volume that would be deleted together with its claim. `used-by-pod` is not among them, because a
+/// claim that a pod uses is not idle.
 const ON_CLAIM: &[Hold] = &[another_claim, named_by_workload, wanted_by_workload, kept_by_owner, owned];
 const ON_STALE: &[Hold] = &[still_listed];
 /// Checked last: these holds only delay the work and keep the mark, so any other hold is the better reason to show.
 const SUSPENDING: &[Hold] = &[node_not_ready, written_to];
 
 impl Case<'_> {
-    /// As far as the inventory shows them, if the volume were of this class.
+    /// The holds that would apply if the volume were of this class, as far as the inventory shows them.
     pub fn holds(&self, class: Class) -> Vec<Finding> {
         let groups: &[&[Hold]] = match class {
             Class::Released | Class::Vanished => &[ON_DELETION, ON_ALL, SUSPENDING],
@@ -49,22 +51,23 @@ impl Case<'_> {
         groups.iter().copied().flatten().filter_map(|hold| hold(self)).chain(self.lack_of_witness(class)).collect()
     }
 
-    /// Whether a person has asked that it be left alone.
+    /// Whether a person has asked, with `keep` or `protect`, that the volume be left alone.
     pub fn is_kept_or_protected(&self) -> bool {
         keep(self).or_else(|| protected(self)).is_some()
     }
 
-    /// Whether `keep` asks that it be saved. `protect` asks that its PV be left untouched, and wins.
+    /// Whether `keep` applies to the volume and `protect` does not. `keep` asks the janitor to save the volume.
+    /// `protect` asks it to leave the PV untouched, and wins if both apply.
     pub fn is_kept_and_not_protected(&self) -> bool {
         keep(self).is_some() && protected(self).is_none()
     }
 
-    /// Whether the pods and records that keep it attached must stay.
+    /// Whether the pods and VolumeAttachments that keep the volume attached must stay.
     pub fn must_not_be_freed(&self) -> bool {
         self.is_kept_or_protected() || self.conflicting_pv().is_some()
     }
 
-    /// Whether its disk should outlive the PV that names it now.
+    /// Whether the volume should outlive the PV that names it now.
     pub fn pv_keeps_it(&self) -> bool {
         self.pvs.iter().any(|pv| self.judge.protection.keeps_disk_of(pv))
     }
@@ -86,7 +89,7 @@ fn claim_exists(case: &Case) -> Option<Finding> {
     Some(finding.then(if case.pvs.is_empty() { Advice::Explain(name) } else { Advice::Describe(name) }))
 }
 
-/// The PV controller is about to bind the two.
+/// Holds a volume whose PV is reserved for an existing, unbound claim. The PV controller is about to bind the two.
 fn reserved(case: &Case) -> Option<Finding> {
     let mut reservations = case.pvs.iter().filter_map(|pv| pv.claim.as_ref()).filter(|claim| claim.uid.is_none());
     let claims = &case.judge.inventory.cluster.claims;
@@ -153,7 +156,7 @@ fn foreign_instance(case: &Case) -> Option<Finding> {
 }
 
 fn root_device(case: &Case) -> Option<Finding> {
-    // These names are reserved for root devices, so they hold even where the instance is unlisted.
+    // These device names are reserved for root devices, so they hold the volume even if its instance was not listed.
     const USUAL: [&str; 2] = ["/dev/xvda", "/dev/sda1"];
     let root_of =
         |a: &Attachment| case.judge.inventory.account.instances.get(a.instance.as_ref()?)?.root_device.as_ref();
@@ -165,22 +168,27 @@ fn root_device(case: &Case) -> Option<Finding> {
 fn aws_managed(case: &Case) -> Option<Finding> {
     let mut hosts =
         case.attachments().iter().filter_map(|a| case.judge.inventory.account.instances.get(a.instance.as_ref()?));
-    let message = match case.volume?.managed {
-        true => "AWS manages it".to_owned(),
-        false => format!("it is attached to {}, which AWS manages", hosts.find(|host| host.managed)?.id),
+    let message = if case.volume?.managed {
+        "AWS manages it".to_owned()
+    } else {
+        format!("it is attached to {}, which AWS manages", hosts.find(|host| host.managed)?.id)
     };
     case.describe_in_ec2(Reason::AwsManaged.because(message))
 }
 
 fn creating(case: &Case) -> Option<Finding> {
-    case.volume.filter(|volume| volume.state == VolumeState::Creating)?;
+    if case.volume?.state != VolumeState::Creating {
+        return None;
+    }
     case.describe_in_ec2(Reason::Creating.because("EC2 is still creating it"))
 }
 
 fn attaching(case: &Case) -> Option<Finding> {
-    case.attachments()
-        .iter()
-        .find(|a| a.state == AttachmentState::Attaching && case.judge.now.after(a.since) < HOUR)?;
+    let is_recent_attach =
+        |a: &Attachment| a.state == AttachmentState::Attaching && case.judge.now.after(a.since) < HOUR;
+    if !case.attachments().iter().any(is_recent_attach) {
+        return None;
+    }
     case.describe_in_ec2(Reason::Attaching.because("someone began to attach it within the last hour"))
 }
 
@@ -200,17 +208,18 @@ fn shared(case: &Case) -> Option<Finding> {
 }
 
 fn other_cluster(case: &Case) -> Option<Finding> {
-    let name = tags::clusters_named(&case.volume?.tags).find(|name| Some(*name) != case.own_cluster())?;
-    case.describe_in_ec2(Reason::OtherCluster.because(match case.own_cluster() {
+    let name = tags::clusters_named(&case.volume?.tags).find(|name| Some(*name) != case.own_cluster_name())?;
+    case.describe_in_ec2(Reason::OtherCluster.because(match case.own_cluster_name() {
         Some(ours) => format!("it is tagged for cluster {name}, and this is {ours}"),
         None => format!("it is tagged for cluster {name}, and this cluster's name is unknown; set clusterName"),
     }))
 }
 
 fn keep(case: &Case) -> Option<Finding> {
-    let warning = match case.is_taken_over() {
-        true => "and the janitor has taken the PV over, so its provisioner leaves it alone too",
-        false => "which does not stop Kubernetes' own provisioner from deleting it; only Retain does",
+    let warning = if case.is_taken_over() {
+        "and the janitor has taken the PV over, so its provisioner leaves it alone too"
+    } else {
+        "which does not stop Kubernetes' own provisioner from deleting it; only Retain does"
     };
     let finding = match case.pvs.iter().find(|pv| pv.keep) {
         Some(_) => Reason::Keep.because(format!("its PV has the annotation {}, {warning}", tags::KEEP)),
@@ -219,15 +228,17 @@ fn keep(case: &Case) -> Option<Finding> {
         }
         None => return None,
     };
-    match case.pv().filter(|_| !case.pvs.iter().any(|pv| pv.is_released())) {
+    if case.pvs.iter().any(|pv| pv.is_released()) {
+        return Some(finding.then(case.how_to_keep()));
+    }
+    match case.pv() {
         Some(pv) if pv.keep => Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
-        None if !case.pvs.is_empty() => Some(finding.then(case.how_to_keep())),
         _ => case.describe_in_ec2(finding),
     }
 }
 
 impl Case<'_> {
-    /// What keeps the disk from everyone.
+    /// The command that stops both the janitor and Kubernetes from deleting the volume.
     pub fn how_to_keep(&self) -> Advice {
         match self.pvs.iter().min_by_key(|pv| (!pv.is_released(), !pv.deletes)) {
             Some(pv) => Advice::RetainPv(pv.meta.key.name.clone()),
@@ -259,7 +270,8 @@ fn protected(case: &Case) -> Option<Finding> {
     }
 }
 
-/// A provisioner makes a volume before its PV. One that tries twice can make two, and the claim then has the other.
+/// Holds a volume whose claim still exists, because a provisioner makes the volume before its PV. A provisioner that
+/// tries twice can make two volumes, so the hold ends once the claim is bound to another one.
 fn claim_pending(case: &Case) -> Option<Finding> {
     let has_another_disk = |claim: &Claim| {
         let pv = claim.volume_name.as_ref().and_then(|name| case.judge.inventory.cluster.pvs.get(name));
@@ -267,7 +279,7 @@ fn claim_pending(case: &Case) -> Option<Finding> {
     };
     let mut claims =
         tags::endings_of_provisioned_names(&case.volume?.tags).flat_map(|end| case.judge.index.claims_by_uid.iter(end));
-    // No provisioner makes a PV for a claim that has lost one. Such a claim holds its disk as `claim-exists`.
+    // No provisioner makes a new PV for a claim that has lost its PV. The hold `claim-exists` covers such a claim.
     let has_lost_its_pv = |claim: &Claim| case.claims_for_its_first_pv().any(|it| it.meta.uid == claim.meta.uid);
     let key = &claims.find(|claim| !has_another_disk(claim) && !has_lost_its_pv(claim))?.meta.key;
     let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
@@ -276,7 +288,10 @@ fn claim_pending(case: &Case) -> Option<Finding> {
 
 fn older_than_cluster(case: &Case) -> Option<Finding> {
     let founded = case.judge.inventory.cluster.namespaces.get("kube-system").map(|namespace| namespace.meta.created);
-    case.volume.filter(|volume| founded.is_none_or(|founded| volume.created < founded))?;
+    let volume = case.volume?;
+    if founded.is_some_and(|founded| volume.created >= founded) {
+        return None;
+    }
     case.describe_in_ec2(
         Reason::OlderThanCluster.because("it is older than this cluster, so an earlier one of the same name made it"),
     )
@@ -288,9 +303,12 @@ fn velero(case: &Case) -> Option<Finding> {
 }
 
 fn delete_on_termination(case: &Case) -> Option<Finding> {
-    case.attachments().iter().find(|attachment| attachment.delete_on_termination)?;
+    if !case.attachments().iter().any(|attachment| attachment.delete_on_termination) {
+        return None;
+    }
     case.describe_in_ec2(
-        Reason::DeleteOnTermination.because("it is set to go with its instance, so it is that instance's own disk"),
+        Reason::DeleteOnTermination
+            .because("it is set to be deleted with its instance, so it is that instance's own disk"),
     )
 }
 
@@ -298,11 +316,15 @@ fn was_retained(case: &Case) -> Option<Finding> {
     let inventory = case.judge.inventory;
     let is_remembered =
         inventory.cluster.retained.contains(case.id) || inventory.cluster.state.retained.contains(case.id);
-    case.volume.filter(|volume| is_remembered || volume.tags.contains_key(tags::RETAINED))?;
+    let volume = case.volume?;
+    if !is_remembered && !volume.tags.contains_key(tags::RETAINED) {
+        return None;
+    }
     case.describe_in_ec2(Reason::WasRetained.because("its PV was Retain, kept or protected when last seen"))
 }
 
-/// Kubernetes would start a pod on a disk that it believes attached.
+/// Holds a stale attachment that Kubernetes still lists. After a detach, Kubernetes would believe that the disk is
+/// still attached, and would start a pod without it.
 fn still_listed(case: &Case) -> Option<Finding> {
     let nodes = case.unwanted_attachments().into_iter().flat_map(|attachment| case.nodes_of(attachment));
     nodes.filter(|node| !case.judge.node_is_down(node.meta.name())).find_map(|node| {

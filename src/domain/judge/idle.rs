@@ -1,4 +1,4 @@
-//! The volumes that are paid for and unused, though nobody has said that they may go.
+//! Idle volumes: they cost money and nothing uses them, but nobody has asked to delete them.
 
 use serde::Serialize;
 use strum::{Display, EnumIter};
@@ -12,22 +12,28 @@ use crate::domain::{
     text::count,
 };
 
+/// Why a volume is idle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum IdleKind {
+    /// The volume's claim exists, but no pod uses it.
     Claim,
+    /// The claim was deleted, and the reclaim policy Retain kept the volume.
     Retained,
+    /// The PV is Available, and no claim has taken it.
     Unclaimed,
+    /// The volume has this cluster's tag, but no PV and no provisioner's tag.
     Leftover,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Idle {
     pub kind: IdleKind,
-    /// As far as Kubernetes knows. Never the volume's age, which says nothing of its last use.
+    /// Since when the volume has been unused, as far as Kubernetes knows. This is never the volume's creation time,
+    /// which says nothing about its last use.
     pub since: Option<Timestamp>,
-    /// What left it.
+    /// Why the volume is idle.
     pub message: String,
     pub next: Option<Advice>,
 }
@@ -64,13 +70,17 @@ impl Case<'_> {
         Some(self.discardable(kind, pv.last_transition, message))
     }
 
+    /// An idle volume with the advice to discard it, or with the reason why a discard would be refused.
     fn discardable(&self, kind: IdleKind, since: Option<Timestamp>, message: String) -> Idle {
-        let finding = self.advising_discard(Reason::Discarded.because(message));
+        let finding = self.with_discard_advice(Reason::Discarded.because(message));
         Idle { kind, since, message: finding.message, next: finding.next }
     }
 
     fn idle_claim(&self, pv: &Pv) -> Option<Idle> {
-        let claim = self.claims().next().filter(|_| pv.phase == Phase::Bound)?;
+        let claim = self.claims().next()?;
+        if pv.phase != Phase::Bound {
+            return None;
+        }
         let pods = self.pods();
         let mut workloads = self.judge.index.workloads_by_claim.iter(&claim.meta.key);
         if pods.iter().any(|pod| !pod.finished) || workloads.any(Workload::will_run_again) {
@@ -78,7 +88,7 @@ impl Case<'_> {
         }
         let seen_in_use = self.judge.inventory.cluster.claims_seen_in_use.get(&claim.meta.key).copied();
         let since = pods.iter().filter_map(|pod| pod.finished_at).chain(claim.unused_since).chain(seen_in_use).max();
-        let mut message = self.what_left(claim) + &self.remark_on_scaling_up(claim);
+        let mut message = self.why_claim_is_idle(claim) + &self.remark_on_scaling_up(claim);
         if let Err(why) = self.expires_after() {
             message += &format!("; it does not expire, because {why}");
         }
@@ -92,8 +102,8 @@ impl Case<'_> {
         Some(Idle { kind: IdleKind::Claim, since, message, next })
     }
 
-    /// What has left the claim idle.
-    fn what_left(&self, claim: &Claim) -> String {
+    /// Says why the claim is idle, by naming the workload or pod that used it.
+    fn why_claim_is_idle(&self, claim: &Claim) -> String {
         let replica = self.stateful_set_of(claim);
         let user = self.judge.index.workloads_by_claim.iter(&claim.meta.key).min_by_key(|it| it.finished);
         match (user.filter(|it| !it.finished || replica.is_none()), replica) {
@@ -118,14 +128,15 @@ impl Case<'_> {
     }
 
     fn leftover(&self, volume: &Volume) -> Option<Idle> {
-        let is_one = self.pvs.is_empty()
+        let is_leftover = self.pvs.is_empty()
             && self.judge.owns(volume)
             && tags::provisioned_as(&volume.tags).next().is_none()
             && tags::of_control_plane(&volume.tags).is_none()
             && self.judge.index.workloads_by_inline.get(self.id).is_empty()
             && self.judge.index.pods_by_inline.iter(self.id).all(|pod| pod.finished)
             && !self.judge.inventory.cluster.is_virtual();
-        let message = "it has this cluster's tag, but no PV and no provisioner's tag, as the disk of a former node has";
-        is_one.then(|| self.discardable(IdleKind::Leftover, None, message.into()))
+        let message =
+            "it has this cluster's tag, but no PV and no provisioner's tag, so it may be the disk of a former node";
+        if is_leftover { Some(self.discardable(IdleKind::Leftover, None, message.into())) } else { None }
     }
 }

@@ -1,4 +1,4 @@
-//! Cross-references of a cluster, so that judging a volume scans nothing.
+//! Lookup tables over a cluster's objects, so that judging one volume does not scan the cluster.
 
 use std::{borrow::Borrow, collections::HashMap, hash::Hash, rc::Rc};
 
@@ -9,6 +9,8 @@ use crate::domain::{
     model::{Claim, InstanceId, Key, Kind, Node, Pod, Pv, Symbol, VolumeAttachment, VolumeId, Workload},
 };
 
+/// In the field names, `inline` means a volume that an object names directly, without a PV. A claim's `stem` is its
+/// name without the ordinal of its StatefulSet pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Index {
     pub pvs_by_volume: Groups<VolumeId, Pv>,
@@ -43,14 +45,14 @@ impl Index {
         index
     }
 
-    /// Stays up to date while `edit` changes the one object that has this kind and key.
+    /// Runs `edit` and keeps the index up to date. `edit` may change only the object that has this kind and key.
     pub fn follow(&mut self, cluster: &mut Cluster, kind: Kind, key: &Key, edit: impl FnOnce(&mut Cluster)) {
         self.toggle(cluster, kind, key);
         edit(cluster);
         self.toggle(cluster, kind, key);
     }
 
-    /// Adds the object or, if it is in already, takes it out.
+    /// Adds the object to the index, or removes it if it is already there.
     fn toggle(&mut self, cluster: &Cluster, kind: Kind, key: &Key) -> Option<()> {
         match kind {
             Kind::PersistentVolume => self.toggle_pv(cluster.pvs.get(&key.name)?),
@@ -100,6 +102,7 @@ impl<K: Hash + Eq, T> Default for Groups<K, T> {
 }
 
 impl<K: Hash + Ord, T> Groups<K, T> {
+    /// Adds `value` under each key, or removes it where it is already there. Each group stays sorted by `rank`.
     fn toggle<Rank: Ord>(&mut self, keys: impl IntoIterator<Item = K>, value: &Rc<T>, rank: impl Fn(&T) -> Rank) {
         // A pod may name one claim twice.
         let mut keys: SmallVec<[K; 2]> = keys.into_iter().collect();
@@ -111,8 +114,12 @@ impl<K: Hash + Ord, T> Groups<K, T> {
                 continue;
             };
             match group.binary_search_by_key(&rank(value), |other| rank(other)) {
-                Ok(_) if group.len() == 1 => drop(self.0.remove(&key)),
-                Ok(place) => drop(group.remove(place)),
+                Ok(_) if group.len() == 1 => {
+                    self.0.remove(&key);
+                }
+                Ok(place) => {
+                    group.remove(place);
+                }
                 Err(place) => group.insert(place, value.clone()),
             }
         }
@@ -122,7 +129,7 @@ impl<K: Hash + Ord, T> Groups<K, T> {
         self.0.len()
     }
 
-    /// In the order of the inventory.
+    /// The objects that have this key, in the same order as in the inventory.
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> &[Rc<T>]
     where
         K: Borrow<Q>,

@@ -58,16 +58,18 @@ use crate::domain::{
     },
 };
 
+/// Gives verdicts on volumes, pods, VolumeAttachments and snapshots, from one inventory under one policy.
 pub struct Judge<'a> {
     pub inventory: &'a Inventory,
     pub policy: &'a Policy,
     pub now: Timestamp,
     pub index: Cow<'a, Index>,
     pub cluster_name: Option<&'a str>,
-    /// These two take the published settings into account, and the policy's own do not.
+    /// The `protect` settings in force. Unlike those in `policy`, they include what other janitors have published.
     pub protection: Protection,
+    /// The snapshot retention in force. It also takes the published settings into account.
     pub retention: Retention,
-    /// It takes a look at every volume, which most verdicts can do without.
+    /// Computed on first use, because it looks at every volume and most verdicts do not need it.
     untracked_refusal: OnceCell<Option<Finding>>,
     standings: OnceCell<BTreeMap<String, Standing>>,
     prices: OnceCell<Prices>,
@@ -105,24 +107,26 @@ impl<'a> Judge<'a> {
         self.untracked_refusal.get_or_init(|| self.doubt_about_untracked()).as_ref()
     }
 
-    /// How each of the account's clusters stands, by its name.
+    /// The standing of each of the account's clusters, by cluster name.
     pub fn standings(&self) -> &BTreeMap<String, Standing> {
         self.standings.get_or_init(|| clusters::standings(self.inventory, self.policy.order.terms()))
     }
 
-    /// Why a run that is set to delete untracked volumes fails, if it has any to delete and may not.
+    /// Why this run fails: it is set to delete untracked volumes and has found some, but a doubt forbids deleting any.
     pub fn failure_over_untracked(&self) -> Option<&Finding> {
         if self.policy.action(Class::Untracked) == Action::None {
             return None;
         }
-        let is_to_go = |volume: &Volume| {
+        let would_be_deleted = |volume: &Volume| {
             let case = self.case(&volume.id);
-            self.looks_untracked(volume) && case.is_in_scope() && {
-                let verdict = case.verdict();
-                verdict.class == Some(Class::Untracked) && verdict.finding.reason != Reason::NotInPlan
+            if !self.looks_untracked(volume) || !case.is_in_scope() {
+                return false;
             }
+            let verdict = case.verdict();
+            verdict.class == Some(Class::Untracked) && verdict.finding.reason != Reason::NotInPlan
         };
-        self.untracked_refusal().filter(|_| self.volumes_without_pv().any(is_to_go))
+        let refusal = self.untracked_refusal()?;
+        if self.volumes_without_pv().any(would_be_deleted) { Some(refusal) } else { None }
     }
 
     fn has_node_in_account(&self) -> bool {
@@ -132,8 +136,8 @@ impl<'a> Judge<'a> {
         hosts.any(|id| instances.is_empty() || instances.contains_key(id))
     }
 
-    /// Every volume that a PV names, that carries this cluster's tag, or that some provisioner
-    /// made for a cluster it does not name. Under an order to discard, those that it names.
+    /// The volumes to judge: every volume that a PV names, that carries this cluster's tag, or that a provisioner made
+    /// without naming a cluster. For a discard, only the volumes that the order names.
     pub fn volume_ids(&self) -> BTreeSet<&'a VolumeId> {
         if let Some(order) = self.policy.order.discard() {
             return order.volumes.keys().collect();
@@ -146,7 +150,7 @@ impl<'a> Judge<'a> {
         self.has_our_tag(&volume.tags) || tags::is_unattributed(&volume.tags)
     }
 
-    /// The volumes that no PV here names, of other clusters or of none that they name.
+    /// The volumes that have no PV here, and whose tags name another cluster, or a provisioner but no cluster.
     pub fn of_other_clusters(&self) -> impl Iterator<Item = &'a Volume> {
         self.volumes_without_pv()
             .filter(|volume| !self.has_our_tag(&volume.tags))
@@ -165,7 +169,7 @@ impl<'a> Judge<'a> {
         Case { judge: self, id, volume: self.inventory.account.volume(id), pvs: self.index.pvs_by_volume.get(id) }
     }
 
-    /// The PVs in scope of an EBS driver in whose handle there is no volume id at all.
+    /// The PVs in scope that have an EBS driver, but no volume id in their handle.
     pub fn odd_pvs(&self) -> impl Iterator<Item = &'a Pv> {
         let (order, scope) = (&self.policy.order, self.policy.order.scope());
         let is_in_scope = move |pv: &&Pv| {
@@ -177,7 +181,8 @@ impl<'a> Judge<'a> {
         pvs.filter(|pv| pv.has_ebs_driver() && pv.volume.is_none() && !pv.is_node_local()).filter(is_in_scope)
     }
 
-    /// Only EC2's word counts. NotReady, a missing Node and an unlisted instance prove nothing.
+    /// Whether EC2 has shown the instance stopped or terminated. A Node that is not Ready, a missing Node and an
+    /// unlisted instance prove nothing.
     pub fn is_down(&self, id: &InstanceId) -> bool {
         let state = self.inventory.account.instances.get(id).map(|instance| instance.state);
         matches!(state, Some(InstanceState::Stopped | InstanceState::Terminated))
@@ -203,20 +208,22 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Whether the volume is in this account and has this cluster's tag with the value `owned`.
     pub fn owns(&self, volume: &Volume) -> bool {
         let is_of_this_account =
             volume.owner.as_ref().is_none_or(|owner| self.inventory.account_number().is_none_or(|ours| ours == owner));
         is_of_this_account && tags::clusters_marked(&volume.tags, "owned").any(|name| Some(name) == self.cluster_name)
     }
 
-    /// Assumes that no PV names the volume.
+    /// Whether the tags show that this cluster provisioned and owns the volume, and that it was not restored. The
+    /// caller must check that no PV names the volume.
     fn looks_untracked(&self, volume: &Volume) -> bool {
         self.owns(volume)
             && tags::provisioned_as(&volume.tags).next().is_some()
             && !volume.tags.contains_key(tags::RESTORED_FROM)
     }
 
-    /// The entries of `protect` that match nothing, which a misspelt one would do in silence.
+    /// The entries of `protect` that match nothing. Without this check, a misspelt entry would go unnoticed.
     pub fn unmatched_protection(&self) -> Vec<String> {
         let (inventory, protect) = (self.inventory, &self.policy.config.protect);
         let claims = || inventory.cluster.pvs.values().filter_map(|pv| Some(&pv.claim.as_ref()?.key.namespace));

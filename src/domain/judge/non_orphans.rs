@@ -7,7 +7,7 @@ use crate::domain::{
     name::{Name, ObjectKind},
 };
 
-/// A volume that some PV wants kept.
+/// The finding for a volume that some PV wants kept.
 pub fn of_wanted(case: &Case) -> Finding {
     let keeper = case.pvs.iter().find(|pv| !pv.is_released());
     of_claim(case).unwrap_or_else(|| match keeper.map(|pv| pv.phase) {
@@ -58,6 +58,7 @@ fn trouble_with_claim(case: &Case, pv: &Pv) -> Option<Finding> {
     Some(finding.then(Advice::Explain(Name::new(ObjectKind::Volume, case.id))))
 }
 
+/// The finding for a volume that has no PV, but is not untracked.
 pub fn without_pv(volume: &Volume) -> Finding {
     if volume.state == VolumeState::Deleting {
         Reason::Deleting.because("EC2 is deleting it")

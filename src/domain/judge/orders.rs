@@ -18,13 +18,15 @@ use crate::domain::{
 /// The targets of a discard, sorted by whose they are.
 #[derive(Debug, Default, PartialEq)]
 pub struct Targets {
-    /// The volumes of the cluster at hand.
+    /// The volumes of the cluster that is being judged.
     pub own: BTreeSet<VolumeId>,
-    /// Those of `own` that were named by their claim.
+    /// The volumes in `own` that the person named by their claim.
     pub with_claim: BTreeSet<VolumeId>,
+    /// The named volumes that have neither a PV in this cluster nor its tag.
     pub others: BTreeSet<VolumeId>,
     /// The PVs and claims that do not exist.
     pub missing: Vec<Name>,
+    /// A message for each name that cannot be discarded.
     pub refusals: Vec<String>,
 }
 
@@ -32,7 +34,7 @@ pub struct Targets {
 #[derive(Debug)]
 pub struct Teardown {
     pub volumes: BTreeSet<VolumeId>,
-    /// What it leaves, and what it cannot know.
+    /// Notes for the person: what the teardown leaves, and what it cannot know.
     pub notes: Vec<String>,
 }
 
@@ -57,15 +59,19 @@ impl Judge<'_> {
             match self.case(id).pvs.iter().find(|other| pvs.iter().all(|named| named.name != other.meta.name())) {
                 // The person may only mean to tidy up after giving the disk a new PV.
                 Some(other) if !targets.own.contains(id) => targets.refusals.push(format!(
-                    "{name} is not discarded: PV {} names its volume too; if the volume is to go, give {id}",
+                    "{name} is not discarded: PV {} names its volume too; to delete the volume anyway, give {id}",
                     other.meta.name()
                 )),
-                _ => drop(targets.own.insert(id.clone())),
+                _ => {
+                    targets.own.insert(id.clone());
+                }
             }
         }
         for name in names.iter().filter(|name| name.kind == ObjectKind::Claim) {
             match self.volume_of_claim(&name.key()) {
-                Ok(Some(id)) => drop(targets.with_claim.insert(id.clone())),
+                Ok(Some(id)) => {
+                    targets.with_claim.insert(id.clone());
+                }
                 Ok(None) => targets.missing.push(name.clone()),
                 Err(why) => targets.refusals.push(format!("{} is not discarded: {why}", name.arguments())),
             }
@@ -74,26 +80,29 @@ impl Judge<'_> {
         targets
     }
 
-    /// None if there is no such claim, and no discard of it that is still to be finished.
+    /// The volume that a discard of this claim would take. None if the claim does not exist and no discard of it is
+    /// unfinished. The error says why the claim cannot be discarded.
     fn volume_of_claim(&self, key: &Key) -> Result<Option<&VolumeId>, String> {
         let volumes = || self.index.pvs_by_claim.iter(key).filter_map(|pv| pv.volume.as_ref());
-        // A StatefulSet may have made a new claim of that name, which the person has not been shown.
+        // An unfinished discard comes first. A StatefulSet may have made a new claim of that name, which the person has
+        // not been shown.
         if let Some(id) = volumes().find(|id| self.case(id).has_unfinished_claim_discard()) {
             return Ok(Some(id));
         }
         let Some(claim) = self.inventory.cluster.claims.get(key) else { return Ok(None) };
-        let is_its = |id: &&VolumeId| self.case(id).claims().any(|other| other.meta.uid == claim.meta.uid);
-        match (volumes().find(is_its), &claim.request) {
+        let belongs_to_claim = |id: &&VolumeId| self.case(id).claims().any(|other| other.meta.uid == claim.meta.uid);
+        match (volumes().find(belongs_to_claim), &claim.request) {
             (Some(id), None) => Ok(Some(id)),
             (_, Some(_)) => Err("it has no volume, so there is nothing to snapshot; delete it with kubectl".into()),
             (None, None) => Err("its volume is not an EBS volume".into()),
         }
     }
 
-    /// For `--idle-for`: the volumes of the idle claims of which nothing shows a use within that time, and of those whose
-    /// discard is still to be finished. Until CloudWatch has been asked, it includes those that only CloudWatch can rule out.
+    /// The volumes that `--idle-for` selects: their claim is idle and has no known use within `span`, or a discard of
+    /// their claim is unfinished. Until CloudWatch has been asked, this includes volumes that only CloudWatch can rule
+    /// out.
     pub fn claims_idle_for(&self, span: Duration, namespace: Option<&str>) -> BTreeSet<VolumeId> {
-        let is_one = |case: &Case| {
+        let is_selected = |case: &Case| {
             let is_idle = || {
                 case.idle().is_some_and(|idle| idle.kind == IdleKind::Claim)
                     && !case.is_claim_going()
@@ -104,10 +113,11 @@ impl Judge<'_> {
                 && (case.has_unfinished_claim_discard() || is_idle())
         };
         let named = self.inventory.cluster.pvs.values().filter_map(|pv| pv.volume.as_ref());
-        named.filter(|id| is_one(&self.case(id))).cloned().collect()
+        named.filter(|id| is_selected(&self.case(id))).cloned().collect()
     }
 
-    /// For a judge whose order has this teardown in its terms. The error is why none of the volumes may go.
+    /// What `discard --cluster NAME` would take. This judge's order must have that teardown in its terms. The error
+    /// says why no volume may be discarded.
     pub fn teardown_of(&self, name: &str) -> Result<Teardown, String> {
         let account = &self.inventory.account;
         let region = &account.region;
@@ -137,7 +147,7 @@ impl Judge<'_> {
         self.require_all_read(&[name], false)
             .map_err(|refusal| format!("no volume of {name} is discarded, since {}", refusal.message))?;
         notes.push(format!(
-            "a disk whose PV was Retain is left only if it has the tag {}; any other looks like the rest",
+            "a disk whose PV was Retain is left only if it has the tag {}; without that tag it is discarded like any other",
             tags::RETAINED
         ));
         let unattributed = account.current_volumes().filter(|volume| tags::is_unattributed(&volume.tags)).count();
@@ -149,7 +159,8 @@ impl Judge<'_> {
         Ok(Teardown { volumes: owned.into_iter().map(|volume| volume.id.clone()).collect(), notes })
     }
 
-    /// Whether `discard --cluster` would take something of this cluster's, and refuse nothing.
+    /// Whether `discard --cluster` would take at least one volume of this cluster, and would leave others only by
+    /// design.
     pub fn would_accept_teardown_of(&self, name: &str) -> bool {
         let terms = Terms { teardown: Some(name.into()), ..Terms::default() };
         let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..self.policy.clone() };
@@ -159,7 +170,7 @@ impl Judge<'_> {
         refusals.len() < teardown.volumes.len() && refusals.iter().all(|it| it.reason.is_left_by_teardown())
     }
 
-    /// The released volumes that the order covers, and any that it names.
+    /// The released volumes that the order covers, and every volume that the order names.
     pub fn volumes_to_expedite(&self) -> BTreeSet<&VolumeId> {
         let mut ids = self.volume_ids();
         ids.retain(|id| self.case(id).is_in_scope() && self.case(id).is_released());
@@ -167,7 +178,8 @@ impl Judge<'_> {
         ids
     }
 
-    /// The order to show to the person: these volumes, each bound to what it is now.
+    /// The order to show to the person. Each volume's consent is valid only while the volume and its PVs stay as they
+    /// are.
     pub fn order_to_discard(
         &self,
         volumes: &BTreeSet<VolumeId>,
@@ -181,7 +193,8 @@ impl Judge<'_> {
         Order::Discard(Discard { by: by.into(), volumes, with_claim: with_claim.clone(), terms: terms.clone() })
     }
 
-    /// What the person agrees to on being shown this judge's verdicts: only what is shown as going may go.
+    /// The order that the person agrees to after seeing this judge's verdicts. Only a volume that was shown with an
+    /// action may be deleted. Any other volume stays in the order, without consent, only if it has an old discard mark.
     pub fn agreed_order(&self) -> Order {
         let mut order = self.policy.order.clone();
         if let Order::Discard(discard) = &mut order {
@@ -198,7 +211,8 @@ impl Judge<'_> {
     }
 }
 
-/// Whether a discard of these volumes of no live cluster needs this context, though nobody asked for it.
+/// Whether a discard of these volumes, which belong to no live cluster, must read this context even though the person
+/// did not ask for it.
 pub fn needs_context(volumes: &[Volume], terms: &Terms, context: &Context) -> bool {
     let mut tags_of_volumes = volumes.iter().map(|volume| &volume.tags);
     terms.teardown.as_ref().is_some_and(|name| context.has_name(name))
@@ -209,7 +223,7 @@ pub fn needs_context(volumes: &[Volume], terms: &Terms, context: &Context) -> bo
 }
 
 impl Case<'_> {
-    /// Whether a discard has deleted its claim, and has left its volume or its PV.
+    /// Whether a discard has deleted the volume's claim, but not yet the volume or its PV.
     fn has_unfinished_claim_discard(&self) -> bool {
         let has_begun = match self.volume {
             Some(_) => self.mark_of_claim_discard().is_some_and(|mark| {
@@ -221,12 +235,12 @@ impl Case<'_> {
         has_begun && self.is_claim_going()
     }
 
-    /// Whether it has a PV, and Kubernetes has decided to delete each.
+    /// Whether the volume has a PV, and Kubernetes has released all of its PVs for deletion.
     pub fn is_released(&self) -> bool {
         !self.pvs.is_empty() && self.pvs.iter().all(|pv| pv.is_released())
     }
 
-    /// The order to expedite its present orphanhood, or why it cannot be given.
+    /// The order to expedite the removal of this released volume, or why that order cannot be given.
     pub fn order_to_expedite(&self) -> Result<Expedited, String> {
         if !self.is_released() {
             return Err(
@@ -234,7 +248,8 @@ impl Case<'_> {
             );
         }
         let mark = self.mark_as_released();
-        // A mark is the leader's word, given with EC2 in view. Without one, what Kubernetes shows decides.
+        // A mark shows that the leader, which reads EC2, saw no hold. Without a mark, the holds that Kubernetes shows
+        // decide.
         if mark.is_none()
             && let Some(hold) = self.holds(Class::Released).into_iter().next()
         {
@@ -248,7 +263,7 @@ impl Case<'_> {
         })
     }
 
-    /// The mark on its PV, if that was made for this PV and claim.
+    /// The mark on the volume's PV, if it was made for the release of this same PV and claim.
     pub(super) fn mark_as_released(&self) -> Option<Mark> {
         Mark::parse(self.pv()?.mark.as_deref()?).filter(|mark| mark.binding == self.binding(Class::Released))
     }

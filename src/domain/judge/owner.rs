@@ -1,4 +1,4 @@
-//! Whose a volume is. `discard` and `fleet` both go by this one verdict.
+//! Which cluster a volume belongs to. `discard` and `fleet` both use this verdict.
 
 use super::{Case, Finding, Judge, Reason, Standing};
 use crate::domain::{
@@ -9,32 +9,30 @@ use crate::domain::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Owner<'a> {
-    /// The cluster at hand.
+    /// The cluster that is being judged.
     Here,
-    /// One other cluster that was read, by its place among the neighbours.
+    /// Exactly one other cluster that was read. The number is its index in `Neighbours::read`.
     Neighbour(usize, Finding),
-    /// Two clusters need it. The place is that of the neighbour in which the finding's advice is to be run.
+    /// Two clusters need the volume. The number is the index of the cluster that the finding's advice is for.
     Contested(Option<usize>, Finding),
     /// A cluster that is alive and was not read, with the evidence.
-    Unread {
-        name: &'a str,
-        evidence: &'a str,
-    },
-    Dormant {
-        name: &'a str,
-        sign: &'a str,
-    },
+    Unread { name: &'a str, evidence: &'a str },
+    /// A cluster that seems gone, except for this sign of life.
+    Dormant { name: &'a str, sign: &'a str },
+    /// A cluster that no longer exists.
     Gone(&'a str),
-    /// A provisioner made it for a cluster that its tags do not name.
+    /// A provisioner made the volume, but its tags name no cluster.
     Unnamed,
-    /// Nothing ties it to Kubernetes.
+    /// Nothing ties the volume to Kubernetes.
     Nobody,
 }
 
 impl<'a> Case<'a> {
-    /// A PV outweighs a tag, so a disk that another cluster has taken over is that cluster's.
+    /// The cluster that the volume belongs to. A PV counts for more than a tag, so a volume that has a PV in another
+    /// cluster belongs to that cluster.
     pub fn owner(&self) -> Owner<'a> {
-        let (judge, uses) = (self.judge, self.uses_elsewhere());
+        let judge = self.judge;
+        let uses = self.uses_elsewhere();
         if judge.inventory.has_cluster {
             return match uses.first() {
                 Some(other) => Owner::Contested(None, Reason::Contested.because(judge.describe(other) + " too")),
@@ -47,7 +45,7 @@ impl<'a> Case<'a> {
             (Some(pv), ..) => match uses.iter().find(|other| other.cluster != pv.cluster) {
                 Some(other) => judge.contest(pv, other),
                 None => {
-                    let message = format!("{}, so it is that cluster's", judge.describe(pv));
+                    let message = format!("{}, so it belongs to that cluster", judge.describe(pv));
                     Owner::Neighbour(pv.cluster, Reason::ClusterAlive.because(message))
                 }
             },
@@ -79,7 +77,8 @@ impl<'a> Case<'a> {
         self.volume.is_some_and(|volume| tags::is_unattributed(&volume.tags))
     }
 
-    /// A virtual cluster's PV is only a copy where a real cluster has one.
+    /// The objects in other clusters that need the volume. A virtual cluster's PV is left out if a real cluster has a
+    /// PV for the volume too, because it is then only a copy.
     fn uses_elsewhere(&self) -> Vec<&'a Use> {
         let neighbours = &self.judge.inventory.others.neighbours;
         let is_virtual = |found: &Use| neighbours.read[found.cluster].identity.is_virtual;
@@ -90,7 +89,7 @@ impl<'a> Case<'a> {
         uses
     }
 
-    /// Of the clusters that its tags name.
+    /// Among the clusters that the volume's tags name, the one with the best evidence that it is alive.
     fn most_alive_cluster(&self) -> Option<(&'a str, &'a Standing)> {
         let standings = self.judge.standings();
         let named = tags::clusters_named(&self.volume?.tags).filter_map(|name| Some((name, standings.get(name)?)));
@@ -119,7 +118,9 @@ impl Judge<'_> {
         })
     }
 
-    /// `gone` are the clusters whose volumes are to go. A volume that names no cluster may be any context's.
+    /// Fails if a cluster that was neither read nor vouched for may have a PV for the volume. `gone` names the clusters
+    /// whose volumes would be discarded. `is_unattributed` says that the volume names no cluster, so that it may belong
+    /// to any context.
     pub(super) fn require_all_read(&self, gone: &[&str], is_unattributed: bool) -> Result<(), Finding> {
         let terms = self.policy.order.terms();
         let is_in_the_way = |unread: &&UnreadContext| match unread.why {
@@ -136,7 +137,7 @@ impl Judge<'_> {
             unread.extend(self.unread_clusters());
         }
         if let Some(census) = &self.inventory.others.census {
-            let hiding = self.inventory.others.neighbours.hiding_their_host(census);
+            let hiding = self.inventory.others.neighbours.virtual_clusters_with_unread_host(census);
             unread.extend(hiding.map(|context| (context.name.as_str(), "a virtual cluster, whose host was not read")));
         }
         if is_unattributed {
@@ -165,7 +166,8 @@ impl Judge<'_> {
         }
     }
 
-    /// A cluster that is about to delete the volume must be stopped, so that is the advice.
+    /// The owner of a volume that two clusters need. If one of them has released its PV, it is about to delete the
+    /// volume, so the advice is to set that PV to Retain.
     fn contest<'c>(&self, pv: &Use, other: &Use) -> Owner<'c> {
         let finding = Reason::Contested.because(format!("{}, and {} too", self.describe(pv), self.describe(other)));
         for found in [pv, other] {

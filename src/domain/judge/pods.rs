@@ -11,11 +11,11 @@ use crate::domain::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PodVerdict {
-    /// It is not being deleted on a host that is down, or only its finalizers keep it.
+    /// The pod is not Terminating on a host that is down, or only its finalizers keep it.
     NotStuck,
-    /// It is stuck, and stays. The text has the janitor as its subject.
+    /// The pod is stuck, but is not deleted. The text says why, and completes the sentence "The janitor ...".
     Spared(&'static str),
-    /// It is deleted once this deadline has passed.
+    /// The pod is deleted once this deadline has passed.
     Delete(Timestamp),
 }
 
@@ -46,8 +46,11 @@ impl<'a> Judge<'a> {
     }
 
     fn why_pod_is_spared(&'a self, pod: &'a Pod) -> Option<&'static str> {
-        let (config, order, scope) = (&self.policy.config, &self.policy.order, self.policy.order.scope());
-        let (namespace, volumes) = (&pod.meta.key.namespace, self.volumes_of(pod));
+        let config = &self.policy.config;
+        let order = &self.policy.order;
+        let scope = order.scope();
+        let namespace = &pod.meta.key.namespace;
+        let volumes = self.volumes_of(pod);
         let is_unreadable = self.inventory.unknown().any(|source| match source {
             Source::Objects(kind) => !Kind::WORKLOADS.contains(&kind),
             other => other != Source::Snapshots,

@@ -1,4 +1,4 @@
-//! Which VolumeAttachments EC2 contradicts.
+//! Which VolumeAttachments are stale, because EC2 contradicts them. The code calls a VolumeAttachment a record.
 
 use super::{Case, Judge};
 use crate::domain::{
@@ -9,26 +9,27 @@ use crate::domain::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RecordVerdict {
-    /// This run neither deletes it nor touches its mark.
+    /// This run neither deletes the record nor touches its mark.
     Undecided,
-    /// Kubernetes still goes by it, or it may be true.
+    /// Kubernetes still relies on the record, or the record may be true.
     Live,
-    /// It would be deleted if reading its volume showed it stale.
+    /// The record's volume must be read first. The record is deleted if that read shows it stale.
     Unread,
-    /// It stays. The text has the janitor as its subject.
+    /// The record stays. `why` completes the sentence "The janitor ...".
     Spared { why: &'static str, is_stale: bool },
-    /// It is deleted once its grace is over. The proof is what EC2 shows.
+    /// The record is deleted once its grace period is over. `proof` says what EC2 shows.
     Delete { proof: &'static str },
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum Staleness {
-    /// It cannot end by itself, and it is false. This says how EC2 shows that.
+    /// The record is false and cannot end by itself. The text says what EC2 shows.
     Stale(&'static str),
-    /// Kubernetes still goes by it, or it may be true.
+    /// Kubernetes still relies on the record, or the record may be true.
     Live,
-    /// Reading its volume would tell.
+    /// The record's volume has not been read, and reading it would decide.
     Unread,
+    /// Nothing that the janitor can read would decide.
     Unknown,
 }
 
@@ -45,7 +46,7 @@ impl<'a> Judge<'a> {
         record.pv.as_ref().is_some_and(|name| !self.inventory.cluster.pvs.contains_key(name))
     }
 
-    /// Whether it is being deleted, or its PV or Node is gone.
+    /// Whether this is an EBS driver's record that is being deleted, or whose PV or Node is gone.
     pub fn is_ending(&self, record: &VolumeAttachment) -> bool {
         record.has_ebs_driver()
             && (record.meta.deleted.is_some()
@@ -84,11 +85,13 @@ impl<'a> Judge<'a> {
         if in_use.iter().any(is_its_own) {
             return Staleness::Live;
         }
-        // The volumes of a Node in another region or account are not seen from here.
+        // If EC2 does not show the Node's instance, it may be in another region or account. A volume that is missing
+        // here may then exist there.
         let is_unseen = |id| !self.inventory.account.instances.contains_key(id) && !self.is_down(id);
-        let gone = match self.instance_of(&record.node).is_some_and(is_unseen) {
-            true => Staleness::Unknown,
-            false => Staleness::Stale("its volume is gone"),
+        let gone = if self.instance_of(&record.node).is_some_and(is_unseen) {
+            Staleness::Unknown
+        } else {
+            Staleness::Stale("its volume is gone")
         };
         let Some(case) = self.volume_of(record).map(|id| self.case(id)) else {
             let is_untraceable = self.pv_is_gone(record) && self.inventory.traced.contains_key(record.meta.name());
@@ -103,14 +106,15 @@ impl<'a> Judge<'a> {
                 && !nodes.is_empty()
                 && nodes.iter().all(|node| node.meta.key.name != record.node)
         };
-        let is_abroad = case.pvs.iter().any(|pv| pv.location_outside(&self.inventory.account.region).is_some());
+        let is_in_other_region =
+            case.pvs.iter().any(|pv| pv.location_outside(&self.inventory.account.region).is_some());
         match (case.volume, case.absence()) {
             (Some(volume), _) if volume.attachments.is_empty() => Staleness::Stale("its volume is free"),
             (Some(volume), _) if volume.attachments.iter().all(is_on_another_node) => {
                 Staleness::Stale("its volume is attached to another Node")
             }
             (Some(_), _) => Staleness::Live,
-            _ if is_abroad => Staleness::Unknown,
+            _ if is_in_other_region => Staleness::Unknown,
             (None, Some(Absence::Gone)) => gone,
             (None, Some(Absence::Malformed)) => Staleness::Unknown,
             (None, _) => Staleness::Unread,
@@ -148,7 +152,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Whether the order covers it. A reviewed plan has no records.
+    /// Whether this run's order covers the record. A reviewed plan never covers a record.
     fn has_in_scope(&'a self, record: &'a VolumeAttachment) -> bool {
         let (order, scope) = (&self.policy.order, self.policy.order.scope());
         let is_of_covered_volume = || self.volume_of(record).is_some_and(|id| self.case(id).is_in_scope());

@@ -1,4 +1,5 @@
-//! What each snapshot is for, and so whether it is waste. This decides no deletion: the janitor deletes only its own.
+//! What each snapshot is for, and so whether it is waste. Nothing is deleted because of this module: the janitor
+//! deletes only its own safety snapshots.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,19 +19,26 @@ use crate::domain::{
     text::count,
 };
 
-/// A snapshot that is younger than this may be newer than the listing of its cluster's contents.
+/// A snapshot that is younger than this may have a VolumeSnapshotContent that the last listing did not show yet.
 const CONTENT_SHOWS_WITHIN: Duration = HOUR;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum SnapshotKind {
+    /// A safety snapshot whose retention is over.
     Expired,
+    /// A CSI snapshot that no VolumeSnapshotContent names.
     Unreferenced,
+    /// A snapshot of a cluster that is gone.
     Abandoned,
+    /// A safety snapshot that is still within its retention.
     Undo,
+    /// A snapshot that a VolumeSnapshotContent names, or that is too new to tell.
     InUse,
+    /// A snapshot that a backup tool took, or may be keeping.
     Backup,
+    /// A snapshot whose cluster, or whose cluster's VolumeSnapshotContents, could not be read.
     Unknown,
 }
 
@@ -48,7 +56,7 @@ pub struct SnapshotVerdict {
     pub volume: Option<VolumeId>,
     pub cluster: Option<Symbol>,
     pub started: Timestamp,
-    /// Its written blocks, rounded up, or the size of its volume where EC2 does not say.
+    /// The size of the snapshot's written blocks, rounded up. If EC2 does not give that, the size of its volume.
     #[serde(rename = "sizeGiB")]
     pub size_gib: i64,
     pub monthly_cost_at_most: f64,
@@ -67,7 +75,8 @@ impl SnapshotTotal {
     /// The safety snapshots of one volume are taken minutes apart and share nearly all their blocks, so only the largest
     /// of them adds to the size and the cost.
     pub fn of<'a>(snapshots: impl Iterator<Item = &'a SnapshotVerdict>) -> Self {
-        let (mut number, mut billed) = (0, BTreeMap::<&str, &SnapshotVerdict>::new());
+        let mut number = 0;
+        let mut billed = BTreeMap::<&str, &SnapshotVerdict>::new();
         for snapshot in snapshots {
             number += 1;
             let key = match (snapshot.kind, &snapshot.volume) {
@@ -95,15 +104,16 @@ impl fmt::Display for SnapshotTotal {
 }
 
 impl<'a> Judge<'a> {
-    /// Those of the cluster at hand or, with none at hand, of all the account's clusters. `overdue` are the safety
-    /// snapshots whose time is over.
+    /// The verdicts on the snapshots of the cluster that is being judged, or of all clusters if a whole account is
+    /// judged. `overdue` has the safety snapshots whose retention is over.
     pub fn verdicts_on_snapshots(&'a self, overdue: &BTreeSet<SnapshotId>) -> Vec<SnapshotVerdict> {
         let own =
             self.inventory.account.snapshots.values().flatten().filter_map(|it| self.of_safety_snapshot(it, overdue));
         let others = self.inventory.advisory.other_snapshots().iter().filter_map(|snapshot| {
-            let (kind, cluster) = match self.inventory.has_cluster {
-                true => (self.kind_in_cluster(snapshot)?, self.cluster_name.map(Into::into)),
-                false => self.kind_in_account(snapshot)?,
+            let (kind, cluster) = if self.inventory.has_cluster {
+                (self.kind_in_cluster(snapshot)?, self.cluster_name.map(Into::into))
+            } else {
+                self.kind_in_account(snapshot)?
             };
             let OtherSnapshot { id, volume, started, size, .. } = snapshot;
             Some(self.priced(id, kind, volume.as_ref(), cluster, *started, *size))
@@ -119,7 +129,8 @@ impl<'a> Judge<'a> {
         if self.inventory.has_cluster && !self.looks_after(snapshot) {
             return None;
         }
-        // A narrowed run expires nothing, so it finds nothing overdue.
+        // A run with a narrowed scope expires nothing, so its `overdue` is empty. The retention is checked here
+        // instead.
         let all = &self.inventory.account.snapshots[&snapshot.volume];
         let is_over = overdue.contains(&snapshot.id)
             || (!self.policy.order.scope().is_everything()
@@ -141,11 +152,18 @@ impl<'a> Judge<'a> {
     ) -> SnapshotVerdict {
         let gib = size.most_gib().unwrap_or_default();
         let monthly_cost_at_most = self.prices().of_snapshot(gib);
-        let (id, volume, size_gib) = (id.clone(), volume.cloned(), gib.ceil() as i64);
-        SnapshotVerdict { id, kind, volume, cluster, started, size_gib, monthly_cost_at_most }
+        SnapshotVerdict {
+            id: id.clone(),
+            kind,
+            volume: volume.cloned(),
+            cluster,
+            started,
+            size_gib: gib.ceil() as i64,
+            monthly_cost_at_most,
+        }
     }
 
-    /// None if nothing shows that it is this cluster's.
+    /// The kind of a snapshot of this cluster. None if nothing shows that the snapshot belongs to this cluster.
     fn kind_in_cluster(&'a self, snapshot: &'a OtherSnapshot) -> Option<SnapshotKind> {
         let uses = &self.inventory.advisory.snapshot_uses;
         if uses.known().is_some_and(|uses| uses.names(snapshot)) {
@@ -159,7 +177,8 @@ impl<'a> Judge<'a> {
         is_ours.then(|| self.kind_without_content(snapshot, &[uses.known()]))
     }
 
-    /// For a snapshot that no content names. `owners` has what each cluster that may own it says, if that was read.
+    /// The kind of a snapshot that no VolumeSnapshotContent names. `owners` has an entry for each cluster that may own
+    /// the snapshot. An entry is None if that cluster's VolumeSnapshotContents were not read.
     fn kind_without_content(&self, snapshot: &OtherSnapshot, owners: &[Option<&KnownUses>]) -> SnapshotKind {
         if snapshot.has_backup_tag || owners.iter().flatten().any(|uses| uses.has_backup_tool) {
             SnapshotKind::Backup
@@ -172,9 +191,11 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// With the name of its cluster. None if nothing ties it to Kubernetes.
+    /// The kind of a snapshot and the name of its cluster, when a whole account is judged. None if nothing ties the
+    /// snapshot to Kubernetes.
     fn kind_in_account(&self, snapshot: &OtherSnapshot) -> Option<(SnapshotKind, Option<Symbol>)> {
-        let (inventory, neighbours) = (self.inventory, &self.inventory.others.neighbours);
+        let inventory = self.inventory;
+        let neighbours = &inventory.others.neighbours;
         let all_uses = &inventory.advisory.snapshot_uses_of_neighbours;
         let uses_of = |place: &usize| all_uses.get(place).and_then(SnapshotUses::known);
         let source = snapshot.volume.as_ref().and_then(|id| inventory.account.volume(id));
@@ -195,7 +216,7 @@ impl<'a> Judge<'a> {
             Some(Some(Standing::Read(place))) => [&[*place][..], &with_pv].concat(),
             Some(_) => Vec::new(),
             None if !with_pv.is_empty() => with_pv.clone(),
-            // A backup tool also takes the disks of machines that have nothing to do with Kubernetes.
+            // A backup tool also takes snapshots of machines that have nothing to do with Kubernetes.
             None if snapshot.csi_name.is_none() => return None,
             None if self.are_all_live_clusters_read() => Vec::from_iter(0..neighbours.read.len()),
             None => Vec::new(),

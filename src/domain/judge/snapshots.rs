@@ -1,4 +1,4 @@
-//! Whose a safety snapshot is, and so which run may expire it.
+//! Which cluster a safety snapshot belongs to, and so which run may expire it.
 
 use super::{Judge, Standing};
 use crate::domain::{
@@ -7,7 +7,7 @@ use crate::domain::{
 };
 
 impl Judge<'_> {
-    /// Whether this run expires the snapshot once its time is over.
+    /// Whether this run deletes the snapshot once its retention is over.
     pub fn looks_after(&self, snapshot: &SafetySnapshot) -> bool {
         if snapshot.is_ownerless() {
             return true;
@@ -32,18 +32,20 @@ impl Judge<'_> {
         }
         snapshot.cluster_names.iter().all(|name| match self.standings().get(name.as_str()) {
             Some(Standing::Gone) => true,
-            // That cluster has another UID, so it was built after the one that took the snapshot.
+            // The live cluster of this name has another UID, so it replaced the cluster that took the snapshot.
             Some(Standing::Read(place)) => self.has_every_host_named(name, *place),
             _ => false,
         })
     }
 
-    /// Whether the name is on live instances, and each of them is a Node of this neighbour.
+    /// Whether some live instances carry this cluster name, and all of them are Nodes of the read cluster with this
+    /// index.
     fn has_every_host_named(&self, name: &Symbol, neighbour: usize) -> bool {
         let others = &self.inventory.others;
         let hosts = others.census.iter().flat_map(|census| &census.hosts);
         let live = hosts.filter(|(_, host)| host.state != InstanceState::Terminated && host.clusters.contains(name));
-        let (live, nodes) = (Vec::from_iter(live), &others.neighbours.read[neighbour].identity.instances);
+        let live = Vec::from_iter(live);
+        let nodes = &others.neighbours.read[neighbour].identity.instances;
         !live.is_empty() && live.iter().all(|(id, _)| nodes.contains(id))
     }
 }

@@ -126,6 +126,7 @@ impl Reason {
     }
 }
 
+/// A reason code, with a message for people.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub reason: Reason,
@@ -134,7 +135,7 @@ pub struct Finding {
     pub next: Option<Advice>,
 }
 
-/// A finding as a report has it.
+/// A finding as it appears in a report, with its advice turned into text.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Worded {
@@ -145,6 +146,7 @@ pub struct Worded {
 }
 
 impl Finding {
+    /// Sets the command that a person would run next.
     pub fn then(self, advice: Advice) -> Self {
         Self { next: Some(advice), ..self }
     }
@@ -157,7 +159,7 @@ impl Finding {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
-    /// Set for an orphan, held or not.
+    /// The class of an orphan, whether or not it has a hold. None if the volume is not an orphan.
     pub class: Option<Class>,
     /// What the policy would do once the volume is due.
     pub action: Action,
@@ -172,8 +174,9 @@ impl From<Finding> for Verdict {
 }
 
 impl Verdict {
-    /// Whether it proves that an earlier mark's orphanhood has ended. Ignorance proves nothing,
-    /// and nor does a Node that is merely not Ready, a write by something unknown, or a silent CloudWatch.
+    /// Whether this verdict proves that the volume has stopped being an orphan, so that an earlier mark no longer
+    /// counts. A failed read proves nothing. Nor does a Node that is only not Ready, a write by something unknown, or a
+    /// missing answer from CloudWatch.
     pub fn ends_orphanhood(&self) -> bool {
         match self.class {
             Some(_) => self

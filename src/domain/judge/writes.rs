@@ -14,7 +14,8 @@ pub const WRITES_COUNT_FOR: Duration = MINUTE.saturating_mul(20);
 const LAST_POD_WRITES_WITHIN: Duration = MINUTE.saturating_mul(5);
 
 impl Case<'_> {
-    /// Never an object's age: a volume that served for years may have been stuck for a minute.
+    /// Since when Kubernetes has been trying to delete the volume, its claim or its namespace. This is never an
+    /// object's creation time, because a volume that served for years may have been stuck for only a minute.
     pub fn stuck_in_kubernetes_since(&self) -> Option<Timestamp> {
         let released = self.pvs.iter().filter(|pv| pv.is_released()).filter_map(|pv| pv.last_transition).max();
         let claims = self.claims().filter_map(|claim| claim.meta.deleted);
@@ -24,34 +25,39 @@ impl Case<'_> {
         released.or_else(|| claims.chain(namespaces).min())
     }
 
-    /// From when a write cannot be its last pod's. None if no write could hold the volume now.
+    /// The time after which a write cannot have come from the volume's last pod. None if no write could hold the volume
+    /// now.
     fn writes_count_from(&self) -> Option<Timestamp> {
         let is_up = |instance| !self.judge.is_down(instance);
-        self.attachments().iter().find(|attachment| attachment.instance.as_ref().is_some_and(is_up))?;
+        if !self.attachments().iter().any(|attachment| attachment.instance.as_ref().is_some_and(is_up)) {
+            return None;
+        }
         let in_tag = || self.volume?.tags.get(tags::MARK).map(|text| text.as_str());
         let text = self.pv().map_or_else(in_tag, |pv| pv.mark.as_deref());
         let mark = text.and_then(Mark::parse).filter(|mark| mark.binding == self.binding(mark.class));
-        // A reviewed plan lets the grace count from its audit, so the writes must count from then too.
+        // A reviewed plan lets the grace period count from its audit, so the writes must count from then too.
         let plan = self.judge.policy.order.scope().plan.as_ref();
         let audited = plan.filter(|plan| plan.rows.contains_key(self.id)).map(|plan| plan.audited);
         let starts = [mark.map(|mark| mark.since), audited, self.stuck_in_kubernetes_since()];
         let stuck_since = starts.into_iter().flatten().min()?;
-        Some(stuck_since.plus(LAST_POD_WRITES_WITHIN)).filter(|from| *from < self.judge.now)
+        let from = stuck_since.plus(LAST_POD_WRITES_WITHIN);
+        if from < self.judge.now { Some(from) } else { None }
     }
 
-    /// Whether an answer from CloudWatch could hold it. Each question is billed, so no other is asked.
+    /// Whether an answer from CloudWatch could hold the volume. AWS bills each query, so CloudWatch is asked about
+    /// writes only if this is true.
     pub fn could_be_held_by_writes(&self) -> bool {
         self.writes_count_from().is_some()
     }
 
-    /// The last write that shows it in use by something that Kubernetes does not know of.
+    /// The time of a recent write which shows that something unknown to Kubernetes uses the volume.
     pub(super) fn recent_write(&self) -> Option<Timestamp> {
         let last = *self.judge.inventory.account.writes.last.get(self.id)?;
         let is_recent = self.judge.now.after(last) <= WRITES_COUNT_FOR;
         (is_recent && last > self.writes_count_from()?).then_some(last)
     }
 
-    /// For a free volume, the latest of all that is known of its last use. `in_kubernetes` is an exact time, if there is one.
+    /// The latest known use of a free volume. `in_kubernetes` is the exact time that Kubernetes gives, if it gives one.
     pub fn unused_since(&self, in_kubernetes: Option<Timestamp>) -> Option<Timestamp> {
         if !self.attachments().is_empty() {
             return None;
@@ -67,7 +73,7 @@ impl Case<'_> {
 }
 
 impl<'a> Judge<'a> {
-    /// The waste that CloudWatch can give a date.
+    /// The free volumes that count as waste. CloudWatch is asked when each of them was last attached.
     pub fn volumes_to_date(&'a self) -> Vec<VolumeId> {
         let is_waste = |case: &Case| {
             if self.inventory.has_cluster || self.policy.order.discard().is_some() {

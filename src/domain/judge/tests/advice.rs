@@ -1,4 +1,4 @@
-//! Whatever a report advises, the command accepts.
+//! If a report advises a command, that command must accept the volume.
 
 use std::cell::RefCell;
 
@@ -57,7 +57,8 @@ const OF_ACCOUNTS: [Change; 9] = [
     |_| {},
 ];
 
-/// Runs `is_advised` on variations of a scene. It must be true for many of them, and false for many.
+/// Runs `is_advised` on random variations of a scene. It must return true for many and false for many, or the test
+/// would prove little.
 fn check_variations(scene: fn() -> Scene, changes: &[Change], is_advised: impl Fn(Scene) -> bool) {
     let answers = RefCell::new(Vec::new());
     let variations = vec(select(Vec::from_iter(0..changes.len())), 0..4);

@@ -15,6 +15,7 @@ use crate::domain::{
     },
 };
 
+/// Asserts that after `change` the volume has no action, for this reason.
 #[track_caller]
 fn left_alone(scene: Scene, reason: Reason, change: impl FnOnce(&mut Scene)) {
     assert_eq!(scene.with(change).ruling(), (Action::None, reason));
@@ -25,7 +26,8 @@ fn only_detach(scene: &mut Scene) {
 }
 
 fn delete_with(meta: &mut Meta, finalizers: &[&str]) {
-    (meta.deleted, meta.finalizers) = (Some(now()), finalizers.iter().map(|name| Symbol::from(*name)).collect());
+    meta.deleted = Some(now());
+    meta.finalizers = finalizers.iter().map(|name| Symbol::from(*name)).collect();
 }
 
 #[test]
@@ -68,12 +70,11 @@ fn a_detached_volume_says_what_blocks_kubernetes() {
     assert!(message(detached().with(|s| _ = s.add_record())).contains("VolumeAttachment csi-1"));
     assert!(message(detached().with(|s| s.pv().deleter.migrated_to = Some("csi".into()))).contains("migrated"));
     assert!(!message(detached()).contains("migrated"));
-    assert!(
-        !message(
-            detached().with(|s| (s.pv().deleter.migrated_to, s.pv().phase) = (Some("csi".into()), Phase::Released))
-        )
-        .contains("migrated")
-    );
+    let migrated_but_not_failed = detached().with(|s| {
+        s.pv().deleter.migrated_to = Some("csi".into());
+        s.pv().phase = Phase::Released;
+    });
+    assert!(!message(migrated_but_not_failed).contains("migrated"));
 }
 
 #[test]
@@ -175,7 +176,9 @@ fn a_volume_that_one_pv_wants_is_not_freed_for_another_to_delete() {
     let beside = |phase, deletes| {
         Scene::stale().with(|s| {
             let old = s.add_pv("pv-0", 1);
-            (old.phase, old.deletes, old.claim.as_mut().unwrap().uid) = (phase, deletes, Some("uid-old".into()));
+            old.phase = phase;
+            old.deletes = deletes;
+            old.claim.as_mut().unwrap().uid = Some("uid-old".into());
         })
     };
     let conflicts = |scene: &Scene| scene.assess(|it| it.case.conflicting_pv().is_some());
@@ -254,7 +257,9 @@ fn the_judge_sees_this_clusters_volumes_and_unattributed_ones() {
         s.add_volume(6);
         s.inventory.account.absent.insert(volume_id(6), Absence::Outdated);
         s.add_pv("odd", 7).volume = None;
-        (s.add_pv("nfs", 8).volume, s.add_pv("nfs", 8).spec) = Default::default();
+        let nfs = s.add_pv("nfs", 8);
+        nfs.volume = None;
+        nfs.spec = PvSpec::default();
     });
     let judge = scene.judge();
     assert_eq!(Vec::from_iter(judge.volume_ids()), [&volume_id(1), &volume_id(2), &volume_id(3)]);
@@ -264,8 +269,12 @@ fn the_judge_sees_this_clusters_volumes_and_unattributed_ones() {
 #[test]
 fn a_fresh_read_covers_the_hosts_whose_being_down_the_verdict_relies_on() {
     let needs = |scene: Scene| scene.assess(|a| a.case.needs());
-    let (volumes, nodes, namespaces) = ([volume_id(1)].into(), ["node-1".into()].into(), ["shop".into()].into());
-    let plain = Coverage { volumes, nodes, namespaces, ..Coverage::default() };
+    let plain = Coverage {
+        volumes: [volume_id(1)].into(),
+        nodes: ["node-1".into()].into(),
+        namespaces: ["shop".into()].into(),
+        ..Coverage::default()
+    };
     assert_eq!(needs(Scene::released().with(|s| s.add_pod("web", Some("node-2")).finished = true)), plain);
 
     let with_host = Coverage { instances: [host_id(1)].into(), ..plain };
@@ -278,9 +287,11 @@ fn a_fresh_read_covers_the_hosts_whose_being_down_the_verdict_relies_on() {
 
 #[test]
 fn the_manual_explains_every_reason() {
-    let pages = [include_str!("../../../../docs/safety.md"), include_str!("../../../../docs/reference.md")];
+    let safety = include_str!("../../../../docs/safety.md");
+    let reference = include_str!("../../../../docs/reference.md");
     for reason in <Reason as strum::IntoEnumIterator>::iter() {
-        assert!(pages[usize::from(!reason.is_hold())].contains(&format!("`{reason}`")), "{reason}");
+        let page = if reason.is_hold() { safety } else { reference };
+        assert!(page.contains(&format!("`{reason}`")), "{reason}");
     }
 }
 
@@ -289,14 +300,18 @@ fn a_volume_is_kept_by_retaining_the_pv_that_would_delete_it_first() {
     let scene = Scene::stale().with(|s| _ = s.add_pv("pv-2", 1));
     let advice = |scene: &Scene| scene.assess(|it| it.case.how_to_keep());
     assert_eq!(advice(&scene), Advice::RetainPv("pv-2".into()));
-    let scene = scene.with(|s| (s.pv().deletes, s.add_pv("pv-2", 1).phase) = (false, Phase::Available));
+    let scene = scene.with(|s| {
+        s.pv().deletes = false;
+        s.add_pv("pv-2", 1).phase = Phase::Available;
+    });
     assert_eq!(advice(&scene), Advice::RetainPv("pv-2".into()));
 }
 
 #[test]
 fn a_keep_hold_shows_the_annotation_or_the_tag_unless_retain_would_keep_more() {
     let next = |scene: Scene| scene.verdict().finding.next;
-    let (annotated, tagged) = (|s: &mut Scene| s.pv().keep = true, |s: &mut Scene| s.tag(tags::KEEP, "true"));
+    let annotated = |s: &mut Scene| s.pv().keep = true;
+    let tagged = |s: &mut Scene| s.tag(tags::KEEP, "true");
     assert_eq!(next(Scene::released().with(annotated)), Some(Advice::RetainPv("pv-1".into())));
     assert!(matches!(next(Scene::stale().with(annotated)), Some(Advice::Describe(_))));
     for scene in [Scene::stale(), Scene::untracked()] {
@@ -315,9 +330,10 @@ fn a_malformed_id_points_to_its_pv() {
 #[test]
 fn the_volumes_of_other_clusters_are_those_with_another_name_or_a_provisioner_and_none() {
     let count = |tags| Scene::untracked().with(|s| s.volume().tags = tags).judge().of_other_clusters().count();
-    let tags =
-        [("kubernetes.io/cluster/ci", "owned"), (tags::CSI_VOLUME_NAME, "pvc-1"), (OWNER_TAG, "owned"), ("a", "b")];
-    assert_eq!(tags.map(|tag| count(tag_map([tag]))), [1, 1, 0, 0]);
+    assert_eq!(count(tag_map([("kubernetes.io/cluster/ci", "owned")])), 1, "another cluster's name");
+    assert_eq!(count(tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")])), 1, "a provisioner's tag and no cluster");
+    assert_eq!(count(tag_map([(OWNER_TAG, "owned")])), 0, "this cluster's name");
+    assert_eq!(count(tag_map([("a", "b")])), 0, "an unrelated tag");
 }
 
 #[test]
@@ -338,6 +354,7 @@ fn a_volume_is_of_concern_for_its_pv_its_tags_an_order_or_a_change_that_is_yet_t
 fn the_index_follows_a_change() {
     let mut cluster = Scene::released().with(|s| _ = s.add_pv("pv-2", 1)).inventory.cluster;
     let mut index = Index::new(&cluster);
+    // Each PV in turn moves from volume 1 to volume 2. `counts` is how many PVs each of the two volumes has after that.
     for (name, counts) in [("pv-1", [1, 1]), ("pv-2", [0, 2])] {
         index.follow(&mut cluster, Kind::PersistentVolume, &Key::new("", name), |it| {
             Rc::make_mut(it.pvs.get_mut(name).unwrap()).volume = Some(volume_id(2))
@@ -349,5 +366,6 @@ fn the_index_follows_a_change() {
 
 #[test]
 fn a_bound_volume_is_healthy_and_an_orphan_is_not() {
-    assert_eq!([Scene::healthy(), Scene::released()].map(|it| it.verdict().finding.reason.is_healthy()), [true, false]);
+    assert!(Scene::healthy().verdict().finding.reason.is_healthy());
+    assert!(!Scene::released().verdict().finding.reason.is_healthy());
 }

@@ -16,7 +16,10 @@ fn leak() -> Scene {
 fn it_takes_what_no_sweep_would_and_of_the_holds_on_leaks_only_a_pending_claim_counts() {
     for scene in [
         Scene::retained(),
-        Scene::retained().with(|s| (s.pv().phase, s.pv().claim) = (Phase::Available, None)),
+        Scene::retained().with(|s| {
+            s.pv().phase = Phase::Available;
+            s.pv().claim = None;
+        }),
         leak().with(|s| s.volume().tags = tag_map([(OWNER_TAG, "owned")])),
         leak().with(|s| s.volume().created = ago(99 * DAY)),
         leak().with(|s| [tags::RETAINED, "velero.io/backup"].into_iter().for_each(|key| s.tag(key, "true"))),
@@ -28,7 +31,8 @@ fn it_takes_what_no_sweep_would_and_of_the_holds_on_leaks_only_a_pending_claim_c
 #[test]
 fn it_refuses_the_rest_with_the_reason() {
     let reserved = |s: &mut Scene| {
-        (s.pv().phase, s.pv().claim.as_mut().unwrap().uid) = (Phase::Available, None);
+        s.pv().phase = Phase::Available;
+        s.pv().claim.as_mut().unwrap().uid = None;
         s.add_claim().volume_name = None;
     };
     for (scene, reason) in [
@@ -134,7 +138,9 @@ fn a_refusal_says_what_is_in_the_way_and_what_to_do() {
     assert!(finding(Scene::retained().with(|s| s.pv().phase = Phase::Pending)).message.ends_with("is Pending"));
 
     let cleared = Scene::vanished().with(|s| {
-        (s.pv().deletes, s.pv().meta.deleted, s.pv().meta.finalizers) = (false, Some(now()), vec![PV_PROTECTION.into()])
+        s.pv().deletes = false;
+        s.pv().meta.deleted = Some(now());
+        s.pv().meta.finalizers = vec![PV_PROTECTION.into()];
     });
     assert_eq!(finding(cleared).reason, Reason::Cleared);
 }

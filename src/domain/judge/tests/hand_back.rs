@@ -8,6 +8,7 @@ use crate::domain::{
     stored::{mark::Stage, takeover},
 };
 
+/// A released volume that is due, and whose PV the janitor has taken over.
 fn taken() -> Scene {
     Scene::due().with(|s| s.pv().deleter = takeover::take_over(s.pv()).unwrap().deleter)
 }
@@ -78,5 +79,7 @@ fn a_last_snapshot_that_has_used_up_its_retention_does_not_let_kubernetes_delete
         let scene = Scene::due().with(|s| s.add_last_snapshot().needed_at = needed_at);
         scene.judge().case(&volume_id(1)).is_saved_for_kubernetes()
     };
-    assert_eq!([ago(HOUR), ago(DAY), crate::domain::stored::snapshot::PINNED].map(is_saved), [true, false, true]);
+    assert!(is_saved(ago(HOUR)));
+    assert!(!is_saved(ago(DAY)));
+    assert!(is_saved(crate::domain::stored::snapshot::PINNED));
 }

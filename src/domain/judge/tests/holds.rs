@@ -1,4 +1,4 @@
-//! Each hold alone saves the volume, and what only resembles it does not.
+//! Each hold is enough to save a volume. A situation that only resembles a hold does not save it.
 
 use crate::domain::{
     advice::Advice,
@@ -7,6 +7,7 @@ use crate::domain::{
     model::*,
 };
 
+/// Asserts that `change` gives the orphan exactly this one hold.
 #[track_caller]
 fn held(scene: Scene, by: Reason, change: impl FnOnce(&mut Scene)) {
     assert_ne!(scene.verdict().action, Action::None, "it must be an orphan without the change");
@@ -18,6 +19,7 @@ fn held(scene: Scene, by: Reason, change: impl FnOnce(&mut Scene)) {
     assert_eq!(verdict.ends_orphanhood(), by != NodeNotReady);
 }
 
+/// Asserts that `change` does not hold the orphan.
 #[track_caller]
 fn free(scene: Scene, change: impl FnOnce(&mut Scene)) {
     let before = scene.ruling();
@@ -25,14 +27,17 @@ fn free(scene: Scene, change: impl FnOnce(&mut Scene)) {
     assert_eq!(scene.with(change).ruling(), before);
 }
 
-/// A claim that took the name a day ago.
+/// Adds another claim that took the same name a day ago.
 fn add_newer_claim(scene: &mut Scene) {
     let claim = scene.add_claim();
-    (claim.meta.uid, claim.meta.created, claim.volume_name) = ("uid-newer".into(), ago(DAY), None);
+    claim.meta.uid = "uid-newer".into();
+    claim.meta.created = ago(DAY);
+    claim.volume_name = None;
 }
 
 fn inline(pod: &mut Pod) {
-    (pod.claims, pod.inline) = (Vec::new(), vec![volume_id(1)]);
+    pod.claims = Vec::new();
+    pod.inline = vec![volume_id(1)];
 }
 
 #[test]
@@ -112,7 +117,10 @@ fn a_node_holds_if_it_has_it_mounted_or_is_not_ready() {
 
 #[test]
 fn only_ec2_can_say_that_a_host_is_down() {
-    let silent = |s: &mut Scene| (s.node().ready, s.node().in_use) = (false, vec![volume_id(1)]);
+    let silent = |s: &mut Scene| {
+        s.node().ready = false;
+        s.node().in_use = vec![volume_id(1)];
+    };
     for state in [InstanceState::Stopped, InstanceState::Terminated] {
         free(Scene::released().with(|s| s.host().state = state), silent);
     }
@@ -151,7 +159,10 @@ fn disks_that_belong_to_a_host_or_to_aws_are_held() {
 #[test]
 fn attaching_holds_for_an_hour() {
     let attaching = |age| {
-        move |s: &mut Scene| (s.attachment().state, s.attachment().since) = (AttachmentState::Attaching, ago(age))
+        move |s: &mut Scene| {
+            s.attachment().state = AttachmentState::Attaching;
+            s.attachment().since = ago(age);
+        }
     };
     held(Scene::released(), Attaching, attaching(HOUR - SECOND));
     free(Scene::released(), attaching(HOUR));
@@ -236,7 +247,11 @@ fn the_traps_of_untracked_volumes_hold_only_those() {
 fn a_stale_attachment_that_kubernetes_still_lists_is_held_on_a_live_host() {
     held(Scene::stale(), StillListed, |s| _ = s.add_record());
     held(Scene::stale(), StillListed, |s| s.node().attached.push(volume_id(1)));
-    held(Scene::stale(), StillListed, |s| (s.add_record().pv, s.add_record().inline) = (None, Some(volume_id(1))));
+    held(Scene::stale(), StillListed, |s| {
+        let record = s.add_record();
+        record.pv = None;
+        record.inline = Some(volume_id(1));
+    });
     free(Scene::stale(), |s| s.add_record().meta.deleted = Some(now()));
     free(Scene::stale(), |s| s.add_record().node = "node-2".into());
     free(Scene::stale().with(Scene::stop_host), |s| _ = s.add_record());

@@ -1,4 +1,4 @@
-//! Whose disks they are.
+//! Which volumes belong to this cluster and its account.
 
 use crate::domain::{
     fixture::*,
@@ -42,7 +42,9 @@ fn untracked_volumes_on_two_running_strangers_show_a_twin() {
         });
         scene.ruling()
     };
-    let (running, free) = (InstanceState::Running, (Action::Delete, Reason::Untracked));
+    let running = InstanceState::Running;
+    let free = (Action::Delete, Reason::Untracked);
+    // Hosts 3 and 4 are not Nodes of the cluster. Host 2 is.
     assert_eq!(ruling([(3, running), (4, running)]), (Action::None, Reason::OwnerInDoubt));
     assert_eq!(ruling([(3, running), (3, running)]), free);
     assert_eq!(ruling([(3, running), (2, running)]), free);

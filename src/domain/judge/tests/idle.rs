@@ -28,7 +28,13 @@ fn each_kind_is_known_and_no_sweep_has_a_step_for_it() {
         (unused_claim().with(|s| s.add_pod("done", Some("node-1")).finished = true), IdleKind::Claim),
         (Scene::retained(), IdleKind::Retained),
         (Scene::retained().with(|s| s.pv().phase = Phase::Failed), IdleKind::Retained),
-        (Scene::retained().with(|s| (s.pv().phase, s.pv().deletes) = (Phase::Available, true)), IdleKind::Unclaimed),
+        (
+            Scene::retained().with(|s| {
+                s.pv().phase = Phase::Available;
+                s.pv().deletes = true;
+            }),
+            IdleKind::Unclaimed,
+        ),
         (leftover(), IdleKind::Leftover),
     ] {
         assert_eq!((idle(&scene).map(|idle| idle.kind), scene.next()), (Some(kind), None));
@@ -49,7 +55,9 @@ fn what_is_attached_awaited_orphaned_or_not_known_is_not_idle() {
         leftover().with(|s| s.tag("k8s.io/etcd/main", "a")),
         leftover().with(|s| s.tag(OWNER_TAG, "shared")),
     ];
-    scenes.iter().enumerate().for_each(|(number, scene)| assert_eq!(idle(scene), None, "scene {number}"));
+    for (number, scene) in scenes.iter().enumerate() {
+        assert_eq!(idle(scene), None, "scene {number}");
+    }
 }
 
 #[test]
@@ -61,7 +69,8 @@ fn its_date_is_the_claims_condition_or_the_pvs_last_change_and_else_unknown() {
     assert_eq!(idle(&leftover()).unwrap().since, None);
 }
 
-/// What is said of the claim `data-db-2`, of which a workload called `db` of this kind has a template.
+/// The idle verdict on the claim `data-db-2`, when workloads called `db` name it. Each workload is given as its kind,
+/// its replicas, and whether it has finished (a Job) or is suspended (a CronJob).
 fn idle_beside(workloads: &[(Kind, Option<u32>, bool)]) -> Option<Idle> {
     let scene = unused_claim().with(|s| {
         let key = Key::new("shop", "data-db-2");

@@ -1,4 +1,4 @@
-//! Whose a volume is, and which clusters count as gone.
+//! Which cluster a volume belongs to, and which clusters count as gone.
 
 use crate::domain::{
     fixture::*,
@@ -67,7 +67,8 @@ fn a_disk_on_an_untagged_instance_is_a_sign_of_life_while_some_context_is_unread
         s.launch(7, &[]);
         let tags = s.volume().tags.clone();
         let volume = s.add_volume(2);
-        (volume.tags, volume.attachments) = (tags, vec![attachment(7)]);
+        volume.tags = tags;
+        volume.attachments = vec![attachment(7)];
     };
     let beside_an_unread_context = |s: &mut Scene| {
         in_use(s);

@@ -10,7 +10,12 @@ fn pod(scene: &mut Scene) -> &mut Pod {
 
 fn is_deletable(change: impl FnOnce(&mut Scene)) -> bool {
     let stuck = Scene::healthy().with(Scene::stop_host);
-    let scene = stuck.with(|s| (pod(s).meta.deleted, pod(s).deletion_grace) = (Some(ago(HOUR)), 30)).with(change);
+    let scene = stuck
+        .with(|s| {
+            pod(s).meta.deleted = Some(ago(HOUR));
+            pod(s).deletion_grace = 30;
+        })
+        .with(change);
     let verdict = scene.judge().verdict_on_pod(&scene.inventory.cluster.pods[&Key::new("shop", "web")]);
     let PodVerdict::Delete(deadline) = verdict else { return false };
     assert_eq!(deadline, ago(HOUR));
@@ -21,14 +26,20 @@ fn is_deletable(change: impl FnOnce(&mut Scene)) -> bool {
 fn only_a_terminating_pod_on_a_host_that_is_down() {
     assert!(is_deletable(|_| {}));
     assert!(!is_deletable(|s| pod(s).meta.deleted = None));
-    assert!(!is_deletable(|s| (s.host().state, s.node().ready) = (InstanceState::Running, false)));
+    assert!(!is_deletable(|s| {
+        s.host().state = InstanceState::Running;
+        s.node().ready = false;
+    }));
     assert!(!is_deletable(|s| s.inventory.cluster.nodes.clear()));
     assert!(!is_deletable(|s| s.policy.config.stuck_pods.action = ReportOrDelete::Report));
 }
 
 #[test]
 fn only_a_pod_that_names_an_ebs_volume() {
-    assert!(is_deletable(|s| (pod(s).claims, pod(s).inline) = (Vec::new(), vec![volume_id(9)])));
+    assert!(is_deletable(|s| {
+        pod(s).claims = Vec::new();
+        pod(s).inline = vec![volume_id(9)];
+    }));
     assert!(is_deletable(|s| s.inventory.cluster.claims.clear()));
     assert!(!is_deletable(|s| pod(s).claims.clear()));
     assert!(!is_deletable(|s| s.pv().spec.driver = "efs.csi.aws.com".into()));
@@ -38,7 +49,10 @@ fn only_a_pod_that_names_an_ebs_volume() {
 fn a_pod_that_waits_only_for_finalizers_is_not_deleted_again() {
     assert!(is_deletable(|s| pod(s).meta.finalizers.push("a/b".into())));
     assert!(is_deletable(|s| pod(s).deletion_grace = 0));
-    assert!(!is_deletable(|s| (pod(s).deletion_grace, pod(s).meta.finalizers) = (0, vec!["a/b".into()])));
+    assert!(!is_deletable(|s| {
+        pod(s).deletion_grace = 0;
+        pod(s).meta.finalizers = vec!["a/b".into()];
+    }));
 }
 
 #[test]
