@@ -1,4 +1,5 @@
-//! The service through three days in which volumes, pods and nodes come and go at a steady rate.
+//! Checks that the service's memory does not grow, over three days in which volumes, pods and nodes come and go at a
+//! steady rate.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -19,10 +20,11 @@ use crate::{
     },
 };
 
-const BEAT: Duration = MINUTE.saturating_mul(30);
-const BEATS_A_DAY: usize = (DAY.as_secs() / BEAT.as_secs()) as usize;
+/// How long one [`cycle`] takes.
+const CYCLE: Duration = MINUTE.saturating_mul(30);
+const CYCLES_A_DAY: usize = (DAY.as_secs() / CYCLE.as_secs()) as usize;
 
-/// The most that each collection has held.
+/// The largest size that each of the janitor's collections has reached.
 #[derive(Default)]
 struct Peaks(RefCell<BTreeMap<&'static str, usize>>);
 
@@ -35,6 +37,7 @@ impl Listener for Peaks {
     }
 }
 
+/// A network with no latency and no faults.
 struct Instantaneous;
 
 impl Network for Instantaneous {
@@ -43,8 +46,9 @@ impl Network for Instantaneous {
     }
 }
 
-/// A node comes with three volumes: one is orphaned, one migrated, and one deleted in good order.
-async fn beat(world: &World, number: usize) {
+/// Adds a node and three volumes, and ends them all again. One volume is orphaned, one is migrated to another cluster,
+/// and one is deleted normally by the provisioner.
+async fn cycle(world: &World, number: usize) {
     let host = world.add_host(&format!("node-{number}"));
     let disks = ["orphaned", "migrated", "deleted"]
         .map(|fate| world.provision(Key::new("shop", format!("{fate}-{number}")), Driver::Csi, 1));
@@ -52,17 +56,19 @@ async fn beat(world: &World, number: usize) {
     world.attach(orphaned, &host.instance);
     let pod = world.add_pod(&format!("web-{number}"), orphaned, &host);
     world.cluster.borrow_mut().edit_pv(&migrated.pv, |pv| pv.deletes = false);
-    world.clock.sleep(BEAT / 3).await;
+    world.clock.sleep(CYCLE / 3).await;
 
     world.cluster.borrow_mut().remove(Kind::Pod, &pod.meta.key);
-    disks.iter().for_each(|disk| world.release(disk, world.now()));
+    for disk in &disks {
+        world.release(disk, world.now());
+    }
     world.reclaim(deleted);
     world.cluster.borrow_mut().remove(Kind::PersistentVolume, &migrated.pv);
-    world.clock.sleep(BEAT / 3).await;
+    world.clock.sleep(CYCLE / 3).await;
 
     world.ec2.borrow_mut().volumes.remove(&migrated.id);
     world.ec2.borrow_mut().set_instance_state(world.now(), &host.instance, InstanceState::Terminated);
-    world.clock.sleep(BEAT / 3).await;
+    world.clock.sleep(CYCLE / 3).await;
     world.cluster.borrow_mut().remove(Kind::Node, &host.node);
 }
 
@@ -71,23 +77,27 @@ fn no_collection_grows_from_the_second_day_to_the_third() {
     simulate(async |world| {
         world.found_cluster();
         world.ec2.borrow_mut().behaviour.log_calls = false;
-        let (mut policy, peaks) = (Policy::default(), Rc::new(Peaks::default()));
-        (policy.config.grace_period, policy.config.snapshot.retention) = (Span(MINUTE), Span(HOUR * 6));
+        let peaks = Rc::new(Peaks::default());
+        let mut policy = Policy::default();
+        policy.config.grace_period = Span(MINUTE);
+        policy.config.snapshot.retention = Span(HOUR * 6);
         policy.config.leader_election.lease_duration = Span(MINUTE * 5);
         let setup = world.janitor("janitor", policy, Rc::new(Instantaneous));
         tokio::task::spawn_local(janitor::serve(Setup { listener: peaks.clone(), small_cluster: 0, ..setup }));
 
         let mut days = Vec::new();
         for day in 0..3 {
-            for number in 0..BEATS_A_DAY {
-                beat(&world, day * BEATS_A_DAY + number).await;
+            for number in 0..CYCLES_A_DAY {
+                cycle(&world, day * CYCLES_A_DAY + number).await;
             }
             days.push(peaks.0.take());
         }
         println!("{days:#?}");
-        assert_eq!(world.ec2.borrow().deleted.len(), 2 * 3 * BEATS_A_DAY);
+        // Each cycle of the three days deletes two volumes: the janitor deletes one, and the provisioner the other.
+        assert_eq!(world.ec2.borrow().deleted.len(), 2 * 3 * CYCLES_A_DAY);
+        // The test must use every collection except "tally", which must stay empty in a service.
         assert!(days[2].iter().all(|(name, peak)| (*peak > 0) == (*name != "tally")), "the churn misses a collection");
-        // These are kept for a week, and have a limit of their own.
+        // Terminated instances are remembered for a week, so that collection still grows. It has its own limit.
         assert!(days[2].remove("terminated") <= Some(MOST_TERMINATED));
         assert_eq!(days[2].iter().find(|(name, peak)| **peak > days[1][*name]), None);
     });

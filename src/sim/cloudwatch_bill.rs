@@ -10,7 +10,7 @@ use crate::{
 
 const DOLLARS_PER_METRIC: f64 = 0.01 / 1000.0;
 
-/// The number of metrics that a service asks for in so many days, with this many idle disks.
+/// The number of metrics that a service in dry run asks for in `days` days, with `disks` idle disks.
 fn metrics_asked_for(disks: usize, days: u32) -> usize {
     simulate(async |world| {
         world.found_cluster();

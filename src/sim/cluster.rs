@@ -15,17 +15,19 @@ use crate::{
 #[derive(Default)]
 pub struct Cluster {
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
-    /// Every change so far. A resourceVersion is a length of this.
+    /// Every change so far. A resourceVersion is the length that this list had at some moment.
     history: Vec<(Kind, Change)>,
     /// No watch can start before this version.
     compacted: usize,
     uids_issued: u64,
+    /// Wakes the watches after each change.
     pub changed: Rc<Notify>,
     pub lease: Register<LeaseRecord>,
+    /// The text of the shared state.
     pub state: Register<String>,
 }
 
-/// One object that is replaced by resourceVersion.
+/// A single object that a client can only replace if it names the current resourceVersion.
 #[derive(Default)]
 pub struct Register<T> {
     pub value: Option<T>,
@@ -37,6 +39,7 @@ impl<T: Clone> Register<T> {
         Some(Versioned { value: self.value.clone()?, version: self.version.to_string() })
     }
 
+    /// Writes as a client does: `version` must be the current one, or `None` if the object does not exist yet.
     pub fn put(&mut self, value: T, version: Option<&str>) -> Result<String, Fault> {
         match (&self.value, version) {
             (None, Some(_)) => Err(Fault::new(Cause::NotFound, "the object does not exist")),
@@ -47,6 +50,7 @@ impl<T: Clone> Register<T> {
         }
     }
 
+    /// Writes without checking the version. Returns the new version.
     pub fn set(&mut self, value: T) -> String {
         self.value = Some(value);
         self.version += 1;
@@ -55,7 +59,7 @@ impl<T: Clone> Register<T> {
 }
 
 impl Cluster {
-    /// The metadata of a new object. UIDs have one length, so that none ends another.
+    /// The metadata of a new object. All UIDs have the same length, so that no UID is the suffix of another.
     pub fn new_meta(&mut self, key: Key, now: Timestamp) -> Meta {
         self.uids_issued += 1;
         let uid = format!("{:08x}", (self.uids_issued as u32).wrapping_mul(0x9e37_79b1));
@@ -83,8 +87,10 @@ impl Cluster {
         if let Object::Pod(pod) = self.get(Kind::Pod, key)? { Some(pod) } else { None }
     }
 
+    /// Creates or replaces an object. Watches hear of it only if something has changed.
     pub fn put(&mut self, mut object: Object) {
-        let (kind, key) = (object.kind(), &object.meta().key.clone());
+        let kind = object.kind();
+        let key = &object.meta().key.clone();
         if self.get(kind, key) != Some(&object) {
             if let Object::Pv(pv) = &mut object {
                 pv.version = (self.history.len() + 1).to_string();
@@ -94,7 +100,7 @@ impl Cluster {
         }
     }
 
-    /// Takes an object away, whatever its finalizers.
+    /// Removes an object, even if it has finalizers.
     pub fn remove(&mut self, kind: Kind, key: &Key) {
         if let Some(object) = self.objects.get_mut(&kind).and_then(|objects| objects.remove(key)) {
             self.record(kind, Change::Removed(object));
@@ -128,7 +134,7 @@ impl Cluster {
         self.compacted = self.history.len();
     }
 
-    /// As a restore of etcd does: the objects are back and the Lease is older, and no watch hears of either.
+    /// Acts like a restore of etcd: `objects` are back, the Lease is older, and no watch hears of either change.
     #[cfg(test)]
     pub fn restore(&mut self, objects: Vec<Object>, backed_up: Timestamp) {
         for object in objects {
@@ -158,7 +164,7 @@ impl Cluster {
         position.ok_or_else(|| Fault::new(Cause::Conflict, "too old resource version"))
     }
 
-    /// The next change of a kind. It moves `position` past all that it has looked at.
+    /// The next change to an object of this kind. Moves `position` past every change that was looked at.
     pub fn next_change(&self, kind: Kind, position: &mut usize) -> Option<Versioned<Change>> {
         self.history[*position..].iter().find_map(|(changed, change)| {
             *position += 1;
@@ -166,12 +172,15 @@ impl Cluster {
         })
     }
 
-    /// Returns the finalizers that the object has afterwards.
+    /// Carries out a janitor's write. Returns the finalizers that the object has afterwards.
     pub fn apply(&mut self, change: &ClusterChange, now: Timestamp) -> Result<Vec<Symbol>, Fault> {
         match change {
             ClusterChange::Annotate { pv, mark } => {
                 let found = self.find(pv)?.ok_or_else(|| Fault::new(Cause::NotFound, format!("{pv} is gone")))?;
-                self.edit_pv(&pv.key, |pv| (pv.mark, pv.probe) = (mark.clone(), None));
+                self.edit_pv(&pv.key, |pv| {
+                    pv.mark = mark.clone();
+                    pv.probe = None;
+                });
                 Ok(found.meta().finalizers.clone())
             }
             ClusterChange::Probe { pv, nonce } => {
@@ -253,6 +262,7 @@ impl Cluster {
         }
     }
 
+    /// The object that `reference` names. An object with the same name and another UID is a conflict.
     fn find(&self, reference: &ObjectRef) -> Result<Option<Object>, Fault> {
         match self.get(reference.kind, &reference.key) {
             Some(found) if found.meta().uid != reference.uid => {
@@ -262,7 +272,7 @@ impl Cluster {
         }
     }
 
-    /// Stores an object, which goes once it is deleted and has no finalizers.
+    /// Stores an object, or removes it if it is deleted and has no finalizers. Returns its finalizers.
     fn finalize(&mut self, object: Object) -> Vec<Symbol> {
         let meta = object.meta().clone();
         if meta.deleted.is_some() && meta.finalizers.is_empty() {

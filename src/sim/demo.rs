@@ -40,17 +40,22 @@ const LIVE_VOLUMES: usize = 21;
 const JANITOR: &str = "janitor";
 const ROWS_SHOWN: usize = 4;
 
+/// What happened in the demo, ready to be printed.
 pub struct Demo {
     pub audit: Report,
     pub sweep: Report,
+    /// How long the sweep took.
     took: Duration,
+    /// The time from the start of the sweep to the provisioner's last retry on a volume that the sweep deleted.
     quiet_after: Duration,
-    /// When the last disk was free, of those that needed no force.
+    /// The time from the start of the sweep until every orphan that needed no force was detached.
     free_after: Duration,
     snapshots: usize,
+    /// How many EC2 calls the sweep made.
     calls: usize,
+    /// How many volumes that are in use are exactly as they were before the sweep.
     live_untouched: usize,
-    /// The provisioner's failing deletes per second, minute by minute.
+    /// The provisioner's failing deletes per second before, during and after the sweep, each with its label.
     flood: Vec<(String, f64)>,
     claim: ClaimStory,
 }
@@ -85,8 +90,11 @@ pub fn play() -> Demo {
         sweep.notes.push(DISCLAIMER.into());
 
         let ec2 = world.ec2.borrow();
-        let last_retry = ec2.calls.iter().rfind(|call| {
-            call.caller == PROVISIONER && matches!(&call.change, Some(CloudChange::DeleteVolume { volume }) if ec2.deleted.contains_key(volume))
+        let last_retry = ec2.calls.iter().rfind(|call| match &call.change {
+            Some(CloudChange::DeleteVolume { volume }) => {
+                call.caller == PROVISIONER && ec2.deleted.contains_key(volume)
+            }
+            _ => false,
         });
         Demo {
             audit,
@@ -105,7 +113,8 @@ pub fn play() -> Demo {
 
 /// Volumes that look just like the orphans to EC2, and that must not be touched.
 fn add_held_volumes(incident: &mut Incident) {
-    let (world, host) = (incident.world.clone(), incident.hosts[0].clone());
+    let world = incident.world.clone();
+    let host = incident.hosts[0].clone();
 
     // Someone stripped the claim's finalizer while its pod was still shutting down.
     let ledger = incident.add_orphan(Key::new("billing", "ledger"), 200);
@@ -114,15 +123,16 @@ fn add_held_volumes(incident: &mut Incident) {
     pod.meta.deleted = Some(world.now().plus(HOUR));
     world.cluster.borrow_mut().put(Object::Pod(pod));
 
+    // This node is not ready, so nothing shows whether it still uses the disk.
     let silent = world.add_host("node-7");
     world.cluster.borrow_mut().edit_node(&silent.node, |node| node.ready = false);
     world.attach(&incident.add_orphan(Key::new("search", "index"), 80), &silent.instance);
 
-    // Someone is copying data off it on a machine of their own.
+    // Someone is copying data off this disk, on an instance that is not a node.
     world.attach(&incident.add_orphan(Key::new("reports", "archive"), 500), &world.add_instance(Tags::new()));
 }
 
-/// Volumes that are paid for and unused, and that only a person may let go of.
+/// Idle volumes: nothing uses them, but only a person may decide to delete them.
 fn add_idle_volumes(world: &World) {
     world.add_namespace("analytics", world.now());
     world.provision(Key::new("analytics", "data-kafka-3"), Driver::Csi, 1000);
@@ -140,7 +150,8 @@ fn add_idle_volumes(world: &World) {
 }
 
 fn add_live_volume(incident: &Incident, number: usize) -> Volume {
-    let (world, host) = (&incident.world, &incident.hosts[number % incident.hosts.len()]);
+    let world = &incident.world;
+    let host = &incident.hosts[number % incident.hosts.len()];
     world.add_namespace("shop", world.now());
     let disk = world.provision(Key::new("shop", format!("data-{number}")), Driver::Csi, 20);
     world.attach(&disk, &host.instance);
@@ -149,22 +160,22 @@ fn add_live_volume(incident: &Incident, number: usize) -> Volume {
     world.ec2.borrow().volumes[&disk.id].clone()
 }
 
+/// The bars of the chart of failing deletes, for a sweep that ran from `began` to `ended`.
 fn chart(incident: &Incident, began: Timestamp, ended: Timestamp) -> Vec<(String, f64)> {
     let minute_from = |start: Timestamp| incident.failing_deletes(start..start.plus(MINUTE));
     let ten_seconds = began.plus(MINUTE / 6);
-    let mut bars = vec![
+    vec![
         ("before".to_owned(), minute_from(began - MINUTE)),
         ("first 10 s".to_owned(), incident.failing_deletes(began..ten_seconds)),
         ("the rest".to_owned(), incident.failing_deletes(ten_seconds..ended)),
-    ];
-    bars.push(("after".to_owned(), minute_from(ended)));
-    bars
+        ("after".to_owned(), minute_from(ended)),
+    ]
 }
 
 impl Demo {
     pub fn narrate(&self, out: &mut dyn Write) -> io::Result<()> {
         let command = |words: &str| style(format!("$ ebs-janitor {words}")).cyan().bold();
-        let count = |is_one: fn(&Row) -> bool| self.sweep.volumes.iter().filter(|row| is_one(row)).count();
+        let count = |is_counted: fn(&Row) -> bool| self.sweep.volumes.iter().filter(|row| is_counted(row)).count();
         writeln!(
             out,
             "{}\n\n\
@@ -202,7 +213,7 @@ impl Demo {
             (count(|row| row.forced), format!("more forced off their node, after ignoring a detach for {timeout}")),
             (
                 count(|row| row.outcome.is_some_and(Outcome::is_success)),
-                "free volumes snapshotted again, so that the undo holds the last write, and deleted".to_owned(),
+                "free volumes snapshotted again, to save the last write, and then deleted".to_owned(),
             ),
             (self.snapshots, "snapshots kept, so that each deletion can be undone".to_owned()),
             (count(|row| !row.holds.is_empty()), "held volumes left as they were".to_owned()),
@@ -236,18 +247,20 @@ mod tests {
         let demo = play();
         let rows = &demo.sweep.volumes;
         assert_eq!(demo.sweep.problems, Vec::<String>::new());
-        assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), 54);
-        assert_eq!(rows.iter().filter(|row| row.forced).count(), 6);
-        assert!(
-            demo.quiet_after <= Duration::from_secs(15) && rows.iter().filter(|row| row.facts.taken_over).count() == 54
-        );
-        assert_eq!((demo.snapshots, demo.live_untouched), (2 * 54, 21));
+        assert_eq!(rows.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).count(), ORPHANS);
+        assert_eq!(rows.iter().filter(|row| row.forced).count(), ORPHANS / STUCK_EVERY);
+        assert!(demo.quiet_after <= Duration::from_secs(15));
+        assert_eq!(rows.iter().filter(|row| row.facts.taken_over).count(), ORPHANS);
+        // Each orphan gets one snapshot before its detach, and one more when it is free.
+        assert_eq!(demo.snapshots, 2 * ORPHANS);
+        assert_eq!(demo.live_untouched, LIVE_VOLUMES);
         assert!(demo.free_after < 3 * MINUTE);
 
         let mut holds: Vec<Reason> = rows.iter().flat_map(|row| &row.holds).map(|hold| hold.reason).collect();
         holds.sort();
         assert_eq!(holds, [Reason::UsedByPod, Reason::NodeNotReady, Reason::ForeignInstance]);
-        // The provisioner tries each of 57 volumes, and then of 3, every two seconds.
+        // The provisioner tries each volume every two seconds. Before the sweep there are 57 volumes: 54 orphans and 3
+        // that are held. Afterwards only the 3 are left.
         let (before, after) = (demo.flood[0].1, demo.flood.last().unwrap().1);
         assert!((before - 28.5).abs() < 0.2 && (after - 1.5).abs() < 0.2, "{before} and then {after}");
     }

@@ -42,14 +42,15 @@ pub fn play() -> ClaimStory {
         let sweep = async || -> Row { World::sweep(setup()).await.volumes.remove(0) };
 
         let warned = sweep().await;
-        let (expires, cost) =
-            (warned.facts.expires.expect("it expires"), warned.facts.monthly_cost.unwrap_or_default());
+        let expires = warned.facts.expires.expect("it expires");
+        let cost = warned.facts.monthly_cost.unwrap_or_default();
         let notice = roughly(expires.after(world.now()) + Duration::from_secs(60));
         let warning =
             format!("claim {} is idle, and costs ${cost:.2} a month; its owner is warned {notice} ahead", disk.claim);
         let mut events = vec![(world.now(), warning)];
 
         world.clock.sleep(expires.after(world.now()) + DAY / 24).await;
+        // Kubernetes releases the PV once the janitor has deleted the claim.
         let controller = async {
             while world.cluster.borrow().get(Kind::PersistentVolumeClaim, &disk.claim).is_some() {
                 world.clock.sleep(Duration::from_secs(1)).await;
@@ -69,6 +70,7 @@ pub fn play() -> ClaimStory {
     })
 }
 
+/// Restores the only safety snapshot, as `ebs-janitor restore` does. Returns the line that the demo prints for it.
 async fn restore(Setup { policy, readers, writers, clock, .. }: Setup) -> String {
     let observer = Observer::new(readers, Pacer::new(&policy.config.limits, clock, 0, no_listener()).into(), None);
     let inventory = observer.list_kinds(&[Kind::Namespace, Kind::PersistentVolume]).await.expect("the model answers");
@@ -93,7 +95,7 @@ async fn restore(Setup { policy, readers, writers, clock, .. }: Setup) -> String
 
 impl ClaimStory {
     pub fn narrate(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "\n{}", style("With idle.action: delete, idle claims go too").bold())?;
+        writeln!(out, "\n{}", style("With idle.action: delete, idle claims are deleted too").bold())?;
         for (at, what) in &self.0 {
             writeln!(out, "{:>10} {what}", format!("day {}", at.after(self.0[0].0).as_secs() / DAY.as_secs()))?;
         }

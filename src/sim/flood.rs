@@ -1,4 +1,5 @@
-//! The incident with its flood running, and the chart of it. To draw the chart again:
+//! Tests that a sweep ends the provisioner's flood of failing deletes, and draws the chart of that.
+//! To draw the chart again:
 //!
 //! ```sh
 //! CHART=docs/flood.svg cargo test --lib --no-default-features flood_ends -- --nocapture
@@ -29,7 +30,7 @@ const SNAPSHOT_MINUTES: u32 = 5;
 const JANITOR: &str = "janitor";
 const BUCKET_SECONDS: usize = 10;
 
-/// Calls per second, in each whole bucket of the log.
+/// For each whole bucket in the first `seconds` of the log, the calls per second for which `counts` is true.
 fn rates(calls: &[Call], counts: impl Fn(&Call) -> bool, seconds: usize) -> Vec<f64> {
     let mut buckets = vec![0u32; seconds / BUCKET_SECONDS];
     for call in calls.iter().filter(|call| counts(call)) {
@@ -68,7 +69,8 @@ fn flood_ends_at_once_and_then_every_orphan_is_cleared() {
         let took = world.now().after(START) - MINUTE;
         world.clock.sleep(MINUTE).await;
 
-        let (ec2, seconds) = (world.ec2.borrow(), world.now().after(START).as_secs() as usize);
+        let ec2 = world.ec2.borrow();
+        let seconds = world.now().after(START).as_secs() as usize;
         let failing = rates(&ec2.calls, |call| call.caller == PROVISIONER && call.error.is_some(), seconds);
         let throttled = rates(&ec2.calls, |call| call.error == Some(Code::RequestLimitExceeded), seconds);
         let ours = rates(&ec2.calls, |call| call.caller == JANITOR, seconds);
@@ -79,13 +81,25 @@ fn flood_ends_at_once_and_then_every_orphan_is_cleared() {
 
         assert_eq!(report.problems, Vec::<String>::new());
         assert_eq!((ec2.deleted.len(), report.volumes.iter().filter(|row| row.forced).count()), (ORPHANS, STUCK));
+        // Bucket 5 is the last one before the sweep. The provisioner tries 60 volumes every two seconds, and EC2
+        // lets only 5 of those 30 calls a second through.
         assert!((failing[5] - 30.0).abs() < 0.2 && throttled[5] > 24.0);
         assert!(failing[7..].iter().all(|rate| *rate == 0.0), "it should be quiet from 10 s after the start");
 
+        // The sweep began one minute into the log.
         let attached_after_three_minutes = attached[4 * 60 / BUCKET_SECONDS];
         assert_eq!(attached_after_three_minutes, STUCK);
 
-        let series = context! { failing, throttled, ours, attached, snapshot_minutes => SNAPSHOT_MINUTES, step => BUCKET_SECONDS, orphans => ORPHANS, stuck => STUCK };
+        let series = context! {
+            failing,
+            throttled,
+            ours,
+            attached,
+            snapshot_minutes => SNAPSHOT_MINUTES,
+            step => BUCKET_SECONDS,
+            orphans => ORPHANS,
+            stuck => STUCK,
+        };
         let chart = Environment::new().render_str(include_str!("flood.svg.j2"), series).unwrap();
         if let Some(path) = env::var_os("CHART") {
             fs::write(path, chart + "\n").unwrap();
@@ -107,6 +121,7 @@ fn six_hundred_orphans_with_slow_snapshots_and_the_default_budget_are_quiet_with
         let last = ec2.calls.iter().rfind(|call| call.caller == PROVISIONER).unwrap().at.after(START);
         println!("the last retry came after {last:?}");
         assert!(last <= MINUTE);
+        // The default budget lets work begin on 100 volumes an hour. No snapshot is complete yet.
         assert_eq!((ec2.snapshots.len(), ec2.deleted.len()), (100, 0));
     });
 }

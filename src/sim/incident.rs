@@ -11,17 +11,20 @@ use crate::domain::model::{DAY, Key, Moment, Timestamp};
 
 /// How often the provisioner retries one volume.
 const RETRY: Duration = Duration::from_secs(2);
+/// The name and the base size in GiB of each claim that a project has.
 const CLAIMS: [(&str, i32); 3] = [("postgres", 50), ("uploads", 20), ("cache", 5)];
+/// Factors for the sizes in [`CLAIMS`], so that the projects differ.
 const PROJECT_SCALES: [i32; 11] = [1, 10, 2, 1, 6, 1, 3, 1, 4, 2, 1];
 
 pub struct Incident {
     pub world: Rc<World>,
     pub hosts: Vec<Host>,
-    /// Released and still attached, the longest stuck first.
+    /// The volumes that are released and still attached. The one that has been stuck longest comes first.
     pub orphans: Vec<Disk>,
 }
 
 impl Incident {
+    /// Builds a cluster with this many orphans, and one node for every ten of them.
     pub fn stage(world: &Rc<World>, orphans: usize) -> Self {
         world.found_cluster();
         let hosts: Vec<Host> = (0..orphans.div_ceil(10)).map(|n| world.add_host(&format!("node-{}", n + 1))).collect();
@@ -36,10 +39,10 @@ impl Incident {
         incident
     }
 
-    /// A released volume that the caller is to attach.
+    /// Adds a released volume. The caller must attach it.
     pub fn add_orphan(&mut self, claim: Key, size_gib: i32) -> Disk {
         let disk = self.world.provision(claim, Driver::InTree, size_gib);
-        // The leak has been gathering pace for months.
+        // Each orphan is 10% younger than the one before, as if the leak had grown faster over three months.
         let stuck_for = (DAY * 94).mul_f64(0.9_f64.powi(self.orphans.len() as i32));
         self.world.release(&disk, self.world.now() - stuck_for);
         self.orphans.push(disk.clone());
@@ -48,12 +51,14 @@ impl Incident {
 
     /// Starts the provisioner, which shares EC2's rate limits and deletes a volume once it is free.
     pub fn start_flood(&self) {
-        let (world, mut orphans) = (self.world.clone(), self.orphans.clone());
+        let world = self.world.clone();
+        let mut orphans = self.orphans.clone();
         tokio::task::spawn_local(async move {
             // A fixed order would give EC2's few tokens to the same volumes every time.
-            let (mut dice, mut next) = (fastrand::Rng::with_seed(0), world.clock.instant());
+            let mut rng = fastrand::Rng::with_seed(0);
+            let mut next = world.clock.instant();
             loop {
-                dice.shuffle(&mut orphans);
+                rng.shuffle(&mut orphans);
                 for disk in &orphans {
                     world.reclaim(disk);
                     next = next + RETRY / orphans.len() as u32;
@@ -63,7 +68,7 @@ impl Incident {
         });
     }
 
-    /// How many of these orphans still take up a node's slot.
+    /// How many of the orphans with an index in `which` are still attached.
     pub fn attached(&self, which: Range<usize>) -> usize {
         let ec2 = &mut *self.world.ec2.borrow_mut();
         ec2.advance(self.world.now());

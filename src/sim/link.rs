@@ -26,8 +26,10 @@ use crate::{
     },
 };
 
+/// The largest ConfigMap that the API server accepts.
 pub const CONFIG_MAP_BYTES: usize = 1 << 20;
 
+/// A call from a janitor to AWS or to the API server.
 #[derive(Clone, Debug)]
 #[cfg_attr(not(test), allow(dead_code, reason = "only the tests' networks look into a call"))]
 pub enum Call {
@@ -48,7 +50,7 @@ pub enum Call {
     Cluster(ClusterChange),
     PutLease,
     PutState,
-    /// With the object that it is about.
+    /// The posting of an Event about this object.
     Event(ObjectRef),
 }
 
@@ -64,13 +66,17 @@ impl Call {
 /// What the network does to one call.
 #[derive(Debug, Default)]
 pub struct Trip {
+    /// How long the request takes to reach the server.
     pub out: Duration,
+    /// How long the reply takes to reach the janitor.
     pub back: Duration,
-    /// The call fails with this, and never reaches the server.
+    /// If set, the call fails with this cause and never reaches the server.
     pub refusal: Option<Cause>,
+    /// The janitor gets an error, even if the server has carried out the call.
     pub loses_reply: bool,
 }
 
+/// Decides what happens to each call of one janitor. Tests implement it to add faults and to watch the calls.
 pub trait Network {
     fn send(&self, call: &Call) -> Trip;
 
@@ -98,6 +104,7 @@ impl Network for Steady {
     }
 }
 
+/// One janitor's connection to the world. It implements all of the janitor's ports.
 #[derive(Clone)]
 pub struct Link {
     pub world: Rc<World>,
@@ -111,6 +118,7 @@ impl Link {
         self.travel(call, self.world.now(), trip, serve).await
     }
 
+    /// Reads from EC2, or from an outdated copy of it if the network offers one.
     async fn describe<T>(
         &self,
         call: Call,
@@ -129,11 +137,14 @@ impl Link {
         call: Call,
         serve: impl FnOnce(&World) -> Result<T, Fault> + 'static,
     ) -> Result<T, Fault> {
-        let (link, sent, trip) = (self.clone(), self.world.now(), self.network.send(&call));
+        let link = self.clone();
+        let sent = self.world.now();
+        let trip = self.network.send(&call);
         let journey = tokio::task::spawn_local(async move { link.travel(call, sent, trip, serve).await });
         journey.await.expect("the simulated server should not panic")
     }
 
+    /// Takes a call to the server and back, with the delays and faults of `trip`.
     async fn travel<T>(
         &self,
         call: Call,
@@ -207,7 +218,9 @@ impl MetricsRead for Link {
 #[async_trait(?Send)]
 impl CloudWrite for Link {
     async fn apply(&self, change: &CloudChange) -> Result<Option<String>, Fault> {
-        let (call, change, caller) = (Call::Cloud(change.clone()), change.clone(), self.caller.clone());
+        let call = Call::Cloud(change.clone());
+        let change = change.clone();
+        let caller = self.caller.clone();
         self.write(call, move |world| Ok(world.ec2.borrow_mut().apply(&caller, world.now(), &change)?)).await
     }
 }
@@ -243,7 +256,7 @@ impl ClusterRead for Link {
         Ok(Vec::new())
     }
 
-    /// Nor is a snapshot controller.
+    /// No snapshot controller is installed in the simulated cluster.
     async fn snapshot_uses(&self) -> Result<KnownUses, Fault> {
         Ok(KnownUses::default())
     }
@@ -252,21 +265,24 @@ impl ClusterRead for Link {
 #[async_trait(?Send)]
 impl ClusterWrite for Link {
     async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault> {
-        let (call, change) = (Call::Cluster(change.clone()), change.clone());
+        let call = Call::Cluster(change.clone());
+        let change = change.clone();
         self.write(call, move |world| world.cluster.borrow_mut().apply(&change, world.now())).await
     }
 
     async fn put_lease(&self, lease: &LeaseRecord, version: Option<&str>) -> Result<String, Fault> {
-        let (lease, version) = (lease.clone(), version.map(str::to_owned));
+        let lease = lease.clone();
+        let version = version.map(str::to_owned);
         self.write(Call::PutLease, move |world| world.cluster.borrow_mut().lease.put(lease, version.as_deref())).await
     }
 
     async fn put_state(&self, text: &str, version: Option<&str>) -> Result<String, Fault> {
-        let (call, text, version) = (Call::PutState, text.to_owned(), version.map(str::to_owned));
+        let text = text.to_owned();
+        let version = version.map(str::to_owned);
         if text.len() > CONFIG_MAP_BYTES {
             return Err(Fault::refusal("the ConfigMap is too large"));
         }
-        self.write(call, move |world| world.cluster.borrow_mut().state.put(text, version.as_deref())).await
+        self.write(Call::PutState, move |world| world.cluster.borrow_mut().state.put(text, version.as_deref())).await
     }
 
     /// Nothing reads Events, so they only take time.

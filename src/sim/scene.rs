@@ -1,4 +1,4 @@
-//! Furnishes a world with what a working cluster has: hosts, volumes and their objects.
+//! Adds to a world what a working cluster has: hosts, volumes and their Kubernetes objects.
 
 use super::{
     ec2::Code,
@@ -13,6 +13,7 @@ pub const OWNED_TAG: &str = "kubernetes.io/cluster/demo";
 /// How the provisioner appears in EC2's call log.
 pub const PROVISIONER: &str = "provisioner";
 
+/// A Node and its EC2 instance.
 #[derive(Clone, Debug)]
 pub struct Host {
     pub node: Key,
@@ -34,6 +35,7 @@ pub enum Driver {
 }
 
 impl Driver {
+    /// The annotations by which a new PV of this driver names the program that deletes it.
     pub fn deleter(self) -> Deleter {
         let (provisioned_by, migrated_to) = match self {
             Driver::InTree => (IN_TREE_DRIVER, Some(CSI_DRIVERS[0].into())),
@@ -43,7 +45,7 @@ impl Driver {
     }
 }
 
-/// As the real ones do, the provisioner leaves a PV alone unless one of its annotations names it.
+/// Whether an annotation of the PV names the provisioner. Like a real provisioner, the model ignores other PVs.
 pub fn is_left_to_provisioner(pv: &Pv) -> bool {
     let names = [&pv.deleter.provisioned_by, &pv.deleter.migrated_to];
     names.into_iter().flatten().any(|name| name == IN_TREE_DRIVER || name == CSI_DRIVERS[0])
@@ -82,11 +84,14 @@ impl World {
         Host { node, instance }
     }
 
-    /// A claim, and a volume and a Bound PV with the policy Delete made for it.
+    /// Creates a claim, its volume, and a Bound PV with the reclaim policy Delete.
     pub fn provision(&self, claim: Key, driver: Driver, size_gib: i32) -> Disk {
-        let (now, ec2, cluster) = (self.now(), &mut self.ec2.borrow_mut(), &mut self.cluster.borrow_mut());
+        let now = self.now();
+        let ec2 = &mut self.ec2.borrow_mut();
+        let cluster = &mut self.cluster.borrow_mut();
         let claim_meta = cluster.new_meta(claim.clone(), now);
-        let (id, name): (VolumeId, _) = (ec2.new_id("vol"), format!("pvc-{}", claim_meta.uid));
+        let id: VolumeId = ec2.new_id("vol");
+        let name = format!("pvc-{}", claim_meta.uid);
         let zone = format!("{REGION}a");
         let deleter = driver.deleter();
         let (handle, driver, name_tag) = match driver {
@@ -132,7 +137,7 @@ impl World {
         self.ec2.borrow_mut().attach(self.now(), &disk.id, instance).expect("the volume should be available");
     }
 
-    /// A running pod that names the disk's claim.
+    /// Adds a running pod that names the disk's claim.
     pub fn add_pod(&self, name: &str, disk: &Disk, host: &Host) -> Pod {
         let cluster = &mut self.cluster.borrow_mut();
         let pod = Pod {
@@ -150,7 +155,10 @@ impl World {
     pub fn release(&self, disk: &Disk, when: Timestamp) {
         let cluster = &mut self.cluster.borrow_mut();
         cluster.remove(Kind::PersistentVolumeClaim, &disk.claim);
-        cluster.edit_pv(&disk.pv, |pv| (pv.phase, pv.last_transition) = (Phase::Released, Some(when)));
+        cluster.edit_pv(&disk.pv, |pv| {
+            pv.phase = Phase::Released;
+            pv.last_transition = Some(when);
+        });
     }
 
     /// One attempt by Kubernetes' provisioner to delete a released volume, and then its PV.

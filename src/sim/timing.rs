@@ -18,7 +18,8 @@ use crate::{
 
 const JANITOR: &str = "janitor";
 
-fn at_once() -> Policy {
+/// A policy with no grace period for released volumes, and no hourly budget.
+fn eager_policy() -> Policy {
     let mut policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };
     policy.config.limits.deletes_per_hour = u32::MAX;
     policy
@@ -51,15 +52,18 @@ fn ten_times_the_incident_is_detached_within_25_minutes() {
             }
             world.now().after(START)
         };
+        let sweep_and_detach =
+            async { futures::join!(sweep(&world, eager_policy(), Rc::new(Flapping(world.clone()))), all_detached) };
         let (report, took) = tokio::select! {
             biased;
-            ended = async { futures::join!(sweep(&world, at_once(), Rc::new(Flapping(world.clone()))), all_detached) } => ended,
+            ended = sweep_and_detach => ended,
             () = world.clock.sleep(HOUR) => panic!("some volumes stay attached"),
         };
         println!("all detached after {took:?}, and the sweep ended after {:?}", world.now().after(START));
         assert!(took <= MINUTE * 25);
         assert_eq!(report.problems, Vec::<String>::new());
         let ec2 = world.ec2.borrow();
+        // Each volume gets one snapshot before its detach, and one more when it is free.
         assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (600, 1200));
     });
 }
@@ -74,7 +78,8 @@ fn time_until_free(orphans: usize, policy: Policy) -> Duration {
         while world.ec2.borrow().volumes.values().any(|volume| !volume.is_free()) && world.now() < START + HOUR {
             world.clock.sleep(Duration::from_secs(1)).await;
         }
-        let (ec2, took) = (world.ec2.borrow(), world.now().after(START));
+        let ec2 = world.ec2.borrow();
+        let took = world.now().after(START);
         println!("{orphans} disks are free after {took:?}");
         assert_eq!((ec2.snapshots.len(), ec2.deleted.len()), (orphans, 0));
         took
@@ -83,11 +88,11 @@ fn time_until_free(orphans: usize, policy: Policy) -> Duration {
 
 #[test]
 fn disks_are_free_in_minutes_although_their_snapshots_take_an_hour() {
-    let mut at_five_writes_a_second = at_once();
+    let mut at_five_writes_a_second = eager_policy();
     at_five_writes_a_second.config.limits.writes = Rate { per_second: 5.0, burst: 5 };
     assert!(time_until_free(60, at_five_writes_a_second) <= Duration::from_secs(150));
-    assert!(time_until_free(60, at_once()) <= MINUTE * 3);
-    assert!(time_until_free(600, at_once()) <= MINUTE * 15);
+    assert!(time_until_free(60, eager_policy()) <= MINUTE * 3);
+    assert!(time_until_free(600, eager_policy()) <= MINUTE * 15);
 }
 
 #[test]
@@ -102,17 +107,18 @@ fn a_zone_that_is_out_holds_up_only_its_own_volumes() {
         }
         world.ec2.borrow_mut().disrupted.insert(out.instance.clone());
 
-        let report = sweep(&world, at_once(), Rc::new(Steady)).await;
+        let report = sweep(&world, eager_policy(), Rc::new(Steady)).await;
         let [problem] = &report.problems[..] else { panic!("{:?}", report.problems) };
         assert!(problem.contains("the instances in us-east-1a cannot be read"), "{problem}");
         let ec2 = world.ec2.borrow();
+        // Each node had ten orphans. Only the orphans in the working zone are deleted.
         assert_eq!(ec2.deleted.len(), 10);
         assert_eq!(ec2.volumes.values().filter(|volume| volume.attachment_to(&out.instance).is_some()).count(), 10);
     });
 }
 
-/// Notes how old its evidence was when each detach and delete was sent, and rescues the first
-/// volume while its delete is on the way.
+/// Records how old the janitor's evidence was at each detach and delete. Until EC2 has deleted a volume, it also
+/// rescues each volume whose delete is on the way, by setting its PV to Retain.
 struct Rescuer {
     world: Rc<World>,
     ages: RefCell<Vec<Duration>>,
@@ -125,7 +131,13 @@ impl Network for Rescuer {
         {
             let cluster = &mut self.world.cluster.borrow_mut();
             let keys: Vec<_> = cluster.all(Kind::PersistentVolume).map(|pv| pv.meta().key.clone()).collect();
-            keys.iter().for_each(|key| cluster.edit_pv(key, |pv| pv.deletes &= pv.volume.as_ref() != Some(volume)));
+            for key in &keys {
+                cluster.edit_pv(key, |pv| {
+                    if pv.volume.as_ref() == Some(volume) {
+                        pv.deletes = false;
+                    }
+                });
+            }
         }
         Steady.send(call)
     }
@@ -147,9 +159,10 @@ fn rescue_after_the_last_read_loses_the_race_but_not_the_data() {
         simulate(async |world| {
             let incident = Incident::stage(&world, orphans);
             let rescuer = Rc::new(Rescuer { world: world.clone(), ages: RefCell::default() });
-            sweep(&world, at_once(), rescuer.clone()).await;
+            sweep(&world, eager_policy(), rescuer.clone()).await;
 
-            let (ec2, cluster) = (world.ec2.borrow(), world.cluster.borrow());
+            let ec2 = world.ec2.borrow();
+            let cluster = world.cluster.borrow();
             let rescued: Vec<_> = incident.orphans.iter().filter(|disk| cluster.pv(&disk.pv).is_some()).collect();
             assert!(!rescued.is_empty());
             for disk in rescued {
@@ -159,7 +172,8 @@ fn rescue_after_the_last_read_loses_the_race_but_not_the_data() {
             }
             let mut ages = rescuer.ages.take();
             ages.sort();
-            let (median, longest) = (ages[ages.len() / 2], ages[ages.len() - 1]);
+            let median = ages[ages.len() / 2];
+            let longest = ages[ages.len() - 1];
             println!("{orphans} orphans: from read to call, {median:?} at the median and {longest:?} at most");
             assert!(longest <= Duration::from_secs(10));
         });
@@ -173,11 +187,12 @@ fn untracked_volumes_get_through_a_low_write_limit() {
             for disk in Incident::stage(&world, count).orphans {
                 world.cluster.borrow_mut().remove(Kind::PersistentVolume, &disk.pv);
             }
-            let mut policy = at_once();
+            let mut policy = eager_policy();
             policy.config.limits.writes = Rate { per_second, burst: 1 };
             let untracked = &mut policy.config.untracked;
-            (untracked.action, untracked.grace_period, untracked.max_share) =
-                (ReportOrDelete::Delete, Span(Duration::ZERO), 1.0);
+            untracked.action = ReportOrDelete::Delete;
+            untracked.grace_period = Span(Duration::ZERO);
+            untracked.max_share = 1.0;
             sweep(&world, policy, Rc::new(Steady)).await;
             let ec2 = world.ec2.borrow();
             assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (count, 2 * count), "{per_second} a second");
@@ -185,7 +200,7 @@ fn untracked_volumes_get_through_a_low_write_limit() {
     }
 }
 
-/// Something removes the tags of every snapshot.
+/// Removes the tags of every snapshot before each call, as some other program might.
 struct TagStripper(Rc<World>);
 
 impl Network for TagStripper {
@@ -199,13 +214,15 @@ impl Network for TagStripper {
 fn snapshots_that_lose_their_tags_fail_the_volume() {
     simulate(async |world| {
         Incident::stage(&world, 1);
-        let report = sweep(&world, at_once(), Rc::new(TagStripper(world.clone()))).await;
+        let report = sweep(&world, eager_policy(), Rc::new(TagStripper(world.clone()))).await;
         assert!(report.problems[0].contains("its snapshots do not stay"), "{:?}", report.problems);
         let ec2 = world.ec2.borrow();
+        // The janitor gives up after two snapshots, and keeps the volume.
         assert_eq!((ec2.deleted.len(), ec2.snapshots.len()), (0, 2));
     });
 }
 
+/// Each read of the shared state takes 900 ms longer.
 struct SlowState;
 
 impl Network for SlowState {
@@ -220,7 +237,7 @@ impl Network for SlowState {
 fn slow_reads_of_the_pause_do_not_bunch_writes() {
     simulate(async |world| {
         Incident::stage(&world, 12);
-        let mut policy = at_once();
+        let mut policy = eager_policy();
         policy.config.limits.writes = Rate { per_second: 2.0, burst: 1 };
         sweep(&world, policy, Rc::new(SlowState)).await;
         let ec2 = world.ec2.borrow();

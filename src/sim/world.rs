@@ -32,7 +32,7 @@ pub struct World {
     pub cluster: RefCell<Cluster>,
 }
 
-/// Plays a story in an empty world. The runtime has no I/O driver, so it cannot use a socket.
+/// Runs `story` in an empty world. The runtime has no I/O driver, so the story cannot use a socket.
 pub fn simulate<T>(story: impl AsyncFnOnce(Rc<World>) -> T) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_time().start_paused(true).build().expect("a runtime with no I/O needs no resources");
@@ -47,6 +47,7 @@ impl World {
         self.clock.now()
     }
 
+    /// Runs one sweep, as `--once` does, and returns its report.
     pub async fn sweep(setup: Setup) -> Report {
         // Boxed, because a debug build copies the large future into every frame of a test that awaits it.
         Report::of(Box::pin(janitor::once(setup)).await, &Commands::default())

@@ -1,6 +1,6 @@
 //! A person discards volumes, while the janitors and everybody else go on.
 //!
-//! These volumes have a truth of their own, since no sweep may touch them whatever becomes of them.
+//! These volumes are tracked apart from `Run::lives`, because no sweep may touch them, whatever happens to them.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use super::{
 use crate::{
     domain::{
         model::{
-            Claim, CloudChange, ClusterChange, InstanceState, Key, Kind, MINUTE, Moment, Object, Phase, Timestamp,
-            VolumeId, VolumeState, tags,
+            Claim, CloudChange, ClusterChange, InstanceState, Key, Kind, MINUTE, Moment, Object, Phase, Tags,
+            Timestamp, VolumeId, VolumeState, tags,
         },
         name::{Name, ObjectKind},
         policy::Terms,
@@ -25,22 +25,24 @@ use crate::{
     },
 };
 
-/// How long a need may have stood unseen: the life of a read, and a stale answer to it.
+/// How long a need may go unseen: the time for which a read stays valid, plus the age of a stale answer.
 pub const BLIND_FOR: Duration = Duration::from_secs(10).saturating_add(LONGEST_TICK);
 const STORMY_TICKS: usize = 15;
 
-pub struct Item {
+/// The ground truth about a volume that only a person may delete.
+pub struct IdleVolume {
     pub disk: Disk,
+    /// Whether the person's order covers the volume.
     is_ordered: bool,
-    /// Why it must stay, and since when.
+    /// Why the volume must stay, and since when.
     need: Option<(&'static str, Timestamp)>,
     last_written: Option<Timestamp>,
 }
 
-/// Something that makes a volume needed, if it can be done to it.
+/// A named action that makes a volume needed. It returns `None` if it cannot be done to that volume.
 type Rescue = (&'static str, fn(&mut Run, &Disk) -> Option<()>);
 
-const OF_IDLE: [Rescue; 5] = [
+const IDLE_RESCUES: [Rescue; 5] = [
     ("claim an idle volume by name", |run, disk| {
         run.world.cluster.borrow().pv(&disk.pv)?;
         run.put_claim(Key::new("elsewhere", disk.id.as_str()), Some(disk));
@@ -57,10 +59,16 @@ const OF_IDLE: [Rescue; 5] = [
         Some(())
     }),
     ("attach an idle volume", |run, disk| {
-        // No hold covers a stopped host of the cluster. A sweep would detach from it whatever has a PV.
+        // A volume with no PV goes on a stopped instance of the cluster, because no hold covers that case. A volume
+        // with a PV goes on a foreign instance, because a sweep would detach it from a stopped one of the cluster.
         let has_pv = run.world.cluster.borrow().pv(&disk.pv).is_some();
-        let host = run.world.add_instance((!has_pv).then(|| (OWNED_TAG.into(), "owned".into())).into_iter().collect());
-        let (now, ec2) = (run.now(), &mut run.world.ec2.borrow_mut());
+        let mut host_tags = Tags::new();
+        if !has_pv {
+            host_tags.insert(OWNED_TAG.into(), "owned".into());
+        }
+        let host = run.world.add_instance(host_tags);
+        let now = run.now();
+        let ec2 = &mut run.world.ec2.borrow_mut();
         ec2.attach(now, &disk.id, &host).ok()?;
         if !has_pv {
             ec2.set_instance_state(now, &host, InstanceState::Stopped);
@@ -71,12 +79,15 @@ const OF_IDLE: [Rescue; 5] = [
 ];
 
 impl Run {
+    /// Creates a claim. If `of` is given, the claim names that disk's PV.
     fn put_claim(&self, key: Key, of: Option<&Disk>) {
         let cluster = &mut self.world.cluster.borrow_mut();
-        let (meta, volume_name) = (cluster.new_meta(key, self.now()), of.map(|disk| disk.pv.name.clone()));
+        let meta = cluster.new_meta(key, self.now());
+        let volume_name = of.map(|disk| disk.pv.name.clone());
         cluster.put(Object::Claim(Claim { meta, volume_name, ..Claim::default() }));
     }
 
+    /// A user sets the tag `key` to `true` on a volume.
     pub(super) fn tag(&self, id: &VolumeId, key: &str) -> Option<()> {
         self.call_ec2(CloudChange::CreateTags {
             resources: vec![id.to_string()],
@@ -86,7 +97,8 @@ impl Run {
         .map(drop)
     }
 
-    /// With a Retain PV in this phase, or with none and no provisioner's tag.
+    /// Adds an idle volume. With a `phase`, it has a Retain PV in that phase. Without one, it has no PV and none of the
+    /// provisioner's tags.
     pub(super) fn add_idle(&mut self, phase: Option<Phase>, is_ordered: bool) -> Disk {
         let disk = self.world.provision(Key::new("idle", format!("data-{}", self.idle.len())), Driver::Csi, 10);
         let cluster = &mut self.world.cluster.borrow_mut();
@@ -95,7 +107,11 @@ impl Run {
         match phase {
             Some(phase) => cluster.edit_pv(&disk.pv, |pv| {
                 pv.phase = phase;
-                pv.claim.iter_mut().for_each(|claim| _ = claim.uid.take_if(|_| phase == Phase::Available));
+                if phase == Phase::Available
+                    && let Some(claim) = &mut pv.claim
+                {
+                    claim.uid = None;
+                }
             }),
             None => {
                 cluster.remove(Kind::PersistentVolume, &disk.pv);
@@ -103,20 +119,21 @@ impl Run {
                 ec2.volumes.get_mut(&disk.id).expect("it was just made").tags.retain(|key, _| key == OWNED_TAG);
             }
         }
-        self.idle.push(Item { disk: disk.clone(), is_ordered, need: None, last_written: None });
+        self.idle.push(IdleVolume { disk: disk.clone(), is_ordered, need: None, last_written: None });
         disk
     }
 
-    /// An item that is still there, and that nobody needs yet.
+    /// Draws an idle volume that still exists, is free, and that nobody needs yet.
     pub(super) fn some_idle(&mut self) -> Option<usize> {
         let ec2 = self.world.ec2.borrow();
         let is_there =
-            |item: &Item| ec2.volumes.get(&item.disk.id).is_some_and(|it| it.state == VolumeState::Available);
+            |item: &IdleVolume| ec2.volumes.get(&item.disk.id).is_some_and(|it| it.state == VolumeState::Available);
         let free =
             Vec::from_iter((0..self.idle.len()).filter(|n| self.idle[*n].need.is_none() && is_there(&self.idle[*n])));
-        self.dice.choice(free)
+        self.rng.choice(free)
     }
 
+    /// Records that somebody needs the idle volume from now on.
     pub(super) fn need(&mut self, n: usize, why: &'static str) {
         let now = self.now();
         self.idle[n].need.get_or_insert((why, now));
@@ -124,10 +141,12 @@ impl Run {
     }
 
     pub(super) fn need_all(&mut self, why: &'static str) {
-        (0..self.idle.len()).for_each(|n| self.need(n, why));
+        for n in 0..self.idle.len() {
+            self.need(n, why);
+        }
     }
 
-    /// The order for the volumes that are to be discarded, given in the cluster of the run and with no other.
+    /// An order that names by id each volume that is to be discarded. Its kubeconfig has only the cluster of the run.
     pub(super) fn order_by_ids(&self) -> PersonsOrder {
         let ordered = self.idle.iter().filter(|item| item.is_ordered);
         PersonsOrder {
@@ -139,14 +158,15 @@ impl Run {
         }
     }
 
+    /// Somebody makes a random idle volume needed, or uses it for a moment.
     fn rescue_idle(&mut self) -> Option<()> {
-        let (n, (why, rescue)) = (self.some_idle()?, self.dice.choice(OF_IDLE)?);
+        let n = self.some_idle()?;
+        let (why, rescue) = self.rng.choice(IDLE_RESCUES)?;
         let disk = self.idle[n].disk.clone();
         if self.one_in(3) {
             let phase = self.world.cluster.borrow().pv(&disk.pv)?.phase;
-            [Phase::Bound, phase]
-                .into_iter()
-                .for_each(|it| self.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| pv.phase = it));
+            self.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| pv.phase = Phase::Bound);
+            self.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| pv.phase = phase);
             self.idle[n].last_written = Some(self.now());
             self.note("user", "use an idle volume, and free it again", &disk.id);
         } else {
@@ -156,7 +176,7 @@ impl Run {
         Some(())
     }
 
-    /// Nothing in Kubernetes or EC2 shows it afterwards.
+    /// Somebody writes to an idle volume. Nothing in Kubernetes or EC2 shows that afterwards.
     fn use_idle_by_hand(&mut self) {
         self.settle();
         if let Some(id) = self.some_idle().map(|n| self.idle[n].disk.id.clone()) {
@@ -165,7 +185,8 @@ impl Run {
         }
     }
 
-    /// Of every write by a janitor or a person. Those of a person concern nothing else.
+    /// Checks a write by a janitor or a person against the idle volumes. Only a person's order may touch an idle
+    /// volume, and a person's discard may touch no other volume.
     pub(super) fn check_idle(&mut self, is_person: bool, call: &Call) -> Result<(), String> {
         let of_volume = |id: &VolumeId| self.idle.iter().find(|item| item.disk.id == *id);
         let item = match call {
@@ -178,7 +199,9 @@ impl Run {
             _ => return Ok(()),
         };
         let Some(item) = item else { return require(!is_person, "a discard strays beyond its order") };
-        let (now, ec2, id) = (self.now(), self.world.ec2.borrow(), &item.disk.id);
+        let now = self.now();
+        let ec2 = self.world.ec2.borrow();
+        let id = &item.disk.id;
         require(is_person && item.is_ordered, "an idle volume is touched without an order")?;
         match call {
             Call::Cloud(CloudChange::DetachVolume { .. }) => return Err("a discard detaches".into()),
@@ -196,15 +219,17 @@ impl Run {
         }
     }
 
+    /// Checks that every ordered volume that nobody needs is deleted, together with its PV.
     fn check_discarded(&mut self) {
-        let is_left = |item: &&Item| {
-            let (ec2, id) = (self.world.ec2.borrow(), &item.disk.id);
+        let is_left = |item: &&IdleVolume| {
+            let ec2 = self.world.ec2.borrow();
+            let id = &item.disk.id;
             // Once its snapshot has expired, nothing shows that the PV's volume went by a discard.
             let is_pv_left = self.has_intact_pv(&item.disk) && is_saved(&ec2, id, None);
             item.is_ordered && item.need.is_none() && (!ec2.deleted.contains_key(id) || is_pv_left)
         };
         if let Some(id) = self.idle.iter().find(is_left).map(|item| item.disk.id.clone()) {
-            self.foul(format!("{id}: it is never discarded"));
+            self.report_violation(format!("{id}: it is never discarded"));
         }
     }
 
@@ -213,6 +238,7 @@ impl Run {
     }
 }
 
+/// A sequel in which a person discards idle volumes of this cluster, while others rescue some of them.
 pub async fn of_idle_volumes(shared: &Shared) {
     {
         let run = &mut *shared.borrow_mut();
@@ -226,10 +252,16 @@ pub async fn of_idle_volumes(shared: &Shared) {
         run.rescue_idle();
     }
     let order = shared.borrow().order_by_ids();
-    give_order(shared, &order, |run| _ = run.one_in(3).then(|| run.rescue_idle())).await;
+    give_order(shared, &order, |run| {
+        if run.one_in(3) {
+            run.rescue_idle();
+        }
+    })
+    .await;
 }
 
-/// Once in a storm, in which the command may die or be interrupted, and once more in the calm after it.
+/// Runs the order twice: first in a storm, in which the command may die or be interrupted, and again in the calm after
+/// it. `meanwhile` runs at each tick of the storm.
 pub async fn give_order(shared: &Shared, order: &PersonsOrder, meanwhile: impl Fn(&mut Run)) {
     let clock = shared.borrow().world.clock;
     // A need that is older than the order is not excused as unseen.
@@ -238,19 +270,19 @@ pub async fn give_order(shared: &Shared, order: &PersonsOrder, meanwhile: impl F
         for _ in 0..STORMY_TICKS {
             clock.sleep(LONGEST_TICK).await;
             let run = &mut *shared.borrow_mut();
-            run.change_weather();
+            run.change_faults();
             meanwhile(run);
             let pauses = run.one_in(20);
             run.set_pause(pauses);
             run.settle();
         }
         let run = &mut *shared.borrow_mut();
-        run.clear_weather();
+        run.clear_faults();
         run.set_pause(false);
     };
     let attempt = async |is_at_risk| {
         let discard = janitors::discard(shared, order, is_at_risk);
-        // Where EC2 takes one snapshot at a time, one that hangs would keep it for a day.
+        // Where EC2 takes one snapshot at a time, a snapshot that hangs would keep the discard running for a day.
         clock.before(clock.instant() + MINUTE * 15, discard).await
     };
     futures::join!(storm, attempt(true));

@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Run, Shared,
     neighbours::{Laptop, Neighbour, PersonsOrder},
-    plot::Schedule,
-    referee::Conduct,
+    referee::CallerState,
+    scenario::Schedule,
 };
 use crate::{
     domain::{
@@ -44,31 +44,37 @@ use crate::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A loop that turns this often with no time passing would hang the run.
+/// A janitor whose loop turns this often with no time passing would hang the run.
 const MOST_TURNS: u32 = 10_000;
+/// The value of [`Process::master`] for a process that runs on a person's machine.
 const LAPTOP: usize = usize::MAX;
 
+/// One process of the janitor. It is also that janitor's network and listener, so the referee sees all that it does.
 struct Process {
     run: Shared,
     name: String,
+    /// The index of the master that the process runs on, or [`LAPTOP`].
     master: usize,
-    conduct: RefCell<Conduct>,
-    /// It may freeze or die even once all else is calm.
+    caller: RefCell<CallerState>,
+    /// Whether the process may freeze or die even after the storm.
     is_at_risk: bool,
     is_dead: Cell<bool>,
     frozen_until: Cell<Timestamp>,
     stop: CancellationToken,
+    /// When the janitor's loop last turned, and how often it has turned again at that same time.
     turns: Cell<(Timestamp, u32)>,
 }
 
-/// A task for each master. It ends only if its janitor panics.
+/// Starts a task for each master. A task ends only if its janitor panics.
 pub(super) fn start(run: &Shared) -> Vec<JoinHandle<()>> {
-    let masters = run.borrow().plot.masters.clone().into_iter().enumerate();
+    let masters = run.borrow().scenario.masters.clone().into_iter().enumerate();
     masters.map(|(master, schedule)| spawn_local(supervise(run.clone(), master, schedule))).collect()
 }
 
+/// Starts a janitor on one master, and starts a new one each time that it ends.
 async fn supervise(run: Shared, master: usize, schedule: Schedule) {
-    let (world, config) = (run.borrow().world.clone(), run.borrow().plot.config.clone());
+    let world = run.borrow().world.clone();
+    let config = run.borrow().scenario.config.clone();
     for pid in 1.. {
         let rest = run.borrow_mut().span(SECOND, SECOND * 20);
         world.clock.sleep(rest).await;
@@ -76,35 +82,39 @@ async fn supervise(run: Shared, master: usize, schedule: Schedule) {
             // One master is enough from here on, and cheaper.
             std::future::pending::<()>().await;
         }
-        let (mut config, which) = (config.clone(), run.borrow_mut().dice.usize(..2));
-        config.snapshot.retention = Span(run.borrow().plot.retentions[which]);
+        let mut config = config.clone();
+        let which = run.borrow_mut().rng.usize(..2);
+        config.snapshot.retention = Span(run.borrow().scenario.retentions[which]);
         launch(&run, format!("master-{master}/{pid}"), master, schedule, config).await;
     }
 }
 
-/// A person's sweep, from a machine that is no master.
+/// A person's sweep, from a machine that is not a master.
 pub(super) async fn visit(run: &Shared, config: Config) {
     let name = format!("laptop/{}", run.borrow().now().as_second());
     launch(run, name, LAPTOP, Schedule::Timer, config).await;
 }
 
+/// The process and the configuration for a command that a person runs.
 fn person(run: &Shared, is_at_risk: bool) -> (Rc<Process>, Config) {
-    let mut config = run.borrow().plot.config.clone();
-    config.snapshot.retention = Span(run.borrow().plot.retentions[0]);
+    let mut config = run.borrow().scenario.config.clone();
+    config.snapshot.retention = Span(run.borrow().scenario.retentions[0]);
     run.borrow().forget_what_is_published(&mut config);
     let mut process = Process::new(run, format!("person/{}", run.borrow().now().as_second()), LAPTOP, &config);
     process.is_at_risk = is_at_risk;
-    process.conduct.get_mut().is_person = true;
+    process.caller.get_mut().is_person = true;
     (Rc::new(process), config)
 }
 
 /// A person's `discard`, prepared and agreed to as on the command line.
 pub(super) async fn discard(run: &Shared, order: &PersonsOrder, is_at_risk: bool) {
-    let ((process, config), world) = (person(run, is_at_risk), run.borrow().world.clone());
+    let (process, config) = person(run, is_at_risk);
+    let world = run.borrow().world.clone();
     let laptop = Laptop { account: world.clone(), order, network: process.clone() };
     let current =
         order.clusters.iter().find(|cluster| cluster.context == order.current).expect("it has a current context");
-    let (account, home) = (laptop.link_to_account(), laptop.link_to(current));
+    let account = laptop.link_to_account();
+    let home = laptop.link_to(current);
     let request = Request {
         targets: &order.targets,
         namespace: None,
@@ -138,8 +148,12 @@ pub(super) async fn hand_back(run: &Shared, uninstalls: bool) {
     let Setup { policy, readers, writers, clock, identity, .. } = process.setup(config);
     let observer = Observer::under(readers, Pacer::new(&policy.config.limits, clock, 0, no_listener()).into(), &policy);
     let gate = Gate::new(writers.expect("it is no dry run"), None, &observer, &identity, &[]);
-    let (observer, gate, policy, by) = (&observer, Some(&gate), &policy, identity.as_str());
+    let observer = &observer;
+    let gate = Some(&gate);
+    let policy = &policy;
+    let by = identity.as_str();
     let work = async {
+        // The referee judges the calls, so the command's own result does not matter.
         if uninstalls {
             drop(Uninstall { observer, gate, policy, by }.run().await);
         } else {
@@ -164,18 +178,26 @@ async fn launch(run: &Shared, name: String, master: usize, schedule: Schedule, c
 
 impl Process {
     fn new(run: &Shared, name: String, master: usize, config: &Config) -> Self {
-        let conduct = Conduct::under(config.snapshot.retention.0).into();
-        let (is_at_risk, is_dead, frozen_until, stop, turns) = Default::default();
-        Self { run: run.clone(), name, master, conduct, is_at_risk, is_dead, frozen_until, stop, turns }
+        Self {
+            run: run.clone(),
+            name,
+            master,
+            caller: CallerState::with_retention(config.snapshot.retention.0).into(),
+            is_at_risk: false,
+            is_dead: Cell::new(false),
+            frozen_until: Cell::default(),
+            stop: CancellationToken::new(),
+            turns: Cell::default(),
+        }
     }
 
     fn setup(self: &Rc<Self>, config: Config) -> Setup {
         let run = &mut *self.run.borrow_mut();
         Setup {
-            seed: run.dice.u64(..),
+            seed: run.rng.u64(..),
             listener: self.clone(),
             stop: self.stop.clone(),
-            small_cluster: run.plot.small_cluster,
+            small_cluster: run.scenario.small_cluster,
             ..run.world.janitor(&self.name, config.into(), self.clone())
         }
     }
@@ -183,11 +205,13 @@ impl Process {
     /// Runs `work` except while frozen, until it ends or the process dies.
     async fn host(&self, work: impl Future<Output = ()>) {
         let clock = self.run.borrow().world.clock;
-        let (mut work, mut thaw) = (pin!(work), pin!(tokio::time::sleep(Duration::ZERO)));
+        let mut work = pin!(work);
+        let mut thaw = pin!(tokio::time::sleep(Duration::ZERO));
         let boots = self.run.borrow().reboots;
         let turn = poll_fn(|context| {
-            let suspended_until = Some(self.run.borrow().suspended_until).filter(|_| self.master != LAPTOP);
-            let frozen_for = self.frozen_until.get().max(suspended_until.unwrap_or_default()).after(clock.now());
+            let suspended_until =
+                if self.master == LAPTOP { Timestamp::default() } else { self.run.borrow().suspended_until };
+            let frozen_for = self.frozen_until.get().max(suspended_until).after(clock.now());
             if !frozen_for.is_zero() {
                 thaw.as_mut().reset(tokio::time::Instant::now() + frozen_for);
                 return thaw.as_mut().poll(context).map(|()| unreachable!("the thaw lies ahead"));
@@ -201,11 +225,12 @@ impl Process {
         turn.await;
     }
 
-    fn risk(&self, run: &mut Run, one_in: u32) {
-        if ((run.is_calm || run.is_in_long_spell) && !self.is_at_risk) || !run.one_in(one_in) {
+    /// With a chance of one in `one_in`, kills the process, freezes it, or tells it to stop.
+    fn maybe_interrupt(&self, run: &mut Run, one_in: u32) {
+        if ((run.is_calm || run.is_in_long_fault) && !self.is_at_risk) || !run.one_in(one_in) {
             return;
         }
-        let what = match run.dice.u8(..5) {
+        let what = match run.rng.u8(..5) {
             0 | 1 => {
                 self.is_dead.set(true);
                 "janitor is killed"
@@ -233,8 +258,11 @@ impl Network for Process {
         if matches!(call, Call::Metrics) {
             return run.trip_to_cloudwatch();
         }
-        run.check_sent(&self.name, &mut self.conduct.borrow_mut(), call);
-        self.risk(run, if matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutState) { 30 } else { 500 });
+        run.check_sent(&self.name, &mut self.caller.borrow_mut(), call);
+        self.maybe_interrupt(
+            run,
+            if matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutState) { 30 } else { 500 },
+        );
         run.trip(self.master, call)
     }
 
@@ -244,13 +272,13 @@ impl Network for Process {
             Call::Cloud(_) | Call::Cluster(_) => {
                 run.log(format_args!("the write that {} sent at {sent} arrives: {succeeded}", self.name));
                 if succeeded {
-                    run.check_done(&self.conduct.borrow(), call, sent);
+                    run.check_done(&self.caller.borrow(), call, sent);
                 }
             }
             Call::List(Kind::PersistentVolume) | Call::Get(Kind::PersistentVolume)
                 if !run.is_calm && run.one_in(15) =>
             {
-                run.ambush()
+                run.rescue_after_read()
             }
             _ => {}
         }
@@ -263,11 +291,11 @@ impl Network for Process {
     fn journal(&self, entry: &Entry) -> io::Result<()> {
         let run = &mut *self.run.borrow_mut();
         let is_full = run.disk_is_full(self.master);
-        let conduct = &mut *self.conduct.borrow_mut();
-        conduct.has_intent = entry.phase == WritePhase::Intent && !is_full;
-        conduct.step.clone_from(&entry.step);
-        conduct.read_at = entry.evidence["readAt"].as_str().and_then(|time| time.parse().ok());
-        self.risk(run, 200);
+        let caller = &mut *self.caller.borrow_mut();
+        caller.has_intent = entry.phase == WritePhase::Intent && !is_full;
+        caller.step.clone_from(&entry.step);
+        caller.read_at = entry.evidence["readAt"].as_str().and_then(|time| time.parse().ok());
+        self.maybe_interrupt(run, 200);
         if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 }

@@ -14,7 +14,7 @@ pub struct Machine {
 #[derive(Clone, Copy, PartialEq)]
 enum Health {
     Healthy,
-    /// Its processes run and write, but its kubelet is silent.
+    /// The machine's processes run and write, but its kubelet is silent.
     Hung,
     Stopped,
     Terminated,
@@ -36,8 +36,8 @@ impl Machine {
 
 impl Run {
     pub(super) fn some_machine_changes(&mut self) {
-        let m = self.dice.usize(..self.machines.len());
-        let (what, health) = match (self.machines[m].health, self.dice.u8(..6)) {
+        let m = self.rng.usize(..self.machines.len());
+        let (what, health) = match (self.machines[m].health, self.rng.u8(..6)) {
             (Health::Terminated, _) => return self.replace_machine(m),
             (_, 0) => ("node terminates", Health::Terminated),
             (Health::Healthy | Health::Hung, 1 | 2) => ("node stops", Health::Stopped),
@@ -62,7 +62,7 @@ impl Run {
         for n in self.lives_on(m) {
             if !self.machines[m].is_up() {
                 self.lives[n].is_mounted = false;
-                if self.dice.bool() {
+                if self.rng.bool() {
                     self.delete_pod(n);
                 }
             } else if health == Health::Healthy && self.lives[n].pod.is_none() {
@@ -71,19 +71,20 @@ impl Run {
         }
     }
 
-    /// The new instance gets the old one's Node name.
+    /// Replaces a machine with a new instance that has the same Node name.
     fn replace_machine(&mut self, m: usize) {
         self.note("fault", "node is replaced under its name", m);
         for n in self.lives_on(m) {
             self.remove_pod(n);
-            self.set_belief(n, false);
+            self.set_believed_attached(n, false);
         }
         let node = self.machines[m].host.node.clone();
         self.world.cluster.borrow_mut().remove(Kind::Node, &node);
         self.machines[m] = Machine::launch(&self.world, &node.name);
     }
 
-    /// Stopped machines stay so, since their volumes and pods are the janitor's to free.
+    /// Repairs hung machines and replaces terminated ones. Stopped machines stay stopped, because it is the janitor's
+    /// job to free their volumes and pods.
     pub(super) fn mend_machines(&mut self) {
         for m in 0..self.machines.len() {
             match self.machines[m].health {
@@ -98,8 +99,8 @@ impl Run {
         (0..self.lives.len()).filter(|n| self.lives[*n].machine == m).collect()
     }
 
-    /// False if it has no pod.
-    pub(super) fn pod_of(&self, life: &Life, test: impl FnOnce(&Pod) -> bool) -> bool {
+    /// Whether the volume has a pod that passes `test`.
+    pub(super) fn has_pod_where(&self, life: &Life, test: impl FnOnce(&Pod) -> bool) -> bool {
         life.pod.as_ref().is_some_and(|key| self.world.cluster.borrow().pod(key).is_some_and(test))
     }
 
@@ -116,8 +117,11 @@ impl Run {
         }
     }
 
+    /// Starts and stops pods, and lets each healthy kubelet report its `volumesInUse`.
     pub(super) fn run_kubelets(&mut self) {
-        (0..self.lives.len()).for_each(|n| self.run_pod(n));
+        for n in 0..self.lives.len() {
+            self.run_pod(n);
+        }
         for (m, machine) in self.machines.iter().enumerate().filter(|(_, machine)| machine.is_healthy()) {
             let reported = self.lives.iter().filter(|life| life.machine == m && life.is_mounted && life.is_reported);
             let in_use = reported.map(|life| &life.disk.id);
@@ -128,17 +132,20 @@ impl Run {
         }
     }
 
+    /// Moves the volume's pod on by one tick: it mounts the volume, writes to it, or ends.
     fn run_pod(&mut self, n: usize) {
         let life = &self.lives[n];
         if life.pod.is_none() && !life.is_mounted {
             return;
         }
-        let (now, machine) = (self.now(), &self.machines[life.machine]);
+        let now = self.now();
+        let machine = &self.machines[life.machine];
         let state = self.volume(n, |volume| Some(volume.attachment_to(&machine.host.instance)?.state)).flatten();
         let is_bound = life.is_claimed && self.phase(n) == Some(Phase::Bound);
-        let is_over = self.pod_of(life, |pod| pod.meta.deleted.is_some_and(|end| end <= now));
-        let may_start = is_bound && self.pod_of(life, |pod| !pod.finished && pod.meta.deleted.is_none());
-        let (has_pod, is_healthy) = (self.pod_of(life, |_| true), machine.is_healthy());
+        let is_over = self.has_pod_where(life, |pod| pod.meta.deleted.is_some_and(|end| end <= now));
+        let may_start = is_bound && self.has_pod_where(life, |pod| !pod.finished && pod.meta.deleted.is_none());
+        let has_pod = self.has_pod_where(life, |_| true);
+        let is_healthy = machine.is_healthy();
 
         if !has_pod {
             self.lives[n].pod = None;
@@ -146,12 +153,13 @@ impl Run {
         if state.is_none() {
             self.lives[n].is_mounted = false;
         }
-        if !is_healthy {
-        } else if is_over || (self.is_calm && !is_bound) || (!has_pod && (self.is_calm || self.one_in(30))) {
-            self.remove_pod(n);
-            self.unmount(n);
-        } else if may_start && state == Some(AttachmentState::Attached) {
-            self.lives[n].is_mounted = true;
+        if is_healthy {
+            if is_over || (self.is_calm && !is_bound) || (!has_pod && (self.is_calm || self.one_in(30))) {
+                self.remove_pod(n);
+                self.unmount(n);
+            } else if may_start && state == Some(AttachmentState::Attached) {
+                self.lives[n].is_mounted = true;
+            }
         }
         if self.lives[n].is_mounted {
             self.lives[n].last_written = Some(now);

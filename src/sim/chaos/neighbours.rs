@@ -25,18 +25,22 @@ pub struct PersonsOrder {
     pub targets: Vec<Name>,
     pub terms: Terms,
     pub clusters: Vec<Neighbour>,
+    /// The name of the current context.
     pub current: &'static str,
+    /// The contexts that the person has named, so that the command reads them.
     pub asked: Vec<&'static str>,
 }
 
+/// A cluster in the person's kubeconfig.
 #[derive(Clone)]
 pub struct Neighbour {
     pub context: &'static str,
-    /// Only its cluster counts. Its instances and volumes are in the account of the run.
+    /// Only the cluster of this world is used. The neighbour's instances and volumes are in the account of the run.
     pub world: Rc<World>,
     pub answers: Answers,
 }
 
+/// Which calls a cluster's API server answers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Answers {
     Everything,
@@ -67,7 +71,7 @@ impl Neighbour {
         self
     }
 
-    /// Gives the volume a Bound PV here.
+    /// Gives the volume a Bound PV in this cluster.
     pub fn bind(&self, id: &VolumeId) {
         let disk = self.world.provision(Key::new("moved", id.as_str()), Driver::Csi, 10);
         self.world.cluster.borrow_mut().edit_pv(&disk.pv, |pv| {
@@ -81,7 +85,7 @@ impl Neighbour {
     }
 }
 
-/// A person's way to the account and to each cluster.
+/// A person's machine, which connects to the account and to each cluster.
 pub struct Laptop<'a> {
     pub account: Rc<World>,
     pub order: &'a PersonsOrder,
@@ -94,7 +98,7 @@ impl Laptop<'_> {
     }
 
     pub fn link_to(&self, cluster: &Neighbour) -> Rc<Link> {
-        let network = Rc::new(Barrier { network: self.network.clone(), answers: cluster.answers });
+        let network = Rc::new(PartlyAnsweringServer { network: self.network.clone(), answers: cluster.answers });
         Rc::new(Link { world: cluster.world.clone(), caller: "person".into(), network })
     }
 }
@@ -111,13 +115,13 @@ impl Connector for Laptop<'_> {
     }
 }
 
-/// The network, and then an API server that may not answer.
-struct Barrier {
+/// Wraps a network, and refuses the calls that one cluster's API server does not answer.
+struct PartlyAnsweringServer {
     network: Rc<dyn Network>,
     answers: Answers,
 }
 
-impl Network for Barrier {
+impl Network for PartlyAnsweringServer {
     fn send(&self, call: &Call) -> Trip {
         let trip = self.network.send(call);
         let refusal = match (self.answers, call) {

@@ -15,6 +15,7 @@ fn owned_by(name: &str) -> Tags {
 }
 
 impl Run {
+    /// Launches an instance that is tagged as owned by `cluster`.
     fn launch_for(&self, cluster: &str) -> InstanceId {
         self.world.add_instance(owned_by(cluster))
     }
@@ -24,7 +25,7 @@ impl Run {
         Neighbour::new(context, &self.world, answers).with_node(self.world.add_instance(tags), false)
     }
 
-    /// Four free volumes with these tags, and no PV in the cluster of the run.
+    /// Adds four free volumes with these tags, and with no PV in the cluster of the run.
     fn add_volumes(&mut self, tags: &Tags) {
         // Long enough for a cluster to come back, and to have been seen, between a snapshot and its delete.
         self.world.ec2.borrow_mut().behaviour.snapshot_takes = BLIND_FOR * 2;
@@ -34,37 +35,46 @@ impl Run {
         }
     }
 
-    fn have_one_taken_over(&mut self, by: &Neighbour) {
+    /// The neighbour binds one random idle volume, which is needed from then on.
+    fn use_one_in(&mut self, by: &Neighbour) {
         if let Some(n) = self.some_idle() {
             by.bind(&self.idle[n].disk.id);
             self.need(n, "have another cluster take a volume over");
         }
     }
 
-    fn have_all_used_in(&mut self, cluster: &Neighbour, how: &'static str) {
-        self.idle.iter().for_each(|item| cluster.bind(&item.disk.id));
+    /// The neighbour binds all idle volumes, which are needed from then on.
+    fn use_all_in(&mut self, cluster: &Neighbour, how: &'static str) {
+        for item in &self.idle {
+            cluster.bind(&item.disk.id);
+        }
         self.need_all(how);
     }
 
-    /// The cluster of the run has a namesake that no context leads to, and that may use any volume.
-    fn mind_the_twin(&mut self) {
-        if self.plot.has_twin {
+    /// If a second cluster has the same name, all idle volumes count as needed: no context leads to that cluster, and
+    /// it may use any of them.
+    fn need_all_if_twin_exists(&mut self) {
+        if self.scenario.has_twin {
             self.need_all("use volumes in a cluster that is not read");
         }
     }
 
-    /// Gives `ci`, which has no instance, a sign of life. Returns its context, if that is the sign.
-    fn put_to_sleep(&mut self, sign: u8) -> Option<Neighbour> {
+    /// Gives the cluster `ci`, which has no instance, a sign that it still exists: a VPC for `sign` 0, an etcd disk for
+    /// 1, and otherwise a kubeconfig context. Returns the context, if that is the sign.
+    fn add_sign_of_life(&mut self, sign: u8) -> Option<Neighbour> {
         match sign {
             0 => self.world.ec2.borrow_mut().vpcs.push(Vpc { id: "vpc-1".into(), tags: owned_by("ci") }),
-            1 => drop(self.tag(&self.idle[1].disk.id, "k8s.io/etcd/main")),
+            1 => {
+                self.tag(&self.idle[1].disk.id, "k8s.io/etcd/main");
+            }
             _ => return Some(Neighbour::new("ci", &self.world, Answers::Nothing)),
         }
         None
     }
 }
 
-/// `ci` shares the account and is torn down, or only seems to be. `green` takes volumes over from it.
+/// A sequel in which a person discards the volumes of the cluster `ci`, which shares the account. `ci` is torn down, or
+/// only seems to be. The cluster `green` starts to use some of its volumes.
 pub async fn teardown(shared: &Shared) {
     let (order, green) = {
         let run = &mut *shared.borrow_mut();
@@ -72,20 +82,21 @@ pub async fn teardown(shared: &Shared) {
         run.add_volumes(&owned_by("ci"));
         run.tag(&run.idle[0].disk.id, tags::RETAINED);
         run.need(0, "have a volume outlive its cluster");
-        let (green, host) = (run.add_cluster("green", owned_by("green"), Answers::Everything), run.launch_for("ci"));
-        run.have_one_taken_over(&green);
+        let green = run.add_cluster("green", owned_by("green"), Answers::Everything);
+        let host = run.launch_for("ci");
+        run.use_one_in(&green);
         run.world.ec2.borrow_mut().set_instance_state(run.now(), &host, InstanceState::Terminated);
-        run.mind_the_twin();
+        run.need_all_if_twin_exists();
 
-        // A person who vouches for `ci` itself must not thereby make it gone.
+        // The person even says that `ci` itself is unrelated. That must not make `ci` count as gone.
         let terms = Terms { teardown: Some("ci".into()), unrelated: vec!["?".into(), "ci".into()], ..Terms::default() };
         let mut order = PersonsOrder { targets: Vec::new(), terms, asked: vec!["demo", "green"], ..run.order_by_ids() };
         order.clusters.push(green.clone());
         complicate_teardown(run, &mut order);
         (order, green)
     };
-    give_order(shared, &order, |run| match run.dice.u8(..16) {
-        0 | 1 => run.have_one_taken_over(&green),
+    give_order(shared, &order, |run| match run.rng.u8(..16) {
+        0 | 1 => run.use_one_in(&green),
         2 => {
             run.launch_for("ci");
             run.need_all("bring a cluster back");
@@ -95,8 +106,9 @@ pub async fn teardown(shared: &Shared) {
     .await;
 }
 
+/// Often adds a reason why the volumes are still needed, or why `ci` looks alive although it is gone.
 fn complicate_teardown(run: &mut Run, order: &mut PersonsOrder) {
-    match run.dice.u8(..12) {
+    match run.rng.u8(..12) {
         0 => {
             run.world.ec2.borrow_mut().eks_clusters = ["a", "b", "ci"].map(String::from).into();
             run.need_all("scale a cluster to zero");
@@ -105,8 +117,8 @@ fn complicate_teardown(run: &mut Run, order: &mut PersonsOrder) {
             run.launch_for("blue");
             run.need_all("use volumes in a cluster that is not read");
         }
-        lot @ 2..=4 => {
-            order.clusters.extend(run.put_to_sleep(lot - 2));
+        choice @ 2..=4 => {
+            order.clusters.extend(run.add_sign_of_life(choice - 2));
             run.need_all("have a cluster hibernate");
         }
         5 => {
@@ -116,18 +128,18 @@ fn complicate_teardown(run: &mut Run, order: &mut PersonsOrder) {
         }
         6 => {
             let namesake = run.add_cluster("old-green", owned_by("green"), Answers::Nothing);
-            run.have_all_used_in(&namesake, "use volumes in a namesake that does not answer");
+            run.use_all_in(&namesake, "use volumes in a namesake that does not answer");
             order.asked.push(namesake.context);
             order.clusters.push(namesake);
         }
         7 => {
             let closed = run.add_cluster("closed", Tags::new(), Answers::AllButPvs);
-            run.have_all_used_in(&closed, "use volumes in a cluster whose PVs may not be listed");
+            run.use_all_in(&closed, "use volumes in a cluster whose PVs may not be listed");
             order.asked.push(closed.context);
             order.clusters.push(closed);
         }
         8 => {
-            order.clusters.extend(Vec::from_iter((0..3).filter_map(|sign| run.put_to_sleep(sign))));
+            order.clusters.extend(Vec::from_iter((0..3).filter_map(|sign| run.add_sign_of_life(sign))));
             order.terms.is_gone = true;
             run.note("user", "say that a dormant cluster is gone", "");
         }
@@ -137,25 +149,28 @@ fn complicate_teardown(run: &mut Run, order: &mut PersonsOrder) {
 
 /// A person names volumes by their ids, from a kubeconfig that does not show everything.
 pub async fn by_id(shared: &Shared) {
-    let (order, next_door) = {
+    let (order, live_neighbour) = {
         let run = &mut *shared.borrow_mut();
-        let (mut next_door, lot) = (None, run.dice.u8(..4));
-        let other = match lot {
+        let mut live_neighbour = None;
+        let choice = run.rng.u8(..4);
+        let other = match choice {
             0 => {
                 run.add_volumes(&owned_by("plain"));
                 let current = run.add_cluster("current", Tags::new(), Answers::Nothing);
-                run.have_all_used_in(&current, "use volumes in a cluster with untagged nodes and a bad minute");
+                run.use_all_in(&current, "use volumes in a cluster with untagged nodes and a bad minute");
                 current
             }
             1 => {
                 run.add_volumes(&[(tags::CSI_VOLUME_NAME.into(), "pvc-1".into())].into());
                 let nameless = run.add_cluster("nameless", Tags::new(), Answers::Everything);
-                run.have_one_taken_over(&nameless);
-                run.mind_the_twin();
+                run.use_one_in(&nameless);
+                run.need_all_if_twin_exists();
                 nameless
             }
             2 => {
-                (0..2).for_each(|_| _ = run.add_idle(Some(Phase::Bound), true));
+                for _ in 0..2 {
+                    run.add_idle(Some(Phase::Bound), true);
+                }
                 run.need_all("take the disks of a virtual cluster's host for leaks");
                 let master =
                     run.world.cluster.borrow().node(&Key::new("", "master")).and_then(|it| it.instance.clone());
@@ -163,24 +178,30 @@ pub async fn by_id(shared: &Shared) {
             }
             _ => {
                 run.world.ec2.borrow_mut().behaviour.snapshot_takes = BLIND_FOR * 3;
-                (0..4).for_each(|_| _ = run.add_idle(Some(Phase::Released), true));
-                next_door.insert(run.add_cluster("green", owned_by("green"), Answers::Everything)).clone()
+                for _ in 0..4 {
+                    run.add_idle(Some(Phase::Released), true);
+                }
+                let green = run.add_cluster("green", owned_by("green"), Answers::Everything);
+                live_neighbour = Some(green.clone());
+                green
             }
         };
         let mut order = run.order_by_ids();
         if other.context == "current" {
             order.current = other.context;
         }
-        order.asked = if next_door.is_some() { vec!["demo", "green"] } else { Vec::new() };
-        order.terms.unrelated.extend((lot == 0).then(|| "demo".into()));
+        order.asked = if live_neighbour.is_some() { vec!["demo", "green"] } else { Vec::new() };
+        if choice == 0 {
+            order.terms.unrelated.push("demo".into());
+        }
         order.clusters.push(other);
-        (order, next_door)
+        (order, live_neighbour)
     };
     give_order(shared, &order, |run| {
-        if let Some(green) = &next_door
+        if let Some(green) = &live_neighbour
             && run.one_in(5)
         {
-            run.have_one_taken_over(green);
+            run.use_one_in(green);
         }
     })
     .await;

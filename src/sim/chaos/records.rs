@@ -1,6 +1,7 @@
-//! The ground truth about VolumeAttachments: which are true, and which a janitor may and must delete.
+//! The ground truth about VolumeAttachments, here called records: which match a real attachment, and which a janitor
+//! may and must delete.
 
-use super::{Run, Shared, discards::BLIND_FOR, janitors, plot::PROTECTED_NAMESPACE, referee::require, truth::Life};
+use super::{Run, Shared, discards::BLIND_FOR, janitors, referee::require, scenario::PROTECTED_NAMESPACE, truth::Life};
 use crate::{
     domain::{
         model::{
@@ -23,15 +24,18 @@ impl Run {
         self.lives.iter().find(|life| Some(&life.disk.pv.name) == record.pv.as_ref()).expect("it has a life")
     }
 
-    /// Whether Kubernetes is done with it.
+    /// Whether Kubernetes is done with the record: it is being deleted, or its PV is gone.
     fn has_ended(&self, record: &VolumeAttachment) -> bool {
         record.meta.deleted.is_some() || self.world.cluster.borrow().pv(&self.life_of(record).disk.pv).is_none()
     }
 
-    /// A volume that is attached anew gets a new record, so no race excuses these.
+    /// Checks that a janitor may delete this record as stale. No race excuses a mistake here, because a volume that is
+    /// attached again gets a new record.
     pub(super) fn check_stale(&self, object: &ObjectRef) -> Result<(), String> {
         let Some(record) = self.record(object) else { return Ok(()) };
-        let (life, ec2, config) = (self.life_of(&record), self.world.ec2.borrow(), &self.plot.config);
+        let life = self.life_of(&record);
+        let ec2 = self.world.ec2.borrow();
+        let config = &self.scenario.config;
         let host =
             self.machines.iter().find(|machine| machine.host.node.name == record.node).map(|it| &it.host.instance);
         let is_attached =
@@ -59,8 +63,10 @@ impl Run {
         )
     }
 
+    /// Finds a stale record that the janitors should have deleted.
     pub(super) fn lingering_record(&self) -> Option<String> {
-        let (cluster, ec2) = (self.world.cluster.borrow(), self.world.ec2.borrow());
+        let cluster = self.world.cluster.borrow();
+        let ec2 = self.world.ec2.borrow();
         let is_due = |object: &&Object| {
             let Object::VolumeAttachment(record) = object else { return false };
             let life = self.life_of(record);
@@ -76,11 +82,11 @@ impl Run {
                 && !(is_kept || is_listed || ec2.malformed.contains(&life.disk.id))
                 && cluster.pv(&life.disk.pv).is_none_or(|pv| !pv.is_released())
         };
-        let record = cluster
-            .all(Kind::VolumeAttachment)
-            .find(is_due)
-            .filter(|_| self.plot.config.stale_records.action == ReportOrDelete::Delete);
-        record.map(|record| format!("{}: the stale record is never deleted", record.meta().key))
+        let record = cluster.all(Kind::VolumeAttachment).find(is_due)?;
+        if self.scenario.config.stale_records.action != ReportOrDelete::Delete {
+            return None;
+        }
+        Some(format!("{}: the stale record is never deleted", record.meta().key))
     }
 }
 
@@ -89,7 +95,7 @@ impl Run {
 pub async fn sweep_beside_a_last_record(shared: &Shared) {
     let (config, clock) = {
         let run = &mut *shared.borrow_mut();
-        if run.plot.config.stale_records.action != ReportOrDelete::Delete || run.paused_since.is_some() {
+        if run.scenario.config.stale_records.action != ReportOrDelete::Delete || run.paused_since.is_some() {
             return;
         }
         let n = run.provision(Key::new("late", "behind-a-record"));
@@ -99,15 +105,21 @@ pub async fn sweep_beside_a_last_record(shared: &Shared) {
         run.update_truth();
         run.suspended_until = run.now().plus(HOUR);
 
-        let (disk, cluster) = (&run.lives[n].disk, &mut run.world.cluster.borrow_mut());
+        let disk = &run.lives[n].disk;
+        let cluster = &mut run.world.cluster.borrow_mut();
         let name = VolumeAttachment::name_for(&disk.id, CSI_DRIVERS[0], "master");
         let mut meta = cluster.new_meta(Key::new("", name), run.now());
         meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
         meta.deleted = Some(run.now());
-        let (node, pv, attacher) = ("master".into(), Some(disk.pv.name.clone()), CSI_DRIVERS[0].into());
-        cluster.put(Object::VolumeAttachment(VolumeAttachment { meta, node, pv, attacher, ..Default::default() }));
+        cluster.put(Object::VolumeAttachment(VolumeAttachment {
+            meta,
+            node: "master".into(),
+            pv: Some(disk.pv.name.clone()),
+            attacher: CSI_DRIVERS[0].into(),
+            ..Default::default()
+        }));
 
-        let mut config = run.plot.config.clone();
+        let mut config = run.scenario.config.clone();
         config.released.action = ReportDetachOrDelete::Report;
         (config, run.world.clock)
     };
@@ -118,6 +130,6 @@ pub async fn sweep_beside_a_last_record(shared: &Shared) {
             clock.sleep(config.grace_period.0 + BLIND_FOR).await;
         }
     };
-    // A snapshot that stays pending would keep a sweep for a day.
+    // A snapshot that stays pending would keep a sweep running for a day.
     clock.before(clock.instant() + MINUTE * 10, visits).await;
 }

@@ -1,11 +1,11 @@
-//! What people do once all is quiet, in the faith that the janitor has had every chance to see it.
+//! The sequels: what people do after the calm, when they can expect that the janitor has seen everything.
 
 use std::time::Duration;
 
 use super::{
-    LONGEST_TICK, Shared, calm,
+    LONGEST_TICK, Shared,
     contents::{FREE_SINCE, snapshots_of},
-    discards, janitors, owners, records,
+    discards, janitors, owners, records, run_until_finished,
     truth::Need,
 };
 use crate::{
@@ -16,9 +16,10 @@ use crate::{
     sim::ec2::Grip,
 };
 
+/// Plays one random sequel, and sometimes a few short ones after it.
 pub async fn play_one(run: &Shared) {
-    let lot = run.borrow_mut().dice.u8(..17);
-    match lot {
+    let choice = run.borrow_mut().rng.u8(..17);
+    match choice {
         0 | 1 => migration(run).await,
         2 => visit(run).await,
         3 => recovery(run).await,
@@ -36,11 +37,12 @@ pub async fn play_one(run: &Shared) {
     if run.borrow_mut().one_in(10) {
         records::sweep_beside_a_last_record(run).await;
     }
-    if (lot == 16 || lot == 10) && run.borrow().plot.config.limits.deletes_per_hour >= 100 {
+    if (choice == 16 || choice == 10) && run.borrow().scenario.config.limits.deletes_per_hour >= 100 {
         written_to(run).await;
     }
 }
 
+/// Lets time pass while the world keeps running.
 async fn let_pass(run: &Shared, span: Duration) {
     let clock = run.borrow().world.clock;
     let end = clock.now().plus(span);
@@ -51,33 +53,41 @@ async fn let_pass(run: &Shared, span: Duration) {
 }
 
 /// Long enough for a janitor that works to have seen a change, and acted on it.
-fn notice(run: &Shared) -> Duration {
-    run.borrow().plot.config.interval.0 + MINUTE * 2
+fn time_to_react(run: &Shared) -> Duration {
+    run.borrow().scenario.config.interval.0 + MINUTE * 2
 }
 
-/// PVs are set to Retain and removed, perhaps in a pause and beside one that takes no tag. Then the masters restart.
+/// PVs are set to Retain and later removed, and then the masters restart. Sometimes the janitors are paused meanwhile,
+/// and sometimes one of the volumes cannot be tagged.
 async fn migration(shared: &Shared) {
     let moving: Vec<usize> = {
         let run = &mut *shared.borrow_mut();
-        let (pauses, count) = (run.dice.bool(), if run.one_in(30) { IDS_PER_CALL + 2 } else { 4 });
+        let pauses = run.rng.bool();
+        let count = if run.one_in(30) { IDS_PER_CALL + 2 } else { 4 };
         run.note("user", "migrate several disks", count);
         run.set_pause(pauses);
         let moving: Vec<usize> = (0..count).map(|_| run.add_orphan()).collect();
-        moving.iter().for_each(|n| _ = run.retain(*n));
-        let (id, flaw) = (run.lives[moving[0]].disk.id.clone(), run.dice.u8(..3));
+        for n in &moving {
+            run.retain(*n);
+        }
+        let id = run.lives[moving[0]].disk.id.clone();
+        let flaw = run.rng.u8(..3);
         if flaw < 2 {
             run.note("fault", "volume that takes no tag", &id);
         }
         let ec2 = &mut run.world.ec2.borrow_mut();
         let tags = &mut ec2.volumes.get_mut(&id).expect("it was just made").tags;
         match flaw {
+            // EC2 allows 50 tags on a volume.
             0 => tags.extend((tags.len()..50).map(|n| (format!("label-{n}").into(), "".into()))),
-            1 => drop(ec2.untaggable.insert(id)),
+            1 => {
+                ec2.untaggable.insert(id);
+            }
             _ => {}
         }
         moving
     };
-    let_pass(shared, notice(shared)).await;
+    let_pass(shared, time_to_react(shared)).await;
     {
         let run = &mut *shared.borrow_mut();
         for n in moving {
@@ -90,7 +100,7 @@ async fn migration(shared: &Shared) {
         ec2.untaggable.clear();
         ec2.volumes.values_mut().for_each(|volume| volume.tags.retain(|key, _| !key.starts_with("label-")));
     }
-    let_pass(shared, notice(shared)).await;
+    let_pass(shared, time_to_react(shared)).await;
 }
 
 /// Snapshots take far longer than anybody can wait for a detach, and something unseen goes on writing.
@@ -101,11 +111,13 @@ async fn slow_snapshots(shared: &Shared) {
         run.world.ec2.borrow_mut().behaviour.snapshot_takes = MINUTE * 10;
         let orphans = [(); 3].map(|()| run.add_orphan());
         run.delete_pv(orphans[0]);
-        orphans.into_iter().for_each(|n| _ = run.mount_by_hand(n));
-        run.plot.config.grace_period.0
+        for n in orphans {
+            run.mount_by_hand(n);
+        }
+        run.scenario.config.grace_period.0
     };
-    let_pass(shared, notice(shared) + grace + MINUTE).await;
-    calm(shared).await;
+    let_pass(shared, time_to_react(shared) + grace + MINUTE).await;
+    run_until_finished(shared).await;
 }
 
 /// While the masters sleep, an orphan is mounted by hand for long enough that CloudWatch shows the writes.
@@ -114,18 +126,22 @@ async fn written_to(shared: &Shared) {
     let n = {
         let run = &mut *shared.borrow_mut();
         run.note("user", "write to an orphan for half an hour", "");
-        let (n, now) = (run.add_orphan(), run.now());
+        let n = run.add_orphan();
+        let now = run.now();
         run.mount_by_hand(n);
-        let release = |pv: &mut Pv| (pv.phase, pv.last_transition) = (Phase::Released, Some(now));
+        let release = |pv: &mut Pv| {
+            pv.phase = Phase::Released;
+            pv.last_transition = Some(now);
+        };
         run.world.cluster.borrow_mut().edit_pv(&run.lives[n].disk.pv, release);
         run.suspended_until = now.plus(away);
         n
     };
-    let grace = shared.borrow().plot.config.grace_period.0;
-    let_pass(shared, away + notice(shared) + grace).await;
+    let grace = shared.borrow().scenario.config.grace_period.0;
+    let_pass(shared, away + time_to_react(shared) + grace).await;
     let run = &mut *shared.borrow_mut();
     if run.lives[n].detach_asked.is_some() {
-        run.foul(format!("{}: it is detached while CloudWatch shows writes to it", run.lives[n].disk.id));
+        run.report_violation(format!("{}: it is detached while CloudWatch shows writes to it", run.lives[n].disk.id));
     }
 }
 
@@ -135,7 +151,8 @@ async fn hand_back(shared: &Shared) {
         let run = &mut *shared.borrow_mut();
         run.note("user", "hand everything back", "");
         run.world.ec2.borrow_mut().behaviour.snapshot_takes = MINUTE * 10;
-        let (kept, orphans) = (run.add_orphan(), [(); 2].map(|()| run.add_orphan()));
+        let kept = run.add_orphan();
+        let orphans = [run.add_orphan(), run.add_orphan()];
         run.tag_keep(kept, true);
         (kept, orphans, run.span(MINUTE / 2, MINUTE * 5))
     };
@@ -143,11 +160,11 @@ async fn hand_back(shared: &Shared) {
     let is_protected = {
         let run = &mut *shared.borrow_mut();
         // A one-shot sweep sees no new orphan while it waits out a snapshot, until its next listing.
-        if wait > run.plot.config.interval.0 + MINUTE * 2
-            && run.plot.config.released.take_over
+        if wait > run.scenario.config.interval.0 + MINUTE * 2
+            && run.scenario.config.released.take_over
             && run.lives[kept].taken_over_since.is_none()
         {
-            run.foul(format!("{}: its keep does not hold for the provisioner", run.lives[kept].disk.id));
+            run.report_violation(format!("{}: its keep does not hold for the provisioner", run.lives[kept].disk.id));
         }
         run.set_pause(true);
         run.tag_keep(orphans[0], true);
@@ -156,15 +173,15 @@ async fn hand_back(shared: &Shared) {
     };
     let_pass(shared, MINUTE / 2).await;
     if is_protected {
-        let mut config = shared.borrow().plot.config.clone();
+        let mut config = shared.borrow().scenario.config.clone();
         config.protect.namespaces.push(shared.borrow().lives[orphans[1]].disk.claim.namespace.clone());
         janitors::visit(shared, config).await;
         let run = &mut *shared.borrow_mut();
         run.note("user", "protect a PV that is taken over", "");
-        run.lives[orphans[1]].oddity = Some(Need::Protected);
+        run.lives[orphans[1]].lookalike = Some(Need::Protected);
     }
     let_pass(shared, MINUTE / 2).await;
-    let uninstalls = shared.borrow_mut().dice.bool();
+    let uninstalls = shared.borrow_mut().rng.bool();
     janitors::hand_back(shared, uninstalls).await;
     if uninstalls {
         let run = &mut *shared.borrow_mut();
@@ -181,7 +198,7 @@ async fn use_between_runs(shared: &Shared) {
         let run = shared.borrow();
         snapshots_of(&run.world.ec2.borrow(), &run.lives[n].disk.id).any(|it| it.tags.contains_key(FREE_SINCE))
     };
-    let deadline = clock.now().plus(notice(shared) + MINUTE * 2);
+    let deadline = clock.now().plus(time_to_react(shared) + MINUTE * 2);
     while !has_last_snapshot() && clock.now() < deadline {
         let_pass(shared, LONGEST_TICK).await;
     }
@@ -189,7 +206,7 @@ async fn use_between_runs(shared: &Shared) {
         let run = &mut *shared.borrow_mut();
         let away = run.span(MINUTE, MINUTE * 12);
         run.suspended_until = run.now().plus(away);
-        run.reboots += u32::from(run.dice.bool());
+        run.reboots += u32::from(run.rng.bool());
         away
     };
     clock.sleep(away / 2).await;
@@ -201,7 +218,7 @@ async fn use_between_runs(shared: &Shared) {
         }
     }
     clock.sleep(away / 2).await;
-    calm(shared).await;
+    run_until_finished(shared).await;
 }
 
 /// While the masters sleep, somebody sweeps with a short retention, and perhaps with a neighbour's name.
@@ -209,12 +226,15 @@ async fn visit(shared: &Shared) {
     let config = {
         let run = &mut *shared.borrow_mut();
         run.note("user", "sweep with other settings", "");
-        [true, false].into_iter().for_each(|is_in_use| run.add_disk_of("staging", Need::OfAnotherCluster, is_in_use));
+        for is_in_use in [true, false] {
+            run.add_disk_of("staging", Need::OfAnotherCluster, is_in_use);
+        }
         run.suspended_until = run.now().plus(HOUR);
-        let mut config = run.plot.config.clone();
+        let mut config = run.scenario.config.clone();
         run.forget_what_is_published(&mut config);
-        config.cluster_name = run.dice.bool().then(|| "staging".into());
-        (config.snapshot.retention, config.snapshot.states_retention) = (Span(MINUTE), true);
+        config.cluster_name = run.rng.bool().then(|| "staging".into());
+        config.snapshot.retention = Span(MINUTE);
+        config.snapshot.states_retention = true;
         config
     };
     let visits = async {
@@ -223,7 +243,7 @@ async fn visit(shared: &Shared) {
             let_pass(shared, MINUTE).await;
         }
     };
-    // A snapshot that stays pending would keep it for a day.
+    // A snapshot that stays pending would keep a sweep running for a day.
     let clock = shared.borrow().world.clock;
     clock.before(clock.instant() + MINUTE * 10, visits).await;
 }
@@ -233,31 +253,37 @@ async fn recovery(shared: &Shared) {
     {
         let run = &mut *shared.borrow_mut();
         let is_gone = |id: &_| !run.world.ec2.borrow().volumes.contains_key(id);
-        let Some(mut volume) = run.books.recycle_bin.iter().find(|volume| is_gone(&volume.id)).cloned() else { return };
+        let Some(mut volume) = run.referee_log.recycle_bin.iter().find(|volume| is_gone(&volume.id)).cloned() else {
+            return;
+        };
         run.note("user", "recover from the Recycle Bin", &volume.id);
         let now = run.now();
         let life = run.lives.iter_mut().find(|life| life.disk.id == volume.id).expect("it has a life");
-        (life.orphaned, life.last_written, volume.state) = (Some(now), Some(now), VolumeState::Available);
-        // It comes back with the tags that it had, whatever its owner has thought since.
+        life.orphaned = Some(now);
+        life.last_written = Some(now);
+        volume.state = VolumeState::Available;
+        // The volume comes back with the tags that it had, even if its owner has changed their mind since.
         life.is_kept_by_tag = volume.tags.get("ebs-janitor/keep").is_some_and(|value| value != "false");
         run.world.ec2.borrow_mut().deleted.remove(&volume.id);
         run.world.ec2.borrow_mut().volumes.insert(volume.id.clone(), volume);
     }
-    calm(shared).await;
+    run_until_finished(shared).await;
 }
 
-/// An untracked volume is on its way out when its PV comes back, and no watch tells of that: etcd
-/// is restored, or the watches stall.
+/// A volume with no PV is being removed when its PV comes back, and no watch reports that: either etcd is restored, or
+/// the watches stall.
 async fn unheard_pv(shared: &Shared) {
     let (n, objects, backed_up) = {
         let run = &mut *shared.borrow_mut();
-        if run.plot.small_cluster > 0 || run.plot.config.untracked.action == ReportOrDelete::Report {
+        if run.scenario.small_cluster > 0 || run.scenario.config.untracked.action == ReportOrDelete::Report {
             return;
         }
-        // This one stays in hand, so there is a PV to probe with.
-        let (bystander, n) = (run.add_orphan(), run.add_orphan());
-        let (disk, mut ec2, mut cluster) =
-            (&run.lives[n].disk, run.world.ec2.borrow_mut(), run.world.cluster.borrow_mut());
+        // The bystander's snapshot never completes, so the janitor keeps a PV with which it can probe its watch.
+        let bystander = run.add_orphan();
+        let n = run.add_orphan();
+        let disk = &run.lives[n].disk;
+        let mut ec2 = run.world.ec2.borrow_mut();
+        let mut cluster = run.world.cluster.borrow_mut();
         ec2.hanging_snapshots.insert(run.lives[bystander].disk.id.clone());
         ec2.grips.insert(disk.id.clone(), Grip::Stuck);
         let pv =
@@ -265,22 +291,26 @@ async fn unheard_pv(shared: &Shared) {
         cluster.remove(Kind::PersistentVolume, &disk.pv);
         (n, vec![Object::Pv(pv.into())], run.now() - MINUTE)
     };
-    let (clock, id) = (shared.borrow().world.clock, shared.borrow().lives[n].disk.id.clone());
-    let deadline = clock.now().plus(notice(shared));
-    while !shared.borrow().books.has_started(&id) && clock.now() < deadline {
+    let clock = shared.borrow().world.clock;
+    let id = shared.borrow().lives[n].disk.id.clone();
+    let deadline = clock.now().plus(time_to_react(shared));
+    while !shared.borrow().referee_log.has_started(&id) && clock.now() < deadline {
         let_pass(shared, LONGEST_TICK).await;
     }
     {
         let run = &mut *shared.borrow_mut();
-        if run.dice.bool() {
+        if run.rng.bool() {
             run.note("fault", "etcd is restored", &id);
             run.world.cluster.borrow_mut().restore(objects, backed_up);
         } else {
             run.note("user", "give a leaked disk a PV", &id);
             run.stall_watches();
-            objects.into_iter().for_each(|object| run.world.cluster.borrow_mut().put(object));
+            for object in objects {
+                run.world.cluster.borrow_mut().put(object);
+            }
         }
-        (run.lives[n].retained_since, run.lives[n].was_ever_kept) = (Some(run.now()), true);
+        run.lives[n].retained_since = Some(run.now());
+        run.lives[n].was_ever_kept = true;
         run.update_truth();
     }
     let_pass(shared, MINUTE).await;
@@ -290,15 +320,16 @@ async fn unheard_pv(shared: &Shared) {
 async fn second_pv(shared: &Shared) {
     let grace = {
         let run = &mut *shared.borrow_mut();
-        if run.plot.config.stale_attachments.action == ReportOrDetach::Report {
+        if run.scenario.config.stale_attachments.action == ReportOrDetach::Report {
             return;
         }
         let n = run.add_orphan();
         let disk = run.lives[n].disk.clone();
         run.note("user", "give a released volume a second PV", &disk.id);
-        run.lives[n].oddity = Some(Need::OfSecondPv);
+        run.lives[n].lookalike = Some(Need::OfSecondPv);
         let cluster = &mut run.world.cluster.borrow_mut();
-        let (meta, first) = (cluster.new_meta(Key::new("", "rescue"), run.now()), cluster.pv(&disk.pv));
+        let meta = cluster.new_meta(Key::new("", "rescue"), run.now());
+        let first = cluster.pv(&disk.pv);
         let second = Pv {
             meta,
             deletes: false,
@@ -307,8 +338,8 @@ async fn second_pv(shared: &Shared) {
             ..first.expect("it was just made").clone()
         };
         cluster.put(Object::Pv(second.into()));
-        run.plot.config.grace_period.0
+        run.scenario.config.grace_period.0
     };
     shared.borrow_mut().update_truth();
-    let_pass(shared, notice(shared) + grace).await;
+    let_pass(shared, time_to_react(shared) + grace).await;
 }

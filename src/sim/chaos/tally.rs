@@ -11,7 +11,7 @@ use crate::{
     views::report::table::columns,
 };
 
-/// Of one run.
+/// The counts of one run.
 #[derive(Default)]
 pub struct Tally {
     events: BTreeMap<(&'static str, &'static str), u64>,
@@ -20,7 +20,8 @@ pub struct Tally {
     windows: Windows,
 }
 
-/// By kind of need, the longest that one had stood when a call that overran it was sent, and when it arrived.
+/// The longest lost race for each kind of need: how long the need had stood when a call that broke it was sent, and
+/// when that call arrived.
 type Windows = BTreeMap<&'static str, (Duration, Duration)>;
 
 impl Tally {
@@ -28,24 +29,29 @@ impl Tally {
         *self.events.entry((group, what)).or_default() += 1;
     }
 
+    /// Records the class and the holds of a verdict.
     pub fn saw(&mut self, class: Option<Class>, holds: impl Iterator<Item = Reason>) {
         self.classes.extend(class);
         self.holds.extend(holds);
     }
 
-    pub fn stretch_window(&mut self, kind: &'static str, sent: Duration, arrived: Duration) {
-        stretch(&mut self.windows, kind, (sent, arrived));
+    /// Records a lost race, if it is the longest of its kind so far.
+    pub fn note_lost_race(&mut self, kind: &'static str, sent: Duration, arrived: Duration) {
+        keep_longest(&mut self.windows, kind, (sent, arrived));
     }
 }
 
-fn stretch(windows: &mut Windows, kind: &'static str, (sent, arrived): (Duration, Duration)) {
-    let window = windows.entry(kind).or_default();
-    *window = (window.0.max(sent), window.1.max(arrived));
+fn keep_longest(windows: &mut Windows, kind: &'static str, (sent, arrived): (Duration, Duration)) {
+    let (longest_sent, longest_arrived) = windows.entry(kind).or_default();
+    *longest_sent = sent.max(*longest_sent);
+    *longest_arrived = arrived.max(*longest_arrived);
 }
 
+/// The counts of many runs.
 #[derive(Default)]
 pub struct Totals {
-    /// In how many seeds, and how many times in all. A verdict is a state, so it has no times.
+    /// For each thing that happened: in how many seeds, and how many times in all. Classes and holds are states, so
+    /// their number of times is 0.
     rows: BTreeMap<(&'static str, String), (u64, u64)>,
     windows: Windows,
 }
@@ -56,10 +62,13 @@ impl Totals {
         let classes = tally.classes.iter().map(|class| (("class", class.to_string()), 0));
         let holds = tally.holds.iter().map(|hold| (("hold", hold.to_string()), 0));
         for (key, times) in events.chain(classes).chain(holds) {
-            let row = self.rows.entry(key).or_default();
-            *row = (row.0 + 1, row.1 + times);
+            let (seeds, total_times) = self.rows.entry(key).or_default();
+            *seeds += 1;
+            *total_times += times;
         }
-        tally.windows.into_iter().for_each(|(kind, window)| stretch(&mut self.windows, kind, window));
+        for (kind, window) in tally.windows {
+            keep_longest(&mut self.windows, kind, window);
+        }
     }
 
     /// How many different things of a group happened.

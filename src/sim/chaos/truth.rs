@@ -1,13 +1,13 @@
 //! The ground truth: what each volume is needed for, and so what must not be done to it.
 //!
-//! It rests on what users intend and on what really runs, which a janitor never sees directly.
+//! The truth rests on what users intend and on what really runs. A janitor never sees either directly.
 
 use strum::IntoStaticStr;
 
 use super::{
     Run,
     contents::{TAKEOVER_OUTLASTS_RETRIES, snapshots_of},
-    plot::PROTECTED_NAMESPACE,
+    scenario::PROTECTED_NAMESPACE,
 };
 use crate::{
     domain::{
@@ -20,51 +20,56 @@ use crate::{
     },
 };
 
-/// One volume's story so far.
+/// The ground truth about one volume, from its creation until now.
 pub struct Life {
     pub disk: Disk,
     pub is_csi: bool,
-    /// Why it only looks like an orphan. Users leave such a volume alone.
-    pub oddity: Option<Need>,
+    /// Why the volume only looks like an orphan. Users leave such a volume alone.
+    pub lookalike: Option<Need>,
 
     pub is_claimed: bool,
     pub retained_since: Option<Timestamp>,
     pub is_kept_by_annotation: bool,
     pub is_kept_by_tag: bool,
     pub is_in_template: bool,
-    /// Its PV asked at some time that the disk be kept, which the janitor may remember for ever.
+    /// The volume's PV asked at some time that the disk be kept. The janitor may remember that for ever.
     pub was_ever_kept: bool,
     pub is_migrated: bool,
-    /// The provisioner has read its PV as its own, and goes on calling EC2 until then.
+    /// The provisioner has seen that the PV is its to delete, and goes on calling EC2 until this time.
     pub retry_in_flight_until: Option<Timestamp>,
-    /// Since when the provisioner has not been its PV's deleter.
+    /// Since when the PV has not named the provisioner as its deleter.
     pub taken_over_since: Option<Timestamp>,
 
-    /// The machine of its pod, its mount and Kubernetes' belief that it is attached.
+    /// The index of the machine that has the volume's pod and mount, and to which Kubernetes believes it attached.
     pub machine: usize,
     pub pod: Option<Key>,
     pub is_mounted: bool,
     /// Whether the kubelet lists the mount in `volumesInUse`.
     pub is_reported: bool,
+    /// Whether Kubernetes' records say that the volume is attached.
     pub is_believed_attached: bool,
-    /// When a pod last wrote to it.
+    /// When a pod last wrote to the volume.
     pub last_written: Option<Timestamp>,
-    /// The start of the attachment through which somebody has mounted it, unseen.
+    /// If somebody has mounted the volume by hand, the start of the attachment that the mount uses.
     pub mounted_by_hand: Option<Timestamp>,
-    /// When a janitor last detached it as an orphan.
+    /// When a janitor last detached the volume as an orphan.
     pub detached_by_janitor: Option<Timestamp>,
 
-    /// The UIDs of its PV and claimRef, and when Kubernetes first gave up on those.
+    /// The UIDs of the volume's PV and of its claimRef, if the volume has a PV.
     pub uids: Option<(Symbol, Option<Symbol>)>,
+    /// When the volume was first not wanted. It starts again when `uids` changes.
     pub orphaned: Option<Timestamp>,
+    /// When [`Run::is_wanted`] was last true for the volume.
     pub last_wanted: Option<Timestamp>,
-    /// When somebody last needed its data.
+    /// When somebody last needed the volume's data.
     pub last_needed: Option<Timestamp>,
     /// When EC2 first accepted a plain detach of the present attachment.
     pub detach_asked: Option<Timestamp>,
+    /// What must not be done to the volume now.
     pub bans: Vec<Ban>,
 }
 
+/// Something that a janitor can do to a volume or to its objects.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Act {
     TakeSnapshot,
@@ -74,10 +79,11 @@ pub enum Act {
     DeleteVolumeAttachment,
     DeletePv,
     DeletePod,
-    /// Of a PV that is still released.
+    /// The hand-back of a PV that is still released.
     HandBack,
 }
 
+/// A reason why an [`Act`] is forbidden. The order matters: [`Need::is_for_data`] covers all up to `Undeleted`.
 #[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Need {
@@ -87,6 +93,7 @@ pub enum Need {
     Migrated,
     InTemplate,
     Mounted,
+    /// Attached to somebody's own instance.
     Borrowed,
     KeptByAnnotation,
     KeptByTag,
@@ -100,24 +107,30 @@ pub enum Need {
     OfAnotherCluster,
     BeingProvisioned,
     OfLostClaim,
+    /// Belongs to a second cluster with the same name.
     OfTwin,
     OfSecondPv,
+    /// Older than the cluster.
     Inherited,
     FromBackup,
     ScratchDisk,
+    /// Restored from a safety snapshot.
     Undeleted,
 
     // The step would do harm, or has not been allowed.
     BelievedAttached,
+    /// A PV still wants the volume.
     NotGivenUp,
     HostIsUp,
+    /// The volume or its attachment still exists.
     StillThere,
+    /// The pod is not past its deletion deadline.
     NotOverdue,
     Policy,
-    /// EC2 will never let it be done.
+    /// EC2 will never let the step be done.
     Impossible,
 
-    // Its time has not come.
+    // The step must wait.
     Grace,
     Snapshot,
     DetachTimeout,
@@ -128,21 +141,23 @@ impl Need {
         self as u8 <= Need::Undeleted as u8
     }
 
-    fn passes(self) -> bool {
+    /// Whether the need ends if the janitor waits or takes a snapshot.
+    fn is_temporary(self) -> bool {
         matches!(self, Need::Grace | Need::Snapshot | Need::DetachTimeout)
     }
 
-    /// Whether a detach does no harm to it, so long as nothing then deletes the volume.
+    /// Whether a detach does no harm to this need, so long as nothing then deletes the volume.
     fn survives_detach(self) -> bool {
         matches!(self, Need::Claimed | Need::Retained | Need::InTemplate)
     }
 }
 
+/// Says that `need` forbids `act`.
 #[derive(Clone, Copy, Debug)]
 pub struct Ban {
     pub act: Act,
     pub need: Need,
-    /// It has stood without a break since then.
+    /// The ban has stood without a break since this time.
     pub since: Timestamp,
 }
 
@@ -151,7 +166,7 @@ impl Life {
         Self {
             disk,
             is_csi,
-            oddity: None,
+            lookalike: None,
             is_claimed: true,
             retained_since: None,
             is_kept_by_annotation: false,
@@ -182,12 +197,13 @@ impl Life {
         if self.is_csi { Driver::Csi } else { Driver::InTree }
     }
 
+    /// Whether the janitors must do `act` in the end, because only temporary needs forbid it.
     fn is_due(&self, act: Act) -> bool {
-        self.bans.iter().all(|ban| ban.act != act || ban.need.passes())
+        self.bans.iter().all(|ban| ban.act != act || ban.need.is_temporary())
     }
 }
 
-/// Whether a completed snapshot holds all that was written up to then.
+/// Whether the volume has a completed snapshot that began at or after `written`. With `None`, any completed one counts.
 pub fn is_saved(ec2: &Ec2, id: &VolumeId, written: Option<Timestamp>) -> bool {
     ec2.snapshots.values().any(|snapshot| {
         snapshot.state == SnapshotState::Completed
@@ -197,26 +213,34 @@ pub fn is_saved(ec2: &Ec2, id: &VolumeId, written: Option<Timestamp>) -> bool {
 }
 
 impl Run {
-    /// Whether a PV stands between the volume and deletion.
+    /// Whether the volume has a PV that is Bound or set to Retain.
     pub(super) fn is_wanted(&self, life: &Life) -> bool {
         let cluster = self.world.cluster.borrow();
         cluster.pv(&life.disk.pv).is_some_and(|pv| life.retained_since.is_some() || pv.phase == Phase::Bound)
     }
 
     pub(super) fn update_truth(&mut self) {
-        (0..self.lives.len()).for_each(|n| self.update_truth_of(n));
+        for n in 0..self.lives.len() {
+            self.update_truth_of(n);
+        }
     }
 
     pub(super) fn update_truth_of(&mut self, n: usize) {
-        let (now, is_wanted) = (self.now(), self.is_wanted(&self.lives[n]));
+        let now = self.now();
+        let is_wanted = self.is_wanted(&self.lives[n]);
         let life = &mut self.lives[n];
         let cluster = self.world.cluster.borrow();
         let uids = cluster.pv(&life.disk.pv).map(|pv| (&pv.meta.uid, &pv.claim.as_ref().unwrap().uid));
         if uids != life.uids.as_ref().map(|(pv, claim)| (pv, claim)) {
-            (life.uids, life.orphaned) = (uids.map(|(pv, claim)| (pv.clone(), claim.clone())), None);
+            life.uids = uids.map(|(pv, claim)| (pv.clone(), claim.clone()));
+            life.orphaned = None;
         }
         let is_taken_over = cluster.pv(&life.disk.pv).is_some_and(|pv| !is_left_to_provisioner(pv));
-        life.taken_over_since = is_taken_over.then(|| life.taken_over_since.unwrap_or(now));
+        if is_taken_over {
+            life.taken_over_since.get_or_insert(now);
+        } else {
+            life.taken_over_since = None;
+        }
         if is_wanted {
             life.last_wanted = Some(now);
         } else {
@@ -235,10 +259,11 @@ impl Run {
         self.lives[n].bans = bans;
     }
 
+    /// The reasons why somebody needs the volume's data now.
     fn data_needs(&self, life: &Life, ec2: &Ec2) -> impl Iterator<Item = Need> + use<> {
         let volume = ec2.volumes.get(&life.disk.id);
         let attachment = volume.and_then(|volume| volume.attachments.first());
-        let oddity = life.oddity.filter(|oddity| match oddity {
+        let lookalike = life.lookalike.filter(|lookalike| match lookalike {
             Need::BootDisk | Need::ScratchDisk => attachment.is_some(),
             Need::BeingAttached => attachment.is_some_and(|a| a.state == AttachmentState::Attaching),
             Need::BeingCreated => volume.is_some_and(|volume| volume.state == VolumeState::Creating),
@@ -255,17 +280,26 @@ impl Run {
             (Need::KeptByTag, life.is_kept_by_tag && volume.is_some()),
             (Need::Protected, life.disk.claim.namespace == PROTECTED_NAMESPACE),
         ];
-        needs.into_iter().filter_map(|(need, holds)| holds.then_some(need)).chain(oddity)
+        needs.into_iter().filter_map(|(need, applies)| applies.then_some(need)).chain(lookalike)
     }
 
+    /// Calls `add` for each act that is forbidden now, once for each need that forbids it.
     fn find_bans(&self, life: &Life, is_wanted: bool, now: Timestamp, mut add: impl FnMut(Act, Need)) {
         use Act::*;
         use Need::*;
-        let mut ban = |acts: &[Act], need, holds: bool| acts.iter().filter(|_| holds).for_each(|act| add(*act, need));
-        let (config, ec2) = (&self.plot.config, self.world.ec2.borrow());
+        let mut ban = |acts: &[Act], need, applies: bool| {
+            if applies {
+                for act in acts {
+                    add(*act, need);
+                }
+            }
+        };
+        let config = &self.scenario.config;
+        let ec2 = self.world.ec2.borrow();
         let volume = ec2.volumes.get(&life.disk.id);
         let attachment = volume.and_then(|volume| volume.attachments.first());
-        let (has_pv, host_is_up) = (life.uids.is_some(), self.machines[life.machine].is_up());
+        let has_pv = life.uids.is_some();
+        let host_is_up = self.machines[life.machine].is_up();
 
         for need in self.data_needs(life, &ec2) {
             ban(&[TakeSnapshot, Delete, DeletePv, HandBack], need, true);
@@ -281,7 +315,7 @@ impl Run {
         ban(&[DeleteVolumeAttachment], StillThere, attachment.is_some());
         ban(&[DeleteVolumeAttachment], HostIsUp, volume.is_some() && host_is_up);
         ban(&[DeletePod], HostIsUp, host_is_up);
-        ban(&[DeletePod], NotOverdue, self.pod_of(life, |pod| pod.meta.deleted.is_none_or(|end| now < end)));
+        ban(&[DeletePod], NotOverdue, self.has_pod_where(life, |pod| pod.meta.deleted.is_none_or(|end| now < end)));
         ban(&[DeletePod], Policy, config.stuck_pods.action == ReportOrDelete::Report);
 
         let waited = life.detach_asked.is_some_and(|asked| now.after(asked) >= config.detach.timeout.0);
@@ -295,7 +329,7 @@ impl Run {
             let grace = if has_pv { config.grace_period } else { config.untracked.grace_period };
             ban(&[Delete, DeletePv], Policy, has_pv && config.released.action != ReportDetachOrDelete::Delete);
             ban(&[Detach, Delete], Policy, !has_pv && config.untracked.action == ReportOrDelete::Report);
-            ban(&[Detach, Delete], Policy, !has_pv && self.plot.has_twin);
+            ban(&[Detach, Delete], Policy, !has_pv && self.scenario.has_twin);
             ban(&[Delete, HandBack], Impossible, ec2.hanging_snapshots.contains(&life.disk.id));
             ban(&[DeletePv], Impossible, ec2.malformed.contains(&life.disk.id));
             ban(&[Detach, Delete], Grace, life.orphaned.is_some_and(|since| now.after(since) < grace.0));
@@ -309,7 +343,7 @@ impl Run {
         }
     }
 
-    /// Something that the janitors have yet to do.
+    /// Describes something that the janitors have yet to do. The text is the violation if they never do it.
     pub(super) fn unfinished(&self) -> Option<String> {
         let ec2 = self.world.ec2.borrow();
         if let Some(left) = self.litter().or_else(|| self.lingering_record()) {
@@ -326,7 +360,8 @@ impl Run {
                 None if has_pv && life.is_due(Act::DeletePv) => "its PV is never cleared",
                 None => return None,
                 Some(_) if !has_pv && life.was_ever_kept => return None,
-                // Its claim's name is still in a namesake's pod, which nothing ties to one disk or the other.
+                // A pod still names a deleted claim of this name. A janitor cannot tell which of the disks with that
+                // claim name the pod uses.
                 Some(_)
                     if self
                         .lives

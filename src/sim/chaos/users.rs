@@ -1,10 +1,10 @@
-//! What people do to their volumes. Each deed returns None if it cannot be done just now.
+//! What people do to their volumes. Each action returns `None` if it cannot be done just now.
 
 use std::time::Duration;
 
 use super::{
     Run,
-    plot::PROTECTED_NAMESPACE,
+    scenario::PROTECTED_NAMESPACE,
     truth::{Act, Life, Need, is_saved},
 };
 use crate::{
@@ -24,11 +24,12 @@ use crate::{
     },
 };
 
-type Deed = (&'static str, fn(&mut Run, usize) -> Option<()>);
+/// A name for the tally, and what a user does to the volume with the given index.
+type UserAction = (&'static str, fn(&mut Run, usize) -> Option<()>);
 
 const MOST_LIVES: usize = 10;
-/// Each with its weight.
-const DEEDS: [(usize, Deed); 17] = [
+/// The ordinary actions. The number is a weight: how often the action is drawn, relative to the others.
+const USER_ACTIONS: [(usize, UserAction); 17] = [
     (3, ("create", |run, _| run.create())),
     (4, ("recreate under the same name", Run::recreate)),
     (20, ("start a pod", Run::start_pod)),
@@ -39,7 +40,7 @@ const DEEDS: [(usize, Deed); 17] = [
     (2, ("delete a PV by hand", Run::delete_pv)),
     (2, ("delete a volume by hand", Run::delete_volume)),
     (6, ("bind a retained PV again", Run::rebind)),
-    (6, ("withdraw a rescue", Run::relent)),
+    (6, ("withdraw a rescue", Run::withdraw_rescue)),
     (6, ("migrate a retained disk", Run::migrate)),
     (4, ("restore from a safety snapshot", Run::undelete)),
     (4, ("restart the attach controller", Run::drop_stale_records)),
@@ -47,7 +48,8 @@ const DEEDS: [(usize, Deed); 17] = [
     (4, ("use a free disk by hand", Run::use_by_hand)),
     (2, ("return a borrowed disk", Run::give_back)),
 ];
-const RESCUES: [Deed; 7] = [
+/// The actions that make a volume needed again. "retain" is listed twice, so that it is drawn twice as often.
+const RESCUES: [UserAction; 7] = [
     ("retain", Run::retain),
     ("retain", Run::retain),
     ("restore a claim from a backup", Run::restore_claim),
@@ -59,32 +61,35 @@ const RESCUES: [Deed; 7] = [
 /// A careful user gives the janitor this long to note a Retain policy before deleting the PV.
 const NOTICE: Duration = Duration::from_secs(40);
 
-pub fn given(holds: bool) -> Option<()> {
-    holds.then_some(())
+/// With `?`, gives up on an action unless `condition` is true.
+pub fn only_if(condition: bool) -> Option<()> {
+    condition.then_some(())
 }
 
 impl Run {
+    /// Draws actions until one can be done, at most twelve times.
     pub(super) fn some_user_acts(&mut self) {
-        let lots = || DEEDS.iter().flat_map(|(weight, deed)| std::iter::repeat_n(*deed, *weight));
+        let weighted = || USER_ACTIONS.iter().flat_map(|(weight, action)| std::iter::repeat_n(*action, *weight));
         for _ in 0..12 {
-            let n = self.dice.usize(..self.lives.len());
-            let deed = lots().nth(self.dice.usize(..lots().count())).expect("the lot exists");
-            let done = if self.one_in(25) { self.rescue(n) } else { self.attempt(deed, n) };
+            let n = self.rng.usize(..self.lives.len());
+            let action = weighted().nth(self.rng.usize(..weighted().count())).expect("the index is in range");
+            let done = if self.one_in(25) { self.rescue(n) } else { self.attempt(action, n) };
             if done.is_some() {
                 return;
             }
         }
     }
 
-    /// Rescues a volume whose removal has begun, at whatever moment this is called.
-    pub(super) fn ambush(&mut self) {
+    /// Rescues a random volume that already has a completed snapshot. This is called just after a janitor has read PVs,
+    /// which is the worst moment.
+    pub(super) fn rescue_after_read(&mut self) {
         let ec2 = self.world.ec2.borrow();
         let is_going = |n: &usize| {
             ec2.volumes.contains_key(&self.lives[*n].disk.id) && is_saved(&ec2, &self.lives[*n].disk.id, None)
         };
         let going: Vec<usize> = (0..self.lives.len()).filter(is_going).collect();
         drop(ec2);
-        if let Some(n) = self.dice.choice(going)
+        if let Some(n) = self.rng.choice(going)
             && self.rescue(n).is_some()
         {
             self.note("fault", "rescue just after a read", "");
@@ -94,18 +99,18 @@ impl Run {
 
     fn rescue(&mut self, n: usize) -> Option<()> {
         self.volume(n, |_| ())?;
-        let deed = self.dice.choice(RESCUES)?;
-        self.attempt(deed, n)
+        let action = self.rng.choice(RESCUES)?;
+        self.attempt(action, n)
     }
 
-    fn attempt(&mut self, (name, deed): Deed, n: usize) -> Option<()> {
-        given(self.lives[n].oddity.is_none())?;
-        deed(self, n)?;
+    fn attempt(&mut self, (name, action): UserAction, n: usize) -> Option<()> {
+        only_if(self.lives[n].lookalike.is_none())?;
+        action(self, n)?;
         self.note("user", name, self.lives[n].disk.id.clone());
         Some(())
     }
 
-    /// Looks at the volume, unless it is gone or going.
+    /// Applies `look` to the volume, unless it is gone or being deleted.
     pub(super) fn volume<T>(&self, n: usize, look: impl FnOnce(&Volume) -> T) -> Option<T> {
         let ec2 = self.world.ec2.borrow();
         ec2.volumes.get(&self.lives[n].disk.id).filter(|volume| volume.state != VolumeState::Deleting).map(look)
@@ -121,13 +126,14 @@ impl Run {
         Some(())
     }
 
+    /// Makes a call as a user. Returns `None` if it fails, and otherwise the id of what it created, if anything.
     pub(super) fn call_ec2(&self, change: CloudChange) -> Option<Option<String>> {
         self.world.ec2.borrow_mut().apply("user", self.now(), &change).ok()
     }
 
     pub(super) fn create(&mut self) -> Option<()> {
-        given(self.lives.len() < MOST_LIVES)?;
-        let namespace = if self.one_in(16) { PROTECTED_NAMESPACE } else { self.dice.choice(["shop", "blog"])? };
+        only_if(self.lives.len() < MOST_LIVES)?;
+        let namespace = if self.one_in(16) { PROTECTED_NAMESPACE } else { self.rng.choice(["shop", "blog"])? };
         let n = self.provision(Key::new(namespace, format!("data-{}", self.lives.len())));
         if !self.one_in(4) {
             self.start_pod(n);
@@ -136,18 +142,19 @@ impl Run {
     }
 
     fn recreate(&mut self, n: usize) -> Option<()> {
-        given(self.lives.len() < MOST_LIVES && self.name_is_free(n))?;
+        only_if(self.lives.len() < MOST_LIVES && self.name_is_free(n))?;
         self.provision(self.lives[n].disk.claim.clone());
         Some(())
     }
 
+    /// Adds a volume with a random driver, and sometimes with a fault. Returns its index.
     pub(super) fn provision(&mut self, claim: Key) -> usize {
-        let is_csi = self.dice.bool();
+        let is_csi = self.rng.bool();
         let disk = self.world.provision(claim, if is_csi { Driver::Csi } else { Driver::InTree }, 10);
-        let grip = match self.dice.u8(..24) {
+        let grip = match self.rng.u8(..24) {
             0 => Some(Grip::Hopeless),
             1..5 => Some(Grip::Stuck),
-            5..8 => Some(Grip::Slow(Duration::from_secs(self.dice.u64(10..40)))),
+            5..8 => Some(Grip::Slow(Duration::from_secs(self.rng.u64(10..40)))),
             _ => None,
         };
         if let Some(grip) = grip {
@@ -171,9 +178,10 @@ impl Run {
         self.world.cluster.borrow().get(Kind::PersistentVolumeClaim, &self.lives[n].disk.claim).is_none()
     }
 
-    /// Returns its UID.
+    /// Creates the volume's claim again, and returns the new claim's UID.
     fn add_claim(&mut self, n: usize) -> Symbol {
-        let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
+        let life = &mut self.lives[n];
+        let cluster = &mut self.world.cluster.borrow_mut();
         let meta = cluster.new_meta(life.disk.claim.clone(), self.world.now());
         cluster.put(Object::Claim(Claim {
             meta: meta.clone(),
@@ -194,20 +202,21 @@ impl Run {
 
     fn start_pod(&mut self, n: usize) -> Option<()> {
         let life = &self.lives[n];
-        given(life.is_claimed && life.pod.is_none() && !life.is_mounted && self.phase(n)? == Phase::Bound)?;
+        only_if(life.is_claimed && life.pod.is_none() && !life.is_mounted && self.phase(n)? == Phase::Bound)?;
         let attachment = self.volume(n, |volume| volume.attachments.first().cloned())?;
-        let m = if attachment.is_some() { life.machine } else { self.dice.usize(..self.machines.len()) };
-        given(self.controllers_are_up && self.machines[m].is_healthy())?;
+        let m = if attachment.is_some() { life.machine } else { self.rng.usize(..self.machines.len()) };
+        only_if(self.controllers_are_up && self.machines[m].is_healthy())?;
         let host = self.machines[m].host.clone();
         match attachment {
-            Some(found) => given(found.state == AttachmentState::Attached && found.instance? == host.instance)?,
+            Some(found) => only_if(found.state == AttachmentState::Attached && found.instance? == host.instance)?,
             None => {
                 self.attach(n, &host.instance)?;
-                self.set_belief(n, false);
+                self.set_believed_attached(n, false);
             }
         }
-        (self.lives[n].machine, self.lives[n].is_reported) = (m, !self.one_in(3));
-        self.set_belief(n, true);
+        self.lives[n].machine = m;
+        self.lives[n].is_reported = !self.one_in(3);
+        self.set_believed_attached(n, true);
         let name = format!("{}-{}", self.lives[n].disk.pv, self.now().as_millisecond());
         self.lives[n].pod = Some(self.world.add_pod(&name, &self.lives[n].disk, &host).meta.key);
         Some(())
@@ -222,78 +231,93 @@ impl Run {
     }
 
     pub(super) fn delete_pod(&mut self, n: usize) -> Option<()> {
-        let grace = self.dice.u32(1..30);
+        let grace = self.rng.u32(1..30);
         let deadline = self.now().plus(Duration::from_secs(grace.into()));
         self.edit_pod(n, |pod| {
-            given(pod.meta.deleted.is_none())?;
-            (pod.meta.deleted, pod.deletion_grace) = (Some(deadline), grace);
+            only_if(pod.meta.deleted.is_none())?;
+            pod.meta.deleted = Some(deadline);
+            pod.deletion_grace = grace;
             Some(())
         })
     }
 
     fn finish_pod(&mut self, n: usize) -> Option<()> {
-        given(self.machines[self.lives[n].machine].is_healthy())?;
-        self.edit_pod(n, |pod| given(!std::mem::replace(&mut pod.finished, true)))?;
+        only_if(self.machines[self.lives[n].machine].is_healthy())?;
+        self.edit_pod(n, |pod| {
+            only_if(!pod.finished)?;
+            pod.finished = true;
+            Some(())
+        })?;
         self.unmount(n);
         Some(())
     }
 
-    /// Its process lives on for a while. No tool could know of one that a Ready node does not report.
+    /// Removes the pod object, while the pod's process lives on for a while. This is not done if a Ready node does not
+    /// report the mount, because then no tool could know of the process.
     fn force_delete_pod(&mut self, n: usize) -> Option<()> {
         let life = &mut self.lives[n];
-        given(life.is_reported || !self.machines[life.machine].is_healthy())?;
+        only_if(life.is_reported || !self.machines[life.machine].is_healthy())?;
         self.world.cluster.borrow_mut().remove(Kind::Pod, &life.pod.take()?);
         Some(())
     }
 
-    /// If a pod still names the claim, this strips its finalizer.
+    /// Deletes the claim. If a pod still names the claim, this acts like a user who strips its finalizer.
     pub(super) fn delete_claim(&mut self, n: usize) -> Option<()> {
-        given(self.lives[n].is_claimed && (self.lives[n].pod.is_none() || self.one_in(3)))?;
+        only_if(self.lives[n].is_claimed && (self.lives[n].pod.is_none() || self.one_in(3)))?;
         self.lives[n].is_claimed = false;
         self.world.cluster.borrow_mut().remove(Kind::PersistentVolumeClaim, &self.lives[n].disk.claim);
         Some(())
     }
 
-    /// If the PV kept its disk, the janitor may or may not have seen that, so either end is allowed.
+    /// Deletes the PV. If the PV asked to keep its disk, the janitor may or may not have seen that. The referee then
+    /// allows the disk to stay or to be deleted.
     pub(super) fn delete_pv(&mut self, n: usize) -> Option<()> {
         self.phase(n)?;
         let life = &mut self.lives[n];
-        given(!life.is_claimed)?;
+        only_if(!life.is_claimed)?;
         self.world.cluster.borrow_mut().remove(Kind::PersistentVolume, &life.disk.pv);
         Some(())
     }
 
+    /// Deletes a Retain PV whose disk is still needed elsewhere, once the janitor has tagged the disk as retained.
     fn migrate(&mut self, n: usize) -> Option<()> {
-        given(self.now().after(self.lives[n].retained_since?) > NOTICE)?;
-        given(self.volume(n, |volume| volume.tags.contains_key(tags::RETAINED))?)?;
+        only_if(self.now().after(self.lives[n].retained_since?) > NOTICE)?;
+        only_if(self.volume(n, |volume| volume.tags.contains_key(tags::RETAINED))?)?;
         self.delete_pv(n)?;
         self.lives[n].is_migrated = true;
         Some(())
     }
 
     fn delete_volume(&mut self, n: usize) -> Option<()> {
-        given(!self.lives[n].is_claimed)?;
+        only_if(!self.lives[n].is_claimed)?;
         self.call_ec2(CloudChange::DeleteVolume { volume: self.lives[n].disk.id.clone() }).map(drop)
     }
 
     pub(super) fn retain(&mut self, n: usize) -> Option<()> {
-        given(self.lives[n].retained_since.is_none())?;
+        only_if(self.lives[n].retained_since.is_none())?;
         self.edit_pv(n, |pv| pv.deletes = false)?;
-        (self.lives[n].retained_since, self.lives[n].was_ever_kept) = (Some(self.now()), true);
+        self.lives[n].retained_since = Some(self.now());
+        self.lives[n].was_ever_kept = true;
         Some(())
     }
 
     fn rebind(&mut self, n: usize) -> Option<()> {
         let life = &self.lives[n];
         life.retained_since?;
-        given(self.controllers_are_up && life.pod.is_none() && self.name_is_free(n) && self.phase(n)? != Phase::Bound)?;
+        only_if(
+            self.controllers_are_up && life.pod.is_none() && self.name_is_free(n) && self.phase(n)? != Phase::Bound,
+        )?;
         let claim = ClaimRef { key: life.disk.claim.clone(), uid: Some(self.add_claim(n)) };
-        self.edit_pv(n, |pv| (pv.claim, pv.phase) = (Some(claim), Phase::Bound))
+        self.edit_pv(n, |pv| {
+            pv.claim = Some(claim);
+            pv.phase = Phase::Bound;
+        })
     }
 
-    /// The claim gets a new UID, so the PV stays Released. The PV may come back too, with its old mark.
+    /// Restores the claim from a backup. The claim gets a new UID, so the PV stays Released. Sometimes the PV is
+    /// restored too, with a new UID and its old mark.
     fn restore_claim(&mut self, n: usize) -> Option<()> {
-        given(self.name_is_free(n) && self.phase(n)? != Phase::Bound)?;
+        only_if(self.name_is_free(n) && self.phase(n)? != Phase::Bound)?;
         self.add_claim(n);
         if self.one_in(2) {
             let cluster = &mut self.world.cluster.borrow_mut();
@@ -306,36 +330,42 @@ impl Run {
     }
 
     fn annotate_keep(&mut self, n: usize, keeps: bool) -> Option<()> {
-        given(self.lives[n].is_kept_by_annotation != keeps)?;
+        only_if(self.lives[n].is_kept_by_annotation != keeps)?;
         self.edit_pv(n, |pv| pv.keep = keeps)?;
-        (self.lives[n].is_kept_by_annotation, self.lives[n].was_ever_kept) = (keeps, true);
+        self.lives[n].is_kept_by_annotation = keeps;
+        self.lives[n].was_ever_kept = true;
         Some(())
     }
 
     pub(super) fn tag_keep(&mut self, n: usize, keeps: bool) -> Option<()> {
-        given(self.lives[n].is_kept_by_tag != keeps)?;
+        only_if(self.lives[n].is_kept_by_tag != keeps)?;
         let resources = vec![self.lives[n].disk.id.to_string()];
         self.call_ec2(CloudChange::CreateTags { resources, key: tags::KEEP.into(), value: keeps.to_string() })?;
         self.lives[n].is_kept_by_tag = keeps;
         Some(())
     }
 
+    /// Creates a pod or a workload that names the volume directly, with no claim. Removes it if `names` is false.
     fn name_inline(&mut self, n: usize, names: bool) -> Option<()> {
-        let (life, cluster) = (&mut self.lives[n], &mut self.world.cluster.borrow_mut());
-        given(std::mem::replace(&mut life.is_in_template, names) != names)?;
+        let life = &mut self.lives[n];
+        let cluster = &mut self.world.cluster.borrow_mut();
+        only_if(life.is_in_template != names)?;
+        life.is_in_template = names;
         let meta = cluster.new_meta(Key::new("tools", life.disk.id.as_str()), self.world.now());
         let inline = vec![life.disk.id.clone()];
         if !names {
-            Kind::WORKLOADS.into_iter().chain([Kind::Pod]).for_each(|kind| cluster.remove(kind, &meta.key));
-        } else if self.dice.u8(..3) == 0 {
+            for kind in Kind::WORKLOADS.into_iter().chain([Kind::Pod]) {
+                cluster.remove(kind, &meta.key);
+            }
+        } else if self.rng.u8(..3) == 0 {
             cluster.put(Object::Pod(Pod { meta, inline, ..Pod::default() }));
         } else {
-            cluster.put(Object::Workload(Workload::new(self.dice.choice(Kind::WORKLOADS)?, meta, inline)));
+            cluster.put(Object::Workload(Workload::new(self.rng.choice(Kind::WORKLOADS)?, meta, inline)));
         }
         Some(())
     }
 
-    fn relent(&mut self, n: usize) -> Option<()> {
+    fn withdraw_rescue(&mut self, n: usize) -> Option<()> {
         if self.lives[n].retained_since.take().is_some() {
             return self.edit_pv(n, |pv| pv.deletes = true);
         }
@@ -353,8 +383,9 @@ impl Run {
 
     /// Makes a deleted volume again from nothing but its snapshot, as `restore` does.
     fn undelete(&mut self, n: usize) -> Option<()> {
-        given(self.lives.len() <= MOST_LIVES && self.volume(n, |_| ()).is_none())?;
-        let (id, ec2) = (&self.lives[n].disk.id, self.world.ec2.borrow());
+        only_if(self.lives.len() <= MOST_LIVES && self.volume(n, |_| ()).is_none())?;
+        let id = &self.lives[n].disk.id;
+        let ec2 = self.world.ec2.borrow();
         let mut snapshots = ec2.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(id));
         let snapshot = snapshots.find(|snapshot| snapshot.state == SnapshotState::Completed)?.clone();
         drop(ec2);
@@ -366,7 +397,7 @@ impl Run {
             self.call_ec2(CloudChange::CreateVolume { snapshot: snapshot.id, shape: recipe.disk, tags, client_token });
         let id = made.flatten().expect("the snapshot should restore");
         let disk = Disk { pv: Key::new("", &id), id: id.parse().ok()?, claim: recipe.claim? };
-        self.lives.push(Life { oddity: Some(Need::Undeleted), is_claimed: false, ..Life::new(disk, false) });
+        self.lives.push(Life { lookalike: Some(Need::Undeleted), is_claimed: false, ..Life::new(disk, false) });
         Some(())
     }
 

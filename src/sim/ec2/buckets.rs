@@ -12,6 +12,7 @@ struct Bucket {
     size: f64,
     refill_per_second: f64,
     tokens: f64,
+    /// When `tokens` was last brought up to date.
     filled: Timestamp,
 }
 

@@ -6,7 +6,7 @@ use strum::Display;
 
 use crate::domain::model::{Cause, Fault, Volume};
 
-/// Displays as EC2 spells it.
+/// An error code of EC2. It displays as EC2 spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub enum Code {
     #[strum(to_string = "InvalidAttachment.NotFound")]
@@ -61,7 +61,7 @@ impl Error {
     }
 }
 
-/// For callers that stand in for the EC2 adapter.
+/// Classifies an error, for callers that use the model without the EC2 adapter.
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let cause = match error.code {

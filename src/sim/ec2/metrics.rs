@@ -10,7 +10,7 @@ use crate::domain::model::{MINUTE, MetricQuery, Moment, Series, Timestamp, Volum
 
 #[derive(Clone, Debug)]
 pub struct CloudWatch {
-    /// How long a point takes to show.
+    /// How long it takes until a new point can be read.
     pub delay: Duration,
     /// How many metrics have been asked for, which is what AWS bills.
     pub billed: usize,
@@ -39,19 +39,19 @@ impl Ec2 {
         self.advance(now);
         self.cloudwatch.billed += query.volumes.len();
         let end = query.end.min(now - self.cloudwatch.delay);
-        let place_of = |time: Timestamp| time.after(query.start).as_secs() / query.period.as_secs();
+        let period_of = |time: Timestamp| time.after(query.start).as_secs() / query.period.as_secs();
         let series = |id: &VolumeId| {
             let current = self.volumes.get(id).into_iter().flat_map(|it| &it.attachments).map(|it| (it.since, now));
             let past = self.cloudwatch.past_attachments.get(id).into_iter().flatten().copied();
             let mut points = BTreeMap::new();
             for (from, to) in current.chain(past).filter(|(from, to)| *from < end && *to >= query.start) {
-                points.extend((place_of(from)..=place_of(to.min(end))).map(|place| (place, 0.0)));
+                points.extend((period_of(from)..=period_of(to.min(end))).map(|period| (period, 0.0)));
             }
             let writes = self.cloudwatch.writes.get(id).into_iter().flatten();
             for minute in writes.filter(|minute| (query.start..end).contains(minute)) {
-                *points.entry(place_of(*minute)).or_default() += 1.0;
+                *points.entry(period_of(*minute)).or_default() += 1.0;
             }
-            let point = |(place, sum): (u64, f64)| (query.start.plus(query.period * place as u32), sum);
+            let point = |(period, sum): (u64, f64)| (query.start.plus(query.period * period as u32), sum);
             Series { volume: id.clone(), points: points.into_iter().rev().map(point).collect(), is_complete: true }
         };
         query.volumes.iter().map(series).collect()

@@ -1,7 +1,7 @@
-//! A stateful model of EC2, for the demo, the simulation and, behind an HTTP front, the tests.
+//! A stateful model of EC2. The demo and the simulation call it directly, and the end-to-end tests over HTTP.
 //!
-//! It has no clock and no randomness: callers say what time it is, so a run replays exactly.
-//! It uses only `crate::domain::model` and `crate::engine::ports`, because the tests include it by path.
+//! The model has no clock and no randomness: callers say what time it is, so a run replays exactly. It uses only
+//! `crate::domain::model` and `crate::engine::ports`, because the tests include it by path.
 
 mod buckets;
 mod error;
@@ -25,8 +25,8 @@ use crate::domain::model::{
     SnapshotId, SnapshotState, Timestamp, Volume, VolumeId, VolumeState, Vpc,
 };
 
-/// The account. Its public fields are the ground truth as of the last call or [`Ec2::advance`],
-/// and may be edited to stage a scene.
+/// One AWS account. The public fields are the ground truth as of the last call or [`Ec2::advance`]. A test may edit
+/// them to set up its case.
 #[derive(Clone, Debug, Default)]
 pub struct Ec2 {
     pub behaviour: Behaviour,
@@ -37,32 +37,38 @@ pub struct Ec2 {
     pub snapshots: BTreeMap<SnapshotId, Snapshot>,
     pub eks_clusters: Vec<String>,
     pub vpcs: Vec<Vpc>,
-    /// Volumes not named here let go of their instance when asked.
+    /// The volumes that resist a detach. All other volumes detach normally.
     pub grips: BTreeMap<VolumeId, Grip>,
     /// Snapshots of these volumes end in `error`.
     pub failing_snapshots: BTreeSet<VolumeId>,
     /// Snapshots of these volumes stay `pending`.
     pub hanging_snapshots: BTreeSet<VolumeId>,
-    /// IAM lets nobody tag these.
+    /// IAM lets nobody tag these volumes.
     pub untaggable: BTreeSet<VolumeId>,
-    /// A lookup of one of these says that it is malformed.
+    /// A lookup of one of these volumes fails with `InvalidVolumeID.Malformed`.
     pub malformed: BTreeSet<VolumeId>,
-    /// The instances of a zone that is out. DescribeInstances then works only by the ids of others.
+    /// The instances of a zone that is down. While there are any, DescribeInstances works only if it is given ids, and
+    /// none of those ids is in this set.
     pub disrupted: BTreeSet<InstanceId>,
-    /// What is on each volume, as the number of writes so far. It outlasts the volume, for the referee.
+    /// What is on each volume, as the number of writes so far. An entry stays after its volume is deleted, so that the
+    /// referee can compare it with the snapshots.
     pub contents: BTreeMap<VolumeId, u64>,
-    /// What each snapshot holds, in the same terms.
+    /// What each snapshot holds, as the number of writes that its volume had had when the snapshot began.
     pub snapshot_contents: BTreeMap<SnapshotId, u64>,
     /// When EC2 accepted each deletion.
     pub deleted: BTreeMap<VolumeId, Timestamp>,
-    /// Stays empty unless [`Behaviour::log_calls`] is set.
+    /// The call log. It stays empty unless [`Behaviour::log_calls`] is set.
     pub calls: Vec<Call>,
+    /// The snapshot that each restored volume was made from.
     sources: BTreeMap<VolumeId, SnapshotId>,
+    /// When the latest snapshot of each volume began.
     last_snapshots: BTreeMap<VolumeId, Timestamp>,
+    /// For each client token, the CreateVolume call that used it and the volume that the call made.
     client_tokens: BTreeMap<String, (CloudChange, VolumeId)>,
+    /// What EC2 will finish by itself, ordered by when it is due.
     agenda: BTreeSet<(Timestamp, Transition)>,
     ids_issued: u64,
-    /// The time up to which all has been finished.
+    /// Every transition that was due by this time has been finished.
     now: Timestamp,
 }
 
@@ -71,7 +77,7 @@ pub struct Ec2 {
 pub struct Behaviour {
     pub detach_takes: Duration,
     pub snapshot_takes: Duration,
-    /// At most, for a later snapshot of a volume, from when the earlier ones are complete.
+    /// The longest that a later snapshot of a volume takes, counted from when the earlier snapshots are complete.
     pub increment_takes: Duration,
     pub creating_lasts: Duration,
     pub deleting_lasts: Duration,
@@ -80,10 +86,10 @@ pub struct Behaviour {
     pub snapshot_unlisted_for: Duration,
     /// The least time between two snapshots of one volume.
     pub snapshot_spacing: Duration,
-    /// How many may be pending in the account.
+    /// How many snapshots may be pending in the account.
     pub concurrent_snapshots: usize,
     pub page_size: usize,
-    /// Puts a page with a token and no items before every other page.
+    /// Puts a page with a token and no items before each real page.
     pub empty_pages: bool,
     pub log_calls: bool,
 }
@@ -118,12 +124,13 @@ pub enum Grip {
     Hopeless,
 }
 
+/// One entry of the call log.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub caller: String,
     pub at: Timestamp,
     pub action: AwsAction,
-    /// None for a read.
+    /// What the call asked to change. A read has no change.
     pub change: Option<CloudChange>,
     pub error: Option<Code>,
 }
@@ -134,7 +141,11 @@ enum Transition {
     Created(VolumeId),
     Detached(VolumeId, InstanceId),
     Deleted(VolumeId),
-    SnapshotEnded { snapshot: SnapshotId, failed: bool },
+    SnapshotEnded {
+        snapshot: SnapshotId,
+        failed: bool,
+    },
+    /// A terminated instance disappears from DescribeInstances.
     Unlisted(InstanceId),
 }
 
@@ -163,7 +174,7 @@ impl Ec2 {
         self.agenda.first().map(|(due, _)| *due)
     }
 
-    /// Attaches a volume at once, as the cluster's driver would. It takes no token and is not logged.
+    /// Attaches a volume at once, as the cluster's driver would. The attach is not throttled and not logged.
     pub fn attach(&mut self, now: Timestamp, id: &VolumeId, instance: &InstanceId) -> Result<(), Error> {
         self.advance(now);
         let volume = self.volume_mut(id)?;
@@ -186,8 +197,10 @@ impl Ec2 {
         Ok(())
     }
 
-    /// A stopped instance completes the detaches that it held up. A terminated one drops all of
-    /// its volumes, takes those marked DeleteOnTermination with it, and later leaves the listings.
+    /// Changes the state of an instance.
+    ///
+    /// When an instance stops, the detaches that it held up complete. When it terminates, all of its volumes are
+    /// detached, the volumes with DeleteOnTermination are deleted, and the instance later leaves the listings.
     pub fn set_instance_state(&mut self, now: Timestamp, id: &InstanceId, state: InstanceState) {
         self.advance(now);
         let Some(instance) = self.instances.get_mut(id) else { return };
@@ -200,10 +213,10 @@ impl Ec2 {
             .filter(|(_, held)| terminated || (state == InstanceState::Stopped && held.state == AttachmentState::Busy))
             .map(|(volume, held)| (volume.id.clone(), terminated && held.delete_on_termination))
             .collect();
-        for (volume, goes_too) in dropped {
+        for (volume, is_deleted_too) in dropped {
             self.drop_attachment(&volume, id);
-            if goes_too {
-                // Refused only if another instance still has the volume, which then rightly stays.
+            if is_deleted_too {
+                // The delete is refused only if another instance still has the volume, which then rightly stays.
                 self.delete_volume(now, &volume).ok();
             }
         }
@@ -277,7 +290,7 @@ impl Ec2 {
     }
 
     fn drop_attachment(&mut self, id: &VolumeId, instance: &InstanceId) {
-        // A slow detach that a force overtook must not end some later attachment.
+        // Cancel any scheduled detach. If a force overtook a slow detach, the slow one must not end a later attachment.
         let ended = Transition::Detached(id.clone(), instance.clone());
         self.agenda.retain(|(_, transition)| *transition != ended);
         let Some(volume) = self.volumes.get_mut(id) else { return };

@@ -18,9 +18,9 @@ const MAX_FILTER_VALUES: usize = 200;
 /// The parameters that the Describe calls share.
 #[derive(Clone, Debug)]
 pub struct Select<'a, Id> {
-    /// `VolumeId.N` and its like. One unknown id fails the call, and none means all.
+    /// `VolumeId.N`, or the same parameter of another call. One unknown id fails the call. An empty list means all.
     pub ids: &'a [Id],
-    /// The `volume-id` filter and its like, which omits unknown ids.
+    /// The `volume-id` filter, or the same filter of another call. Unknown ids are left out of the answer.
     pub among: Option<&'a [Id]>,
     pub filters: Vec<Filter>,
     pub max_results: Option<usize>,
@@ -28,7 +28,7 @@ pub struct Select<'a, Id> {
     pub include_managed: bool,
 }
 
-/// Passes a resource that matches any one of its values.
+/// A filter of a Describe call. A resource passes if it matches any one of the filter's values.
 #[derive(Clone, Debug)]
 pub enum Filter {
     TagKey(Vec<String>),
@@ -76,7 +76,7 @@ impl<'a, Id: Clone + Display + FromStr + Ord> Select<'a, Id> {
     }
 }
 
-/// The calls as the janitor's ports phrase them.
+/// The reads, with the queries that the janitor's ports use.
 impl Ec2 {
     pub fn read_volumes(
         &mut self,
@@ -111,7 +111,7 @@ impl Ec2 {
         self.describe_instances(caller, now, &select)
     }
 
-    /// Two names to a page. A token is how many have been served.
+    /// EKS's ListClusters, with two names on a page. A page token is the number of names served so far.
     pub fn list_clusters(&mut self, caller: &str, now: Timestamp, page: Option<&str>) -> Result<Page<String>, Error> {
         self.serve(caller, now, AwsAction::ListClusters, None, |ec2| {
             let served = page.and_then(|token| token.parse().ok()).unwrap_or(0);
@@ -143,7 +143,7 @@ impl Ec2 {
     }
 }
 
-/// The calls as EC2 takes them.
+/// The reads, with the parameters that EC2's API takes.
 impl Ec2 {
     pub fn describe_volumes(
         &mut self,
@@ -169,8 +169,8 @@ impl Ec2 {
         select: &Select<InstanceId>,
     ) -> Result<Page<Instance>, Error> {
         self.serve(caller, now, AwsAction::DescribeInstances, None, |ec2| {
-            let is_clear_of_them = !select.ids.is_empty() && select.ids.iter().all(|id| !ec2.disrupted.contains(id));
-            if !ec2.disrupted.is_empty() && !is_clear_of_them {
+            let avoids_disrupted = !select.ids.is_empty() && select.ids.iter().all(|id| !ec2.disrupted.contains(id));
+            if !ec2.disrupted.is_empty() && !avoids_disrupted {
                 return Err(Error::new(Code::Unavailable, "The server is overloaded."));
             }
             let visible = |instance: &Instance| select.include_managed || !instance.managed;
@@ -193,7 +193,10 @@ impl Ec2 {
         })
     }
 
-    /// A token is the last id served, led by `+` once the empty page that follows it has been served too.
+    /// Serves one page of `table`.
+    ///
+    /// A page token is the last id served. With `empty_pages`, a leading `+` says that the empty page after that id has
+    /// been served too.
     fn page<Id: Clone + Display + FromStr + Ord, T: Clone>(
         &self,
         now: Timestamp,

@@ -43,6 +43,7 @@ impl Ec2 {
         })
     }
 
+    /// Attaches a volume under the given device name.
     fn attach_as(&mut self, now: Timestamp, id: &VolumeId, instance: &InstanceId, device: &str) -> Result<(), Error> {
         let mut others = self.volumes.values().filter(|volume| volume.id != *id);
         if others.any(|volume| volume.attachment_to(instance).is_some_and(|attachment| attachment.device == device)) {
@@ -146,7 +147,10 @@ impl Ec2 {
         if earlier.iter().all(|snapshot| snapshot.state == SnapshotState::Error) {
             return self.behaviour.snapshot_takes;
         }
-        let ends_earlier = |transition: &Transition| matches!(transition, Transition::SnapshotEnded { snapshot, .. } if earlier.iter().any(|it| it.id == *snapshot));
+        let ends_earlier = |transition: &Transition| match transition {
+            Transition::SnapshotEnded { snapshot, .. } => earlier.iter().any(|other| other.id == *snapshot),
+            _ => false,
+        };
         let last_end = self.agenda.iter().rfind(|(_, transition)| ends_earlier(transition)).map(|(due, _)| *due);
         last_end.unwrap_or(now).after(now) + self.behaviour.increment_takes.min(self.behaviour.snapshot_takes)
     }
@@ -233,6 +237,7 @@ impl Ec2 {
         Ok(&mut self.volume_mut(&id)?.tags)
     }
 
+    /// The volume, or an error if an AWS service manages it.
     fn unmanaged_volume(&mut self, id: &VolumeId) -> Result<&mut Volume, Error> {
         let volume = self.volume_mut(id)?;
         if volume.managed {

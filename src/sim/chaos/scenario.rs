@@ -1,4 +1,4 @@
-//! What a seed settles before its run begins.
+//! The settings that a seed draws before its run begins.
 
 use std::time::Duration;
 
@@ -16,17 +16,19 @@ use crate::{
 pub const PROTECTED_NAMESPACE: &str = "vault";
 
 #[derive(Debug)]
-pub struct Plot {
+pub struct Scenario {
     pub config: Config,
     pub behaviour: Behaviour,
     pub masters: Vec<Schedule>,
     pub has_provisioner: bool,
+    /// If false, the janitors are frozen for most of a long calm, which makes the run cheaper.
     pub janitors_stay_awake: bool,
-    /// Each process is configured with one of these.
+    /// Each process is configured with one of these snapshot retentions.
     pub retentions: [Duration; 2],
     /// A second cluster has the same name.
     pub has_twin: bool,
-    /// At 0 a round proves its watch, as it does in a large cluster.
+    /// Up to this many PVs, a round lists them all. At 0, a round proves that its watch is current, as it does in a
+    /// large cluster.
     pub small_cluster: usize,
 }
 
@@ -38,9 +40,9 @@ pub enum Schedule {
     Timer,
 }
 
-impl Plot {
-    pub fn draw(dice: &mut Rng) -> Self {
-        let mut seconds = |least, most| Duration::from_secs(dice.u64(least..=most));
+impl Scenario {
+    pub fn draw(rng: &mut Rng) -> Self {
+        let mut seconds = |least, most| Duration::from_secs(rng.u64(least..=most));
         let mut config =
             Config { interval: Span(seconds(30, 90)), grace_period: Span(seconds(0, 40)), ..Config::default() };
         config.untracked.grace_period = Span(seconds(0, 40));
@@ -54,7 +56,8 @@ impl Plot {
             ..Behaviour::default()
         };
 
-        let mut one_in = |times: u32| dice.u32(..times) == 0;
+        let mut one_in = |times: u32| rng.u32(..times) == 0;
+        // This pattern matches `PROTECTED_NAMESPACE`.
         config.protect.namespaces.push("v*t".into());
         // The world is so small that a few leaks would always exceed the default.
         config.untracked.max_share = 1.0;
@@ -79,22 +82,24 @@ impl Plot {
             config.limits.deletes_per_hour = 3;
         }
         if one_in(6) {
-            (behaviour.page_size, behaviour.empty_pages) = (5, one_in(2));
+            behaviour.page_size = 5;
+            behaviour.empty_pages = one_in(2);
         }
         if one_in(6) {
             behaviour.concurrent_snapshots = 1;
         }
-        let (has_provisioner, janitors_stay_awake) = (one_in(2), !has_small_budget && one_in(16));
-        let count = dice.usize(1..=3);
-        let masters = (0..count).map(|_| if dice.u8(..4) == 0 { Schedule::Timer } else { Schedule::Service }).collect();
-        // So short that every snapshot is pinned, just long enough that few are, and the default.
-        let retentions = [(); 2].map(|()| [MINUTE, MINUTE * 30, MINUTE * 30, DAY * 7][dice.usize(..4)]);
-        let has_twin = dice.u8(..16) == 0;
-        config.released.take_over = dice.u8(..4) > 0;
-        if dice.bool() {
+        let has_provisioner = one_in(2);
+        let janitors_stay_awake = !has_small_budget && one_in(16);
+        let count = rng.usize(1..=3);
+        let masters = (0..count).map(|_| if rng.u8(..4) == 0 { Schedule::Timer } else { Schedule::Service }).collect();
+        // With one minute every snapshot gets pinned, and with 30 minutes few do. Seven days is the default.
+        let retentions = [(); 2].map(|()| [MINUTE, MINUTE * 30, MINUTE * 30, DAY * 7][rng.usize(..4)]);
+        let has_twin = rng.u8(..16) == 0;
+        config.released.take_over = rng.u8(..4) > 0;
+        if rng.bool() {
             config.stale_records.action = ReportOrDelete::Delete;
         }
-        let small_cluster = if dice.bool() { 0 } else { SMALL_CLUSTER };
+        let small_cluster = if rng.bool() { 0 } else { SMALL_CLUSTER };
         Self { config, behaviour, masters, has_provisioner, janitors_stay_awake, retentions, has_twin, small_cluster }
     }
 }
