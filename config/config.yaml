@@ -1,31 +1,34 @@
 # ebs-janitor's configuration, with every key at its default.
 # Unknown or repeated keys, and durations without a unit (s, m, h, d), are refused.
 
-# The NAME in kubernetes.io/cluster/NAME tags. null: from the nodes' instance tags, where
-# they agree. With no name, a volume that has any cluster's tag is held as another's.
+# The NAME in kubernetes.io/cluster/NAME tags. If null, it is taken from the tags of the nodes' instances, if they
+# agree. If no name is known, the janitor leaves alone every volume that has any cluster's tag.
 clusterName: null
 
-# null: AWS_REGION or the AWS profile, else the nodes' region label.
+# The AWS region. If null, it is taken from AWS_REGION or the AWS profile, or else from the nodes' region label.
 region: null
 
 # Judge and report, but write nothing to AWS or Kubernetes. Read an audit before you change this.
 dryRun: true
 
-# Between full listings. Watches find new orphans sooner.
+# The time between full listings. The janitor also watches Kubernetes, so it finds new orphans sooner.
 interval: 5m
 
-# How long a released volume, a stale attachment or a stale record must stay so before it is touched.
+# How long a volume must stay released, or an attachment or a VolumeAttachment must stay stale, before the janitor acts
+# on it.
 gracePeriod: 30m
 
 detach:
-  timeout: 6m # for a plain detach, and as long again for a forced one
-  force: true # force skips flushing, and can wedge the device name until a reboot
-  pollInterval: 5s # between reads of the volumes in flight
+  timeout: 6m # how long to wait for a plain detach; a forced detach then gets the same time again
+  force: true # a forced detach does not flush writes, and can block the device name until a reboot
+  pollInterval: 5s # the time between reads of the volumes that the janitor is working on
 
 # An attached volume gets one snapshot before its detach, and an incremental one once it is free.
 snapshot:
   enabled: true # without a snapshot, `ebs-janitor restore` has nothing to work from
-  retention: 7d # after the deletion; the longest of this, the snapshot's own and the published ones counts
+  # How long a snapshot is kept after its volume is deleted. The longest of these applies: this value, the
+  # retention that the snapshot was taken with, and the retentions that the cluster's janitors have published.
+  retention: 7d
 
 limits:
   # EC2's own limits are shared with the cluster's driver, so stay well below them.
@@ -33,9 +36,11 @@ limits:
   writes: { perSecond: 2, burst: 5 }
   deletesPerHour: 100 # for the whole cluster, across hosts and restarts
 
-# A volume that matches any of these is held. Names may hold * and ?; quote one that starts so.
-# At most 64 KiB. The service publishes it in the cluster, and commands on every machine add it to their own.
-# A --once also publishes it if its file has this key. Even an empty one replaces that of the last --once.
+# The janitor leaves alone every volume that matches any entry here. Names may hold the wildcards * and ?. Quote a name
+# that starts with a wildcard. The section may be at most 64 KiB.
+#
+# The service publishes this section in the cluster, and commands on every machine add it to their own. A --once sweep
+# also publishes it, unless it is empty, and replaces what the last --once published.
 protect:
   namespaces: [] # such as [payments, prod-*]
   tags: {} # such as {team: payments}; "*" matches every value
@@ -44,10 +49,13 @@ protect:
 # Volumes that Kubernetes decided to delete, and could not.
 released:
   action: delete # report | detach (Kubernetes then deletes) | delete
-  # Become the PV's deleter once it is due, which ends the provisioner's retries. Without this, a
-  # detach waits for its snapshot to complete, and Kubernetes may delete on that snapshot alone.
-  # A released PV with ebs-janitor/keep on it or on its volume is taken over at once, whatever the action.
-  # Run `ebs-janitor uninstall` before you remove the last janitor, and `hand-back` before a downgrade.
+  # Take the PV over when its grace period ends, which stops the provisioner's retries. If this is false, a detach waits
+  # for its snapshot to complete, and Kubernetes may delete the volume before the janitor has a snapshot of the free
+  # disk.
+  #
+  # A released PV that has ebs-janitor/keep, on itself or on its volume, is taken over at once, whatever the action.
+  #
+  # Run `ebs-janitor uninstall` before you remove the last janitor, and `ebs-janitor hand-back` before a downgrade.
   takeOver: true
 
 # Volumes that this cluster provisioned and that no PV names. A disk whose Retain PV was
@@ -55,13 +63,14 @@ released:
 untracked:
   action: report # report | delete
   gracePeriod: 7d
-  maxShare: 0.5 # above this share of the cluster's volumes, none is deleted
+  maxShare: 0.5 # if more than this share of the cluster's volumes has no PV, none of them is deleted
 
-# Wanted volumes that are attached to a node that does not want them. Never deleted.
+# Volumes that are still needed, but are attached to a node where no pod uses them. They are never deleted.
 staleAttachments:
   action: report # report | detach
 
-# VolumeAttachments that are being deleted, or whose PV or Node is gone, and that EC2 contradicts.
+# VolumeAttachments that are being deleted, or whose PV or Node is gone, when EC2 shows that the volume is not attached
+# there.
 staleRecords:
   action: report # report | delete
 
@@ -73,30 +82,32 @@ stuckPods:
 # and its volume are deleted, with a snapshot. Under `report`, an audit shows what would expire and when.
 idle:
   action: report # report | delete
-  # Such as [ci-*]. The annotation ebs-janitor/expire-after: DURATION on a claim or its namespace
-  # also brings it in, and replaces `after`. A claim whose PV is Retain needs that annotation itself.
+  # The namespaces whose idle claims expire, such as [ci-*]. A claim also expires if it or its namespace has the
+  # annotation ebs-janitor/expire-after: DURATION, which then replaces `after`. If the claim's PV is Retain, the
+  # annotation must be on the claim itself.
   namespaces: []
-  after: 30d # without any use
-  warning: 7d # at least, between the warning and the deletion
-  retention: 30d # of the snapshot, also for `discard pvc/NAME`
+  after: 30d # how long a claim must be unused before it expires
+  warning: 7d # the minimum time between the warning and the deletion
+  retention: 30d # how long the claim's snapshot is kept, also after `discard pvc/NAME`
 
 # Costs come from AWS's Price List. For a region that is named here, they are instead a multiple of
 # the built-in us-east-1 list prices: {eu-west-1: 1.1, "*": 1.2}.
 prices: {}
 
 leaderElection:
-  # Holds the Lease and the shared state. Without this key the service uses kube-system, and
-  # commands search all namespaces for the janitors' Lease.
+  # The namespace of the Lease and the shared state. Without this key the service uses kube-system, and commands search
+  # all namespaces for the janitors' Lease.
   namespace: kube-system
   leaseDuration: 15s
 
-# Digests of what was marked, deleted or failed.
+# Posts digests to a webhook. The topics are `marked` (new orphans), `expiring` (idle claims whose owners were warned or
+# reminded) and `finished` (volumes that were cleared, or that failed).
 notify:
-  urlFile: null # a file that holds the webhook's URL. null: $EBS_JANITOR_WEBHOOK_URL, if set
+  urlFile: null # a file that holds the webhook's URL; if null, $EBS_JANITOR_WEBHOOK_URL is used if it is set
   format: json # json | slack
 
 # Where the service answers /healthz, /readyz and /metrics.
 listen: 127.0.0.1:9750
 
-# The journal's folder. null: $STATE_DIRECTORY, else ~/.local/state/ebs-janitor.
+# The folder for the journal. If null, it is $STATE_DIRECTORY, or else ~/.local/state/ebs-janitor.
 stateDir: null

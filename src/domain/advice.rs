@@ -1,4 +1,4 @@
-//! What a person could run next, as data. `views::advice` alone turns it into a command line.
+//! The commands that a person could run next, as data. Only `views::advice` turns them into command lines.
 
 use crate::domain::{
     judge::Reason,
@@ -16,7 +16,7 @@ pub enum Advice {
     ListPodsOn(Symbol),
     ListApiServices,
     ListNodesByZone,
-    /// Reads a manifest from stdin.
+    /// `kubectl apply`, reading a manifest from stdin.
     Apply,
     CheckControllers,
     Delete(Name),
@@ -33,20 +33,20 @@ pub enum Advice {
     },
     /// Creates the object that this JSON describes.
     Create(String),
-    /// Sets the Node in whose zone a claim's disk is made, or with None lets the scheduler choose again.
+    /// Sets the Node in whose zone a claim's disk is made. Without a Node, it lets the scheduler choose again.
     SelectNode(Key, Option<Symbol>),
     ListStorageClasses,
-    /// The pods of the EBS CSI driver.
+    /// Lists the pods of the EBS CSI driver.
     ListDriverPods,
     CreateNamespace(Symbol),
-    /// The shared state and the Lease, in this namespace.
+    /// Deletes the shared state and the Lease in this namespace.
     DeleteStateAndLease(String),
 
     // With the AWS CLI.
     DescribeVolume(VolumeId),
     DescribeInstance(InstanceId),
     DescribeInstanceStatus(InstanceId),
-    /// Of a volume or a snapshot.
+    /// Tags the volume or snapshot with this id, so that the janitor keeps it.
     TagToKeep(String),
 
     // With the janitor.
@@ -63,7 +63,7 @@ pub enum Advice {
     Explain(Name),
     AwaitNamespace(Symbol),
     History(VolumeId),
-    /// Of a volume or a snapshot.
+    /// Restores from this volume id or snapshot id.
     Restore(String),
     ListSnapshots,
     HandBack,
@@ -72,11 +72,11 @@ pub enum Advice {
     Pause,
     Status,
     Resume,
-    /// In this context, which is not the run's own.
+    /// Runs `resume` in this kubeconfig context, which is not the context of the current run.
     ResumeIn(String),
     Withdraw(Publisher),
     Uninstall,
-    /// These, or else all.
+    /// Expedites these volumes, or all volumes if the list is empty.
     Expedite(Vec<VolumeId>),
     Sweep(SweepOrder),
 }
@@ -85,16 +85,16 @@ pub enum Advice {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SweepOrder {
     pub only: Option<VolumeId>,
-    /// If there are any, the sweep covers these namespaces alone.
+    /// If this list is not empty, the sweep covers only these namespaces.
     pub namespaces: Vec<String>,
     pub skips_grace: bool,
     pub deletes_per_hour: Option<usize>,
 }
 
-/// Given to the layers that pass advice on, and may not word it.
+/// Turns advice into text. `views` implements it for the layers that pass advice on but may not choose its words.
 pub trait Wording: Send + Sync {
     fn command(&self, advice: &Advice) -> String;
 
-    /// What ends a hold, and how to do that safely. None for any other reason.
+    /// Says what ends a hold, and how to do that safely. Returns None for a reason that is not a hold.
     fn way_out(&self, reason: Reason) -> Option<&'static str>;
 }

@@ -15,9 +15,9 @@ pub const ANY_REGION: &str = "*";
 /// The families under which the Price List has the charges for EBS.
 pub const PRODUCT_FAMILIES: [&str; 4] = ["Storage", "System Operation", "Provisioned Throughput", "Storage Snapshot"];
 const BUILT_IN_BASIS: &str = "us-east-1 list prices in USD";
-/// Where the second and the third price per IOPS begin, for a type that has tiers.
+/// The number of IOPS at which each price tier begins, for a volume type that has tiers.
 const IOPS_TIER_STARTS: [f64; 3] = [0.0, 32_000.0, 64_000.0];
-/// The price of a gp3 volume's storage includes this much.
+/// The storage price of a gp3 volume includes this many IOPS, and this much throughput in MiB/s.
 const GP3_FREE_IOPS: f64 = 3000.0;
 const GP3_FREE_THROUGHPUT: f64 = 125.0;
 
@@ -26,14 +26,15 @@ const GP3_FREE_THROUGHPUT: f64 = 125.0;
 pub struct PriceItem {
     pub volume_type: String,
     pub charge: Charge,
-    /// For one GiB, one IOPS or one MiB/s, for a month.
+    /// The monthly price of one GiB, one IOPS or one MiB/s.
     pub dollars: f64,
 }
 
+/// What a price is charged for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Charge {
     Storage,
-    /// The first tier is 0.
+    /// Provisioned IOPS. The tiers are numbered from 0.
     Iops {
         tier: usize,
     },
@@ -79,9 +80,10 @@ static BUILT_IN: LazyLock<Arc<PriceTable>> = LazyLock::new(|| {
 });
 
 impl PriceTable {
-    /// None unless the items price both volumes and snapshots.
+    /// Returns None unless the items include prices for both volumes and snapshots.
     pub fn of(items: impl IntoIterator<Item = PriceItem>) -> Option<Self> {
-        let (mut types, mut snapshot) = (BTreeMap::<String, Rates>::new(), None);
+        let mut types = BTreeMap::<String, Rates>::new();
+        let mut snapshot = None;
         for PriceItem { volume_type, charge, dollars } in items {
             match charge {
                 Charge::Snapshot => snapshot = Some(dollars),
@@ -90,18 +92,22 @@ impl PriceTable {
                 Charge::Throughput => types.entry(volume_type).or_default().throughput = dollars,
             }
         }
-        types.values().any(|rates| rates.storage.is_some()).then_some(Self { types, snapshot: snapshot? })
+        if !types.values().any(|rates| rates.storage.is_some()) {
+            return None;
+        }
+        Some(Self { types, snapshot: snapshot? })
     }
 
     fn monthly(&self, shape: &Shape) -> Option<f64> {
         let rates = self.types.get(shape.volume_type.as_str())?;
-        let (mut iops, mut throughput) = (f64::from(shape.iops.unwrap_or(0)), f64::from(shape.throughput.unwrap_or(0)));
+        let mut iops = f64::from(shape.iops.unwrap_or(0));
+        let mut throughput = f64::from(shape.throughput.unwrap_or(0));
         if shape.volume_type.starts_with("gp3") {
             iops = (iops - GP3_FREE_IOPS).max(0.0);
             throughput = (throughput - GP3_FREE_THROUGHPUT).max(0.0);
         }
         let mut dollars = f64::from(shape.size_gib) * rates.storage? + throughput * rates.throughput;
-        // From the highest tier down, each takes the IOPS above its start.
+        // Go from the highest tier down. Each tier charges for the IOPS above its start, and leaves the rest.
         for (start, rate) in IOPS_TIER_STARTS.into_iter().zip(rates.iops).rev() {
             if let Some(rate) = rate {
                 dollars += (iops - start).max(0.0) * rate;
@@ -115,7 +121,7 @@ impl PriceTable {
 /// A region's table from the Price List, or why there is none.
 pub type ListedPrices = Result<Arc<PriceTable>, String>;
 
-/// The prices that a report goes by. Every row has a copy, so they are shared.
+/// The prices that a report uses. They are behind an `Arc`, because every row has a copy.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Prices(Arc<Basis>);
 
@@ -137,7 +143,7 @@ impl Default for Prices {
 }
 
 impl Prices {
-    /// A multiple in the configuration outweighs the Price List.
+    /// The prices for a region. A multiple in the `prices` setting is used in preference to the Price List.
     pub fn in_region(region: &str, multiples: &BTreeMap<String, f64>, listed: &ListedPrices) -> Self {
         match (configured_multiple(region, multiples), listed) {
             (Some(multiple), _) => Self::built_in(multiple, None),
@@ -153,7 +159,7 @@ impl Prices {
         Self(Basis { basis: BUILT_IN_BASIS.into(), multiple, estimated_because, table: BUILT_IN.clone() }.into())
     }
 
-    /// Whether they are the region's own, from the Price List.
+    /// Whether these are the region's own prices from the Price List, and not the built-in ones.
     pub fn are_listed(&self) -> bool {
         !Arc::ptr_eq(&self.0.table, &BUILT_IN)
     }
@@ -162,12 +168,13 @@ impl Prices {
         self.0.estimated_because.as_deref()
     }
 
-    /// None for a type that has no known price, which is not the same as free.
+    /// The monthly cost of a volume. Returns None if its type has no known price, which does not mean that it is free.
     pub fn monthly(&self, shape: &Shape) -> Option<f64> {
         Some(to_the_cent(self.0.table.monthly(shape)? * self.0.multiple))
     }
 
-    /// At most: a snapshot is billed only for the blocks that were written, and that no other snapshot holds.
+    /// The most that a snapshot of this size costs a month. AWS bills only the blocks that were written and that no
+    /// other snapshot holds.
     pub fn of_snapshot(&self, size_gib: impl Into<f64>) -> f64 {
         to_the_cent(size_gib.into() * self.0.table.snapshot * self.0.multiple)
     }
@@ -190,7 +197,7 @@ pub fn configured_multiple(region: &str, multiples: &BTreeMap<String, f64>) -> O
     multiples.get(region).or(multiples.get(ANY_REGION)).copied()
 }
 
-/// Why the Price List is of no use in this region, if that is known without asking it.
+/// Why the Price List cannot be used in this region, if that is known without calling it.
 pub fn why_unlisted(region: &str) -> Option<&'static str> {
     if region.starts_with("cn-") {
         Some("the Price List has China's prices only in CNY; set prices")
@@ -214,15 +221,18 @@ mod tests {
     use super::*;
 
     fn shape(volume_type: &str, iops: i32, throughput: i32) -> Shape {
-        let (iops, throughput) = (Some(iops), Some(throughput));
+        let iops = Some(iops);
+        let throughput = Some(throughput);
         Shape { volume_type: volume_type.into(), size_gib: 100, iops, throughput, ..Shape::default() }
     }
 
     #[test]
     fn built_in_prices_cover_storage_iops_tiers_and_throughput() {
         let monthly = |shape| Prices::default().monthly(&shape);
+        // 100 GiB at $0.08, plus the IOPS and the throughput above what gp3 includes.
         assert_eq!(monthly(shape("gp3", 4000, 250)), Some(8.0 + 1000.0 * 0.005 + 125.0 * 0.04));
         assert_eq!(monthly(shape("gp2", 300, 0)), Some(10.0));
+        // 100 GiB at $0.125, and 40,000 IOPS at $0.065.
         assert_eq!(monthly(shape("io1", 40_000, 0)), Some(12.5 + 2600.0));
         // 32,000 IOPS at $0.065, 32,000 at $0.0455 and 36,000 at $0.03185.
         assert_eq!(monthly(shape("io2", 100_000, 0)), Some(total([12.5, 2080.0, 1456.0, 1146.6])));
@@ -234,9 +244,11 @@ mod tests {
         let item = |volume_type: &str, charge| PriceItem { volume_type: volume_type.into(), charge, dollars: 0.5 };
         let listed = Ok(PriceTable::of([item("gp3a", Charge::Storage), item("", Charge::Snapshot)]).unwrap().into());
         let own = Prices::in_region("sa-east-1", &BTreeMap::new(), &listed);
+        // 100 GiB of volume and 10 GiB of snapshot, each at $0.50.
         assert_eq!((own.monthly(&shape("gp3a", 3000, 125)), own.of_snapshot(10)), (Some(50.0), 5.0));
         assert_eq!(own.to_string(), "sa-east-1 list prices in USD");
         let configured = Prices::in_region("sa-east-1", &[("*".into(), 2.0)].into(), &listed);
+        // Twice the built-in price of 100 GiB of gp2.
         assert_eq!(configured.monthly(&shape("gp2", 0, 0)), Some(20.0));
         assert_eq!(PriceTable::of([item("gp3", Charge::Storage)]), None);
     }

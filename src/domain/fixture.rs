@@ -58,10 +58,12 @@ pub fn attachment(host: u32) -> Attachment {
     }
 }
 
-/// All of it has been read, and there is nothing.
+/// An inventory in which every source has been read and is empty.
 pub fn empty_inventory() -> Inventory {
     let mut inventory = Inventory::unread("us-east-1".into(), now());
-    Source::all().for_each(|source| inventory.note_read(source, Ok(())));
+    for source in Source::all() {
+        inventory.note_read(source, Ok(()));
+    }
     inventory
 }
 
@@ -81,14 +83,18 @@ impl Scene {
         let mut scene = Self { inventory, policy: Policy::default(), memory: Memory::default() };
         let config = &mut scene.policy.config;
         config.released.take_over = false;
-        (config.untracked.action, config.untracked.max_share) = (ReportOrDelete::Delete, 1.0);
-        (config.stale_attachments.action, config.stuck_pods.action) = (ReportOrDetach::Detach, ReportOrDelete::Delete);
+        config.untracked.action = ReportOrDelete::Delete;
+        config.untracked.max_share = 1.0;
+        config.stale_attachments.action = ReportOrDetach::Detach;
+        config.stuck_pods.action = ReportOrDelete::Delete;
         for name in ["kube-system", "shop"] {
             scene.inventory.cluster.put(Object::Namespace(Namespace { meta: meta("", name), ..Namespace::default() }));
         }
         for number in [1, 2] {
-            let (id, tags) = (host_id(number), tag_map([(OWNER_TAG, "owned")]));
-            let (meta, instance) = (meta("", &format!("node-{number}")), Some(id.clone()));
+            let id = host_id(number);
+            let tags = tag_map([(OWNER_TAG, "owned")]);
+            let meta = meta("", &format!("node-{number}"));
+            let instance = Some(id.clone());
             scene.inventory.cluster.put(Object::Node(Node { meta, instance, ready: true, ..Node::default() }));
             let host = Instance {
                 id: id.clone(),
@@ -105,12 +111,12 @@ impl Scene {
         scene
     }
 
-    /// Bound, and in use by the pod `web` on `node-1`.
+    /// The PV is Bound, and the pod `web` on `node-1` uses it.
     pub fn healthy() -> Self {
         Self::stale().with(|scene| _ = scene.add_pod("web", Some("node-1")))
     }
 
-    /// Bound, and attached to a node that has no pod for it.
+    /// The PV is Bound, and the volume is attached to a node that has no pod for it.
     pub fn stale() -> Self {
         Self::released().with(|scene| {
             scene.pv().phase = Phase::Bound;
@@ -126,15 +132,16 @@ impl Scene {
         Self::released().with(|scene| scene.inventory.account.take_in_lookup(volume_id(1), None))
     }
 
-    /// Free, with a Released PV whose policy is Retain.
+    /// The volume is free, and has a Released PV whose reclaim policy is Retain.
     pub fn retained() -> Self {
         Self::released().with(|scene| {
             scene.detach();
-            (scene.pv().phase, scene.pv().deletes) = (Phase::Released, false);
+            scene.pv().phase = Phase::Released;
+            scene.pv().deletes = false;
         })
     }
 
-    /// Orders volume 1 to go, as it is now.
+    /// Gives the order to discard volume 1 in its present state.
     pub fn discarding(self) -> Self {
         self.discarding_on(&Terms::default())
     }
@@ -161,13 +168,14 @@ impl Scene {
         Rc::make_mut(&mut self.inventory.others.neighbours)
     }
 
-    /// A running instance in the census, with the tags of these clusters.
+    /// Adds a running instance to the census, with the tags of these clusters.
     pub fn launch(&mut self, number: u32, clusters: &[&str]) {
         let host = Host { state: InstanceState::Running, clusters: clusters.iter().map(|&name| name.into()).collect() };
         self.census().hosts.insert(host_id(number), host);
     }
 
-    /// Reads the cluster of another scene under this context. Returns its place among the neighbours.
+    /// Adds the cluster of another scene as a neighbour, under this context name. Returns its index among the
+    /// neighbours.
     pub fn read_neighbour(&mut self, name: &str, other: &Scene) -> usize {
         self.neighbours().add(context(name), &other.inventory.cluster)
     }
@@ -181,7 +189,7 @@ impl Scene {
         self.policy.order.scope_mut()
     }
 
-    /// Released, and marked an hour ago.
+    /// The PV is released and was marked an hour ago, so its grace period is over.
     pub fn due() -> Self {
         Self::released().with(|scene| _ = scene.mark(HOUR))
     }
@@ -199,7 +207,9 @@ impl Scene {
             (tags::FOR_NAMESPACE, "shop"),
             (tags::FOR_CLAIM, "data"),
         ]);
-        let (id, state, attachments) = (volume_id(number), VolumeState::InUse, vec![attachment(1)]);
+        let id = volume_id(number);
+        let state = VolumeState::InUse;
+        let attachments = vec![attachment(1)];
         let volume = Volume {
             id: id.clone(),
             state,
@@ -232,14 +242,14 @@ impl Scene {
         Rc::make_mut(self.inventory.cluster.claims.entry(claim.meta.key.clone()).or_insert(claim.into()))
     }
 
-    /// A pod that names the claim.
+    /// Adds a pod that names the claim.
     pub fn add_pod(&mut self, name: &str, node: Option<&str>) -> &mut Pod {
         let pod =
             Pod { meta: meta("shop", name), node: node.map(Into::into), claims: vec!["data".into()], ..Pod::default() };
         Rc::make_mut(self.inventory.cluster.pods.entry(pod.meta.key.clone()).or_insert(pod.into()))
     }
 
-    /// The VolumeAttachment of the PV on `node-1`.
+    /// Adds the VolumeAttachment of the PV on `node-1`.
     pub fn add_record(&mut self) -> &mut VolumeAttachment {
         let record = VolumeAttachment {
             meta: meta("", "csi-1"),
@@ -252,7 +262,7 @@ impl Scene {
         Rc::make_mut(self.inventory.cluster.attachments.entry("csi-1".into()).or_insert(record.into()))
     }
 
-    /// A snapshot, an hour old, for the mark that counts if there is one.
+    /// Adds a snapshot that is an hour old. It belongs to the volume's valid mark, if there is one.
     pub fn add_snapshot(&mut self, state: SnapshotState) -> &mut SafetySnapshot {
         let mark_id = self.assess(|assessment| assessment.mark.as_ref().map(Mark::id)).unwrap_or_default();
         let snapshots = self.inventory.account.snapshots.entry(volume_id(1)).or_default();
@@ -287,7 +297,7 @@ impl Scene {
         snapshot
     }
 
-    /// Has a read each minute show the volume free, from then until now.
+    /// Detaches the volume, and records one read a minute that shows it free, from `since` until now.
     pub fn see_free_since(&mut self, since: Timestamp) {
         self.detach();
         let volume = self.volume().clone();
@@ -343,7 +353,7 @@ impl Scene {
         self.inventory.note_read(source, Err(Fault::refusal("forbidden")));
     }
 
-    /// Marks the volume as what it is now, this long ago.
+    /// Marks the volume with its present class. The mark is `age` old.
     pub fn mark(&mut self, age: Duration) -> Mark {
         let mark = self.assess(|Assessment { case, verdict, .. }| {
             let class = verdict.class.unwrap();
@@ -354,7 +364,7 @@ impl Scene {
         mark
     }
 
-    /// Moves the mark on to a stage that it reached this long ago, on host 1.
+    /// Records in the mark that the removal reached `stage` on host 1, `age` ago.
     pub fn reach(&mut self, stage: Stage, age: Duration) -> Mark {
         let mark = self.assess(|assessment| assessment.mark.clone()).unwrap();
         let mark = mark.reaching(stage, ago(age), Some(host_id(1)));
@@ -362,11 +372,14 @@ impl Scene {
         mark
     }
 
+    /// Stores the mark where the janitor would: on the PV or in a tag.
     pub fn store(&mut self, mark: &Mark) {
-        match self.inventory.cluster.pvs.get_mut("pv-1") {
-            _ if mark.class == Class::Discarded => self.tag(tags::DISCARD, &mark.text()),
-            Some(pv) => Rc::make_mut(pv).mark = Some(mark.text()),
-            None => self.tag(tags::MARK, &mark.text()),
+        if mark.class == Class::Discarded {
+            self.tag(tags::DISCARD, &mark.text());
+        } else if let Some(pv) = self.inventory.cluster.pvs.get_mut("pv-1") {
+            Rc::make_mut(pv).mark = Some(mark.text());
+        } else {
+            self.tag(tags::MARK, &mark.text());
         }
     }
 
@@ -375,7 +388,8 @@ impl Scene {
     }
 
     pub fn assess<T>(&self, read: impl FnOnce(&Assessment) -> T) -> T {
-        let (judge, id) = (self.judge(), volume_id(1));
+        let judge = self.judge();
+        let id = volume_id(1);
         read(&Planner::new(&judge).assess(judge.case(&id), &self.memory))
     }
 
@@ -383,6 +397,7 @@ impl Scene {
         self.assess(|assessment| assessment.verdict.clone())
     }
 
+    /// The action and the reason of the verdict on volume 1.
     pub fn ruling(&self) -> (Action, Reason) {
         let verdict = self.verdict();
         (verdict.action, verdict.finding.reason)
@@ -414,7 +429,7 @@ pub fn unlist(scene: &mut Scene) {
     scene.inventory.account.replace_volumes(&[volume_id(1)], Vec::new());
 }
 
-/// Quick, and the same cases on every run.
+/// A proptest configuration that is quick, and that tries the same cases on every run.
 pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     proptest::test_runner::Config { cases: 256, rng_seed, failure_persistence: None, ..Default::default() }

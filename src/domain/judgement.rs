@@ -20,26 +20,27 @@ use crate::domain::{
 pub struct Judgement {
     pub verdict: Verdict,
     pub facts: Facts,
-    /// For an orphan that has an action, what saves it.
+    /// What a person can run to keep the volume. Set only if the janitor is going to remove it.
     pub how_to_keep: Option<Advice>,
     /// Where to read why an earlier attempt failed, if one did.
     pub earlier_failure: Option<Advice>,
     pub tags: Tags,
-    /// The labels of its claim's namespace, if it is waste.
+    /// The labels of the namespace of the volume's claim. Filled in only if the volume is waste.
     pub labels: Tags,
     pub prices: Prices,
 }
 
+/// What is known about a volume and its PV, as reports and the journal show it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
-    /// The volume id or, where a PV has no valid one, what it has instead.
+    /// The volume id. For a PV that has no valid volume id, this is the PV's volume handle.
     pub id: String,
     pub pv: Option<Symbol>,
     pub phase: Option<Phase>,
     pub claim: Option<Key>,
     pub storage_class: Option<Symbol>,
-    /// The janitor is the deleter of its PV.
+    /// The janitor has taken the volume's PV over.
     pub taken_over: bool,
     pub state: Option<VolumeState>,
     pub zone: Option<Symbol>,
@@ -57,14 +58,14 @@ pub struct Facts {
     /// For an orphan, the fingerprint of its UIDs that marks and plans are bound to.
     pub binding: Option<String>,
     pub snapshot: Option<String>,
-    /// For a marked volume.
+    /// How far the removal has got. Set only for a marked volume.
     pub stage: Option<Progress>,
     pub idle: Option<IdleKind>,
     pub idle_since: Option<Timestamp>,
     pub waste: Option<Waste>,
-    /// When the policy `idle` takes its claim, or would if it were on.
+    /// When the `idle` policy deletes the volume's claim, or would delete it if the policy were on.
     pub expires: Option<Timestamp>,
-    /// `KIND/NAME` of what owns its claim, unless that is one of Kubernetes' own workloads.
+    /// `KIND/NAME` of the owner of the volume's claim, unless the owner is one of Kubernetes' own workloads.
     pub owner: Option<Symbol>,
 }
 
@@ -83,7 +84,8 @@ pub struct Evidence<'a> {
     facts: &'a Facts,
 }
 
-/// How a volume that is paid for and unused stands. One with a stale attachment is wanted, and so is not waste.
+/// The status of a volume that costs money and that nothing uses. A volume with a stale attachment is still wanted, so
+/// it is not waste.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
@@ -94,7 +96,7 @@ pub enum Waste {
     Reported,
     Held,
     Idle,
-    /// No live cluster owns it.
+    /// A volume that no live cluster owns.
     Ownerless,
 }
 
@@ -108,6 +110,7 @@ pub struct AttachedTo {
     pub host_down: bool,
 }
 
+/// What delays the next step on a volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
@@ -145,7 +148,7 @@ impl Facts {
         }
     }
 
-    /// What is known of its PV, with nothing that follows from a verdict.
+    /// A copy with only the id and the facts about the PV. It leaves out everything that follows from a verdict.
     pub fn only_of_pv(&self) -> Self {
         let Self { id, pv, phase, claim, storage_class, taken_over, .. } = self.clone();
         Self { id, pv, phase, claim, storage_class, taken_over, ..Self::default() }
@@ -155,7 +158,8 @@ impl Facts {
 impl Judgement {
     pub fn new(assessment: &Assessment) -> Self {
         let Assessment { case, mark, due, .. } = assessment;
-        let (judge, mut verdict) = (case.judge, assessment.verdict.clone());
+        let judge = case.judge;
+        let mut verdict = assessment.verdict.clone();
         let idle = case.idle();
         let waste = match verdict.class {
             Some(Class::Vanished | Class::StaleAttachment) => None,
@@ -166,7 +170,8 @@ impl Judgement {
             Some(_) => Some(Waste::Held),
             None => idle.as_ref().map(|_| Waste::Idle),
         };
-        // Why a healthy volume is idle says more than that it is healthy. A discard's refusal says more still.
+        // For a healthy volume that is idle, show why it is idle: that is more useful than "healthy". In a discard,
+        // keep the finding, because it says why the discard refuses the volume.
         if let Some(idle) = &idle
             && verdict.finding.reason.is_healthy()
             && judge.policy.order.discard().is_none()
@@ -200,21 +205,28 @@ impl Judgement {
             ..Facts::of_pv(case.id.to_string(), case.pv())
         };
         let can_be_kept = due.is_some() && case.volume.is_some() && verdict.class.is_some_and(Class::is_budgeted);
-        let keep_claim = || {
+        let how_to_keep = || {
             let is_to_expire = verdict.class == Some(Class::ExpiredClaim) && !case.is_claim_going();
-            if is_to_expire { facts.claim.clone().map(Advice::KeepClaim) } else { None }
+            match &facts.claim {
+                Some(claim) if is_to_expire => Advice::KeepClaim(claim.clone()),
+                _ => case.how_to_keep(),
+            }
         };
         let has_failed = mark.as_ref().is_some_and(|mark| mark.stage() == Some(Stage::Failed));
         let namespace = facts.claim.as_ref().and_then(|claim| judge.inventory.cluster.namespaces.get(&claim.namespace));
         Self {
-            how_to_keep: can_be_kept.then(|| keep_claim().unwrap_or_else(|| case.how_to_keep())),
+            how_to_keep: can_be_kept.then(how_to_keep),
             earlier_failure: has_failed.then(|| Advice::History(case.id.clone())),
-            labels: waste.and(namespace).map(|namespace| namespace.labels.clone()).unwrap_or_default(),
+            labels: match namespace {
+                Some(namespace) if waste.is_some() => namespace.labels.clone(),
+                _ => Tags::new(),
+            },
             ..Self::plain(verdict, facts, judge.prices()).with_volume_of(case)
         }
     }
 
-    /// For a volume that no one cluster's audit has the verdict on. `pv` is what one of them knows of its PV.
+    /// The judgement on a volume whose verdict does not come from the audit of a single cluster. `pv` holds the facts
+    /// about its PV, if some cluster has one.
     pub fn in_account(case: &Case, finding: Finding, is_waste: bool, pv: Option<Facts>) -> Self {
         let claim = case.volume.and_then(|volume| tags::provisioned_for(&volume.tags));
         let facts = pv.unwrap_or(Facts { id: case.id.to_string(), claim, ..Facts::default() });
@@ -223,7 +235,7 @@ impl Judgement {
         Self::plain(finding.into(), facts, case.judge.prices()).with_volume_of(case)
     }
 
-    /// For a PV of an EBS driver that names no volume.
+    /// The judgement on a PV that has an EBS driver but names no volume.
     pub fn of_odd_pv(pv: &Pv, prices: &Prices) -> Option<Self> {
         Some(Self::plain(doubt_about(pv)?.into(), Facts::of_pv(pv.handle.to_string(), Some(pv)), prices))
     }
@@ -271,6 +283,7 @@ impl Judgement {
     }
 }
 
+/// What the volume is waiting for, and until when.
 fn wait_of(Assessment { case, mark, due, next, .. }: &Assessment) -> (Option<WaitingFor>, Option<Timestamp>) {
     let Some(due) = *due else { return (None, None) };
     match next {

@@ -10,7 +10,7 @@ pub mod inventory;
 pub mod judge;
 pub mod judgement;
 pub mod model;
-// Not inside `model`, which the end-to-end tests include by its path.
+// These tests are not inside `model`, because the end-to-end tests include that folder by its path.
 #[cfg(test)]
 mod model_tests;
 pub mod name;

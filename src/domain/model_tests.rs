@@ -102,6 +102,7 @@ fn a_listing_keeps_every_object_that_can_hold_a_volume_or_be_stuck() {
         Pod { inline: vec![volume_id(1)], ..Pod::default() },
         Pod { meta: Meta { deleted: Some(now()), ..Meta::default() }, ..Pod::default() },
     ];
+    // Only the first pod, which has no volume and is not being deleted, is dropped.
     assert_eq!(pods.map(|pod| Object::Pod(pod).matters()), [false, true, true, true]);
     let job = |inline| Object::Workload(Workload::new(Kind::Job, Meta::default(), inline)).matters();
     assert!(job(vec![volume_id(1)]) && !job(Vec::new()) && Object::Node(Node::default()).matters());

@@ -1,4 +1,4 @@
-//! The things in a chain, named as kubectl and the AWS CLI name them.
+//! Names for the objects that link a namespace to a disk, written as kubectl and the AWS CLI write them.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use crate::domain::{
     policy::plain_name,
 };
 
-/// In the order of the chain.
+/// The variants are in the order of the chain from a namespace to a volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
 pub enum ObjectKind {
     Namespace,
@@ -28,6 +28,7 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
+    /// The kind that a user means by this word, in any of kubectl's spellings.
     fn spelled(word: &str) -> Option<Self> {
         match word.to_ascii_lowercase().trim_end_matches(".project.openshift.io") {
             "ns" | "namespace" | "namespaces" | "project" | "projects" => Some(Self::Namespace),
@@ -42,7 +43,7 @@ impl ObjectKind {
         }
     }
 
-    /// What kubectl calls it. EC2's ids say what they are by themselves.
+    /// kubectl's name for this kind. EC2 resources have none, because their ids already show their kind.
     pub fn resource(self) -> Option<&'static str> {
         match self {
             Self::Namespace => Some("namespace"),
@@ -60,7 +61,7 @@ impl ObjectKind {
     }
 }
 
-/// Displays as `pod/web`, without its namespace.
+/// The name of one object. `Display` gives `pod/web`, without the namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Name {
     pub kind: ObjectKind,
@@ -107,12 +108,12 @@ impl Name {
     }
 
     pub fn volume(&self) -> Option<VolumeId> {
-        self.name.parse().ok().filter(|_| self.kind == ObjectKind::Volume)
+        if self.kind == ObjectKind::Volume { self.name.parse().ok() } else { None }
     }
 
-    /// With its namespace, as kubectl and `explain` take it.
+    /// The name and its namespace, as arguments for kubectl or `explain`.
     pub fn arguments(&self) -> String {
-        // Saved listings can hold any text.
+        // Quote each word for the shell, because a name from a saved listing can hold any text.
         let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
         let namespace = self.namespace.as_ref().map(|namespace| format!(" -n {}", quoted(namespace)));
         quoted(&self.to_string()) + &namespace.unwrap_or_default()

@@ -21,18 +21,18 @@ pub struct Row {
     pub finding: Worded,
     pub class: Option<Class>,
     pub holds: Vec<Worded>,
-    /// For an orphan that has an action, the command that saves it.
+    /// The command that keeps the volume. Set only if the janitor is going to remove it.
     pub keep_command: Option<String>,
     pub outcome: Option<Outcome>,
     pub forced: bool,
     pub error: Option<String>,
     pub tags: Tags,
-    /// Only in a report on many clusters.
+    /// Where the volume is. Set only in a report on many clusters.
     #[serde(flatten)]
     pub whereabouts: Option<Whereabouts>,
     #[serde(skip)]
     pub prices: Prices,
-    /// The labels of its claim's namespace, if it is waste.
+    /// The labels of the namespace of the volume's claim. Filled in only if the volume is waste.
     #[serde(skip)]
     pub labels: Tags,
 }
@@ -50,10 +50,11 @@ pub struct Whereabouts {
 pub enum Group {
     Acted,
     Held,
+    /// Not healthy, but with neither an action nor a hold.
     Amiss,
     Idle,
     Unreadable,
-    /// Deleted, with at most a trace left.
+    /// The volume is being deleted, or is gone and has been cleared.
     Gone,
     Healthy,
 }
@@ -85,13 +86,13 @@ impl Row {
         Self { facts, outcome: work.outcome, forced: work.forced, error: work.error.or(row.error), ..row }
     }
 
-    /// For a volume that is gone, or left for Kubernetes to delete, and that has a snapshot.
+    /// The command that restores the volume. Given only if the work on the volume succeeded and it has a snapshot.
     pub fn undo(&self) -> Option<Advice> {
         (self.facts.snapshot.is_some() && self.outcome.is_some_and(Outcome::is_success))
             .then(|| Advice::Restore(self.facts.id.clone()))
     }
 
-    /// Its last known use or, if there is none, since when it has been stuck.
+    /// The volume's last known use or, if that is unknown, since when it has been stuck.
     pub fn unused_since(&self) -> Option<Timestamp> {
         self.facts.idle_since.or(self.facts.stuck_since)
     }

@@ -1,4 +1,4 @@
-//! What a run hands over at its end, for a report to be made of.
+//! The results of a run, from which its report is made.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,11 +34,11 @@ pub struct Tally {
     pub deleted_pods: Vec<Key>,
     pub deleted_records: Vec<Symbol>,
     pub expired_snapshots: Vec<SnapshotId>,
-    /// Those whose time is over, and that wait for their lock to end.
+    /// The snapshots whose retention has passed, but which cannot be deleted until their lock ends.
     pub locked_snapshots: BTreeSet<SnapshotId>,
     /// Why snapshots could not be listed, in a run that can do without them.
     pub unlisted_snapshots: Option<String>,
-    /// By message, so that one missing permission is said once.
+    /// The subjects that failed, grouped by message, so that one missing permission is reported once.
     pub failures: BTreeMap<String, Vec<Subject>>,
 }
 

@@ -1,6 +1,6 @@
 //! Text for people, some of it names that users chose.
 
-/// Spells out the characters that a terminal would obey rather than show.
+/// Escapes the characters that a terminal would treat as commands instead of showing them.
 pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
@@ -14,7 +14,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// `1 volume`, `2 volumes`.
+/// A number with its noun: `1 volume`, `2 volumes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -31,7 +31,7 @@ pub fn host_in(identity: &str) -> &str {
 
 const MOST_NAMED: usize = 4;
 
-/// `a, b, c, d and 3 more`.
+/// Lists the first few items: `a, b, c, d and 3 more`.
 pub fn some_of(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     let mut items = items.into_iter();
     let named = items.by_ref().take(MOST_NAMED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");

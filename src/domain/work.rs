@@ -13,7 +13,7 @@ use crate::domain::{
 pub struct WorkDone {
     /// The judgement on which the work began.
     pub began_on: Judgement,
-    /// None while the work goes on.
+    /// How the work ended, or None while it goes on.
     pub outcome: Option<Outcome>,
     /// The id of the newest snapshot.
     pub snapshot: Option<String>,
@@ -27,16 +27,16 @@ pub struct WorkDone {
 pub enum Outcome {
     Failed,
     Deleted,
-    /// Someone else deleted it while it was being worked on: as a rule, the provisioner.
+    /// Something else, usually the provisioner, deleted the volume while the janitor was working on it.
     DeletedByKubernetes,
     Detached,
     /// The records of a vanished volume were removed.
     Cleared,
     /// Work had begun when a hold or a change of class ended it.
     Spared,
-    /// For what `waitingFor` says.
+    /// The volume is waiting, and the field `waitingFor` says for what.
     Waiting,
-    /// The run ended first.
+    /// The run ended before the work did.
     Unfinished,
     Untouched,
 }
@@ -75,9 +75,11 @@ impl WorkDone {
         }
     }
 
-    /// What the volume was says more than that it is gone, unless something is still in the way.
+    /// Keeps the judgement from the start of the work, because that tells more than "the volume is gone". If something
+    /// still blocks the cleanup, the current finding is shown instead.
     fn ended(mut self, now: Judgement, outcome: Outcome) -> Self {
-        let (then, reason) = (&mut self.began_on, now.verdict.finding.reason);
+        let then = &mut self.began_on;
+        let reason = now.verdict.finding.reason;
         let is_blocked = matches!(reason, Reason::AwaitingKubernetes | Reason::BlockedByFinalizer)
             || !now.verdict.holds.is_empty()
             || (then.verdict.class == Some(Class::Discarded) && reason == Reason::Bound);

@@ -2,12 +2,12 @@
 
 use serde::de::{DeserializeOwned, Deserializer};
 
-/// The limit is serde_yaml's, and serde_json's too.
+/// The error for nesting that is too deep. serde_yaml and serde_json both have this limit.
 pub const TOO_DEEP: &str = "it is nested past the limit of 128 levels";
-/// Far past that limit, so that stray brackets in strings do not count as nesting.
+/// This is far above the limit of 128 levels, so that stray brackets in strings are not mistaken for nesting.
 const MOST_OPEN_BRACKETS: usize = 1024;
 
-/// One document. A repeated key is an error, and errors name the key and the line.
+/// Parses one document. A repeated key is an error, and errors name the key and the line.
 pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
     refuse_deep_brackets(text)?;
     // Only `Value` notices a repeated key in a free-form map.
@@ -17,18 +17,19 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
     }
 }
 
-/// Each document of a stream. After one that fails, the caller must stop.
+/// Gives each document of a stream. The caller must stop after the first document that fails.
 pub fn documents(text: &str) -> Result<impl Iterator<Item = impl Deserializer<'_, Error = serde_yaml::Error>>, String> {
     refuse_deep_brackets(text)?;
     Ok(serde_yaml::Deserializer::from_str(text))
 }
 
-/// Adds the cause where it is one that pasting brings in, and that the parser's words do not reveal.
+/// The text of a parse error. If the cause is a common mistake from pasting, which the parser's message does not
+/// reveal, the text names that mistake.
 pub fn explain(text: &str, error: &serde_yaml::Error) -> String {
     if error.to_string().contains("recursion limit") {
         return TOO_DEEP.into();
     }
-    // The parser may stumble only on the line after.
+    // Look at the line before the error too, because the parser may notice a mistake one line late.
     let last = error.location().map_or(0, |location| location.line());
     let cause = (1..=last).zip(text.lines()).skip(last.saturating_sub(2)).find_map(|(number, line)| {
         let flaw = match line.trim_start_matches(' ') {

@@ -1,4 +1,4 @@
-//! Volumes, instances and snapshots, as far as they bear on a verdict or a restore.
+//! Volumes, instances and snapshots, with only the fields that a verdict or a restore needs.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
@@ -11,9 +11,9 @@ pub struct Volume {
     pub state: VolumeState,
     pub shape: Shape,
     pub created: Timestamp,
-    /// Operated by AWS itself, as under EKS Auto Mode.
+    /// AWS itself operates the volume, as under EKS Auto Mode.
     pub managed: bool,
-    /// The number of the account that owns it. Another account can share a volume with this one.
+    /// The id of the AWS account that owns the volume. Another account can share a volume with this account.
     pub owner: Option<Symbol>,
     pub attachments: Vec<Attachment>,
     pub tags: Tags,
@@ -24,7 +24,7 @@ impl Volume {
         self.attachments.iter().find(|attachment| attachment.instance.as_ref() == Some(instance))
     }
 
-    /// Nothing can be writing to it.
+    /// Whether the volume is `available` and has no attachment, so that nothing can be writing to it.
     pub fn is_free(&self) -> bool {
         self.state == VolumeState::Available && self.attachments.is_empty()
     }
@@ -40,7 +40,7 @@ pub struct Vpc {
     pub tags: Tags,
 }
 
-/// What it takes to make the same disk again. Stored in snapshot tags.
+/// The settings that are needed to create the same disk again. They are stored in snapshot tags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shape {
@@ -57,7 +57,7 @@ pub struct Shape {
     pub kms_key: Option<Symbol>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub multi_attach: bool,
-    /// The ARN of its Outpost.
+    /// The ARN of the volume's Outpost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outpost: Option<Symbol>,
     /// Boxed, because few volumes have one.
@@ -92,7 +92,7 @@ pub enum VolumeState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
-    /// None where an AWS service runs the host, as ECS, Fargate and SageMaker HyperPod do.
+    /// The instance, or None where an AWS service runs the host, as ECS, Fargate and SageMaker HyperPod do.
     pub instance: Option<InstanceId>,
     /// The ARN that EC2 gives in place of an instance.
     pub resource: Option<Symbol>,
@@ -128,9 +128,9 @@ pub struct Instance {
     pub id: InstanceId,
     pub state: InstanceState,
     pub root_device: Option<Symbol>,
-    /// Operated by AWS itself. Its volumes need not be.
+    /// AWS itself operates the instance. That does not mean that AWS operates its volumes.
     pub managed: bool,
-    /// The number of its account. An account lists only its own instances.
+    /// The id of the instance's AWS account. An account lists only its own instances.
     pub owner: Option<Symbol>,
     pub tags: Tags,
 }
@@ -151,12 +151,12 @@ pub enum InstanceState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
     pub id: SnapshotId,
-    /// None for a copy or an import, which EC2 gives no real source.
+    /// The source volume. A copied or imported snapshot has none, because EC2 gives it no real volume id.
     pub volume: Option<VolumeId>,
     pub state: SnapshotState,
     pub started: Timestamp,
     pub percent: u8,
-    /// In the archive tier, from which no volume can be made.
+    /// The snapshot is in the archive tier, from which no volume can be made.
     pub archived: bool,
     pub size: SnapshotSize,
     pub tags: Tags,
@@ -180,7 +180,7 @@ pub struct SnapshotSize {
 }
 
 impl SnapshotSize {
-    /// The most that the snapshot is billed for.
+    /// The most GiB that AWS can bill for the snapshot.
     pub fn most_gib(self) -> Option<f64> {
         self.written_bytes.map(|bytes| bytes as f64 / f64::from(1 << 30)).or(self.volume_gib.map(f64::from))
     }

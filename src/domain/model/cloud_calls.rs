@@ -1,4 +1,4 @@
-//! What can be asked of AWS.
+//! The calls that the janitor can make to AWS.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use super::{InstanceId, Shape, SnapshotId, Symbol, Tags, Timestamp, VolumeId};
 
-/// EC2 takes 200 filter values in a call, and a query may spend one on a tag.
+/// How many ids fit in one call. EC2 accepts 200 filter values, and a query may need one of them for a tag.
 pub const IDS_PER_CALL: usize = 199;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, IntoStaticStr)]
@@ -36,7 +36,7 @@ impl AwsAction {
         !(Self::DetachVolume..=Self::CreateVolume).contains(&self)
     }
 
-    /// The prefix of its name in an IAM policy.
+    /// The service prefix of the action's name in an IAM policy.
     pub fn service(self) -> &'static str {
         match self {
             Self::ListClusters => "eks",
@@ -81,9 +81,9 @@ pub struct Page<T> {
 #[derive(Clone, Copy, Debug)]
 pub enum VolumeQuery<'a> {
     All,
-    /// By filter, which omits ids that EC2 does not know.
+    /// Asks by filter. The answer leaves out the ids that EC2 does not know.
     Among(&'a [VolumeId]),
-    /// By id, which fails with NotFound. Only that proves a volume gone.
+    /// Asks by id, which fails with NotFound for an unknown volume. Only that error proves that a volume is gone.
     Lookup(&'a VolumeId),
     RestoredFrom(&'a SnapshotId),
 }
@@ -91,12 +91,14 @@ pub enum VolumeQuery<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum InstanceQuery<'a> {
     All,
-    /// By filter, which omits ids that EC2 does not know, and can fail while any zone is disrupted.
+    /// Asks by filter. The answer leaves out the ids that EC2 does not know. The call can fail while any zone is
+    /// disrupted.
     Among(&'a [InstanceId]),
-    /// By id, which works while other zones are disrupted, and fails with NotFound if one id is unknown.
+    /// Asks by id. The call works while other zones are disrupted, but fails with NotFound if one id is unknown.
     Lookup(&'a [InstanceId]),
 }
 
+/// A call that changes something in EC2.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "call", rename_all_fields = "camelCase")]
 pub enum CloudChange {
@@ -119,7 +121,7 @@ pub enum CloudChange {
     DeleteVolume {
         volume: VolumeId,
     },
-    /// One tag, on volumes or snapshots.
+    /// Sets one tag on volumes or snapshots.
     CreateTags {
         resources: Vec<String>,
         key: String,

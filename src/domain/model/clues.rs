@@ -6,7 +6,7 @@ use strum::{Display, EnumIter, EnumString};
 
 use super::{Symbol, Timestamp};
 
-/// It displays as the resource that RBAC knows it by.
+/// A kind of object that only a diagnosis or a drill reads. `Display` gives the resource name that RBAC uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString)]
 pub enum ClueKind {
     #[strum(to_string = "events", serialize = "Event")]
@@ -63,7 +63,8 @@ pub enum WarningReason {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CsiNode {
     pub name: Symbol,
-    /// The drivers that run on the node, each with the number of volumes that it can attach there, if it says.
+    /// The CSI drivers that run on the node. Each has the number of volumes that it can attach there, if it reports
+    /// one.
     pub drivers: BTreeMap<Symbol, Option<usize>>,
 }
 
@@ -73,11 +74,11 @@ pub struct StorageClass {
     pub created: Timestamp,
     pub provisioner: Symbol,
     pub is_default: bool,
-    /// Its `volumeBindingMode` is `WaitForFirstConsumer`.
+    /// The class's `volumeBindingMode` is `WaitForFirstConsumer`.
     pub waits_for_pod: bool,
-    /// Its `reclaimPolicy` is `Retain`.
+    /// The class's `reclaimPolicy` is `Retain`.
     pub retains: bool,
-    /// The zones of its `allowedTopologies`. With none, every zone is allowed.
+    /// The zones in the class's `allowedTopologies`. If the list is empty, every zone is allowed.
     pub zones: Vec<Symbol>,
     pub fs_type: Option<Symbol>,
     pub mount_options: Vec<Symbol>,

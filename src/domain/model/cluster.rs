@@ -23,7 +23,7 @@ pub const REMOVABLE_FINALIZERS: [&str; 4] = [
     "kubernetes.io/pv-controller",
 ];
 
-/// A kind of Kubernetes object. It displays as the resource that RBAC knows it by.
+/// A kind of Kubernetes object. `Display` gives the resource name that RBAC uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, Serialize)]
 pub enum Kind {
     #[strum(to_string = "persistentvolumes", serialize = "PersistentVolume")]
@@ -113,13 +113,14 @@ impl Meta {
         ObjectRef { kind, key: self.key.clone(), uid: self.uid.clone() }
     }
 
-    /// Whether deleting it and removing our finalizers would still change anything.
+    /// Whether the janitor can still do something to remove the object: it has not been deleted yet, or it has one of
+    /// the [`REMOVABLE_FINALIZERS`].
     pub fn is_clearable(&self) -> bool {
         self.deleted.is_none() || self.finalizers.iter().any(|f| REMOVABLE_FINALIZERS.contains(&f.as_str()))
     }
 }
 
-/// One object, and not a later one of the same name.
+/// A reference to exactly one object. The UID keeps it from matching a later object of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ObjectRef {
     pub kind: Kind,
@@ -147,14 +148,14 @@ pub struct Pv {
     /// The volume that the handle mentions, whatever the driver.
     pub volume: Option<VolumeId>,
     pub spec: PvSpec,
-    /// The values of its zone and region labels.
+    /// The values of the PV's zone and region labels.
     pub location_labels: Vec<Symbol>,
     pub keep: bool,
     pub mark: Option<String>,
-    /// The last value that a janitor wrote to test its watch.
+    /// The last value that a janitor wrote to this PV to test its watch.
     pub probe: Option<Symbol>,
     pub deleter: Deleter,
-    /// Its resourceVersion.
+    /// The PV's resourceVersion.
     pub version: String,
 }
 
@@ -163,9 +164,9 @@ pub struct Pv {
 #[serde(rename_all = "camelCase")]
 pub struct Deleter {
     pub provisioned_by: Option<Symbol>,
-    /// Once a PV that has this is Failed, no controller handles it.
+    /// The `migrated-to` annotation. No controller handles a Failed PV that has it.
     pub migrated_to: Option<Symbol>,
-    /// What the other two said before the janitor took the PV over.
+    /// The janitor's record of what `provisioned_by` and `migrated_to` were before it took the PV over.
     pub taken_over: Option<Symbol>,
 }
 
@@ -174,7 +175,7 @@ impl Pv {
         self.spec.driver == IN_TREE_DRIVER || CSI_DRIVERS.contains(&self.spec.driver.as_str())
     }
 
-    /// Whether the handle names a device that each node brings along, and no single volume.
+    /// Whether the handle names a device that every node has for itself, and not one particular volume.
     pub fn is_node_local(&self) -> bool {
         self.handle.starts_with("local-ebs://")
     }
@@ -196,7 +197,7 @@ impl Pv {
         }
     }
 
-    /// Kubernetes has decided to delete its disk.
+    /// Whether Kubernetes has decided to delete the PV's disk.
     pub fn is_released(&self) -> bool {
         self.deletes && matches!(self.phase, Phase::Released | Phase::Failed)
     }
@@ -210,13 +211,14 @@ impl Pv {
         in_handle.into_iter().chain(self.locations()).find(|place| !inside(place))
     }
 
-    /// The zones and regions that its labels and its node affinity name.
+    /// The zones and regions that the PV's labels and node affinity name.
     pub fn locations(&self) -> Vec<String> {
         let in_labels = self.location_labels.iter().flat_map(|label| label.split("__")).map(str::to_owned);
         in_labels.chain(self.affinity_locations()).collect()
     }
 
-    /// The regions of its locations: `eu-west-1` for that name itself, for `eu-west-1a`, and for a Local Zone in it.
+    /// The regions of the PV's locations. For example, `eu-west-1`, `eu-west-1a` and a Local Zone of that region all
+    /// give `eu-west-1`.
     pub fn regions(&self) -> Vec<String> {
         let region_of = |place: String| {
             let number = place.find(|c: char| c.is_ascii_digit())?;
@@ -247,7 +249,7 @@ pub fn is_location_key(key: &str) -> bool {
     key.ends_with("/zone") || key.ends_with("/region")
 }
 
-/// What it takes to make the same PV again. Stored in snapshot tags.
+/// The settings that are needed to create the same PV again. They are stored in snapshot tags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PvSpec {
@@ -263,7 +265,7 @@ pub struct PvSpec {
     pub partition: Option<i32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mount_options: Vec<Symbol>,
-    /// As JSON. Only a restore needs all of it, so it stays unparsed.
+    /// The node affinity as JSON. It stays unparsed, because only a restore needs all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_affinity: Option<Symbol>,
     /// `volumeAttributesClassName`.
@@ -284,7 +286,7 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimRef {
     pub key: Key,
-    /// None while the PV is only reserved for a claim of that name.
+    /// The claim's UID, or None while the PV is only reserved for a claim of that name.
     pub uid: Option<Symbol>,
 }
 
@@ -292,16 +294,16 @@ pub struct ClaimRef {
 pub struct Claim {
     pub meta: Meta,
     pub volume_name: Option<Symbol>,
-    /// From its condition `Unused`.
+    /// When the claim became unused, according to its condition `Unused`.
     pub unused_since: Option<Timestamp>,
-    /// Set while the claim is not Bound. Boxed, because nearly all claims are.
+    /// Set only while the claim is not Bound. It is boxed to save memory, because nearly all claims are Bound.
     pub request: Option<Box<ClaimRequest>>,
     pub wishes: OwnersWishes,
     /// The annotation `ebs-janitor/expires`, as it is written.
     pub expires: Option<Symbol>,
     /// `KIND/NAME` of an owner that is not one of Kubernetes' own workloads.
     pub foreign_owner: Option<Symbol>,
-    /// Its labels, and the annotations by which a deployment tool knows it as its own.
+    /// The claim's labels. The next field holds the annotations by which a deployment tool recognises the claim.
     pub labels: Vec<(Symbol, Symbol)>,
     pub annotations: Vec<(Symbol, Symbol)>,
 }
@@ -310,7 +312,7 @@ pub struct Claim {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OwnersWishes {
     pub keep: bool,
-    /// As it is written, so it may be no duration at all.
+    /// The annotation `ebs-janitor/expire-after`, unparsed. It may not be a valid duration.
     pub expire_after: Option<Symbol>,
 }
 
@@ -318,7 +320,7 @@ pub struct OwnersWishes {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClaimRequest {
     pub is_lost: bool,
-    /// None asks for the default class, and an empty name for a PV with no class.
+    /// The requested class. None asks for the default class, and an empty name asks for a PV with no class.
     pub storage_class: Option<Symbol>,
     /// The provisioner that Kubernetes has asked for a disk.
     pub provisioner: Option<Symbol>,
@@ -336,15 +338,15 @@ pub struct Pod {
     pub scheduled: Option<Timestamp>,
     /// The scheduler's message, while it finds no Node for the pod.
     pub unschedulable: Option<Symbol>,
-    /// In the phase Pending.
+    /// The pod is in the phase Pending.
     pub waiting: bool,
-    /// Succeeded or Failed.
+    /// The pod is in the phase Succeeded or Failed.
     pub finished: bool,
     /// When the last container of a finished pod ended.
     pub finished_at: Option<Timestamp>,
-    /// Seconds between the request to delete it and `meta.deleted`.
+    /// The seconds between the request to delete the pod and `meta.deleted`.
     pub deletion_grace: u32,
-    /// Its claims' names, those of ephemeral volumes included.
+    /// The names of the pod's claims, including the claims of its ephemeral volumes.
     pub claims: Vec<Symbol>,
     pub inline: Vec<VolumeId>,
 }
@@ -354,7 +356,7 @@ impl Pod {
         self.claims.iter().map(|name| Key::new(&self.meta.key.namespace, name))
     }
 
-    /// Most pods neither use a volume nor are being deleted, and need not be kept in memory.
+    /// Whether the pod uses a volume or is being deleted. Most pods do neither, and need not be kept in memory.
     pub fn matters(&self) -> bool {
         !self.claims.is_empty() || !self.inline.is_empty() || self.meta.deleted.is_some()
     }
@@ -366,18 +368,18 @@ pub struct Workload {
     pub kind: Kind,
     pub meta: Meta,
     pub inline: Vec<VolumeId>,
-    /// Its claims' names. Those of a ReplicaSet are left out, since its Deployment has them too.
+    /// The names of the claims in the pod template. Empty for a ReplicaSet, because its Deployment names them too.
     pub claims: Vec<Symbol>,
-    /// What the claims of a StatefulSet's replicas are called, up to the `-` before their ordinals.
+    /// For a StatefulSet, the names of its replicas' claims without the final `-ORDINAL`.
     pub claim_stems: Vec<Symbol>,
     pub replicas: Option<u32>,
-    /// A Job that is Complete or Failed.
+    /// The workload is a Job that is Complete or Failed.
     pub finished: bool,
     pub suspended: bool,
 }
 
 impl Workload {
-    /// Whether it starts a pod again without anybody's doing, although it has none now.
+    /// Whether the workload will start a pod again by itself, even if it has no pod now.
     pub fn will_run_again(&self) -> bool {
         match self.kind {
             Kind::Job => !self.finished,
@@ -386,7 +388,7 @@ impl Workload {
         }
     }
 
-    /// Whether it should have a pod now.
+    /// Whether the workload should have a pod now.
     pub fn wants_a_pod(&self) -> bool {
         match self.kind {
             Kind::Job | Kind::CronJob => self.will_run_again(),
@@ -413,11 +415,11 @@ pub struct Node {
     pub meta: Meta,
     pub instance: Option<InstanceId>,
     pub ready: bool,
-    /// Has the taint [`OUT_OF_SERVICE`].
+    /// The Node has the taint [`OUT_OF_SERVICE`].
     pub out_of_service: bool,
     pub cordoned: bool,
     pub is_control_plane: bool,
-    /// A virtual cluster has copied it from its host cluster.
+    /// The Node is a copy that a virtual cluster has made of a Node of its host cluster.
     pub is_virtual: bool,
     pub region: Option<Symbol>,
     pub zone: Option<Symbol>,
@@ -435,14 +437,14 @@ pub struct VolumeAttachment {
     pub inline: Option<VolumeId>,
     /// The CSI driver.
     pub attacher: Symbol,
-    /// Where the attacher would detach from, whatever the Node is called by now.
+    /// The instance that the attacher would detach from. The Node of that name may be on another instance by now.
     pub instance: Option<InstanceId>,
     pub attached: bool,
     /// The attacher's last failures.
     pub attach_error: Option<Symbol>,
     pub detach_error: Option<Symbol>,
     pub keep: bool,
-    /// Since when a janitor has found it stale.
+    /// The annotation that says since when a janitor has found this VolumeAttachment stale.
     pub mark: Option<Symbol>,
 }
 
@@ -451,24 +453,27 @@ impl VolumeAttachment {
         CSI_DRIVERS.contains(&self.attacher.as_str())
     }
 
-    /// As when its PV was made again, under the same name, for another volume.
+    /// Whether the name, which is a hash, shows that this VolumeAttachment was made for another volume. That happens
+    /// when a PV is created again under the same name for a different volume.
     pub fn is_of_another_volume_than(&self, volume: &VolumeId) -> bool {
-        let (name, expected) = (self.meta.name(), Self::name_for(volume, &self.attacher, &self.node));
+        let name = self.meta.name();
+        let expected = Self::name_for(volume, &self.attacher, &self.node);
         name.len() == expected.len() && name != expected
     }
 
+    /// The hash from which Kubernetes makes the name of a VolumeAttachment.
     pub fn digest_for(volume: &VolumeId, attacher: &str, node: &str) -> [u8; 32] {
         Sha256::new().chain_update(volume.as_str()).chain_update(attacher).chain_update(node).finalize().into()
     }
 
-    /// The hash in its name, if Kubernetes named it.
+    /// The hash in the VolumeAttachment's name, if Kubernetes chose that name.
     pub fn digest(&self) -> Option<[u8; 32]> {
         let digits = self.meta.name().strip_prefix("csi-").filter(|digits| digits.len() == 64)?;
         let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
         (0..64).step_by(2).map(byte).collect::<Option<Vec<u8>>>()?.try_into().ok()
     }
 
-    /// The name that Kubernetes gives the record of this volume on this node.
+    /// The name that Kubernetes gives the VolumeAttachment of this volume on this node.
     pub fn name_for(volume: &VolumeId, attacher: &str, node: &str) -> String {
         let hash = Self::digest_for(volume, attacher, node);
         let digits =
@@ -479,9 +484,9 @@ impl VolumeAttachment {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Namespace {
-    /// Its finalizers include those of `spec.finalizers`.
+    /// `meta.finalizers` also includes the namespace's `spec.finalizers`.
     pub meta: Meta,
-    /// The messages of its true conditions, by type. They say what a deletion waits for.
+    /// The messages of the conditions that are true, by condition type. They say what a deletion waits for.
     pub conditions: BTreeMap<String, String>,
     pub labels: Tags,
     pub wishes: OwnersWishes,
@@ -535,7 +540,7 @@ impl Object {
         }
     }
 
-    /// Whether a cluster-wide listing needs to keep it.
+    /// Whether a cluster-wide listing needs to keep this object in memory.
     pub fn matters(&self) -> bool {
         match self {
             Object::Pod(pod) => pod.matters(),

@@ -1,4 +1,4 @@
-//! What can be asked of Kubernetes, and the janitor's own objects there.
+//! The calls that the janitor can make to Kubernetes, and the janitor's own objects there.
 
 use std::time::Duration;
 
@@ -24,12 +24,13 @@ pub struct LeaseRecord {
 }
 
 impl LeaseRecord {
-    /// Whether its holder still renews it. That host's clock may be as far from ours as the janitor tolerates.
+    /// Whether the holder still renews the Lease. An extra minute allows for a difference between the hosts' clocks.
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.holder.is_some() && now < self.renewed.plus(self.duration + MINUTE)
     }
 
-    /// Of the namespaces that hold these Leases: `default` while a janitor leads there, else where one last led.
+    /// Chooses the namespace whose Lease and shared state a command uses. That is `default` while a janitor leads
+    /// there, and otherwise the namespace whose Lease was renewed last.
     pub fn namespace_to_follow<'a>(leases: &'a [(String, Self)], default: &'a str, now: Timestamp) -> &'a str {
         let credible = leases.iter().filter(|(_, lease)| lease.renewed <= now.plus(MINUTE));
         let rank = |(namespace, lease): &&(String, Self)| (namespace == default && lease.is_live(now), lease.renewed);
@@ -37,7 +38,7 @@ impl LeaseRecord {
     }
 }
 
-/// It fails with Conflict unless the PV is still at this version.
+/// A change of a PV's deleter. The write fails with Conflict unless the PV is still at `version`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct NewDeleter {
     pub pv: ObjectRef,
@@ -51,16 +52,17 @@ pub struct ClaimWarning {
     pub note: String,
 }
 
-/// Each change to an existing object fails with Conflict or NotFound if its UID differs.
+/// A call that changes something in Kubernetes. A change to an existing object fails with Conflict or NotFound if the
+/// object's UID differs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "call", rename_all_fields = "camelCase")]
 pub enum ClusterChange {
-    /// Sets or removes the mark annotation. A probe's goes with it, and nothing else is touched.
+    /// Sets or removes the mark annotation. It also removes the probe annotation, and touches nothing else.
     Annotate {
         pv: ObjectRef,
         mark: Option<String>,
     },
-    /// Sets an annotation that means nothing, for a watch to deliver.
+    /// Sets an annotation that has no meaning, to test that the watch of PVs delivers the change.
     Probe {
         pv: ObjectRef,
         nonce: String,
@@ -76,7 +78,7 @@ pub enum ClusterChange {
         claim: ObjectRef,
         warning: Option<ClaimWarning>,
     },
-    /// With no grace period. An object that is gone already is no error.
+    /// Deletes the object with no grace period. It is not an error if the object is already gone.
     Delete {
         object: ObjectRef,
     },
@@ -86,7 +88,7 @@ pub enum ClusterChange {
         from: Vec<Symbol>,
         to: Vec<Symbol>,
     },
-    /// A drill's claim, with `label` set to `true`. Fails with Conflict if the name is taken.
+    /// Creates a drill's claim, with `label` set to `true`. Fails with Conflict if the name is taken.
     CreateClaim {
         claim: Key,
         label: &'static str,
@@ -97,7 +99,7 @@ pub enum ClusterChange {
         /// The existing PV to bind to.
         volume_name: Option<Symbol>,
     },
-    /// A Retain PV. Fails with Conflict if the name is taken.
+    /// Creates a PV with the reclaim policy Retain. Fails with Conflict if the name is taken.
     CreatePv {
         name: String,
         handle: String,
@@ -107,35 +109,36 @@ pub enum ClusterChange {
     },
 }
 
-/// As an access review asks for it.
+/// An RBAC permission, in the form in which an access review asks for it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Right {
     pub verb: &'static str,
     pub group: &'static str,
     pub resource: String,
-    /// None for all of them.
+    /// The namespace, or None for all namespaces.
     pub namespace: Option<String>,
     pub name: Option<&'static str>,
     pub purpose: Purpose,
 }
 
+/// What the janitor needs a [`Right`] for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     Observing,
-    /// Only `stuck` and `explain` use it, and they work without it.
+    /// Only `stuck` and `explain` use the right, and they also work without it.
     Diagnosing,
-    /// Without it, a report cannot tell which of the CSI driver's snapshots are waste.
+    /// Without the right, a report cannot tell which of the CSI driver's snapshots are waste.
     JudgingSnapshots,
     Acting,
     DeletingPods,
     ExpiringClaims,
-    /// Only a `discard` that is given a claim needs it.
+    /// Only a `discard` that is given a claim needs the right.
     DiscardingClaims,
     Restoring,
     Drilling,
 }
 
-/// A PV with the policy Retain, for a volume that exists.
+/// The manifest of a PV with the reclaim policy Retain, for a volume that exists.
 pub fn pv_manifest(name: &str, handle: &str, size_gib: i32, reserved_for: Option<&Key>, spec: &PvSpec) -> Value {
     let mut pv = json!({
         "apiVersion": "v1",
@@ -163,7 +166,8 @@ pub fn pv_manifest(name: &str, handle: &str, size_gib: i32, reserved_for: Option
     pv
 }
 
-/// A PV's node affinity, as JSON. Without one, a pod may be scheduled where the volume cannot be attached.
+/// The node affinity, as JSON, that ties a PV to a zone. Without it, a pod may be scheduled where the volume cannot be
+/// attached.
 pub fn affinity_to_zone(zone: &str) -> Symbol {
     let in_zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]});
     json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]}}).to_string().into()

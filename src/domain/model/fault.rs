@@ -5,17 +5,17 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub cause: Cause,
-    /// One sentence that names the call.
+    /// What went wrong, in one sentence that names the call.
     pub problem: String,
     /// What a person can do about it.
     pub fix: Option<String>,
-    /// How long the server asked to be left alone.
+    /// How long the server asked the client to wait before the next call.
     pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// Refused for its rate, or for too many pending snapshots in the account. Nothing happened.
+    /// The call exceeded a rate limit, or the account has too many pending snapshots. Nothing happened.
     Throttled,
     /// Refused because this volume had a snapshot moments ago, or has too many pending. Nothing happened.
     TooSoon,
@@ -25,7 +25,7 @@ pub enum Cause {
     Unauthenticated,
     /// A permission is lacking, or a quota is used up. The object of the call is not at fault.
     Denied,
-    /// EC2 does not take the id for one, or Kubernetes finds the object invalid.
+    /// EC2 says that the id is not well formed, or Kubernetes finds the object invalid.
     Malformed,
     NotFound,
     /// The object is not in the state, or at the version, that the call assumed.
@@ -37,7 +37,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// By code and never by status: EC2 throttles with a 503.
+    /// Classifies an error by its code. The HTTP status would mislead, because EC2 throttles with a 503.
     pub fn of_ec2_code(code: &str) -> Self {
         match code {
             "RequestLimitExceeded"
@@ -77,7 +77,10 @@ impl Cause {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.problem)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "; {fix}"))
+        if let Some(fix) = &self.fix {
+            write!(f, "; {fix}")?;
+        }
+        Ok(())
     }
 }
 
@@ -101,13 +104,14 @@ impl Fault {
         matches!(self.cause, Cause::Throttled | Cause::TooSoon | Cause::Unavailable)
     }
 
-    /// Whether it is of a kind that fails every call for a while, whatever the call is about.
+    /// Whether this kind of fault makes every call fail for a while, whatever the call is about.
     pub fn is_outage(&self) -> bool {
         self.is_passing() || self.cause == Cause::Unauthenticated
     }
 }
 
-/// The first message for each fix. One expired token fails every call, and should be said once.
+/// Keeps only the first message for each fix. For example, an expired token fails every call, but should be reported
+/// once.
 pub fn one_for_each_fix<'a>(faults: impl IntoIterator<Item = &'a Fault>) -> Vec<String> {
     let mut fixes = BTreeSet::new();
     faults

@@ -53,24 +53,26 @@ fn are_id_digits(digits: &str) -> bool {
     matches!(digits.len(), 8 | 17) && digits.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// Splits `ID`, `aws://ZONE/ID` or `aws:///ZONE/ID`, stray slashes and all.
+/// Splits `ID`, `aws://ZONE/ID` or `aws:///ZONE/ID` into the zone and the id. Extra slashes are ignored.
 fn zone_and_id(text: &str) -> Option<(Option<&str>, &str)> {
     let Some(path) = text.strip_prefix("aws://") else {
         return Some((None, text.trim_matches('/')));
     };
     let mut parts = path.rsplit('/').filter(|part| !part.is_empty());
-    let (id, zone) = (parts.next()?, parts.next());
+    let id = parts.next()?;
+    let zone = parts.next();
     parts.next().is_none().then_some((zone, id))
 }
 
 impl VolumeId {
-    /// The id and zone in a spelling that Kubernetes itself accepts. Deleting demands this.
+    /// Reads the id and the zone from a handle, only in a spelling that Kubernetes itself accepts. The janitor requires
+    /// this strict form before it deletes a volume.
     pub fn from_handle(handle: &str) -> Option<(Self, Option<&str>)> {
         let (zone, id) = zone_and_id(handle)?;
         Some((id.parse().ok()?, zone))
     }
 
-    /// The id anywhere in a text, in any case. Protecting a volume needs no more than this.
+    /// Finds a volume id anywhere in a text, in upper or lower case. This loose match is enough to protect a volume.
     pub fn mentioned_in(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         text.rmatch_indices("vol-").find_map(|(start, prefix)| {
@@ -81,7 +83,7 @@ impl VolumeId {
 }
 
 impl InstanceId {
-    /// None for Fargate, other clouds and Nodes that have no provider id yet.
+    /// Returns None for Fargate, for other clouds, and for Nodes that have no provider id yet.
     pub fn from_provider_id(provider_id: &str) -> Option<Self> {
         zone_and_id(provider_id)?.1.parse().ok()
     }

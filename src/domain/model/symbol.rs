@@ -14,7 +14,8 @@ use std::{
 use internment::ArcIntern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Boxed, so that it takes one word. It is ordered and hashed as its text, and freed with its last use.
+/// An interned string. The text is boxed so that a `Symbol` takes one word. It is ordered and hashed as its text, and
+/// the text is freed when its last `Symbol` is dropped.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Symbol(ArcIntern<Box<str>>);
 
@@ -24,7 +25,8 @@ impl Symbol {
     }
 }
 
-/// With no room to spare, which `collect` would leave in each of many short lists.
+/// Collects symbols into a `Vec` with no spare capacity. A plain `collect` would waste memory in each of many short
+/// lists.
 pub fn symbols(texts: impl IntoIterator<Item = impl Into<Symbol>>) -> Vec<Symbol> {
     texts.into_iter().map(Into::into).collect::<Box<[_]>>().into()
 }
@@ -61,7 +63,8 @@ impl Hash for Symbol {
     }
 }
 
-macro_rules! like {
+/// Lets a `Symbol` be made from, and compared with, each of these string types.
+macro_rules! interoperate_with {
     ($($text:ty),*) => {$(
         impl From<$text> for Symbol {
             fn from(text: $text) -> Self {
@@ -77,7 +80,7 @@ macro_rules! like {
     )*};
 }
 
-like!(&str, String, &String);
+interoperate_with!(&str, String, &String);
 
 impl PartialEq<str> for Symbol {
     fn eq(&self, text: &str) -> bool {

@@ -6,14 +6,14 @@ use super::{Key, Symbol};
 
 pub type Tags = BTreeMap<Symbol, Symbol>;
 
-/// How many a resource may have.
+/// The most tags that an EC2 resource may have.
 pub const MOST: usize = 50;
 
-/// Every tag and annotation of ours starts with this, so that IAM can confine us to it.
+/// The prefix of every tag and annotation that the janitor writes, so that IAM can confine the janitor to these tags.
 pub const OURS: &str = "ebs-janitor/";
 /// A tag on a volume or snapshot, or an annotation on a PV.
 pub const KEEP: &str = "ebs-janitor/keep";
-/// An annotation on a PV, or a tag on a volume that has none.
+/// The mark: an annotation on the PV, or a tag on a volume that has no PV.
 pub const MARK: &str = "ebs-janitor/mark";
 /// The mark of a `discard`, always on the volume. It has a key of its own, so that no sweep clears it.
 pub const DISCARD: &str = "ebs-janitor/discard";
@@ -58,16 +58,19 @@ pub fn cluster_in<'a>(key: &'a str, value: &'a str) -> Option<&'a str> {
     key.strip_prefix(CLUSTER_PREFIX).or_else(|| CLUSTER_NAME_KEYS.contains(&key).then_some(value))
 }
 
-/// Whether a tool that tears a cluster down may take what has this tag.
+/// Whether a tool that tears a cluster down may delete the resources that have this tag.
 pub fn ties_to_a_cluster(key: &str) -> bool {
     cluster_in(key, "").is_some() || key.starts_with(CLUSTER_API_PREFIX) || key == "openshiftClusterID"
 }
 
-/// The tag that would say of the cluster `name` what this one says of its own.
+/// If this tag names a cluster, returns the same kind of tag for the cluster `name`.
 pub fn for_cluster(name: &str, key: &str, value: &str) -> Option<(Symbol, Symbol)> {
-    match key.starts_with(CLUSTER_PREFIX) {
-        true => Some((format!("{CLUSTER_PREFIX}{name}").into(), value.into())),
-        false => CLUSTER_NAME_KEYS.contains(&key).then(|| (key.into(), name.into())),
+    if key.starts_with(CLUSTER_PREFIX) {
+        Some((format!("{CLUSTER_PREFIX}{name}").into(), value.into()))
+    } else if CLUSTER_NAME_KEYS.contains(&key) {
+        Some((key.into(), name.into()))
+    } else {
+        None
     }
 }
 
@@ -85,12 +88,14 @@ pub fn provisioned_as(tags: &Tags) -> impl Iterator<Item = &str> {
     [FOR_PV, CSI_VOLUME_NAME].into_iter().filter_map(|key| tags.get(key)).map(Symbol::as_str)
 }
 
-/// Every ending of those names, the longest first. A provisioner names a volume `PREFIX-UID`, after its claim.
+/// Every suffix of the names from [`provisioned_as`], the longest first. A provisioner names a volume `PREFIX-UID` with
+/// the UID of its claim, so one suffix is that UID.
 pub fn endings_of_provisioned_names(tags: &Tags) -> impl Iterator<Item = &str> {
     provisioned_as(tags).flat_map(|name| name.char_indices().map(|(at, _)| &name[at..]))
 }
 
-/// The clusters that own a VPC with these tags. Not every installer writes `owned`, but all write `shared`.
+/// The clusters that own a VPC with these tags. Any value but `shared` counts, because not every installer writes
+/// `owned`.
 pub fn owners_of_network(tags: &Tags) -> impl Iterator<Item = &str> {
     let unshared = tags.iter().filter(|(_, value)| *value != "shared");
     unshared.filter_map(|(key, value)| cluster_in(key, value).or_else(|| key.strip_prefix(CLUSTER_API_PREFIX)))
@@ -101,7 +106,7 @@ pub fn provisioned_for(tags: &Tags) -> Option<Key> {
     Some(Key::new(tags.get(FOR_NAMESPACE)?, tags.get(FOR_CLAIM)?))
 }
 
-/// A provisioner made it, and it names no cluster.
+/// Whether a provisioner made the volume, but no tag names a cluster.
 pub fn is_unattributed(tags: &Tags) -> bool {
     provisioned_as(tags).next().is_some() && clusters_named(tags).next().is_none()
 }
@@ -115,12 +120,12 @@ pub fn is_of_etcd(tags: &Tags) -> bool {
     tags.keys().any(|key| key.starts_with(ETCD_PREFIX))
 }
 
-/// Whether EC2 would take one more tag. Its own do not count.
+/// Whether EC2 would accept one more tag. AWS's own tags, which start with `aws:`, do not count towards the limit.
 pub fn has_room(tags: &Tags) -> bool {
     tags.keys().filter(|key| !key.starts_with("aws:")).count() < MOST
 }
 
-/// Whether a value of [`KEEP`] keeps. A typo must err towards keeping.
+/// Whether this value of [`KEEP`] keeps the resource. Every value but `false` does, so that a typo cannot lose data.
 pub fn keeps(value: Option<&Symbol>) -> bool {
     value.is_some_and(|value| value != "false")
 }

@@ -10,7 +10,7 @@ pub use jiff::Timestamp;
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// As prices have it.
+/// The length of a month in cost calculations.
 pub const MONTH: Duration = DAY.saturating_mul(30);
 
 /// A reading of a clock that never jumps, as the time since its own origin.
@@ -25,7 +25,7 @@ impl Add<Duration> for Instant {
     }
 }
 
-/// Zero if the other is in fact later.
+/// The difference is zero if `earlier` is in fact later.
 impl Sub for Instant {
     type Output = Duration;
 
@@ -34,16 +34,17 @@ impl Sub for Instant {
     }
 }
 
-/// One moment, by both clocks.
+/// One moment, as read from both the monotonic clock and the wall clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Time {
     pub instant: Instant,
     pub wall: Timestamp,
 }
 
+/// Arithmetic on timestamps that saturates and never panics.
 pub trait Moment {
     fn plus(self, span: Duration) -> Timestamp;
-    /// Zero if `earlier` is in fact later.
+    /// How long after `earlier` this time is. Zero if `earlier` is in fact later.
     fn after(self, earlier: Timestamp) -> Duration;
 }
 

@@ -1,4 +1,4 @@
-//! What the cluster's history should gain.
+//! The entries and updates to add to the cluster's history.
 
 use super::{Assessment, Memory, Planner};
 use crate::domain::{
@@ -10,12 +10,16 @@ use crate::domain::{
 };
 
 impl Assessment<'_> {
-    /// Its entry, if the work on it were to start now. An ownerless volume has no cluster to record that in.
+    /// The history entry for this volume, if the work on it were to start now. A volume with no cluster gets no entry,
+    /// because there is no shared state to hold it.
     pub fn removal(&self, memory: &Memory) -> Option<Removal> {
+        // The history covers only the removals that count as savings.
         self.saving()?;
-        let (case, policy) = (&self.case, self.case.judge.policy);
+        let case = &self.case;
+        let policy = self.case.judge.policy;
         let by = policy.order.discard().map_or(&policy.host, |order| &order.by);
-        let (pv, claims) = (case.pv().map(|pv| pv.meta.name()), case.claim_keys());
+        let pv = case.pv().map(|pv| pv.meta.name());
+        let claims = case.claim_keys();
         let mut removal = Removal::new(case.id.clone(), pv, claims.first(), case.volume?.shape.size_gib, by);
         removal.class = self.verdict.class;
         removal.marked = Some(self.mark.as_ref()?.since);
@@ -26,9 +30,10 @@ impl Assessment<'_> {
 }
 
 impl Planner<'_> {
-    /// What the inventory shows of the removals under way, and their entries do not.
+    /// The changes that the inventory shows for the removals under way, and that their history entries do not have yet.
     pub(super) fn developments(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, Development)> {
-        let (judge, account) = (self.judge, &self.judge.inventory.account);
+        let judge = self.judge;
+        let account = &self.judge.inventory.account;
         let development = |removal: &Removal| {
             let id = &removal.volume;
             if settled.is_some_and(|it| it.removed.contains(id)) {

@@ -1,4 +1,4 @@
-//! Which of a volume's marks counts.
+//! Where a volume's marks are stored, and which of them is valid.
 
 use super::{Memory, Place, memory::OwnMark};
 use crate::domain::stored::mark::DISCARD_LASTS;
@@ -10,14 +10,17 @@ use crate::domain::{
 
 /// Where this volume's mark belongs.
 pub fn home(case: &Case) -> Place {
+    if case.judge.policy.order.marks_in_own_tag() {
+        return Place::DiscardTag(case.id.clone());
+    }
     match case.pvs.first() {
-        _ if case.judge.policy.order.marks_in_own_tag() => Place::DiscardTag(case.id.clone()),
         Some(pv) => Place::Pv(pv.meta.reference(Kind::PersistentVolume)),
         None => Place::Tag(case.id.clone()),
     }
 }
 
-/// The mark at home, whether or not it still counts.
+/// The mark in the place that [`home`] names, whether or not it is still valid. This process's own copy is used instead
+/// where the stored mark may be out of date.
 pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
     let stored = match home(case) {
         Place::Pv(_) => case.pvs[0].mark.as_deref().and_then(Mark::parse),
@@ -37,7 +40,7 @@ pub(super) fn in_tag(case: &Case, key: &str) -> Option<Mark> {
     Mark::parse(case.volume?.tags.get(key)?)
 }
 
-/// The mark of a sweep, whichever kind of run asks.
+/// The mark that a sweep has left, even if the current run is a discard.
 pub fn of_sweep(case: &Case) -> Option<Mark> {
     case.pvs.iter().find_map(|pv| Mark::parse(pv.mark.as_deref()?)).or_else(|| in_tag(case, tags::MARK))
 }
@@ -56,7 +59,7 @@ pub fn is_bound_to(case: &Case, mark: &Mark, memory: &Memory) -> bool {
         && memory.voided.as_ref().is_none_or(|voided| *voided != mark.id())
 }
 
-/// Whether the mark measures the orphanhood that the verdict finds.
+/// Whether the mark is still valid: the volume has been in the verdict's class without a break since it was marked.
 pub fn counts(case: &Case, verdict: &Verdict, mark: &Mark, memory: &Memory) -> bool {
     verdict.class == Some(mark.class)
         && !verdict.ends_orphanhood()
@@ -73,8 +76,9 @@ fn is_warning_in_force(case: &Case, mark: &Mark) -> bool {
         || (case.own_claim().and_then(announced_expiry).is_some() && case.last_known_use() <= mark.since)
 }
 
-/// The warning on its claim, if that is this run's to take back. One that was copied from another cluster is so only
-/// while the policy is on, since the janitor may have no right to claims otherwise.
+/// The expiry warning on the volume's claim, if this run may remove it. A warning that came without a mark, such as one
+/// copied from another cluster, is removed only while the `idle` policy is on. Otherwise the janitor may lack the right
+/// to patch claims.
 pub(super) fn warning(case: &Case) -> Option<Place> {
     let claim = case.own_claim().filter(|claim| claim.expires.is_some() && claim.meta.deleted.is_none())?;
     let is_ours = case.judge.policy.action(Class::ExpiredClaim) != Action::None

@@ -1,4 +1,5 @@
-//! What one process knows of a subject beyond what is stored. Losing it costs time, never safety.
+//! What one process knows about a subject in addition to what is stored. Losing this memory delays the work, but never
+//! makes it unsafe.
 
 use super::{Assessment, Awaited, Next, RemovalState, Retries, Wait, takeover::Takeovers};
 use crate::domain::{
@@ -12,7 +13,8 @@ pub struct Memory {
     pub ending: AwaitedEnding,
     /// The latest mark that this process made, even if storing it failed.
     pub own_mark: Option<OwnMark>,
-    /// The id of a mark whose orphanhood was seen to end, which stays void if it resumes.
+    /// The id of a mark that this process saw become invalid. The mark stays invalid even if the volume becomes an
+    /// orphan again.
     pub voided: Option<String>,
     /// How many snapshots EC2 has accepted for the present mark.
     pub snapshots_taken: u32,
@@ -22,32 +24,32 @@ pub struct Memory {
     pub reported_bad_expiry: Option<Timestamp>,
 }
 
-/// The end of a volume that this process has yet to see, and to report.
+/// Whether this process expects the volume to disappear, and must report it when it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum AwaitedEnding {
     #[default]
     None,
-    /// A step of its removal was taken.
+    /// This process has taken a step of the volume's removal.
     OfOwnWork,
-    /// It was detached for Kubernetes to delete.
+    /// The volume was detached so that Kubernetes can delete it.
     ByKubernetes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OwnMark {
     pub mark: Mark,
-    /// When it was last stored. Reads may lag behind that for a while.
+    /// When the mark was last stored. Reads may return the older mark for a while after that.
     pub stored_at: Option<Timestamp>,
-    /// Its tag was taken off for the delete, so only this process still has it.
+    /// The mark's tag was removed just before the delete, so only this process still has the mark.
     pub is_untagged: bool,
 }
 
 /// Something that a step did or tried. The executor reports these, and [`Memory::take_in`] alone draws conclusions.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
-    /// A new orphanhood has been marked.
+    /// The volume has got a new mark.
     Marked,
-    /// The mark has moved on, or is gone. Storing that may still fail.
+    /// The mark has reached a new stage, or has been removed. Storing that change may still fail.
     MarkChanged(Option<Mark>),
     MarkStored(Mark),
     /// The mark's tag is about to be taken off for the delete.
@@ -78,7 +80,7 @@ pub enum TakeoverResult {
 }
 
 impl Memory {
-    /// What stays true whoever has led in between.
+    /// The part of the memory that stays true even if another janitor has held the Lease in between.
     pub fn lasting(self) -> Self {
         Self {
             removal: self.removal.lasting(),
@@ -102,12 +104,16 @@ impl Memory {
             Fact::MarkStored(mark) => self.own_mark = Some(OwnMark { mark, stored_at: Some(at), is_untagged: false }),
             Fact::MarkUntagged(mark) => {
                 self.remember_mark(Some(mark));
-                self.own_mark.iter_mut().for_each(|own| own.is_untagged = true);
+                if let Some(own) = &mut self.own_mark {
+                    own.is_untagged = true;
+                }
             }
             Fact::BadExpiryReported => self.reported_bad_expiry = Some(at),
             Fact::Takeover(result) => self.takeovers.note_try(result, at),
             Fact::Snapshot(call) => {
-                self.snapshots_taken += u32::from(matches!(call, Call::Accepted(_)));
+                if matches!(call, Call::Accepted(_)) {
+                    self.snapshots_taken += 1;
+                }
                 self.removal.note_snapshot(call, at);
             }
             Fact::Detach(call) => self.removal.note_detach(&call),
@@ -129,7 +135,7 @@ impl Memory {
             || volume.detach_counts_on_takeover()
     }
 
-    /// Takes in the planner's latest word on the volume.
+    /// Updates the memory and its timers from the planner's latest assessment of the volume.
     pub fn review(&mut self, volume: &Assessment, now: Timestamp) {
         if volume.voids.is_some() {
             self.voided.clone_from(&volume.voids);

@@ -7,13 +7,15 @@ use crate::domain::model::{Action, Class, VolumeId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Milestone {
-    /// Kubernetes no longer retries any of these volumes. It still retries the `held` ones.
+    /// Kubernetes has stopped its failing retries for `volumes` volumes. It still retries `held` volumes, which the
+    /// janitor leaves alone.
     FloodEnded { volumes: usize, held: usize },
-    /// These volumes have left their nodes. The `left` ones are still attached: failed, or waiting for the budget.
+    /// `volumes` volumes have been detached. `left` volumes are still attached, because their removal has failed or
+    /// waits for the budget.
     DisksFree { volumes: usize, left: usize },
 }
 
-/// The released volumes that were seen due and attached, and for which the milestone has not been told yet.
+/// The released volumes that were seen due and attached, and whose milestone has not been reported yet.
 #[derive(Default)]
 pub struct Milestones {
     flooding: BTreeSet<VolumeId>,
@@ -31,7 +33,9 @@ impl Milestones {
         let flooding = Vec::from_iter(due.iter().filter(|it| is_retried(it)).map(|it| it.case.id.clone()));
         if flooding.is_empty() {
             let held = Vec::from_iter(held.into_iter().filter(|it| is_retried(it)));
-            held.iter().for_each(|it| _ = self.flooding.remove(it.case.id));
+            for volume in &held {
+                self.flooding.remove(volume.case.id);
+            }
             if !self.flooding.is_empty() {
                 let volumes = std::mem::take(&mut self.flooding).len();
                 reached.push(Milestone::FloodEnded { volumes, held: held.len() });
@@ -42,10 +46,12 @@ impl Milestones {
         let is_put_off = |it: &Assessment| it.has_failed() || matches!(it.next, Some(Next::Wait(Wait::Budget(_))));
         let under_way = Vec::from_iter(due.iter().filter(|it| !is_put_off(it)).map(|it| it.case.id.clone()));
         if under_way.is_empty() {
-            volumes.iter().filter(|it| is_attached(it)).for_each(|it| _ = self.attached.remove(it.case.id));
+            for volume in volumes.iter().filter(|it| is_attached(it)) {
+                self.attached.remove(volume.case.id);
+            }
             if !self.attached.is_empty() {
-                reached
-                    .push(Milestone::DisksFree { volumes: std::mem::take(&mut self.attached).len(), left: due.len() });
+                let freed = std::mem::take(&mut self.attached).len();
+                reached.push(Milestone::DisksFree { volumes: freed, left: due.len() });
             }
         }
         self.attached.extend(under_way);
@@ -57,7 +63,8 @@ fn is_attached(volume: &Assessment) -> bool {
     !volume.case.attachments().is_empty()
 }
 
-/// A takeover stops the provisioner's deletes, but not the attacher's detaches for a VolumeAttachment that is being deleted.
+/// Whether Kubernetes still retries a call for this volume. A takeover stops the provisioner's deletes. It does not
+/// stop the attacher's detaches for a VolumeAttachment that is being deleted.
 fn is_retried(volume: &Assessment) -> bool {
     !volume.case.is_taken_over() || volume.case.records().any(|record| record.meta.deleted.is_some())
 }

@@ -1,5 +1,5 @@
-//! Decides what comes next for each subject. Pure: the sweep reads, and the executor writes, but
-//! neither chooses.
+//! Decides what comes next for each subject. The planner does no I/O. The sweep reads and the executor writes, and
+//! neither of them makes a decision.
 
 mod claims;
 mod history;
@@ -48,21 +48,23 @@ use crate::domain::{
 #[derive(Clone, Copy)]
 pub struct Planner<'a> {
     pub judge: &'a Judge<'a>,
-    /// When the evidence began to be read. A timeout that ran out later has not run out for it.
+    /// When the read of the evidence began. Timeouts are compared with this time, because older evidence cannot show
+    /// what was true when a timeout ran out.
     pub as_of: Timestamp,
 }
 
-/// What this process knows of a subject.
+/// Looks up what this process remembers about a subject.
 pub type Recall<'m> = &'m dyn Fn(&Subject) -> Option<&'m Memory>;
 
 /// What comes next for one subject, and why.
 pub struct Task<'a> {
     pub next: Option<Next>,
-    /// What must be read before its step.
+    /// What must be read again before the step is taken.
     pub needs: Coverage,
     pub grounds: Grounds<'a>,
 }
 
+/// Why a task is planned: the assessment of a volume, or a sentence for any other subject.
 pub enum Grounds<'a> {
     Volume(Box<Assessment<'a>>),
     Other(String),
@@ -89,9 +91,10 @@ impl<'a> Planner<'a> {
         cases.map(move |case| Judgement::new(&self.assess(case, &Memory::default())))
     }
 
-    /// All that the inventory could give a task.
+    /// Every subject in the inventory that could need a task.
     pub fn subjects(&self) -> BTreeSet<Subject> {
-        let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
+        let account = &self.judge.inventory.account;
+        let cluster = &self.judge.inventory.cluster;
         let outdated = account.absent.iter().filter(|(_, absence)| **absence == Absence::Outdated).map(|(id, _)| id);
         let tagged = account.current_volumes().filter(|volume| volume.tags.contains_key(tags::RETAINED));
         let retained = cluster.retained.iter().chain(&cluster.state.retained).chain(tagged.map(|volume| &volume.id));
@@ -107,9 +110,10 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// Those that a change to this volume, or to what refers to it, can bear on.
+    /// The subjects whose tasks can change when this volume changes, or when an object that refers to it changes.
     pub fn subjects_of(&self, id: &'a VolumeId) -> Vec<Subject> {
-        let (case, cluster) = (self.judge.case(id), &self.judge.inventory.cluster);
+        let case = self.judge.case(id);
+        let cluster = &self.judge.inventory.cluster;
         let going = case.pods().into_iter().filter(|pod| pod.meta.deleted.is_some());
         let is_shared = cluster.state.expedited.contains_key(id)
             || cluster.state.retained.contains(id)
@@ -124,14 +128,16 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// None if there is nothing to do or to say.
+    /// The task for a subject. Returns None if there is nothing to do or to report.
     pub fn plan(&self, subject: &'a Subject, recall: Recall) -> Option<Task<'a>> {
         let fresh = Memory::default();
         let memory_of = |subject: &Subject| recall(subject).unwrap_or(&fresh);
         let tends_cluster = self.judge.policy.order.tends_cluster();
         let is_in_scope = || subject.volume().is_some_and(|id| self.judge.case(id).is_in_scope());
+        if self.judge.policy.order.scope().skips_upkeep && !is_in_scope() {
+            return None;
+        }
         let task = match subject {
-            _ if self.judge.policy.order.scope().skips_upkeep && !is_in_scope() => None,
             Subject::Volume(id) if !tends_cluster && !self.judge.case(id).is_in_scope() => None,
             Subject::RetainedTag(_) if !tends_cluster => None,
             Subject::Volume(id) => return self.of_volume(id, recall(subject)),
@@ -144,19 +150,21 @@ impl<'a> Planner<'a> {
         Some(Task { next: Some(self.restrain(task.next?, memory_of(subject))?), ..task })
     }
 
-    /// Whether all that could speak for a volume has been read.
+    /// Whether every source that could give a reason to keep a volume has been read.
     fn sees_everything(&self) -> bool {
         self.judge.inventory.unknown().all(|source| source == Source::Snapshots)
     }
 
-    /// A narrowed run, and above all a reviewed plan, takes nothing else away.
+    /// Whether this run may clean up, for example by expiring snapshots. A run that is limited to some volumes, above
+    /// all by a reviewed plan, must not remove anything else.
     fn may_tidy(&self) -> bool {
         self.sees_everything() && self.judge.policy.order.scope().is_everything()
     }
 
-    /// Holds back what a pause, a recent failure or an unreadable state forbids.
+    /// Replaces `next` with a wait, or with nothing, if a pause, a recent failure or an unreadable source forbids it.
     fn restrain(&self, next: Next, memory: &Memory) -> Option<Next> {
-        let (inventory, now) = (self.judge.inventory, self.judge.now);
+        let inventory = self.judge.inventory;
+        let now = self.judge.now;
         let pending = |until: Option<Timestamp>| until.filter(|until| now < *until);
         let (obeys_pause, protects) = match &next {
             Next::Wait(_) => return Some(next),
@@ -165,13 +173,13 @@ impl<'a> Planner<'a> {
             Next::Do(step) => (!step.protects(), step.protects()),
             Next::Await(_) => (true, false),
         };
+        // A protective step waits for a back-off only if the step that failed was protective too.
+        let obeys_back_off = !protects || memory.retries.was_protecting;
         if obeys_pause && inventory.lacks(Source::State) {
             None
-        } else if let Some(pause) = inventory.pause_at(now).filter(|_| obeys_pause) {
+        } else if obeys_pause && let Some(pause) = inventory.pause_at(now) {
             Some(Next::Wait(Wait::Pause(pause.until)))
-        } else if let Some(until) =
-            pending(memory.retries.rest_until).filter(|_| !protects || memory.retries.was_protecting)
-        {
+        } else if obeys_back_off && let Some(until) = pending(memory.retries.rest_until) {
             Some(Next::Wait(Wait::BackOff(until)))
         } else {
             Some(pending(memory.retries.retry_at).map_or(next, |until| Next::Wait(Wait::Retry(until))))

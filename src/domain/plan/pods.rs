@@ -12,12 +12,13 @@ impl<'a> Planner<'a> {
         let PodVerdict::Delete(deadline) = self.judge.verdict_on_pod(pod) else { return None };
         let node = pod.node.as_ref()?;
         let instance = self.judge.instance_of(node)?;
-        let next = match self.as_of >= deadline {
-            true => Next::Do(Step::Destructive(Destructive::DeletePod {
+        let next = if self.as_of >= deadline {
+            Next::Do(Step::Destructive(Destructive::DeletePod {
                 pod: pod.meta.reference(Kind::Pod),
                 node: self.judge.inventory.cluster.nodes.get(node)?.meta.reference(Kind::Node),
-            })),
-            false => Next::Wait(Wait::Grace(deadline)),
+            }))
+        } else {
+            Next::Wait(Wait::Grace(deadline))
         };
         let needs = Coverage {
             volumes: self.judge.volumes_of(pod).into_iter().cloned().collect(),

@@ -1,4 +1,4 @@
-//! How far the removal of a marked volume has got, as people are told.
+//! How far the removal of a marked volume has got, as reports show it.
 
 use serde::Serialize;
 use strum::{Display, EnumIter};
@@ -10,9 +10,9 @@ use crate::domain::stored::mark::{Mark, Stage};
 #[serde(rename_all = "kebab-case")]
 pub enum Progress {
     Grace,
-    /// It is due, and has not been started: for the budget, a pause or its turn.
+    /// The volume is due, but its removal has not started. It waits for the budget, a pause or its turn.
     Waiting,
-    /// The first one if the volume is attached, and else the last.
+    /// The first snapshot is being taken if the volume is attached, and the last snapshot if it is not.
     Snapshot,
     Detach,
     Force,
@@ -21,7 +21,7 @@ pub enum Progress {
 }
 
 impl Progress {
-    /// As far as the mark alone tells.
+    /// The progress that the mark alone shows, without a look at the volume or its snapshots.
     pub fn of(mark: &Mark, is_due: bool) -> Self {
         match mark.stage() {
             None if is_due => Self::Waiting,

@@ -14,11 +14,10 @@ impl<'a> Planner<'a> {
         if !(record.mark.is_some() || judge.is_ending(record)) {
             return None;
         }
-        let (reference, grace) = (record.meta.reference(Kind::VolumeAttachment), judge.policy.config.grace_period.0);
-        let unmark = || {
-            Some(Next::Do(Step::Protective(Protective::UnmarkRecord(record.mark.as_ref().map(|_| reference.clone())?))))
-        };
-        // Most deletions end by themselves within seconds, and are not worth a call.
+        let reference = record.meta.reference(Kind::VolumeAttachment);
+        let grace = judge.policy.config.grace_period.0;
+
+        // Kubernetes finishes most deletions within seconds, so wait up to a minute before making any call.
         let settled = record
             .meta
             .deleted
@@ -27,16 +26,21 @@ impl<'a> Planner<'a> {
         let (next, why) = match (judge.verdict_on_record(record), settled) {
             (RecordVerdict::Undecided, _) => return None,
             (RecordVerdict::Live | RecordVerdict::Spared { .. }, _) => {
-                (unmark()?, "it is no longer to be deleted".to_owned())
+                // Without a mark there is nothing to undo.
+                record.mark.as_ref()?;
+                let unmark = Step::Protective(Protective::UnmarkRecord(reference));
+                (Next::Do(unmark), "it is no longer to be deleted".to_owned())
             }
             (_, Some(settled)) => (Next::Wait(Wait::Grace(settled)), String::new()),
             (RecordVerdict::Unread, _) => (Next::Identify, String::new()),
             (RecordVerdict::Delete { proof }, _) => {
                 let node = judge.inventory.cluster.nodes.get(&record.node).map(|node| node.meta.reference(Kind::Node));
-                let cause = match node {
-                    _ if judge.pv_is_gone(record) => "its PV is gone",
-                    None => "its Node is gone",
-                    Some(_) => "its deletion has not ended",
+                let cause = if judge.pv_is_gone(record) {
+                    "its PV is gone"
+                } else if node.is_none() {
+                    "its Node is gone"
+                } else {
+                    "its deletion has not ended"
                 };
                 let next = match stale_record::since(record, judge.now).map(|since| since.plus(grace)) {
                     None => Next::Do(Step::Bookkeeping(Bookkeeping::MarkRecord(reference.clone()))),
@@ -49,7 +53,7 @@ impl<'a> Planner<'a> {
             }
         };
         let mut needs = judge.volume_of(record).map_or_else(Coverage::default, |id| judge.case(id).needs());
-        // A last snapshot may be what lets it go.
+        // The VolumeAttachment of a released volume may have to stay until the volume has a last snapshot.
         needs.snapshots_of.extend(judge.volume_of(record).filter(|id| judge.case(id).is_released()).cloned());
         needs.nodes.insert(record.node.clone());
         needs.records.insert(record.meta.key.name.clone());

@@ -1,4 +1,4 @@
-//! The way out for an orphan that is due: first snapshot, detach, force, last snapshot, delete.
+//! The steps that remove an orphan that is due: first snapshot, detach, forced detach, last snapshot, delete.
 
 use super::{Awaited, Memory, Next, Step, snapshots::needs_pin, takeover, undo::Undo, volume::needs_snapshot};
 use crate::domain::{
@@ -10,6 +10,7 @@ use crate::domain::{
     stored::mark::{Mark, Stage},
 };
 
+/// Everything that decides the next step of one volume's removal.
 pub struct Removal<'a> {
     pub case: &'a Case<'a>,
     pub volume: &'a Volume,
@@ -17,6 +18,7 @@ pub struct Removal<'a> {
     pub memory: &'a Memory,
     pub action: Action,
     pub as_of: Timestamp,
+    /// EC2 has taken longer than `STALL_LIMIT` to change the volume's state.
     pub is_stalled: bool,
 }
 
@@ -32,18 +34,21 @@ impl Removal<'_> {
             && self.case.is_claim_going()
             && let Some(takeover) = self.take_over_for_claim()
         {
-            // The provisioner may get the volume at any moment, so this does not wait for the snapshot.
+            // The provisioner could delete the volume at any moment, so the takeover does not wait for the snapshot.
             return Some(takeover);
         }
         let next = self.next_if_saved()?;
-        let undo = match (self.volume.is_free(), self.volume.attachments.is_empty()) {
-            (true, _) => self.last_snapshot(),
-            (false, false) => self.first_snapshot(),
-            (false, true) => return Some(next),
+        let undo = if self.volume.is_free() {
+            self.last_snapshot()
+        } else if !self.volume.attachments.is_empty() {
+            self.first_snapshot()
+        } else {
+            // The volume is detached but not yet `available`, so no snapshot is due.
+            return Some(next);
         };
         Some(match undo {
             Undo::NotYet(first) => first,
-            // After the step the volume may go at any moment, so the pin comes first.
+            // Pin the snapshot first, because the volume may be deleted at any moment after the step.
             Undo::Ready(snapshot)
                 if matches!(next, Next::Do(Step::Destructive(_)))
                     && snapshot.state == SnapshotState::Completed
@@ -55,9 +60,9 @@ impl Removal<'_> {
         })
     }
 
-    /// What comes next, once there is the snapshot that it needs.
+    /// What comes next, assuming that the snapshot which that step needs exists.
     fn next_if_saved(&self) -> Option<Next> {
-        // One attachment at a time, so that the mark's one timeout is that attachment's.
+        // Detach from one instance at a time, because the mark can record the timeout of only one detach.
         let targets = self.case.targets(self.mark.class);
         let begun = self.mark.last.as_ref().and_then(|last| last.on.as_ref()).filter(|on| targets.contains(on));
         if let Some(instance) = begun.or(targets.first().copied()) {
@@ -74,13 +79,14 @@ impl Removal<'_> {
             (_, Class::Released) => takeover::leave_to_kubernetes(self.case)?,
             _ => return None,
         };
-        Some(match self.volume.state {
-            _ if self.volume.is_free() => Next::Do(last_step),
-            state if state == VolumeState::Error || self.is_stalled => {
-                give_up(format!("it is not attached, but stays in the state {state}"))
-            }
-            _ => Next::Await(Awaited::Available),
-        })
+        let state = self.volume.state;
+        if self.volume.is_free() {
+            Some(Next::Do(last_step))
+        } else if state == VolumeState::Error || self.is_stalled {
+            Some(give_up(format!("it is not attached, but stays in the state {state}")))
+        } else {
+            Some(Next::Await(Awaited::Available))
+        }
     }
 
     fn detach_from(&self, instance: &InstanceId) -> Next {
@@ -88,6 +94,7 @@ impl Removal<'_> {
         let is_under_way = (self.volume.attachment_to(instance))
             .is_some_and(|attachment| matches!(attachment.state, AttachmentState::Detaching | AttachmentState::Busy));
         let last = self.mark.last.as_ref().filter(|last| last.on.as_ref() == Some(instance));
+        // The second value says whether the timeout of that stage has run out.
         match last.map(|last| (last.stage, self.as_of.after(last.at) >= timeout.0)) {
             Some((Stage::Detaching | Stage::Forced, false)) => Next::Await(Awaited::Detach),
             Some((Stage::Detaching, true)) => self.force(instance, timeout),
@@ -125,6 +132,7 @@ impl Removal<'_> {
     }
 }
 
+/// The step that records the removal as failed, which starts a back-off.
 pub fn give_up(why: String) -> Next {
     Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(why)))
 }

@@ -8,13 +8,14 @@ use crate::domain::{
     stored::snapshot::SafetySnapshot,
 };
 
-/// How long after a mark announces a snapshot it may still turn up: ten seconds for the call's
-/// permit, and the rest for EC2's reads to catch up.
+/// How long a snapshot may take to appear after a mark announces it. Ten seconds are for the call's permit, and the
+/// rest is for EC2's reads to catch up.
 pub const SNAPSHOT_SETTLES: Duration = Duration::from_secs(30);
 /// How long a snapshot that EC2 accepted may stay out of its listings before it is taken again.
 const ACCEPTED_SNAPSHOT_SETTLES: Duration = MINUTE.saturating_mul(10);
-/// EC2 does not show that a free volume was attached between two reads, so a gap this long outdates its snapshot.
-/// The promise is five minutes. The last one is for slow reads and for the difference between two clocks.
+/// A gap this long between two reads of a free volume makes its last snapshot out of date, because EC2 does not show
+/// whether the volume was attached in between. The manual promises five minutes. One of those minutes is kept in
+/// reserve for slow reads and for the difference between two clocks.
 pub const LONGEST_UNSEEN: Duration = MINUTE.saturating_mul(4);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +23,7 @@ pub enum RemovalState {
     /// The stored mark is all that this process knows.
     #[default]
     NothingAsked,
-    /// The volume is attached.
+    /// The volume is attached, and this process has asked for its first snapshot or is about to.
     FirstSnapshot(SnapshotRequest),
     /// The mark announces a detach, and this process knows that it has not reached EC2.
     DetachUnsent,
@@ -31,7 +32,7 @@ pub enum RemovalState {
     BecomingAvailable {
         since: Timestamp,
     },
-    /// The volume is free.
+    /// The volume is free, so its last snapshot can be taken.
     LastSnapshot {
         seen: SeenFree,
         request: SnapshotRequest,
@@ -49,7 +50,7 @@ pub enum RemovalState {
 /// An unbroken series of reads that all showed the volume free.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SeenFree {
-    /// When the first read began. A snapshot's tag repeats it, which ties the snapshot to this series.
+    /// When the first read began. A tag on the snapshot repeats this time, which ties the snapshot to this series.
     pub since: Timestamp,
     /// When the latest read began.
     pub last: Timestamp,
@@ -57,11 +58,11 @@ pub struct SeenFree {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SnapshotRequest {
-    /// This process has not asked for it. Another may have, if the mark says so.
+    /// This process has not asked for the snapshot. Another process may have, if the mark says so.
     NotMade,
-    /// The mark announces it, and this process knows that it has not reached EC2.
+    /// The mark announces the snapshot, and this process knows that the call has not reached EC2.
     Unsent,
-    /// EC2 accepted it, and no read has shown it yet.
+    /// EC2 accepted the call, and no read has shown the snapshot yet.
     Unlisted { id: Option<SnapshotId>, at: Timestamp },
     /// The reply was lost, or a read has shown the snapshot. Either way, reads soon tell whether it exists.
     Sent { at: Timestamp },
@@ -77,7 +78,7 @@ pub enum DeletedBy {
 }
 
 impl SnapshotRequest {
-    /// Until then the snapshot may exist although no read shows it.
+    /// The time until which the snapshot may exist although no read shows it.
     pub fn expected_until(&self) -> Option<Timestamp> {
         match self {
             Self::NotMade | Self::Unsent => None,
@@ -98,7 +99,8 @@ impl SeenFree {
 }
 
 impl RemovalState {
-    /// For the next term of the Lease. Another leader may have sent what this process had not.
+    /// The state to carry into the next term of the Lease. It forgets that a call was unsent, because another leader
+    /// may have sent that call.
     pub fn lasting(self) -> Self {
         match self {
             Self::FirstSnapshot(SnapshotRequest::Unsent) | Self::DetachUnsent | Self::BecomingAvailable { .. } => {
@@ -139,7 +141,7 @@ impl RemovalState {
         matches!(self, Self::DeleteUnanswered { .. } | Self::Deleting { by: DeletedBy::Us | DeletedBy::ProbablyUs, .. })
     }
 
-    /// Since when it has been waiting for a change of state that has no timeout of its own.
+    /// Since when the removal has been waiting for a change of state that has no timeout of its own.
     pub fn waiting_since(&self) -> Option<Timestamp> {
         match self {
             Self::BecomingAvailable { since } | Self::Deleting { since, .. } => Some(*since),
@@ -155,7 +157,7 @@ impl RemovalState {
         {
             *request = SnapshotRequest::Sent { at: *at };
         }
-        // Reads can lag behind a delete.
+        // Once the volume is being deleted, a read changes nothing, because reads can lag behind a delete.
         if self.is_delete_accepted() || volume.state == VolumeState::Deleting {
             return;
         }

@@ -27,8 +27,14 @@ impl<'a> Planner<'a> {
             };
             (next, "its PV is Retain, kept or protected")
         } else {
-            let tagged = account.volume(id).filter(|volume| volume.tags.contains_key(tags::RETAINED));
-            tagged.filter(|volume| self.may_tidy() && self.judge.owns(volume) && self.is_given_up(id))?;
+            let volume = account.volume(id)?;
+            let should_lose_tag = volume.tags.contains_key(tags::RETAINED)
+                && self.may_tidy()
+                && self.judge.owns(volume)
+                && self.is_no_longer_kept(id);
+            if !should_lose_tag {
+                return None;
+            }
             (
                 Next::Do(Step::Destructive(Destructive::ForgetRetained(id.clone()))),
                 "its PV is no longer Retain, kept or protected",
@@ -37,31 +43,35 @@ impl<'a> Planner<'a> {
         Some(Task::new(next, Coverage { volumes: [id.clone()].into(), ..Coverage::default() }, why))
     }
 
+    /// Whether the volume should have the tag `ebs-janitor/retained`, and is not known to have it.
     fn may_lack_tag(&self, id: &VolumeId) -> bool {
-        let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
+        let account = &self.judge.inventory.account;
+        let cluster = &self.judge.inventory.cluster;
         let was_seen = cluster.retained.contains(id);
-        let should_have_it = was_seen || (cluster.state.retained.contains(id) && !self.is_given_up(id));
-        match account.volumes.get(id).filter(|_| should_have_it) {
-            Some(volume) => !volume.tags.contains_key(tags::RETAINED) && self.judge.owns(volume),
-            None => was_seen && !account.absent.contains_key(id),
+        let should_have_it = was_seen || (cluster.state.retained.contains(id) && !self.is_no_longer_kept(id));
+        match account.volumes.get(id) {
+            Some(volume) if should_have_it => !volume.tags.contains_key(tags::RETAINED) && self.judge.owns(volume),
+            _ => was_seen && !account.absent.contains_key(id),
         }
     }
 
-    /// Whether it has a PV, and none that keeps it.
-    fn is_given_up(&self, id: &VolumeId) -> bool {
+    /// Whether the volume has at least one PV, and none of its PVs is Retain, kept or protected.
+    fn is_no_longer_kept(&self, id: &VolumeId) -> bool {
         let case = self.judge.case(id);
         !case.pvs.is_empty() && !case.pv_keeps_it()
     }
 
-    /// Those for the shared state to take on, because they cannot be tagged just now.
+    /// The retained volumes that cannot be tagged just now, and that the shared state must therefore remember.
     pub(super) fn untaggable(&self, recall: Recall) -> BTreeSet<VolumeId> {
-        let (inventory, known) = (self.judge.inventory, &self.judge.inventory.cluster.state.retained);
-        // While EC2 cannot be read, this process may be all that knows of a PV that has just gone.
+        let inventory = self.judge.inventory;
+        let known = &self.judge.inventory.cluster.state.retained;
+        // While EC2 cannot be read, only this process may still know about a PV that has just been deleted.
         let is_blind = (inventory.lacks(Source::Volumes) || inventory.lacks(Source::Instances))
             && !inventory.lacks(Source::Objects(Kind::PersistentVolume));
         let cannot_be_tagged = |id: &&VolumeId| {
             let memory = recall(&Subject::RetainedTag((*id).clone()));
-            // The search for the volume that spoilt a batch waits behind every detach.
+            // A refused batch counts as a failure too. The search for the volume that caused the refusal can take long,
+            // because it waits behind every detach.
             let has_failed = memory
                 .map(|memory| &memory.retries)
                 .is_some_and(|it| it.retry_at.or(it.rest_until).is_some() || it.batch_limit.is_some())
@@ -72,11 +82,13 @@ impl<'a> Planner<'a> {
         inventory.cluster.retained.difference(known).filter(cannot_be_tagged).take(room).cloned().collect()
     }
 
-    /// Those that the shared state need no longer remember.
-    pub(super) fn remembered_in_vain(&self) -> BTreeSet<VolumeId> {
-        let (account, cluster) = (&self.judge.inventory.account, &self.judge.inventory.cluster);
+    /// The retained volumes that the shared state no longer needs to remember: they are tagged now, gone, or no longer
+    /// kept.
+    pub(super) fn retained_to_forget(&self) -> BTreeSet<VolumeId> {
+        let account = &self.judge.inventory.account;
+        let cluster = &self.judge.inventory.cluster;
         let is_settled = |id: &&VolumeId| match account.volume(id) {
-            Some(volume) => volume.tags.contains_key(tags::RETAINED) || self.is_given_up(id),
+            Some(volume) => volume.tags.contains_key(tags::RETAINED) || self.is_no_longer_kept(id),
             None => account.absent.get(id) != Some(&Absence::Outdated) && !cluster.retained.contains(id),
         };
         cluster.state.retained.iter().filter(is_settled).cloned().collect()

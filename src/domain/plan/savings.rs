@@ -1,4 +1,4 @@
-//! Which of the volumes that were started on now count as saved.
+//! Decides which of the removals that have started now count as savings.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -10,49 +10,61 @@ use crate::domain::{
     stored::savings::{Pending, Settlement, month_of},
 };
 
-/// Longer than a read can lag behind the mark of another host.
+/// A mark that another host has written shows in a read within this time.
 const MARK_SHOWS_WITHIN: Duration = MINUTE.saturating_mul(10);
 
 impl Assessment<'_> {
-    /// What its removal would save. An ownerless volume has no cluster to count that in.
+    /// What the removal of this volume would save. A volume with no cluster is not counted, because there is no shared
+    /// state to hold the count.
     pub fn saving(&self) -> Option<Pending> {
         if self.case.is_of_a_drill() {
             return None;
         }
-        let (judge, class) = (self.case.judge, self.verdict.class.filter(|class| *class != Class::StaleAttachment)?);
+        let judge = self.case.judge;
+        let class = self.verdict.class.filter(|class| *class != Class::StaleAttachment)?;
         let retention = if needs_snapshot(&self.case, class) { self.case.retention(class) } else { Duration::ZERO };
-        let volume = self.case.volume.filter(|_| judge.inventory.has_cluster)?;
+        if !judge.inventory.has_cluster {
+            return None;
+        }
+        let volume = self.case.volume?;
         Some(Pending::new(&volume.shape, judge.prices(), retention, judge.now))
     }
 }
 
 impl<'a> Planner<'a> {
-    /// Any run settles every volume, since the run that began on it may have died.
+    /// Finds the started removals that have ended. Any run does this for every volume, because the run that started a
+    /// removal may have died.
     pub(super) fn settlement(&self) -> Option<Settlement> {
         let judge = self.judge;
-        let those = |is_one: fn(&Case, &Pending) -> bool| -> BTreeSet<VolumeId> {
+        let pending_where = |condition: fn(&Case, &Pending) -> bool| -> BTreeSet<VolumeId> {
             let all = judge.inventory.cluster.state.savings.pending.iter();
-            all.filter(|(id, pending)| is_one(&judge.case(id), pending)).map(|(id, _)| id.clone()).collect()
+            all.filter(|(id, pending)| condition(&judge.case(id), pending)).map(|(id, _)| id.clone()).collect()
         };
-        let settlement =
-            Settlement { month: month_of(judge.now), removed: those(is_removed), spared: those(is_spared) };
-        Some(settlement).filter(|it| !(it.removed.is_empty() && it.spared.is_empty()))
+        let removed = pending_where(is_removed);
+        let spared = pending_where(is_spared);
+        if removed.is_empty() && spared.is_empty() {
+            return None;
+        }
+        Some(Settlement { month: month_of(judge.now), removed, spared })
     }
 }
 
 fn is_removed(case: &Case, pending: &Pending) -> bool {
     match (case.volume, case.absence()) {
-        // One that has a PV is polled until it is gone, and one update then serves all of that poll.
+        // A volume that has a PV is polled until it is gone, so it is counted then. One update of the shared state then
+        // covers all the volumes of that poll.
         (Some(volume), _) => volume.state == VolumeState::Deleting && case.pvs.is_empty(),
         (None, Some(Absence::Gone)) => true,
         (None, Some(Absence::Unlisted)) => case.pvs.is_empty(),
         (None, Some(Absence::Outdated | Absence::Malformed)) => false,
         (None, None) if case.judge.inventory.account.still_has(case.id) => false,
-        // The start is rounded down to the second, and an earlier listing may not have the volume yet.
+        // Trust the listing only if it is a whole second later than the start of the removal. The start is rounded down
+        // to the second, and an earlier listing may not have had the volume yet.
         (None, None) => case.pvs.is_empty() && case.judge.inventory.listed_at.after(pending.started()).as_secs() > 0,
     }
 }
 
+/// Whether the removal was called off: the volume still exists, and has no mark.
 fn is_spared(case: &Case, pending: &Pending) -> bool {
     let inventory = case.judge.inventory;
     let is_unmarked =

@@ -1,8 +1,8 @@
 //! How long safety snapshots live: for their retention after the deletion, and while their volume is worked on.
 //!
-//! Most volumes go soon after their last snapshot, whose start then serves as the time of the deletion.
-//! For any other a snapshot is pinned, and the retention starts once a run has seen the work end.
-//! The snapshots of one removal share a pin, and expire together.
+//! Most volumes are deleted soon after their last snapshot, so the retention counts from the start of that snapshot. If
+//! the deletion may come much later, the snapshot is pinned: it cannot expire, and its retention starts only when a run
+//! sees that the work has ended. The snapshots of one removal share a pin, and expire together.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ use crate::domain::{
     stored::{mark::Stage, snapshot::SafetySnapshot},
 };
 
-/// Whether the volume may be deleted too late for the snapshot, before a janitor looks again.
+/// Whether the snapshot must be pinned. It must if the volume could be deleted, before a janitor looks again, at a time
+/// when too little of the snapshot's retention is left.
 pub fn needs_pin(case: &Case, snapshot: &SafetySnapshot, as_of: Timestamp) -> bool {
     let policy = case.judge.policy;
     let awaits_last_snapshot = snapshot.free_since.is_none() && (case.pvs.is_empty() || case.is_taken_over());
@@ -30,7 +31,7 @@ pub fn needs_pin(case: &Case, snapshot: &SafetySnapshot, as_of: Timestamp) -> bo
 }
 
 impl<'a> Planner<'a> {
-    /// `memory` is that of its volume.
+    /// The task for one snapshot. `memory` is the memory of the snapshot's volume.
     pub(super) fn of_snapshot(&self, id: &SnapshotId, volume: &VolumeId, memory: &Memory) -> Option<Task<'a>> {
         let all = self.judge.inventory.account.snapshots.get(volume)?;
         let snapshot = all.iter().find(|snapshot| snapshot.id == *id)?;
@@ -57,7 +58,7 @@ impl<'a> Planner<'a> {
             && self.need_of(other, memory) == Some(Need::Expiry)
     }
 
-    /// The snapshots whose time is over, of those that this run looks after.
+    /// The snapshots that this run looks after and whose retention has passed.
     pub fn overdue(&self) -> impl Iterator<Item = &'a SafetySnapshot> {
         let all = self.judge.inventory.account.snapshots.values().flatten();
         all.filter(|snapshot| self.need_of(snapshot, &Memory::default()) == Some(Need::Expiry))
@@ -69,10 +70,11 @@ impl<'a> Planner<'a> {
 
     /// The snapshots that this run would delete now.
     pub fn expiring(&self) -> impl Iterator<Item = &'a SafetySnapshot> {
-        self.overdue().filter(|_| !self.is_paused())
+        let overdue = if self.is_paused() { None } else { Some(self.overdue()) };
+        overdue.into_iter().flatten()
     }
 
-    /// Whether a run has work on snapshots or on the savings, even if no volume is to go.
+    /// Whether a run has work to do on snapshots or on the savings, even if it has no volume to delete.
     pub fn has_chores(&self) -> bool {
         let mut all = self.judge.inventory.account.snapshots.values().flatten();
         !self.is_paused()
@@ -84,7 +86,8 @@ impl<'a> Planner<'a> {
         if !self.sees_everything() || !judge.looks_after(snapshot) || snapshot.state == SnapshotState::Pending {
             return None;
         }
-        // What falls due later is found by a later listing, so an idle service stays idle.
+        // Compare with the time of the listing, not with now. A later listing finds what falls due later, so an idle
+        // service makes no calls in between.
         let listed_at = judge.inventory.listed_at;
         let case = judge.case(&snapshot.volume);
         let all = case.snapshots();
@@ -95,7 +98,7 @@ impl<'a> Planner<'a> {
         if may_exist && marks::of_discard(&case).is_some_and(|mark| mark.id() == snapshot.mark_id) {
             return None;
         }
-        if !judge.policy.order.tends_cluster() && is_left_by_discard(&case, snapshot) {
+        if !judge.policy.order.tends_cluster() && is_off_limits_for_discard(&case, snapshot) {
             return None;
         }
         match marks::found(&case, memory).filter(|mark| may_exist && !mark.class.is_by_order()) {
@@ -106,18 +109,21 @@ impl<'a> Planner<'a> {
             }
             Some(mark) if mark.last.is_some() => None,
             _ if snapshot.is_pinned() => Some(Need::Unpin),
-            // Only this snapshot has the deleted claim's labels, and shows that the volume is owed a last snapshot.
+            // Keep the snapshot. Nothing else has the deleted claim's labels, or shows that the volume still needs a
+            // last snapshot.
             _ if may_exist && snapshot.is_for_claim && case.is_taken_over() => None,
             _ if snapshot.of_same_removal(all).any(|other| other.state == SnapshotState::Pending) => None,
             _ => {
-                (self.may_tidy() && snapshot.expires_among(all, judge.retention)? <= listed_at).then_some(Need::Expiry)
+                let is_overdue = self.may_tidy() && snapshot.expires_among(all, judge.retention)? <= listed_at;
+                is_overdue.then_some(Need::Expiry)
             }
         }
     }
 }
 
-/// A discard runs beside the leader, so it leaves alone every snapshot that a sweep may be relying on.
-fn is_left_by_discard(case: &Case, snapshot: &SafetySnapshot) -> bool {
+/// Whether a discard must leave this snapshot alone. A discard runs at the same time as the leader, so it leaves every
+/// snapshot that a sweep may be relying on.
+fn is_off_limits_for_discard(case: &Case, snapshot: &SafetySnapshot) -> bool {
     let inventory = case.judge.inventory;
     let is_worked_on = inventory.has_cluster
         && case.absence() != Some(Absence::Gone)
@@ -128,6 +134,7 @@ fn is_left_by_discard(case: &Case, snapshot: &SafetySnapshot) -> bool {
     is_worked_on || vouches_for_pv || (is_pinned_by_a_sweep && inventory.account.still_has(case.id))
 }
 
+/// What must be done to a snapshot.
 #[derive(PartialEq)]
 enum Need {
     Pin,
@@ -135,7 +142,7 @@ enum Need {
     Expiry,
 }
 
-/// The completed snapshots of this one's removal.
+/// The completed snapshots that belong to the same removal as `snapshot`.
 fn completed_with<'a>(
     snapshot: &SafetySnapshot,
     all: &'a [SafetySnapshot],

@@ -1,4 +1,4 @@
-//! What the shared state should gain and lose.
+//! What to add to the shared state, and what to remove from it.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -18,11 +18,12 @@ const TERMINATED_KEPT: Duration = DAY.saturating_mul(7);
 
 impl<'a> Planner<'a> {
     pub(super) fn of_state(&self, recall: Recall) -> Option<Task<'a>> {
-        let (inventory, is_whole) = (self.judge.inventory, self.sees_everything());
+        let inventory = self.judge.inventory;
+        let is_whole = self.sees_everything();
         if inventory.lacks(Source::State) {
             return None;
         }
-        let settled = is_whole.then(|| self.settlement()).flatten();
+        let settled = if is_whole { self.settlement() } else { None };
         let developments = self.developments(settled.as_ref());
         if !self.judge.policy.order.tends_cluster() {
             let change = StateChange { settled: Some(settled?), developments, ..StateChange::default() };
@@ -45,7 +46,10 @@ impl<'a> Planner<'a> {
                 "the configuration, EC2's instance states, and the verdicts on expedited, retained and started volumes",
             ));
         }
-        let volumes = Some(self.remembered_in_vain()).filter(|ids| !ids.is_empty() && self.may_tidy())?;
+        let volumes = self.retained_to_forget();
+        if volumes.is_empty() || !self.may_tidy() {
+            return None;
+        }
         let next = Next::Do(Step::Destructive(Destructive::ForgetRetainedInState(volumes.clone())));
         Some(Task::new(
             next,
@@ -66,7 +70,8 @@ impl<'a> Planner<'a> {
     }
 
     fn newly_terminated(&self) -> Vec<(InstanceId, Terminated)> {
-        let (judge, inventory) = (self.judge, self.judge.inventory);
+        let judge = self.judge;
+        let inventory = self.judge.inventory;
         (inventory.account.instances.values())
             .filter(|host| {
                 host.state == InstanceState::Terminated && !inventory.cluster.state.terminated.contains_key(&host.id)
@@ -76,9 +81,11 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// Of those that nothing refers to: the old, and as many more as leave room for the newcomers.
+    /// The terminated instances to forget. Only instances that nothing refers to are forgotten: all the old ones, and
+    /// as many others as are needed to make room for `newcomers` new entries.
     fn terminated_to_forget(&self, newcomers: usize) -> BTreeSet<InstanceId> {
-        let (now, inventory) = (self.judge.now, self.judge.inventory);
+        let now = self.judge.now;
+        let inventory = self.judge.inventory;
         let known = &inventory.cluster.state.terminated;
         let excess = (known.len() + newcomers).saturating_sub(MOST_TERMINATED);
         let is_old = |terminated: &Terminated| now.after(terminated.seen) > TERMINATED_KEPT;
@@ -97,7 +104,8 @@ impl<'a> Planner<'a> {
         going.map(|(_, (id, _))| id.clone()).collect()
     }
 
-    /// An order to expedite ends with the orphanhood that it was given for.
+    /// Whether an order to expedite is no longer needed, because the volume has stopped being the orphan that the order
+    /// was given for.
     fn is_spent(&self, id: &VolumeId, order: &Expedited) -> bool {
         let case = self.judge.case(id);
         if case.binding(Class::Released) == order.binding {

@@ -24,7 +24,7 @@ pub enum Subject {
     Volume(VolumeId),
     Pod(Key),
     VolumeAttachment(Symbol),
-    /// With the volume that it is of.
+    /// A snapshot, and the volume that it was taken of.
     Snapshot(SnapshotId, VolumeId),
     /// The tag `ebs-janitor/retained` of this volume.
     RetainedTag(VolumeId),
@@ -53,7 +53,7 @@ impl fmt::Display for Subject {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
     Do(Step),
-    /// Too little is known of the volume to judge it. Even a dry run reads it.
+    /// Too little is known about the volume to judge it, so it must be read. Even a dry run does this.
     Identify,
     /// EC2 is at work; poll it.
     Await(Awaited),
@@ -71,7 +71,7 @@ pub enum Awaited {
     Detach,
     Available,
     Deletion,
-    /// Its claim has been deleted, and Kubernetes has yet to release its PV.
+    /// The volume's claim has been deleted, and Kubernetes has not yet released the PV.
     Release,
 }
 
@@ -79,7 +79,7 @@ pub enum Awaited {
 pub enum Wait {
     Grace(Timestamp),
     BackOff(Timestamp),
-    /// None if the budget is zero, and so never frees up.
+    /// Until the hourly budget has room again. The time is None if the budget is zero, and so never has room.
     Budget(Option<Timestamp>),
     Pause(Option<Timestamp>),
     /// A call failed, and will be repeated shortly.
@@ -98,7 +98,7 @@ impl Wait {
         }
     }
 
-    /// Whether it is part of work that is under way, so that a single sweep sits it out.
+    /// Whether this wait is part of work that is under way. A `--once` sweep waits for it to end, and does not exit.
     pub fn is_brief(self) -> bool {
         matches!(self, Wait::Retry(_) | Wait::BetweenSnapshots(_))
     }
@@ -120,7 +120,7 @@ impl Place {
     }
 }
 
-/// Its kind decides what the gate demands of it.
+/// A write that the planner wants made. The variant decides what the gate requires before it allows the write.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Destructive(Destructive),
@@ -128,7 +128,7 @@ pub enum Step {
     Protective(Protective),
 }
 
-/// It can lose data, or leads to a step that can. It takes fresh evidence, and a pause stops it.
+/// A step that can lose data, or that leads to a step that can. It needs fresh evidence, and a pause stops it.
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Destructive {
@@ -156,11 +156,12 @@ pub enum Destructive {
     Delete(VolumeId),
     /// Hands back PVs that are released, so that Kubernetes deletes their volume.
     LeaveToKubernetes(Vec<NewDeleter>),
+    /// Removes VolumeAttachments and PVs that describe an attachment or a volume that no longer exists.
     ClearRecords {
         attachments: Vec<Meta>,
         pvs: Vec<Meta>,
     },
-    /// The work on its volume is over, so its retention starts.
+    /// The work on the snapshot's volume is over, so the snapshot's retention starts.
     UnpinSnapshot(SnapshotId),
     ExpireSnapshot(SnapshotId),
     DeletePod {
@@ -176,7 +177,7 @@ pub enum Destructive {
     ForgetRetainedInState(BTreeSet<VolumeId>),
 }
 
-/// It records how far a volume has got. It takes a read of any age, and a pause stops it.
+/// A step that records how far the work on a volume has got. A read of any age will do, and a pause stops the step.
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Bookkeeping {
@@ -186,7 +187,7 @@ pub enum Bookkeeping {
         attached: Option<Timestamp>,
         hosts: Vec<InstanceId>,
     },
-    /// Annotates an idle claim and posts an Event on it. Only if both succeed, its PV gets the mark.
+    /// Annotates an idle claim and posts an Event on it. The claim's PV gets the mark only if both writes succeed.
     WarnOwner {
         claim: ObjectRef,
         binding: String,
@@ -201,27 +202,28 @@ pub enum Bookkeeping {
         claim: ObjectRef,
         why: String,
     },
-    /// Becomes the deleter of its PVs, which ends the provisioner's retries.
+    /// Makes the janitor the deleter of the volume's PVs, which ends the provisioner's retries.
     TakeOver(Vec<NewDeleter>),
     /// EC2 shows a detach whose reply was lost; its timeout starts now.
     NoteDetach {
         instance: InstanceId,
     },
+    /// Records a failure with this reason, which starts a back-off.
     GiveUp(String),
     MarkRecord(ObjectRef),
 }
 
-/// It can only keep data, so a pause does not stop it.
+/// A step that can only protect data, so a pause does not stop it.
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Protective {
     Unmark(Vec<Place>),
     UnmarkRecord(ObjectRef),
-    /// Of PVs that are no longer released for deletion.
+    /// Hands back PVs that are no longer released for deletion.
     HandBack(Vec<NewDeleter>),
-    /// Of released PVs that have `keep`, which their provisioner would ignore.
+    /// Takes over released PVs that have `ebs-janitor/keep`, because their provisioner would ignore it.
     TakeOverKept(Vec<NewDeleter>),
-    /// Its volume may go too late for the retention that is left.
+    /// Keeps the snapshot from expiring, because its volume may be deleted when too little of the retention is left.
     #[strum(serialize = "extend-snapshot")]
     PinSnapshot(SnapshotId),
     RememberRetained(VolumeId),
@@ -233,6 +235,7 @@ pub enum Protective {
     },
 }
 
+/// One update of the shared state. Applying it twice has the same effect as applying it once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct StateChange {
     pub terminated: Vec<(InstanceId, Terminated)>,
@@ -253,8 +256,12 @@ impl StateChange {
         state.terminated.retain(|id, _| !self.forgotten.contains(id));
         state.expedited.retain(|id, _| !self.unexpedited.contains(id));
         state.retained.extend(self.retained.clone());
-        self.settled.iter().for_each(|settlement| state.savings.settle(settlement));
-        self.developments.iter().for_each(|(volume, development)| state.history.note(volume, development));
+        if let Some(settlement) = &self.settled {
+            state.savings.settle(settlement);
+        }
+        for (volume, development) in self.developments.iter() {
+            state.history.note(volume, development);
+        }
         state.settings.entries.extend(self.published.clone());
     }
 }
@@ -283,12 +290,12 @@ impl Step {
         matches!(self, Step::Protective(_))
     }
 
-    /// It only records something that was seen, so it waits for no read.
+    /// Whether the step only records something that was seen, and so need not wait for a fresh read.
     pub fn is_taken_on_sight(&self) -> bool {
         matches!(self, Step::Protective(Protective::RememberRetained(_) | Protective::UpdateState(_)))
     }
 
-    /// Whether the removal of a volume has begun with it.
+    /// Whether taking this step means that the removal of a volume has begun.
     pub fn is_removal(&self) -> bool {
         use Bookkeeping::*;
         use Protective::*;
@@ -301,7 +308,7 @@ impl Step {
         )
     }
 
-    /// Whether it tells people that a volume is to go.
+    /// Whether this step tells people that a volume is going to be removed.
     pub fn is_announcement(&self) -> bool {
         use Bookkeeping::*;
         matches!(self, Step::Bookkeeping(Mark { .. } | WarnOwner { .. } | RemindOwner { .. }))
@@ -315,7 +322,7 @@ impl Step {
         )
     }
 
-    /// The call for which it must get a permit while its evidence lasts.
+    /// The EC2 call for which the step must get a permit from the pacer before its evidence gets too old.
     pub fn call(&self) -> Option<AwsAction> {
         use Destructive::*;
         Some(match self {
@@ -328,8 +335,8 @@ impl Step {
         })
     }
 
-    /// Lower goes first. Detaches lead because they are what ends a flood of failing deletes, and first
-    /// snapshots follow because the detaches wait for them.
+    /// Steps with a lower number go first. Detaches come first, because they end a flood of failing deletes. First
+    /// snapshots come next, because the detaches wait for them.
     pub fn priority(&self) -> u8 {
         use Destructive::*;
         match self {

@@ -15,7 +15,7 @@ pub const MOST_TAKEOVERS: u32 = 6;
 pub struct Takeovers {
     pub tries: u32,
     pub last_try: Option<Timestamp>,
-    /// Since when every look at its PVs has shown them taken over.
+    /// Since when every read has shown the volume's PVs as taken over.
     pub unbroken_since: Option<Timestamp>,
 }
 
@@ -31,12 +31,14 @@ impl Takeovers {
     }
 }
 
+/// The changes of deleter that `of` gives for the volume's PVs, or None if there are none.
 fn changes(case: &Case, of: impl Fn(&Pv) -> Option<NewDeleter>) -> Option<Vec<NewDeleter>> {
-    Some(Vec::from_iter(case.pvs.iter().filter_map(|pv| of(pv)))).filter(|changes| !changes.is_empty())
+    let changes = Vec::from_iter(case.pvs.iter().filter_map(|pv| of(pv)));
+    if changes.is_empty() { None } else { Some(changes) }
 }
 
-/// For a released volume that is due, and that nothing holds. A free one Kubernetes can delete, unless the janitor
-/// has freed it and has no snapshot of it yet.
+/// The takeover of a released volume that is due and has no hold. A free volume is not taken over, because Kubernetes
+/// can delete it. The exception is a volume that the janitor has detached and that has no last snapshot yet.
 pub fn take_over(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
     let was_detached = mark.last.as_ref().is_some_and(|last| last.on.is_some());
     let awaits_last_snapshot = was_detached && !case.is_saved_for_kubernetes();
@@ -48,13 +50,13 @@ pub fn take_over(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
 
 fn new_takeovers(case: &Case, memory: &Memory) -> Option<Vec<NewDeleter>> {
     let config = &case.judge.policy.config;
-    let is_rested = memory.takeovers.last_try.is_some_and(|last| case.judge.now.after(last) >= config.interval.0);
-    let is_wanted = config.released.take_over && (memory.takeovers.tries < MOST_TAKEOVERS || is_rested);
+    let is_retry_due = memory.takeovers.last_try.is_some_and(|last| case.judge.now.after(last) >= config.interval.0);
+    let is_wanted = config.released.take_over && (memory.takeovers.tries < MOST_TAKEOVERS || is_retry_due);
     if is_wanted { changes(case, takeover::take_over) } else { None }
 }
 
-/// The takeovers and hand-backs that are no part of a removal. A hold hands nothing back, so that it keeps the
-/// data from Kubernetes too.
+/// The takeovers and hand-backs that are not part of a removal. A released PV that has a hold is not handed back, so
+/// that the hold also keeps Kubernetes from deleting the data.
 pub fn change_of_deleter(assessment: &Assessment, memory: &Memory) -> Option<Step> {
     let Assessment { case, verdict, .. } = assessment;
     let policy = case.judge.policy;
@@ -64,7 +66,11 @@ pub fn change_of_deleter(assessment: &Assessment, memory: &Memory) -> Option<Ste
     }
     let is_rescued =
         |pv: &Pv| !pv.is_released() && !case.is_about_to_be_released(pv) && !claims::is_being_taken(assessment);
-    if let Some(rescued) = changes(case, |pv| back(pv).filter(|_| is_rescued(pv))) {
+    let hand_back_if_rescued = |pv: &Pv| {
+        let change = hand_back(pv)?;
+        if is_rescued(pv) { Some(change) } else { None }
+    };
+    if let Some(rescued) = changes(case, hand_back_if_rescued) {
         return Some(Step::Protective(Protective::HandBack(rescued)));
     }
     if is_claim_discard {
@@ -75,7 +81,8 @@ pub fn change_of_deleter(assessment: &Assessment, memory: &Memory) -> Option<Ste
     }
     let is_left_to_kubernetes = match (verdict.class?, policy.action(Class::Released)) {
         (Class::Vanished, Action::Detach | Action::None) => verdict.action != Action::Delete,
-        // A PV with no mark was taken over for its `keep`. One with a mark is in a removal that was only interrupted.
+        // A PV with no mark was taken over because of `ebs-janitor/keep`. A PV with a mark stays taken over, because
+        // its removal was only interrupted.
         (Class::Released, Action::None) => {
             let is_half_saved = !case.snapshots().is_empty() && !case.is_saved_for_kubernetes();
             !case.has_mark() && !is_half_saved && case.judge.sees_ec2() && policy.order.scope().plan.is_none()
@@ -85,11 +92,13 @@ pub fn change_of_deleter(assessment: &Assessment, memory: &Memory) -> Option<Ste
     if is_left_to_kubernetes && verdict.holds.is_empty() { leave_to_kubernetes(case) } else { None }
 }
 
-/// It is as good as a delete, so while the volume exists it comes where the delete would.
+/// Hands the PVs back so that Kubernetes deletes the volume. This is as dangerous as a delete, so while the volume
+/// exists it is planned only where the delete would be.
 pub fn leave_to_kubernetes(case: &Case) -> Option<Step> {
-    Some(Step::Destructive(Destructive::LeaveToKubernetes(changes(case, back)?)))
+    Some(Step::Destructive(Destructive::LeaveToKubernetes(changes(case, hand_back)?)))
 }
 
-fn back(pv: &Pv) -> Option<NewDeleter> {
+/// The change that hands the PV back. Returns None if there is nothing to change, or if the PV cannot be handed back.
+fn hand_back(pv: &Pv) -> Option<NewDeleter> {
     takeover::hand_back(pv).ok().flatten()
 }

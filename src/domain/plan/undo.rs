@@ -23,14 +23,14 @@ const MOST_LAST_SNAPSHOTS: u32 = 3;
 
 /// Where a removal stands with the snapshot that its next step needs.
 pub enum Undo<'a> {
-    /// The step may go ahead on the strength of this snapshot.
+    /// The step may go ahead, because this snapshot can undo it.
     Ready(&'a SafetySnapshot),
-    /// This comes first.
+    /// The snapshot is not ready, and this must happen first.
     NotYet(Next),
 }
 
 impl<'a> Removal<'a> {
-    /// What a detach needs.
+    /// The snapshot that must exist before a detach.
     pub(super) fn first_snapshot(&self) -> Undo<'a> {
         if let Some(completed) = self.snapshots().rfind(|snapshot| snapshot.state == SnapshotState::Completed) {
             return Undo::Ready(completed);
@@ -42,10 +42,11 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// What a delete needs, or a hand-back that lets Kubernetes delete.
+    /// The snapshot that must exist before a delete, or before a hand-back that lets Kubernetes delete.
     pub(super) fn last_snapshot(&self) -> Undo<'a> {
-        // AWS does not promise that a pending snapshot survives the deletion of its volume. A new one would
-        // complete only after it, and st1 and sc1 allow no second, so waiting here costs little.
+        // Wait for any pending snapshot, because AWS does not promise that it survives the deletion of its volume.
+        // Waiting costs little: a new snapshot would complete only after the pending one, and st1 and sc1 volumes allow
+        // only one pending snapshot.
         if let Some(pending) = self.case.snapshots().iter().find(|snapshot| snapshot.state == SnapshotState::Pending) {
             return Undo::NotYet(self.await_completion(pending));
         }
@@ -57,7 +58,7 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// Those of this removal, oldest first.
+    /// The snapshots of this removal, oldest first.
     fn snapshots(&self) -> impl DoubleEndedIterator<Item = &'a SafetySnapshot> + use<'a> {
         let id = self.mark.id();
         self.case.snapshots().iter().filter(move |snapshot| snapshot.mark_id == id)
@@ -75,17 +76,18 @@ impl<'a> Removal<'a> {
         seen.filter(|seen| seen.is_unbroken_at(self.as_of)).map_or(self.as_of, |seen| seen.since)
     }
 
+    /// Whether the volume has stayed free since this snapshot began, so that the snapshot has all of its data.
     fn holds_last_write(&self, snapshot: &SafetySnapshot, free_since: Timestamp) -> bool {
         let Some(taken_while_free_since) = snapshot.free_since else { return false };
-        // A sweep accepts a short gap after another run's snapshot, so that a failover costs nothing. Between
-        // two runs of a discard nobody watches, and a person may well have used the disk.
+        // A sweep accepts a short gap after another run's snapshot, so that a change of leader needs no new snapshot. A
+        // discard does not: nobody watches between two of its runs, and a person may have used the disk.
         let is_recent = free_since.after(snapshot.started) < LONGEST_UNSEEN && self.has_begun(snapshot);
         // A pod may have started just as its claim was deleted, and have ended before this run began.
         let follows_claim = self.mark.class.takes_claim() && self.case.is_claim_going();
         taken_while_free_since == free_since || (is_recent && !self.mark.class.is_by_order() && !follows_claim)
     }
 
-    /// False if its start lies further ahead than EC2's clock can.
+    /// Returns false if the snapshot's start is further in the future than a difference between clocks can explain.
     fn has_begun(&self, snapshot: &SafetySnapshot) -> bool {
         snapshot.started.after(self.as_of) <= MINUTE
     }
@@ -97,7 +99,8 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// `free_since` is None for a first snapshot.
+    /// What to do when the needed snapshot does not exist: take it, wait, or give up. `free_since` is None for a first
+    /// snapshot.
     fn towards_snapshot(&self, free_since: Option<Timestamp>) -> Next {
         let is_new_failure = |snapshot: &&SafetySnapshot| {
             snapshot.state == SnapshotState::Error && snapshot.earlier_failures >= self.mark.failures
@@ -108,7 +111,7 @@ impl<'a> Removal<'a> {
         if self.expected_until(free_since.is_none()).is_some_and(|until| self.as_of < until) {
             return Next::Await(Awaited::SnapshotListed);
         }
-        if let Some(why) = self.reason_to_stop_taking_them() {
+        if let Some(why) = self.reason_to_take_no_more_snapshots() {
             return give_up(why);
         }
         // EC2 may round a start down to the second.
@@ -120,7 +123,7 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// Until then, a snapshot that was asked for may exist although no read shows it.
+    /// The time until which a snapshot that was asked for may exist although no read shows it.
     fn expected_until(&self, is_first: bool) -> Option<Timestamp> {
         let state = &self.memory.removal;
         if state.is_unsent() {
@@ -134,11 +137,12 @@ impl<'a> Removal<'a> {
         announced.map(|last| last.at.plus(SNAPSHOT_SETTLES)).max(state.snapshot_request().expected_until())
     }
 
-    /// The back-off that follows keeps a removal that cannot end from filling the account with snapshots.
-    fn reason_to_stop_taking_them(&self) -> Option<String> {
+    /// Why the removal must fail instead of taking another snapshot. The back-off after that failure keeps a removal
+    /// that cannot finish from filling the account with snapshots.
+    fn reason_to_take_no_more_snapshots(&self) -> Option<String> {
         let listed = self.snapshots().count() as u32;
         let last_ones = self.snapshots().filter(|snapshot| snapshot.free_since.is_some()).count() as u32;
-        // One that goes missing is replaced at once.
+        // The first snapshot that goes missing is replaced at once. Each further one needs a back-off first.
         if self.memory.snapshots_taken.saturating_sub(listed) > self.mark.failures + 1 {
             Some("its snapshots do not stay; check what deletes them or changes their tags".into())
         } else if !self.mark.class.is_by_order() && last_ones >= MOST_LAST_SNAPSHOTS + self.mark.failures {
@@ -150,9 +154,10 @@ impl<'a> Removal<'a> {
 
     fn take_snapshot(&self, free_since: Option<Timestamp>) -> Next {
         let judge = self.case.judge;
-        let cluster_uid = match judge.inventory.has_cluster {
-            true => judge.inventory.cluster_uid().unwrap_or_default(),
-            false => snapshot::NO_CLUSTER,
+        let cluster_uid = if judge.inventory.has_cluster {
+            judge.inventory.cluster_uid().unwrap_or_default()
+        } else {
+            snapshot::NO_CLUSTER
         };
         let retention = self.case.retention(self.mark.class);
         let details = || self.case.own_claim().map(ClaimDetails::of).unwrap_or_default();

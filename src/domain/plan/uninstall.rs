@@ -19,9 +19,11 @@ pub struct Unmarking {
 }
 
 impl Planner<'_> {
-    /// `handed_back` are the PVs that have just been handed back, or that would be.
+    /// Sorts the marks into those that `uninstall` removes and those that stay. `handed_back` names the PVs that have
+    /// just been handed back, or that would be.
     pub fn unmarking(&self, handed_back: &BTreeSet<Symbol>) -> Unmarking {
-        let (judge, mut unmarking) = (self.judge, Unmarking::default());
+        let judge = self.judge;
+        let mut unmarking = Unmarking::default();
         for case in judge.volume_ids().into_iter().map(|id| judge.case(id)) {
             let on_pvs = case.pvs.iter().filter(|pv| pv.mark.is_some()).map(|pv| {
                 let place = Place::Pv(pv.meta.reference(Kind::PersistentVolume));
@@ -52,7 +54,7 @@ fn may_be_unmarked(case: &Case, pv: &Pv) -> bool {
     !takeover::is_taken_over(pv) && pv.mark.as_deref().and_then(Mark::parse).is_none_or(is_idle)
 }
 
-/// Each tag that holds a mark of this cluster's, and whether no work has begun under it.
+/// Each tag that holds a mark of this cluster, with `true` if no work has begun under that mark.
 fn in_tags(case: &Case) -> impl Iterator<Item = (Place, bool)> {
     let of_sweep = marks::places(case).into_iter().find(Place::is_tag).zip(marks::in_tag(case, tags::MARK));
     let is_ours = |mark: &Mark| mark.binding == case.binding(mark.class);

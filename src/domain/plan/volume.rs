@@ -20,14 +20,15 @@ use crate::domain::{
 /// How long EC2 gets for a change of state that has no timeout of its own.
 pub const STALL_LIMIT: Duration = MINUTE.saturating_mul(30);
 
+/// The planner's conclusions about one volume: its verdict, its mark and what comes next.
 pub struct Assessment<'a> {
     pub case: Case<'a>,
     pub verdict: Verdict,
-    /// The mark that counts.
+    /// The volume's mark, if it is still valid.
     pub mark: Option<Mark>,
-    /// The id of a mark that has stopped counting.
+    /// The id of a mark that is no longer valid.
     pub voids: Option<String>,
-    /// When its grace ends, if the policy acts on it.
+    /// When the volume's grace period ends. Set only if the verdict has an action.
     pub due: Option<Timestamp>,
     pub next: Option<Next>,
     /// When the free volume should be read again, whatever it waits for, so that its last snapshot still counts.
@@ -48,7 +49,7 @@ impl Assessment<'_> {
         marks.map(|mark| mark.since).chain(self.case.stuck_in_kubernetes_since()).min()
     }
 
-    /// How far its removal has got, if it is marked.
+    /// How far the volume's removal has got, if the volume is marked.
     pub fn stage(&self) -> Option<Progress> {
         let mark = self.mark.as_ref()?;
         let is_due = self.due.is_some_and(|due| due <= self.case.judge.now);
@@ -67,7 +68,7 @@ impl Assessment<'_> {
         })
     }
 
-    /// Whether its detach may come sooner once its PVs have been taken over for long enough.
+    /// Whether the volume's detach may come sooner once its PVs have been taken over for long enough.
     pub(super) fn detach_counts_on_takeover(&self) -> bool {
         self.next.is_some() && self.case.is_taken_over() && !self.case.attachments().is_empty()
     }
@@ -77,7 +78,7 @@ impl Assessment<'_> {
         takeover::leave_to_kubernetes(&self.case).is_some()
     }
 
-    /// The newest snapshot of its present removal.
+    /// The newest snapshot of the volume's present removal.
     pub fn newest_snapshot(&self) -> Option<&SafetySnapshot> {
         let newest = self.case.snapshots().last()?;
         (newest.mark_id == self.mark.as_ref()?.id()).then_some(newest)
@@ -88,7 +89,7 @@ impl Assessment<'_> {
             || self.mark.as_ref().and_then(Mark::stage) == Some(Stage::Failed)
     }
 
-    /// What must be read before its next step.
+    /// What must be read again before the volume's next step.
     pub(super) fn needs(&self) -> Coverage {
         let mut needs = self.case.needs();
         let is_past_snapshots = matches!(
@@ -106,7 +107,8 @@ impl Assessment<'_> {
         if (has_snapshots && !is_past_snapshots) || (hands_back && self.case.volume.is_some()) {
             needs.snapshots_of.insert(self.case.id.clone());
         }
-        // To a released volume they are records, which matter only once it is being removed.
+        // Read the VolumeAttachments only before a destructive step, or for a stale attachment. For a released volume
+        // they matter only once it is being removed.
         let is_at_stake = matches!(self.next, Some(Next::Do(Step::Destructive(_))));
         if !self.case.pvs.is_empty() && (is_at_stake || self.verdict.class == Some(Class::StaleAttachment)) {
             needs.attachments_of.insert(self.case.id.clone());
@@ -126,7 +128,7 @@ impl Assessment<'_> {
 }
 
 pub fn needs_snapshot(case: &Case, class: Class) -> bool {
-    // A volume that was released because the janitor deleted its claim was promised an undo, whatever the setting.
+    // If the janitor deleted the claim, it promised a snapshot, whatever `snapshot.enabled` says.
     let is_enabled = case.judge.policy.config.snapshot.enabled || case.snapshots().iter().any(|it| it.is_for_claim);
     class == Class::Discarded
         || class.takes_claim()
@@ -135,10 +137,17 @@ pub fn needs_snapshot(case: &Case, class: Class) -> bool {
 
 impl<'a> Planner<'a> {
     pub(super) fn of_volume(&self, id: &'a VolumeId, memory: Option<&Memory>) -> Option<Task<'a>> {
-        let case = Some(self.judge.case(id)).filter(|case| memory.is_some() || case.is_of_concern())?;
+        let case = self.judge.case(id);
+        if memory.is_none() && !case.is_of_concern() {
+            return None;
+        }
         let assessment = self.assess(case, memory.unwrap_or(&Memory::default()));
-        let is_dull = assessment.verdict.finding.reason.is_healthy() && assessment.next.is_none() && memory.is_none();
-        (!is_dull).then(|| Task {
+        let has_nothing_to_report =
+            assessment.verdict.finding.reason.is_healthy() && assessment.next.is_none() && memory.is_none();
+        if has_nothing_to_report {
+            return None;
+        }
+        Some(Task {
             next: assessment.next.clone(),
             needs: assessment.needs(),
             grounds: Grounds::Volume(assessment.into()),
@@ -149,30 +158,38 @@ impl<'a> Planner<'a> {
         let verdict = case.verdict();
         let found = marks::found(&case, memory);
         let mark = found.clone().filter(|mark| marks::counts(&case, &verdict, mark, memory));
-        let due =
-            verdict.class.filter(|_| verdict.action != Action::None).map(|class| self.due(&case, class, mark.as_ref()));
+        let due = match verdict.class {
+            Some(class) if verdict.action != Action::None => Some(self.due(&case, class, mark.as_ref())),
+            _ => None,
+        };
         let mut assessment = Assessment { case, verdict, mark, voids: None, due, next: None, read_by: None };
         if !case.is_in_scope() {
             return assessment;
         }
         let verdict = &assessment.verdict;
+        // Whether the verdict says enough to tell if the mark is still valid.
         let is_decisive = verdict.ends_orphanhood() || verdict.class.is_some_and(|class| class != Class::Vanished);
 
         let is_held_up = self.is_paused() || memory.retries.rest_until.is_some_and(|until| self.judge.now < until);
         let next = if is_unidentified(&case, verdict, memory) {
             Some(Next::Identify)
-        } else if let Some(step) =
-            found.as_ref().filter(|_| is_decisive).and_then(|mark| leftover_records(&case, mark, memory))
+        } else if is_decisive
+            && let Some(mark) = &found
+            && let Some(step) = leftover_records(&case, mark, memory)
         {
             Some(Next::Do(step))
         } else if is_decisive {
-            assessment.voids = found.filter(|_| assessment.mark.is_none()).map(|mark| mark.id());
+            if assessment.mark.is_none() {
+                assessment.voids = found.map(|mark| mark.id());
+            }
             stray_marks(&assessment, is_held_up).map(Next::Do).or_else(|| self.advance(&assessment, memory))
         } else {
-            // As a rule the mark goes with the records, but it does not wait for them.
+            // The mark normally disappears when its PV is removed. If that removal is delayed or not planned, remove
+            // the mark by itself.
             let unmark = outlived_marks(&assessment).map(Next::Do);
-            unmark.clone().filter(|_| is_held_up).or_else(|| self.advance(&assessment, memory)).or(unmark)
+            if is_held_up && unmark.is_some() { unmark } else { self.advance(&assessment, memory).or(unmark) }
         };
+        // A change of deleter replaces any other plan, except a read of the volume or a protective step.
         let next = match (next, takeover::change_of_deleter(&assessment, memory)) {
             (next @ Some(Next::Identify | Next::Do(Step::Protective(_))), _) | (next, None) => next,
             (_, Some(step)) => Some(Next::Do(step)),
@@ -182,7 +199,8 @@ impl<'a> Planner<'a> {
         assessment
     }
 
-    /// A wait for a permit, or a back-off after a refused delete, must not cost a new snapshot each time.
+    /// When to read the free volume again, so that its last snapshot stays valid. Otherwise each wait for a permit, and
+    /// each back-off after a refused delete, would cost a new snapshot.
     fn read_by(&self, assessment: &Assessment, memory: &Memory) -> Option<Timestamp> {
         let seen = memory.removal.seen_free().filter(|seen| seen.is_unbroken_at(self.judge.now))?;
         let mark = assessment.mark.as_ref()?;
@@ -197,11 +215,13 @@ impl<'a> Planner<'a> {
         self.judge.inventory.pause_at(self.judge.now).is_some()
     }
 
+    /// When the volume's grace period, or the warning period of its claim, ends.
     fn due(&self, case: &Case, class: Class, mark: Option<&Mark>) -> Timestamp {
         let judge = self.judge;
         let since = mark.map_or(judge.now, |mark| mark.since);
         if class == Class::ExpiredClaim {
-            // Nothing shortens a warning, and once the claim is going nothing is left to wait for.
+            // Nothing may shorten the warning period. Once the claim is being deleted, there is nothing left to wait
+            // for.
             return if case.is_claim_going() { since } else { case.expiry_if_warned_at(since) };
         }
         if mark.is_some_and(|mark| judge.inventory.cluster.state.expediting(case.id, mark).is_some()) {
@@ -214,6 +234,7 @@ impl<'a> Planner<'a> {
         reviewed.map_or(since, |plan| since.min(plan.audited)).plus(judge.policy.grace(class))
     }
 
+    /// What comes next on the way to the volume's removal. The caller applies any pause.
     fn advance(&self, assessment: &Assessment, memory: &Memory) -> Option<Next> {
         let Assessment { case, verdict, .. } = assessment;
         if let [hold] = &verdict.holds[..]
@@ -232,7 +253,7 @@ impl<'a> Planner<'a> {
         };
         let is_stalled = memory.removal.waiting_since().is_some_and(|since| self.as_of.after(since) >= STALL_LIMIT);
         if volume.state == VolumeState::Deleting || memory.removal.is_delete_accepted() {
-            // The records of one that stalls are cleared as vanished, whenever it does go.
+            // If the deletion stalls, stop polling. When the volume does go, its PV is cleared as a vanished one.
             let records_wait = !case.pvs.is_empty() && verdict.action == Action::Delete && !is_stalled;
             return records_wait.then_some(Next::Await(Awaited::Deletion));
         }
@@ -254,12 +275,15 @@ impl<'a> Planner<'a> {
                 hosts,
             })));
         };
-        if let Some(why) = memory.retries.gives_up.clone().filter(|_| mark.last.is_some()) {
+        if mark.last.is_some()
+            && let Some(why) = memory.retries.gives_up.clone()
+        {
             return Some(Next::Do(Step::Bookkeeping(Bookkeeping::GiveUp(why))));
         }
-        // It waits for neither a back-off nor the budget.
-        if let Some(step) =
-            (class == Class::Released && due <= self.as_of).then(|| takeover::take_over(case, mark, memory)).flatten()
+        // The takeover waits for neither a back-off nor the budget.
+        if class == Class::Released
+            && due <= self.as_of
+            && let Some(step) = takeover::take_over(case, mark, memory)
         {
             return Some(Next::Do(step));
         }
@@ -271,9 +295,11 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The flood need not wait for whatever writes to the volume, and a takeover loses nothing.
+    /// Takes the PV over although something still writes to the volume. A takeover loses no data, and it ends the
+    /// provisioner's failing retries.
     fn take_over_despite_writes(&self, assessment: &Assessment, memory: &Memory) -> Option<Step> {
-        let (case, mark) = (&assessment.case, assessment.mark.as_ref()?);
+        let case = &assessment.case;
+        let mark = assessment.mark.as_ref()?;
         let is_in_plan =
             self.judge.policy.order.scope().plan.as_ref().is_none_or(|plan| plan.rows.contains_key(case.id));
         let is_due = mark.class == Class::Released
@@ -283,7 +309,8 @@ impl<'a> Planner<'a> {
     }
 
     fn wait(&self, case: &Case, mark: &Mark, due: Timestamp) -> Option<Wait> {
-        let (state, now) = (&self.judge.inventory.cluster.state, self.judge.now);
+        let state = &self.judge.inventory.cluster.state;
+        let now = self.judge.now;
         let skips_back_off = mark.class.is_by_order()
             || state.expediting(case.id, mark).is_some_and(|order| mark.failures <= order.failures);
         let needs_budget = mark.last.is_none() && mark.class.is_budgeted() && !state.has_charged(case.id, now);
@@ -305,16 +332,15 @@ fn is_unidentified(case: &Case, verdict: &Verdict, memory: &Memory) -> bool {
         return false;
     }
     let could_be = if case.pvs.is_empty() { Class::Untracked } else { Class::StaleAttachment };
-    match case.absence() {
-        _ if verdict.finding.reason == Reason::Unconfirmed => true,
-        Some(Absence::Outdated) => {
-            memory.ending != AwaitedEnding::None || case.judge.policy.action(could_be) != Action::None
-        }
-        _ => false,
+    if verdict.finding.reason == Reason::Unconfirmed {
+        return true;
     }
+    case.absence() == Some(Absence::Outdated)
+        && (memory.ending != AwaitedEnding::None || case.judge.policy.action(could_be) != Action::None)
 }
 
-/// Marks that do not count must go, or they would count again if things went back as they were.
+/// Removes marks that are invalid or in the wrong place. Otherwise they would become valid again if the volume returned
+/// to its earlier state.
 fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
     let mut places = marks::places(&assessment.case);
     let will_be_replaced = assessment.verdict.action != Action::None && !is_held_up;
@@ -326,18 +352,23 @@ fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
     (!places.is_empty()).then_some(Step::Protective(Protective::Unmark(places)))
 }
 
-/// A volume can come back from the Recycle Bin, and must not find its mark on a PV that stayed.
+/// Removes the marks of a volume that is gone. The volume can come back from the Recycle Bin, and its old mark must not
+/// then be on a PV that stayed.
 fn outlived_marks(assessment: &Assessment) -> Option<Step> {
     let Assessment { case, verdict, .. } = assessment;
     let is_left = case.absence() == Some(Absence::Gone) && verdict.finding.reason != Reason::Unreadable;
-    let places = is_left.then(|| marks::places(case)).filter(|places| !places.is_empty())?;
-    Some(Step::Protective(Protective::Unmark(places)))
+    if !is_left {
+        return None;
+    }
+    let places = marks::places(case);
+    if places.is_empty() { None } else { Some(Step::Protective(Protective::Unmark(places))) }
 }
 
-/// The VolumeAttachments that outlive a stale attachment on a host that is down. With no kubelet
-/// to report the unmount, Kubernetes would wait for them for ever.
+/// Removes the VolumeAttachments that are left after a stale attachment was detached from a host that is down. No
+/// kubelet reports the unmount there, so Kubernetes would wait for ever.
 fn leftover_records(case: &Case, mark: &Mark, memory: &Memory) -> Option<Step> {
-    let (judge, volume) = (case.judge, case.volume?);
+    let judge = case.judge;
+    let volume = case.volume?;
     let was_detaching =
         mark.class == Class::StaleAttachment && mark.last.is_some() && marks::is_bound_to(case, mark, memory);
     if !was_detaching || judge.policy.action(mark.class) == Action::None || case.must_not_be_freed() {

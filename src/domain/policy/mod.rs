@@ -33,7 +33,7 @@ pub struct Policy {
     pub order: Order,
     /// The flags that override the configuration, as typed, for the journal.
     pub overrides: Vec<String>,
-    /// The configuration before those flags were laid over it.
+    /// The configuration as it was before the flags in `overrides` were applied.
     pub before_flags: Option<Box<Config>>,
     pub is_service: bool,
     /// The name of this machine, for the history and the published settings.
@@ -43,10 +43,10 @@ pub struct Policy {
 /// How long a run keeps safety snapshots.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
-    /// The longest of its own and of those that are published.
+    /// The longest of the run's own retention and the retentions that the cluster's janitors have published.
     pub span: Duration,
-    /// Whether it also applies to a snapshot that records none. The default of some laptop must not shorten what
-    /// the service was told.
+    /// Whether `span` also applies to a snapshot that records no retention. That needs the service or an explicit
+    /// setting, so that the default on somebody's laptop cannot shorten the service's retention.
     pub is_stated: bool,
 }
 
@@ -92,21 +92,25 @@ impl Policy {
         }
     }
 
-    /// The entry that this run publishes. It holds only what its own configuration says.
+    /// The settings that this run publishes. They come only from its own configuration, never from other janitors.
     pub fn to_publish(&self) -> Option<(Publisher, Published)> {
         let publisher = match self.order {
             Order::Sweep(_) if self.is_service => Publisher::Service,
-            // The sample file has an empty `protect`, which must not erase what a timer has published.
+            // Publish only a `protect` that is not empty. The sample file has an empty one, which must not erase what
+            // an earlier `--once` has published.
             Order::Sweep(_) if self.config.protect != Protect::default() => Publisher::Once,
             _ => return None,
         };
-        let (protect, retention) = (self.config.protect.clone(), Some(self.config.snapshot.retention));
+        let protect = self.config.protect.clone();
+        let retention = Some(self.config.snapshot.retention);
         Some((publisher, Published { by: self.host.clone(), protect, retention }))
     }
 
-    /// Equal on two hosts whose files would treat the cluster alike. Paths, ports and flags may differ.
+    /// A fingerprint of the configuration file. It is equal on two hosts whose files would treat the cluster alike,
+    /// even if their paths, ports and flags differ.
     pub fn hash(&self) -> String {
-        let (file, local) = (self.before_flags.as_deref().unwrap_or(&self.config), Config::default());
+        let file = self.before_flags.as_deref().unwrap_or(&self.config);
+        let local = Config::default();
         let shared = Config {
             region: None,
             dry_run: false,

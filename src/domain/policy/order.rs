@@ -15,11 +15,11 @@ use crate::domain::{
 pub enum Order {
     /// Look after the cluster, as the configuration says.
     Sweep(Scope),
-    /// Let go of the volumes that a person has named, and of the snapshots whose time is over.
+    /// Delete the volumes that a person has named, and the snapshots whose retention has passed.
     Discard(Discard),
 }
 
-/// A volume must pass every filter that is set.
+/// The filters that limit a sweep. A volume must pass every filter that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub volumes: BTreeSet<VolumeId>,
@@ -33,7 +33,7 @@ pub struct Scope {
 pub struct Discard {
     pub by: String,
     pub volumes: BTreeMap<VolumeId, Consent>,
-    /// Those of the volumes that were named by their claim, which is to go too.
+    /// The volumes that the person named by their claim. Those claims are deleted too.
     pub with_claim: BTreeSet<VolumeId>,
     pub terms: Terms,
 }
@@ -41,24 +41,25 @@ pub struct Discard {
 /// What the person has agreed to for one volume.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Consent {
-    /// It may go while it has the binding that it had when the person was shown it.
+    /// The volume may be deleted, as long as its binding is the one that it had when the person saw it.
     Given { binding: String },
-    /// It was shown as staying, so it stays even if its hold ends. The run only clears the mark of an earlier discard.
+    /// The person was told that the volume stays, so it stays even if its hold ends. The run only clears the mark of an
+    /// earlier discard.
     Withheld,
 }
 
-/// What a person has said besides the names of the volumes.
+/// The flags of a discard, apart from the names of the volumes.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
-    /// `--cluster`, which takes what that cluster owned, except what was meant to outlive it.
+    /// `--cluster`: delete what that cluster owned, except what was meant to outlive it.
     pub teardown: Option<String>,
     /// `--unrelated`: patterns for the clusters and contexts that need not be read.
     pub unrelated: Vec<String>,
     /// `--gone`, which overrules the signs of life of a dormant cluster.
     pub is_gone: bool,
-    /// `--expired-snapshots`, which also covers those of every cluster that is gone.
+    /// `--expired-snapshots`, which also covers the snapshots of every cluster that is gone.
     pub is_expiry: bool,
-    /// `--idle-for`: a claim goes only if a witness shows it unused for this long.
+    /// `--idle-for`: delete a claim only if there is evidence that it has been unused for this long.
     pub idle_for: Option<Duration>,
 }
 
@@ -85,6 +86,7 @@ impl Terms {
         self.teardown.is_some() || self.is_expiry
     }
 
+    /// Whether the person has said, with `--unrelated`, that this cluster or context need not be read.
     pub fn vouches_for(&self, name: &str) -> bool {
         self.unrelated.iter().any(|pattern| matches(pattern, name))
     }
@@ -121,7 +123,7 @@ impl Order {
         }
     }
 
-    /// The action that the order itself gives this class. None leaves that to the configuration.
+    /// The action that the order itself gives this class. Returns None if the configuration decides.
     pub fn action(&self, class: Class) -> Option<Action> {
         match (self, class) {
             (Self::Sweep(_), _) => None,
@@ -135,17 +137,18 @@ impl Order {
         matches!(self, Self::Sweep(_))
     }
 
-    /// A person's order runs beside the leader, so it needs no Lease.
+    /// Whether the run must hold the Lease. A discard need not, because it runs at the same time as the leader.
     pub fn needs_lease(&self) -> bool {
         matches!(self, Self::Sweep(_))
     }
 
-    /// Whether its marks go into a tag of their own, which the leader does not clear.
+    /// Whether the run's marks go into a separate tag, which the leader does not clear.
     pub fn marks_in_own_tag(&self) -> bool {
         matches!(self, Self::Discard(_))
     }
 
-    /// A claim in any namespace can ask for a PV that is not bound, and only a discard takes such a PV.
+    /// Whether the claims of all namespaces are read again before a step. Only a discard needs that: it can delete a PV
+    /// that is not bound, and a claim in any namespace can ask for such a PV.
     pub fn rereads_all_claims(&self) -> bool {
         matches!(self, Self::Discard(_))
     }

@@ -10,17 +10,17 @@ pub fn matches(pattern: &str, name: &str) -> bool {
     if pattern.contains(['*', '?']) { WildMatch::new(pattern).matches(name) } else { pattern == name }
 }
 
-/// The key of a tag that the entry matches. An empty value matches every value.
+/// The key of a tag that this entry of `protect.tags` matches. An empty value in the entry matches every value.
 pub fn matching_tag<'t>((key, value): (&Symbol, &Symbol), tags: &'t Tags) -> Option<&'t Symbol> {
     tags.iter().find(|(k, v)| matches(key, k) && (value.is_empty() || matches(value, v))).map(|(key, _)| key)
 }
 
-/// The `protect` of a run together with every one that is published.
+/// The run's own `protect` setting, combined with every published one.
 #[derive(Clone, Debug, Default)]
 pub struct Protection {
     namespaces: Vec<Symbol>,
     storage_classes: Vec<Symbol>,
-    /// No map, because two entries may give one key different values.
+    /// A list and not a map, because two entries may give one key different values.
     tags: Vec<(Symbol, Symbol)>,
 }
 
@@ -39,7 +39,8 @@ impl Protection {
         self.add_tags_of(protect);
     }
 
-    /// Another cluster's namespaces and classes mean nothing here, but the tags are the account's.
+    /// Adds only the tags of another cluster's `protect`. Its namespaces and classes mean nothing in this cluster, but
+    /// tags apply to the whole account.
     pub fn add_tags_of(&mut self, protect: &Protect) {
         self.tags.extend(protect.tags.clone());
     }
@@ -57,7 +58,7 @@ impl Protection {
         self.storage_classes.iter().any(|pattern| matches(pattern, &pv.spec.storage_class))
     }
 
-    /// Retain, kept or protected.
+    /// Whether the PV's disk must outlive the PV: the PV is Retain, has `ebs-janitor/keep`, or is protected.
     pub fn keeps_disk_of(&self, pv: &Pv) -> bool {
         !pv.deletes
             || pv.keep

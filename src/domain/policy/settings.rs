@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Span;
 use crate::domain::model::{DAY, MINUTE, Symbol};
 
-/// Declares a section whose keys are all optional, and that refuses any other.
+/// Declares a section of the file. All of its keys are optional, and any unknown key is refused.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
         $(#[$doc])*
@@ -31,15 +31,18 @@ const fn seconds(count: u64) -> Span {
 section! {
     /// The configuration of ebs-janitor.
     Config {
-        /// The NAME in kubernetes.io/cluster/NAME tags. Unset: from the nodes' instance tags, where they agree.
+        /// The NAME in kubernetes.io/cluster/NAME tags. If unset, it is taken from the tags of the nodes' instances, if
+        /// they agree.
         cluster_name: Option<String> = None,
-        /// Unset: the AWS convention, else the nodes' region label.
+        /// The AWS region. If unset, it is taken from AWS_REGION or the AWS profile, or else from the nodes' region
+        /// label.
         region: Option<String> = None,
         /// Judge and report, but write nothing to AWS or Kubernetes.
         dry_run: bool = true,
         /// The time between full listings.
         interval: Span = Span(5 * MINUTE),
-        /// How long a released volume, a stale attachment or a stale record must stay so before it is touched.
+        /// How long a volume must stay released, or an attachment or a VolumeAttachment must stay stale, before the
+        /// janitor acts on it.
         grace_period: Span = Span(30 * MINUTE),
         detach: Detach = Detach::default(),
         snapshot: Snapshots = Snapshots::default(),
@@ -51,33 +54,35 @@ section! {
         stale_records: StaleRecords = StaleRecords::default(),
         stuck_pods: StuckPods = StuckPods::default(),
         idle: Idle = Idle::default(),
-        /// By region, or "*" for the rest: a multiple of the built-in us-east-1 list prices, in place of the Price List.
+        /// Replaces the AWS Price List. Each key is a region, or "*" for all other regions. Each value is a multiple of
+        /// the built-in us-east-1 list prices.
         prices: BTreeMap<String, f64> = BTreeMap::new(),
         leader_election: LeaderElection = LeaderElection::default(),
         notify: Notify = Notify::default(),
         /// Where the service answers /healthz, /readyz and /metrics.
         listen: SocketAddr = SocketAddr::from(([127, 0, 0, 1], 9750)),
-        /// The journal's folder. Unset: $STATE_DIRECTORY, else the XDG state folder.
+        /// The folder for the journal. If unset, it is $STATE_DIRECTORY, or else the XDG state folder.
         state_dir: Option<PathBuf> = None,
     }
 }
 
 section! {
     Detach {
-        /// How long a plain detach gets, and then a forced one.
+        /// How long to wait for a plain detach. A forced detach then gets the same time again.
         timeout: Span = Span(6 * MINUTE),
         /// Force a detach that has timed out.
         force: bool = true,
-        /// The time between reads of the volumes in flight.
+        /// The time between reads of the volumes that the janitor is working on.
         poll_interval: Span = seconds(5),
     }
 }
 
 section! {
     Snapshots {
-        /// Snapshot a volume that is to be deleted: before its detach, and again once it is free.
+        /// Take safety snapshots of a volume that is to be deleted: one before its detach, and one when it is free.
         enabled: bool = true,
-        /// How long a safety snapshot is kept after its volume. Each records its own, and the longer counts.
+        /// How long a safety snapshot is kept after its volume is deleted. Each snapshot also records the retention
+        /// that it was taken with, and the longer of the two applies.
         retention: Span = Span(7 * DAY),
         /// Whether the file sets `retention`.
         #[serde(skip)]
@@ -87,11 +92,11 @@ section! {
 
 section! {
     Limits {
-        /// EC2 Describe calls.
+        /// The rate limit for EC2 Describe calls.
         #[serde(deserialize_with = "read_rate")]
         #[schemars(with = "PartialRate")]
         reads: Rate = READS,
-        /// EC2 calls that change something.
+        /// The rate limit for EC2 calls that change something.
         #[serde(deserialize_with = "write_rate")]
         #[schemars(with = "PartialRate")]
         writes: Rate = WRITES,
@@ -114,10 +119,10 @@ pub struct Rate {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Rate")]
 struct PartialRate {
-    /// Attempts a second, pages, polls and retries included.
+    /// The most calls per second. Every page, poll and retry counts as a call.
     #[schemars(range(min = 0.01, max = 1000))]
     per_second: Option<f64>,
-    /// Attempts that may follow each other at once.
+    /// How many calls may follow each other without a wait.
     #[schemars(range(min = 1, max = 1000))]
     burst: Option<u32>,
 }
@@ -154,7 +159,7 @@ section! {
     Released {
         /// What to do with a volume that Kubernetes has failed to delete.
         action: ReportDetachOrDelete = ReportDetachOrDelete::Delete,
-        /// Become the deleter of its PV once it is due, which ends the provisioner's retries at once.
+        /// Take the volume's PV over when its grace period ends. This stops the provisioner's retries at once.
         take_over: bool = true,
     }
 }
@@ -163,7 +168,7 @@ section! {
     Untracked {
         /// What to do with a volume that this cluster provisioned and that has no PV.
         action: ReportOrDelete = ReportOrDelete::Report,
-        /// How long it must stay an orphan before it is touched.
+        /// How long the volume must be without a PV before the janitor acts on it.
         grace_period: Span = Span(7 * DAY),
         /// If more than this share of the cluster's volumes is untracked, none of them is deleted.
         #[schemars(range(min = 0, max = 1))]
@@ -173,14 +178,14 @@ section! {
 
 section! {
     StaleAttachments {
-        /// What to do with a wanted volume that is attached to a node that does not want it.
+        /// What to do with a volume that is still needed, but is attached to a node where no pod uses it.
         action: ReportOrDetach = ReportOrDetach::Report,
     }
 }
 
 section! {
     StaleRecords {
-        /// What to do with a VolumeAttachment that cannot end, and that EC2 contradicts.
+        /// What to do with a VolumeAttachment that is stuck, when EC2 shows that the volume is not attached there.
         action: ReportOrDelete = ReportOrDelete::Report,
     }
 }
@@ -196,35 +201,38 @@ section! {
     Idle {
         /// What to do with a claim that nothing has used for a long time, and with its volume.
         action: ReportOrDelete = ReportOrDelete::Report,
-        /// The namespaces whose idle claims expire. Names may hold * and ?. ebs-janitor/expire-after adds others.
+        /// The namespaces whose idle claims expire. Names may hold * and ?. The annotation ebs-janitor/expire-after
+        /// makes other claims expire too.
         #[schemars(with = "Vec<String>")]
         namespaces: Vec<Symbol> = Vec::new(),
-        /// How long a claim must have been unused.
+        /// How long a claim must be unused before it expires.
         after: Span = Span(30 * DAY),
-        /// How long before its deletion a claim gets its warning, at least.
+        /// The minimum time between the warning on a claim and its deletion.
         warning: Span = Span(7 * DAY),
-        /// How long the snapshot of an expired or discarded claim is kept, at least.
+        /// The minimum time for which the snapshot of an expired or discarded claim is kept.
         retention: Span = Span(30 * DAY),
     }
 }
 
 section! {
     LeaderElection {
-        /// Holds the Lease and the shared state. Unset: the service uses kube-system, and commands look for its Lease.
+        /// The namespace of the Lease and the shared state. If unset, the service uses kube-system, and commands search
+        /// for the service's Lease.
         namespace: String = "kube-system".into(),
         /// Whether the file sets `namespace`.
         #[serde(skip)]
         states_namespace: bool = false,
-        /// How long a silent leader keeps the Lease.
+        /// How long a leader keeps the Lease after it stops renewing it.
         lease_duration: Span = seconds(15),
     }
 }
 
 section! {
     Notify {
-        /// A file that holds the webhook's URL. Unset: $EBS_JANITOR_WEBHOOK_URL, if there is one.
+        /// A file that holds the webhook's URL. If unset, the URL is taken from $EBS_JANITOR_WEBHOOK_URL, if that is
+        /// set.
         url_file: Option<PathBuf> = None,
-        /// The body that is posted.
+        /// The format of the body that is posted to the webhook.
         format: NotifyFormat = NotifyFormat::Json,
     }
 }

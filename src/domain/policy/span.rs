@@ -46,7 +46,7 @@ impl Serialize for Span {
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // An error raised inside a visitor carries the key and the line; one raised after does not.
+        // Parse inside a visitor, because only an error that is raised there names the key and the line.
         struct Text;
         impl de::Visitor<'_> for Text {
             type Value = Span;

@@ -35,7 +35,8 @@ fn the_sample_shows_every_key_at_its_default() {
     let leader_election = LeaderElection { states_namespace: true, ..LeaderElection::default() };
     assert_eq!(Config::parse(sample), Ok(Config { snapshot, leader_election, ..Config::default() }));
     let keys = |text: &str| crate::domain::yaml::parse::<serde_json::Value>(text).unwrap();
-    let (shown, all) = (keys(sample), serde_json::to_value(Config::default()).unwrap());
+    let shown = keys(sample);
+    let all = serde_json::to_value(Config::default()).unwrap();
     for (section, defaults) in all.as_object().unwrap() {
         assert!(shown.get(section).is_some(), "{section} is missing");
         for key in defaults.as_object().into_iter().flat_map(|defaults| defaults.keys()) {

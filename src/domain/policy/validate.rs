@@ -9,7 +9,7 @@ use crate::domain::cost::ANY_REGION;
 const MOST_PROTECT_BYTES: usize = 64 << 10;
 
 impl Config {
-    /// The first setting that is out of range, named by its key.
+    /// Returns an error that names the key of the first setting that is out of range.
     pub fn validate(&self) -> Result<(), String> {
         for (key, rate) in [("reads", self.limits.reads), ("writes", self.limits.writes)] {
             within(&format!("limits.{key}.perSecond"), rate.per_second, 0.01, 1000.0)?;
@@ -33,7 +33,10 @@ impl Config {
         at_least("leaderElection.leaseDuration", self.leader_election.lease_duration, Duration::from_secs(2))?;
 
         if serde_json::to_string(&self.protect).expect("it serializes").len() > MOST_PROTECT_BYTES {
-            return Err(format!("protect is over the limit of {} KiB; use * and ?", MOST_PROTECT_BYTES >> 10));
+            return Err(format!(
+                "protect is over the limit of {} KiB; shorten it by using the wildcards * and ?",
+                MOST_PROTECT_BYTES >> 10
+            ));
         }
         // A regular expression or a comma-separated list would silently protect nothing.
         let patterns = (self.protect.namespaces.iter().map(|name| ("protect.namespaces", name)))
@@ -41,7 +44,9 @@ impl Config {
             .chain(self.idle.namespaces.iter().map(|name| ("idle.namespaces", name)));
         for (key, pattern) in patterns {
             plain_name(&pattern.replace(['*', '?'], "x")).map_err(|_| {
-                format!("{key}: {pattern:?} is not a name; give one name, in lower case, with no pattern but * and ?")
+                format!(
+                    "{key}: {pattern:?} is not a name; give one name, in lower case, with no wildcard except * and ?"
+                )
             })?;
         }
         let names = [("leaderElection.namespace", self.leader_election.namespace.as_str())]

@@ -11,15 +11,16 @@ use crate::domain::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backup {
     pub snapshot: SafetySnapshot,
-    /// Or what is wrong with it.
+    /// How to make the volume and its PV again, or why that cannot be read from the snapshot's tags.
     pub recipe: Result<Recipe, String>,
-    /// The volume's own.
+    /// The tags that the volume had.
     pub tags: Tags,
 }
 
 impl Backup {
     pub fn recognise(snapshot: Snapshot) -> Option<Self> {
-        let (recipe, mut tags) = (Recipe::from_tags(&snapshot.tags), user_tags(&snapshot.tags));
+        let recipe = Recipe::from_tags(&snapshot.tags);
+        let mut tags = user_tags(&snapshot.tags);
         tags.extend(recipe.iter().flat_map(|recipe| recipe.cluster_tags.clone()));
         Some(Self { snapshot: SafetySnapshot::recognise(&snapshot)?, recipe, tags })
     }
@@ -59,11 +60,12 @@ impl Backup {
             || self.claim().is_some_and(|claim| name.is_claim(claim))
     }
 
+    /// Whether the name matches this backup, or is only the namespace or the name of its claim.
     pub fn resembles(&self, name: &Name) -> bool {
         self.answers_to(name) || self.claim().is_some_and(|claim| name.is_part_of(claim))
     }
 
-    /// Its recipe, or why it cannot be restored now.
+    /// The backup's recipe, or the reason why it cannot be restored now.
     pub fn usable(&self) -> Result<&Recipe, String> {
         let SafetySnapshot { id, volume, percent, .. } = &self.snapshot;
         match (self.snapshot.state, &self.recipe) {
@@ -88,17 +90,20 @@ impl Backup {
 /// The snapshots of one volume.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Series<'a> {
-    /// The newest completed one, or else the newest that has not failed, or else the newest.
+    /// The snapshot to restore from: the newest completed one, or else the newest pending one, or else the newest.
     pub best: &'a Backup,
-    /// Oldest first.
+    /// The volume's other snapshots, oldest first.
     pub others: Vec<&'a Backup>,
 }
 
 impl<'a> Series<'a> {
-    /// One for each volume. Two discards at once leave two marks on it, so the mark does not tell removals apart.
+    /// Makes one series for each volume. The grouping ignores marks, because two discards that run at once leave two
+    /// marks for one removal.
     pub fn group(backups: impl IntoIterator<Item = &'a Backup>) -> Vec<Self> {
         let mut by_volume: BTreeMap<_, Vec<&Backup>> = BTreeMap::new();
-        backups.into_iter().for_each(|backup| by_volume.entry(&backup.snapshot.volume).or_default().push(backup));
+        for backup in backups {
+            by_volume.entry(&backup.snapshot.volume).or_default().push(backup);
+        }
         let series = |mut others: Vec<&'a Backup>| {
             others.sort_by_key(|backup| backup.snapshot.started);
             let rank = |at: &usize| {
@@ -117,19 +122,21 @@ impl<'a> Series<'a> {
     }
 }
 
-/// Why a name chooses no snapshot, with those that the person may have meant.
+/// Why a name selects no snapshot. Each variant lists the snapshots that the person may have meant.
 #[derive(Debug, PartialEq)]
 pub enum NoChoice<'a> {
     /// A claim of this name has had several volumes.
     Several(Vec<&'a Backup>),
-    /// Names repeat across clusters, so another's snapshot must be asked for by its id.
+    /// The name matches only another cluster's snapshots. Names repeat across clusters, so such a snapshot must be
+    /// asked for by its id.
     OtherCluster(Vec<&'a Backup>),
     /// The volume has a later snapshot, taken when it had another PV, claim or cluster, or none.
     Superseded(Vec<&'a Backup>),
     Unknown(Vec<&'a Backup>),
 }
 
-/// With a namespace, a claim's bare name will do.
+/// Finds the snapshots of the one volume that `name` stands for. If a namespace is given, a claim's bare name is
+/// enough.
 pub fn choose<'a>(
     backups: &'a [Backup],
     name: &Name,
@@ -146,7 +153,7 @@ pub fn choose<'a>(
     let named = backups.iter().filter(|b| b.is_in(namespace) && (b.answers_to(name) || is_short_for(b)));
     let (ours, theirs): (Vec<_>, Vec<_>) = named.partition(is_ours);
     let mut volumes = Series::group(ours.iter().copied());
-    // A failed snapshot stays until it expires.
+    // A failed snapshot is listed until it expires, so ignore it if there is any other choice.
     if volumes.iter().any(|series| series.best.snapshot.state != SnapshotState::Error) {
         volumes.retain(|series| series.best.snapshot.state != SnapshotState::Error);
     }
@@ -158,9 +165,10 @@ pub fn choose<'a>(
                 other.volume == best.volume && other.started > best.started && other.state == SnapshotState::Completed
             };
             let later = Vec::from_iter(backups.iter().filter(is_later));
-            match later.is_empty() || name.is(best.id.as_str()) {
-                true => Ok(only.clone()),
-                false => Err(NoChoice::Superseded([vec![only.best], later].concat())),
+            if later.is_empty() || name.is(best.id.as_str()) {
+                Ok(only.clone())
+            } else {
+                Err(NoChoice::Superseded([vec![only.best], later].concat()))
             }
         }
         [_, ..] => Err(NoChoice::Several(ours)),
@@ -272,7 +280,8 @@ pub mod tests {
     #[test]
     fn a_pending_snapshot_is_not_passed_over_for_an_older_one() {
         let mut backups = [backup(1, "shop", "data"), backup(2, "shop", "data")];
-        (backups[1].snapshot.state, backups[1].snapshot.percent) = (SnapshotState::Pending, 40);
+        backups[1].snapshot.state = SnapshotState::Pending;
+        backups[1].snapshot.percent = 40;
         assert!(matches!(chosen(&backups, "shop/data"), Err(NoChoice::Several(_))));
         assert!(backups[1].usable().unwrap_err().contains("40% complete"));
     }
@@ -289,7 +298,8 @@ pub mod tests {
 
     #[test]
     fn a_name_does_not_choose_a_snapshot_that_a_later_one_under_another_name_has_superseded() {
-        let (first, mut last) = (backup(1, "shop", "data"), backup(2, "shop", "moved"));
+        let first = backup(1, "shop", "data");
+        let mut last = backup(2, "shop", "moved");
         last.snapshot.volume = first.snapshot.volume.clone();
         let both = [first, last];
         let chosen = |name: &str| choose(&both, &name.parse().unwrap(), None, CLUSTER).map(|series| series.best);

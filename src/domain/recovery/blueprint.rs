@@ -17,9 +17,11 @@ use crate::domain::{
     },
 };
 
-/// The UID of the cluster that a volume was restored for. Two clusters must never share one.
+/// The tag that holds the UID of the cluster that a volume was restored for. Two clusters must never share a restored
+/// volume.
 pub const RESTORED_FOR: &str = "ebs-janitor/restored-for";
 
+/// Describes the volume, the PV and the claim that a restore makes from one snapshot.
 pub struct Blueprint<'a> {
     pub backup: &'a Backup,
     pub recipe: &'a Recipe,
@@ -32,7 +34,7 @@ pub struct Scene<'a> {
     pub inventory: &'a Inventory,
     /// The volume that the snapshot was taken of, if it is still there.
     pub original: Option<Volume>,
-    /// What an earlier restore made.
+    /// The volume that an earlier restore made. The next field is the PV that it made.
     pub volume: Option<Volume>,
     pub pv: Option<&'a Pv>,
 }
@@ -54,17 +56,19 @@ impl Blueprint<'_> {
         pv_name(self.snapshot())
     }
 
-    /// The PV is always reserved, or anyone's claim could be given the data.
+    /// The claim that the new PV is reserved for. The PV is always reserved, or anyone's claim could be given the data.
     pub fn claim(&self) -> Key {
         let is_valid = |claim: &&Key| plain_name(&claim.namespace).and(plain_name(&claim.name)).is_ok();
         self.recipe.claim.as_ref().filter(is_valid).cloned().unwrap_or_else(|| Key::new("default", self.pv_name()))
     }
 
-    /// EC2 ties a client token to its volume even once that is deleted, so tokens are numbered.
+    /// The call that creates the volume. EC2 ties a client token to its volume even after that volume is deleted, so
+    /// `generation` numbers the tokens.
     pub fn create_volume(&self, generation: u32) -> CloudChange {
-        let (snapshot, mut tags) = (self.snapshot().clone(), self.backup.tags.clone());
+        let snapshot = self.snapshot().clone();
+        let mut tags = self.backup.tags.clone();
         if self.is_for_another_cluster() {
-            // With the old cluster's tags, that cluster's teardown would delete it.
+            // Replace the old cluster's tags, or the teardown of that cluster would delete the new volume.
             let old: Vec<_> = tags.extract_if(.., |key, _| tags::ties_to_a_cluster(key)).collect();
             tags.extend(old.iter().filter_map(|(key, value)| tags::for_cluster(self.cluster_name?, key, value)));
         }
@@ -74,8 +78,8 @@ impl Blueprint<'_> {
         CloudChange::CreateVolume { snapshot, shape: self.recipe.disk.clone(), tags, client_token }
     }
 
-    /// Among the volumes tagged as restored from the snapshot, the one that an earlier run made
-    /// here. Backup tools copy tags to their own copies, which are younger.
+    /// Finds the volume that an earlier run made for this cluster, among the volumes that are tagged as restored from
+    /// the snapshot. It takes the oldest, because backup tools copy the tags to their own, younger copies.
     pub fn made_earlier(&self, mut volumes: Vec<Volume>) -> Option<Volume> {
         volumes.retain(|volume| {
             is_viable(volume) && volume.tags.get(RESTORED_FOR).is_some_and(|uid| uid == self.cluster_uid)
@@ -97,7 +101,7 @@ impl Blueprint<'_> {
         }
     }
 
-    /// Every value is quoted, because kubectl reads a bare `no` or `on` as a boolean.
+    /// The claim as YAML. Every value is quoted, because kubectl reads a bare `no` or `on` as a boolean.
     pub fn claim_manifest(&self, claim: &Key, pv: &str) -> String {
         let Recipe { disk, spec, .. } = self.recipe;
         let mut lines = vec![
@@ -121,8 +125,9 @@ impl Blueprint<'_> {
             format!("      storage: {}Gi", disk.size_gib),
         ]);
         // A claim binds only to a PV of the same class.
-        lines
-            .extend(spec.attributes_class.iter().map(|class| format!("  volumeAttributesClassName: {}", json!(class))));
+        if let Some(class) = &spec.attributes_class {
+            lines.push(format!("  volumeAttributesClassName: {}", json!(class)));
+        }
         lines.join("\n") + "\n"
     }
 }
@@ -147,11 +152,13 @@ pub mod tests {
         Blueprint { backup, recipe: backup.usable().unwrap(), cluster_uid: CLUSTER, cluster_name: Some("ours") }
     }
 
-    /// What EC2 would make of it, `number` seconds into 1970.
+    /// The volume that EC2 would create from the blueprint, `number` seconds into 1970.
     pub fn made(blueprint: &Blueprint, number: u32) -> Volume {
         let CloudChange::CreateVolume { shape, tags, .. } = blueprint.create_volume(1) else { unreachable!() };
-        let (id, created) = (format!("vol-f{number:07}").parse(), Timestamp::from_second(number.into()));
-        let (state, attachments) = (VolumeState::Available, Vec::new());
+        let id = format!("vol-f{number:07}").parse();
+        let created = Timestamp::from_second(number.into());
+        let state = VolumeState::Available;
+        let attachments = Vec::new();
         Volume {
             id: id.unwrap(),
             state,

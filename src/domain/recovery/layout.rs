@@ -1,4 +1,5 @@
-//! What is on a disk. Kubernetes formats a raw one that its PV calls a file system.
+//! Whether a disk holds a file system or raw blocks. A wrong answer loses data: Kubernetes formats a raw disk if its PV
+//! says that it holds a file system.
 
 use strum::{Display, EnumString};
 
@@ -15,7 +16,7 @@ pub enum VolumeMode {
     Block,
 }
 
-/// What the person says of it.
+/// What the person's flags say about the contents of the disk.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     pub mode: Option<VolumeMode>,
@@ -52,7 +53,7 @@ impl Layout {
         self.mode.or(self.fs_type.as_ref().map(|_| VolumeMode::Filesystem)).map(|mode| mode.to_string().into())
     }
 
-    /// How a PV contradicts the person, if it does.
+    /// Returns an error if the PV's spec contradicts the person's flags.
     pub fn check(&self, spec: &PvSpec) -> Result<(), String> {
         let pairs =
             [("volumeMode", &spec.volume_mode, self.mode_name()), ("fsType", &spec.fs_type, self.fs_type.clone())];

@@ -27,7 +27,7 @@ impl Name {
         self.0 == text
     }
 
-    /// Also as `kubectl get -o name` prints it, and as people shorten that.
+    /// Whether this names the PV, as `NAME`, `pv/NAME` or `persistentvolume/NAME`.
     pub fn is_pv(&self, pv: &str) -> bool {
         self.is(pv) || matches!(self.0.split_once('/'), Some(("pv" | "persistentvolume", name)) if name == pv)
     }
@@ -36,7 +36,8 @@ impl Name {
         self.0.split_once('/') == Some((&claim.namespace, &claim.name))
     }
 
-    /// Good enough to narrow a listing, and never to choose what is restored.
+    /// Whether this is the claim's namespace or its bare name. That is enough to filter a listing, but never to choose
+    /// what is restored.
     pub fn is_part_of(&self, claim: &Key) -> bool {
         self.is(&claim.namespace) || self.is(&claim.name)
     }

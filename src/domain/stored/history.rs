@@ -19,19 +19,20 @@ pub struct History {
     pub removals: VecDeque<Removal>,
 }
 
-/// What became of one volume. A restore of a volume that the history lacks has only its last fields.
+/// What became of one volume. If a volume that is not in the history is restored, its entry has only the times and ids
+/// of the restore.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     #[serde(rename = "v")]
     pub volume: VolumeId,
     #[serde(rename = "p", default, skip_serializing_if = "Option::is_none")]
     pub pv: Option<Symbol>,
-    /// Its namespace and name.
+    /// The claim's namespace and name.
     #[serde(rename = "c", default, skip_serializing_if = "Option::is_none")]
     claim: Option<(Symbol, Symbol)>,
     #[serde(rename = "g")]
     pub size_gib: i32,
-    /// The host of a sweep, or the person who ordered it.
+    /// The host that ran the sweep, or the person who gave the order.
     #[serde(rename = "b")]
     pub by: Symbol,
     #[serde(rename = "k", default, skip_serializing_if = "Option::is_none")]
@@ -46,7 +47,7 @@ pub struct Removal {
     pub detached: Option<Timestamp>,
     #[serde(rename = "f", default, skip_serializing_if = "Not::not")]
     pub forced: bool,
-    /// Why the last attempt that failed did so.
+    /// The error of the most recent failed attempt.
     #[serde(rename = "e", default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
@@ -73,7 +74,7 @@ pub enum Development {
     Spared(Timestamp),
 }
 
-/// An error from AWS can be long, and the journal has all of it.
+/// The most characters of an error that an entry keeps. An error from AWS can be long, and the journal has all of it.
 const LONGEST_FAILURE: usize = 160;
 
 impl Removal {
@@ -132,7 +133,7 @@ impl History {
         }
     }
 
-    /// Taking the same development in twice changes nothing.
+    /// Records a development in the volume's entry. Recording the same development twice changes nothing.
     pub fn note(&mut self, volume: &VolumeId, development: &Development) {
         let Some(place) = self.under_way(volume) else { return };
         let removal = &mut self.removals[place];
@@ -148,13 +149,14 @@ impl History {
         }
     }
 
-    /// `restore` is an entry with its snapshot, its time and the new volume. Returns false if that is known already.
+    /// Records a restore. `restore` holds the snapshot, the time and the new volume. Returns false if the history
+    /// already has this restore.
     pub fn note_restore(&mut self, restore: Removal) -> bool {
         if self.removals.iter().any(|removal| removal.restored_as == restore.restored_as) {
             return false;
         }
         let place = self.removals.iter().rposition(|it| it.volume == restore.volume && it.restored.is_none());
-        // It moves to the end, so that a restore is kept for as long as a removal is.
+        // The entry moves to the end, so that a restore is kept for as long as a new removal is.
         match place.and_then(|place| self.removals.remove(place)) {
             Some(removal) => {
                 let snapshot = removal.snapshot.or(restore.snapshot);

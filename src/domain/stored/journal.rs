@@ -19,7 +19,7 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<VolumeId>,
     pub phase: WritePhase,
-    /// The write itself. Its `call` names it.
+    /// The write itself. Its field `call` says which call it is.
     pub write: Value,
     /// For an intent, what justified it.
     #[serde(default, skip_serializing_if = "Value::is_null")]

@@ -23,14 +23,14 @@ pub struct Mark {
     #[serde(rename = "for")]
     pub binding: String,
     pub since: Timestamp,
-    /// The newest attachment when it was marked. A newer one voids the mark. Both times are
-    /// EC2's, so the hosts' clocks have no say.
+    /// The time of the volume's newest attachment when it was marked. A newer attachment makes the mark invalid. Both
+    /// times come from EC2, so the hosts' clocks do not matter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attached: Option<Timestamp>,
     /// For a stale attachment, the instances that it is stale on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<InstanceId>,
-    /// Set once the volume is started, and so charged to the budget.
+    /// The latest step of the removal. Set once the removal has started, which is when it is charged to the budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last: Option<LastStep>,
     #[serde(default)]
@@ -55,16 +55,17 @@ pub struct LastStep {
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     Started,
-    /// Written before the call, so that a successor looks for the snapshot rather than take another.
+    /// Written before the snapshot call, so that the next leader looks for that snapshot and does not take another.
     SnapshotAsked,
-    /// Written before the call. It starts no timeout.
+    /// Written before the detach call. This stage does not start the detach timeout.
     DetachAsked,
     Detaching,
     Forced,
     Failed,
 }
 
-/// Ties a mark to one orphanhood of one volume in one cluster, so that a copy counts for nothing.
+/// A fingerprint of the class, the cluster, the volume, and the UIDs of its PVs and claims. A mark holds it, so that a
+/// mark which is copied to another object is not valid there.
 pub fn binding(class: Class, cluster_uid: &str, volume: &VolumeId, pvs: &[&Pv]) -> String {
     let class = class.to_string();
     let uids = pvs.iter().flat_map(|pv| {
@@ -95,7 +96,7 @@ impl Mark {
         }
     }
 
-    /// None for anything but a mark of a known version.
+    /// Returns None unless the text is a mark of a known version.
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok().filter(|mark: &Self| mark.v == VERSION)
     }
@@ -104,11 +105,12 @@ impl Mark {
         serde_json::to_string(self).expect("a mark serializes")
     }
 
-    /// The same at every stage of one orphanhood, and different for the next.
+    /// The mark's id. It stays the same at every stage of one removal, and changes when the volume is marked anew.
     pub fn id(&self) -> String {
         format!("{}-{}", self.binding, self.since.as_millisecond())
     }
 
+    /// A copy of the mark that records `stage` as its latest step.
     pub fn reaching(&self, stage: Stage, at: Timestamp, on: Option<InstanceId>) -> Self {
         let failures = self.failures.saturating_add((stage == Stage::Failed).into());
         Self { last: Some(LastStep { stage, at, on }), failures, ..self.clone() }

@@ -53,9 +53,12 @@ struct Row {
 
 impl ReviewedPlan {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let unreadable = |error: serde_json::Error| match error.is_eof() {
-            true => "it is truncated; save the audit again".to_owned(),
-            false => format!("it is not the output of `ebs-janitor audit --output json` ({error})"),
+        let unreadable = |error: serde_json::Error| {
+            if error.is_eof() {
+                "it is truncated; save the audit again".to_owned()
+            } else {
+                format!("it is not the output of `ebs-janitor audit --output json` ({error})")
+            }
         };
         let version = serde_json::from_str::<Header>(text).map_err(unreadable)?.schema_version;
         if version != SCHEMA_VERSION {
@@ -64,7 +67,8 @@ impl ReviewedPlan {
         let audit: Audit = serde_json::from_str(text).map_err(unreadable)?;
         let cluster_uid = audit.cluster.uid.ok_or("its audit could not tell which cluster it was of")?;
 
-        let (mut rows, mut seen) = (BTreeMap::new(), BTreeMap::new());
+        let mut rows = BTreeMap::new();
+        let mut seen = BTreeMap::new();
         for row in audit.volumes {
             if seen.insert(row.id.clone(), row.action).is_some_and(|earlier| earlier != row.action) {
                 return Err(format!("it gives {:?} two different actions", row.id));

@@ -1,7 +1,7 @@
 //! What the removals have saved, by month. It is part of the shared state.
 //!
-//! A volume is entered when work on it starts, and moved to its month by whichever run first sees it
-//! gone. Each is one update by resourceVersion, so neither a crash nor a second host counts it twice.
+//! A volume is added to `pending` when work on it starts. The first run that sees it gone moves it to its month. Each
+//! of these is one update by resourceVersion, so neither a crash nor a second host counts a volume twice.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,13 +28,14 @@ pub struct Savings {
     pub months: BTreeMap<String, Totals>,
     /// The months that are no longer kept, so that the counters never fall.
     pub earlier: Totals,
-    /// The latest volumes that restores have made, so that none is taken off twice.
+    /// The latest volumes that restores have made, so that no restore is subtracted from the savings twice.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored: Vec<VolumeId>,
 }
 
-/// The second at which it was started, its GiB, its monthly cost and its snapshot's whole cost. It has
-/// no names, because thousands may be under way.
+/// A removal that has started. The fields are its start in Unix seconds, the volume's GiB, the volume's monthly cost in
+/// cents, and the snapshot's whole cost in cents. They are stored without names to save space, because thousands of
+/// removals may be under way.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending(i64, u64, u64, u64);
 
@@ -43,7 +44,7 @@ pub struct Pending(i64, u64, u64, u64);
 pub struct Totals {
     pub removed: Amount,
     pub restored: Amount,
-    /// At most, over their whole retention.
+    /// The most that the safety snapshots cost over their whole retention.
     pub snapshot_cents: u64,
 }
 
@@ -52,7 +53,7 @@ pub struct Totals {
 pub struct Amount {
     pub volumes: u64,
     pub gib: u64,
-    /// A month.
+    /// The cost per month.
     pub cents: u64,
 }
 
@@ -130,7 +131,7 @@ impl Savings {
         }
     }
 
-    /// False if this restored volume has been taken off before.
+    /// Subtracts a restored volume from the savings. Returns false if that volume was subtracted before.
     pub fn take_off(&mut self, month: &str, volume: &VolumeId, restored: Amount) -> bool {
         let is_new = !self.restored.contains(volume);
         if is_new {
@@ -150,7 +151,9 @@ impl Savings {
 
     pub fn all_time(&self) -> Totals {
         let mut all = self.earlier;
-        self.months.values().for_each(|month| all += *month);
+        for month in self.months.values() {
+            all += *month;
+        }
         all
     }
 }

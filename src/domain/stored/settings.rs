@@ -13,7 +13,7 @@ use crate::domain::{
 
 pub(super) const VERSION: u32 = 1;
 
-/// Each has an entry of its own, and replaces only that.
+/// Who has published settings. Each publisher has its own entry, and replaces only that entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
@@ -55,7 +55,7 @@ impl Settings {
 }
 
 impl Published {
-    /// Reads the chart's entry. An unreadable one may protect anything, so it is an error.
+    /// Reads the chart's entry. An unreadable entry is an error, because it may protect any volume.
     pub fn parse(text: &str) -> Result<Self, String> {
         let damaged = |error| format!("is damaged ({error}); repair it with helm upgrade, or delete it");
         yaml::parse::<Header>(text).map_err(damaged)?.require(VERSION)?;

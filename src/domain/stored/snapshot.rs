@@ -21,8 +21,8 @@ const LONGEST_VALUE: usize = 256;
 /// The characters that a claim's labels and annotations may take, which is eight tags.
 const MOST_CLAIM_DETAILS: usize = 8 * LONGEST_VALUE;
 
-// None of these may be a key that volumes carry too: backup tools copy a volume's tags to their
-// own snapshots, which must never pass for ours.
+// The tag keys below must never be keys that volumes carry too. Backup tools copy a volume's tags to their own
+// snapshots, and those must never be mistaken for safety snapshots.
 const CLUSTER: &str = "ebs-janitor/snapshot-cluster";
 /// In place of a cluster's UID, where the volume had no cluster left.
 pub const NO_CLUSTER: &str = "none";
@@ -35,8 +35,8 @@ const RETENTION: &str = "ebs-janitor/snapshot-retention";
 const FREE_SINCE: &str = "ebs-janitor/snapshot-free-since";
 /// Retention counts from here, if that is later than the snapshot's start.
 pub const NEEDED_AT: &str = "ebs-janitor/snapshot-needed-at";
-/// The value of [`NEEDED_AT`] that pins a snapshot until some run has seen the work on its volume
-/// end. It is 9000-01-01, so that a release that knows nothing of pins keeps the snapshot too.
+/// The value of [`NEEDED_AT`] that pins a snapshot until some run has seen the work on its volume end. The date is
+/// 9000-01-01, so the retention cannot run out.
 pub const PINNED: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 /// Everything about a volume and its PV that a restore cannot read from the snapshot itself.
@@ -47,7 +47,8 @@ pub struct Recipe {
     pub pv: Option<String>,
     pub claim: Option<Key>,
     pub spec: PvSpec,
-    /// On the snapshot itself, these would let the cluster's teardown delete it.
+    /// The volume's cluster tags. They are stored here because, as tags on the snapshot, they would let the cluster's
+    /// teardown delete it.
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub cluster_tags: Tags,
     /// Set if the janitor deleted the claim too.
@@ -55,7 +56,7 @@ pub struct Recipe {
     pub claim_details: Option<ClaimDetails>,
 }
 
-/// What makes a StatefulSet or a chart take a restored claim for its own.
+/// The labels and annotations by which a StatefulSet or a chart recognises a restored claim as its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClaimDetails {
@@ -64,12 +65,17 @@ pub struct ClaimDetails {
 }
 
 impl ClaimDetails {
-    /// As much as fits: the annotations first, then Kubernetes' recommended labels, then the rest.
+    /// Takes as much from the claim as fits: first the annotations, then Kubernetes' recommended labels, then the other
+    /// labels.
     pub fn of(claim: &Claim) -> Self {
         let mut room = MOST_CLAIM_DETAILS;
         let mut fits = |(key, value): &(Symbol, Symbol)| {
             let size = key.len() + value.len() + r#""":"","#.len();
-            room.checked_sub(size).inspect(|left| room = *left).is_some()
+            if size > room {
+                return false;
+            }
+            room -= size;
+            true
         };
         let mut labels = claim.labels.clone();
         labels.sort_by_key(|(key, _)| !key.starts_with("app.kubernetes.io/"));
@@ -80,7 +86,8 @@ impl ClaimDetails {
 
 impl Recipe {
     pub fn of(volume: &Volume, pv: Option<&Pv>) -> Self {
-        let (disk, mut cluster_tags) = (volume.shape.clone(), user_tags(&volume.tags));
+        let disk = volume.shape.clone();
+        let mut cluster_tags = user_tags(&volume.tags);
         cluster_tags.retain(|key, _| tags::ties_to_a_cluster(key));
         if let Some(pv) = pv {
             let claim = pv.claim.as_ref().map(|claim| claim.key.clone());
@@ -106,8 +113,8 @@ impl Recipe {
         serde_json::from_str(&text).map_err(|error| format!("its {RECIPE}* tags are damaged: {error}"))
     }
 
-    /// JSON in printable ASCII with no spaces, so that neither trimming nor the way that EC2
-    /// counts characters can harm a piece of it.
+    /// The recipe as JSON, cut into pieces that each fit a tag. The JSON is printable ASCII with no spaces, so that
+    /// neither trimming nor EC2's way of counting characters can damage a piece.
     fn pieces(&self) -> Vec<String> {
         let json = serde_json::to_string(self).expect("a recipe serializes");
         let mut ascii = Vec::with_capacity(json.len());
@@ -133,7 +140,7 @@ pub struct Origin<'a> {
     pub cluster_uid: &'a str,
     pub mark: &'a Mark,
     pub retention: Duration,
-    /// None while the volume is attached.
+    /// Since when the volume has been seen free, or None while it is attached.
     pub free_since: Option<Timestamp>,
     pub claim_details: Option<ClaimDetails>,
 }
@@ -150,15 +157,15 @@ pub fn tags_for(volume: &Volume, pv: Option<&Pv>, origin: &Origin) -> Result<New
     all.extend(free_since.map(|since| (FREE_SINCE.into(), since.to_string().into())));
     let recipe = Recipe { claim_details: origin.claim_details.clone(), ..Recipe::of(volume, pv) };
     all.extend(recipe.pieces().into_iter().enumerate().map(|(n, piece)| (format!("{RECIPE}{n}").into(), piece.into())));
-    // Two are left free, for NEEDED_AT and for a person's keep tag. The restored volume needs as
-    // many for itself, and has the cluster's tags too.
-    // A first snapshot leaves one more, so that a volume is never detached only for its last one not to fit.
+    // Two tags are left free, for NEEDED_AT and for a person's keep tag. The restored volume also needs two tags of its
+    // own, and gets the cluster's tags back. A first snapshot leaves one more tag free, because the last snapshot also
+    // needs FREE_SINCE. Otherwise a volume could be detached and then get no last snapshot.
     let taken = (all.len() + usize::from(free_since.is_none())).max(recipe.cluster_tags.len());
     let room = (tags::MOST - 2).checked_sub(taken).ok_or("its PV is too large to fit in a snapshot's tags")?;
 
     let mut own: Vec<_> =
         user_tags(&volume.tags).into_iter().filter(|(key, _)| !tags::ties_to_a_cluster(key)).collect();
-    // The driver's and the janitor's IAM policies go by these, so they give way last.
+    // The driver's and the janitor's IAM policies depend on these tags, so they are the last to be dropped.
     own.sort_by_key(|(key, _)| {
         !key.starts_with("ebs.csi.aws.com/")
             && ![tags::CSI_VOLUME_NAME, tags::FOR_PV, tags::AUTO_MODE].contains(&key.as_str())
@@ -184,28 +191,29 @@ pub struct SafetySnapshot {
     pub started: Timestamp,
     /// When retention starts.
     pub needed_at: Timestamp,
-    /// The one that it was taken under.
+    /// The retention that was in force when the snapshot was taken.
     pub retention: Option<Duration>,
     pub cluster_uid: String,
     pub mark_id: String,
     pub earlier_failures: u32,
-    /// Set if it was taken of a free volume.
+    /// Set if the snapshot was taken of a free volume.
     pub free_since: Option<Timestamp>,
     pub keep: bool,
     pub archived: bool,
-    /// It has a tag by which the cluster's teardown may delete it.
+    /// The snapshot has a tag by which the cluster's teardown may delete it.
     pub is_tied_to_cluster: bool,
-    /// The clusters that its volume's tags named.
+    /// The clusters that the tags of the snapshot's volume named.
     pub cluster_names: Vec<Symbol>,
-    /// That of its volume. None if its recipe is damaged.
+    /// The size of the snapshot's volume, or None if the recipe is damaged.
     pub size_gib: Option<i32>,
     pub written_bytes: Option<i64>,
-    /// It was taken so that the janitor could delete the volume's claim.
+    /// The snapshot was taken so that the janitor could delete the volume's claim.
     pub is_for_claim: bool,
 }
 
 impl SafetySnapshot {
-    /// None for someone's copy of one, and for a format that this release does not know.
+    /// Returns None for any other snapshot, for a copy of a safety snapshot, and for a format that this release does
+    /// not know.
     pub fn recognise(snapshot: &Snapshot) -> Option<Self> {
         let tag = |key: &str| snapshot.tags.get(key);
         let volume = snapshot.volume.clone()?;
@@ -227,7 +235,7 @@ impl SafetySnapshot {
             percent: snapshot.percent,
             started: snapshot.started,
             needed_at: snapshot.started.max(extended.unwrap_or(snapshot.started)),
-            // A typo must err towards keeping.
+            // A retention that cannot be parsed counts as endless, so that a typo cannot lose data.
             retention: tag(RETENTION).map(|text| humantime::parse_duration(text).unwrap_or(Duration::MAX)),
             cluster_uid: tag(CLUSTER)?.to_string(),
             mark_id: mark_id.to_owned(),
@@ -251,18 +259,19 @@ impl SafetySnapshot {
         self.needed_at == PINNED
     }
 
-    /// Those among `all` that were taken for the same removal, this one included.
+    /// The snapshots in `all` that were taken for the same removal as this one, including this one.
     pub fn of_same_removal<'a>(&self, all: &'a [Self]) -> impl DoubleEndedIterator<Item = &'a Self> {
         all.iter().filter(|other| other.volume == self.volume && other.mark_id == self.mark_id)
     }
 
-    /// Whether it or another snapshot of its removal is pinned.
+    /// Whether this snapshot, or another snapshot of the same removal, is pinned.
     pub fn is_pinned_among(&self, all: &[Self]) -> bool {
         self.of_same_removal(all).any(Self::is_pinned)
     }
 
-    /// When it expires, together with the other snapshots of its removal, for a run with this retention. None if that
-    /// run would never expire it. To keep or archive a snapshot keeps the later ones too, which hold later writes.
+    /// When a run with this retention expires the snapshot, together with the other snapshots of its removal. Returns
+    /// None if that run would never expire it. A kept or archived snapshot also keeps the later snapshots of its
+    /// removal, because they hold later writes.
     pub fn expires_among(&self, all: &[Self], of_run: Retention) -> Option<Timestamp> {
         let mut expires = Timestamp::MIN;
         for other in self.of_same_removal(all).chain([self]) {
@@ -281,13 +290,13 @@ impl SafetySnapshot {
     }
 
     fn retention_ends(&self, of_run: Retention) -> Option<Timestamp> {
-        // No cluster's retention bears on a snapshot that is no cluster's.
+        // The retention of the run's cluster does not apply to a snapshot that belongs to no cluster.
         let own = if self.is_ownerless() { Duration::ZERO } else { of_run.span };
         let retention = self.retention.map(|recorded| recorded.max(own)).or(of_run.is_stated.then_some(of_run.span))?;
         Some(self.needed_at.plus(retention))
     }
 
-    /// Whether a deletion at this time would leave under nine tenths of its retention.
+    /// Whether less than nine tenths of the snapshot's retention would be left if its volume were deleted at `time`.
     pub fn is_too_near_expiry_at(&self, time: Timestamp, of_run: Retention) -> bool {
         time.after(self.needed_at) > self.retention.unwrap_or(of_run.span) / 10
     }

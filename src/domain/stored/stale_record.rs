@@ -9,7 +9,7 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Mark {
     v: u32,
-    /// The record's UID, so that a copy counts for nothing.
+    /// The VolumeAttachment's UID, so that a copy of the annotation is not valid on another object.
     #[serde(rename = "for")]
     uid: Symbol,
     since: Timestamp,
@@ -19,7 +19,7 @@ pub fn text(uid: &Symbol, since: Timestamp) -> String {
     serde_json::to_string(&Mark { v: VERSION, uid: uid.clone(), since }).expect("a mark serializes")
 }
 
-/// None if it has no mark that counts.
+/// Since when the VolumeAttachment has been stale. Returns None if it has no valid mark.
 pub fn since(record: &VolumeAttachment, now: Timestamp) -> Option<Timestamp> {
     let mark: Mark = serde_json::from_str(record.mark.as_ref()?).ok()?;
     (mark.v == VERSION && mark.uid == record.meta.uid && mark.since <= now).then_some(mark.since)

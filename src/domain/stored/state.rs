@@ -23,7 +23,8 @@ const VERSION: u32 = 1;
 pub const EXPEDITE_WINDOW: Duration = MINUTE.saturating_mul(2);
 /// A ConfigMap holds 1 MiB. No write leaves more than this in it, so a pause always fits.
 pub const MOST_BYTES: usize = 768 << 10;
-/// The most that each list may have. Only terminated instances that something refers to may exceed theirs.
+/// The most entries that each list may have. The list of terminated instances may exceed its limit, but only with
+/// instances that something still refers to.
 pub const MOST_STARTED: usize = 10_000;
 pub const MOST_TERMINATED: usize = 2_000;
 pub const MOST_RETAINED: usize = 5_000;
@@ -73,7 +74,7 @@ pub struct Expedited {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terminated {
     pub seen: Timestamp,
-    /// Whether it had this cluster's tag, which EC2 forgets along with the instance.
+    /// Whether the instance had this cluster's tag. EC2 forgets the tags along with the instance.
     pub ours: bool,
 }
 
@@ -132,10 +133,10 @@ impl State {
         shed(&mut self.started, &mut excess, |_, at| *at);
     }
 
-    /// Whether all that has changed is that more of the budget has been charged, or the savings and the history.
+    /// Whether the only changes since `old` are more charges to the budget, or changes to the savings or the history.
     pub fn only_spends_more_than(&self, old: &Self) -> bool {
-        let has_other_books = self.savings != old.savings || self.history != old.history;
-        (self.started.len() > old.started.len() || (self.started == old.started && has_other_books))
+        let savings_or_history_differ = self.savings != old.savings || self.history != old.history;
+        (self.started.len() > old.started.len() || (self.started == old.started && savings_or_history_differ))
             && (&self.pause, &self.expedited, &self.terminated, &self.retained, &self.settings)
                 == (&old.pause, &old.expedited, &old.terminated, &old.retained, &old.settings)
     }
@@ -165,7 +166,8 @@ impl State {
         self.started.get(volume).is_some_and(|at| now < at.plus(HOUR))
     }
 
-    /// False if the budget is spent. A volume is charged once, however often its start is repeated.
+    /// Charges a volume to the hourly budget. Returns false if the budget is spent. A volume is charged once, however
+    /// often its start is repeated.
     pub fn charge(&mut self, volume: &VolumeId, per_hour: u32, now: Timestamp) -> bool {
         let allowed = self.has_charged(volume, now) || self.budget_left(per_hour, now) > 0;
         if allowed {
@@ -175,7 +177,7 @@ impl State {
         allowed
     }
 
-    /// The order to expedite this very orphanhood of the volume, and not a later one.
+    /// The order to expedite the volume, if it was given for this mark. An order does not apply to a later mark.
     pub fn expediting(&self, volume: &VolumeId, mark: &Mark) -> Option<&Expedited> {
         self.expedited.get(volume).filter(|order| match &order.mark {
             Some(id) => *id == mark.id(),
@@ -184,18 +186,23 @@ impl State {
     }
 }
 
+/// Removes entries, lowest rank first, until `excess` bytes are freed or no entry is left.
 fn shed<K: Ord + Clone + Serialize, V: Serialize, Rank: Ord>(
     entries: &mut BTreeMap<K, V>,
     excess: &mut usize,
     rank: impl Fn(&K, &V) -> Rank,
 ) {
-    let mut keys: Vec<K> = entries.keys().filter(|_| *excess > 0).cloned().collect();
+    if *excess == 0 {
+        return;
+    }
+    let mut keys: Vec<K> = entries.keys().cloned().collect();
     keys.sort_by_cached_key(|key| rank(key, &entries[key]));
     for key in keys {
         if *excess == 0 {
             break;
         }
-        // In a map it takes a colon and a comma, and as a pair a comma and two brackets.
+        // In the stored map an entry takes a colon and a comma. As a pair it takes a comma and two brackets, which is
+        // one byte more.
         let bytes = serde_json::to_string(&(&key, entries.remove(&key))).expect("an entry serializes").len() - 1;
         *excess = excess.saturating_sub(bytes);
     }

@@ -20,7 +20,8 @@ pub fn is_taken_over(pv: &Pv) -> bool {
     pv.deleter.provisioned_by.as_deref() == Some(JANITOR)
 }
 
-/// A controller may have added `migrated-to` again since the takeover, and the CSI provisioner heeds that.
+/// Whether the takeover keeps the provisioner away. A controller may have added `migrated-to` again since the takeover,
+/// and the CSI provisioner obeys that annotation.
 pub fn stops_provisioner(pv: &Pv) -> bool {
     is_taken_over(pv) && pv.deleter.migrated_to.is_none()
 }
@@ -33,16 +34,17 @@ fn change(pv: &Pv, deleter: Deleter) -> Option<NewDeleter> {
     })
 }
 
-/// None if there is nothing to change.
+/// The change that takes the PV over. Returns None if there is nothing to change.
 pub fn take_over(pv: &Pv) -> Option<NewDeleter> {
     let Deleter { provisioned_by, migrated_to, taken_over } = pv.deleter.clone();
     let before = serde_json::to_string(&Before { v: VERSION, provisioned_by, migrated_to }).expect("it serializes");
-    // A second time, the first record is the one that counts.
+    // If the PV is already taken over, keep the first record, because it names the original deleter.
     let taken_over = if is_taken_over(pv) { taken_over } else { Some(before.into()) };
     change(pv, Deleter { provisioned_by: Some(JANITOR.into()), migrated_to: None, taken_over })
 }
 
-/// None if there is nothing to change. A deleter that somebody else has named since then stays.
+/// The change that hands the PV back, or None if there is nothing to change. If somebody else has named another deleter
+/// since the takeover, that deleter stays.
 pub fn hand_back(pv: &Pv) -> Result<Option<NewDeleter>, &'static str> {
     if !is_taken_over(pv) {
         return Ok(change(pv, Deleter { taken_over: None, ..pv.deleter.clone() }));

@@ -32,7 +32,8 @@ fn publish(scene: &mut Scene, publisher: Publisher, config: &str) {
 fn update_state(scene: &mut Scene) -> bool {
     let next = Planner::new(&scene.judge()).plan(&Subject::SharedState, &|_| None).and_then(|task| task.next);
     let Some(Next::Do(Step::Protective(Protective::UpdateState(change)))) = next else { return false };
-    (0..2).for_each(|_| change.apply(scene.state()));
+    change.apply(scene.state());
+    change.apply(scene.state());
     true
 }
 
@@ -102,7 +103,7 @@ fn take_over(scene: &mut Scene) {
     scene.pv().deleter = takeover::take_over(scene.pv()).unwrap().deleter;
 }
 
-/// Volume 9 is gone, and left a snapshot so long ago.
+/// Adds a snapshot of volume 9, which is gone. The snapshot is `age` old.
 fn left_snapshot(scene: &mut Scene, age: Duration) -> &mut SafetySnapshot {
     let snapshot = Scene::due().add_snapshot(SnapshotState::Completed).clone();
     let snapshot = SafetySnapshot { volume: volume_id(9), started: ago(age), needed_at: ago(age), ..snapshot };
@@ -128,7 +129,8 @@ fn a_discard_leaves_the_snapshot_that_a_sweep_relies_on() {
     let worked_on = Scene::due().with(|s| {
         s.reach(Stage::Detaching, MINUTE);
         let snapshot = s.add_snapshot(SnapshotState::Completed);
-        (snapshot.started, snapshot.needed_at) = (ago(8 * DAY), ago(8 * DAY));
+        snapshot.started = ago(8 * DAY);
+        snapshot.needed_at = ago(8 * DAY);
         s.policy.order = Order::Discard(Default::default());
     });
     assert_eq!(overdue(&worked_on), 0);
@@ -174,8 +176,11 @@ fn the_snapshots_of_another_cluster_expire_only_once_it_is_gone() {
         s.launch(1, &[]);
         read_namesake(s);
     };
-    assert_eq!([rebuilt, only_named_so].map(|change| count(&expiry, &["old"], change)), [1, 0]);
-    assert_eq!([teardown("old"), teardown("ci")].map(|terms| count(&terms, &["old"], |_| {})), [1, 0]);
+    // `count` gives the number of overdue snapshots.
+    assert_eq!(count(&expiry, &["old"], rebuilt), 1);
+    assert_eq!(count(&expiry, &["old"], only_named_so), 0);
+    assert_eq!(count(&teardown("old"), &["old"], |_| {}), 1);
+    assert_eq!(count(&teardown("ci"), &["old"], |_| {}), 0);
 }
 
 #[test]
@@ -186,7 +191,7 @@ fn a_pin_whose_janitor_is_gone_is_lifted_by_the_next_discard() {
     assert!(matches!(next, Some(Next::Do(step)) if step.name() == "unpin-snapshot"));
 }
 
-/// The work on volume 1 starts, as the executor would enter it.
+/// Records the start of the work on volume 1, as the executor would.
 fn start(scene: &mut Scene) {
     let (saving, removal) = scene.assess(|it| (it.saving().unwrap(), it.removal(&Memory::default()).unwrap()));
     scene.state().savings.pending.insert(volume_id(1), saving);
@@ -204,7 +209,8 @@ fn the_history_follows_a_removal_to_its_end_and_its_restore() {
     assert!(update_state(&mut scene) && !update_state(&mut scene));
 
     let mut restore = Removal::new(volume_id(1), None, None, 100, "sre");
-    (restore.restored, restore.restored_as) = (Some(now()), Some(volume_id(2)));
+    restore.restored = Some(now());
+    restore.restored_as = Some(volume_id(2));
     let history = &mut scene.state().history;
     assert!(history.note_restore(restore.clone()) && !history.note_restore(restore));
     let [removal] = &Vec::from(history.removals.clone())[..] else { panic!("{history:?}") };
@@ -245,7 +251,8 @@ fn any_later_discard_counts_the_volume_of_one_that_was_killed_after_its_delete()
 
 #[test]
 fn the_history_is_bounded_and_gives_way_before_anything_else() {
-    let (mut state, long) = (State::default(), "x".repeat(253));
+    let mut state = State::default();
+    let long = "x".repeat(253);
     for number in 0..2 * MOST_REMOVALS as u32 {
         let mut removal = Removal::new(volume_id(number), Some(&long), Some(&Key::new("shop", &*long)), 1, &long);
         removal.marked = Some(now());

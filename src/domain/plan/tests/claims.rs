@@ -34,13 +34,14 @@ fn warn(scene: &mut Scene, how_long_ago: std::time::Duration) -> Mark {
 }
 
 fn warned(how_long_ago: std::time::Duration) -> Scene {
-    idle().with(|s| drop(warn(s, how_long_ago)))
+    idle().with(|s| _ = warn(s, how_long_ago))
 }
 
 fn edit_claim(scene: &mut Scene, edit: impl FnOnce(&mut Claim)) {
     edit(std::rc::Rc::make_mut(scene.inventory.cluster.claims.values_mut().next().unwrap()));
 }
 
+/// Sets what CloudWatch says about the last use of the volume.
 fn testify(scene: &mut Scene, last_use: Result<Option<Timestamp>, String>) {
     scene.inventory.account.testimonies.insert(volume_id(1), Testimony { asked: now(), last_use });
 }
@@ -73,6 +74,7 @@ fn under_report_nothing_is_written_and_the_date_is_forecast() {
         s.policy.config.idle.action = ReportOrDelete::Report;
         s.add_claim().unused_since = Some(ago(DAY * 10));
     });
+    // The claim has been unused for 10 of the 30 days of `idle.after`.
     assert_eq!((scene.next(), expires(&scene)), (None, Some(now().plus(DAY * 20))));
 }
 

@@ -20,7 +20,8 @@ fn saved(age: std::time::Duration) -> Scene {
 /// The steps for every subject but the volume.
 fn other_steps(scene: &Scene) -> Vec<&'static str> {
     let judge = scene.judge();
-    let (planner, mut subjects) = (Planner::new(&judge), Planner::new(&judge).subjects());
+    let planner = Planner::new(&judge);
+    let mut subjects = Planner::new(&judge).subjects();
     subjects.remove(&Subject::Volume(volume_id(1)));
     let nexts = subjects.iter().filter_map(|subject| planner.plan(subject, &|_| None)?.next);
     nexts.filter_map(|next| if let Next::Do(step) = next { Some(step.name()) } else { None }).collect()
@@ -28,8 +29,10 @@ fn other_steps(scene: &Scene) -> Vec<&'static str> {
 
 #[test]
 fn it_always_takes_a_snapshot_and_waits_for_no_grace_budget_or_back_off() {
-    let strict =
-        ordered().with(|s| (s.policy.config.snapshot.enabled, s.policy.config.limits.deletes_per_hour) = (false, 0));
+    let strict = ordered().with(|s| {
+        s.policy.config.snapshot.enabled = false;
+        s.policy.config.limits.deletes_per_hour = 0;
+    });
     assert_eq!((strict.step(), strict.assess(|it| it.place())), (Some("mark"), Place::DiscardTag(volume_id(1))));
     let marked = strict.with(|s| _ = s.mark(SECOND));
     assert_eq!(marked.step(), Some("snapshot"));
@@ -89,7 +92,8 @@ fn it_does_none_of_a_sweeps_work_but_expires_snapshots_and_those_of_no_cluster_b
 
     let ownerless = Scene::retained().with(|s| {
         let snapshot = s.add_snapshot(SnapshotState::Completed);
-        (snapshot.cluster_uid, snapshot.retention) = (NO_CLUSTER.into(), Some(MINUTE));
+        snapshot.cluster_uid = NO_CLUSTER.into();
+        snapshot.retention = Some(MINUTE);
     });
     assert_eq!([other_steps(&ownerless), other_steps(&ownerless.discarding())], [["expire-snapshot"]; 2]);
 }

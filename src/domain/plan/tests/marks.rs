@@ -1,4 +1,4 @@
-//! Grace measures unbroken orphanhood.
+//! The grace period counts only the time for which a volume has been an orphan without a break.
 
 use std::rc::Rc;
 
@@ -11,6 +11,7 @@ use crate::domain::{
     stored::mark::{Mark, Stage},
 };
 
+/// The volume's mark, if it is valid.
 fn counting(scene: &Scene) -> Option<Mark> {
     scene.assess(|assessment| assessment.mark.clone())
 }
@@ -30,7 +31,8 @@ fn an_orphan_is_marked_first_on_its_pv_or_else_in_a_tag() {
         (Scene::untracked(), Class::Untracked, Place::Tag(volume_id(1)), vec![]),
         (Scene::stale(), Class::StaleAttachment, on_pv("pv-1"), vec![host_id(1)]),
     ] {
-        let (binding, attached) = (scene.assess(|a| a.case.binding(class)), Some(attachment(1).since));
+        let binding = scene.assess(|a| a.case.binding(class));
+        let attached = Some(attachment(1).since);
         assert_eq!(
             scene.next(),
             Some(Next::Do(Step::Bookkeeping(Bookkeeping::Mark { class, binding, attached, hosts })))
@@ -79,8 +81,14 @@ fn a_hold_or_a_change_of_class_clears_the_mark() {
     let id = counting(&Scene::due()).map(|mark| mark.id());
     let changes: [fn(&mut Scene); 3] = [
         |s| s.pv().keep = true,
-        |s| (s.pv().deletes, s.volume().attachments) = (false, Vec::new()),
-        |s| (s.pv().deletes, s.policy.config.stale_attachments.action) = (false, ReportOrDetach::Report),
+        |s| {
+            s.pv().deletes = false;
+            s.volume().attachments = Vec::new();
+        },
+        |s| {
+            s.pv().deletes = false;
+            s.policy.config.stale_attachments.action = ReportOrDetach::Report;
+        },
     ];
     for scene in changes.map(|change| Scene::due().with(change)) {
         assert_eq!((scene.next(), scene.assess(|a| a.voids.clone())), (unmark(on_pv("pv-1")), id.clone()));

@@ -4,9 +4,10 @@ use crate::domain::{
     stored::{mark::Stage, takeover},
 };
 
-/// What is told after each of the changes to a volume that is due.
+/// The milestones that are reported after each of the changes to a volume that is due.
 fn told(changes: &[fn(&mut Scene)]) -> Vec<Vec<Milestone>> {
-    let (mut scene, mut milestones) = (Scene::due(), Milestones::default());
+    let mut scene = Scene::due();
+    let mut milestones = Milestones::default();
     let mut look = |scene: &Scene| scene.assess(|it| milestones.take_in(std::slice::from_ref(it)));
     assert_eq!(look(&scene), []);
     let after = |change: &fn(&mut Scene)| {

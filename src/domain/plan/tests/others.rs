@@ -19,7 +19,7 @@ use crate::domain::{
 fn tasks(scene: &Scene) -> Vec<(Subject, Next, Coverage)> {
     let judge = scene.judge();
     let planner = Planner::new(&judge);
-    let recall = |subject: &Subject| Some(&scene.memory).filter(|_| *subject != Subject::SharedState);
+    let recall = |subject: &Subject| if *subject == Subject::SharedState { None } else { Some(&scene.memory) };
     let subjects = planner.subjects();
     let planned = subjects.iter().filter(|subject| subject.volume().is_none()).filter_map(|subject| {
         let task = planner.plan(subject, &recall)?;
@@ -50,6 +50,8 @@ fn pinned(scene: &mut Scene) {
     scene.add_snapshot(SnapshotState::Completed).needed_at = PINNED;
 }
 
+/// The expected update of the shared state. `terminated` holds the `ours` flag of host 1 if that host is to be added.
+/// The other lists hold the numbers of hosts and of volumes.
 fn update(terminated: &[bool], forgotten: &[u32], unexpedited: &[u32]) -> Option<Next> {
     Some(Next::Do(Step::Protective(Protective::UpdateState(Box::new(StateChange {
         terminated: terminated.iter().map(|&ours| (host_id(1), Terminated { seen: now(), ours })).collect(),
@@ -65,8 +67,10 @@ fn a_stuck_pod_is_deleted_at_its_deadline_on_a_fresh_read_of_its_host() {
     assert_eq!(next(stuck(now() + SECOND)), Some(Next::Wait(Wait::Grace(now() + SECOND))));
     assert_eq!(step(stuck(now())), Some("delete-pod"));
     let (subject, _, needs) = only_task(&stuck(now())).unwrap();
-    let (volumes, instances) = ([volume_id(1)].into(), [host_id(1)].into());
-    let (nodes, namespaces) = (["node-1".into()].into(), ["shop".into()].into());
+    let volumes = [volume_id(1)].into();
+    let instances = [host_id(1)].into();
+    let nodes = ["node-1".into()].into();
+    let namespaces = ["shop".into()].into();
     assert_eq!(needs, Coverage { volumes, instances, nodes, namespaces, ..Coverage::default() });
     assert_eq!(subject.to_string(), "pod shop/web");
 }
@@ -159,8 +163,8 @@ fn the_tag_goes_only_when_a_pv_no_longer_keeps_the_disk() {
 #[test]
 fn a_terminated_host_of_this_cluster_is_remembered_once() {
     let terminated = || Scene::healthy().with(|s| s.host().state = InstanceState::Terminated);
-    let (untag, drop_node) =
-        (|s: &mut Scene| s.host().tags.clear(), |s: &mut Scene| _ = s.inventory.cluster.nodes.remove("node-1"));
+    let untag = |s: &mut Scene| s.host().tags.clear();
+    let drop_node = |s: &mut Scene| _ = s.inventory.cluster.nodes.remove("node-1");
     assert_eq!(next(terminated().with(drop_node)), update(&[true], &[], &[]));
     assert_eq!(next(terminated().with(untag)), update(&[false], &[], &[]));
     assert_eq!(next(terminated().with(untag).with(drop_node)), None);
@@ -172,7 +176,8 @@ fn a_terminated_host_of_this_cluster_is_remembered_once() {
 #[test]
 fn it_is_forgotten_after_a_week_once_nothing_refers_to_it() {
     let seen = |age| Scene::healthy().with(|s| s.remember_host_terminated(age, true));
-    let (old, drop_node) = (7 * DAY + SECOND, |s: &mut Scene| _ = s.inventory.cluster.nodes.remove("node-1"));
+    let old = 7 * DAY + SECOND;
+    let drop_node = |s: &mut Scene| _ = s.inventory.cluster.nodes.remove("node-1");
     assert_eq!(next(seen(old).with(drop_node).with(Scene::detach)), update(&[], &[1], &[]));
     assert_eq!(next(seen(7 * DAY).with(drop_node).with(Scene::detach)), None);
     assert_eq!(next(seen(old).with(drop_node)), None);
@@ -210,18 +215,22 @@ fn a_pinned_snapshots_retention_starts_when_the_work_is_seen_to_be_over() {
 fn a_snapshot_lives_for_the_longer_of_its_own_retention_and_the_runs() {
     let expires = |recorded: Option<u32>, run: u32, is_stated| {
         let scene = Scene::vanished().with(|s| {
-            (s.policy.config.snapshot.retention, s.policy.config.snapshot.states_retention) =
-                (Span(run * DAY), is_stated);
+            s.policy.config.snapshot.retention = Span(run * DAY);
+            s.policy.config.snapshot.states_retention = is_stated;
             let snapshot = s.add_snapshot(SnapshotState::Completed);
-            (snapshot.needed_at, snapshot.retention) = (ago(10 * DAY), recorded.map(|days| days * DAY));
+            snapshot.needed_at = ago(10 * DAY);
+            snapshot.retention = recorded.map(|days| days * DAY);
         });
         step(scene).is_some()
     };
-    assert_eq!(
-        [expires(Some(90), 7, true), expires(Some(7), 90, true), expires(Some(7), 7, false)],
-        [false, false, true]
-    );
-    assert_eq!([expires(None, 7, false), expires(None, 7, true), expires(None, 90, true)], [false, true, false]);
+    // The snapshot was needed 10 days ago. The arguments are its own retention in days, the run's retention in days,
+    // and whether the run's file sets that retention.
+    assert!(!expires(Some(90), 7, true));
+    assert!(!expires(Some(7), 90, true));
+    assert!(expires(Some(7), 7, false));
+    assert!(!expires(None, 7, false));
+    assert!(expires(None, 7, true));
+    assert!(!expires(None, 90, true));
 }
 
 #[test]
@@ -232,6 +241,7 @@ fn past_the_limit_the_oldest_that_nothing_refers_to_are_forgotten_early() {
             .map(|n| (host_id(10 + n), Terminated { seen: ago(DAY) + SECOND * n, ours: true }));
         s.state().terminated.extend(others);
     });
+    // Host 1 is older, but it still has a Node and an attachment. So host 10 is forgotten.
     assert_eq!(next(crowded), update(&[], &[10], &[]));
 }
 
@@ -259,7 +269,9 @@ fn a_volume_that_cannot_be_tagged_is_remembered_in_the_shared_state_until_it_can
 
     let noted = retained.with(|s| _ = s.state().retained.insert(volume_id(1)));
     let migrated = noted.clone().with(|s| {
-        (s.inventory.cluster.pvs, s.inventory.cluster.claims, s.inventory.cluster.retained) = Default::default()
+        s.inventory.cluster.pvs.clear();
+        s.inventory.cluster.claims.clear();
+        s.inventory.cluster.retained.clear();
     });
     assert_eq!(steps(&migrated), [Step::Protective(Protective::RememberRetained(volume_id(1)))]);
     assert!(migrated.verdict().holds.iter().any(|hold| hold.reason.to_string() == "was-retained"));
@@ -303,7 +315,10 @@ fn a_retain_pv_that_goes_while_ec2_cannot_be_read_is_remembered_in_the_shared_st
 
 #[test]
 fn a_mark_is_cleared_in_another_steps_back_off_and_not_in_its_own() {
-    let rescued = Scene::due().with(|s| (s.pv().deletes, s.memory.retries.rest_until) = (false, Some(now() + MINUTE)));
+    let rescued = Scene::due().with(|s| {
+        s.pv().deletes = false;
+        s.memory.retries.rest_until = Some(now() + MINUTE);
+    });
     assert_eq!(rescued.step(), Some("unmark"));
     assert_eq!(rescued.with(|s| s.memory.retries.was_protecting = true).step(), None);
 }

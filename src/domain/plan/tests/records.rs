@@ -29,7 +29,8 @@ fn stale() -> Scene {
     let scene = Scene::stale().with(Scene::detach).with(|scene| {
         scene.policy.config.stale_records.action = ReportOrDelete::Delete;
         let mut record = scene.add_record().clone();
-        (record.meta.key.name, record.meta.deleted) = (name(), Some(ago(HOUR)));
+        record.meta.key.name = name();
+        record.meta.deleted = Some(ago(HOUR));
         record.meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
         scene.inventory.cluster.attachments.clear();
         scene.inventory.cluster.put(Object::VolumeAttachment(record));
@@ -38,7 +39,8 @@ fn stale() -> Scene {
 }
 
 fn next(scene: Scene) -> &'static str {
-    let (judge, subject) = (scene.judge(), Subject::VolumeAttachment(name()));
+    let judge = scene.judge();
+    let subject = Subject::VolumeAttachment(name());
     match Planner::new(&judge).plan(&subject, &|_| None).and_then(|task| task.next) {
         Some(Next::Do(step)) => step.name(),
         Some(Next::Wait(_)) => "wait",
@@ -47,7 +49,7 @@ fn next(scene: Scene) -> &'static str {
     }
 }
 
-/// The PV is gone, and a listing has shown these volumes.
+/// Removes the PV, and takes in a listing of the scene's volumes.
 fn without_pv(scene: &mut Scene) {
     record(scene).meta.deleted = None;
     scene.inventory.cluster.pvs.clear();
@@ -67,12 +69,24 @@ fn a_record_that_ec2_contradicts_is_marked_and_goes_after_the_grace_period() {
     let changes: [fn(&mut Scene); 8] = [
         |_| {},
         |s| s.inventory.account.take_in_lookup(volume_id(1), None),
-        |s| (s.add_pv("pv-2", 1).deletes, _) = (true, s.inventory.account.take_in_lookup(volume_id(1), None)),
+        |s| {
+            s.add_pv("pv-2", 1).deletes = true;
+            s.inventory.account.take_in_lookup(volume_id(1), None);
+        },
         |s| s.volume().attachments.push(attachment(2)),
-        |s| (record(s).meta.deleted, _) = (None, s.inventory.cluster.nodes.remove("node-1")),
+        |s| {
+            record(s).meta.deleted = None;
+            s.inventory.cluster.nodes.remove("node-1");
+        },
         without_pv,
-        |s| (s.volume().tags.clear(), without_pv(s)).1,
-        |s| (s.inventory.account.volumes.clear(), without_pv(s)).1,
+        |s| {
+            s.volume().tags.clear();
+            without_pv(s);
+        },
+        |s| {
+            s.inventory.account.volumes.clear();
+            without_pv(s);
+        },
     ];
     for (number, change) in changes.into_iter().enumerate() {
         let scene = stale().with(change);
@@ -89,10 +103,21 @@ fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
         |s| record(s).attacher = "efs.csi.aws.com".into(),
         |s| s.volume().attachments.push(attachment(1)),
         |s| s.volume().attachments.push(attachment(9)),
-        |s| (record(s).instance, _) = (attachment(2).instance, s.volume().attachments.push(attachment(2))),
+        |s| {
+            record(s).instance = attachment(2).instance;
+            s.volume().attachments.push(attachment(2));
+        },
         |s| s.node().in_use.push(volume_id(1)),
-        |s| (s.volume().tags.clear(), s.volume().attachments.push(attachment(1)), without_pv(s)).2,
-        |s| (s.inventory.account.volumes.clear(), s.node().in_use.push(volume_id(1)), without_pv(s)).2,
+        |s| {
+            s.volume().tags.clear();
+            s.volume().attachments.push(attachment(1));
+            without_pv(s);
+        },
+        |s| {
+            s.inventory.account.volumes.clear();
+            s.node().in_use.push(volume_id(1));
+            without_pv(s);
+        },
         |s| record(s).keep = true,
         |s| s.tag(tags::KEEP, "true"),
         |s| s.policy.config.protect.namespaces.push("shop".into()),
@@ -111,11 +136,15 @@ fn one_that_may_be_true_or_is_to_be_kept_loses_its_mark() {
 fn nothing_is_concluded_from_what_is_unknown_copied_or_out_of_scope() {
     assert_eq!(next(stale().with(unlist)), "read");
     assert_eq!(next(stale().with(unlist).with(|s| s.pv().location_labels.push("eu-west-1".into()))), "nothing");
-    let unseen =
-        |s: &mut Scene| (s.inventory.account.volumes.clear(), s.inventory.account.instances.clear(), without_pv(s)).2;
+    let unseen = |s: &mut Scene| {
+        s.inventory.account.volumes.clear();
+        s.inventory.account.instances.clear();
+        without_pv(s);
+    };
     assert_eq!(next(stale().with(unseen)), "nothing");
     let remade = |s: &mut Scene| {
-        (s.pv().volume, _) = (Some(volume_id(2)), s.inventory.account.take_in_lookup(volume_id(2), None))
+        s.pv().volume = Some(volume_id(2));
+        s.inventory.account.take_in_lookup(volume_id(2), None);
     };
     assert_eq!(next(stale().with(remade)), "nothing");
     assert_eq!(next(stale().with(|s| s.cannot_read(Source::Objects(Kind::Node)))), "nothing");
@@ -129,7 +158,10 @@ fn nothing_is_concluded_from_what_is_unknown_copied_or_out_of_scope() {
 
 #[test]
 fn the_record_of_a_released_volume_stays_for_as_long_as_the_janitor_means_to_remove_that() {
-    let released = stale().with(|s| (s.pv().phase, s.inventory.cluster.claims) = (Phase::Released, Default::default()));
+    let released = stale().with(|s| {
+        s.pv().phase = Phase::Released;
+        s.inventory.cluster.claims = Default::default();
+    });
     assert_eq!(next(released.clone()), "unmark-record");
     assert_eq!(
         next(released.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report)),
@@ -144,8 +176,11 @@ fn staleness_says_how_ec2_contradicts_the_record_if_it_can() {
     let malformed = |s: &mut Scene| _ = s.inventory.account.absent.insert(volume_id(1), Absence::Malformed);
     assert_eq!(staleness(stale().with(unlist).with(malformed)), RecordVerdict::Undecided);
 
-    // Such a name says nothing of its volume, so only its PV does.
-    let renamed = stale().with(|s| (record(s).meta.key.name, _) = ("csi-1".into(), s.node().in_use.push(volume_id(1))));
+    // This name is not a hash, so only the PV says which volume the VolumeAttachment is for.
+    let renamed = stale().with(|s| {
+        record(s).meta.key.name = "csi-1".into();
+        s.node().in_use.push(volume_id(1));
+    });
     assert_eq!(staleness(renamed), RecordVerdict::Live);
     assert_ne!(staleness(stale().with(|s| s.node().in_use.push(volume_id(2)))), RecordVerdict::Live);
 }

@@ -1,4 +1,4 @@
-//! Snapshot first, force last, and the records after that.
+//! The order of a removal: the snapshot comes first, force is the last resort, and the PV is removed after the volume.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ fn saved() -> Scene {
     Scene::due().with(|s| _ = s.add_snapshot(SnapshotState::Completed))
 }
 
-/// Free, with its last snapshot.
+/// A volume that is free and has its last snapshot.
 fn free() -> Scene {
     Scene::due().with(|s| _ = s.add_last_snapshot())
 }
@@ -75,7 +75,8 @@ fn an_accepted_snapshot_is_awaited_until_it_is_listed_and_replaced_once_it_has_b
     let accepted = Scene::due().with(after(Fact::Snapshot(Call::Accepted(id)), MINUTE));
     assert_eq!(accepted.next(), awaits(Awaited::SnapshotListed));
     let deleted = accepted.with(|s| {
-        let (listed, volume) = (s.add_snapshot(SnapshotState::Completed).clone(), s.volume().clone());
+        let listed = s.add_snapshot(SnapshotState::Completed).clone();
+        let volume = s.volume().clone();
         s.memory.removal.note_read(&volume, &[listed], ago(SECOND));
         s.inventory.account.snapshots.clear();
     });
@@ -100,7 +101,8 @@ fn a_failed_snapshot_fails_the_volume_and_is_replaced_after_the_back_off() {
 #[test]
 fn the_snapshot_is_pinned_before_a_step_that_could_leave_under_nine_tenths_of_its_retention() {
     let needed = |at| Scene::due().with(|s| s.add_snapshot(SnapshotState::Completed).needed_at = at);
-    let (tenth, until_next_look) = (7 * DAY / 10, 6 * MINUTE);
+    let tenth = 7 * DAY / 10;
+    let until_next_look = 6 * MINUTE;
     assert_eq!(needed(ago(tenth - until_next_look + SECOND)).step(), Some("extend-snapshot"));
     assert_eq!(needed(ago(tenth - until_next_look)).step(), Some("detach"));
     assert_eq!(needed(PINNED).step(), Some("detach"));
@@ -248,6 +250,7 @@ fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evi
     let expire = Step::Destructive(Destructive::ExpireSnapshot("snap-00000001".parse().unwrap()));
     let steps = [detach, first_snapshot, last_snapshot, delete, mark, expire];
     assert!(steps.is_sorted_by(|a, b| a.priority() < b.priority()));
+    // For each step: the call that needs a permit, and whether the step is destructive.
     let expected = [
         (Some(AwsAction::DetachVolume), true),
         (Some(AwsAction::CreateSnapshot), true),
@@ -262,6 +265,7 @@ fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evi
         Step::Destructive(Destructive::ForgetRetained(volume_id(1))),
         Step::Protective(Protective::RememberRetained(volume_id(1))),
     ];
+    // For each step: the call that needs a permit, and whether the step is destructive.
     let expected = [(Some(AwsAction::CreateTags), false), (None, true), (None, false)];
     assert_eq!(tagging.map(|step| (step.call(), matches!(step, Step::Destructive(_)))), expected);
 }

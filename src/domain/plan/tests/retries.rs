@@ -20,11 +20,13 @@ fn attempt() -> Attempt {
     }
 }
 
+/// The last ending and the state after the same fault has happened `times` times.
 fn after(times: usize, cause: Cause, attempt: &Attempt) -> (Ending, Retries) {
     let mut retries = Retries::default();
     ((0..times).map(|_| retries.note_fault(&Fault::new(cause, "why"), attempt)).last().unwrap(), retries)
 }
 
+/// The length of the back-off after the same fault has happened `times` times.
 fn rest(times: usize, cause: Cause) -> Option<Duration> {
     after(times, cause, &attempt()).1.rest_until.map(|until| until.after(now()))
 }
@@ -45,7 +47,9 @@ fn only_a_fault_of_the_volume_goes_into_its_mark() {
 
 #[test]
 fn a_denial_backs_off_for_up_to_half_an_hour_and_an_outage_for_no_more_than_the_interval() {
+    // The back-off in seconds starts at 30, and doubles up to half an hour.
     assert_eq!([1, 2, 3, 40].map(|times| rest(times, Cause::Denied).unwrap().as_secs()), [30, 60, 120, 1800]);
+    // The first five failures are only retried. The interval is two minutes.
     assert_eq!([5, 6, 40].map(|times| rest(times, Cause::Unavailable)), [None, Some(30 * SECOND), Some(2 * MINUTE)]);
     let (ending, retries) = after(40, Cause::Unavailable, &Attempt { in_outage: true, ..attempt() });
     assert_eq!((ending, retries.retry_at), (Ending::Retry, Some(now() + SECOND)));
@@ -71,6 +75,7 @@ fn a_limit_is_a_wait_until_it_has_lasted_a_day() {
             retries.note_fault(&Fault::new(Cause::TooSoon, "why"), &Attempt { now: now() + span, ..attempt() });
         (ending, retries.retry_at)
     };
+    // The next wait is a quarter of the time that the subject has waited so far.
     assert_eq!((ending, later(HOUR)), (Ending::Postponed, (Ending::Postponed, Some(now() + HOUR + 15 * MINUTE))));
     assert_eq!(later(DAY).0, Ending::Failed("why".into()));
 }

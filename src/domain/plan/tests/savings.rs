@@ -6,7 +6,7 @@ use crate::domain::{
     stored::savings::{Amount, MONTHS_KEPT, Savings, Totals},
 };
 
-/// Started on an hour ago.
+/// Records that the removal of volume 1 started an hour ago.
 fn started(scene: Scene) -> Scene {
     let pending = Scene::due().assess(|it| it.saving()).unwrap();
     let mut text = serde_json::to_value(pending).unwrap();
@@ -14,12 +14,13 @@ fn started(scene: Scene) -> Scene {
     scene.with(|s| _ = s.state().savings.pending.insert(volume_id(1), serde_json::from_value(text).unwrap()))
 }
 
-/// After the planner's update has been applied twice, as when its reply is lost.
+/// The savings after the planner's update has been applied twice, as happens when its reply is lost.
 fn settled(scene: Scene) -> Savings {
     let mut scene = started(scene);
     let next = Planner::new(&scene.judge()).plan(&Subject::SharedState, &|_| None).and_then(|task| task.next);
     if let Some(Next::Do(Step::Protective(Protective::UpdateState(change)))) = next {
-        (0..2).for_each(|_| change.apply(scene.state()));
+        change.apply(scene.state());
+        change.apply(scene.state());
     }
     scene.state().savings.clone()
 }
@@ -46,7 +47,8 @@ fn what_may_still_be_there_stays_pending_and_what_was_spared_is_dropped() {
         Scene::due().with(unlist),
         Scene::vanished().with(|s| s.cannot_read(Source::Volumes)),
         Scene::untracked().with(|s| {
-            (s.inventory.account.volumes, s.inventory.listed_at) = (Default::default(), ago(HOUR) + SECOND / 2)
+            s.inventory.account.volumes = Default::default();
+            s.inventory.listed_at = ago(HOUR) + SECOND / 2;
         }),
         Scene::retained().discarding().with(|s| _ = s.mark(HOUR)).with(|s| s.policy.order = Default::default()),
     ] {
@@ -58,9 +60,12 @@ fn what_may_still_be_there_stays_pending_and_what_was_spared_is_dropped() {
 
 #[test]
 fn two_years_are_kept_by_month_and_the_total_never_falls() {
-    let (mut savings, one) =
-        (Savings::default(), Totals { removed: Amount { volumes: 1, gib: 2, cents: 3 }, ..Totals::default() });
-    (0..40).for_each(|month| savings.add(&format!("{}-{:02}", 2026 + month / 12, 1 + month % 12), one));
+    let mut savings = Savings::default();
+    let one = Totals { removed: Amount { volumes: 1, gib: 2, cents: 3 }, ..Totals::default() };
+    // 40 months from 2026-01. The oldest 15 are dropped, so the first month that is kept is 2027-04.
+    for month in 0..40 {
+        savings.add(&format!("{}-{:02}", 2026 + month / 12, 1 + month % 12), one);
+    }
     assert_eq!((savings.months.len(), savings.months.keys().next().unwrap().as_str()), (MONTHS_KEPT, "2027-04"));
     assert_eq!(savings.all_time().removed, Amount { volumes: 40, gib: 80, cents: 120 });
 }
@@ -74,8 +79,9 @@ fn the_stored_sample_opens_whole() {
 
 #[test]
 fn a_restored_volume_is_taken_off_once() {
-    let (mut savings, amount) =
-        (Savings::default(), crate::domain::stored::savings::Amount { volumes: 1, gib: 10, cents: 80 });
+    let mut savings = Savings::default();
+    let amount = Amount { volumes: 1, gib: 10, cents: 80 };
+    // Volume 1 is not subtracted a second time, so the total is two volumes at 80 cents.
     assert_eq!([1, 2, 1].map(|n| savings.take_off("2026-03", &volume_id(n), amount)), [true, true, false]);
     assert_eq!(savings.all_time().restored.cents, 160);
 }

@@ -25,6 +25,7 @@ fn a_record_is_one_if_it_is_ending_or_marked() {
         [|_| {}, |it| it.meta.deleted = Some(now()), |it| it.mark = Some("{}".into())];
     let found =
         changes.map(|it| has(Scene::healthy().with(|s| it(s.add_record())), Subject::VolumeAttachment("csi-1".into())));
+    // Only the unchanged VolumeAttachment is not a subject.
     assert_eq!(found, [false, true, true]);
 }
 
@@ -40,16 +41,19 @@ fn a_change_to_a_volume_bears_on_the_shared_state_only_if_that_is_to_have_it() {
         },
     ];
     let found = changes.map(|change| {
-        let (scene, id) = (Scene::released().with(change), volume_id(1));
+        let scene = Scene::released().with(change);
+        let id = volume_id(1);
         Planner::new(&scene.judge()).subjects_of(&id).contains(&Subject::SharedState)
     });
+    // Only in the unchanged scene does the shared state have nothing to do with the volume.
     assert_eq!(found, [false, true, true, true]);
 }
 
 #[test]
 fn a_discard_has_a_task_only_for_the_volumes_of_its_order() {
     let is_assessed = |scene: &Scene, number| {
-        let (judge, subject) = (scene.judge(), Subject::Volume(volume_id(number)));
+        let judge = scene.judge();
+        let subject = Subject::Volume(volume_id(number));
         Planner::new(&judge).plan(&subject, &|_| None).is_some_and(|task| task.assessment().is_some())
     };
     let scene = Scene::retained().discarding().with(|s| {
@@ -63,7 +67,8 @@ fn a_discard_has_a_task_only_for_the_volumes_of_its_order() {
 #[test]
 fn not_even_a_protective_write_is_planned_in_the_wrong_account() {
     let is_planned = |scene: &Scene| {
-        let (judge, subject) = (scene.judge(), Subject::RetainedTag(volume_id(1)));
+        let judge = scene.judge();
+        let subject = Subject::RetainedTag(volume_id(1));
         Planner::new(&judge).plan(&subject, &|_| None).is_some()
     };
     let scene = Scene::retained().with(|s| _ = s.inventory.cluster.retained.insert(volume_id(1)));

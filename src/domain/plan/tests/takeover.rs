@@ -13,7 +13,9 @@ fn migrated() -> Deleter {
 }
 
 fn taking_over(scene: &mut Scene) {
-    (scene.policy.config.released.take_over, scene.pv().deleter, scene.pv().version) = (true, migrated(), "7".into());
+    scene.policy.config.released.take_over = true;
+    scene.pv().deleter = migrated();
+    scene.pv().version = "7".into();
 }
 
 /// Carries the next step out, which must change the deleter.
@@ -69,9 +71,10 @@ fn none_is_taken_over_early_held_free_paused_unasked_or_for_ever() {
 #[test]
 fn a_takeover_that_failed_is_tried_again_each_interval_and_needs_no_read_of_snapshots() {
     let failed = |since| {
-        Scene::due()
-            .with(taking_over)
-            .with(|s| (s.memory.takeovers.tries, s.memory.takeovers.last_try) = (MOST_TAKEOVERS, Some(ago(since))))
+        Scene::due().with(taking_over).with(|s| {
+            s.memory.takeovers.tries = MOST_TAKEOVERS;
+            s.memory.takeovers.last_try = Some(ago(since));
+        })
     };
     assert_eq!(failed(5 * MINUTE - SECOND).step(), Some("snapshot"));
     assert_eq!(failed(5 * MINUTE).step(), Some("take-over"));
@@ -101,7 +104,16 @@ fn under_detach_a_free_volume_is_left_to_kubernetes_unless_it_is_held_or_paused(
     assert_eq!(freed.step(), Some("leave-to-kubernetes"));
     assert_eq!(freed.clone().with(apply).pv().deleter, migrated());
     assert_eq!(freed.clone().with(pause).step(), None);
-    assert_eq!(freed.clone().with(|s| (s.pv().keep, s.pv().mark) = (true, None)).step(), None);
+    assert_eq!(
+        freed
+            .clone()
+            .with(|s| {
+                s.pv().keep = true;
+                s.pv().mark = None;
+            })
+            .step(),
+        None
+    );
     let gone = freed.with(|s| s.pv().mark = None).with(|s| s.inventory.account.take_in_lookup(volume_id(1), None));
     assert_eq!(gone.step(), Some("leave-to-kubernetes"));
     let reported = gone.with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report);

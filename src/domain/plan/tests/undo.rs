@@ -1,4 +1,4 @@
-//! The undo holds the last write.
+//! The snapshot that a restore uses holds the volume's last write.
 
 use std::time::Duration;
 
@@ -46,7 +46,10 @@ fn a_pending_snapshot_will_do_for_a_detach_only_if_nobody_else_will_delete_the_f
     let breaks: [fn(&mut Scene); 4] = [
         |s| s.pv().deleter = Deleter::default(),
         |s| s.pv().deleter.migrated_to = Some(CSI_DRIVERS[0].into()),
-        |s| [false, true].into_iter().for_each(|is_taken| s.memory.takeovers.note_pvs(is_taken, ago(MINUTE))),
+        |s| {
+            s.memory.takeovers.note_pvs(false, ago(MINUTE));
+            s.memory.takeovers.note_pvs(true, ago(MINUTE));
+        },
         |s| s.memory = s.memory.clone().lasting(),
     ];
     for (number, change) in breaks.into_iter().enumerate() {
@@ -65,6 +68,7 @@ fn a_snapshot_from_before_the_detach_or_from_a_release_does_not_justify_a_delete
     assert!(takes_last_snapshot(&detached));
     assert_eq!(detached.assess(|it| it.stage()), Some(Progress::Snapshot));
     let too_soon = detached.clone().with(|s| snapshots(s)[0].started = ago(10 * SECOND));
+    // The next snapshot may start 16 seconds after the first, which began 10 seconds ago.
     assert_eq!(too_soon.next(), Some(Next::Wait(Wait::BetweenSnapshots(now() + 6 * SECOND))));
     assert_eq!(detached.clone().with(|s| snapshots(s)[0].state = SnapshotState::Pending).next(), AWAITS_SNAPSHOT);
     assert_eq!(detached.with(|s| snapshots(s)[0].state = SnapshotState::Error).step(), Some("give-up"));
@@ -82,11 +86,13 @@ fn no_volume_goes_while_any_snapshot_of_it_is_pending() {
 
 #[test]
 fn a_gap_or_an_attachment_outdates_the_last_snapshot() {
+    // Each read is given as how many minutes ago it began, and whether it showed the volume free.
     let with_reads = |reads: &[(u32, bool)]| {
         Scene::due().with(|s| {
             let attached = s.volume().clone();
             let snapshot = s.add_snapshot(SnapshotState::Completed);
-            (snapshot.started, snapshot.free_since) = (ago(9 * MINUTE), Some(ago(9 * MINUTE)));
+            snapshot.started = ago(9 * MINUTE);
+            snapshot.free_since = Some(ago(9 * MINUTE));
             s.detach();
             let free = s.volume().clone();
             for (minutes_ago, is_free) in reads {
@@ -106,7 +112,8 @@ fn a_sweep_goes_on_with_the_last_snapshot_of_another_run_only_if_that_has_just_b
         Scene::due().with(|s| {
             s.see_free_since(ago(10 * MINUTE));
             let snapshot = s.add_snapshot(SnapshotState::Completed);
-            (snapshot.started, snapshot.free_since) = (started, Some(ago(HOUR)));
+            snapshot.started = started;
+            snapshot.free_since = Some(ago(HOUR));
         })
     };
     assert_eq!(inherited(ago(13 * MINUTE)).step(), Some("delete"));
@@ -142,7 +149,9 @@ fn a_volume_whose_delete_has_to_wait_is_read_in_time() {
 fn a_removal_that_never_ends_backs_off_after_three_last_snapshots() {
     let after = |count| {
         Scene::due().with(|s| {
-            (0..count).for_each(|_| _ = s.add_last_snapshot());
+            for _ in 0..count {
+                s.add_last_snapshot();
+            }
             s.memory = Default::default();
         })
     };
@@ -155,7 +164,8 @@ fn removed() -> Scene {
     Scene::due().with(|s| {
         for days in [9, 8] {
             let snapshot = s.add_snapshot(SnapshotState::Completed);
-            (snapshot.started, snapshot.needed_at) = (ago(days * DAY), ago(days * DAY));
+            snapshot.started = ago(days * DAY);
+            snapshot.needed_at = ago(days * DAY);
         }
         s.inventory.account.take_in_lookup(volume_id(1), None);
     })
@@ -172,6 +182,7 @@ fn the_snapshots_of_a_removal_expire_together_and_the_oldest_first() {
         let subject = Subject::Snapshot(snapshot.id.clone(), volume_id(1));
         Planner::new(&scene.judge()).plan(&subject, &|_| None).is_some()
     };
+    // Both snapshots are expiring, but only the older one has a task yet.
     assert_eq!(Vec::from_iter(scene.inventory.account.snapshots[&volume_id(1)].iter().map(has_task)), [true, false]);
     assert_eq!(expiring(&scene), 2);
 

@@ -52,7 +52,8 @@ fn the_grace_flag_hastens_released_volumes_alone() {
 
 #[test]
 fn grace_has_not_ended_for_a_read_begun_before_it_did() {
-    let (scene, id) = (marked(Scene::released(), 30 * MINUTE), volume_id(1));
+    let scene = marked(Scene::released(), 30 * MINUTE);
+    let id = volume_id(1);
     let judge = scene.judge();
     let next = Planner { judge: &judge, as_of: ago(SECOND) }.assess(judge.case(&id), &scene.memory).next;
     assert_eq!(next, Some(Next::Wait(Wait::Grace(now()))));
@@ -78,6 +79,7 @@ fn grace_counts_from_a_reviewed_audit_of_the_same_orphanhood() {
 fn expedite_skips_grace_and_one_back_off() {
     assert_eq!(wait(marked(Scene::released(), SECOND).with(expedite)), None);
     let fail = |age| move |s: &mut Scene| _ = s.reach(Stage::Failed, age);
+    // The back-off is 15 minutes after the first failure, and 30 minutes after the second.
     assert_eq!(wait(Scene::due().with(fail(MINUTE))), Some(Wait::BackOff(now() + 14 * MINUTE)));
     assert_eq!(wait(Scene::due().with(fail(15 * MINUTE))), None);
     let expedited = Scene::due().with(fail(MINUTE)).with(expedite);
@@ -129,10 +131,10 @@ fn a_failed_call_is_left_alone_for_a_while() {
     assert_eq!(wait(Scene::due().with(|s| s.memory.retries.retry_at = Some(soon))), Some(Wait::Retry(soon)));
     assert_eq!(wait(Scene::due().with(|s| s.memory.retries.rest_until = Some(soon))), Some(Wait::BackOff(soon)));
     assert_eq!(
-        wait(
-            Scene::due()
-                .with(|s| (s.memory.retries.retry_at, s.memory.retries.rest_until) = (Some(now()), Some(now())))
-        ),
+        wait(Scene::due().with(|s| {
+            s.memory.retries.retry_at = Some(now());
+            s.memory.retries.rest_until = Some(now());
+        })),
         None
     );
 }
@@ -140,8 +142,11 @@ fn a_failed_call_is_left_alone_for_a_while() {
 #[test]
 fn a_volume_must_pass_every_filter() {
     let step = |volume, namespace: &str| {
-        let scope = ([volume_id(volume)].into(), [namespace.into()].into());
-        Scene::due().with(|s| (s.scope().volumes, s.scope().namespaces) = scope).step()
+        let filtered = Scene::due().with(|s| {
+            s.scope().volumes = [volume_id(volume)].into();
+            s.scope().namespaces = [namespace.into()].into();
+        });
+        filtered.step()
     };
     assert_eq!([step(1, "shop"), step(2, "shop"), step(1, "blog")], [Some("snapshot"), None, None]);
 }

@@ -31,7 +31,8 @@ fn a_mark_of_version_1_still_counts() {
 
 #[test]
 fn the_shared_state_of_version_1() {
-    let (mark, mut state) = (Scene::released().mark(HOUR), State::default());
+    let mark = Scene::released().mark(HOUR);
+    let mut state = State::default();
     state.started.insert(volume_id(1), ago(MINUTE));
     state.pause = Some(Pause {
         since: ago(HOUR),
@@ -82,7 +83,9 @@ fn snapshot_tags_of_version_1_still_restore() {
     assert_eq!(snapshot::user_tags(&tags), tag_map([("team", "checkout")]));
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
-    (expected.needed_at, expected.earlier_failures, expected.retention) = (now(), 2, None);
+    expected.needed_at = now();
+    expected.earlier_failures = 2;
+    expected.retention = None;
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
     let snapshot = Snapshot {
         id,
@@ -105,7 +108,8 @@ fn snapshot_tags_of_version_2_hold_the_retention_the_pin_and_the_clusters_tags()
     assert_eq!((spec.attributes_class, cluster_tags), (Some("gold".into()), tag_map([(OWNER_TAG, "owned")])));
 
     let mut expected = Scene::due().add_snapshot(SnapshotState::Completed).clone();
-    (expected.needed_at, expected.retention) = (snapshot::PINNED, Some(90 * DAY));
+    expected.needed_at = snapshot::PINNED;
+    expected.retention = Some(90 * DAY);
     expected.cluster_names = vec!["prod".into()];
     let SafetySnapshot { id, state, started, percent, .. } = expected.clone();
     let snapshot = Snapshot {
@@ -204,7 +208,8 @@ fn a_pv_that_was_taken_over_with_version_1_is_handed_back() {
     let taken_over = Some(sample!("v1/taken-over.json").into());
     let deleter = Deleter { provisioned_by: Some("ebs-janitor".into()), migrated_to: None, taken_over };
     let before = takeover::hand_back(&Pv { deleter, ..Pv::default() }).unwrap().unwrap().deleter;
-    let (provisioned_by, migrated_to) = (Some(IN_TREE_DRIVER.into()), Some(CSI_DRIVERS[0].into()));
+    let provisioned_by = Some(IN_TREE_DRIVER.into());
+    let migrated_to = Some(CSI_DRIVERS[0].into());
     assert_eq!(before, Deleter { provisioned_by, migrated_to, taken_over: None });
 }
 

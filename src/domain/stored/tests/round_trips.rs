@@ -51,8 +51,8 @@ proptest! {
 
     #[test]
     fn a_journal_entry_on_one_line(at in time(), text in any::<String>(), overrides in vec(".*", 0..3)) {
-        let (write, evidence) = (serde_json::json!({"call": text}), text.clone().into());
-        let (host, step, detail, volumes) = (text.clone(), text.clone(), Some(text), vec![volume_id(1)]);
+        let write = serde_json::json!({"call": text}); let evidence = text.clone().into();
+        let host = text.clone(); let step = text.clone(); let detail = Some(text); let volumes = vec![volume_id(1)];
         let entry = Entry { v: 1, at, host, step, volumes, phase: WritePhase::Intent, write, evidence, overrides, detail };
         let line = serde_json::to_string(&entry).unwrap();
         prop_assert!(!line.contains('\n'));
@@ -68,10 +68,11 @@ proptest! {
         let mark = scene.mark(Duration::ZERO);
         scene.pv().spec.mount_options = options.into_iter().map(Into::into).collect();
         scene.volume().tags = own.into_iter().map(|(key, value)| (key.into(), value.into())).chain(tag_map([(OWNER_TAG, "owned")])).collect();
-        let (volume, pv) = (scene.volume().clone(), scene.pv().clone());
+        let volume = scene.volume().clone(); let pv = scene.pv().clone();
 
         let new = snapshot::tags_for(&volume, Some(&pv), &snapshot::Origin { claim_details: None, cluster_uid: "uid", mark: &mark, retention: DAY, free_since: Some(now()) }).unwrap();
         prop_assert_eq!(Recipe::from_tags(&new.tags), Ok(Recipe::of(&volume, Some(&pv))));
+        // EC2 allows 50 tags, and two are left free.
         prop_assert!(new.tags.len() == 48 || (new.tags.len() < 48 && new.dropped.is_empty()));
         prop_assert!(!new.tags.contains_key(OWNER_TAG));
         let mut ours = new.tags.iter().filter(|(key, _)| key.starts_with(tags::OURS)).map(|(_, value)| value);

@@ -16,7 +16,8 @@ use crate::domain::{
 };
 
 fn tags_of(mut scene: Scene) -> Result<NewTags, String> {
-    let (mark, pv) = (scene.mark(HOUR), scene.pv().clone());
+    let mark = scene.mark(HOUR);
+    let pv = scene.pv().clone();
     snapshot::tags_for(
         scene.volume(),
         Some(&pv),
@@ -42,8 +43,11 @@ fn back_off_doubles_from_a_quarter_of_an_hour_up_to_a_day() {
 
 #[test]
 fn a_volume_is_charged_once_and_for_an_hour() {
-    let (mut state, later) = (State::default(), now() + HOUR);
+    let mut state = State::default();
+    let later = now() + HOUR;
+    // The budget is two. Volume 1 is charged only once, and volume 3 does not fit.
     assert_eq!([1, 2, 1, 3].map(|n| state.charge(&volume_id(n), 2, now())), [true, true, true, false]);
+    // Of a budget of three, the two charges come back after exactly an hour.
     assert_eq!([later - SECOND, later].map(|at| state.budget_left(3, at)), [1, 3]);
     assert_eq!([later - SECOND, later].map(|at| state.has_charged(&volume_id(1), at)), [true, false]);
     assert!(state.charge(&volume_id(3), 2, later));
@@ -75,7 +79,8 @@ fn an_order_given_before_the_mark_reaches_only_a_mark_that_soon_follows() {
 
 #[test]
 fn a_copy_of_a_safety_snapshot_is_not_one() {
-    let (id, tags) = ("snap-00000001".parse().unwrap(), tags_of(Scene::released()).unwrap().tags);
+    let id = "snap-00000001".parse().unwrap();
+    let tags = tags_of(Scene::released()).unwrap().tags;
     let ours = Snapshot {
         size: Default::default(),
         id,
@@ -150,6 +155,7 @@ fn no_tag_of_a_cluster_is_on_the_snapshot_and_all_are_in_its_recipe() {
     let tags = tags_of(Scene::released().with(|s| others.iter().for_each(|key| s.tag(key, "prod")))).unwrap().tags;
     let kept = Recipe::from_tags(&tags).unwrap().cluster_tags;
     assert!(others.iter().chain([&OWNER_TAG]).all(|key| kept.contains_key(*key) && !tags.contains_key(*key)));
+    // The four tags in `others`, and `OWNER_TAG`.
     assert_eq!(kept.len(), 5);
 }
 
@@ -161,13 +167,15 @@ fn a_full_state_forgets_just_enough_and_what_nothing_refers_to_first() {
     assert!(state.is_overfull());
     state.shrink_to_fit(|id| *id == host_id(0));
     assert!((MOST_BYTES - 100..=MOST_BYTES).contains(&state.text().len()) && !state.is_overfull());
+    // Host 0 is the oldest but is referred to, host 1 is the next oldest, and host 15,999 is the newest.
     assert_eq!([0, 1, 15_999].map(|n| state.terminated.contains_key(&host_id(n))), [true, false, true]);
     assert_eq!(state.started.len(), 1);
 }
 
 #[test]
 fn a_state_that_is_full_of_orders_and_charges_makes_room_too() {
-    let (mut state, order) = (State::default(), Expedited { at: now(), binding: "b".into(), mark: None, failures: 0 });
+    let mut state = State::default();
+    let order = Expedited { at: now(), binding: "b".into(), mark: None, failures: 0 };
     state.started.extend((0..20_000).map(|n| (volume_id(n), now())));
     state.expedited.extend((0..100).map(|n| (volume_id(n), order.clone())));
     state.shrink_to_fit(|_| true);
