@@ -25,21 +25,23 @@ use crate::{
     },
 };
 
+/// The report of `restore --list`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Catalogue {
     schema_version: u32,
     generated_at: Timestamp,
-    /// The longest of the one that is configured here and those that are published.
+    /// The longest retention of this run's configuration and of the published settings.
     retention: Span,
-    snapshots: Vec<Item>,
+    snapshots: Vec<SnapshotRow>,
 }
 
+/// One volume, shown by the snapshot that `restore` would use.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Item {
+struct SnapshotRow {
     id: SnapshotId,
-    /// The other snapshots of its volume, oldest first. `restore` takes one of them only by its id.
+    /// The other snapshots of the volume, oldest first. `restore` uses such a snapshot only if it is given its id.
     other_snapshots: Vec<SnapshotId>,
     status: Status,
     volume: VolumeId,
@@ -48,13 +50,13 @@ struct Item {
     cluster_uid: String,
     other_cluster: bool,
     taken: Timestamp,
-    /// None if it is kept, archived or pinned, or is another cluster's.
+    /// `None` if the snapshot is kept, archived or pinned, or belongs to another cluster.
     expires: Option<Timestamp>,
-    /// Its retention starts only once a sweep has seen the work on its volume end.
+    /// The snapshot's retention has not started. It starts when a sweep has seen the work on the volume end.
     pinned: bool,
     #[serde(rename = "sizeGiB")]
     size_gib: Option<i32>,
-    /// At most.
+    /// The most that the snapshot can cost. AWS bills only the blocks that were written.
     monthly_cost: Option<f64>,
     restored_monthly_cost: Option<f64>,
 }
@@ -64,18 +66,18 @@ struct Item {
 #[serde(rename_all = "kebab-case")]
 enum Status {
     Ready,
-    /// Its PV exists.
+    /// The PV that a restore creates from this snapshot exists.
     Restored,
     Pending,
     Failed,
-    /// It must be brought back from the archive tier first.
+    /// The snapshot must be brought back from the archive tier first.
     Archived,
-    /// Its tags no longer say how to restore it.
+    /// The snapshot's tags no longer say how to restore it.
     Damaged,
 }
 
 impl Catalogue {
-    /// One item for each volume, newest first. The inventory needs only PVs, namespaces and the published settings.
+    /// Lists each volume once, newest first. The inventory needs only PVs, namespaces and the published settings.
     pub fn new<'a>(
         backups: impl IntoIterator<Item = &'a Backup>,
         inventory: &Inventory,
@@ -83,13 +85,14 @@ impl Catalogue {
         now: Timestamp,
     ) -> Self {
         let prices = inventory.prices(config);
-        // The service expires even those that record no retention.
+        // The service expires even the snapshots that record no retention.
         let retention = inventory.retention(&Policy { is_service: true, ..config.clone().into() });
         let item = |Series { best: backup, others }: Series| {
             let all = Vec::from_iter(others.iter().chain([&backup]).map(|it| it.snapshot.clone()));
-            let (snapshot, disk) = (&backup.snapshot, backup.recipe.as_ref().ok().map(|recipe| &recipe.disk));
+            let snapshot = &backup.snapshot;
+            let disk = backup.recipe.as_ref().ok().map(|recipe| &recipe.disk);
             let other_cluster = inventory.cluster_uid() != Some(&snapshot.cluster_uid);
-            Item {
+            SnapshotRow {
                 id: snapshot.id.clone(),
                 other_snapshots: others.iter().map(|other| other.snapshot.id.clone()).collect(),
                 status: match snapshot.state {
@@ -108,21 +111,26 @@ impl Catalogue {
                 cluster_uid: snapshot.cluster_uid.clone(),
                 other_cluster,
                 taken: snapshot.started,
-                expires: snapshot.expires_among(&all, retention).filter(|_| !other_cluster || snapshot.is_ownerless()),
+                expires: if !other_cluster || snapshot.is_ownerless() {
+                    snapshot.expires_among(&all, retention)
+                } else {
+                    None
+                },
                 pinned: snapshot.is_pinned_among(&all),
                 size_gib: disk.map(|disk| disk.size_gib),
                 monthly_cost: disk.map(|disk| prices.of_snapshot(disk.size_gib)),
                 restored_monthly_cost: disk.and_then(|disk| prices.monthly(disk)),
             }
         };
-        let mut snapshots: Vec<Item> = Series::group(backups).into_iter().map(item).collect();
+        let mut snapshots: Vec<SnapshotRow> = Series::group(backups).into_iter().map(item).collect();
         snapshots.sort_by_key(|item| Reverse(item.taken));
         Self { schema_version: 1, generated_at: now, retention: Span(retention.span), snapshots }
     }
 
-    /// With its header.
+    /// The lines of the table. The first line is the header.
     pub fn lines(&self) -> Vec<String> {
-        let (now, dollars) = (self.generated_at, |cost: Option<f64>| or_dash(cost.map(|cost| format!("{cost:.2}"))));
+        let now = self.generated_at;
+        let dollars = |cost: Option<f64>| or_dash(cost.map(|cost| format!("{cost:.2}")));
         let cells = self.snapshots.iter().map(|item| {
             [
                 item.id.to_string(),
@@ -156,12 +164,12 @@ impl Catalogue {
         let lines = self.lines();
         writeln!(out, "{}\n{}\n{}", style(title).bold(), style(&lines[0]).dim(), lines[1..].join("\n"))?;
         let restore = commands.command(&Advice::Restore("SNAPSHOT".into()));
-        writeln!(out, "\nTo bring one back:\n    {}", style(restore).cyan())?;
+        writeln!(out, "\nTo restore a volume:\n    {}", style(restore).cyan())?;
         let keep = commands.command(&Advice::TagToKeep("SNAPSHOT".into()));
         let retention = roughly(self.retention.0);
         writeln!(
             out,
-            "\nEach lasts for the retention that it was taken under, or for {retention} if that is longer. To keep one longer:\n    {}",
+            "\nA snapshot is kept for the retention that was set when it was taken, or for {retention} if that is longer.\nTo keep a snapshot for longer:\n    {}",
             style(keep).cyan()
         )
     }

@@ -1,4 +1,4 @@
-//! What a discard would let go of, and then what it did.
+//! The report of `discard`: what it would delete, or what it deleted.
 
 use std::{
     collections::BTreeSet,
@@ -27,6 +27,7 @@ use crate::domain::{
     work::Outcome,
 };
 
+/// The report of one `discard` command. It can combine the reports of several runs.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Discarding {
@@ -34,10 +35,10 @@ pub struct Discarding {
     dry_run: bool,
     pub interrupted: bool,
     prices: Prices,
-    /// Each makes it exit 1.
+    /// Any problem makes the command exit 1.
     pub problems: Vec<String>,
     pub notes: Vec<String>,
-    /// In a dry run.
+    /// Filled only in a dry run.
     snapshots_to_expire: BTreeSet<SnapshotId>,
     expired_snapshots: Vec<SnapshotId>,
     pub volumes: Vec<Row>,
@@ -50,29 +51,27 @@ pub struct Discarding {
 
 impl Discarding {
     pub fn new(dry_run: bool, problems: Vec<String>, notes: Vec<String>) -> Self {
-        let (snapshots_to_expire, expired_snapshots, volumes) = Default::default();
-        let prices = Prices::default();
         Self {
             schema_version: 1,
             dry_run,
             interrupted: false,
-            prices,
+            prices: Prices::default(),
             problems,
             notes,
-            snapshots_to_expire,
-            expired_snapshots,
-            volumes,
+            snapshots_to_expire: BTreeSet::new(),
+            expired_snapshots: Vec::new(),
+            volumes: Vec::new(),
             undo: None,
             at: Timestamp::default(),
         }
     }
 
-    /// Takes in the report of a run under the order, or of a dry run of it. An order that does not name its volumes
-    /// leaves some by design.
+    /// Adds the report of one run, or of one dry run. A volume that stays is a problem, unless the order is meant to
+    /// leave such volumes: an order that does not name its volumes leaves some by design.
     pub fn add(&mut self, report: Report, terms: &Terms) {
         for row in &report.volumes {
-            let said = match (row.outcome, &row.finding.next) {
-                (Some(outcome), _) if outcome.is_success() && is_kept_by_pv(row) => {
+            let why = match (row.outcome, &row.finding.next) {
+                (Some(outcome), _) if outcome.is_success() && pv_stays(row) => {
                     self.problems
                         .push(format!("{} is deleted, but its PV stays: {}", row.facts.id, row.finding.message));
                     continue;
@@ -83,38 +82,41 @@ impl Discarding {
                         self.problems.push(format!("{}: {}", row.facts.id, row.finding.message));
                     }
                     let is_left = row.outcome.is_some() && report.pause.is_none() && !report.interrupted;
-                    self.problems
-                        .extend(is_left.then(|| format!("{} is not discarded yet; run this again", row.facts.id)));
+                    if is_left {
+                        self.problems.push(format!("{} is not discarded yet; run this command again", row.facts.id));
+                    }
                     continue;
                 }
                 (_, Some(next)) => format!("{}; next: {next}", row.finding.message),
                 (_, None) => row.finding.message.clone(),
             };
             match row.finding.reason {
-                Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {said}", row.facts.id)),
+                Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {why}", row.facts.id)),
                 reason if reason.is_left_by_design(terms) && row.outcome.is_none() => {
-                    self.notes.push(format!("{} is left: {said}", row.facts.id));
+                    self.notes.push(format!("{} is left: {why}", row.facts.id));
                 }
                 Reason::Unreadable if !report.problems.is_empty() => {}
                 _ => {
-                    let claim = row.facts.claim.as_ref().map(|claim| format!(" (claim {claim})"));
-                    let claim =
-                        if row.facts.phase == Some(Phase::Bound) { claim.unwrap_or_default() } else { String::new() };
-                    self.problems.push(format!("{}{claim} is not discarded: {said}", row.facts.id));
+                    let claim = match &row.facts.claim {
+                        Some(claim) if row.facts.phase == Some(Phase::Bound) => format!(" (claim {claim})"),
+                        _ => String::new(),
+                    };
+                    self.problems.push(format!("{}{claim} is not discarded: {why}", row.facts.id));
                 }
             }
         }
         if let Some(pause) = &report.pause {
             let resume = report.commands.command(&report.resume);
-            let problem = format!("{} paused the janitor, which stops a discard too; to lift that: {resume}", pause.by);
+            let problem =
+                format!("{} paused the janitor, which stops a discard too; to end the pause: {resume}", pause.by);
             if !self.problems.contains(&problem) {
                 self.problems.push(problem);
             }
         }
         if report.interrupted {
-            self.problems.push("interrupted; to carry on, run the same command again".into());
+            self.problems.push("the discard was interrupted; to continue, run the same command again".into());
         }
-        self.notes.extend(who_expires(&report));
+        self.notes.extend(note_on_expiry(&report));
         self.undo = self.undo.take().or_else(|| undo(&report));
         self.at = report.generated_at;
         self.prices = report.prices.clone();
@@ -128,13 +130,12 @@ impl Discarding {
         self.volumes.extend(report.volumes);
     }
 
-    /// `is_expiry` says that the order was for snapshots alone.
+    /// `is_expiry` is true if the order was only to expire snapshots.
     pub fn write_table(&self, out: &mut dyn Write, is_expiry: bool) -> io::Result<()> {
-        let (title, rows): (_, Vec<&Row>) = match self.dry_run {
-            true => ("Would discard", self.volumes.iter().filter(|row| row.action != Action::None).collect()),
-            false => {
-                ("Discarded", self.volumes.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).collect())
-            }
+        let (title, rows): (_, Vec<&Row>) = if self.dry_run {
+            ("Would discard", self.volumes.iter().filter(|row| row.action != Action::None).collect())
+        } else {
+            ("Discarded", self.volumes.iter().filter(|row| row.outcome.is_some_and(Outcome::is_success)).collect())
         };
         if !is_expiry {
             write_volumes(out, title, &rows, self.at)?;
@@ -147,17 +148,23 @@ impl Discarding {
             out,
             &[("Snapshots to expire", due), ("Snapshots expired", expired), ("Note", self.notes.clone())],
         )?;
-        self.undo.iter().try_for_each(|undo| undo.write(out))
+        if let Some(undo) = &self.undo {
+            undo.write(out)?;
+        }
+        Ok(())
     }
 }
 
-fn is_kept_by_pv(row: &Row) -> bool {
+/// For a volume that was deleted: whether something still keeps its PV.
+fn pv_stays(row: &Row) -> bool {
     matches!(row.finding.reason, Reason::BlockedByFinalizer | Reason::Bound) || row.finding.reason.is_hold()
 }
 
-/// None if the run leaves no new snapshot.
-fn who_expires(report: &Report) -> Option<String> {
-    report.volumes.iter().find(|row| row.outcome.is_some() && row.facts.snapshot.is_some())?;
+/// Says who will delete the new safety snapshots. `None` if the run took no snapshot.
+fn note_on_expiry(report: &Report) -> Option<String> {
+    if !report.volumes.iter().any(|row| row.outcome.is_some() && row.facts.snapshot.is_some()) {
+        return None;
+    }
     let retention = roughly(report.snapshot_retention);
     Some(match &report.leader {
         Some(leader) => format!("{leader} leads, and will expire the new snapshots after {retention}"),
@@ -169,13 +176,13 @@ fn who_expires(report: &Report) -> Option<String> {
 }
 
 fn undo(report: &Report) -> Option<Suggestion> {
-    let text = format!("To undo one, within {}:", roughly(report.snapshot_retention));
+    let text = format!("To undo a deletion, within {}:", roughly(report.snapshot_retention));
     let command = report.commands.command(&report.volumes.iter().find_map(Row::undo)?);
-    // The current context may be that of the cluster that is gone.
+    // A discard that read no cluster needs `--no-cluster`: the current context may name the cluster that is gone.
     Some(Suggestion { text, command: command + if report.cluster.uid.is_none() { " --no-cluster" } else { "" } })
 }
 
-/// Every one of them, since a person must see all that is to go.
+/// Lists the volumes. The list is never shortened, because a person must see all that will be deleted.
 pub fn write_volumes(out: &mut dyn Write, title: &str, rows: &[&Row], now: Timestamp) -> io::Result<()> {
     let Some(first) = rows.first() else { return writeln!(out, "{title} nothing.") };
     let cells = rows.iter().map(|row| {

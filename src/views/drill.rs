@@ -28,7 +28,7 @@ pub struct DrillReport {
     #[serde(flatten)]
     plan: Plan,
     pub steps: Vec<StepRecord>,
-    /// Before the drill has run, what an earlier one left.
+    /// The objects that the drill left. Before the drill has run, the objects that an earlier drill left.
     pub left_behind: Vec<LeftBehind>,
 }
 
@@ -53,18 +53,18 @@ impl DrillReport {
         let disk = Shape { volume_type: "gp2".into(), size_gib: SIZE_GIB, ..Shape::default() };
         let monthly = prices.monthly(&disk).unwrap_or_default() + 2.0 * prices.of_snapshot(SIZE_GIB);
         let lines = [
-            format!("The drill makes these in {}, and removes them again:", self.region),
+            format!("The drill makes these objects in {}, and removes them again:", self.region),
             format!("  claim {claim}, of {SIZE_GIB} GiB and the StorageClass {storage_class}"),
             format!("  its volume and PV, with the volume attached to {} as {}", site.node, site.device),
-            "  two snapshots, and a volume and a PV that are restored from the second".to_owned(),
+            "  two snapshots, and a volume and a PV that are restored from the second snapshot".to_owned(),
             format!(
                 "At the price of gp2 that is about ${:.4} for an hour. Provisioned IOPS in the StorageClass cost more.",
                 monthly / HOURS_IN_A_MONTH
             ),
-            "It runs no pod, never forces a detach, and touches no other volume.".to_owned(),
+            "The drill runs no pod, never forces a detach, and touches no other volume.".to_owned(),
         ];
         lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
-        self.write_leftovers(out, "It first removes what an earlier drill left:")
+        self.write_leftovers(out, "The drill first removes what an earlier drill left:")
     }
 
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -87,7 +87,7 @@ impl DrillReport {
         if self.problems().is_empty() {
             writeln!(out, "\nAWS and Kubernetes did all that the janitor assumes in these steps.")?;
         }
-        self.write_leftovers(out, "These are left behind, and the next drill in this namespace removes them:")
+        self.write_leftovers(out, "These objects are left behind, and the next drill in this namespace removes them:")
     }
 
     fn write_leftovers(&self, out: &mut dyn Write, heading: &str) -> io::Result<()> {
@@ -97,7 +97,7 @@ impl DrillReport {
         self.left_behind.iter().try_for_each(|it| writeln!(out, "  {} {}", it.kind, printable(&it.name)))
     }
 
-    /// Each makes the command exit 1.
+    /// Any problem makes the command exit 1.
     pub fn problems(&self) -> Vec<String> {
         let failed = self.steps.iter().filter(|step| step.status == Status::Failed);
         let describe = |step: &StepRecord| {

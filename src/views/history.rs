@@ -29,16 +29,20 @@ use crate::{
     },
 };
 
+/// The report of `history` that is made from a journal. The journal has one line before each write (the intent) and one
+/// after it (the result). The report joins the two.
 #[derive(Debug, Default)]
 pub struct History {
     about: Option<Name>,
+    /// Also show the writes that only record progress or the budget.
     with_bookkeeping: bool,
     pub since: Option<Timestamp>,
     pub records: Vec<JournalLine>,
-    /// The records that have no result yet, by host and write.
+    /// The intents that have no result yet. The key is the host and the write, and the value is an index of `records`.
     open: BTreeMap<(String, String), usize>,
 }
 
+/// One write, with its result.
 #[derive(Debug, Serialize)]
 pub struct JournalLine {
     at: Timestamp,
@@ -46,21 +50,21 @@ pub struct JournalLine {
     step: String,
     volumes: Vec<VolumeId>,
     summary: String,
-    result: Ending,
+    result: WriteResult,
     /// The id of what was created, or the error.
     detail: Option<String>,
     overrides: Vec<String>,
-    // As text, since a full journal would take gigabytes as values.
+    // These two are kept as JSON text. Parsed, a full journal would take gigabytes of memory.
     write: Box<RawValue>,
     evidence: Box<RawValue>,
     #[serde(skip)]
-    grounds: Grounds,
+    shown: ShownEvidence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Display, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
-enum Ending {
+enum WriteResult {
     Done,
     Failed,
     /// The call is under way, or the process died during it.
@@ -69,7 +73,7 @@ enum Ending {
 
 /// The part of the evidence that the table shows.
 #[derive(Debug, Default, Deserialize)]
-struct Grounds {
+struct ShownEvidence {
     reason: Option<String>,
     message: Option<String>,
     pv: Option<String>,
@@ -81,7 +85,7 @@ impl History {
         Self { about, with_bookkeeping, ..Self::default() }
     }
 
-    /// Takes in the next line, or says why it is passed over.
+    /// Adds the next line of the journal. The error says why the line was skipped.
     pub fn read(&mut self, line: &[u8]) -> Result<(), &'static str> {
         #[derive(Deserialize)]
         struct Header {
@@ -102,20 +106,25 @@ impl History {
         let Entry { at, host, step, volumes, phase, write, evidence, overrides, detail, .. } = entry;
         let key = (host.clone(), write.to_string());
         let result = match phase {
-            WritePhase::Intent => Ending::Unknown,
-            WritePhase::Done => Ending::Done,
-            WritePhase::Failed => Ending::Failed,
+            WritePhase::Intent => WriteResult::Unknown,
+            WritePhase::Done => WriteResult::Done,
+            WritePhase::Failed => WriteResult::Failed,
         };
-        if let Some(intent) = self.open.remove(&key).filter(|_| phase != WritePhase::Intent) {
-            (self.records[intent].result, self.records[intent].detail) = (result, detail);
+        // Removed in every case: a second intent for the same write means that the first will never get a result.
+        let open_intent = self.open.remove(&key);
+        if phase != WritePhase::Intent
+            && let Some(intent) = open_intent
+        {
+            self.records[intent].result = result;
+            self.records[intent].detail = detail;
             return;
         }
         let (summary, is_bookkeeping) = summarise(&step, &write);
-        let grounds = Grounds::deserialize(&evidence).unwrap_or_default();
+        let shown = ShownEvidence::deserialize(&evidence).unwrap_or_default();
         let is_about = |name: &Name| {
             volumes.iter().any(|id| name.is(id.as_str()))
-                || grounds.pv.as_ref().is_some_and(|pv| name.is_pv(pv))
-                || grounds.claim.as_ref().is_some_and(|claim| name.is_claim(claim) || name.is_part_of(claim))
+                || shown.pv.as_ref().is_some_and(|pv| name.is_pv(pv))
+                || shown.claim.as_ref().is_some_and(|claim| name.is_claim(claim) || name.is_part_of(claim))
         };
         if (is_bookkeeping && !self.with_bookkeeping)
             || Some(at) < self.since
@@ -123,7 +132,7 @@ impl History {
         {
             return;
         }
-        // A result whose intent was rotated away or torn stands by itself.
+        // Only an intent waits for a result. A result whose intent was rotated away or damaged gets its own row.
         if phase == WritePhase::Intent {
             self.open.insert(key, self.records.len());
         }
@@ -139,7 +148,7 @@ impl History {
             overrides,
             write,
             evidence,
-            grounds,
+            shown,
         });
     }
 
@@ -159,45 +168,56 @@ impl History {
             "overrides",
         ];
         let cells =
-            |JournalLine { at, host, step, volumes, summary, result, detail, overrides, grounds, .. }: &JournalLine| {
+            |JournalLine { at, host, step, volumes, summary, result, detail, overrides, shown, .. }: &JournalLine| {
                 [
                     at.to_string(),
                     host.clone(),
                     step.clone(),
                     Vec::from_iter(volumes.iter().map(VolumeId::as_str)).join(" "),
-                    or_empty(grounds.pv.as_ref()),
-                    or_empty(grounds.claim.as_ref()),
+                    or_empty(shown.pv.as_ref()),
+                    or_empty(shown.claim.as_ref()),
                     summary.clone(),
                     result.to_string(),
                     or_empty(detail.as_ref()),
-                    or_empty(grounds.reason.as_ref()),
-                    or_empty(grounds.message.as_ref()),
+                    or_empty(shown.reason.as_ref()),
+                    or_empty(shown.message.as_ref()),
                     overrides.join(" "),
                 ]
             };
         csv::write(out, header, self.records.iter().map(cells))
     }
 
-    /// The history of one volume also spells out its evidence, each time that changes.
+    /// If the history is about one name, the table also prints the evidence, each time that it changes.
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
         let header = ["TIME", "HOST", "VOLUME", "CLAIM", "ACTION", "RESULT", "REASON"];
         let lines = columns(header, self.records.iter().map(JournalLine::cells));
         writeln!(out, "{}", style(&lines[0]).dim())?;
-        let mut told = (None, &[][..]);
+        let mut previous_why = None;
+        let mut previous_overrides: &[String] = &[];
         for (line, record) in lines[1..].iter().zip(&self.records) {
-            writeln!(out, "{}", if record.result == Ending::Done { style(line) } else { style(line).red() })?;
-            let why = record.grounds.message.as_deref();
-            let is_wanted = self.about.is_some() || record.grounds.reason.is_none();
-            let remarks = [
-                why.filter(|_| is_wanted && why != told.0).map(str::to_owned),
-                (!record.overrides.is_empty() && record.overrides != told.1)
-                    .then(|| format!("run with {}", record.overrides.join(" "))),
-                record.detail.clone().filter(|_| record.result == Ending::Failed),
-                (record.result == Ending::Unknown)
-                    .then(|| "no result was recorded, so it may have taken effect".into()),
-            ];
-            remarks.iter().flatten().try_for_each(|remark| writeln!(out, "    {}", printable(remark)))?;
-            told = (why, &record.overrides);
+            writeln!(out, "{}", if record.result == WriteResult::Done { style(line) } else { style(line).red() })?;
+            let why = record.shown.message.as_deref();
+            let is_wanted = self.about.is_some() || record.shown.reason.is_none();
+            let mut remark = |text: &str| writeln!(out, "    {}", printable(text));
+            if is_wanted
+                && why != previous_why
+                && let Some(why) = why
+            {
+                remark(why)?;
+            }
+            if !record.overrides.is_empty() && record.overrides != previous_overrides {
+                remark(&format!("run with {}", record.overrides.join(" ")))?;
+            }
+            if record.result == WriteResult::Failed
+                && let Some(error) = &record.detail
+            {
+                remark(error)?;
+            }
+            if record.result == WriteResult::Unknown {
+                remark("no result was recorded, so it may have taken effect")?;
+            }
+            previous_why = why;
+            previous_overrides = &record.overrides;
         }
         Ok(())
     }
@@ -211,20 +231,20 @@ impl JournalLine {
             [id, rest @ ..] if rest.is_empty() || self.step == "restore" => Some(id.to_string()),
             many => Some(count(many.len(), "volume")),
         };
-        let created = self.detail.as_ref().filter(|_| self.result == Ending::Done);
+        let created = if self.result == WriteResult::Done { self.detail.as_ref() } else { None };
         [
             to_the_second(self.at),
             host_in(&self.host).to_owned(),
             or_dash(volume),
-            or_dash(self.grounds.claim.as_ref()),
+            or_dash(self.shown.claim.as_ref()),
             created.map_or(self.summary.clone(), |id| format!("{} {id}", self.summary)),
             self.result.to_string(),
-            or_dash(self.grounds.reason.as_ref()),
+            or_dash(self.shown.reason.as_ref()),
         ]
     }
 }
 
-/// A write in a few words, and whether it only keeps track of progress or of the budget.
+/// Describes a write in a few words. The flag is true if the write only records progress or the budget.
 fn summarise(step: &str, write: &Value) -> (String, bool) {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let object = || {
@@ -303,7 +323,7 @@ mod tests {
         history
     }
 
-    fn results(history: &History) -> Vec<Ending> {
+    fn results(history: &History) -> Vec<WriteResult> {
         history.records.iter().map(|record| record.result).collect()
     }
 
@@ -312,9 +332,9 @@ mod tests {
         let other = "vol-00000002";
         let entries =
             [detach("intent", VOLUME), detach("intent", other), detach("failed", other), detach("done", VOLUME)];
-        assert_eq!(results(&history(None, false, &entries)), [Ending::Done, Ending::Failed]);
+        assert_eq!(results(&history(None, false, &entries)), [WriteResult::Done, WriteResult::Failed]);
         for name in [other, "shop/data-00000002"] {
-            assert_eq!(results(&history(Some(name), false, &entries)), [Ending::Failed]);
+            assert_eq!(results(&history(Some(name), false, &entries)), [WriteResult::Failed]);
         }
     }
 
@@ -322,12 +342,17 @@ mod tests {
     fn an_intent_with_no_result_is_unknown_and_a_result_alone_still_shows() {
         let entries =
             [detach("done", VOLUME), detach("intent", VOLUME), detach("intent", VOLUME), detach("done", VOLUME)];
-        assert_eq!(results(&history(None, false, &entries)), [Ending::Done, Ending::Unknown, Ending::Done]);
+        assert_eq!(
+            results(&history(None, false, &entries)),
+            [WriteResult::Done, WriteResult::Unknown, WriteResult::Done]
+        );
     }
 
     #[test]
     fn a_line_cut_anywhere_loses_only_itself() {
-        let (mut history, line) = (History::default(), detach("intent", VOLUME).to_string().replace("was", "wäs"));
+        let mut history = History::default();
+        // With a character of two bytes, one of the cuts leaves invalid UTF-8.
+        let line = detach("intent", VOLUME).to_string().replace("was", "wäs");
         (1..line.len()).for_each(|cut| assert_eq!(history.read(&line.as_bytes()[..cut]), Err("torn or damaged")));
         assert_eq!(history.read(br#"{"v": 2, "novel": true}"#), Err("from a newer release"));
         assert_eq!((history.read(b"\r"), history.read(format!("{line}\r").as_bytes())), (Ok(()), Ok(())));
@@ -346,7 +371,7 @@ mod tests {
         let entries: Vec<Value> = writes.iter().map(|write| entry("intent", VOLUME, write)).collect();
         let shown: Vec<String> = history(None, false, &entries).records.into_iter().map(|r| r.summary).collect();
         assert_eq!(shown, ["mark as an orphan", "give up, and back off", "unmark"]);
-        assert_eq!(history(None, true, &entries).records.len(), 5);
+        assert_eq!(history(None, true, &entries).records.len(), writes.len());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What `uninstall` has undone, and what of the janitor's stays.
+//! The report of `uninstall`: what it has undone, and what the janitor leaves behind.
 
 use std::io::{self, Write};
 
@@ -38,7 +38,7 @@ struct Leftover {
     next: Option<String>,
 }
 
-/// What the hand-back and the unmarking came to.
+/// The results of handing the PVs back and of removing the marks.
 pub struct Undone<'a> {
     pub handed_back: Vec<Symbol>,
     pub still_taken_over: Vec<(Symbol, Finding)>,
@@ -48,6 +48,7 @@ pub struct Undone<'a> {
     pub dry_run: bool,
 }
 
+/// Collects what stays after the uninstall.
 struct Lister<'a> {
     judge: &'a Judge<'a>,
     commands: &'a Commands,
@@ -61,7 +62,10 @@ impl Leftovers {
         let mut marked = unmarking.staying.clone();
         for (pv, finding) in still_taken_over {
             let volume = judge.inventory.cluster.pvs.get(&pv).and_then(|pv| pv.volume.as_ref());
-            volume.inspect(|id| _ = marked.remove(*id));
+            // The line for the PV covers its volume, so the volume's mark gets no line of its own.
+            if let Some(id) = volume {
+                marked.remove(id);
+            }
             let message = format!("PV {pv} stays taken over, so nothing deletes its volume: {}", finding.message);
             lister.add("pv", message, volume.and_then(|id| lister.cost_of(id)), Some(Advice::RetainPv(pv)));
         }
@@ -76,15 +80,14 @@ impl Leftovers {
     }
 
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (pvs, marks) = (count(self.handed_back.len(), "PV"), count(self.marks_removed, "mark"));
-        let (headline, title) = match self.dry_run {
-            true => {
-                (format!("Would pause the janitors for an hour, hand back {pvs} and remove {marks}."), "Would stay:")
-            }
-            false => {
-                (format!("Paused the janitors for an hour, handed back {pvs} and removed {marks}."), "What stays:")
-            }
+        let pvs = count(self.handed_back.len(), "PV");
+        let marks = count(self.marks_removed, "mark");
+        let headline = if self.dry_run {
+            format!("Would pause the janitors for an hour, hand back {pvs} and remove {marks}.")
+        } else {
+            format!("Paused the janitors for an hour, handed back {pvs} and removed {marks}.")
         };
+        let title = if self.dry_run { "Would stay:" } else { "What stays:" };
         writeln!(out, "{}", style(headline).bold())?;
         self.handed_back.iter().try_for_each(|pv| writeln!(out, "    {}", printable(pv)))?;
         if !self.handed_back.is_empty() {
@@ -94,7 +97,9 @@ impl Leftovers {
         for Leftover { message, monthly_cost, next, .. } in &self.stays {
             let cost = monthly_cost.map(|cost| format!(" (${cost:.2} a month)")).unwrap_or_default();
             writeln!(out, "    {}{cost}", printable(message))?;
-            next.iter().try_for_each(|command| writeln!(out, "        {}", style(printable(command)).cyan()))?;
+            if let Some(command) = next {
+                writeln!(out, "        {}", style(printable(command)).cyan())?;
+            }
         }
         Ok(())
     }
@@ -117,7 +122,8 @@ impl Lister<'_> {
             let message = "EC2 was not read, so safety snapshots and marks in tags may stay too".into();
             return self.add("snapshots", message, None, Some(Advice::ListSnapshots));
         }
-        let (mut ours, mut ends) = (Vec::new(), Vec::new());
+        let mut ours = Vec::new();
+        let mut ends = Vec::new();
         for of_volume in judge.inventory.account.snapshots.values() {
             for snapshot in of_volume.iter().filter(|it| judge.inventory.cluster_uid() == Some(&it.cluster_uid)) {
                 ours.push(snapshot);
@@ -130,7 +136,7 @@ impl Lister<'_> {
         let sum = SnapshotSum::of(ours, judge.prices());
         let until = ends.into_iter().max().map(|end| format!(", the last until {}", to_the_second(end)));
         let message = format!(
-            "{} for restore{}; this expires those whose time is over",
+            "{} for restore{}; the command below deletes the snapshots that are past their retention",
             count(sum.snapshots, "safety snapshot"),
             until.unwrap_or_default()
         );
@@ -143,7 +149,7 @@ impl Lister<'_> {
         let retained = tagged.filter(|volume| self.judge.case(&volume.id).is_of_concern()).count();
         if retained > 0 {
             let message = format!(
-                "the tag {} on {}, which keeps a later discard --cluster from taking them",
+                "the tag {} on {}, which keeps a later discard --cluster from deleting them",
                 tags::RETAINED,
                 count(retained, "volume")
             );

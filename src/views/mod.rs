@@ -1,4 +1,5 @@
-//! What people read, as pure functions of the domain.
+//! The reports, tables and messages that people read. A view only puts the domain's verdicts into words, and decides
+//! nothing itself.
 
 pub mod advice;
 pub mod catalogue;

@@ -18,6 +18,7 @@ use crate::{
     views::advice::Commands,
 };
 
+/// The report of `restore`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
@@ -26,7 +27,7 @@ pub struct Receipt {
     snapshot: SnapshotId,
     taken: Timestamp,
     original: VolumeId,
-    /// None only in a dry run.
+    /// The restored volume. `None` only in a dry run.
     volume: Option<VolumeId>,
     volume_existed: bool,
     disk: Shape,
@@ -46,7 +47,7 @@ struct Note {
 }
 
 impl Receipt {
-    /// `volume` is None if this is a dry run and there is none yet.
+    /// `volume` is the restored volume. It is `None` if this is a dry run and no earlier restore has created it.
     pub fn new(
         blueprint: &Blueprint,
         scene: &Scene,
@@ -55,12 +56,13 @@ impl Receipt {
         prices: &Prices,
         commands: &Commands,
     ) -> Self {
-        // Someone may have pointed the PV at another claim since.
+        // Someone may have pointed the PV at another claim since an earlier restore.
         let claim =
             scene.pv.and_then(|pv| pv.claim.as_ref()).map_or_else(|| blueprint.claim(), |claim| claim.key.clone());
         let pv = scene.pv.map_or_else(|| blueprint.pv_name(), |pv| pv.meta.name().to_owned());
-        let (snapshot, disk) = (&blueprint.backup.snapshot, &blueprint.recipe.disk);
-        let holder = scene.inventory.cluster.claims.get(&claim).filter(|claim| claim.meta.deleted.is_none());
+        let snapshot = &blueprint.backup.snapshot;
+        let disk = &blueprint.recipe.disk;
+        let live_claim = scene.inventory.cluster.claims.get(&claim).filter(|claim| claim.meta.deleted.is_none());
         let notes = [
             other_cluster(blueprint),
             original_is_there(scene, commands),
@@ -79,7 +81,7 @@ impl Receipt {
             disk: disk.clone(),
             monthly_cost: prices.monthly(disk),
             pv_existed: scene.pv.is_some(),
-            bound: holder.is_some() && scene.pv.is_some_and(|pv| pv.phase == Phase::Bound),
+            bound: live_claim.is_some() && scene.pv.is_some_and(|pv| pv.phase == Phase::Bound),
             claim_manifest: blueprint.claim_manifest(&claim, &pv),
             notes: notes.into_iter().flatten().collect(),
             pv,
@@ -95,7 +97,8 @@ impl Receipt {
             (false, true) => "Would restore",
             (false, false) => "Restored",
         };
-        let (taken, age) = (to_the_second(self.taken), roughly(now.after(self.taken)));
+        let taken = to_the_second(self.taken);
+        let age = roughly(now.after(self.taken));
         let title = format!("{verb} {original} as it was at {taken} ({age} ago), from {snapshot}");
         writeln!(out, "{}", style(title).for_stderr().bold())?;
         let earlier = |existed| if existed { "; made earlier" } else { "" };
@@ -107,9 +110,9 @@ impl Receipt {
 
         let last = match (self.bound, self.dry_run) {
             (true, _) => None,
-            (false, true) => Some(note("This was a dry run. To restore it:".into(), Some(again.to_owned()))),
+            (false, true) => Some(note("This was a dry run. To restore the volume:".into(), Some(again.to_owned()))),
             (false, false) => {
-                let message = "Unless you piped it to kubectl, the claim has yet to be created:".into();
+                let message = "If you did not pipe the output to kubectl, you must still create the claim:".into();
                 Some(note(message, Some(format!("{again} | {}", commands.command(&Advice::Apply)))))
             }
         };
@@ -142,47 +145,53 @@ fn note(message: String, next: Option<String>) -> Note {
 }
 
 fn other_cluster(blueprint: &Blueprint) -> Option<Note> {
+    if !blueprint.is_for_another_cluster() {
+        return None;
+    }
     let tags = match blueprint.cluster_name {
-        Some(name) => format!("The volume's cluster tags name {name} instead."),
-        None => "This one has no known name, so the volume gets no cluster's tag.".into(),
+        Some(name) => format!("The new volume's cluster tags name this cluster, {name}."),
+        None => "This cluster has no known name, so the new volume gets no cluster tag.".into(),
     };
-    let origin = match blueprint.backup.snapshot.is_ownerless() {
-        true => "The volume had no cluster left",
-        false => "Another cluster took this snapshot",
+    let origin = if blueprint.backup.snapshot.is_ownerless() {
+        "The original volume belonged to no running cluster"
+    } else {
+        "Another cluster took this snapshot"
     };
-    blueprint.is_for_another_cluster().then(|| note(format!("{origin}. {tags}"), None))
+    Some(note(format!("{origin}. {tags}"), None))
 }
 
 fn original_is_there(scene: &Scene, commands: &Commands) -> Option<Note> {
     let Volume { id, state, .. } = scene.original.as_ref()?;
-    let message =
-        format!("{id} itself still exists ({state}), and may hold newer data. To see what will become of it:");
+    let message = format!(
+        "{id} itself still exists ({state}), and may hold newer data. To see what the janitor will do with it:"
+    );
     Some(note(message, Some(commands.command(&Advice::Explain(Name::new(ObjectKind::Volume, id))))))
 }
 
 fn pv_is_released(scene: &Scene, commands: &Commands) -> Option<Note> {
     let name = scene.pv.filter(|pv| matches!(pv.phase, Phase::Released | Phase::Failed))?.meta.name();
-    let message = "A claim has used this volume since, and was deleted. No new one can bind to the PV until you run:";
+    let message = "A claim used the restored volume, and was deleted. No new claim can bind to the PV until you run:";
     Some(note(message.into(), Some(commands.command(&Advice::UnbindPv(name.into())))))
 }
 
 fn namespace_is_missing(inventory: &Inventory, name: &str, commands: &Commands) -> Option<Note> {
     let create = commands.command(&Advice::CreateNamespace(name.into()));
     match inventory.cluster.namespaces.get(name) {
-        None => Some(note(format!("The namespace {name} does not exist. The claim needs it:"), Some(create))),
+        None => Some(note(format!("The namespace {name} does not exist. Create it before the claim:"), Some(create))),
         Some(namespace) => namespace.meta.deleted.map(|_| {
-            let message = format!("The namespace {name} is Terminating. The claim needs a new one:");
+            let message = format!("The namespace {name} is Terminating. Wait until it is gone, and create it again:");
             note(message, Some(format!("{} && {create}", commands.command(&Advice::AwaitNamespace(name.into())))))
         }),
     }
 }
 
-/// The usual case: a StatefulSet has made the claim again, with an empty disk.
+/// A note for when another claim has the name that the restored claim needs. Usually a StatefulSet has created the
+/// claim again, with an empty disk.
 fn name_is_taken(inventory: &Inventory, key: &Key, pv: &str, commands: &Commands) -> Option<Note> {
     let other = inventory.cluster.claims.get(key)?.volume_name.as_ref().filter(|other| *other != pv)?;
     let message = format!(
-        "A claim {key} exists, with the PV {other}, and must go before this one can take its name. \
-         Stop its pods; then, to delete it and keep its disk:"
+        "A claim {key} exists, with the PV {other}, and must be deleted before the restored claim can take its name. \
+         Stop its pods. Then, to delete that claim and keep its disk:"
     );
     let steps = [Advice::RetainPv(other.clone()), Advice::Delete(Name::at(ObjectKind::Claim, key))];
     Some(note(message, Some(steps.map(|step| commands.command(&step)).join(" && "))))
@@ -217,12 +226,13 @@ mod tests {
         Pv { meta: meta("", "restored-snap-00000001"), phase, claim, ..Pv::default() }
     }
 
-    /// The text and the claim for a restore of shop/data among these objects.
-    fn told(objects: impl IntoIterator<Item = Object>, pv: Option<Pv>) -> (String, String) {
+    /// The text and the claim's manifest that a restore of shop/data prints, in a cluster with these objects.
+    fn restore_output(objects: impl IntoIterator<Item = Object>, pv: Option<Pv>) -> (String, String) {
         let mut inventory = empty_inventory();
         objects.into_iter().for_each(|object| inventory.cluster.put(object));
         let backup = backup(1, "shop", "data");
-        let (blueprint, mut text) = (blueprint(&backup), Vec::new());
+        let blueprint = blueprint(&backup);
+        let mut text = Vec::new();
         let volume = made(&blueprint, 2);
         let scene = Scene {
             inventory: &inventory,
@@ -243,23 +253,23 @@ Restored vol-00000001 as it was at 1970-01-01T00:00:01Z (2m ago), from snap-0000
     volume  vol-f0000002: 20 GiB gp3 in us-east-1d, $1.60 a month
     PV      restored-snap-00000001: Retain, reserved for claim shop/data
 
-Unless you piped it to kubectl, the claim has yet to be created:
+If you did not pipe the output to kubectl, you must still create the claim:
     AGAIN | kubectl apply -f -
 ";
-        assert_eq!(told([namespace("shop")], None).0, expected);
+        assert_eq!(restore_output([namespace("shop")], None).0, expected);
     }
 
     #[test]
     fn a_namespace_that_is_gone_or_going_is_named() {
-        assert!(told([], None).0.contains("    kubectl create namespace shop\n"));
+        assert!(restore_output([], None).0.contains("    kubectl create namespace shop\n"));
         let meta = Meta { deleted: Some(Timestamp::UNIX_EPOCH), ..meta("", "shop") };
         let going = Object::Namespace(Namespace { meta, ..Namespace::default() });
-        assert!(told([going], None).0.contains("ebs-janitor wait namespace/shop"));
+        assert!(restore_output([going], None).0.contains("ebs-janitor wait namespace/shop"));
     }
 
     #[test]
     fn a_newer_claim_is_deleted_only_after_its_disk_is_retained() {
-        let (text, _) = told([namespace("shop"), claim("data", "pvc-new")], None);
+        let (text, _) = restore_output([namespace("shop"), claim("data", "pvc-new")], None);
         assert!(
             text.contains(r#"pv pvc-new -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' && kubectl delete"#)
         );
@@ -268,18 +278,23 @@ Unless you piped it to kubectl, the claim has yet to be created:
     #[test]
     fn once_the_claim_is_bound_nothing_remains() {
         let objects = [namespace("shop"), claim("data", "restored-snap-00000001")];
-        let (text, _) = told(objects, Some(pv(Phase::Bound, "data")));
+        let (text, _) = restore_output(objects, Some(pv(Phase::Bound, "data")));
         assert!(text.starts_with("Already restored") && text.contains("bound to claim") && !text.contains("kubectl"));
     }
 
     #[test]
     fn a_released_pv_comes_with_the_patch_that_frees_it() {
-        assert!(told([namespace("shop")], Some(pv(Phase::Released, "data"))).0.contains(r#""claimRef":{"uid":null"#));
+        assert!(
+            restore_output([namespace("shop")], Some(pv(Phase::Released, "data")))
+                .0
+                .contains(r#""claimRef":{"uid":null"#)
+        );
     }
 
     #[test]
     fn the_claim_follows_a_pv_that_was_pointed_elsewhere() {
-        let (text, manifest) = told([namespace("shop"), claim("data", "pvc-new")], Some(pv(Phase::Available, "old")));
+        let (text, manifest) =
+            restore_output([namespace("shop"), claim("data", "pvc-new")], Some(pv(Phase::Available, "old")));
         assert!(manifest.contains(r#"name: "old""#) && !text.contains("pvc-new"));
     }
 }

@@ -18,11 +18,12 @@ use crate::{
 /// How many rows the table has without `--all`.
 const MOST_ROWS: usize = 20;
 
+/// The report of `history` that is made from the shared state.
 #[derive(Debug, Default, Serialize)]
 pub struct Removals {
     summary: Summary,
     /// Oldest first.
-    removals: Vec<Item>,
+    removals: Vec<RemovalRow>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -34,7 +35,7 @@ struct Summary {
     under_way: usize,
     called_off: usize,
     forced: usize,
-    /// Those on which an attempt failed, even if a later one succeeded.
+    /// How many volumes had an attempt that failed, even if a later attempt succeeded.
     failed: usize,
     restored: usize,
     /// When Kubernetes stopped retrying the last of the released volumes that were attached.
@@ -43,7 +44,7 @@ struct Summary {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Item {
+struct RemovalRow {
     volume: VolumeId,
     pv: Option<Symbol>,
     claim: Option<Key>,
@@ -75,26 +76,28 @@ impl Removals {
             about.is_none_or(|name| is_about(removal, name)) && last_event(removal).flatten() >= since
         };
         let chosen = Vec::from_iter(history.removals.iter().filter(fits));
-        Self { summary: Summary::of(&chosen), removals: chosen.into_iter().map(Item::of).collect() }
+        Self { summary: Summary::of(&chosen), removals: chosen.into_iter().map(RemovalRow::of).collect() }
     }
 
     pub fn is_empty(&self) -> bool {
         self.removals.is_empty()
     }
 
-    /// Without `all`, a long table has only the newest rows, and those that were forced or failed.
+    /// Without `all`, a long table has only the newest rows, and the volumes that were forced or had a failure.
     pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
         self.summary.write(out)?;
         let first_of_newest = if all { 0 } else { self.removals.len().saturating_sub(MOST_ROWS) };
         let is_shown =
-            |(place, item): &(usize, &Item)| *place >= first_of_newest || item.forced || item.failure.is_some();
+            |(place, item): &(usize, &RemovalRow)| *place >= first_of_newest || item.forced || item.failure.is_some();
         let shown = Vec::from_iter(self.removals.iter().enumerate().filter(is_shown).map(|(_, item)| item));
         let header = ["TIME", "VOLUME", "CLAIM", "SIZE", "OUTCOME", "SNAPSHOT", "BY"];
         let lines = columns(header, shown.iter().map(|item| item.cells()));
         writeln!(out, "\n{}", style(&lines[0]).dim())?;
         for (line, item) in lines[1..].iter().zip(&shown) {
             writeln!(out, "{line}")?;
-            item.failure.iter().try_for_each(|why| writeln!(out, "    an attempt failed: {}", printable(why)))?;
+            if let Some(why) = &item.failure {
+                writeln!(out, "    an attempt failed: {}", printable(why))?;
+            }
         }
         match self.removals.len() - shown.len() {
             0 => Ok(()),
@@ -105,9 +108,10 @@ impl Removals {
 
 impl Summary {
     fn of(removals: &[&Removal]) -> Self {
-        let how_many = |is_one: fn(&Removal) -> bool| removals.iter().filter(|removal| is_one(removal)).count();
+        let how_many = |counts_in: fn(&Removal) -> bool| removals.iter().filter(|removal| counts_in(removal)).count();
         let deleted = || removals.iter().filter(|removal| removal.deleted.is_some());
         let flooding = removals.iter().filter(|it| it.class == Some(Class::Released) && it.was_attached);
+        // `None` if Kubernetes still retries any of these volumes.
         let ends: Option<Vec<Timestamp>> =
             flooding.map(|it| it.taken_over.or(it.detached).or(it.deleted).or(it.spared)).collect();
         Self {
@@ -140,7 +144,7 @@ impl Summary {
     }
 }
 
-impl Item {
+impl RemovalRow {
     fn of(removal: &Removal) -> Self {
         let claim = removal.claim();
         let Removal { volume, pv, size_gib, by, class, marked, taken_over, detached, forced, failure, .. } =
@@ -194,7 +198,8 @@ mod tests {
         stored::history::Development,
     };
 
-    /// Thirty released volumes of 10 GiB were taken over, a minute apart. The first was forced, and the second failed.
+    /// Thirty released volumes of 10 GiB were taken over, a minute apart. The first was forced. The second failed, and
+    /// all the others are deleted.
     fn incident() -> History {
         let mut history = History::default();
         for number in 1..=30 {
@@ -228,6 +233,7 @@ mod tests {
             to_the_second(ago(30 * MINUTE))
         );
         assert!(text.starts_with(&summary), "{text}");
+        // Of the 30 rows, the table shows the 20 newest, the forced one and the failed one. That hides 8.
         let parts = ["deleted (forced)", r"an attempt failed: it stays\u{1b}[2J", "... and 8 more"];
         assert!(parts.iter().all(|part| text.contains(part)) && !text.contains("shop/data-3 "), "{text}");
     }
@@ -239,6 +245,7 @@ mod tests {
         };
         assert_eq!(found(Some("shop/data-7"), None), 1);
         assert_eq!(found(Some("blog"), None), 0);
+        // Only the 29 deletions happened in the last hour.
         assert_eq!(found(None, Some(ago(HOUR))), 29);
     }
 }

@@ -11,6 +11,7 @@ use crate::domain::{
     text::printable,
 };
 
+/// The report of `history --savings`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statement {
@@ -20,7 +21,7 @@ pub struct Statement {
     total: Line,
 }
 
-/// The first three amounts are net of restores.
+/// One month, or the total. Restored volumes are subtracted from `volumes`, `size_gib` and `monthly_cost_ended`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
@@ -60,9 +61,10 @@ impl Line {
 }
 
 impl Statement {
-    /// From the month `first` on.
+    /// Covers the month `first` and all later months.
     pub fn new(cluster: String, savings: &Savings, first: String) -> Self {
-        let (mut months, mut total) = (Vec::new(), Totals::default());
+        let mut months = Vec::new();
+        let mut total = Totals::default();
         for (month, totals) in savings.months.range(first..) {
             months.push(Line::new(Some(month), *totals));
             total += *totals;
@@ -73,14 +75,19 @@ impl Statement {
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
         let cluster = printable(&self.cluster);
         if self.months.is_empty() {
-            return writeln!(out, "No removal is counted in {cluster} for that time.");
+            return writeln!(out, "No removal is recorded in {cluster} for that period.");
         }
         let header = ["MONTH", "VOLUMES", "GiB", "$/MONTH ENDED", "RESTORED", "$ SNAPSHOTS"];
         let lines = columns(header, self.months.iter().chain([&self.total]).map(Line::cells));
-        writeln!(out, "Savings of {cluster}, less restores\n\n{}\n{}", style(&lines[0]).dim(), lines[1..].join("\n"))?;
         writeln!(
             out,
-            "\nEach volume is at the prices that were configured when it went. Its snapshot is paid for once, and costs at most this."
+            "Savings of {cluster}, without the volumes that were restored\n\n{}\n{}",
+            style(&lines[0]).dim(),
+            lines[1..].join("\n")
+        )?;
+        writeln!(
+            out,
+            "\nEach volume is counted at the prices that were configured when it was deleted.\n$ SNAPSHOTS is the most that the safety snapshots cost. You pay that once, not every month."
         )
     }
 

@@ -37,7 +37,7 @@ pub struct Status {
     pause: Option<Pause>,
     budget: Budget,
     stages: BTreeMap<Progress, usize>,
-    /// How many of those in the stage `snapshot` are detached already.
+    /// How many volumes in the stage `snapshot` are already detached, and so wait for their last snapshot.
     last_snapshots: usize,
     taken_over: usize,
     /// How many claims have been warned, and when the first of them expires.
@@ -45,7 +45,7 @@ pub struct Status {
     next_expiry: Option<Timestamp>,
     settings: Vec<PublishedEntry>,
     notes: Vec<String>,
-    /// What could not be read. Each makes the command exit 1.
+    /// What could not be read. Any problem makes the command exit 1.
     pub problems: Vec<String>,
 }
 
@@ -55,7 +55,7 @@ struct PublishedEntry {
     publisher: Publisher,
     #[serde(flatten)]
     published: Published,
-    /// The command that withdraws it.
+    /// The command that withdraws this entry.
     withdraw: String,
 }
 
@@ -81,7 +81,7 @@ impl PublishedEntry {
     }
 }
 
-/// Where EC2 cannot be read, the mark on the PV is taken at its word.
+/// How far the work on a volume has got. If EC2 cannot be read, the stage comes from the mark on the PV alone.
 fn stage_of(case: Case) -> Option<Progress> {
     let assessment = Planner::new(case.judge).assess(case, &Default::default());
     if assessment.verdict.finding.reason != Reason::Unreadable {
@@ -105,23 +105,24 @@ impl Status {
             Vec::from_iter(judge.inventory.cluster.claims.values().filter_map(|claim| announced_expiry(claim)));
         let pause = judge.inventory.cluster.state.pause_at(judge.now).cloned();
         let say = |text: &str, advice| format!("{text}: {}", setting.commands.command(&advice));
-        let notes = [
-            setting.leadership.caveat(),
-            pause.as_ref().map(|_| say("To lift the pause", Advice::Resume)),
-            (stages[&Progress::Failed] > 0).then(|| say("To see which have failed", Advice::Audit)),
-            (taken_over > 0 && setting.leadership == Leadership::Vacant).then(|| {
-                match judge.would_accept_hand_back() {
-                    true => say(
-                        "Nothing else deletes the PVs that are taken over. If no janitor is to run again",
-                        Advice::HandBack,
-                    ),
-                    false => say(
-                        "Nothing else deletes the PVs that are taken over, and some may not be handed back. To see why",
-                        Advice::PreviewHandBack,
-                    ),
-                }
-            }),
-        ];
+        let mut notes = Vec::from_iter(setting.leadership.caveat());
+        if pause.is_some() {
+            notes.push(say("To end the pause", Advice::Resume));
+        }
+        if stages[&Progress::Failed] > 0 {
+            notes.push(say("To see which volumes have failed", Advice::Audit));
+        }
+        if taken_over > 0 && setting.leadership == Leadership::Vacant {
+            if judge.would_accept_hand_back() {
+                let text =
+                    "Only a janitor deletes the PVs that are taken over. If no janitor will run again, hand them back";
+                notes.push(say(text, Advice::HandBack));
+            } else {
+                let text =
+                    "Only a janitor deletes the PVs that are taken over, and some cannot be handed back. To see why";
+                notes.push(say(text, Advice::PreviewHandBack));
+            }
+        }
         Self {
             schema_version: 1,
             generated_at: judge.now,
@@ -141,7 +142,7 @@ impl Status {
                     withdraw: setting.commands.command(&Advice::Withdraw(publisher)),
                 }
             })),
-            notes: notes.into_iter().flatten().collect(),
+            notes,
             problems: one_for_each_fix(judge.inventory.faults().values()),
         }
     }

@@ -1,4 +1,5 @@
-//! Words advice as commands that are aimed at the cluster and the account that the run read.
+//! Turns each `Advice` into a shell command. The commands repeat this run's flags, so that they reach the same cluster
+//! and the same AWS account.
 
 pub mod ways_out;
 
@@ -15,7 +16,7 @@ use crate::domain::{
     stored::settings::Publisher,
 };
 
-/// For each tool, the flags to repeat, each with a leading space.
+/// The flags of this run that a suggested command must repeat, for each tool. Each flag has a leading space.
 #[derive(Clone, Debug, Default)]
 pub struct Commands {
     pub janitor: String,
@@ -23,7 +24,8 @@ pub struct Commands {
     pub aws: String,
     /// `--volume`, `--namespace` and `--plan`, so that no suggested sweep is wider than the run.
     pub scope: String,
-    /// What the run overrode, without which a sweep would not carry on where it left off.
+    /// This field and the next two are settings that the run overrode. A suggested sweep needs them to continue the
+    /// work.
     pub grace_period: Option<Span>,
     pub deletes_per_hour: Option<u32>,
     pub no_snapshot: bool,
@@ -41,28 +43,36 @@ fn quoted(word: &str) -> String {
 }
 
 impl Commands {
-    /// What saves the listings. Volumes come first: a provisioner makes a volume before its PV, so none
-    /// then looks untracked.
+    /// The commands that save the listings for an offline audit. Volumes are saved first: a provisioner creates a
+    /// volume before its PV, so in the other order a new volume would seem to have no PV.
     pub const COLLECT: [&str; 3] = [
         "aws ec2 describe-volumes --include-managed-resources --output json > volumes.json",
         "aws ec2 describe-instances --include-managed-resources --output json > instances.json",
         "kubectl get pv,pvc,pods,nodes,namespaces,volumeattachments,deploy,rs,sts,ds,jobs,cronjobs,rc -A -o json > cluster.json",
     ];
 
-    /// What saves the listings that only `stuck` reads.
+    /// The command that saves the listings that only `stuck` reads.
     pub const COLLECT_CLUES: &str = "kubectl get events,csinodes,storageclasses -A -o json > clues.json";
 
     fn sweep(&self, SweepOrder { only, namespaces, skips_grace, deletes_per_hour }: &SweepOrder) -> String {
-        let flags = [
-            only.as_ref().map(|id| flag("volume", id)),
-            Some(namespaces.iter().map(|name| flag("namespace", name)).collect()),
-            skips_grace.then_some(Span(Duration::ZERO)).or(self.grace_period).map(|span| flag("grace-period", span)),
-            deletes_per_hour
-                .or(self.deletes_per_hour.map(|count| count as usize))
-                .map(|count| flag("deletes-per-hour", count)),
-            self.no_snapshot.then(|| " --no-snapshot".into()),
-        ];
-        format!("--once --no-dry-run{}{}", String::from_iter(flags.into_iter().flatten()), self.scope)
+        let mut flags = String::from("--once --no-dry-run");
+        if let Some(id) = only {
+            flags += &flag("volume", id);
+        }
+        for name in namespaces {
+            flags += &flag("namespace", name);
+        }
+        let grace_period = if *skips_grace { Some(Span(Duration::ZERO)) } else { self.grace_period };
+        if let Some(span) = grace_period {
+            flags += &flag("grace-period", span);
+        }
+        if let Some(count) = deletes_per_hour.or(self.deletes_per_hour.map(|count| count as usize)) {
+            flags += &flag("deletes-per-hour", count);
+        }
+        if self.no_snapshot {
+            flags += " --no-snapshot";
+        }
+        flags + &self.scope
     }
 }
 
@@ -90,7 +100,7 @@ impl Wording for Commands {
             Advice::Apply => kubectl("apply -f -"),
             Advice::ListNodesByZone => kubectl("get nodes -L topology.kubernetes.io/zone"),
             Advice::ListApiServices => kubectl("get apiservices"),
-            // Its renewTime shows whether it runs, even where the control plane is out of sight.
+            // The Lease's renewTime shows whether the controller manager runs, even in a managed control plane.
             Advice::CheckControllers => kubectl("describe lease/kube-controller-manager -n kube-system"),
             Advice::Delete(Name { kind: ObjectKind::Pv, name, .. }) => kubectl(&format!("delete pv {}", quoted(name))),
             Advice::Delete(name) => kubectl(&format!("delete {}", name.arguments())),

@@ -12,12 +12,13 @@ use crate::domain::{
     model::{Attachment, InstanceId, Key, Pod, Pv, Timestamp, VolumeAttachment, VolumeId},
 };
 
+/// One object in the tree that `explain` draws.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Link {
     #[serde(flatten)]
     pub name: Name,
     pub state: String,
-    /// When it began Terminating.
+    /// When the object began Terminating.
     pub since: Option<Timestamp>,
     pub details: Vec<String>,
     pub blocks: bool,
@@ -51,10 +52,11 @@ impl Link {
     }
 }
 
-/// From the top of the chain downwards.
+/// The links from the top of the chain down to one of its ends.
 type Path = Vec<Link>;
 
-/// Paths that begin alike share that beginning. A claim and its namesake differ in state.
+/// Builds the tree: paths that begin with the same links share them. The state is compared too, which keeps a claim
+/// that is gone apart from a new claim of the same name.
 fn merge(paths: Vec<Path>) -> Vec<Link> {
     let mut roots: Vec<Link> = Vec::new();
     for path in paths {
@@ -72,7 +74,7 @@ fn merge(paths: Vec<Path>) -> Vec<Link> {
 }
 
 impl<'a> Diagnosis<'a> {
-    /// Empty if the target does not exist, and nothing refers to it either.
+    /// The tree around the target. It is empty if the target does not exist, and nothing refers to it either.
     pub(super) fn chain(&self, target: &Name) -> Vec<Link> {
         let inventory = self.judge.inventory;
         merge(match target.kind {
@@ -138,7 +140,7 @@ impl<'a> Diagnosis<'a> {
         self.join(&self.judge.pods_naming(key), Some(link), tails)
     }
 
-    /// The PVs, and the volumes without one, whose claim is gone.
+    /// The paths through claims that are gone, to the PVs and the volumes that those claims left.
     fn through_former_claims(&self, is_wanted: impl Fn(&Key) -> bool) -> Vec<Path> {
         let judge = self.judge;
         let pvs = judge
@@ -178,12 +180,12 @@ impl<'a> Diagnosis<'a> {
     fn through_record(&self, record: &'a VolumeAttachment) -> Vec<Path> {
         match record.pv.as_ref().map(|name| (name, self.judge.inventory.cluster.pvs.get(name))) {
             Some((_, Some(pv))) => self.through_pv(pv),
-            gone => vec![
-                gone.map(|(name, _)| Link::gone(Name::new(ObjectKind::Pv, name)))
-                    .into_iter()
-                    .chain(self.down_from_record(record))
-                    .collect(),
-            ],
+            Some((name, None)) => {
+                let mut path = vec![Link::gone(Name::new(ObjectKind::Pv, name))];
+                path.extend(self.down_from_record(record));
+                vec![path]
+            }
+            None => vec![self.down_from_record(record)],
         }
     }
 
@@ -192,10 +194,12 @@ impl<'a> Diagnosis<'a> {
         [self.record_link(record)].into_iter().chain(volume).collect()
     }
 
-    /// What Kubernetes has on it, and then what only EC2 has.
+    /// The Node's VolumeAttachments, and then the volumes that only EC2 or the Node's `volumesAttached` shows there.
     fn through_node(&self, name: &str) -> Vec<Path> {
-        let (judge, records) = (self.judge, self.causes.records_on(name));
-        let (node, link) = (judge.inventory.cluster.nodes.get(name), Name::new(ObjectKind::Node, name));
+        let judge = self.judge;
+        let records = self.causes.records_on(name);
+        let node = judge.inventory.cluster.nodes.get(name);
+        let link = Name::new(ObjectKind::Node, name);
         let top =
             node.map_or(Link::gone(link.clone()), |node| Link::new(link, states::of_node(node), node.meta.deleted));
         let mut tails = Vec::from_iter(records.iter().map(|record| self.down_from_record(record)));
@@ -216,11 +220,14 @@ impl<'a> Diagnosis<'a> {
                 tails.push(vec![self.instance_link(instance), volume_link(&case).with(doubt.map(Into::into))]);
             }
         }
-        tails.extend(node.map(|_| Vec::new()));
+        // A Node that exists is drawn even if nothing is attached to it.
+        if node.is_some() {
+            tails.push(Vec::new());
+        }
         tails.into_iter().map(|tail| [vec![top.clone()], tail].concat()).collect()
     }
 
-    /// The pods that reach its volume by a claim's name, as the judge sees them.
+    /// The pods that reach the PV's volume by a claim's name, as the judge sees them.
     fn users_of(&self, pv: &'a Pv) -> Vec<&'a Pod> {
         let Some(id) = &pv.volume else { return Vec::new() };
         self.judge.case(id).pods().into_iter().filter(|pod| !pod.inline.contains(id)).collect()
@@ -241,26 +248,28 @@ impl<'a> Diagnosis<'a> {
         paths
     }
 
-    /// None for a volume that the inventory has never heard of.
+    /// Returns `None` if neither EC2, a PV nor a pod names the volume.
     pub(super) fn case_of(&self, id: &VolumeId) -> Option<Case<'a>> {
-        let (inventory, index) = (self.judge.inventory, &self.judge.index);
+        let inventory = self.judge.inventory;
+        let index = &self.judge.index;
         let in_ec2 = inventory.account.volumes.get_key_value(id).map(|(id, _)| id);
         let in_pv = || index.pvs_by_volume.get(id).first()?.volume.as_ref();
         let in_pod = || index.pods_by_inline.get(id).first()?.inline.iter().find(|other| *other == id);
         in_ec2.or_else(in_pv).or_else(in_pod).map(|id| self.judge.case(id))
     }
 
-    /// Puts the tails under one pod, a scheduled one if there is any. The others only name the claim.
+    /// Builds the paths from the pods through the claim to the tails. The tails are drawn under only one pod, a
+    /// scheduled one if there is any. The paths of the other pods end at the claim.
     fn join(&self, pods: &[&'a Pod], claim: Option<Link>, tails: Vec<Path>) -> Vec<Path> {
-        let bearer = pods.iter().min_by_key(|pod| (pod.node.is_none(), pod.finished));
-        let head = match (bearer, claim.as_ref().and_then(|claim| claim.name.namespace.as_ref())) {
+        let main_pod = pods.iter().min_by_key(|pod| (pod.node.is_none(), pod.finished));
+        let head = match (main_pod, claim.as_ref().and_then(|claim| claim.name.namespace.as_ref())) {
             (Some(pod), _) => self.down_to_pod(pod),
             (None, Some(namespace)) => vec![self.namespace_link(namespace)],
             (None, None) => Vec::new(),
         };
         let through = |head: &Path, tail: Path| head.iter().chain(&claim).cloned().chain(tail).collect::<Path>();
         let others =
-            pods.iter().filter(|pod| Some(*pod) != bearer).map(|pod| through(&self.down_to_pod(pod), Vec::new()));
+            pods.iter().filter(|pod| Some(*pod) != main_pod).map(|pod| through(&self.down_to_pod(pod), Vec::new()));
         tails.into_iter().map(|tail| through(&head, tail)).chain(others).collect()
     }
 

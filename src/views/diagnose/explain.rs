@@ -38,20 +38,21 @@ pub struct Explanation {
     /// The audit's rows for the volumes in the chain.
     volumes: Vec<Row>,
     leader: Option<String>,
-    /// What is said of each pod in the chain that has not started, and for which no disk is to blame.
+    /// A note for each pod in the chain that has not started, although no disk is the cause.
     #[serde(skip)]
     waiting: Vec<String>,
     notes: Vec<String>,
-    /// What could not be read. Each makes the command exit 1.
+    /// What could not be read. Any problem makes the command exit 1.
     pub problems: Vec<String>,
 }
 
+/// A link of the chain that is stuck, or that blocks another object.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blocker {
     #[serde(flatten)]
     pub link: Name,
-    /// What `cause` and `message` are said of: the link itself, or the object that it keeps.
+    /// The object that `cause` and `message` describe: the link itself, or the object that the link blocks.
     pub subject: Name,
     pub cause: Cause,
     pub message: String,
@@ -61,21 +62,23 @@ pub struct Blocker {
 }
 
 impl<'a> Diagnosis<'a> {
-    /// The error says that there is no such thing.
+    /// Returns an error message if the target does not exist.
     pub fn explain(&self, target: &Name) -> Result<Explanation, String> {
         let mut chain = self.chain(target);
         if chain.is_empty() {
-            return Err(self.absence_of(target));
+            return Err(self.not_found_message(target));
         }
         let mut names: Vec<Name> = Vec::new();
         let mut seen = BTreeSet::new();
         Link::visit(&mut chain, &mut |link| {
-            names.extend((link.is_current() && seen.insert(link.name.clone())).then(|| link.name.clone()));
+            if link.is_current() && seen.insert(link.name.clone()) {
+                names.push(link.name.clone());
+            }
         });
         let cases: Vec<Case> = names.iter().filter_map(|name| self.case_of(&name.volume()?)).collect();
 
         let blockers = self.blockers(target, &names, &cases);
-        mark(&mut chain, &blockers);
+        mark_blockers(&mut chain, &blockers);
         let pods = names
             .iter()
             .filter(|name| name.kind == ObjectKind::Pod)
@@ -94,24 +97,25 @@ impl<'a> Diagnosis<'a> {
         let row = |case: &Case<'a>| {
             Row::new(Judgement::new(&planner.assess(*case, &Default::default())), &self.setting.commands)
         };
+        let volumes = cases.iter().map(row).collect();
+        let mut notes = Vec::new();
+        if janitor.iter().any(Forecast::acts) {
+            notes.extend(self.setting.leadership.caveat());
+        }
+        if cases.iter().any(|case| case.is_taken_over()) {
+            notes.extend(self.note_on_takeovers());
+        }
+        notes.extend(waiting.clone());
+        notes.extend(self.notes_on_clues());
         Ok(Explanation {
             schema_version: 1,
             generated_at: self.judge.now,
             target: target.clone(),
             chain,
             blockers,
-            volumes: cases.iter().map(row).collect(),
+            volumes,
             leader: self.setting.leadership.holder().cloned(),
-            notes: self
-                .setting
-                .leadership
-                .caveat()
-                .filter(|_| janitor.iter().any(Forecast::acts))
-                .into_iter()
-                .chain(self.note_on_takeovers().filter(|_| cases.iter().any(|case| case.is_taken_over())))
-                .chain(waiting.clone())
-                .chain(self.notes_on_clues())
-                .collect(),
+            notes,
             waiting,
             janitor,
             problems: self.problems(),
@@ -127,7 +131,7 @@ impl<'a> Diagnosis<'a> {
             pod.unschedulable.as_ref().map(|why| format!(" The scheduler says: \"{why}\"")).unwrap_or_default();
         let describe = self.setting.commands.command(&Advice::Describe(name.clone()));
         Some(format!(
-            "{name} has not started, and no fault of an EBS disk shows so far.{scheduler} For its Events: {describe}"
+            "{name} has not started, and no problem with an EBS disk was found so far.{scheduler} To see its Events: {describe}"
         ))
     }
 
@@ -150,13 +154,14 @@ impl<'a> Diagnosis<'a> {
         blockers
     }
 
-    /// Follows what waits for what, to the link that waits for nothing else.
+    /// Follows each object to the object that it waits for, until it reaches one that waits for nothing else.
     fn trace(&self, mut subject: Name, mut obstacle: Obstacle) -> Blocker {
         let mut passed = BTreeSet::from([subject.clone()]);
         while let Some(link) = obstacle.waits_for.clone().filter(|link| passed.insert(link.clone()))
             && let Some(deeper) = self.causes.obstacle_of(&link)
         {
-            (subject, obstacle) = (link, deeper);
+            subject = link;
+            obstacle = deeper;
         }
         let in_progress = subject.kind != ObjectKind::Volume && self.causes.is_in_progress(&subject, &obstacle);
         let link = obstacle.waits_for.unwrap_or_else(|| subject.clone());
@@ -173,7 +178,7 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    fn absence_of(&self, target: &Name) -> String {
+    fn not_found_message(&self, target: &Name) -> String {
         let inventory = self.judge.inventory;
         let keys: Vec<_> = match target.kind {
             ObjectKind::Pod => inventory.cluster.pods.keys().collect(),
@@ -195,8 +200,9 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-/// One instance may appear above many volumes, and blocks only those whose PV waits for it.
-fn mark(chain: &mut [Link], blockers: &[Blocker]) {
+/// Sets `blocks` on each link that blocks. An instance can appear above many volumes, and is marked only above the
+/// volumes whose PV waits for it.
+fn mark_blockers(chain: &mut [Link], blockers: &[Blocker]) {
     fn walk(links: &mut [Link], above: &mut Vec<Name>, blockers: &[Blocker]) {
         for link in links {
             let is_related = |subject: &Name| {
@@ -223,7 +229,8 @@ impl Explanation {
             writeln!(out, "\n{}", style("No deletion is blocked here.").bold())?;
         }
         for blocker in &self.blockers {
-            let (link, cause) = (&blocker.link, blocker.cause);
+            let link = &blocker.link;
+            let cause = blocker.cause;
             let title = match cause {
                 Cause::GracePeriod => format!("{link} is still shutting down ({cause})"),
                 _ if blocker.in_progress => format!("the deletion of {} is in progress ({cause})", blocker.subject),
@@ -250,10 +257,12 @@ impl Explanation {
     fn tree(&self, link: &Link) -> Tree<String> {
         let lasted = link.since.map(|since| format!(" for {}", roughly(self.generated_at.after(since))));
         let facts = [link.state.clone() + &lasted.unwrap_or_default()].into_iter().chain(link.details.iter().cloned());
-        let (name, facts) = (printable(&link.name.to_string()), printable(&facts.collect::<Vec<_>>().join(", ")));
-        let line = match link.blocks {
-            true => format!("{}  {facts}  {}", style(name).red().bold(), style("<- blocks").red().bold()),
-            false => format!("{}  {facts}", style(name).bold()),
+        let name = printable(&link.name.to_string());
+        let facts = printable(&facts.collect::<Vec<_>>().join(", "));
+        let line = if link.blocks {
+            format!("{}  {facts}  {}", style(name).red().bold(), style("<- blocks").red().bold())
+        } else {
+            format!("{}  {facts}", style(name).bold())
         };
         Tree::new(line).with_leaves(link.children.iter().map(|child| self.tree(child)))
     }

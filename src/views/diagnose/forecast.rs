@@ -45,28 +45,30 @@ impl Leadership {
         match self {
             Self::Held { same_config: true, .. } => None,
             Self::Held { holder, .. } => Some(format!(
-                "{holder} leads with another configuration, and may act otherwise. Its protect and retention apply here too."
+                "{holder} leads with another configuration, and may act differently. Its protect and retention settings apply here too."
             )),
-            Self::Vacant => {
-                Some("No janitor leads now (a dry run never does), so nothing is done until a sweep runs.".into())
-            }
+            Self::Vacant => Some(
+                "No janitor leads: none is running with dryRun off, so no janitor will detach or delete anything."
+                    .into(),
+            ),
             Self::Unknown => Some("The Lease cannot be read, so it is unknown whether any janitor runs.".into()),
         }
     }
 }
 
+/// What the janitor will do about one pod, VolumeAttachment or volume.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Forecast {
     #[serde(flatten)]
     pub subject: Name,
     pub action: Action,
-    /// When it starts, if that is known and has not happened yet.
+    /// When the action starts, if that is known and has not happened yet.
     pub due: Option<Timestamp>,
-    /// Has the janitor as its subject: "will delete it in 5m".
+    /// The words that follow "the janitor", such as "will delete the pod in 5m".
     pub message: String,
-    /// The command that brings it forward.
+    /// The command that makes the janitor act sooner.
     pub next: Option<String>,
-    /// The same command as data, from which one for many volumes is made.
+    /// The same command as data, so that `stuck` can make one command for many volumes.
     #[serde(skip)]
     pub advice: Option<Advice>,
 }
@@ -82,32 +84,34 @@ impl Forecast {
 }
 
 impl<'a> Diagnosis<'a> {
+    /// "will" if a janitor with this configuration leads, and "would" if not.
     fn will(&self) -> &'static str {
         if matches!(self.setting.leadership, Leadership::Held { same_config: true, .. }) { "will" } else { "would" }
     }
 
     fn at(&self, due: Timestamp) -> String {
-        match due <= self.judge.now {
-            true => "now".into(),
-            false => format!("in {}, at {}", self.time_until(due), to_the_second(due)),
+        if due <= self.judge.now {
+            "now".into()
+        } else {
+            format!("in {}, at {}", self.time_until(due), to_the_second(due))
         }
     }
 
-    /// Replaces the time and the command, since a pause comes before every other wait.
-    fn unless_paused(&self, deed: &str, forecast: Forecast) -> Forecast {
+    /// If the janitor is paused, changes the forecast to say so. A pause comes before every other wait.
+    fn unless_paused(&self, work: &str, forecast: Forecast) -> Forecast {
         let Some(pause) = self.judge.inventory.cluster.state.pause_at(self.judge.now) else { return forecast };
         let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         let until = pause.until.map_or("it is resumed".into(), to_the_second);
         Forecast {
             due: pause.until.map(|until| forecast.due.map_or(until, |due| due.max(until))),
-            message: format!("would {deed}, but {} paused it{reason} until {until}", pause.by),
-            next: self.word(Some(&Advice::Resume)),
+            message: format!("would {work}, but {} paused it{reason} until {until}", pause.by),
+            next: self.command_for(Some(&Advice::Resume)),
             advice: Some(Advice::Resume),
             ..forecast
         }
     }
 
-    /// None unless the pod is Terminating on a host that is down.
+    /// Returns `None` unless the pod is Terminating on a host that is down.
     pub(super) fn forecast_for_pod(&self, pod: &'a Pod) -> Option<Forecast> {
         let subject = Name::of(ObjectKind::Pod, &pod.meta);
         let deadline = match self.judge.verdict_on_pod(pod) {
@@ -122,30 +126,34 @@ impl<'a> Diagnosis<'a> {
     }
 
     pub(super) fn forecast_for_record(&self, record: &'a VolumeAttachment) -> Option<Forecast> {
-        let (judge, subject) = (self.judge, Name::of(ObjectKind::VolumeAttachment, &record.meta));
+        let judge = self.judge;
+        let subject = Name::of(ObjectKind::VolumeAttachment, &record.meta);
         match judge.verdict_on_record(record) {
             RecordVerdict::Delete { .. } => {}
             RecordVerdict::Spared { why, is_stale: true } => return Some(Forecast::nothing(subject, why)),
             _ => return None,
         }
         let due = stale_record::since(record, judge.now).unwrap_or(judge.now).plus(judge.policy.config.grace_period.0);
-        let message = format!("{} delete the record {}", self.will(), self.at(due));
+        let message = format!("{} delete the VolumeAttachment {}", self.will(), self.at(due));
         Some(self.unless_paused(
-            "delete the record",
+            "delete the VolumeAttachment",
             Forecast { subject, action: Action::Delete, due: Some(due), message, next: None, advice: None },
         ))
     }
 
     pub(super) fn forecast_for_volume(&self, case: Case<'a>) -> Forecast {
         let assessment = Planner::new(self.judge).assess(case, &Default::default());
-        let (subject, verdict) = (Name::new(ObjectKind::Volume, case.id), &assessment.verdict);
+        let subject = Name::new(ObjectKind::Volume, case.id);
+        let verdict = &assessment.verdict;
         let (Some(class), Some(due)) = (verdict.class, assessment.due) else {
             return Forecast::nothing(subject, self.why_nothing(&assessment));
         };
         if case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting) {
             return Forecast::nothing(subject, "waits while EC2 deletes it");
         }
-        let (deed, will, id) = (self.deed(&case, class, verdict.action), self.will(), case.id);
+        let work = self.describe_work(&case, class, verdict.action);
+        let will = self.will();
+        let id = case.id;
         let stage = assessment.mark.as_ref().and_then(|mark| mark.stage());
         let is_led = self.setting.leadership.holder().is_some();
         let order = |skips_grace| SweepOrder { only: Some(id.clone()), skips_grace, ..SweepOrder::default() };
@@ -156,7 +164,7 @@ impl<'a> Diagnosis<'a> {
             Some(Next::Wait(Wait::BackOff(until))) => (
                 Some(*until),
                 format!(
-                    "failed to {deed} ({} says why), and {will} try again {}",
+                    "failed to {work} ({} says why), and {will} try again {}",
                     self.setting.commands.command(&Advice::History(id.clone())),
                     self.at(*until)
                 ),
@@ -164,14 +172,14 @@ impl<'a> Diagnosis<'a> {
             ),
             Some(Next::Wait(Wait::Budget(until))) => {
                 let when = until.map(|until| format!(", {}", self.at(until))).unwrap_or_default();
-                (*until, format!("{will} {deed} when limits.deletesPerHour allows{when}"), None)
+                (*until, format!("{will} {work} when limits.deletesPerHour allows{when}"), None)
             }
             _ if let Some(progress) =
                 stage.and_then(|stage| progress(stage, case.volume.is_some_and(Volume::is_free))) =>
             {
-                (None, format!("has begun to {deed}: {progress}"), sweep(true))
+                (None, format!("has begun to {work}: {progress}"), sweep(true))
             }
-            _ if due <= self.judge.now => (Some(due), format!("{will} {deed} now"), sweep(false)),
+            _ if due <= self.judge.now => (Some(due), format!("{will} {work} now"), sweep(false)),
             _ => {
                 let when = match assessment.mark {
                     Some(_) => self.at(due),
@@ -181,16 +189,24 @@ impl<'a> Diagnosis<'a> {
                     Class::Released => sweep(true).or_else(expedite),
                     _ => sweep(false),
                 };
-                (Some(due), format!("{will} {deed} {when}"), hasten)
+                (Some(due), format!("{will} {work} {when}"), hasten)
             }
         };
         self.unless_paused(
-            &deed,
-            Forecast { subject, action: verdict.action, due, message, next: self.word(next.as_ref()), advice: next },
+            &work,
+            Forecast {
+                subject,
+                action: verdict.action,
+                due,
+                message,
+                next: self.command_for(next.as_ref()),
+                advice: next,
+            },
         )
     }
 
-    fn deed(&self, case: &Case, class: Class, action: Action) -> String {
+    /// The steps that the janitor takes, such as "snapshot, detach and delete the volume".
+    fn describe_work(&self, case: &Case, class: Class, action: Action) -> String {
         let snapshots = self.judge.policy.config.snapshot.enabled && class != Class::StaleAttachment;
         let is_attached = !case.attachments().is_empty();
         let steps = [
@@ -206,7 +222,8 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn why_nothing(&self, Assessment { case, verdict, .. }: &Assessment) -> String {
-        let (policy, finding) = (self.judge.policy, &verdict.finding);
+        let policy = self.judge.policy;
+        let finding = &verdict.finding;
         let claim_is_going = matches!(
             finding.reason,
             Reason::ClaimGone | Reason::ClaimTerminating | Reason::NamespaceTerminating | Reason::NamespaceGone
@@ -218,7 +235,7 @@ impl<'a> Diagnosis<'a> {
         } else if claim_is_going {
             let grace = roughly(policy.grace(Class::Released));
             format!(
-                "waits for its PV to be released, then {} give Kubernetes {grace} to delete it before stepping in",
+                "waits for its PV to be released, then {} give Kubernetes {grace} to delete it before acting",
                 self.will()
             )
         } else if let Some(hold) = verdict.holds.first() {
@@ -229,6 +246,7 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
+/// Says how far the work on a volume has got. Returns `None` if the work has failed.
 fn progress(stage: Stage, is_free: bool) -> Option<&'static str> {
     match stage {
         Stage::Failed => None,

@@ -27,6 +27,7 @@ use crate::{
     views::{advice::Commands, report::without_leader},
 };
 
+/// One read of the cluster, from which the reports of `stuck` and `explain` are made.
 pub struct Diagnosis<'a> {
     pub judge: &'a Judge<'a>,
     pub setting: Setting,
@@ -36,11 +37,11 @@ pub struct Diagnosis<'a> {
 /// What a diagnosis knows beyond the inventory.
 #[derive(Clone, Debug, Default)]
 pub struct Setting {
-    /// The API server's, such as 34.
+    /// The minor version of the API server, such as 34 for Kubernetes 1.34.
     pub minor_version: Option<u32>,
     pub leadership: Leadership,
     pub commands: Commands,
-    /// Set if the inventory is of saved listings.
+    /// What the saved listings lack. `None` if the inventory was read from the cluster itself.
     pub gaps: Option<Gaps>,
     pub clues: Clues,
 }
@@ -52,7 +53,7 @@ impl<'a> Diagnosis<'a> {
         Self { judge, setting, causes }
     }
 
-    /// With no better advice, a look at the object itself.
+    /// The command to suggest for an object. Without `advice`, the command describes the object.
     fn next_for(&self, name: &Name, advice: Option<Advice>) -> Option<String> {
         let look = || name.volume().map_or_else(|| Advice::Describe(name.clone()), Advice::DescribeVolume);
         let advice = match advice {
@@ -62,7 +63,7 @@ impl<'a> Diagnosis<'a> {
             }
             advice => advice.unwrap_or_else(look),
         };
-        self.word(Some(&advice))
+        self.command_for(Some(&advice))
     }
 
     /// What could not be checked for a pod that waits or a claim that is not bound, for lack of a listing.
@@ -79,12 +80,12 @@ impl<'a> Diagnosis<'a> {
             notes.push(format!("Could not check {unchecked}: {why}."));
         }
         if !notes.is_empty() && self.setting.gaps.is_some() {
-            notes.push(format!("To save them: {}", Commands::COLLECT_CLUES));
+            notes.push(format!("To save these listings: {}", Commands::COLLECT_CLUES));
         }
         notes
     }
 
-    /// Nothing but a janitor deletes a PV that is taken over.
+    /// A note for when PVs are taken over and no janitor leads. Only a janitor deletes such PVs.
     fn note_on_takeovers(&self) -> Option<String> {
         let is_vacant = self.setting.leadership == Leadership::Vacant;
         if is_vacant { without_leader(self.judge, &self.setting.commands) } else { None }
@@ -94,7 +95,7 @@ impl<'a> Diagnosis<'a> {
         one_for_each_fix(self.judge.inventory.faults().values())
     }
 
-    fn word(&self, advice: Option<&Advice>) -> Option<String> {
+    fn command_for(&self, advice: Option<&Advice>) -> Option<String> {
         advice.map(|advice| self.setting.commands.command(advice))
     }
 

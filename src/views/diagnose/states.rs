@@ -4,7 +4,8 @@ use crate::domain::model::{Claim, Meta, Node, Pod, Pv, Volume, VolumeAttachment}
 
 pub const GONE: &str = "gone";
 
-/// Whatever else its status says: a deleted pod's phase stays Running to the end.
+/// "Terminating" if the object is being deleted, or else `state`. The status does not show a deletion: a deleted
+/// pod's phase stays Running to the end.
 pub fn unless_terminating(meta: &Meta, state: impl ToString) -> String {
     if meta.deleted.is_some() { "Terminating".into() } else { state.to_string() }
 }

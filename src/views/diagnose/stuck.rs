@@ -34,10 +34,11 @@ pub struct StuckReport {
     entries: Vec<StuckGroup>,
     leader: Option<String>,
     notes: Vec<String>,
-    /// What could not be read. Each makes the command exit 1.
+    /// What could not be read. Any problem makes the command exit 1.
     pub problems: Vec<String>,
 }
 
+/// One row of the report: an object that waits, or whose deletion has not finished.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stuck {
@@ -49,7 +50,7 @@ pub struct Stuck {
     pub message: String,
     pub next: Option<String>,
     pub way_out: &'static str,
-    /// It is under a minute into a healthy deletion.
+    /// The object's deletion began less than a minute ago, and nothing is wrong with it so far.
     pub in_progress: bool,
     /// The stuck object that must go first.
     pub waits_for: Option<Name>,
@@ -59,10 +60,10 @@ pub struct Stuck {
 }
 
 impl<'a> Diagnosis<'a> {
-    /// Narrowed, unless `namespaces` is empty, to those and to the PVs of their claims.
+    /// If `namespaces` is not empty, the report covers only those namespaces and the PVs of their claims.
     pub fn stuck(&self, namespaces: &[String]) -> StuckReport {
         let is_wanted = |name: &Name| {
-            namespaces.is_empty() || self.home_of(name).is_some_and(|home| namespaces.contains(&home.into()))
+            namespaces.is_empty() || self.namespace_of(name).is_some_and(|home| namespaces.contains(&home.into()))
         };
         let mut stuck: Vec<Stuck> = self
             .causes
@@ -75,31 +76,36 @@ impl<'a> Diagnosis<'a> {
         let acts = stuck.iter().filter_map(|row| row.janitor.as_ref()).any(Forecast::acts);
         let missing =
             namespaces.iter().filter(|name| !self.judge.inventory.cluster.namespaces.contains_key(name.as_str()));
-        let notes = missing.map(|name| format!("The namespace {name} does not exist."));
+        let mut notes = Vec::from_iter(missing.map(|name| format!("The namespace {name} does not exist.")));
+        if let Some(gaps) = &self.setting.gaps {
+            notes.extend(gaps.notes_on_kinds());
+        } else if acts {
+            notes.extend(self.setting.leadership.caveat());
+        }
+        notes.extend(self.note_on_takeovers());
+        notes.extend(self.notes_on_clues());
         StuckReport {
             schema_version: 1,
             generated_at: self.judge.now,
             entries: self.entries(&stuck, namespaces),
             stuck,
             leader: self.setting.leadership.holder().cloned(),
-            notes: notes
-                .chain(self.setting.gaps.iter().flat_map(|gaps| gaps.notes_on_kinds()))
-                .chain(self.setting.leadership.caveat().filter(|_| acts && self.setting.gaps.is_none()))
-                .chain(self.note_on_takeovers())
-                .chain(self.notes_on_clues())
-                .collect(),
+            notes,
             problems: self.problems(),
         }
     }
 
-    fn home_of(&self, name: &Name) -> Option<Symbol> {
+    /// The namespace that an object belongs to. For a PV or a VolumeAttachment, that is the namespace of the claim.
+    fn namespace_of(&self, name: &Name) -> Option<Symbol> {
         match name.kind {
             ObjectKind::Namespace => Some(name.name.clone()),
             ObjectKind::Pv => {
                 Some(self.judge.inventory.cluster.pvs.get(&name.name)?.claim.as_ref()?.key.namespace.clone())
             }
-            ObjectKind::VolumeAttachment => self
-                .home_of(&Name::new(ObjectKind::Pv, self.judge.inventory.cluster.attachments[&name.name].pv.as_ref()?)),
+            ObjectKind::VolumeAttachment => self.namespace_of(&Name::new(
+                ObjectKind::Pv,
+                self.judge.inventory.cluster.attachments[&name.name].pv.as_ref()?,
+            )),
             _ => name.namespace.clone(),
         }
     }
@@ -114,7 +120,7 @@ impl<'a> Diagnosis<'a> {
             ObjectKind::Pv => {
                 let pv = &inventory.cluster.pvs[&name.name];
                 let is_ours_to_clear = pv.is_released() && !matches!(obstacle.cause, Cause::Held | Cause::Unknown);
-                let volume = pv.volume.as_ref().filter(|_| is_ours_to_clear);
+                let volume = if is_ours_to_clear { pv.volume.as_ref() } else { None };
                 (states::of_pv(pv), volume.map(|id| self.forecast_for_volume(self.judge.case(id))))
             }
             ObjectKind::VolumeAttachment => {
@@ -214,7 +220,11 @@ impl StuckReport {
             if entry.rows.iter().any(|place| self.stuck[*place].message != first.message) {
                 write_detail(
                     out,
-                    &format!("These {} have one cause and one cure. For {}:", entry.rows.len(), first.name),
+                    &format!(
+                        "These {} objects have the same cause and the same fix. For {}:",
+                        entry.rows.len(),
+                        first.name
+                    ),
                 )?;
             }
             write_detail(out, &first.message)?;

@@ -19,17 +19,19 @@ use crate::{
     views::report::table::columns,
 };
 
+/// Follows the target of `wait`, and its volumes, over many reads of the cluster.
 pub struct Waiter {
     target: Name,
     with_volumes: bool,
-    /// The target's UID at the first read, or None within if it had gone by then.
+    /// The target's UID at the first read. `None` before that read, and `Some(None)` if the target was already gone.
     uid: Option<Option<Symbol>>,
     /// The UIDs of the claims that were seen in the target namespace.
     claims: BTreeSet<Symbol>,
-    /// By UID, each as it was last seen. A PV may go before its volume does.
+    /// The target's PVs by UID, each as it was last seen. They are remembered because a PV may go before its volume.
     pvs: BTreeMap<Symbol, Pv>,
 }
 
+/// The report of `wait`: what still exists, what will not be deleted, and what is gone.
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outlook {
@@ -59,18 +61,21 @@ impl Waiter {
         Self { target, with_volumes, uid: None, claims: BTreeSet::new(), pvs: BTreeMap::new() }
     }
 
-    /// Takes in a read of Kubernetes. It must have listed the namespaces last: only then do the
-    /// claims and PVs in it belong to no later namespace than the one that it shows.
+    /// Adds a read of Kubernetes. That read must have listed the namespaces last. Otherwise its claims and PVs could
+    /// belong to a newer namespace of the same name than the one that it shows.
     pub fn follow(&mut self, judge: &Judge) {
         let inventory = judge.inventory;
-        let current = self.namesake(judge).map(|meta| meta.uid.clone());
+        let current = self.object_with_target_name(judge).map(|meta| meta.uid.clone());
         let is_replaced = current.is_some() && *self.uid.get_or_insert(current.clone()) != current;
         self.uid.get_or_insert(None);
         if self.target.kind == ObjectKind::Namespace && !is_replaced {
             self.claims
                 .extend(within(&inventory.cluster.claims, &self.target.name).map(|claim| claim.meta.uid.clone()));
         }
-        for pv in inventory.cluster.pvs.values().filter(|_| self.with_volumes) {
+        if !self.with_volumes {
+            return;
+        }
+        for pv in inventory.cluster.pvs.values() {
             let belongs = match (self.target.kind, &pv.claim) {
                 (ObjectKind::Pv, _) => pv.meta.key.name == self.target.name && !is_replaced,
                 (ObjectKind::Namespace, Some(claim)) if is_replaced => {
@@ -97,7 +102,7 @@ impl Waiter {
 
     pub fn outlook<'a>(&'a self, judge: &'a Judge<'a>) -> Outlook {
         let mut outlook = Outlook { existed: matches!(self.uid, Some(Some(_))), ..Outlook::default() };
-        let original = self.namesake(judge).filter(|meta| self.uid == Some(Some(meta.uid.clone())));
+        let original = self.object_with_target_name(judge).filter(|meta| self.uid == Some(Some(meta.uid.clone())));
         match (self.target.volume(), original) {
             (Some(id), _) => outlook.add_volume(&id, judge),
             (None, Some(meta)) => outlook.remaining = self.object_and_contents(meta, judge),
@@ -110,10 +115,10 @@ impl Waiter {
             let exists =
                 judge.inventory.cluster.pvs.get(pv.meta.name()).is_some_and(|found| found.meta.uid == pv.meta.uid);
             match (self.kept_by_pv(pv, judge).or_else(|| self.kept_by_others(volume?, judge)), volume) {
-                _ if outlook.names(&name) => {}
+                _ if outlook.contains(&name) => {}
                 (Some(why), _) => outlook.kept.push(AwaitedObject { name, message: why }),
                 (None, Some(id)) => outlook.add_volume(id, judge),
-                // Its disk is out of sight, and the provisioner removes the PV last.
+                // EC2 cannot be asked about this disk. Wait for the PV, which the provisioner removes after the disk.
                 (None, None) if exists => outlook.remaining.push(AwaitedObject { name, message: states::of_pv(pv) }),
                 (None, None) => outlook.gone.push(name),
             }
@@ -121,8 +126,8 @@ impl Waiter {
         outlook
     }
 
-    /// Whatever has the target's name now.
-    fn namesake<'a>(&self, judge: &Judge<'a>) -> Option<&'a Meta> {
+    /// The object that has the target's name now. It may be a newer object than the target.
+    fn object_with_target_name<'a>(&self, judge: &Judge<'a>) -> Option<&'a Meta> {
         match self.target.kind {
             ObjectKind::Namespace => {
                 judge.inventory.cluster.namespaces.get(&self.target.name).map(|namespace| &namespace.meta)
@@ -133,7 +138,8 @@ impl Waiter {
     }
 
     fn object_and_contents(&self, meta: &Meta, judge: &Judge) -> Vec<AwaitedObject> {
-        let (inventory, name) = (judge.inventory, self.target.clone());
+        let inventory = judge.inventory;
+        let name = self.target.clone();
         let state = inventory.cluster.pvs.get(meta.name()).filter(|pv| pv.meta.uid == meta.uid);
         let message = match state {
             Some(pv) if pv.is_released() => states::of_pv(pv),
@@ -154,6 +160,7 @@ impl Waiter {
         entries
     }
 
+    /// Why the PV's disk will not be deleted, if the PV itself is the reason.
     fn kept_by_pv(&self, pv: &Pv, judge: &Judge) -> Option<String> {
         let claim_uid = pv.claim.as_ref().and_then(|claim| claim.uid.as_ref());
         let why = if !pv.deletes {
@@ -172,6 +179,7 @@ impl Waiter {
         Some(format!("{} {why}", Name::of(ObjectKind::Pv, &pv.meta)))
     }
 
+    /// Why the volume will not be deleted, if another PV or the volume's tags are the reason.
     fn kept_by_others<'a>(&self, id: &'a VolumeId, judge: &'a Judge<'a>) -> Option<String> {
         let case = judge.case(id);
         let volume = case.volume?;
@@ -179,22 +187,25 @@ impl Waiter {
             Some(format!("{} names it too", Name::of(ObjectKind::Pv, &other.meta)))
         } else if case.is_kept_or_protected() {
             Some(format!("its tags match {} or the protect settings", tags::KEEP))
+        } else if case.pvs.is_empty() && volume.tags.contains_key(tags::RETAINED) {
+            Some("its PV was Retain, kept or protected when last seen".into())
         } else {
-            (case.pvs.is_empty() && volume.tags.contains_key(tags::RETAINED))
-                .then(|| "its PV was Retain, kept or protected when last seen".into())
+            None
         }
     }
 }
 
 /// The PV's volume, if it is one that EC2 can be asked about here.
 fn visible_volume<'p>(pv: &'p Pv, judge: &Judge) -> Option<&'p VolumeId> {
-    pv.volume.as_ref().filter(|_| pv.has_ebs_driver() && pv.location_outside(&judge.inventory.account.region).is_none())
+    let is_visible = pv.has_ebs_driver() && pv.location_outside(&judge.inventory.account.region).is_none();
+    if is_visible { pv.volume.as_ref() } else { None }
 }
 
 impl Outlook {
-    /// Only NotFound proves a volume gone.
+    /// Lists the volume as gone or as remaining. It counts as gone only if EC2 has answered NotFound.
     fn add_volume(&mut self, id: &VolumeId, judge: &Judge) {
-        let (name, volume) = (Name::new(ObjectKind::Volume, id), judge.inventory.account.volume(id));
+        let name = Name::new(ObjectKind::Volume, id);
+        let volume = judge.inventory.account.volume(id);
         if judge.inventory.account.absent.get(id) == Some(&Absence::Gone) {
             return self.gone.push(name);
         }
@@ -205,7 +216,7 @@ impl Outlook {
         self.remaining.push(AwaitedObject { name, message });
     }
 
-    fn names(&self, name: &Name) -> bool {
+    fn contains(&self, name: &Name) -> bool {
         self.gone.contains(name) || self.remaining.iter().chain(&self.kept).any(|entry| entry.name == *name)
     }
 

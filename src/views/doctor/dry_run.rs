@@ -1,4 +1,4 @@
-//! The writes to try with EC2's DryRun. IAM conditions look at tags, so they are tried on the
+//! The writes to try with EC2's DryRun. IAM conditions look at tags, so the writes are tried on the
 //! cluster's real volumes and snapshots wherever there are any.
 
 use super::{Check, Needs, Topic};
@@ -10,31 +10,35 @@ use crate::domain::{
     stored::{mark::Mark, snapshot, snapshot::NEEDED_AT},
 };
 
-const NOTHING: &str = "00000000000000000";
+const UNUSED_ID_DIGITS: &str = "00000000000000000";
 
+/// One write that `doctor` tries with DryRun, to learn whether IAM allows it.
 #[derive(Debug)]
 pub struct DryRunCall {
     pub change: CloudChange,
-    /// None if there was nothing real to try it on.
+    /// The id of the volume or snapshot that the write is tried on. `None` if there is no real one.
     on: Option<String>,
-    /// The shipped policies leave out volumes that no provisioner made.
+    /// No provisioner made the volume. The IAM policies in config/iam do not cover such volumes.
     is_hand_made: bool,
 }
 
-/// The first is harmless even at an endpoint that ignores DryRun, and shows whether it does.
+/// The calls to try, in order. The first call is harmless even at an endpoint that ignores DryRun, so it shows whether
+/// the other calls are safe to send.
 pub fn plan(needs: Needs, judge: &Judge) -> Vec<DryRunCall> {
-    let stand_in = stand_in(judge);
-    let volumes = Some(if needs.discards { idle_samples(judge) } else { samples(judge) })
-        .filter(|samples| !samples.is_empty())
-        .unwrap_or(vec![&stand_in]);
+    let placeholder = placeholder(judge);
+    let mut volumes = if needs.discards { idle_samples(judge) } else { samples(judge) };
+    if volumes.is_empty() {
+        volumes.push(&placeholder);
+    }
     let on_volume = |volume: &Volume, change| {
-        let on = (volume.id != stand_in.id).then(|| volume.id.to_string());
+        let on = (volume.id != placeholder.id).then(|| volume.id.to_string());
         DryRunCall { change, is_hand_made: on.is_some() && !needs.discards && provisioner_of(volume).is_none(), on }
     };
     let mut all = Vec::new();
 
     if needs.writes || needs.discards {
-        let (volume, resources) = (volumes[0], vec![volumes[0].id.to_string()]);
+        let volume = volumes[0];
+        let resources = vec![volume.id.to_string()];
         let mark = if needs.discards { tags::DISCARD } else { tags::MARK };
         all.push(on_volume(volume, CloudChange::DeleteTags { resources: resources.clone(), key: mark.into() }));
         let key = if needs.marks_volumes || needs.discards { mark } else { tags::RETAINED }.into();
@@ -45,7 +49,9 @@ pub fn plan(needs: Needs, judge: &Judge) -> Vec<DryRunCall> {
         (needs.detaches, detach),
         (needs.deletes_volumes, |_, volume| CloudChange::DeleteVolume { volume: volume.id.clone() }),
     ] {
-        all.extend(volumes.iter().filter(|_| is_needed).map(|volume| on_volume(volume, change(judge, volume))));
+        if is_needed {
+            all.extend(volumes.iter().map(|volume| on_volume(volume, change(judge, volume))));
+        }
     }
 
     let snapshots = judge.inventory.account.snapshots.values().flatten();
@@ -55,25 +61,28 @@ pub fn plan(needs: Needs, judge: &Judge) -> Vec<DryRunCall> {
     let snapshot = real.map_or_else(|| nothing("snap"), |snapshot| snapshot.id.clone());
     let on_snapshot = |change| DryRunCall { change, on: real.map(|real| real.id.to_string()), is_hand_made: false };
     if needs.snapshots {
-        let (resources, value) = (vec![snapshot.to_string()], judge.now.to_string());
+        let resources = vec![snapshot.to_string()];
+        let value = judge.now.to_string();
         all.push(on_snapshot(CloudChange::CreateTags { resources, key: NEEDED_AT.into(), value }));
         all.push(on_snapshot(CloudChange::DeleteSnapshot { snapshot: snapshot.clone() }));
     }
     if needs.restores {
         let tags = Tags::from([(tags::RESTORED_FROM.into(), snapshot.as_str().into())]);
-        // No smaller than the snapshot, whose size is not at hand.
-        let shape = Shape { zone: volumes[0].shape.zone.clone(), size_gib: 16_384, ..stand_in.shape.clone() };
+        // The volume must be at least as large as the snapshot. That size is not known here, so ask for 16 TiB.
+        let shape = Shape { zone: volumes[0].shape.zone.clone(), size_gib: 16_384, ..placeholder.shape.clone() };
         let client_token = format!("ebs-janitor-doctor-{}", judge.now.as_millisecond());
         all.push(on_snapshot(CloudChange::CreateVolume { snapshot, shape, tags, client_token }));
     }
     all
 }
 
+/// The key of the tag that shows which kind of provisioner made the volume: CSI or in-tree.
 fn provisioner_of(volume: &Volume) -> Option<&'static str> {
     [tags::CSI_VOLUME_NAME, tags::FOR_PV].into_iter().find(|key| volume.tags.contains_key(*key))
 }
 
-/// One volume of each provisioner, an orphan if possible; and an orphan that none made.
+/// The volumes to try the writes on: one for each provisioner, and an orphan if possible. An orphan that no provisioner
+/// made is added too, if there is one.
 fn samples<'a>(judge: &'a Judge<'a>) -> Vec<&'a Volume> {
     let cases = judge.volume_ids().into_iter().map(|id| judge.case(id)).filter(|case| !case.is_kept_or_protected());
     let mut candidates: Vec<(bool, &Volume)> = cases
@@ -90,7 +99,7 @@ fn samples<'a>(judge: &'a Judge<'a>) -> Vec<&'a Volume> {
     candidates.into_iter().map(|(_, volume)| volume).collect()
 }
 
-/// One volume that a discard could be given, if there is any.
+/// One idle volume that `discard` could delete, if there is any.
 fn idle_samples<'a>(judge: &'a Judge<'a>) -> Vec<&'a Volume> {
     let cases = judge.volume_ids().into_iter().map(|id| judge.case(id));
     let idle = cases.filter(|case| case.idle().is_some() && !case.is_kept_or_protected());
@@ -99,21 +108,21 @@ fn idle_samples<'a>(judge: &'a Judge<'a>) -> Vec<&'a Volume> {
 
 /// An id that no resource has.
 pub fn nothing<Id: std::str::FromStr<Err = String>>(prefix: &str) -> Id {
-    format!("{prefix}-{NOTHING}").parse().expect("it has the form of an id")
+    format!("{prefix}-{UNUSED_ID_DIGITS}").parse().expect("it has the form of an id")
 }
 
-fn stand_in(judge: &Judge) -> Volume {
+/// A volume that does not exist, for a cluster that has no real volume to try the writes on.
+fn placeholder(judge: &Judge) -> Volume {
     let shape = Shape {
         zone: format!("{}a", judge.inventory.account.region).into(),
         volume_type: "gp3".into(),
         ..Shape::default()
     };
-    let (state, created) = (VolumeState::Available, judge.now);
     Volume {
         id: nothing("vol"),
-        state,
+        state: VolumeState::Available,
         shape,
-        created,
+        created: judge.now,
         managed: false,
         owner: None,
         attachments: Vec::new(),
@@ -123,8 +132,9 @@ fn stand_in(judge: &Judge) -> Volume {
 
 fn create_snapshot(judge: &Judge, volume: &Volume) -> CloudChange {
     let mark = Mark::new(Class::Released, String::new(), judge.now, None, Vec::new());
-    let (cluster_uid, retention) = (judge.inventory.cluster_uid(), judge.retention.span);
-    let (cluster_uid, free_since) = (cluster_uid.unwrap_or_default(), Some(mark.since));
+    let cluster_uid = judge.inventory.cluster_uid().unwrap_or_default();
+    let retention = judge.retention.span;
+    let free_since = Some(mark.since);
     let tags = snapshot::tags_for(
         volume,
         None,
@@ -142,6 +152,7 @@ fn detach(judge: &Judge, volume: &Volume) -> CloudChange {
 }
 
 impl DryRunCall {
+    /// Turns EC2's answer to this call into a line of the report.
     pub fn check(&self, answer: Result<(), Fault>, needs: Needs) -> Check {
         let (action, noun) = match &self.change {
             CloudChange::CreateVolume { .. } => ("ec2:CreateVolume".into(), "safety snapshot"),
@@ -152,7 +163,7 @@ impl DryRunCall {
         match (answer, &self.on) {
             (Ok(()), Some(on)) => Topic::Iam.ok(format!("{action} is allowed on {on}")),
             (Ok(()), None) => Topic::Iam.ok(format!("{action} is allowed on any {noun}")),
-            // A policy that goes by tags rightly denies it on an id that does not exist.
+            // This error proves nothing: a policy with tag conditions denies every call on an id that does not exist.
             (Err(_), None) => Topic::Iam.skipped(format!("{action} cannot be tried until there is a {noun}")),
             (Err(fault), Some(on)) if fault.cause == Cause::Denied => {
                 let (detail, fix) = self.advice(needs);
@@ -165,10 +176,14 @@ impl DryRunCall {
         }
     }
 
+    /// For a call that was denied: the words to put after the action's name, and the fix.
     fn advice(&self, needs: Needs) -> (&'static str, String) {
         let with_tags = ", or ec2:CreateTags along with it,";
-        let attach = |policy| format!("attach {policy}; if it is, look for a permissions boundary or an SCP");
-        let hand_made = "no provisioner made it, so the shipped policies leave it out; see docs/security.md";
+        let attach = |policy| {
+            format!("attach {policy}; if that policy is already attached, look for a permissions boundary or an SCP")
+        };
+        let hand_made =
+            "no provisioner made it, so the policies in config/iam do not cover this volume; see docs/security.md";
         match self.change {
             CloudChange::CreateVolume { .. } => (with_tags, attach("config/iam/restore.json")),
             CloudChange::CreateSnapshot { .. }

@@ -1,4 +1,4 @@
-//! What `doctor` asks, and what the answers mean. Pure: the command makes the calls.
+//! The checks of `doctor`, and what their results mean. This module does no I/O: the command makes the calls.
 
 use crate::domain::advice::Wording;
 pub mod dry_run;
@@ -22,7 +22,7 @@ use crate::{
     views::advice::Commands,
 };
 
-/// In the order of the report.
+/// What a check is about. The report lists the topics in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
@@ -42,17 +42,18 @@ pub enum Topic {
     StateFolder,
 }
 
-/// Ordered by how much it matters.
+/// The result of a check, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     Ok,
-    /// It could not be checked.
+    /// The check could not be made.
     Skipped,
     Warning,
     Failed,
 }
 
+/// One line of the report, with the fix if something is wrong.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Check {
     pub topic: Topic,
@@ -79,10 +80,14 @@ impl Topic {
     }
 
     pub fn error(self, fault: &Fault) -> Check {
-        self.failed(&fault.problem, fault.fix.as_deref().unwrap_or("run doctor again, in case this passes"))
+        self.failed(
+            &fault.problem,
+            fault.fix.as_deref().unwrap_or("run doctor again, because the error may be temporary"),
+        )
     }
 }
 
+/// The whole report of `doctor`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
@@ -119,7 +124,10 @@ impl Diagnosis {
         let warnings = if warnings == 0 { String::new() } else { format!(", with {}", count(warnings, "warning")) };
         if self.dry_run {
             let next = style(commands.command(&Advice::DoctorLive)).cyan();
-            writeln!(out, "\nReady to audit{warnings}. To see what going live would need:\n    {next}")
+            writeln!(
+                out,
+                "\nReady to audit{warnings}. To check the rights that are needed with dryRun off:\n    {next}"
+            )
         } else {
             writeln!(out, "\nReady to act{warnings}.")
         }
@@ -136,7 +144,8 @@ mod tests {
             Topic::Clock.error(&Fault::refusal("it is slow (a; b)").fixed_by("wind it")),
             Topic::Cluster.ok("bell\u{7}"),
         ];
-        let (diagnosis, mut text) = (Diagnosis::new(checks, true), Vec::new());
+        let diagnosis = Diagnosis::new(checks, true);
+        let mut text = Vec::new();
         diagnosis.write_text(&mut text, &Commands::default()).unwrap();
         let expected = "ok    cluster        bell\\u{7}\nFAIL  clock          it is slow (a; b)\n                     fix: wind it\n";
         assert_eq!(console::strip_ansi_codes(&String::from_utf8(text).unwrap()), expected);

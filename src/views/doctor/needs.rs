@@ -5,9 +5,10 @@ use crate::domain::{
     policy::{Policy, ReportOrDelete},
 };
 
+/// What `doctor` must check the rights for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Needs {
-    /// The Lease, the shared state, Events, the journal, and the tag that remembers Retain.
+    /// The writes of every sweep: the Lease, the shared state, Events, the journal, and the tag that remembers Retain.
     pub writes: bool,
     pub marks_pvs: bool,
     pub marks_volumes: bool,
@@ -19,10 +20,10 @@ pub struct Needs {
     pub deletes_pods: bool,
     pub expires_claims: bool,
     pub restores: bool,
-    /// A person's `discard`, whatever the configuration does by itself.
+    /// A person wants to run `discard`, whose rights do not depend on the configuration.
     pub discards: bool,
     pub sees_fleet: bool,
-    /// A person's `drill`, whose sweep runs with that person's rights if no janitor leads.
+    /// A person wants to run `drill`. If no janitor leads, the drill's sweep runs with that person's rights.
     pub drills: bool,
 }
 
@@ -52,22 +53,33 @@ impl Needs {
     }
 
     pub fn of_discard(restores: bool) -> Self {
-        let (snapshots, deletes_volumes, deletes_pvs, deletes_attachments, discards) = (true, true, true, true, true);
-        Self { snapshots, deletes_volumes, deletes_pvs, deletes_attachments, restores, discards, ..Self::default() }
+        Self {
+            snapshots: true,
+            deletes_volumes: true,
+            deletes_pvs: true,
+            deletes_attachments: true,
+            restores,
+            discards: true,
+            ..Self::default()
+        }
     }
 
     pub fn of_drill() -> Self {
         Self { drills: true, writes: true, marks_pvs: true, deletes_pvs: true, restores: true, ..Self::default() }
     }
 
-    /// The least of the janitor's own policies that covers them.
+    /// The smallest of the janitor's IAM policies that covers these needs.
     pub fn iam_policy(&self) -> &'static str {
-        match (self.deletes_volumes, self.writes) {
-            _ if self.drills => "config/iam/drill.json",
-            _ if self.discards => "config/iam/discard.json",
-            (true, _) => "config/iam/enforce.json",
-            (false, true) => "config/iam/detach.json",
-            (false, false) => "config/iam/audit.json",
+        if self.drills {
+            "config/iam/drill.json"
+        } else if self.discards {
+            "config/iam/discard.json"
+        } else if self.deletes_volumes {
+            "config/iam/enforce.json"
+        } else if self.writes {
+            "config/iam/detach.json"
+        } else {
+            "config/iam/audit.json"
         }
     }
 }
@@ -82,7 +94,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn the_policy_follows_the_ladder_of_trust() {
+    fn the_smallest_iam_policy_that_covers_the_configuration_is_chosen() {
         for (yaml, policy) in [
             ("untracked: {action: delete}", "audit"),
             ("{dryRun: false, released: {action: detach}, staleAttachments: {action: detach}}", "detach"),

@@ -6,15 +6,17 @@ use super::{Check, Needs, Topic};
 use crate::domain::drill;
 use crate::domain::model::{ClueKind, Kind, LEASE_NAME, Purpose, Right, SETTINGS_NAME, STATE_NAME};
 
-/// `home` is the namespace of the Lease. `searches` says that the configuration does not name it.
+/// `home` is the namespace of the Lease. `searches` is true if the configuration does not name that namespace, so that
+/// the janitor must search all namespaces for it.
 pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
     use Purpose::*;
     let anywhere = |purpose, kind: Kind, verbs: &[&'static str]| -> Vec<Right> {
-        let (group, resource) = (group_of(kind), kind.to_string());
+        let group = group_of(kind);
+        let resource = kind.to_string();
         let right = |&verb| Right { verb, group, resource: resource.clone(), namespace: None, name: None, purpose };
         verbs.iter().map(right).collect()
     };
-    let own = |purpose, verb| {
+    let on_lease_and_state = |purpose, verb| {
         [("coordination.k8s.io", "leases", LEASE_NAME), ("", "configmaps", STATE_NAME)].map(
             |(group, resource, name)| {
                 // A request to create names no object.
@@ -54,8 +56,8 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         to_drill("create", Kind::PersistentVolumeClaim, Some(drill::DEFAULT_NAMESPACE), None),
         to_drill("delete", Kind::PersistentVolumeClaim, Some(drill::DEFAULT_NAMESPACE), Some(drill::CLAIM_NAME)),
     ];
-    let chart_settings = Right { name: Some(SETTINGS_NAME), ..own(Observing, "get")[1].clone() };
-    let [lease, state] = own(Observing, "list").map(|right| Right { namespace: None, ..right });
+    let chart_settings = Right { name: Some(SETTINGS_NAME), ..on_lease_and_state(Observing, "get")[1].clone() };
+    let [lease, state] = on_lease_and_state(Observing, "list").map(|right| Right { namespace: None, ..right });
     let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
     let watched = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod, Kind::VolumeAttachment];
     let listed = [Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
@@ -63,20 +65,24 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         (true, watched.into_iter().flat_map(|kind| anywhere(Observing, kind, &["list", "watch"])).collect()),
         (true, anywhere(Observing, Kind::Node, &["get", "list", "watch"])),
         (true, listed.flat_map(|kind| anywhere(Observing, kind, &["list"])).collect()),
-        (true, own(Observing, "get").into()),
+        (true, on_lease_and_state(Observing, "get").into()),
         (true, vec![chart_settings]),
         (searches, to_search.into()),
         (true, ClueKind::iter().map(to_diagnose).collect()),
         (true, vec![to_judge_snapshots]),
-        (needs.writes, [own(Acting, "create"), own(Acting, "update")].concat()),
+        (needs.writes, [on_lease_and_state(Acting, "create"), on_lease_and_state(Acting, "update")].concat()),
         (needs.writes, events(Acting, Some("default"))),
         (needs.marks_pvs || needs.discards, anywhere(Acting, Kind::PersistentVolume, &["patch"])),
         (needs.deletes_pvs, anywhere(Acting, Kind::PersistentVolume, &["delete"])),
         (needs.deletes_attachments, anywhere(Acting, Kind::VolumeAttachment, &["patch", "delete"])),
         (needs.deletes_pods, [anywhere(DeletingPods, Kind::Pod, &["delete"]), events(DeletingPods, None)].concat()),
+        // A discard writes the shared state, but takes no Lease. `skip(1)` leaves the Lease out.
         (
             needs.discards,
-            ["create", "update"].into_iter().flat_map(|verb| own(Acting, verb).into_iter().skip(1)).collect(),
+            ["create", "update"]
+                .into_iter()
+                .flat_map(|verb| on_lease_and_state(Acting, verb).into_iter().skip(1))
+                .collect(),
         ),
         (
             needs.expires_claims,
@@ -95,9 +101,11 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         Vec::from_iter(groups.into_iter().filter(|(is_needed, _)| *is_needed).flat_map(|(_, rights)| rights));
     if needs.drills {
         // A person gets all of these from the drill's roles, whatever the service may do.
-        rights.iter_mut().for_each(|right| {
-            right.purpose = if right.purpose == JudgingSnapshots { JudgingSnapshots } else { Drilling }
-        });
+        for right in &mut rights {
+            if right.purpose != JudgingSnapshots {
+                right.purpose = Drilling;
+            }
+        }
     }
     rights
 }
@@ -117,7 +125,7 @@ fn object_of(right: &Right) -> String {
     format!("{}{name}{place}", right.resource)
 }
 
-/// One failure for each fix, naming every right that it grants.
+/// Reports the missing rights. Rights that have the same fix share one check.
 pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
     if missing.is_empty() {
         return vec![Topic::Rbac.ok(format!("all {needed} rights that this configuration needs are granted"))];
@@ -136,20 +144,25 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
             Purpose::Observing => "install the chart's roles, and use its service account (docs/install.md)",
             Purpose::Diagnosing => {
                 let message = format!("denied: {}, so stuck and explain find fewer causes", denied.join("; "));
-                return Topic::Rbac.warning(message, "grant them, or helm upgrade the chart");
+                return Topic::Rbac.warning(message, "grant these rights, or helm upgrade the chart");
             }
             Purpose::JudgingSnapshots => {
                 let message =
                     format!("denied: {}, so reports cannot tell which snapshots are waste", denied.join("; "));
-                return Topic::Rbac.warning(message, "grant it, or helm upgrade the chart");
+                return Topic::Rbac.warning(message, "grant this right, or helm upgrade the chart");
             }
-            Purpose::Acting => "grant them, or helm upgrade the chart with config.dryRun=false (docs/operations.md)",
-            Purpose::DeletingPods => "grant them, or helm upgrade the chart with config.stuckPods.action=delete",
-            Purpose::ExpiringClaims => "grant them, or helm upgrade the chart with config.idle.action=delete",
+            Purpose::Acting => {
+                "grant these rights, or helm upgrade the chart with config.dryRun=false (docs/operations.md)"
+            }
+            Purpose::DeletingPods => {
+                "grant these rights, or helm upgrade the chart with config.stuckPods.action=delete"
+            }
+            Purpose::ExpiringClaims => "grant these rights, or helm upgrade the chart with config.idle.action=delete",
             Purpose::DiscardingClaims => {
                 let message =
-                    format!("denied in some namespaces: {}, so discard cannot take claims there", denied.join("; "));
-                return Topic::Rbac.warning(message, "grant them in the namespaces whose claims you will discard");
+                    format!("denied in some namespaces: {}, so discard cannot delete claims there", denied.join("; "));
+                return Topic::Rbac
+                    .warning(message, "grant these rights in the namespaces whose claims you will discard");
             }
             Purpose::Drilling => "use an administrator's kubeconfig, or add yourself to the chart's drill.subjects",
             Purpose::Restoring => {

@@ -18,59 +18,78 @@ use crate::{
     },
 };
 
-/// `source` says where it came from.
+/// Says what the configuration makes the janitor do. `source` says where the configuration came from.
 pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> {
     let classes = [
         (Class::Released, "released volumes"),
-        (Class::Untracked, "untracked volumes"),
+        (Class::Untracked, "volumes that have no PV"),
         (Class::StaleAttachment, "stale attachments"),
     ];
     let acted_on = classes.into_iter().filter(|(class, _)| policy.action(*class) != Action::None);
     let mut actions: Vec<String> = acted_on.map(|(class, what)| format!("{} {what}", policy.action(class))).collect();
-    actions.extend(needs.deletes_pods.then(|| "delete stuck pods".into()));
-    actions
-        .extend((policy.config.stale_records.action == ReportOrDelete::Delete).then(|| "delete stale records".into()));
-    let mode = match (needs.writes, actions.is_empty()) {
-        _ if needs.discards => "for discard".into(),
-        (false, _) => "a dry run".into(),
-        (true, true) => "live, and set only to report".into(),
-        (true, false) => format!("live, and set to {}", actions.join(", ")),
+    if needs.deletes_pods {
+        actions.push("delete stuck pods".into());
+    }
+    if policy.config.stale_records.action == ReportOrDelete::Delete {
+        actions.push("delete stale VolumeAttachments".into());
+    }
+    let mode = if needs.discards {
+        "for discard".into()
+    } else if !needs.writes {
+        "a dry run".into()
+    } else if actions.is_empty() {
+        "live, and set only to report".into()
+    } else {
+        format!("live, and set to {}", actions.join(", "))
     };
-    let unsaved = (needs.marks_volumes || policy.action(Class::Released) != Action::None) && !needs.snapshots;
-    let warning = (needs.writes && unsaved)
-        .then(|| Topic::Configuration.warning("no deletion can be undone", "set snapshot.enabled to true"));
-    [Topic::Configuration.ok(format!("{source}: {mode}"))].into_iter().chain(warning).collect()
+    let mut checks = vec![Topic::Configuration.ok(format!("{source}: {mode}"))];
+    let removes_volumes = needs.marks_volumes || policy.action(Class::Released) != Action::None;
+    if needs.writes && removes_volumes && !needs.snapshots {
+        let message = "safety snapshots are off, so no deletion can be undone";
+        checks.push(Topic::Configuration.warning(message, "set snapshot.enabled to true"));
+    }
+    checks
 }
 
-/// A misspelt name protects nothing, and nothing else would say so.
+/// Warns of entries in `protect` that match nothing. A misspelt name protects nothing, and causes no error.
 pub fn protected_names(judge: &Judge) -> Option<Check> {
-    let idle = judge.unmatched_protection();
-    let message = format!("protect names what nothing here has: {}", idle.join(", "));
-    (!idle.is_empty()).then(|| Topic::Configuration.warning(message, "check the spelling"))
+    let unmatched = judge.unmatched_protection();
+    if unmatched.is_empty() {
+        return None;
+    }
+    let message = format!("protect names what nothing here has: {}", unmatched.join(", "));
+    Some(Topic::Configuration.warning(message, "check the spelling of these entries in the protect settings"))
 }
 
-/// What a sweep would refuse.
+/// Reports why a sweep would refuse to delete the volumes that have no PV, if it would.
 pub fn untracked(judge: &Judge) -> Option<Check> {
-    let (message, fix) = (&judge.untracked_refusal()?.message, "see them with ebs-janitor audit");
+    let message = &judge.untracked_refusal()?.message;
+    let fix = "list these volumes with ebs-janitor audit";
     Some(match judge.policy.action(Class::Untracked) {
         Action::None => Topic::ClusterTags.warning(message, fix),
         _ => Topic::ClusterTags.failed(message, fix),
     })
 }
 
-/// The janitor's own IAM policies may remove no tag from a snapshot.
+/// Warns of safety snapshots that have the cluster's tags, because a teardown deletes what has those tags. A person
+/// must remove the tags: the janitor's IAM policies do not allow it to remove a tag from a snapshot.
 pub fn snapshot_tags(judge: &Judge) -> Option<Check> {
     let all = judge.inventory.account.snapshots.values().flatten();
     let tied = all.filter(|s| s.is_tied_to_cluster && Some(s.cluster_uid.as_str()) == judge.inventory.cluster_uid());
-    let message = format!(
-        "a teardown of the cluster would delete {}",
-        count(Some(tied.count()).filter(|n| *n > 0)?, "older safety snapshot")
-    );
-    Some(Topic::ClusterTags.warning(message, "before one, remove the cluster's tags from them (docs/recovery.md)"))
+    let tied = tied.count();
+    if tied == 0 {
+        return None;
+    }
+    let message = format!("a teardown of the cluster would delete {}", count(tied, "older safety snapshot"));
+    let fix = "before a teardown, remove the cluster's tags from these snapshots (docs/recovery.md)";
+    Some(Topic::ClusterTags.warning(message, fix))
 }
 
+/// Checks that the cluster has a name, and that the tags of its nodes and volumes agree with that name.
 pub fn cluster_tags(judge: &Judge) -> Vec<Check> {
-    let (inventory, config, topic) = (judge.inventory, &judge.policy.config, Topic::ClusterTags);
+    let inventory = judge.inventory;
+    let config = &judge.policy.config;
+    let topic = Topic::ClusterTags;
     let volumes: Vec<&Volume> =
         inventory.account.current_volumes().filter(|volume| !judge.case(&volume.id).pvs.is_empty()).collect();
     let hosts =
@@ -88,7 +107,7 @@ pub fn cluster_tags(judge: &Judge) -> Vec<Check> {
     let Some(name) = judge.cluster_name else {
         let unknown = "the nodes' tags do not give the cluster one name";
         return vec![match (foreign, deletes_untracked) {
-            (0, false) => topic.warning(format!("{unknown}, so untracked volumes go unreported"), set_name),
+            (0, false) => topic.warning(format!("{unknown}, so volumes that have no PV are not reported"), set_name),
             (0, true) => topic.failed(format!("{unknown}, so untracked.action can do nothing"), set_name),
             _ => topic.failed(format!("{unknown}, so {held}"), set_name),
         }];
@@ -101,27 +120,34 @@ pub fn cluster_tags(judge: &Judge) -> Vec<Check> {
     let tally = format!("{owned} of its {} with a PV", count(volumes.len(), "volume"));
     let mut checks = vec![topic.ok(format!("the cluster is {name}, by {source}; the owned tag is on {tally}"))];
     if foreign > 0 {
-        checks.push(topic.warning(held, "see them with ebs-janitor audit, and correct the tags that are wrong"));
+        checks.push(
+            topic.warning(held, "list these volumes with ebs-janitor audit, and correct the tags that are wrong"),
+        );
     }
     if deletes_untracked && owned < volumes.len() {
-        let message = format!("a volume without {}{name}=owned is never found untracked", tags::CLUSTER_PREFIX);
+        let message = format!(
+            "if a volume lacks the tag {}{name}=owned and loses its PV, the janitor cannot find it",
+            tags::CLUSTER_PREFIX
+        );
         checks.push(topic.warning(message, "have the CSI driver tag new volumes, with controller.k8sTagClusterId"));
     }
     checks
 }
 
 pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
-    let (policy, topic) = (judge.policy, Topic::Lease);
+    let policy = judge.policy;
+    let topic = Topic::Lease;
     let name = format!("{}/{LEASE_NAME}", policy.config.leader_election.namespace);
     let Some(lease) = lease else {
-        let (home, namespaces) = (&policy.config.leader_election.namespace, &judge.inventory.cluster.namespaces);
-        return match namespaces.is_empty() || namespaces.contains_key(home.as_str()) {
-            true => topic.ok(format!("{name} does not exist yet; the first run that writes creates it")),
-            false => topic.failed(
-                format!("the namespace {home} does not exist"),
-                "create it, or change leaderElection.namespace",
-            ),
-        };
+        let home = &policy.config.leader_election.namespace;
+        let namespaces = &judge.inventory.cluster.namespaces;
+        if namespaces.is_empty() || namespaces.contains_key(home.as_str()) {
+            return topic.ok(format!("{name} does not exist yet; the first run that writes creates it"));
+        }
+        return topic.failed(
+            format!("the namespace {home} does not exist"),
+            "create the namespace, or change leaderElection.namespace",
+        );
     };
     let silence = judge.now.after(lease.renewed);
     match &lease.holder {
@@ -142,7 +168,7 @@ pub fn lease(lease: Option<&LeaseRecord>, judge: &Judge) -> Check {
     }
 }
 
-/// Nothing but a janitor deletes them.
+/// Warns of PVs that are taken over while no janitor deletes them. Kubernetes does not delete such PVs.
 pub fn taken_over(lease: Option<&LeaseRecord>, judge: &Judge, commands: &Commands) -> Option<Check> {
     let taken = judge
         .inventory
@@ -157,18 +183,19 @@ pub fn taken_over(lease: Option<&LeaseRecord>, judge: &Judge, commands: &Command
         _ => return None,
     };
     let advice = if judge.would_accept_hand_back() { Advice::HandBack } else { Advice::PreviewHandBack };
-    let fix = format!("run a janitor that deletes, or: {}", commands.command(&advice));
+    let fix = format!("run a janitor that deletes these PVs, or hand them back: {}", commands.command(&advice));
     (taken > 0)
         .then(|| Topic::Lease.warning(format!("the janitor has taken over {}, and {why}", count(taken, "PV")), fix))
 }
 
 pub fn shared_state(judge: &Judge) -> Check {
-    let (state, per_hour) = (&judge.inventory.cluster.state, judge.policy.config.limits.deletes_per_hour);
+    let state = &judge.inventory.cluster.state;
+    let per_hour = judge.policy.config.limits.deletes_per_hour;
     match state.pause_at(judge.now) {
         Some(pause) => {
             let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
             let message = format!("{} paused the janitor at {}{reason}", pause.by, to_the_second(pause.since));
-            Topic::SharedState.warning(message, "ebs-janitor resume, once the reason has passed")
+            Topic::SharedState.warning(message, "when the pause is no longer needed, run ebs-janitor resume")
         }
         None => {
             let left = state.budget_left(per_hour, judge.now);
@@ -193,7 +220,7 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
 
-    /// A cluster with one PV, whose volume has this tag.
+    /// Runs the check on a cluster with one PV, whose volume has this tag.
     fn judged<T>(yaml: &str, tag: &str, check: impl Fn(&Judge) -> T) -> T {
         let volume = Volume {
             id: "vol-00000001".parse().unwrap(),

@@ -1,4 +1,5 @@
-//! Puts the clusters' audits and the rest of their accounts into one list, as the judge assigns each volume.
+//! Joins the audits of the clusters, and the other volumes of their accounts, into one list. The judge decides which
+//! cluster each volume belongs to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,7 @@ use crate::{
         advice::Commands,
         report::{
             advice::Suggestion,
-            notes_on_advice,
+            notes_on_advisory_reads,
             overdue::SnapshotSum,
             snapshots::Snapshots,
             waste::{Sum, Totals},
@@ -30,9 +31,9 @@ use crate::{
 /// One account in one region.
 pub struct Place {
     pub account: Symbol,
-    /// With no cluster at hand, and with every cluster that was read as a neighbour.
+    /// The account's inventory. It has no cluster of its own: every cluster that was read is in it as a neighbour.
     pub inventory: Inventory,
-    /// Why no cluster here counts as gone.
+    /// The errors in finding out which clusters exist. If there is any, no cluster here counts as gone.
     pub census_faults: Vec<Fault>,
     pub commands: Commands,
 }
@@ -40,23 +41,26 @@ pub struct Place {
 /// All that is kept of a cluster that was read, so that its inventory can be dropped.
 pub struct Audited {
     pub context: String,
-    /// Its place among the neighbours.
+    /// The cluster's index in the list of neighbours.
     neighbour: usize,
     name: Option<Symbol>,
-    /// Its account and region. None if it has neither an EC2 node nor a volume in any account that was listed.
+    /// The cluster's account and region. `None` if it has neither an EC2 node nor a volume in any account that was
+    /// listed.
     home: Option<(Symbol, Symbol)>,
     judgements: Vec<Judgement>,
     commands: Commands,
     problems: Vec<String>,
+    /// A sweep would delete a pod or a VolumeAttachment in this cluster.
     has_other_work: bool,
     overdue: SnapshotSum,
     overdue_ids: BTreeSet<SnapshotId>,
-    /// What could not be asked of CloudWatch.
+    /// Notes on the advisory reads that failed, such as CloudWatch.
     notes: Vec<String>,
-    /// What is to be said of it if no janitor leads there.
+    /// The note to show if no janitor leads in this cluster.
     pub without_leader: Option<String>,
 }
 
+/// A context whose cluster could not be read.
 pub struct Unreadable {
     pub context: String,
     pub why: Fault,
@@ -64,7 +68,8 @@ pub struct Unreadable {
 
 impl Audited {
     pub fn new(context: String, neighbour: usize, account: Symbol, judge: &Judge, commands: Commands) -> Self {
-        let (inventory, cluster) = (judge.inventory, &judge.inventory.cluster);
+        let inventory = judge.inventory;
+        let cluster = &inventory.cluster;
         let odd = judge.odd_pvs().filter_map(|pv| Judgement::of_odd_pv(pv, judge.prices()));
         let refusal = judge.failure_over_untracked().map(|why| why.message.clone());
         let lookups = inventory.account.failed_lookups.iter().map(|(id, why)| format!("{id}: {why}"));
@@ -77,10 +82,10 @@ impl Audited {
             name: if cluster.is_virtual() { None } else { judge.cluster_name.map(Into::into) },
             home: Some((account, inventory.account.region.as_str().into())),
             judgements: Planner::new(judge).judgements().chain(odd).collect(),
-            // The account answers for the snapshots of no cluster.
+            // Snapshots that belong to no cluster are counted once, in `Place::overdue`.
             overdue: SnapshotSum::of(Planner::new(judge).overdue().filter(|it| !it.is_ownerless()), judge.prices()),
             overdue_ids: Planner::new(judge).overdue_ids(),
-            notes: notes_on_advice(inventory),
+            notes: notes_on_advisory_reads(inventory),
             without_leader: without_leader(judge, &commands).map(|note| format!("{context}: {note}")),
             commands,
             problems: problems.map(|problem| format!("{context}: {problem}")).collect(),
@@ -91,21 +96,19 @@ impl Audited {
     }
 
     pub fn in_no_account(context: String, neighbour: usize) -> Self {
-        let (judgements, commands, problems, has_other_work, overdue, without_leader) = Default::default();
-
         Self {
             context,
             neighbour,
             name: None,
             home: None,
-            judgements,
-            commands,
-            problems,
-            has_other_work,
-            overdue,
+            judgements: Vec::new(),
+            commands: Commands::default(),
+            problems: Vec::new(),
+            has_other_work: false,
+            overdue: SnapshotSum::default(),
             overdue_ids: BTreeSet::new(),
             notes: Vec::new(),
-            without_leader,
+            without_leader: None,
         }
     }
 
@@ -114,7 +117,7 @@ impl Audited {
         Member::new(self.name.clone(), Some(self.context.clone()), account, region, Status::Read)
     }
 
-    /// Its context, where it has no name.
+    /// The cluster's name, or its context if it has no name.
     fn title(&self) -> Symbol {
         self.name.clone().unwrap_or_else(|| self.context.as_str().into())
     }
@@ -137,7 +140,7 @@ impl Place {
         self.inventory.account.region.as_str().into()
     }
 
-    /// The overdue snapshots of no cluster, and of those that are gone.
+    /// The snapshots past their retention that belong to no cluster, or to a cluster that is gone.
     fn overdue(&self, policy: &Policy, now: Timestamp) -> (SnapshotSum, BTreeSet<SnapshotId>) {
         let terms = Terms { is_expiry: true, ..Terms::default() };
         let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..policy.clone() };
@@ -152,23 +155,24 @@ impl Place {
     }
 }
 
-/// The rows so far, and the member that each counts towards.
+/// The rows that have been collected so far, and the cluster that each row belongs to.
 #[derive(Default)]
-struct Ledger {
+struct FleetRows {
     members: Vec<Member>,
     rows: Vec<Row>,
+    /// For each row, the index of its cluster in `members`.
     owners: Vec<Option<usize>>,
     listed: BTreeSet<VolumeId>,
 }
 
-impl Ledger {
+impl FleetRows {
     fn add(&mut self, row: Row, owner: Option<usize>) {
         self.listed.extend(row.facts.id.parse());
         self.rows.push(row);
         self.owners.push(owner);
     }
 
-    /// Takes those of the audit's judgements that the audit answers for.
+    /// Adds the audit's cluster, and a row for each volume that the judge assigns to that cluster.
     fn add_audit(&mut self, audit: &mut Audited, places: &[(&Place, Judge)]) {
         let member = Some(self.members.len());
         self.members.push(audit.member());
@@ -208,7 +212,8 @@ impl Ledger {
                 Standing::Gone => Status::Gone,
             };
             members.insert(name.as_str(), self.members.len());
-            let (account, region) = (Some(place.account.clone()), Some(place.region()));
+            let account = Some(place.account.clone());
+            let region = Some(place.region());
             self.members.push(Member::new(Some(name.into()), None, account, region, status));
         }
         for id in place.inventory.account.volumes.keys() {
@@ -240,7 +245,9 @@ impl Ledger {
     fn total_by_member(&mut self) {
         let mut rows_of = vec![Vec::new(); self.members.len()];
         for (row, owner) in self.rows.iter().zip(&self.owners) {
-            owner.iter().for_each(|owner| rows_of[*owner].push(row));
+            if let Some(owner) = owner {
+                rows_of[*owner].push(row);
+            }
         }
         for (member, rows) in self.members.iter_mut().zip(rows_of) {
             member.volumes = rows.len();
@@ -250,7 +257,7 @@ impl Ledger {
 }
 
 impl Fleet {
-    /// `problems` are those of the accounts and regions that could not be listed.
+    /// `problems` are the errors of the accounts and regions that could not be listed.
     pub fn join(
         places: &[Place],
         mut audits: Vec<Audited>,
@@ -260,20 +267,21 @@ impl Fleet {
         now: Timestamp,
     ) -> Self {
         let judged = Vec::from_iter(places.iter().map(|place| (place, Judge::new(&place.inventory, policy, now))));
-        let mut ledger = Ledger::default();
-        ledger.rows.reserve(audits.iter().map(|audit| audit.judgements.len()).sum());
+        let mut collected = FleetRows::default();
+        collected.rows.reserve(audits.iter().map(|audit| audit.judgements.len()).sum());
         for audit in &mut audits {
-            ledger.add_audit(audit, &judged);
+            collected.add_audit(audit, &judged);
             problems.append(&mut audit.problems);
         }
         for (place, judge) in &judged {
-            ledger.add_rest_of(place, judge, &audits);
-            let (account, region) = (&place.account, place.region());
+            collected.add_rest_of(place, judge, &audits);
+            let account = &place.account;
+            let region = place.region();
             let doubt = |why| format!("no cluster of {account} in {region} counts as gone: {why}");
             problems.extend(place.census_faults.iter().map(doubt));
         }
-        ledger.total_by_member();
-        let Ledger { mut members, rows, .. } = ledger;
+        collected.total_by_member();
+        let FleetRows { mut members, rows, .. } = collected;
         for Unreadable { context, why } in unreadable {
             problems.push(format!("{context} is unreadable: {why}"));
             members.push(Member::new(None, Some(context), None, None, Status::Unreadable));
@@ -281,18 +289,21 @@ impl Fleet {
         members.sort_by(|a, b| b.waste.monthly_cost.total_cmp(&a.waste.monthly_cost).then(a.status.cmp(&b.status)));
 
         let notes = [
-            (Status::Unread, "the volumes of a cluster with no context in the kubeconfig are not checked; give it one"),
+            (
+                Status::Unread,
+                "the volumes of a cluster with no context in the kubeconfig are not checked; add a context for that cluster",
+            ),
             (
                 Status::Dormant,
-                "a dormant cluster has no instance, but shows a sign of life, so its volumes are not waste",
+                "a dormant cluster has no instance, but still seems to exist, so its volumes are not counted as waste",
             ),
         ];
         let applies = |(status, _): &(Status, &str)| members.iter().any(|member| member.status == *status);
         let mut notes = Vec::from_iter(notes.into_iter().filter(applies).map(|(_, note)| note.to_owned()));
         notes.extend(audits.iter().filter_map(|audit| audit.without_leader.clone()));
 
-        let (mut waste, mut advice) =
-            (Totals::of(&rows), Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged))));
+        let mut waste = Totals::of(&rows);
+        let mut advice = Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged)));
         let mut overdue_ids = BTreeSet::new();
         let of_clusters = audits.iter().map(|audit| ((audit.overdue, audit.overdue_ids.clone()), &audit.commands));
         let of_places = places.iter().map(|place| (place.overdue(policy, now), &place.commands));
@@ -303,8 +314,8 @@ impl Fleet {
         }
         let snapshots = judged.iter().flat_map(|(_, judge)| judge.verdicts_on_snapshots(&overdue_ids));
         let snapshots = Snapshots::of(snapshots.collect());
-        let on_advice = places.iter().flat_map(|place| notes_on_advice(&place.inventory));
-        notes.extend(BTreeSet::from_iter(on_advice.chain(audits.iter().flat_map(|audit| audit.notes.clone()))));
+        let of_accounts = places.iter().flat_map(|place| notes_on_advisory_reads(&place.inventory));
+        notes.extend(BTreeSet::from_iter(of_accounts.chain(audits.iter().flat_map(|audit| audit.notes.clone()))));
         Self {
             schema_version: 1,
             generated_at: now,
@@ -322,16 +333,18 @@ impl Fleet {
     }
 }
 
+/// Suggests `discard --cluster` for a cluster that is gone and has left volumes, if that command would accept it.
 fn teardown(member: &Member, places: &[(&Place, Judge)]) -> Option<Suggestion> {
     if member.status != Status::Gone || member.waste.volumes == 0 {
         return None;
     }
-    let is_its = |(place, _): &&(&Place, Judge)| {
+    let is_home_of_member = |(place, _): &&(&Place, Judge)| {
         member.account.as_ref() == Some(&place.account) && member.region == Some(place.region())
     };
-    let (name, (place, judge)) = (member.name.as_ref()?, places.iter().find(is_its)?);
+    let name = member.name.as_ref()?;
+    let (place, judge) = places.iter().find(is_home_of_member)?;
     judge.would_accept_teardown_of(name).then(|| Suggestion {
-        text: "To let go of all that a gone cluster left, with a snapshot of each:".into(),
+        text: "To delete the volumes that a deleted cluster left, with a snapshot of each:".into(),
         command: place.commands.command(&Advice::DiscardCluster(name.to_string())),
     })
 }

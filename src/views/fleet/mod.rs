@@ -36,14 +36,14 @@ use crate::domain::{
 pub struct Fleet {
     schema_version: u32,
     generated_at: Timestamp,
-    /// The dearest first.
+    /// The cluster with the most expensive waste comes first.
     pub clusters: Vec<Member>,
     /// By region.
     prices: BTreeMap<Symbol, Prices>,
     pub waste: Totals,
     #[serde(flatten)]
     grouping: Option<Grouping>,
-    /// Each makes it exit 1.
+    /// Any problem makes the command exit 1.
     pub problems: Vec<String>,
     pub notes: Vec<String>,
     pub volumes: Vec<Row>,
@@ -51,11 +51,12 @@ pub struct Fleet {
     pub snapshots: Snapshots,
     #[serde(skip)]
     advice: Vec<Suggestion>,
-    /// Pods and VolumeAttachments count too.
+    /// A sweep would delete a pod or a VolumeAttachment in some cluster. Such work has no row in `volumes`.
     #[serde(skip)]
     has_other_work: bool,
 }
 
+/// One cluster of the fleet, with its totals.
 #[derive(Debug, Serialize)]
 pub struct Member {
     pub name: Option<Symbol>,
@@ -71,10 +72,15 @@ pub struct Member {
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
+    /// The cluster was audited.
     Read,
+    /// The cluster has a context, but could not be read.
     Unreadable,
+    /// The account shows the cluster, but it was not read through any context.
     Unread,
+    /// The cluster has no instance, but something shows that it still exists.
     Dormant,
+    /// The cluster was deleted.
     Gone,
 }
 

@@ -1,4 +1,4 @@
-//! The fleet for a terminal: totals by cluster, and then the dearest rows.
+//! The fleet for a terminal: totals by cluster, and then the most expensive volumes.
 
 use std::io::{self, Write};
 
@@ -15,7 +15,7 @@ use crate::{
     views::report::{
         columns::{Context, TABLE_OF_FLEET},
         table::{MOST_IDLE_ROWS, columns, or_dash, volume_lines, write_lists, write_rest_of},
-        waste::{Sum, dearest},
+        waste::{Sum, most_expensive},
     },
 };
 
@@ -44,15 +44,17 @@ impl Fleet {
         let lines = columns(header, cells);
         writeln!(out, "\n{}", style(&lines[0]).dim())?;
         lines[1..].iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        self.grouping.iter().try_for_each(|grouping| grouping.write_table(out))?;
+        if let Some(grouping) = &self.grouping {
+            grouping.write_table(out)?;
+        }
 
         let most = if all { usize::MAX } else { MOST_IDLE_ROWS };
-        let those = |is_one: fn(&&Row) -> bool| Vec::from_iter(self.volumes.iter().filter(is_one));
-        write_rows(out, "Unused", &those(|row| row.facts.waste.is_some()), most, &self.context())?;
+        let rows_where = |is_wanted: fn(&&Row) -> bool| Vec::from_iter(self.volumes.iter().filter(is_wanted));
+        write_rows(out, "Unused", &rows_where(|row| row.facts.waste.is_some()), most, &self.context())?;
         write_rows(
             out,
             "Named by two clusters",
-            &those(|row| row.finding.reason == Reason::Contested),
+            &rows_where(|row| row.finding.reason == Reason::Contested),
             most,
             &self.context(),
         )?;
@@ -63,7 +65,7 @@ impl Fleet {
 }
 
 fn write_rows(out: &mut dyn Write, title: &str, rows: &[&Row], most: usize, context: &Context) -> io::Result<()> {
-    let shown = dearest(rows.iter().copied(), most);
+    let shown = most_expensive(rows.iter().copied(), most);
     let lines = volume_lines(TABLE_OF_FLEET, shown.iter().copied(), context);
     if !rows.is_empty() {
         let title = format!("{title}: {}", Sum::of(rows.iter().copied()));

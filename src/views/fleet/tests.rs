@@ -86,10 +86,8 @@ fn a_cluster_is_gone_only_if_nothing_knows_it_and_eks_answered() {
         (only_row(&gone), gone.clusters[0].status),
         ((Reason::Abandoned, Some(Waste::Ownerless), Some("ci")), Status::Gone)
     );
-    assert_eq!(
-        (gone.clusters[0].waste.monthly_cost, gone.advice[0].command.as_str()),
-        (8.0, "ebs-janitor discard --cluster=ci")
-    );
+    assert_eq!(gone.clusters[0].waste.monthly_cost, 8.0, "100 GiB of gp3 at $0.08");
+    assert_eq!(gone.advice[0].command, "ebs-janitor discard --cluster=ci");
 
     let unasked = place(of_ci(), &[]).with(|s| s.census().is_complete = false);
     for (fleet, problems) in [(join(place(of_ci(), &["ci"]), Vec::new()), 0), (join(unasked, Vec::new()), 1)] {

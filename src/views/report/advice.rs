@@ -13,6 +13,7 @@ use crate::domain::{
     text::{count, printable},
 };
 
+/// A command that the report suggests, and the sentence that introduces it.
 #[derive(Debug, Serialize)]
 pub struct Suggestion {
     pub text: String,
@@ -26,6 +27,7 @@ impl Suggestion {
 }
 
 impl Report {
+    /// The commands to suggest at the end of the report.
     pub fn advice(&self) -> Vec<Suggestion> {
         let mut advice = self.offline.as_ref().map(Offline::advice).unwrap_or_default();
         let mut say =
@@ -47,36 +49,51 @@ impl Report {
         if let Some(pause) = &self.pause {
             let until = pause.until.map_or("it is resumed".to_owned(), to_the_second);
             let reason = pause.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-            say(format!("{} paused the janitor{reason} until {until}. To lift that:", pause.by), self.resume.clone());
+            say(
+                format!("{} paused the janitor{reason} until {until}. To end the pause:", pause.by),
+                self.resume.clone(),
+            );
         } else if remaining.is_empty() {
+            // No volume waits, so there is no sweep to suggest.
         } else if let Some(leader) = &self.leader {
             let released = remaining.iter().filter(|row| row.class == Some(Class::Released));
-            let which =
-                released.filter(|_| !self.commands.scope.is_empty()).filter_map(|row| row.facts.id.parse().ok());
+            // An empty list means `--all`. A narrowed run names its volumes, so that the advice stays as narrow.
+            let which = if self.commands.scope.is_empty() {
+                Vec::new()
+            } else {
+                released.filter_map(|row| row.facts.id.parse().ok()).collect()
+            };
             if skips_grace
                 && (!self.dry_run
                     || waiting(WaitingFor::Grace).iter().any(|row| row.facts.stage <= Some(Progress::Grace)))
             {
                 say(
-                    format!("{leader} leads, with {} to clear. To have it skip the grace period:", volumes(&remaining)),
-                    Advice::Expedite(which.collect()),
+                    format!(
+                        "{leader} leads, with {} to clear. To make that janitor skip the grace period:",
+                        volumes(&remaining)
+                    ),
+                    Advice::Expedite(which),
                 );
             } else {
                 say(
-                    format!("{leader} leads, with {} to clear. To see how far it has got:", volumes(&remaining)),
+                    format!("{leader} leads, with {} to clear. To see its progress:", volumes(&remaining)),
                     Advice::Status,
                 );
             }
         } else if self.offline.is_some() {
-            say("Files show the past. Before acting, ask the cluster itself:".into(), Advice::Audit);
+            say("Saved files may be out of date. Before you act, audit the cluster itself:".into(), Advice::Audit);
         } else if self.dry_run {
-            say("This was a dry run. To mark these, and act on those whose grace period is over:".into(), sweep(false));
+            say(
+                "This was a dry run. To mark these volumes, and act on the ones whose grace period is over:".into(),
+                sweep(false),
+            );
             if skips_grace && !waiting(WaitingFor::Grace).is_empty() {
                 say("To act on released volumes at once:".into(), sweep(true));
             }
         } else {
-            let (grace, budget, back_off) =
-                (waiting(WaitingFor::Grace), waiting(WaitingFor::Budget), waiting(WaitingFor::BackOff));
+            let grace = waiting(WaitingFor::Grace);
+            let budget = waiting(WaitingFor::Budget);
+            let back_off = waiting(WaitingFor::BackOff);
             if grace.iter().any(|row| row.class == Some(Class::Released)) {
                 say(
                     format!("In their grace period: {}{}. To act now:", volumes(&grace), first_due(&grace)),
@@ -91,7 +108,7 @@ impl Report {
             if !budget.is_empty() {
                 let enough = self.budget.spent + budget.len();
                 let text = format!(
-                    "The budget of {} an hour is spent. Waiting: {}{}. To act now:",
+                    "The hourly budget of deletions ({}) is spent. Waiting: {}{}. To act now:",
                     self.budget.per_hour,
                     volumes(&budget),
                     first_due(&budget)
@@ -111,7 +128,7 @@ impl Report {
                 .collect();
             if let Some(first) = backing_off.iter().find_map(|row| row.facts.id.parse().ok()) {
                 let text = format!(
-                    "Backing off after a failure: {}{}. To have the next sweep retry one:",
+                    "Waiting after a failure: {}{}. To make the next sweep retry a volume:",
                     volumes(&backing_off),
                     first_due(&backing_off)
                 );
@@ -120,7 +137,7 @@ impl Report {
             let unfinished: Vec<&Row> =
                 self.remaining().filter(|row| row.outcome == Some(Outcome::Unfinished)).collect();
             if !unfinished.is_empty() {
-                say(format!("The sweep ended early, with {} to go. To carry on:", volumes(&unfinished)), sweep(false));
+                say(format!("The sweep ended early, with {} left. To continue:", volumes(&unfinished)), sweep(false));
             }
         }
         if let Some(pv) = remaining
@@ -128,7 +145,7 @@ impl Report {
             .filter(|row| row.keep_command.is_some() && row.class != Some(Class::ExpiredClaim))
             .find_map(|row| row.facts.pv.clone())
         {
-            let text = "To keep one, set its PV to Retain. ebs-janitor/keep stops the janitor, but not Kubernetes' own provisioner; only Retain does:";
+            let text = "ebs-janitor/keep stops the janitor, but not Kubernetes' own provisioner. To keep a volume, set its PV to Retain:";
             say(text.into(), Advice::RetainPv(pv));
         }
         if let Some(claim) =

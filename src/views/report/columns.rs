@@ -9,9 +9,9 @@ use crate::domain::{
 };
 
 pub struct Column {
-    /// In a CSV header.
+    /// The column's name in a CSV header.
     pub name: &'static str,
-    /// On a page, and in capitals in a terminal.
+    /// The column's heading in the HTML report. A terminal shows it in capitals.
     pub heading: &'static str,
     pub is_number: bool,
     cell: fn(&Row, &Context) -> Option<Cell>,
@@ -29,12 +29,13 @@ enum Cell {
     Text(String),
     Dollars(f64),
     Gib(i32),
-    /// A program gets the time, and a person how long ago it was.
+    /// A time in the past. CSV shows the time itself, and tables show how long ago it was.
     Since(Timestamp),
-    /// The same for a time that is to come.
+    /// A time in the future. CSV shows the time itself, and tables show how long is left.
     Until(Timestamp),
 }
 
+/// A cell of the HTML report's table.
 #[derive(Default, Serialize)]
 pub struct PageCell {
     text: String,
@@ -74,7 +75,7 @@ const CLUSTER: Column = column("cluster", "Cluster", |row, _| text(row.whereabou
 const EXPIRES: Column = number("expires", "Expires in", |row, _| row.facts.expires.map(Cell::Until));
 const GROUP: Column = column("group", "Group", |row, context| text(context.group_by?.key_of(row)?));
 
-/// Programs may count the columns, so a new one goes into [`CSV_END`].
+/// Programs may count the columns, so a new column goes into [`CSV_END`].
 pub const CSV: &[Column] = &[
     ID,
     ACTION,
@@ -107,9 +108,9 @@ pub const CSV: &[Column] = &[
     only_in_csv("tags", |row, _| text(serde_json::json!(row.tags))),
     only_in_csv("prices", |row, _| text(&row.prices)),
 ];
-/// These come last, after a fleet's own columns.
+/// The last columns of every CSV file. In a fleet's file they follow [`CSV_OF_FLEET`].
 pub const CSV_END: &[Column] = &[EXPIRES, only_in_csv("owner", |row, _| text(row.facts.owner.as_ref()?))];
-/// A fleet's CSV has these after those of [`CSV`].
+/// A fleet's CSV has these columns after the columns of [`CSV`].
 pub const CSV_OF_FLEET: &[Column] = &[
     only_in_csv("account", |row, _| text(&row.whereabouts.as_ref()?.account)),
     only_in_csv("region", |row, _| text(&row.whereabouts.as_ref()?.region)),

@@ -9,7 +9,7 @@ use super::{
 use crate::domain::model::Timestamp;
 use crate::domain::text::printable;
 
-/// Writes cells that a spreadsheet shows as text: it would run one that starts like a formula.
+/// Writes a CSV file. A cell that starts like a formula gets a leading `'`, so that a spreadsheet does not run it.
 pub fn write<'a>(
     out: &mut dyn Write,
     header: impl IntoIterator<Item = &'a str>,
@@ -19,14 +19,14 @@ pub fn write<'a>(
         cell if cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_amount(&cell) => format!("'{cell}"),
         cell => cell,
     };
-    // Straight to `out`, the csv crate would hide the kind of an error, and so a closed pipe.
+    // Written to a buffer first: the csv crate hides the kind of an I/O error, so a closed pipe would go unrecognised.
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header)?;
     rows.into_iter().try_for_each(|row| writer.write_record(row.into_iter().map(as_text)))?;
     out.write_all(&writer.into_inner().map_err(io::Error::other)?)
 }
 
-/// Such as `-12.50`, which a spreadsheet must be able to add up.
+/// Whether the cell is a negative number such as `-12.50`. It must stay a number, so that a spreadsheet can add it up.
 fn is_amount(cell: &str) -> bool {
     cell.strip_prefix('-')
         .is_some_and(|digits| digits.parse::<f64>().is_ok() && digits.bytes().all(|b| b.is_ascii_digit() || b == b'.'))

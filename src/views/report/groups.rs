@@ -1,4 +1,4 @@
-//! The waste by whose it is: `--group-by`.
+//! `--group-by`: the cost of unused volumes, for each namespace, tag, label or other key.
 
 use std::{
     collections::BTreeMap,
@@ -22,7 +22,7 @@ enum GroupKey {
     Namespace,
     Kind,
     Tag(String),
-    /// Of the claim's namespace.
+    /// A label of the claim's namespace.
     Label(String),
     Cluster,
     Account,
@@ -109,27 +109,27 @@ impl GroupBy {
     pub fn key_of(&self, row: &Row) -> Option<Symbol> {
         let mut values = self.0.iter().filter_map(|key| key.of(row)).peekable();
         let first = values.peek().cloned();
-        // An empty value says nothing of whose the volume is, so a later key may.
+        // An empty value names no owner, so a later key that has a value is preferred.
         values.find(|value| !value.is_empty()).or(first)
     }
 }
 
-/// What sort of waste it is: how it is idle, else its class, else its reason.
+/// What kind of waste the volume is: the way in which it is idle, or else its class, or else its reason.
 pub fn kind_of(row: &Row) -> String {
     let class = || row.class.map(|class| class.to_string());
     row.facts.idle.map(|kind| kind.to_string()).or_else(class).unwrap_or_else(|| row.finding.reason.to_string())
 }
 
-/// The waste by one key, dearest first.
+/// The cost of unused volumes in groups, the most expensive first.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grouping {
     pub group_by: GroupBy,
-    pub groups: Vec<Share>,
+    pub groups: Vec<GroupTotal>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Share {
+pub struct GroupTotal {
     pub key: Option<Symbol>,
     #[serde(flatten)]
     pub sum: Sum,
@@ -138,22 +138,22 @@ pub struct Share {
 impl Grouping {
     pub fn of(rows: &[Row], by: &GroupBy) -> Self {
         let mut members: BTreeMap<Option<Symbol>, Vec<&Row>> = BTreeMap::new();
-        rows.iter()
-            .filter(|row| row.facts.waste.is_some())
-            .for_each(|row| members.entry(by.key_of(row)).or_default().push(row));
-        let mut groups = Vec::from_iter(members.into_iter().map(|(key, rows)| Share { key, sum: Sum::of(rows) }));
+        for row in rows.iter().filter(|row| row.facts.waste.is_some()) {
+            members.entry(by.key_of(row)).or_default().push(row);
+        }
+        let mut groups = Vec::from_iter(members.into_iter().map(|(key, rows)| GroupTotal { key, sum: Sum::of(rows) }));
         groups.sort_by(|a, b| b.sum.monthly_cost.total_cmp(&a.sum.monthly_cost));
         Self { group_by: by.clone(), groups }
     }
 
-    /// A misspelt key would put all of the bill on nobody, in silence.
+    /// A warning for when no volume has the key. Without it, a misspelt key would go unnoticed.
     pub fn note(&self) -> Option<String> {
-        matches!(self.groups[..], [Share { key: None, .. }])
+        matches!(self.groups[..], [GroupTotal { key: None, .. }])
             .then(|| format!("--group-by {} matches none of the unused volumes", self.group_by))
     }
 
     fn lines(&self, no_key: &str) -> impl Iterator<Item = [String; 4]> {
-        self.groups.iter().map(move |Share { key, sum }| {
+        self.groups.iter().map(move |GroupTotal { key, sum }| {
             let [volumes, size, cost] = sum.cells();
             [key.as_deref().unwrap_or(no_key).to_owned(), volumes, size, cost]
         })

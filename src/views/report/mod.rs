@@ -60,7 +60,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline: Option<Offline>,
     pub interrupted: bool,
-    /// The live janitor that leads: in a sweep, the one that kept it from running.
+    /// The live janitor that leads: in a sweep's report, the janitor that kept this sweep from running.
     pub leader: Option<String>,
     pub pause: Option<Pause>,
     pub budget: Budget,
@@ -68,22 +68,23 @@ pub struct Report {
     pub waste: Totals,
     #[serde(flatten)]
     pub grouping: Option<Grouping>,
-    /// Each makes the run exit 1.
+    /// Any problem makes the run exit 1.
     pub problems: Vec<String>,
-    /// What the reader should know that is no failure.
+    /// Remarks for the reader. A note does not change the exit code.
     pub notes: Vec<String>,
     /// The volumes of a reviewed plan that no longer get its action.
     pub dropped_from_plan: Vec<Dropped>,
-    /// The pods that `stuckPods.action: delete` would delete, and those that it did.
+    /// The pods that `stuckPods.action: delete` would delete, and the pods that this run deleted.
     pub pods_to_delete: Vec<Key>,
     pub deleted_pods: Vec<Key>,
-    /// The VolumeAttachments that `staleRecords.action: delete` would delete once they are due, and those that it did.
+    /// The VolumeAttachments that `staleRecords.action: delete` would delete once they are due, and the ones that
+    /// this run deleted.
     pub records_to_delete: Vec<Symbol>,
     pub deleted_records: Vec<Symbol>,
-    /// The snapshots that a sweep with this configuration would expire now, and those that it did.
+    /// The snapshots that a sweep with this configuration would expire now, and the ones that this run expired.
     pub snapshots_to_expire: Vec<SnapshotId>,
     pub expired_snapshots: Vec<SnapshotId>,
-    /// Those that it could not expire yet, because they are locked.
+    /// The snapshots that this run could not expire yet, because they are locked.
     pub locked_snapshots: Vec<SnapshotId>,
     pub volumes: Vec<Row>,
     #[serde(flatten)]
@@ -96,10 +97,10 @@ pub struct Report {
     pub takes_snapshots: bool,
     #[serde(skip)]
     pub snapshot_retention: Duration,
-    /// What lifts the pause, which may be another cluster's.
+    /// The command that ends the pause. The pause may be in another cluster.
     #[serde(skip)]
     pub resume: Advice,
-    /// The note that is due if no janitor leads.
+    /// The note to add if it turns out that no janitor leads.
     #[serde(skip)]
     without_leader: Option<String>,
     #[serde(skip)]
@@ -113,6 +114,7 @@ pub struct Cluster {
     pub region: String,
 }
 
+/// The hourly budget of deletions.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Budget {
@@ -121,6 +123,7 @@ pub struct Budget {
     pub left: usize,
 }
 
+/// A volume of a reviewed plan that no longer gets the planned action, and why.
 #[derive(Debug, Serialize)]
 pub struct Dropped {
     pub id: String,
@@ -130,14 +133,16 @@ pub struct Dropped {
 
 impl Cluster {
     pub fn of(judge: &Judge) -> Self {
-        let (name, uid) = (judge.cluster_name.map(str::to_owned), judge.inventory.cluster_uid().map(str::to_owned));
+        let name = judge.cluster_name.map(str::to_owned);
+        let uid = judge.inventory.cluster_uid().map(str::to_owned);
         Self { name, uid, region: judge.inventory.account.region.clone() }
     }
 }
 
 impl Budget {
     pub fn of(judge: &Judge) -> Self {
-        let (per_hour, state) = (judge.policy.config.limits.deletes_per_hour, &judge.inventory.cluster.state);
+        let per_hour = judge.policy.config.limits.deletes_per_hour;
+        let state = &judge.inventory.cluster.state;
         Self { per_hour, spent: state.budget_spent(judge.now), left: state.budget_left(per_hour, judge.now) }
     }
 }
@@ -149,26 +154,28 @@ impl Report {
         Self::new(judge, rows.collect(), true, commands)
     }
 
+    /// The report of a sweep that has ended.
     pub fn of(summary: Summary, commands: &Commands) -> Self {
         let judge = Judge::indexed(&summary.inventory, &summary.index, &summary.policy, summary.at);
         let mut report = Self::new(&judge, summary.rows, summary.dry_run, commands);
-        (report.is_empty, report.interrupted) = (!summary.has_listed, summary.interrupted);
+        report.is_empty = !summary.has_listed;
+        report.interrupted = summary.interrupted;
         report.add_problems(one_for_each_fix(&summary.faults));
         report.add_tally(&summary.tally);
         let stood_back = |leader| {
-            // A narrowed sweep names its volumes in its advice.
+            // For a narrowed sweep the command must name the volumes, and the report's advice already does that.
             let expedite = if commands.scope.is_empty() {
                 commands.command(&Advice::Expedite(Vec::new()))
             } else {
                 "ebs-janitor expedite, as advised".into()
             };
             format!(
-                "{leader} holds the Lease and is renewing it, so this sweep stood back; to have it act now: {expedite}"
+                "{leader} holds the Lease and is renewing it, so this sweep stood back; to make that janitor act now: {expedite}"
             )
         };
         report.add_problems(summary.leader.as_ref().map(stood_back));
         report.leader = summary.leader;
-        // A sweep that has led leaves the Lease to nobody.
+        // This sweep held the Lease and has ended, so no janitor leads now.
         if !report.dry_run && report.leader.is_none() && summary.policy.order.needs_lease() {
             report.note_leadership(&Leadership::Vacant);
         }
@@ -179,7 +186,9 @@ impl Report {
     }
 
     pub fn new(judge: &Judge, mut volumes: Vec<Row>, dry_run: bool, commands: &Commands) -> Self {
-        let (inventory, policy, now) = (judge.inventory, judge.policy, judge.now);
+        let inventory = judge.inventory;
+        let policy = judge.policy;
+        let now = judge.now;
         let scope = policy.order.scope();
         let odd = judge.odd_pvs().filter_map(|pv| Judgement::of_odd_pv(pv, judge.prices()));
         volumes.extend(odd.map(|judgement| Row::new(judgement, commands)));
@@ -202,10 +211,11 @@ impl Report {
         }
         let others = judge.of_other_clusters().count();
         if is_complete && dry_run && scope.is_everything() && others > 0 {
-            let (volumes, fleet) = (count(others, "volume"), commands.command(&Advice::Fleet));
+            let volumes = count(others, "volume");
+            let fleet = commands.command(&Advice::Fleet);
             notes.push(format!("the account also holds {volumes} of other or unknown clusters; see: {fleet}"));
         }
-        notes.extend(notes_on_advice(inventory));
+        notes.extend(notes_on_advisory_reads(inventory));
         let refusal = judge.failure_over_untracked().into_iter().map(|why| why.message.clone());
         let lookups = inventory
             .account
@@ -217,9 +227,16 @@ impl Report {
         let planner = Planner::new(judge);
         let overdue_snapshots = SnapshotSum::of(planner.overdue(), judge.prices());
         if overdue_snapshots.snapshots > 0 && inventory.pause_at(now).is_some() {
-            notes.push(format!("the pause keeps what is past its retention: {overdue_snapshots}"));
+            notes.push(format!("the pause keeps snapshots that are past their retention: {overdue_snapshots}"));
         }
-        let expiring = planner.expiring().filter(|_| is_complete);
+        let mut snapshots_to_expire = Vec::new();
+        let mut dropped_from_plan = Vec::new();
+        if is_complete {
+            snapshots_to_expire.extend(planner.expiring().map(|snapshot| snapshot.id.clone()));
+            if let Some(plan) = &scope.plan {
+                dropped_from_plan = dropped(plan, &volumes);
+            }
+        }
         let only_takes_claims = policy.order.discard().is_some_and(|it| it.with_claim.len() == it.volumes.len());
         let of_claims = if only_takes_claims { policy.config.idle.retention.0 } else { Duration::ZERO };
         let snapshot_retention = judge.retention.span.max(of_claims);
@@ -241,12 +258,7 @@ impl Report {
             grouping: None,
             problems: refusal.chain(lookups).collect(),
             notes,
-            dropped_from_plan: scope
-                .plan
-                .as_ref()
-                .filter(|_| is_complete)
-                .map(|plan| dropped(plan, &volumes))
-                .unwrap_or_default(),
+            dropped_from_plan,
             pods_to_delete: inventory
                 .cluster
                 .pods
@@ -257,7 +269,7 @@ impl Report {
             deleted_pods: Vec::new(),
             records_to_delete: stale.map(|record| record.meta.key.name.clone()).collect(),
             deleted_records: Vec::new(),
-            snapshots_to_expire: expiring.map(|snapshot| snapshot.id.clone()).collect(),
+            snapshots_to_expire,
             expired_snapshots: Vec::new(),
             locked_snapshots: Vec::new(),
             volumes,
@@ -281,10 +293,13 @@ impl Report {
         self.grouping = Some(grouping);
     }
 
-    /// For an audit, whose verdicts are the leader's only if their configurations agree.
+    /// Records who leads, and adds the note that follows from it. An audit predicts what the leader does only if the
+    /// two have the same configuration.
     pub fn note_leadership(&mut self, leadership: &Leadership) {
         self.leader = leadership.holder().cloned();
-        self.notes.extend(leadership.caveat().filter(|_| self.leader.is_some()));
+        if self.leader.is_some() {
+            self.notes.extend(leadership.caveat());
+        }
         if *leadership == Leadership::Vacant {
             self.notes.extend(self.without_leader.take());
         }
@@ -302,7 +317,12 @@ impl Report {
         self.deleted_pods.clone_from(&tally.deleted_pods);
         self.deleted_records.clone_from(&tally.deleted_records);
         self.expired_snapshots.clone_from(&tally.expired_snapshots);
-        self.notes.extend(tally.unlisted_snapshots.iter().map(|why| format!("no snapshot is seen to expire: {why}")));
+        self.notes.extend(
+            tally
+                .unlisted_snapshots
+                .iter()
+                .map(|why| format!("the snapshots could not be listed, so none was expired: {why}")),
+        );
         self.locked_snapshots = tally.locked_snapshots.iter().cloned().collect();
         self.notes.extend(self.locked_snapshots.iter().map(lock_note));
         self.add_problems(tally.failures.iter().map(|(why, subjects)| match subjects.as_slice() {
@@ -330,9 +350,10 @@ impl Report {
     }
 }
 
-/// What the report lacks because CloudWatch or the snapshots could not be read. None of it is a failure.
-pub fn notes_on_advice(inventory: &Inventory) -> Vec<String> {
-    let (advisory, mut notes) = (&inventory.advisory, Vec::new());
+/// Notes on what the report lacks because CloudWatch or the snapshots could not be read. These are not failures.
+pub fn notes_on_advisory_reads(inventory: &Inventory) -> Vec<String> {
+    let advisory = &inventory.advisory;
+    let mut notes = Vec::new();
     if let Some(why) = &inventory.account.writes.fault {
         notes.push(format!("CloudWatch did not say whether anything still writes to the attached orphans: {why}"));
     }
@@ -359,23 +380,26 @@ pub fn without_leader(judge: &Judge, commands: &Commands) -> Option<String> {
     (taken_over > 0).then(|| {
         format!(
             "the janitor has taken over {} and no janitor leads, so nothing deletes them until a sweep runs; \
-             if none is to run again: {}",
+             if no janitor will run again, run: {}",
             count(taken_over, "PV"),
             commands.command(&Advice::Uninstall)
         )
     })
 }
 
+/// The volumes of the plan that now get no action, or a weaker action than the plan has.
 fn dropped(plan: &ReviewedPlan, volumes: &[Row]) -> Vec<Dropped> {
     let rows: BTreeMap<&str, &Row> = volumes.iter().map(|row| (row.facts.id.as_str(), row)).collect();
     let dropped = plan.rows.iter().filter_map(|(id, reviewed)| {
         let (reason, message) = match rows.get(id.as_str()) {
-            None => {
-                (Reason::Cleared, "it is gone, or no longer this cluster's, or outside --volume and --namespace".into())
-            }
+            None => (
+                Reason::Cleared,
+                "the volume is gone, or no longer belongs to this cluster, or is outside --volume and --namespace"
+                    .into(),
+            ),
             Some(row) if row.action == Action::None => (row.finding.reason, row.finding.message.clone()),
             Some(row) if row.action < reviewed.action => {
-                (row.finding.reason, format!("the configuration goes no further than {}", row.action))
+                (row.finding.reason, format!("the configuration allows only the action {}", row.action))
             }
             Some(_) => return None,
         };

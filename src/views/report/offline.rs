@@ -1,4 +1,4 @@
-//! What a report says of itself when it was made from files.
+//! The offline audit: a report that is made from saved listings.
 
 use serde::Serialize;
 
@@ -19,7 +19,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct Offline {
     pub files: Vec<String>,
-    /// The kinds that the files hold none of.
+    /// The kinds of object that appear in none of the files.
     pub unseen_kinds: Vec<String>,
     /// The commands that collect every kind, in the order in which to run them.
     pub collect_with: Vec<&'static str>,
@@ -27,7 +27,11 @@ pub struct Offline {
 
 impl Offline {
     pub fn advice(&self) -> Vec<Suggestion> {
-        let texts = ["To collect everything, first the volumes:", "Then the instances:", "Then the cluster:"];
+        let texts = [
+            "To collect everything, first save the volumes:",
+            "Then save the instances:",
+            "Then save the cluster's objects:",
+        ];
         let steps = texts.into_iter().zip(&self.collect_with);
         steps.map(|(text, command)| Suggestion { text: text.into(), command: (*command).into() }).collect()
     }
@@ -36,7 +40,8 @@ impl Offline {
 impl Report {
     /// `audit --from`. The error names what the files lack, or what contradicts them.
     pub fn of_files(saved: Saved, policy: &Policy, now: Timestamp, commands: &Commands) -> Result<Self, String> {
-        let (gaps, collect) = (Gaps::in_files(&saved), Commands::COLLECT);
+        let gaps = Gaps::in_files(&saved);
+        let collect = Commands::COLLECT;
         gaps.require_essentials(true).map_err(|why| format!("{why}. To collect everything: {}", collect.join("; ")))?;
         let files = saved.files.clone();
         let inventory = saved.into_inventory(now)?;

@@ -1,4 +1,4 @@
-//! The safety snapshots whose time is over, and that nothing has expired.
+//! The safety snapshots that are past their retention, but still exist.
 
 use std::{collections::BTreeMap, fmt, ops::AddAssign};
 
@@ -19,7 +19,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotSum {
     pub snapshots: usize,
-    /// At most: a snapshot holds only the blocks that were written.
+    /// The most that the snapshots can cost. AWS bills only the blocks that were written.
     pub monthly_cost: f64,
 }
 
@@ -35,7 +35,7 @@ impl SnapshotSum {
         Self { snapshots: all.len(), monthly_cost: cost::total(sizes.values().map(|size| prices.of_snapshot(*size))) }
     }
 
-    /// For overdue snapshots, if there are any.
+    /// Suggests the command that expires these snapshots. `None` if there are no snapshots.
     pub fn advice_to_expire(&self, commands: &Commands) -> Option<Suggestion> {
         (self.snapshots > 0).then(|| Suggestion {
             text: format!("Past their retention: {self}. To expire them now:"),

@@ -1,4 +1,4 @@
-//! The snapshots in a report, and what those cost that nothing needs.
+//! The snapshots in a report, and the cost of the snapshots that nothing needs.
 
 use std::io::{self, Write};
 
@@ -17,7 +17,7 @@ use crate::domain::{
 
 #[derive(Debug, Default, Serialize)]
 pub struct Snapshots {
-    /// The waste first, and within it the dearest.
+    /// The snapshots that nothing needs come first. Within each part, the most expensive come first.
     #[serde(rename = "snapshots")]
     pub all: Vec<SnapshotVerdict>,
     #[serde(rename = "snapshotWaste")]
@@ -56,7 +56,7 @@ impl Snapshots {
         Self { waste: SnapshotTotal::of(all.iter().filter(|it| it.kind.is_waste())), all }
     }
 
-    /// The kinds of which there are any.
+    /// The total of each kind that has at least one snapshot.
     pub fn by_kind(&self) -> Vec<KindTotal> {
         let totals = SnapshotKind::iter().map(|kind| KindTotal {
             kind,
@@ -67,7 +67,7 @@ impl Snapshots {
         totals.filter(|it| it.total.snapshots > 0).collect()
     }
 
-    /// The totals by kind and the dearest waste or, with `all`, every snapshot.
+    /// Writes the totals by kind, and then the most expensive snapshots that nothing needs. `all` lists every snapshot.
     pub fn write_table(&self, out: &mut dyn Write, now: Timestamp, all: bool) -> io::Result<()> {
         if self.all.is_empty() {
             return Ok(());
@@ -78,8 +78,10 @@ impl Snapshots {
         }
         let shown = if all { &self.all[..] } else { &self.all[..self.waste.snapshots.min(MOST_IDLE_ROWS)] };
         let cells = shown.iter().map(|it| {
-            let (age, cost) = (roughly(now.after(it.started)), format!("{:.2}", it.monthly_cost_at_most));
-            let (volume, cluster) = (or_dash(it.volume.as_ref()), or_dash(it.cluster.as_ref()));
+            let age = roughly(now.after(it.started));
+            let cost = format!("{:.2}", it.monthly_cost_at_most);
+            let volume = or_dash(it.volume.as_ref());
+            let cluster = or_dash(it.cluster.as_ref());
             [it.id.to_string(), it.kind.to_string(), age, cost, format!("{}Gi", it.size_gib), volume, cluster]
         });
         let lines = columns(["SNAPSHOT", "KIND", "AGE", "$/MONTH", "SIZE", "VOLUME", "CLUSTER"], cells);
@@ -109,7 +111,7 @@ impl Snapshots {
         csv::write(out, header, lines)
     }
 
-    /// For a CSV of volumes, which has no place for snapshots.
+    /// A note about the snapshots that nothing needs. It goes with a CSV of volumes, which has no place for them.
     pub fn reminder(&self) -> Option<String> {
         (self.waste.snapshots > 0).then(|| format!("nothing needs {}; --snapshots lists them", self.waste))
     }

@@ -1,4 +1,5 @@
-//! The report for a terminal: what unused storage costs, then what goes, what is held, what else is amiss, and what is idle.
+//! The report for a terminal. It begins with the cost of unused storage. Then come the volumes that the janitor acts
+//! on, the held ones, the others that need a look, and the idle ones.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +12,7 @@ use console::style;
 use super::{
     Group, Outcome, Report, Row, Sum,
     columns::{Column, Context, TABLE, TABLE_OF_IDLE},
-    waste::{PriceBasis, dearest},
+    waste::{PriceBasis, most_expensive},
 };
 use crate::domain::{
     model::{Action, Moment, roughly, to_the_second},
@@ -19,8 +20,9 @@ use crate::domain::{
     text::{count, printable},
 };
 
-/// How many rows of a group are shown without `--all`. An idle one takes three lines, and is not urgent.
+/// How many rows of a group are shown without `--all`.
 const MOST_ROWS: usize = 100;
+/// Fewer idle volumes are shown, because each takes three lines and none is urgent.
 pub const MOST_IDLE_ROWS: usize = 20;
 
 /// Aligned columns with no borders, as kubectl prints them. Every cell is made safe for a terminal.
@@ -43,11 +45,13 @@ fn align(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Vec<St
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.lines().map(|line| line.trim_end().to_owned()).collect()
 }
 
-/// Once for each reason or cause.
+/// Writes the section "What ends it". Each way out is shown once, however many rows have that reason or cause.
 pub fn write_ways_out(out: &mut dyn Write, ways: impl IntoIterator<Item = (String, &'static str)>) -> io::Result<()> {
     let ways = BTreeSet::from_iter(ways);
     if !ways.is_empty() {
@@ -61,7 +65,7 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 impl Report {
-    /// Healthy volumes are only counted, and a long group is cut to its dearest, unless `all` is set.
+    /// Unless `all` is set, healthy volumes are only counted, and a long group shows only its most expensive volumes.
     pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
         if self.is_empty {
             return Ok(());
@@ -71,7 +75,7 @@ impl Report {
         self.write_rest(out)
     }
 
-    /// The volumes alone, with at most `most` rows of each group.
+    /// Writes only the volumes, with at most `most` rows of each group.
     pub fn write_groups(&self, out: &mut dyn Write, all: bool, most: usize) -> io::Result<()> {
         let kind = if self.dry_run { "Audit" } else { "Sweep" };
         let name = self
@@ -87,7 +91,9 @@ impl Report {
         if unreadable.is_empty() {
             self.waste.write_lines(out, &self.snapshots.waste, &PriceBasis::of([&self.prices]))?;
         }
-        self.grouping.iter().try_for_each(|grouping| grouping.write_table(out))?;
+        if let Some(grouping) = &self.grouping {
+            grouping.write_table(out)?;
+        }
 
         match self.headline(&acted) {
             Some(headline) => self.write_rows(out, &headline, &acted, most, |row| {
@@ -97,11 +103,11 @@ impl Report {
             None => {}
         }
         self.write_rows(out, &format!("Held: {}", totals(&held)), &held, most, |_| true)?;
-        let holds = held.iter().flat_map(|row| &row.holds);
-        write_ways_out(
-            out,
-            holds.filter(|_| most >= MOST_ROWS).filter_map(|hold| Some((hold.reason.to_string(), hold.way_out?))),
-        )?;
+        // A shortened report does not say how to end the holds.
+        if most >= MOST_ROWS {
+            let holds = held.iter().flat_map(|row| &row.holds);
+            write_ways_out(out, holds.filter_map(|hold| Some((hold.reason.to_string(), hold.way_out?))))?;
+        }
         self.write_rows(out, &format!("Left alone, but worth a look: {}", totals(&amiss)), &amiss, most, |_| true)?;
         let most_idle = if all { most } else { most.min(MOST_IDLE_ROWS) };
         self.write_rows(out, &format!("Idle: {}", totals(&idle)), &idle, most_idle, |_| true)?;
@@ -142,6 +148,7 @@ impl Report {
         (!parts.is_empty()).then(|| parts.join(". "))
     }
 
+    /// Writes one group of volumes under its title. `explains` chooses the rows that get their message below them.
     fn write_rows(
         &self,
         out: &mut dyn Write,
@@ -153,18 +160,23 @@ impl Report {
         if rows.is_empty() {
             return Ok(());
         }
-        let (is_idle, mut chosen) = (rows[0].group() == Group::Idle, dearest(rows.iter().copied(), most));
+        let is_idle = rows[0].group() == Group::Idle;
+        let mut chosen = most_expensive(rows.iter().copied(), most);
         if !is_idle {
             chosen.sort_by_key(|row| {
                 (row.outcome, row.facts.stuck_since.is_none(), row.facts.stuck_since, &row.facts.id)
             });
         }
-        // Rows that share an explanation stand together, where the first of them would, and it follows the last.
-        let mut firsts = BTreeMap::new();
+        // Rows with the same explanation move up to the first of them, so that the explanation is printed only once.
+        let mut first_places = BTreeMap::new();
         let mut shown = Vec::from_iter(chosen.iter().enumerate().map(|(place, row)| {
             let explanation =
                 explains(row).then(|| (row.error.as_ref().unwrap_or(&row.finding.message), &row.finding.next));
-            (explanation.map_or(place, |explanation| *firsts.entry(explanation).or_insert(place)), *row, explanation)
+            (
+                explanation.map_or(place, |explanation| *first_places.entry(explanation).or_insert(place)),
+                *row,
+                explanation,
+            )
         }));
         shown.sort_by_key(|(place, ..)| *place);
         let layout = if is_idle { TABLE_OF_IDLE } else { TABLE };
@@ -189,9 +201,12 @@ impl Report {
         write_rest_of(out, rows, &chosen)
     }
 
+    /// The text of the STATUS column.
     pub(super) fn status(&self, row: &Row) -> String {
         let wait = row.facts.waiting_until.map(|until| roughly(until.after(self.generated_at)));
-        let under_way = row.facts.stage.filter(|_| self.leader.is_some()).and_then(|stage| match stage {
+        // A step is under way only while a janitor leads.
+        let stage = if self.leader.is_some() { row.facts.stage } else { None };
+        let under_way = stage.and_then(|stage| match stage {
             Progress::Snapshot => Some("snapshot running"),
             Progress::Detach => Some("detaching"),
             Progress::Force => Some("forcing"),
@@ -212,6 +227,7 @@ impl Report {
         }
     }
 
+    /// Writes what follows the tables: the other objects, the notes and the suggested commands.
     fn write_rest(&self, out: &mut dyn Write) -> io::Result<()> {
         let dropped = self.dropped_from_plan.iter().map(|dropped| format!("{}: {}", dropped.id, dropped.message));
         let lists: [(&str, Vec<String>); 8] = [
@@ -235,11 +251,12 @@ fn totals(rows: &[&Row]) -> Sum {
 
 /// Says how many of the rows were left out, if any were.
 pub fn write_rest_of(out: &mut dyn Write, rows: &[&Row], shown: &[&Row]) -> io::Result<()> {
-    let (left, dollars) = (rows.len() - shown.len(), totals(rows).monthly_cost - totals(shown).monthly_cost);
+    let left = rows.len() - shown.len();
+    let dollars = totals(rows).monthly_cost - totals(shown).monthly_cost;
     if left > 0 { writeln!(out, "... and {left} more, at ${dollars:.2} a month (--all lists them)") } else { Ok(()) }
 }
 
-/// Each list that has any items, under its title.
+/// Writes each list that has any items, under its title.
 pub fn write_lists(out: &mut dyn Write, lists: &[(&str, Vec<String>)]) -> io::Result<()> {
     for (title, items) in lists.iter().filter(|(_, items)| !items.is_empty()) {
         writeln!(out, "\n{}", style(format!("{title}:")).bold())?;

@@ -35,7 +35,8 @@ fn commands(report: &Report) -> Vec<String> {
 /// An orphan, a held one and an idle volume.
 fn mixed() -> Scene {
     Scene::due().with(|s| {
-        (s.add_volume(2).attachments, s.add_volume(3).attachments) = Default::default();
+        s.add_volume(2).attachments.clear();
+        s.add_volume(3).attachments.clear();
         s.add_volume(3).state = VolumeState::Available;
         s.add_pv("pv-2", 2).keep = true;
         s.add_pv("pv-3", 3).deletes = false;
@@ -145,11 +146,13 @@ fn users_text_stays_text_in_a_terminal_and_a_spreadsheet() {
         s.tag(tags::FOR_NAMESPACE, "=cmd|' /C calc'!A0");
         s.tag(tags::FOR_CLAIM, "a,\"b\"\n\u{1b}[2J\u{202e}");
     });
-    let (report, mut out) = (audit(&scene), Vec::new());
+    let report = audit(&scene);
+    let mut out = Vec::new();
     assert!(table(&report).contains(r#"a,"b"\n\u{1b}[2J\u{202e}"#));
     report.write_csv(&mut out).unwrap();
     let cells = ::csv::Reader::from_reader(out.as_slice()).records().next().unwrap().unwrap();
-    assert_eq!((&cells[9], &cells[10]), ("'=cmd|' /C calc'!A0", r#"a,"b"\n\u{1b}[2J\u{202e}"#));
+    let (namespace, claim) = (&cells[9], &cells[10]);
+    assert_eq!((namespace, claim), ("'=cmd|' /C calc'!A0", r#"a,"b"\n\u{1b}[2J\u{202e}"#));
 }
 
 #[test]
@@ -170,21 +173,24 @@ fn prices_follow_the_list_and_an_unknown_type_is_not_free() {
         let shape = Shape { volume_type: volume_type.into(), size_gib: 100, iops, throughput, ..Shape::default() };
         assert_eq!(Prices::default().monthly(&shape), dollars, "{shape:?}");
     }
-    assert_eq!((Prices::default().of_snapshot(100), crate::domain::cost::total([0.1, 0.2])), (5.0, 0.3));
+    assert_eq!(Prices::default().of_snapshot(100), 5.0, "100 GiB at $0.05");
+    assert_eq!(crate::domain::cost::total([0.1, 0.2]), 0.3, "a total is rounded");
     assert!(table(&audit(&Scene::due().with(|s| s.volume().shape.volume_type = "".into()))).contains("1 unpriced"));
 }
 
 #[test]
-fn a_long_group_shows_its_dearest_and_says_what_it_leaves_out() {
+fn a_long_group_shows_its_most_expensive_and_says_what_it_leaves_out() {
     let scene = Scene::released().with(|s| {
         for number in 2..=301 {
             let volume = s.add_volume(number);
-            (volume.attachments, volume.state, volume.shape.size_gib) =
-                (Vec::new(), VolumeState::Available, number as i32);
+            volume.attachments = Vec::new();
+            volume.state = VolumeState::Available;
+            volume.shape.size_gib = number as i32;
             s.add_pv(&format!("pv-{number}"), number).deletes = false;
         }
     });
     let shown = table(&audit(&scene));
+    // The table shows the 20 largest idle volumes: 301 down to 282.
     let place_of = |number| shown.find(volume_id(number).as_str());
     assert!(place_of(301).unwrap() < place_of(282).unwrap() && place_of(281).is_none(), "{shown}");
     // 2 to 281 GiB, at $0.08.
@@ -192,13 +198,16 @@ fn a_long_group_shows_its_dearest_and_says_what_it_leaves_out() {
 }
 
 #[test]
-fn groups_total_the_waste_at_the_regions_prices_dearest_first() {
+fn groups_total_the_waste_at_the_regions_prices_most_expensive_first() {
     let scene = mixed().with(|s| {
         s.policy.config.prices = [("*".into(), 9.0), ("us-east-1".into(), 1.5)].into();
-        (2..=3).for_each(|number| _ = s.add_volume(number).tags.insert("team".into(), "=a,b".into()));
+        for number in 2..=3 {
+            s.add_volume(number).tags.insert("team".into(), "=a,b".into());
+        }
     });
     let csv = |key: &str| {
-        let (mut report, mut out) = (audit(&scene), Vec::new());
+        let mut report = audit(&scene);
+        let mut out = Vec::new();
         report.group_by(&key.parse().unwrap());
         report.write_csv(&mut out).unwrap();
         (String::from_utf8(out).unwrap().replace(",1.5 times us-east-1 list prices in USD", ""), report.notes)

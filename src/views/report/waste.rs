@@ -1,4 +1,4 @@
-//! What unused storage costs: in all, and by how it stands.
+//! What unused storage costs: the total, and its parts.
 
 use std::{
     collections::BTreeSet,
@@ -18,6 +18,7 @@ use crate::domain::{
     text::{count, printable},
 };
 
+/// The number, size and cost of some volumes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sum {
@@ -25,7 +26,7 @@ pub struct Sum {
     #[serde(rename = "sizeGiB")]
     pub size_gib: i64,
     pub monthly_cost: f64,
-    /// How many are of a type whose price is not known.
+    /// How many volumes are of a type whose price is not known.
     pub unpriced: usize,
 }
 
@@ -56,6 +57,7 @@ impl fmt::Display for Sum {
     }
 }
 
+/// The cost of unused volumes: the total, and one part for each kind of [`Waste`].
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
@@ -65,7 +67,7 @@ pub struct Totals {
     pub held: Sum,
     pub idle: Sum,
     pub ownerless: Sum,
-    /// No part of `total`, which is of volumes.
+    /// Not included in `total`, which counts only volumes.
     pub overdue_snapshots: SnapshotSum,
 }
 
@@ -105,26 +107,26 @@ impl Totals {
 
     fn write_volumes(&self, out: &mut dyn Write, prices: &str) -> io::Result<()> {
         writeln!(out, "{}, at {prices}", style(format!("Unused storage: {}", self.total)).bold())?;
+        // The flag says whether the line is shown even if it has no volumes.
         let parts = [
             ("for the janitor to clear", &self.clearable, true),
             ("orphaned, and only reported", &self.reported, false),
             ("orphaned, and held", &self.held, true),
             ("idle, for a person to decide on", &self.idle, true),
-            ("of no live cluster", &self.ownerless, false),
+            ("owned by no running cluster", &self.ownerless, false),
         ];
         let width = format!("${:.2}", self.total.monthly_cost).len();
-        parts.into_iter().filter(|(_, sum, is_usual)| *is_usual || sum.volumes > 0).try_for_each(|(what, sum, _)| {
-            writeln!(
-                out,
-                "    {:>width$}  {} {what}",
-                format!("${:.2}", sum.monthly_cost),
-                count(sum.volumes, "volume")
-            )
-        })
+        for (what, sum, is_always_shown) in parts {
+            if is_always_shown || sum.volumes > 0 {
+                let cost = format!("${:.2}", sum.monthly_cost);
+                writeln!(out, "    {cost:>width$}  {} {what}", count(sum.volumes, "volume"))?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// What the costs of a report are based on, for its head.
+/// Which prices a report's costs are based on. The top of the report says so.
 #[derive(Serialize)]
 pub struct PriceBasis {
     pub words: String,
@@ -132,7 +134,7 @@ pub struct PriceBasis {
 }
 
 impl PriceBasis {
-    /// Of each region's prices.
+    /// `all` has the prices of each region in the report.
     pub fn of<'a>(all: impl IntoIterator<Item = &'a Prices>) -> Self {
         let all = Vec::from_iter(all);
         let distinct = Vec::from_iter(BTreeSet::from_iter(all.iter().map(ToString::to_string)));
@@ -147,9 +149,10 @@ impl PriceBasis {
     }
 }
 
-/// The first `most`, by failures and then the dearest.
-pub fn dearest<'a>(rows: impl IntoIterator<Item = &'a Row>, most: usize) -> Vec<&'a Row> {
-    let (mut rows, cost) = (Vec::from_iter(rows), |row: &Row| row.facts.monthly_cost.unwrap_or(0.0));
+/// At most `most` rows. Rows that failed come first, and then the most expensive.
+pub fn most_expensive<'a>(rows: impl IntoIterator<Item = &'a Row>, most: usize) -> Vec<&'a Row> {
+    let mut rows = Vec::from_iter(rows);
+    let cost = |row: &Row| row.facts.monthly_cost.unwrap_or(0.0);
     rows.sort_by(|a, b| b.error.is_some().cmp(&a.error.is_some()).then(cost(b).total_cmp(&cost(a))));
     rows.truncate(most);
     rows

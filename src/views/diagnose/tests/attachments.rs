@@ -20,7 +20,8 @@ fn attaching_for(age: Duration) -> impl Fn(&mut Scene) {
 }
 
 fn unscheduled(scene: &mut Scene) {
-    (web(scene).node, scene.node().zone) = (None, Some("us-east-1a".into()));
+    web(scene).node = None;
+    scene.node().zone = Some("us-east-1a".into());
 }
 
 #[test]
@@ -33,7 +34,10 @@ fn a_pod_that_waits_for_its_volume_gets_the_cause_or_what_was_checked() {
     );
     check(waiting().with(attaching_for(6 * MINUTE)), Cause::Attaching, "for 6m");
     check(waiting().with(|s| s.add_record().node = "node-2".into()), Cause::RecordElsewhere, "node-2");
-    let listed = waiting().with(|s| (s.node().attached, web(s).node) = (vec![volume_id(1)], Some("node-2".into())));
+    let listed = waiting().with(|s| {
+        s.node().attached = vec![volume_id(1)];
+        web(s).node = Some("node-2".into());
+    });
     check(listed, Cause::RecordElsewhere, "volumesAttached of node-1");
     check(waiting().with(|s| s.inventory.account.take_in_lookup(volume_id(1), None)), Cause::VolumeLost, "pv-1");
     check(waiting().with(unscheduled).with(|s| s.node().cordoned = true), Cause::NoNodeInZone, "cordoned");
@@ -62,7 +66,8 @@ fn a_pod_that_runs_has_just_come_or_has_its_volume_is_not_listed() {
 
 #[test]
 fn a_record_that_cannot_end_and_the_node_that_waits_for_it_are_listed() {
-    let (recorded, of) = (Scene::healthy().with(|s| _ = s.add_record()), "volumeattachment/csi-1");
+    let recorded = Scene::healthy().with(|s| _ = s.add_record());
+    let of = "volumeattachment/csi-1";
     assert_eq!(cause(&recorded, of), None);
     let deleted = recorded.clone().with(|s| delete(&mut s.add_record().meta, REMOVABLE_FINALIZERS[0]));
     assert_cause(deleted.clone(), of, Cause::Finalizer, "attacher");
@@ -99,6 +104,7 @@ fn the_chain_of_a_node_shows_where_kubernetes_and_ec2_disagree() {
         s.add_volume(2);
         s.add_pv("pv-2", 2);
     });
+    // The Node's chain shows both disagreements, and the VolumeAttachment's chain only the first.
     for (target, parts) in [("node/node-1", 2), ("volumeattachment/csi-1", 1)] {
         let tree = diagnose(&scene, led(), |it| printed(|out| it.explain(&name(target)).unwrap().write_tree(out)));
         let disagreements = ["but EC2 shows vol-00000000000000001 free", "Kubernetes has no record of that"];

@@ -55,7 +55,9 @@ fn taint_is_suggested_only_where_kubernetes_has_it_and_the_node_does_not() {
         let rows = diagnose(scene, Setting { minor_version, ..led() }, |diagnosis| diagnosis.stuck(&[])).stuck;
         rows.into_iter().find(|row| row.name.kind == ObjectKind::Pod).unwrap().next.unwrap()
     };
-    let (scene, force) = (doomed_project(), "kubectl delete pod/web -n shop --grace-period=0 --force");
+    let scene = doomed_project();
+    let force = "kubectl delete pod/web -n shop --grace-period=0 --force";
+    // The taint is suggested from Kubernetes 1.26 on.
     assert_eq!(
         next(&scene, Some(26)),
         "kubectl taint node/node-1 node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
@@ -187,9 +189,15 @@ fn no_advice_frees_a_volume_that_one_pv_wants_for_another_to_delete() {
         let rows = diagnose(&scene, Setting { minor_version, ..led() }, |it| it.stuck(&[])).stuck;
         assert!(retains(rows.into_iter().find(|row| row.name == name("pod/web")).unwrap().next, "pv-1"));
     }
-    let finished = scene.with(|s| (web(s).meta.deleted, web(s).finished) = (None, true));
+    let finished = scene.with(|s| {
+        web(s).meta.deleted = None;
+        web(s).finished = true;
+    });
     assert!(retains(row(&finished, "pvc/data").unwrap().next, "pv-1"));
 
-    let released = Scene::healthy().with(|s| ["pv-2", "pv-3"].into_iter().for_each(|pv| _ = s.add_pv(pv, 1)));
+    let released = Scene::healthy().with(|s| {
+        s.add_pv("pv-2", 1);
+        s.add_pv("pv-3", 1);
+    });
     assert!(retains(row(&released, "pv/pv-3").unwrap().next, "pv-3"));
 }

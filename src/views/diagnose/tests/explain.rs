@@ -74,7 +74,8 @@ fn pending_pod_is_traced_through_its_claim_to_the_pod_that_keeps_it() {
 fn old_volume_is_not_drawn_under_a_newer_claim_of_the_same_name() {
     let scene = Scene::released().with(|scene| {
         let claim = scene.add_claim();
-        (claim.meta.uid, claim.volume_name) = ("newer".into(), None);
+        claim.meta.uid = "newer".into();
+        claim.volume_name = None;
         scene.add_pod("web", Some("node-2"));
     });
     assert_eq!(outline(&scene, "pvc/data"), "namespace/shop (pod/web pvc/data | pvc/data? pv/pv-1 i-1! vol-1)");
@@ -96,7 +97,8 @@ fn instance_blocks_only_above_the_volume_that_it_keeps() {
     let scene = Scene::released().with(|scene| {
         scene.add_volume(2);
         let retained = scene.add_pv("pv-2", 2);
-        (retained.deletes, retained.phase) = (false, Phase::Released);
+        retained.deletes = false;
+        retained.phase = Phase::Released;
         scene.policy.config.stale_attachments = Default::default();
         scene.node().in_use = vec![volume_id(2)];
     });
@@ -108,7 +110,8 @@ fn volumes_without_a_pv_are_reached_by_their_tags_or_an_inline_name() {
     assert_eq!(outline(&Scene::untracked(), "ns/shop"), "namespace/shop pvc/data? i-1! vol-1");
     let inline = Scene::untracked().with(|scene| {
         let pod = scene.add_pod("web", Some("node-1"));
-        (pod.claims, pod.inline) = (Vec::new(), vec![volume_id(1)]);
+        pod.claims = Vec::new();
+        pod.inline = vec![volume_id(1)];
     });
     assert_eq!(outline(&inline, &volume()), "namespace/shop pod/web! i-1 vol-1");
 }

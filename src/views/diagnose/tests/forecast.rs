@@ -9,7 +9,8 @@ use crate::{
 };
 
 fn for_volume(scene: &Scene, setting: Setting) -> Forecast {
-    let (judge, id) = (scene.judge(), volume_id(1));
+    let judge = scene.judge();
+    let id = volume_id(1);
     Diagnosis::new(&judge, setting).forecast_for_volume(judge.case(&id))
 }
 
@@ -69,7 +70,8 @@ fn pod_on_a_down_host_says_whether_the_janitor_deletes_it() {
 fn only_a_renewed_lease_has_a_leader() {
     let policy = Policy::default();
     let leadership = |holder: Option<&str>, age, hash: &str| {
-        let (holder, config_hash) = (holder.map(Into::into), Some(hash.into()));
+        let holder = holder.map(Into::into);
+        let config_hash = Some(hash.into());
         let lease = LeaseRecord { holder, duration: 15 * SECOND, renewed: ago(age), config_hash, ..Default::default() };
         Leadership::of(Some(lease), &policy, now())
     };

@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(30);
 
 type Change = fn(&mut Scene);
 
-/// `pod/web`, in the namespace `shop` where it needs one.
+/// Parses a name such as `pod/web`. An object that needs a namespace gets `shop`.
 fn name(text: &str) -> Name {
     let name = Name::parse(&[text.into()]).unwrap();
     Name { namespace: name.kind.is_namespaced().then(|| "shop".into()), ..name }
@@ -42,7 +42,7 @@ fn report(scene: &Scene) -> StuckReport {
     diagnose(scene, led(), |diagnosis| diagnosis.stuck(&[]))
 }
 
-/// Also checks that every row has a way out, and a series in the metrics.
+/// The row of `stuck` for one object. Also checks that every row has a way out, and a series in the metrics.
 fn row(scene: &Scene, of: &str) -> Option<Stuck> {
     let rows = report(scene).stuck;
     for row in &rows {
@@ -73,13 +73,16 @@ fn shop(scene: &mut Scene) -> &mut Namespace {
 }
 
 fn delete(meta: &mut Meta, finalizer: &str) {
-    (meta.deleted, meta.finalizers) = (Some(ago(10 * MINUTE)), vec![finalizer.into()]);
+    meta.deleted = Some(ago(10 * MINUTE));
+    meta.finalizers = vec![finalizer.into()];
 }
 
 /// The pod `web` was deleted this long ago.
 fn pod_deleted(age: Duration) -> Scene {
     Scene::healthy().with(|scene| {
-        (web(scene).meta.deleted, web(scene).deletion_grace) = (Some(ago(age) + GRACE), GRACE.as_secs() as u32);
+        // A pod's deletionTimestamp is the end of its grace period.
+        web(scene).meta.deleted = Some(ago(age) + GRACE);
+        web(scene).deletion_grace = GRACE.as_secs() as u32;
     })
 }
 

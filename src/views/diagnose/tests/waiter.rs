@@ -30,7 +30,8 @@ fn recreated(scene: Scene) -> Scene {
         scene.add_claim().meta.uid = "new-data".into();
         scene.add_volume(2);
         let pv = scene.add_pv("pv-2", 2);
-        (pv.phase, pv.claim.as_mut().unwrap().uid) = (Phase::Bound, Some("new-data".into()));
+        pv.phase = Phase::Bound;
+        pv.claim.as_mut().unwrap().uid = Some("new-data".into());
     })
 }
 
@@ -80,7 +81,8 @@ fn kept_volumes_are_named_and_not_awaited() {
         (
             |scene| {
                 let other = scene.add_pv("pv-2", 1);
-                (other.claim, other.phase) = (None, Phase::Available);
+                other.claim = None;
+                other.phase = Phase::Available;
             },
             "pv/pv-2 names it too",
         ),
@@ -95,7 +97,8 @@ fn kept_volumes_are_named_and_not_awaited() {
 fn pv_that_is_given_to_another_claim_is_no_longer_awaited() {
     let rescued = without_namespace(Scene::released()).with(|scene| {
         let claim = scene.pv().claim.as_mut().unwrap();
-        (claim.key.namespace, claim.uid) = ("other".into(), Some("rescuer".into()));
+        claim.key.namespace = "other".into();
+        claim.uid = Some("rescuer".into());
     });
     let outlook = after("ns/shop", &[&doomed_project(), &rescued]);
     assert!(outlook.remaining.is_empty() && outlook.kept[0].message.contains("another claim"));
@@ -115,7 +118,8 @@ fn pv_stands_in_for_a_disk_that_is_not_in_this_region() {
 
 #[test]
 fn without_volumes_nothing_is_asked_of_ec2() {
-    let (mut waiter, scene) = (Waiter::new(name("pv/pv-1"), false), Scene::released());
+    let mut waiter = Waiter::new(name("pv/pv-1"), false);
+    let scene = Scene::released();
     waiter.follow(&scene.judge());
     assert!(waiter.volumes(&scene.judge()).is_empty());
     assert_eq!(waiter.outlook(&scene.judge()).summary(), "pv/pv-1 (Failed)");

@@ -7,24 +7,24 @@ use crate::domain::{inventory::Clues, model::*};
 
 /// A cluster, with the objects that only a diagnosis reads.
 #[derive(Clone)]
-struct Stage {
+struct TestCluster {
     scene: Scene,
     clues: Clues,
 }
 
-impl Stage {
+impl TestCluster {
     /// `web` has been Pending on `node-1` for a month, its claim is bound and its volume is free. Both nodes are in
     /// the volume's zone, and have the driver with two slots.
     fn new() -> Self {
-        let mut stage = Self { scene: Scene::healthy().with(Scene::detach), clues: Clues::default() };
-        stage.pod().waiting = true;
+        let mut cluster = Self { scene: Scene::healthy().with(Scene::detach), clues: Clues::default() };
+        cluster.pod().waiting = true;
         for name in ["node-1", "node-2"] {
-            stage.node(name).zone = Some("us-east-1a".into());
-            stage.install_driver(name);
+            cluster.node(name).zone = Some("us-east-1a".into());
+            cluster.install_driver(name);
         }
-        stage.add_class();
-        stage.clues.reads.insert(ClueKind::StorageClass, Ok(()));
-        stage
+        cluster.add_class();
+        cluster.clues.reads.insert(ClueKind::StorageClass, Ok(()));
+        cluster
     }
 
     fn pod(&mut self) -> &mut Pod {
@@ -107,49 +107,50 @@ impl Stage {
     }
 }
 
+/// One way in which a pod can wait for its disk.
 struct Wait {
     cause: Cause,
-    stage: fn(&mut Stage),
+    arrange: fn(&mut TestCluster),
     /// Words that the message, the command and the way out have between them.
     says: &'static [&'static str],
     /// What the way out tells a person to do, and its direct effect.
-    follow: fn(&mut Stage),
+    follow: fn(&mut TestCluster),
 }
 
 /// The pod is made again, or scheduled anew.
-fn schedule_anew(stage: &mut Stage) {
-    stage.pod().node = None;
-    stage.pod().unschedulable = None;
+fn schedule_anew(cluster: &mut TestCluster) {
+    cluster.pod().node = None;
+    cluster.pod().unschedulable = None;
 }
 
-fn attach(stage: &mut Stage) {
-    stage.scene.volume().attachments = vec![attachment(1)];
-    let record = stage.scene.add_record();
+fn attach(cluster: &mut TestCluster) {
+    cluster.scene.volume().attachments = vec![attachment(1)];
+    let record = cluster.scene.add_record();
     record.attached = true;
     record.attach_error = None;
 }
 
-fn bind(stage: &mut Stage) {
-    stage.scene.add_volume(1).attachments.clear();
-    stage.scene.inventory.account.absent.clear();
-    stage.scene.add_pv("pv-1", 1).phase = Phase::Bound;
-    stage.scene.pv().claim = Some(ClaimRef { key: Key::new("shop", "data"), uid: Some("uid-data".into()) });
-    stage.scene.add_claim().volume_name = Some("pv-1".into());
-    stage.scene.add_claim().request = None;
-    schedule_anew(stage);
+fn bind(cluster: &mut TestCluster) {
+    cluster.scene.add_volume(1).attachments.clear();
+    cluster.scene.inventory.account.absent.clear();
+    cluster.scene.add_pv("pv-1", 1).phase = Phase::Bound;
+    cluster.scene.pv().claim = Some(ClaimRef { key: Key::new("shop", "data"), uid: Some("uid-data".into()) });
+    cluster.scene.add_claim().volume_name = Some("pv-1".into());
+    cluster.scene.add_claim().request = None;
+    schedule_anew(cluster);
 }
 
 fn waits_for_a_pv() -> Vec<Wait> {
     vec![
         Wait {
             cause: Cause::ClaimMissing,
-            stage: |s| s.scene.inventory.cluster.claims.clear(),
+            arrange: |s| s.scene.inventory.cluster.claims.clear(),
             says: &["pvc/data, which does not exist", "pv/pv-1"],
             follow: bind,
         },
         Wait {
             cause: Cause::ProvisioningFailed,
-            stage: |s| {
+            arrange: |s| {
                 s.unprovisioned();
                 s.warn("uid-data", WarningReason::ProvisioningFailed, "VolumeLimitExceeded");
             },
@@ -158,28 +159,28 @@ fn waits_for_a_pv() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::NoStorageClass,
-            stage: |s| {
+            arrange: |s| {
                 s.unprovisioned();
                 s.clues.classes.clear();
             },
             says: &["StorageClass fast, which does not exist"],
-            follow: Stage::add_class,
+            follow: TestCluster::add_class,
         },
         Wait {
             cause: Cause::NoStorageClass,
-            stage: |s| s.unprovisioned().storage_class = None,
+            arrange: |s| s.unprovisioned().storage_class = None,
             says: &["no default one"],
             follow: |s| s.request().storage_class = Some("fast".into()),
         },
         Wait {
             cause: Cause::SelectedNodeGone,
-            stage: |s| s.unprovisioned().selected_node = Some("node-9".into()),
+            arrange: |s| s.unprovisioned().selected_node = Some("node-9".into()),
             says: &["node-9", "selected-node-"],
             follow: |s| s.request().selected_node = None,
         },
         Wait {
             cause: Cause::SchedulerBypassed,
-            stage: |s| {
+            arrange: |s| {
                 s.unprovisioned();
                 s.pod().node = Some("node-1".into());
             },
@@ -188,19 +189,19 @@ fn waits_for_a_pv() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::AwaitingProvisioner,
-            stage: |s| s.unprovisioned().provisioner = Some(CSI_DRIVERS[0].into()),
+            arrange: |s| s.unprovisioned().provisioner = Some(CSI_DRIVERS[0].into()),
             says: &["ebs.csi.aws.com", "csi-provisioner"],
             follow: bind,
         },
         Wait {
             cause: Cause::NoDriver,
-            stage: |s| s.unprovisioned().provisioner = Some(CSI_DRIVERS[1].into()),
+            arrange: |s| s.unprovisioned().provisioner = Some(CSI_DRIVERS[1].into()),
             says: &["ebs.csi.eks.amazonaws.com"],
             follow: bind,
         },
         Wait {
             cause: Cause::ClaimLost,
-            stage: |s| {
+            arrange: |s| {
                 s.request().is_lost = true;
                 s.scene.inventory.cluster.pvs.clear();
                 s.scene.tag(tags::CSI_VOLUME_NAME, "pv-1");
@@ -210,7 +211,7 @@ fn waits_for_a_pv() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::ClaimLost,
-            stage: |s| {
+            arrange: |s| {
                 s.request().is_lost = true;
                 s.scene.inventory.cluster.pvs.clear();
             },
@@ -219,7 +220,7 @@ fn waits_for_a_pv() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::PvRemembersClaim,
-            stage: |s| {
+            arrange: |s| {
                 s.request();
                 s.scene.pv().claim.as_mut().unwrap().uid = Some("older".into());
             },
@@ -228,7 +229,7 @@ fn waits_for_a_pv() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::PvMismatch,
-            stage: |s| {
+            arrange: |s| {
                 s.request().storage_class = Some("slow".into());
                 s.scene.pv().claim = None;
             },
@@ -237,7 +238,7 @@ fn waits_for_a_pv() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::VolumeLost,
-            stage: |s| s.scene.volume().state = VolumeState::Error,
+            arrange: |s| s.scene.volume().state = VolumeState::Error,
             says: &["state error"],
             follow: |s| {
                 s.unprovisioned();
@@ -250,7 +251,7 @@ fn waits_for_a_node() -> Vec<Wait> {
     vec![
         Wait {
             cause: Cause::ZoneConflict,
-            stage: |s| {
+            arrange: |s| {
                 s.refuse("volume node affinity conflict");
                 s.scene.add_volume(2).shape.zone = "us-east-1b".into();
                 s.pod().inline.push(volume_id(2));
@@ -263,7 +264,7 @@ fn waits_for_a_node() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::NoNodeInZone,
-            stage: |s| {
+            arrange: |s| {
                 schedule_anew(s);
                 s.scene.volume().shape.zone = "us-east-1c".into();
             },
@@ -272,7 +273,7 @@ fn waits_for_a_node() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::NoDriver,
-            stage: |s| {
+            arrange: |s| {
                 s.refuse("2 node(s) had volume node affinity conflict");
                 s.remove_drivers();
             },
@@ -284,13 +285,13 @@ fn waits_for_a_node() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::NoNodeFits,
-            stage: |s| s.refuse("2 Insufficient cpu, 4 node(s) didn't match PersistentVolume's node affinity"),
+            arrange: |s| s.refuse("2 Insufficient cpu, 4 node(s) didn't match PersistentVolume's node affinity"),
             says: &["us-east-1a", "Insufficient cpu"],
             follow: schedule_anew,
         },
         Wait {
             cause: Cause::NoSlot,
-            stage: |s| {
+            arrange: |s| {
                 s.fill_node(true);
                 s.refuse("2 node(s) exceed max volume count");
             },
@@ -304,7 +305,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
     vec![
         Wait {
             cause: Cause::NoSlot,
-            stage: |s| {
+            arrange: |s| {
                 s.fill_node(false);
                 s.scene.add_record().attach_error = Some("timed out".into());
             },
@@ -316,7 +317,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::AttachError,
-            stage: |s| {
+            arrange: |s| {
                 s.warn("uid-web", WarningReason::FailedAttachVolume, "for volume \"pv-1\" : UnauthorizedOperation")
             },
             says: &["UnauthorizedOperation"],
@@ -324,13 +325,13 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::WrongZone,
-            stage: |s| s.node("node-1").zone = Some("us-east-1b".into()),
+            arrange: |s| s.node("node-1").zone = Some("us-east-1b".into()),
             says: &["node-1 in us-east-1b"],
             follow: schedule_anew,
         },
         Wait {
             cause: Cause::NoDriver,
-            stage: Stage::remove_drivers,
+            arrange: TestCluster::remove_drivers,
             says: &["ebs.csi.aws.com, which does not run on node-1"],
             follow: |s| {
                 s.install_driver("node-1");
@@ -339,20 +340,20 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::AwaitingAttacher,
-            stage: |s| s.scene.add_record().attached = false,
+            arrange: |s| s.scene.add_record().attached = false,
             says: &["volumeattachment/csi-1"],
             follow: attach,
         },
-        Wait { cause: Cause::AwaitingController, stage: |_| {}, says: &["no VolumeAttachment"], follow: attach },
+        Wait { cause: Cause::AwaitingController, arrange: |_| {}, says: &["no VolumeAttachment"], follow: attach },
         Wait {
             cause: Cause::NotAttached,
-            stage: |s| s.scene.add_record().attached = true,
+            arrange: |s| s.scene.add_record().attached = true,
             says: &["EC2 is right", "kubectl delete volumeattachment/csi-1"],
             follow: attach,
         },
         Wait {
             cause: Cause::NotAttached,
-            stage: |s| {
+            arrange: |s| {
                 s.pod().waiting = false;
                 s.node("node-1").in_use.push(volume_id(1));
             },
@@ -361,7 +362,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::StillMounted,
-            stage: |s| {
+            arrange: |s| {
                 s.move_pod();
                 s.node("node-1").in_use.push(volume_id(1));
             },
@@ -373,7 +374,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::AttachedElsewhere,
-            stage: |s| {
+            arrange: |s| {
                 s.move_pod();
                 s.scene.add_record();
             },
@@ -385,7 +386,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::AttachedElsewhere,
-            stage: Stage::move_pod,
+            arrange: TestCluster::move_pod,
             says: &["staleAttachments.action"],
             follow: |s| {
                 assert_eq!(s.scene.ruling().0, Action::Detach, "the setting that is advised does nothing");
@@ -394,7 +395,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::RecordElsewhere,
-            stage: |s| s.node("node-2").attached.push(volume_id(1)),
+            arrange: |s| s.node("node-2").attached.push(volume_id(1)),
             says: &["volumesAttached of node-2", "kube-controller-manager"],
             follow: |s| {
                 s.node("node-2").attached.clear();
@@ -403,10 +404,10 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::Attaching,
-            stage: |s| {
+            arrange: |s| {
                 s.scene.volume().attachments.push(Attachment { state: AttachmentState::Attaching, ..attachment(1) })
             },
-            says: &["wedged"],
+            says: &["device name is probably stuck"],
             follow: |s| {
                 s.scene.detach();
                 schedule_anew(s);
@@ -414,13 +415,13 @@ fn waits_for_an_attachment() -> Vec<Wait> {
         },
         Wait {
             cause: Cause::NodeUnreachable,
-            stage: |s| s.node("node-1").ready = false,
+            arrange: |s| s.node("node-1").ready = false,
             says: &["not Ready"],
             follow: schedule_anew,
         },
         Wait {
             cause: Cause::MountError,
-            stage: |s| {
+            arrange: |s| {
                 attach(s);
                 s.warn("uid-web", WarningReason::FailedMount, "MountDevice failed for volume \"pv-1\" : wrong fs type");
             },
@@ -434,14 +435,14 @@ fn waits_for_an_attachment() -> Vec<Wait> {
 fn each_wait_has_its_cause_and_ends_when_its_way_out_is_followed() {
     let mut covered = BTreeSet::new();
     for wait in [waits_for_a_pv(), waits_for_a_node(), waits_for_an_attachment()].into_iter().flatten() {
-        let mut stage = Stage::new();
-        (wait.stage)(&mut stage);
-        let row = stage.row().unwrap_or_else(|| panic!("no row for {} {:?}", wait.cause, wait.says));
+        let mut cluster = TestCluster::new();
+        (wait.arrange)(&mut cluster);
+        let row = cluster.row().unwrap_or_else(|| panic!("no row for {} {:?}", wait.cause, wait.says));
         let said = format!("{} {} {}", row.message, row.next.as_ref().unwrap(), row.way_out);
         assert!(row.cause == wait.cause && !row.in_progress, "wanted {}: {row:?}", wait.cause);
         assert!(wait.says.iter().all(|words| said.contains(words)), "{:?} is not all in: {said}", wait.says);
-        (wait.follow)(&mut stage);
-        assert!(stage.row().is_none(), "after {}: {:?}", wait.cause, stage.row());
+        (wait.follow)(&mut cluster);
+        assert!(cluster.row().is_none(), "after {}: {:?}", wait.cause, cluster.row());
         covered.insert(wait.cause);
     }
     let (_, series) = Cause::BY_KIND.into_iter().find(|(kind, _)| *kind == ObjectKind::Pod).unwrap();
@@ -450,7 +451,7 @@ fn each_wait_has_its_cause_and_ends_when_its_way_out_is_followed() {
 
 #[test]
 fn a_pod_that_waits_for_something_else_is_not_listed() {
-    let others: [fn(&mut Stage); 6] = [
+    let others: [fn(&mut TestCluster); 6] = [
         |s| s.refuse("2 Insufficient cpu"),
         |s| {
             s.unprovisioned();
@@ -469,37 +470,39 @@ fn a_pod_that_waits_for_something_else_is_not_listed() {
         |s| s.pod().waiting = false,
     ];
     for (number, change) in others.into_iter().enumerate() {
-        let mut stage = Stage::new();
-        change(&mut stage);
-        assert!(stage.row().is_none(), "case {number}: {:?}", stage.row());
+        let mut cluster = TestCluster::new();
+        change(&mut cluster);
+        assert!(cluster.row().is_none(), "case {number}: {:?}", cluster.row());
     }
 }
 
 #[test]
 fn a_lost_claim_has_a_row_of_its_own_when_no_pod_waits() {
-    let mut stage = Stage::new();
-    stage.request().is_lost = true;
-    stage.scene.inventory.cluster.pvs.clear();
-    let names =
-        |stage: &Stage| Vec::from_iter(stage.report().stuck.iter().map(|row| format!("{} {}", row.name, row.state)));
-    assert_eq!(names(&stage), ["pod/web Scheduled"]);
-    stage.scene.inventory.cluster.pods.clear();
-    assert_eq!(names(&stage), ["pvc/data Lost"]);
+    let mut cluster = TestCluster::new();
+    cluster.request().is_lost = true;
+    cluster.scene.inventory.cluster.pvs.clear();
+    let names = |cluster: &TestCluster| {
+        Vec::from_iter(cluster.report().stuck.iter().map(|row| format!("{} {}", row.name, row.state)))
+    };
+    assert_eq!(names(&cluster), ["pod/web Scheduled"]);
+    cluster.scene.inventory.cluster.pods.clear();
+    assert_eq!(names(&cluster), ["pvc/data Lost"]);
 }
 
 #[test]
 fn explain_of_a_pod_that_has_not_started_never_says_that_nothing_is_blocked() {
-    let mut stage = Stage::new();
-    stage.refuse("2 Insufficient cpu");
-    let tree = diagnose(&stage.scene, led(), |it| printed(|out| it.explain(&name("pod/web")).unwrap().write_tree(out)));
+    let mut cluster = TestCluster::new();
+    cluster.refuse("2 Insufficient cpu");
+    let tree =
+        diagnose(&cluster.scene, led(), |it| printed(|out| it.explain(&name("pod/web")).unwrap().write_tree(out)));
     assert!(tree.contains("Insufficient cpu") && !tree.contains("No deletion is blocked"), "{tree}");
 }
 
 #[test]
 fn a_listing_that_could_not_be_read_is_named() {
-    let mut stage = Stage::new();
-    stage.clues.reads.insert(ClueKind::Event, Err("forbidden".into()));
-    assert!(printed(|out| stage.report().write_table(out)).contains("(Events): forbidden."));
+    let mut cluster = TestCluster::new();
+    cluster.clues.reads.insert(ClueKind::Event, Err("forbidden".into()));
+    assert!(printed(|out| cluster.report().write_table(out)).contains("(Events): forbidden."));
 }
 
 #[test]

@@ -14,14 +14,15 @@ use crate::{
     },
     views::report::{
         Report,
-        groups::{GroupBy, Grouping, Share},
+        groups::{GroupBy, GroupTotal, Grouping},
         waste::Sum,
     },
 };
 
 const NAMESPACES_CHARTED: usize = 8;
-/// As many as the stylesheet has colours for. The rest share one more.
+/// How many reasons get a colour of their own in the stylesheet. All other reasons share one more colour.
 const REASONS_COLOURED: usize = 5;
+/// The bars of the age chart: the label of each, and the age at which it ends.
 const AGES: [(&str, Duration); 7] = [
     ("Under an hour", HOUR),
     ("1 to 24 hours", DAY),
@@ -35,22 +36,23 @@ const AGES: [(&str, Duration); 7] = [
 #[derive(Serialize)]
 pub struct Figures {
     savings: Savings,
-    /// What a sweep left of the volumes that it is to delete.
+    /// The volumes that a sweep is to delete, but has not deleted yet.
     remaining: Sum,
-    /// The dearest first.
-    namespaces: Vec<Share>,
-    other_namespaces: Vec<Share>,
+    /// The namespaces in the chart, the most expensive first.
+    namespaces: Vec<GroupTotal>,
+    other_namespaces: Vec<GroupTotal>,
 }
 
-/// What an audit would delete, or what a sweep did.
+/// What the deletions save: the ones that an audit predicts, or the ones that a sweep made.
 #[derive(Serialize)]
 struct Savings {
     gross: Sum,
-    /// At most, over the whole retention.
+    /// The most that the safety snapshots cost over their whole retention.
     snapshots: f64,
     first_month: f64,
 }
 
+/// One bar of the age chart.
 #[derive(Serialize)]
 pub struct Age {
     label: &'static str,
@@ -58,6 +60,7 @@ pub struct Age {
     slices: Vec<Slice>,
 }
 
+/// The part of a bar whose volumes have the same reason.
 #[derive(Serialize)]
 struct Slice {
     reason: String,
@@ -91,11 +94,12 @@ impl Savings {
                 .filter_map(|row| row.facts.size_gib)
                 .map(|size| report.prices.of_snapshot(size)),
         );
-        let (gross, months) = (Sum::of(rows.iter().copied()), report.snapshot_retention.div_duration_f64(MONTH));
-        let within = |months: f64| cost::total([monthly * months]);
+        let gross = Sum::of(rows.iter().copied());
+        let months = report.snapshot_retention.div_duration_f64(MONTH);
+        let snapshot_cost_for = |months: f64| cost::total([monthly * months]);
         Self {
-            snapshots: within(months),
-            first_month: cost::total([gross.monthly_cost, -within(months.min(1.0))]),
+            snapshots: snapshot_cost_for(months),
+            first_month: cost::total([gross.monthly_cost, -snapshot_cost_for(months.min(1.0))]),
             gross,
         }
     }

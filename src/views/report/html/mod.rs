@@ -19,7 +19,7 @@ use super::{
     Group, Outcome, Report, Row,
     columns::{self, Column, Context, PageCell},
     snapshots::Snapshots,
-    waste::{PriceBasis, Totals, dearest},
+    waste::{PriceBasis, Totals, most_expensive},
 };
 use crate::domain::{
     advice::Wording,
@@ -30,7 +30,7 @@ use crate::domain::{
 
 const SCRIPT: &str = include_str!("table.js");
 
-/// A page's parts that a cluster and a fleet have in common.
+/// What the page of a cluster and the page of a fleet have in common.
 pub struct Page<'a> {
     pub template: &'static str,
     pub layout: &'static [Column],
@@ -43,7 +43,7 @@ pub struct Page<'a> {
     pub restore: &'a dyn Fn(&Row) -> Option<String>,
 }
 
-/// A row, and what only the page says of it.
+/// A volume's row, with the extra values that the template needs.
 #[derive(Serialize)]
 struct Line<'a> {
     row: &'a Row,
@@ -78,7 +78,7 @@ impl Report {
 }
 
 impl Page<'_> {
-    /// `facts` are those that only this page's template uses.
+    /// `facts` are the values that only this page's template uses.
     pub fn write(&self, out: &mut dyn Write, facts: Value) -> io::Result<()> {
         let status = |row: &Row| match row.group() {
             Group::Held if row.outcome != Some(Outcome::Spared) => "held".into(),
@@ -93,11 +93,13 @@ impl Page<'_> {
             cells: columns.iter().map(|column| column.for_page(row, &context)).collect(),
             restore: (self.restore)(row),
         };
-        // By group, with failures and then the dearest first.
-        let mut lines = Vec::from_iter(dearest(self.rows.iter().copied(), usize::MAX).into_iter().map(line));
+        // Sorted by group, and within a group the failures first and then the most expensive.
+        let mut lines = Vec::from_iter(most_expensive(self.rows.iter().copied(), usize::MAX).into_iter().map(line));
         lines.sort_by_key(|line| line.group);
         let mut sizes: BTreeMap<Group, usize> = BTreeMap::new();
-        lines.iter().for_each(|line| *sizes.entry(line.group).or_default() += 1);
+        for line in &lines {
+            *sizes.entry(line.group).or_default() += 1;
+        }
         let heading = |column: &&Column| context! { name => column.name, heading => column.heading, is_number => column.is_number };
         let unneeded = &self.snapshots.all[..self.snapshots.waste.snapshots];
         let values = context! {
@@ -121,12 +123,12 @@ impl Page<'_> {
     }
 }
 
-/// The names end in `.html`, which turns escaping on.
+/// Loads the templates. Their names must end in `.html`, because that turns escaping on.
 fn environment() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    // Escaping leaves the characters that reorder the text around them.
+    // HTML escaping keeps the Unicode characters that reorder text, so `printable` must replace them first.
     environment.set_formatter(|out, state, value| match value.as_str() {
         Some(text) if !value.is_safe() => escape_formatter(out, state, &Value::from(printable(text))),
         _ if value.is_none() => Ok(()),
@@ -147,6 +149,7 @@ fn environment() -> Result<Environment<'static>, Error> {
     Ok(environment)
 }
 
+/// Formats an amount with commas between the thousands, such as `$1,234.50`.
 pub(super) fn dollars(amount: f64) -> String {
     let mut digits = format!("{:.2}", amount.abs());
     for at in (1..digits.len().saturating_sub(3)).rev().skip(2).step_by(3) {

@@ -1,4 +1,4 @@
-// Sorts and filters the table. Only some rows are in the document at a time, so that thousands stay quick.
+// Sorts and filters the table of volumes. Only some rows are in the document at a time, so that thousands stay quick.
 
 const ROWS_AT_A_TIME = 200;
 document.documentElement.classList.add("loading");
@@ -16,9 +16,12 @@ function find(selector, type) {
 
 /** @param {HTMLTableElement} table */
 function enhance(table) {
-  const [filter, expand] = [find("#filter", HTMLInputElement), find("#expand", HTMLInputElement)];
-  const [group, more] = [find("#group", HTMLSelectElement), find("#more", HTMLButtonElement)];
-  const [body, headings] = [table.tBodies[0], [...table.rows[0].cells]];
+  const filter = find("#filter", HTMLInputElement);
+  const expand = find("#expand", HTMLInputElement);
+  const group = find("#group", HTMLSelectElement);
+  const more = find("#more", HTMLButtonElement);
+  const body = table.tBodies[0];
+  const headings = [...table.rows[0].cells];
   const rows = [...body.rows].map((element) => ({ element, text: element.textContent.toLowerCase() }));
   let limit = ROWS_AT_A_TIME;
 
@@ -43,6 +46,7 @@ function enhance(table) {
   /** @param {HTMLTableCellElement} heading */
   function sortBy(heading) {
     const isNumber = heading.classList.contains("number");
+    // A second click reverses the order. The first click puts the largest number first, and sorts text from A to Z.
     const descends = heading.ariaSort ? heading.ariaSort === "ascending" : isNumber;
     const { compare } = new Intl.Collator("en", { numeric: true });
     const keyed = rows.map((row) => {
@@ -51,7 +55,7 @@ function enhance(table) {
     });
     keyed.sort(({ key: a }, { key: b }) => {
       const order = isNumber ? Number(a) - Number(b) : compare(a, b);
-      // Blanks go last either way.
+      // Empty cells go last in both directions.
       return Number(!a) - Number(!b) || (descends ? -order : order);
     });
     for (const [index, { row }] of keyed.entries()) rows[index] = row;
