@@ -1,4 +1,4 @@
-//! The files that users bring.
+//! Reads the files that a user supplies, such as the configuration and a saved plan.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -10,7 +10,8 @@ const PLAN_LIMIT_MIB: u64 = 128;
 
 /// Reads a file of at most `limit_mib`, in UTF-8 or as its byte-order mark says.
 pub fn read(path: &Path, limit_mib: u64) -> Result<String, String> {
-    let (limit, too_large) = (limit_mib << 20, || format!("it is over the limit of {limit_mib} MiB"));
+    let limit = limit_mib << 20;
+    let too_large = || format!("it is over the limit of {limit_mib} MiB");
     let file = File::open(path).map_err(|error| error.to_string())?;
     if file.metadata().is_ok_and(|metadata| metadata.len() > limit) {
         return Err(too_large());
@@ -20,16 +21,18 @@ pub fn read(path: &Path, limit_mib: u64) -> Result<String, String> {
     if file.take(limit + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 > limit {
         return Err(too_large());
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (_, _, true) => Err("it is not UTF-8 text; save it as UTF-8".into()),
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    if has_errors {
+        return Err("it is not UTF-8 text; save it as UTF-8".into());
     }
+    Ok(text.into_owned())
 }
 
 pub fn config(path: Option<&Path>) -> Result<Config, String> {
     let path = match path {
         Some(path) => path,
-        // A file that may exist but cannot be seen is an error: the defaults protect less.
+        // The defaults apply only if the file is known not to exist. A file that cannot be seen is an error, because
+        // the defaults may protect fewer volumes than the file does.
         None if matches!(Path::new(DEFAULT_CONFIG).try_exists(), Ok(false)) => return Ok(Config::default()),
         None => Path::new(DEFAULT_CONFIG),
     };

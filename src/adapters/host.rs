@@ -1,4 +1,5 @@
-//! What the packages' units give the service, so that root's commands on that host get the same.
+//! Finds the kubeconfig, credentials and environment that the packaged systemd units give the service, so that root's
+//! commands on that host use them too.
 
 use std::{
     fs::{self, File},
@@ -8,8 +9,9 @@ use std::{
 const SETTINGS: &str = "/etc/ebs-janitor";
 const JOURNAL: &str = "/var/lib/ebs-janitor";
 const CREDENTIALS_FILE: &str = "AWS_SHARED_CREDENTIALS_FILE";
-/// Any one of these chooses the credentials, and then the host adds none of them.
-const CHOOSING_CREDENTIALS: [&str; 9] = [
+/// If the user has set any of these variables, the user has chosen the credentials. Then none of these variables is
+/// taken from the service.
+const CREDENTIAL_VARIABLES: [&str; 9] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -21,19 +23,22 @@ const CHOOSING_CREDENTIALS: [&str; 9] = [
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
 ];
 
+/// The folder that holds the settings of this host's service.
 pub struct Host(PathBuf);
 
 impl Host {
-    /// None unless the service is set up here, and this user may read its kubeconfig.
+    /// Returns None unless the service is set up on this host and this user may read its kubeconfig.
     pub fn of_the_service() -> Option<Self> {
-        Some(Self(SETTINGS.into())).filter(|host| File::open(host.kubeconfig()).is_ok())
+        let host = Self(SETTINGS.into());
+        if File::open(host.kubeconfig()).is_ok() { Some(host) } else { None }
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
         self.0.join("kubeconfig")
     }
 
-    /// The service's variables that this process lacks. `profiles` are those on the command line.
+    /// The service's environment variables that this process lacks. `profiles` are the AWS profiles on the command
+    /// line.
     pub fn variables(&self, profiles: &[String], is_set: impl Fn(&str) -> bool) -> Vec<(String, String)> {
         let text = fs::read_to_string(self.0.join("environment")).unwrap_or_default();
         let assignments = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
@@ -43,17 +48,18 @@ impl Host {
         }));
         let credentials = Some(self.0.join("aws-credentials")).filter(|path| path.exists());
         let credentials = credentials.map(|path| (CREDENTIALS_FILE.to_owned(), path.display().to_string()));
-        // Printed commands name the service's own profile, which is in the service's own files.
+        // The commands that the janitor suggests name the service's profile. That profile needs the service's files, so
+        // naming it does not count as choosing other credentials.
         let is_foreign = |profile: &String| !assigned.contains(&("AWS_PROFILE".into(), profile.clone()));
-        let has_chosen = profiles.iter().any(is_foreign) || CHOOSING_CREDENTIALS.iter().any(|name| is_set(name));
+        let has_chosen = profiles.iter().any(is_foreign) || CREDENTIAL_VARIABLES.iter().any(|name| is_set(name));
         let is_set = |name: &str| is_set(name) || (name == "AWS_REGION" && is_set("AWS_DEFAULT_REGION"));
         let is_lacking =
-            |name: &str| !(name.is_empty() || is_set(name) || (has_chosen && CHOOSING_CREDENTIALS.contains(&name)));
+            |name: &str| !(name.is_empty() || is_set(name) || (has_chosen && CREDENTIAL_VARIABLES.contains(&name)));
         credentials.into_iter().chain(assigned).filter(|(name, _)| is_lacking(name)).collect()
     }
 }
 
-/// The service's, if this user may read it.
+/// The folder of the service's journal, if this user may read it.
 pub fn journal_folder() -> Option<PathBuf> {
     Some(Path::new(JOURNAL)).filter(|folder| folder.read_dir().is_ok()).map(Path::to_owned)
 }

@@ -1,7 +1,7 @@
 //! The journal on disk: one JSON entry a line, rotated by size.
 //!
-//! The rotating writers on crates.io cannot sync, or drop what they fail to write, and here a
-//! write that was lost must be an error.
+//! The journal does not use a rotating writer from crates.io. Those writers cannot sync, or they drop what they fail to
+//! write, and a lost journal entry must be an error.
 
 use std::{
     fs::{self, File},
@@ -29,7 +29,8 @@ pub struct FileJournal {
     rotate_at: u64,
 }
 
-/// `stateDir`, else systemd's state folder, else that of this host's service, else the XDG one.
+/// The journal's folder. The first of these is used: `stateDir`, systemd's state folder, the folder of this host's
+/// service, the XDG state folder.
 pub fn folder(configured: Option<&Path>) -> Result<PathBuf, Fault> {
     let from_systemd =
         || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).find(|path| !path.as_os_str().is_empty());
@@ -43,8 +44,8 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     (1..=OLD_FILES).rev().map(|age| folder.join(format!("{FILE_NAME}.{age}"))).chain([folder.join(FILE_NAME)]).collect()
 }
 
-/// Whether a journal could be written there. It leaves nothing behind, least of all a folder of
-/// root's where a service must write.
+/// Checks that a journal could be written in `folder`. Leaves no file or folder behind, because a folder that root made
+/// would lock the service out.
 pub fn probe(folder: &Path) -> Result<(), Fault> {
     let attempt = || {
         match File::options().append(true).open(folder.join(FILE_NAME)) {
@@ -74,12 +75,14 @@ impl FileJournal {
         self.open().map(drop).map_err(|error| unwritable(&self.folder, &error))
     }
 
-    /// Opened for each entry and locked, because commands share the file with the service.
+    /// Opens and locks the current file. This is done for each entry, because commands share the file with the service.
     fn open(&self) -> io::Result<File> {
         fs::create_dir_all(&self.folder)?;
-        let (path, mut options) = (self.folder.join(FILE_NAME), File::options());
+        let path = self.folder.join(FILE_NAME);
+        let mut options = File::options();
         let file = match options.read(true).append(true).clone().create_new(true).open(&path) {
-            // A file that root's command began would otherwise lock the service out. Only root can give one away.
+            // Give a new file to the folder's owner, or a file that root made would lock the service out. Only root can
+            // change the owner, so a failure is ignored.
             Ok(file) => fs::metadata(&self.folder).map(|folder| {
                 _ = fchown(&file, Some(folder.uid()), Some(folder.gid()));
                 file
@@ -94,7 +97,7 @@ impl FileJournal {
     fn append(&self, line: &str, must_be_durable: bool) -> io::Result<()> {
         let mut file = self.open()?;
         let length = file.metadata()?.len();
-        // A crash may have torn the last line, which must not swallow this one.
+        // A crash may have left half a line. The new entry must then begin on a line of its own.
         let mut last = [b'\n'];
         if length > 0 {
             file.read_exact_at(&mut last, length - 1)?;
@@ -106,7 +109,8 @@ impl FileJournal {
         if length == 0 {
             File::open(&self.folder)?.sync_all()?;
         }
-        // By name, since another process may have rotated this file while we waited for its lock.
+        // The size is read by path, because another process may have rotated the open file while this one waited for
+        // the lock.
         if fs::metadata(self.folder.join(FILE_NAME)).is_ok_and(|current| current.len() >= self.rotate_at) {
             for pair in files(&self.folder).windows(2).filter(|pair| pair[1].exists()) {
                 fs::rename(&pair[1], &pair[0])?;
@@ -123,9 +127,10 @@ impl Journal for FileJournal {
 
     fn record(&self, entry: &Entry) -> io::Result<()> {
         let line = serde_json::to_string(entry)?;
-        let place = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));
-        self.append(&line, entry.phase == WritePhase::Intent).map_err(place)?;
-        // The log outlives the host.
+        let with_folder =
+            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));
+        self.append(&line, entry.phase == WritePhase::Intent).map_err(with_folder)?;
+        // The entry also goes to the log, because collected logs survive the loss of the host.
         tracing::info!(target: LOG_TARGET, entry = %line, "journal");
         Ok(())
     }

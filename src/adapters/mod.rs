@@ -1,4 +1,5 @@
-//! The outside world. Each adapter is the only user of its library, and makes one attempt a call.
+//! Access to the outside world. Each adapter is the only user of its library. An adapter tries each call once, and
+//! leaves retries to the engine.
 
 #[cfg(feature = "live")]
 pub mod cluster;

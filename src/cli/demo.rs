@@ -11,14 +11,15 @@ use super::{
 };
 use crate::sim::{demo, demo::DISCLAIMER};
 
-/// The table tells the whole story. Other formats hold the sweep's report, or in a dry run the audit's.
+/// The table format shows the whole demo. The other formats hold only the sweep's report, or the audit's with
+/// `--dry-run`.
 pub fn run(global: &Global) -> Result<(), Failure> {
-    // Its log would carry this host's time, and read as if something real had happened.
+    // The simulation's log is turned off, because it would carry this host's time and look like a real sweep.
     let demo = tracing::subscriber::with_default(NoSubscriber::new(), demo::play);
     if global.output == Format::Table {
         return print(|out| demo.narrate(out));
     }
-    // CSV has no place for the report's own note.
+    // The disclaimer goes to stderr, because CSV has no place for it.
     _ = writeln!(io::stderr(), "{DISCLAIMER}");
     print_report(if global.dry_run { &demo.audit } else { &demo.sweep }, global.output, false)
 }

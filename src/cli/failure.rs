@@ -5,7 +5,7 @@ use crate::domain::model::Fault;
 /// Why a command does not exit 0.
 #[derive(Debug)]
 pub enum Failure {
-    /// Exit 1: it could not observe, or a step failed. One sentence for each cause.
+    /// Exit 1: the command could not read the cluster or AWS, or a step failed. Holds one sentence for each cause.
     Run(Vec<String>),
     /// Exit 2: bad usage or configuration.
     Usage(String),

@@ -22,11 +22,11 @@ pub struct Global {
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
 
-    /// The kubeconfig's context
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
 
-    /// The AWS region [default: the configuration's, the AWS convention, or the nodes']
+    /// The AWS region [default: from the configuration, the AWS environment or profile, or the nodes' labels]
     #[arg(long, global = true, value_parser = plain_name)]
     pub region: Option<String>,
 
@@ -42,7 +42,7 @@ pub struct Global {
     #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
     pub log_format: LogFormat,
 
-    /// Write nothing to AWS or Kubernetes, whatever dryRun says
+    /// Change nothing in AWS or Kubernetes, even if the configuration has dryRun: false
     #[arg(long, global = true)]
     pub dry_run: bool,
 }
@@ -54,7 +54,7 @@ impl Global {
         Ok(config)
     }
 
-    /// Aims suggested commands at the cluster and the account that these flags chose.
+    /// The flags to put in suggested commands, so that they reach the same cluster and account as this command.
     pub fn commands(&self, region: &str) -> Commands {
         let given = |name, value: Option<&str>| value.map(|value| flag(name, value)).unwrap_or_default();
         let path =
@@ -70,9 +70,10 @@ impl Global {
         }
     }
 
-    /// With the region and the profile that were in force.
+    /// Like `commands`, but also names the region and the profile that were in use, even if no flag gave them.
     pub fn commands_in(&self, region: &str) -> Commands {
-        // Keys in the environment win over AWS_PROFILE, but not over the flag.
+        // AWS_PROFILE is not in use if the environment has keys. It must not become `--profile` then, because the flag
+        // would win over the keys.
         let profile = std::env::var("AWS_PROFILE")
             .ok()
             .filter(|name| !name.is_empty() && std::env::var_os("AWS_ACCESS_KEY_ID").is_none());

@@ -33,19 +33,19 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-The cluster keeps its last 1,000 removals and restores, which are the same from every machine. The evidence for each
-write is in the journal of the host that made it.
+The cluster keeps a list of its last 1,000 removals and restores, which you can read from any
+machine. The evidence for each change is in the journal of the host that made the change.
 
 Examples:
-  ebs-janitor history                          A summary, and the newest removals
-  ebs-janitor history vol-0123456789abcdef0    One volume, with the evidence
-  ebs-janitor history shop/data -o json        Every volume that a claim has had, in full
-  ebs-janitor history --since 7d -o csv        The last week of this host's journal
-  ebs-janitor history --savings                What was saved each month, the same from every host";
+  ebs-janitor history                          Show a summary, and the newest removals
+  ebs-janitor history vol-0123456789abcdef0    Show one volume, with the evidence
+  ebs-janitor history shop/data -o json        Show every volume that a claim has had, in full
+  ebs-janitor history --since 7d -o csv        Export the last week of this host's journal
+  ebs-janitor history --savings                Show what the cluster saved each month";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Query {
+pub struct HistoryArgs {
     /// Only this volume: its id, its PV, or NAMESPACE/CLAIM
     #[arg(value_name = "VOLUME")]
     name: Option<Name>,
@@ -55,7 +55,7 @@ pub struct Query {
     all: bool,
 
     /// Only from this time on: 7d, 2026-03-01 or 2026-03-01T12:00:00Z
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<Timestamp>,
 
     /// Show the volumes, GiB and monthly cost that were removed each month
@@ -63,14 +63,15 @@ pub struct Query {
     savings: bool,
 }
 
-/// A day begins in UTC, as every time that is shown does.
-fn moment(text: &str) -> Result<Timestamp, String> {
+/// Parses the value of `--since`. A date means midnight in UTC, because the janitor shows all times in UTC.
+fn parse_since(text: &str) -> Result<Timestamp, String> {
     let ago =
         text.parse::<Span>().ok().map(|span| Timestamp::now().checked_sub(span.0).unwrap_or(Timestamp::UNIX_EPOCH));
     let time = ago.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00:00Z").parse().ok());
     time.ok_or_else(|| "give a duration such as 7d, a day such as 2026-03-01, or a time with its zone".into())
 }
 
+/// The output of `history --output json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Document<'a> {
@@ -82,11 +83,11 @@ struct Document<'a> {
     entries: &'a [JournalLine],
 }
 
-pub fn run(global: &Global, query: Query) -> Result<(), Failure> {
+pub fn run(global: &Global, args: HistoryArgs) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
-    if query.savings {
+    if args.savings {
         let (cluster, savings) = live::savings(global)?;
-        let statement = Statement::new(cluster, &savings, query.since.map(month_of).unwrap_or_default());
+        let statement = Statement::new(cluster, &savings, args.since.map(month_of).unwrap_or_default());
         return print(|out| match global.output {
             Format::Json => write_json(out, &statement),
             Format::Csv => statement.write_csv(out),
@@ -94,8 +95,8 @@ pub fn run(global: &Global, query: Query) -> Result<(), Failure> {
         });
     }
     let folder = journal::folder(global.load_config()?.state_dir.as_deref()).map_err(Failure::run)?;
-    let mut history = History::new(query.name.clone(), query.all);
-    history.since = query.since;
+    let mut history = History::new(args.name.clone(), args.all);
+    history.since = args.since;
     let skipped_lines = read(&folder, &mut history)?;
 
     if global.output == Format::Csv {
@@ -105,37 +106,37 @@ pub fn run(global: &Global, query: Query) -> Result<(), Failure> {
         tracing::warn!("the cluster's history is not shown: {}", failure.messages().join("; "));
         None
     });
-    let removals = &Removals::new(&of_cluster.unwrap_or_default(), query.name.as_ref(), query.since);
+    let removals = &Removals::new(&of_cluster.unwrap_or_default(), args.name.as_ref(), args.since);
     let folder = &folder.display().to_string();
     print(|out| match global.output {
         Format::Json => {
             write_json(out, &Document { schema_version: 1, folder, skipped_lines, removals, entries: &history.records })
         }
-        _ => write_tables(out, &query, removals, &history, folder),
+        _ => write_tables(out, &args, removals, &history, folder),
     })
 }
 
 fn write_tables(
     out: &mut dyn Write,
-    query: &Query,
+    args: &HistoryArgs,
     removals: &Removals,
     journal: &History,
     folder: &str,
 ) -> io::Result<()> {
     let folder = printable(folder);
     if !removals.is_empty() {
-        removals.write_table(out, query.all)?;
+        removals.write_table(out, args.all)?;
         writeln!(out)?;
     }
     if journal.records.is_empty() {
-        let about = query.name.as_ref().map(|name| format!(" about {name}")).unwrap_or_default();
+        let about = args.name.as_ref().map(|name| format!(" about {name}")).unwrap_or_default();
         writeln!(
             out,
             "The journal in {folder} has nothing{about}.\n\
              Each janitor journals only what it did itself, so for the evidence ask the host that did it. \
-             The systemd service's takes sudo."
+             To read the journal of the systemd service, use sudo."
         )
-    } else if query.all || query.name.is_some() || removals.is_empty() {
+    } else if args.all || args.name.is_some() || removals.is_empty() {
         journal.write_table(out)
     } else {
         let writes = count(journal.records.len(), "write");
@@ -143,10 +144,10 @@ fn write_tables(
     }
 }
 
-/// Returns how many lines it passed over.
+/// Reads the journal's files into `history`. Returns how many lines were skipped.
 fn read(folder: &Path, history: &mut History) -> Result<usize, Failure> {
     let unreadable = |path: &Path, error| Failure::run(format!("{} cannot be read: {error}", path.display()));
-    // All are opened first, so that a rotation during the reading changes nothing.
+    // All files are opened before any is read, so that a rotation during the reading changes nothing.
     let files: Vec<_> = journal::files(folder).into_iter().map(|path| (File::open(&path), path)).collect();
     let mut total = 0;
     for (file, path) in files {

@@ -1,4 +1,4 @@
-//! The commands. Each wires adapters to the layers below, and prints.
+//! The commands. Each one connects the adapters to the engine and the views, and prints the result.
 
 mod args;
 mod demo;
@@ -67,9 +67,10 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
     log::start(global.log_format, if shows_progress || is_terse { Level::WARN } else { Level::INFO }, bar.clone());
 
     let Some(command) = command else {
-        return match is_one_sweep {
-            true => live::sweep(&global, &sweep, no_dry_run, bar),
-            false => live::serve(&global, &sweep, no_dry_run),
+        return if is_one_sweep {
+            live::sweep(&global, &sweep, no_dry_run, bar)
+        } else {
+            live::serve(&global, &sweep, no_dry_run)
         };
     };
     if no_dry_run || (!is_one_sweep && (once || sweep != SweepArgs::default())) {
@@ -88,7 +89,7 @@ fn dispatch(cli: Cli) -> Result<(), Failure> {
         Command::CheckConfig => global.load_config().map(drop),
         Command::Demo => demo::run(&global),
         Command::Stuck(args) => stuck::run(&global, args),
-        Command::History(query) => history::run(&global, query),
+        Command::History(args) => history::run(&global, args),
         Command::Live(command) => command.run(&global, bar, Cli::command),
     }
 }

@@ -21,13 +21,15 @@ pub enum Format {
 impl Format {
     /// Refuses, before any call is made, a format that a command cannot print.
     pub fn require(self, supported: &[Format]) -> Result<(), Failure> {
+        if supported.contains(&self) {
+            return Ok(());
+        }
         let names: Vec<String> = supported.iter().map(Format::to_string).collect();
-        let refusal = || Failure::Usage(format!("this command has no --output {self}; use {}", names.join(" or ")));
-        supported.contains(&self).then_some(()).ok_or_else(refusal)
+        Err(Failure::Usage(format!("this command has no --output {self}; use {}", names.join(" or "))))
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Writes to stdout. A closed pipe is not a failure, because a reader such as `head` may stop early.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {

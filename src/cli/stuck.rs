@@ -26,16 +26,16 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-It writes nothing, and exits 0 even if something is stuck.
+This command changes nothing. It exits 0 even if something is stuck.
 
 Examples:
-  ebs-janitor stuck                  Every pod that waits for a disk, and all that will not go away
-  ebs-janitor stuck -n shop          One namespace, and the PVs of its claims
-  ebs-janitor stuck --from DUMP      Saved listings, or a must-gather folder";
+  ebs-janitor stuck                Show pods that wait for a volume, and stuck deletions
+  ebs-janitor stuck -n shop        Show one namespace, and the PVs of its claims
+  ebs-janitor stuck --from DUMP    Read saved listings, or a must-gather folder";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Stuck {
+pub struct StuckArgs {
     /// Only this namespace, and the PVs of its claims; repeatable
     #[arg(long = "namespace", short = 'n', value_name = "NAME", value_parser = plain_name)]
     namespaces: Vec<String>,
@@ -45,12 +45,14 @@ pub struct Stuck {
     from: Vec<PathBuf>,
 }
 
-/// EC2's listings are optional here, as its credentials are.
+/// Diagnoses from saved listings. The files need not include EC2's listings, just as a live diagnosis needs no AWS
+/// credentials.
 fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
-    let (policy, mut saved) =
-        (Policy::from(global.load_config()?), offline::read_with_clues(files).map_err(Failure::Usage)?);
-    let (gaps, now) = (Gaps::in_files(&saved), Timestamp::now());
+    let policy = Policy::from(global.load_config()?);
+    let mut saved = offline::read_with_clues(files).map_err(Failure::Usage)?;
+    let gaps = Gaps::in_files(&saved);
+    let now = Timestamp::now();
     gaps.require_essentials(false)
         .map_err(|why| Failure::Usage(format!("{why}. To collect everything: {}", Commands::COLLECT.join("; "))))?;
     let mut clues = saved.clues.take().unwrap_or_default();
@@ -65,7 +67,7 @@ fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&
     Ok(conclude(&Diagnosis::new(&Judge::new(&inventory, &policy, now), setting)))
 }
 
-pub fn run(global: &Global, args: Stuck) -> Result<(), Failure> {
+pub fn run(global: &Global, args: StuckArgs) -> Result<(), Failure> {
     let conclude = |diagnosis: &Diagnosis| diagnosis.stuck(&args.namespaces);
     let report = match args.from.as_slice() {
         [] => live::diagnose(global, conclude)?,

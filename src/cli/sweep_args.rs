@@ -1,4 +1,4 @@
-//! The flags of a sweep or an audit: the policy that they make, and the exit that they call for.
+//! The flags of a sweep or an audit, the policy that they give, and the exit code of the run.
 
 use std::path::PathBuf;
 
@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct SweepArgs {
-    /// Override the grace period for released volumes; lifts no hold
+    /// Use this grace period for released volumes. All holds still apply
     #[arg(long, value_name = "DURATION")]
     pub grace_period: Option<Span>,
 
@@ -44,7 +44,7 @@ pub struct SweepArgs {
     #[arg(long)]
     pub no_snapshot: bool,
 
-    /// Sweep once, and only the volumes that this saved JSON audit gave an action
+    /// Run one sweep, and act only on the volumes that have an action in this saved JSON audit
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
 
@@ -52,12 +52,12 @@ pub struct SweepArgs {
     #[arg(long)]
     pub fail_on_orphans: bool,
 
-    /// List every volume in the table: the healthy too, and all of a long group
+    /// List every volume in the table, including healthy volumes, and do not shorten long groups
     #[arg(long)]
     pub all: bool,
 
-    /// Total the waste by namespace, kind, tag:KEY or label:KEY (of the namespace). With several, a volume counts
-    /// under the first that it has. CSV then holds the totals
+    /// Total the waste by namespace, kind, tag:KEY or label:KEY (a label of the namespace). If you give several keys, a
+    /// volume counts under the first key that it has. CSV output then holds the totals
     #[arg(long, value_name = "KEY,...")]
     pub group_by: Option<GroupBy>,
 
@@ -83,7 +83,7 @@ impl SweepArgs {
         }
     }
 
-    /// The configuration, with the command line laid over it.
+    /// The configuration, with the overrides from the command line.
     pub fn policy(&self, global: &Global, no_dry_run: bool) -> Result<Policy, Failure> {
         if let Some(key) = self.group_by.as_ref().filter(|key| key.needs_a_fleet()) {
             return Err(Failure::Usage(format!("--group-by {key} is for ebs-janitor fleet")));
@@ -115,7 +115,7 @@ impl SweepArgs {
         })
     }
 
-    /// With the flags of the sweep too.
+    /// Adds this sweep's flags to the suggested commands.
     pub fn commands(&self, connection: Commands) -> Commands {
         let volumes = self.volumes.iter().map(|id| flag("volume", id.as_str()));
         let namespaces = self.namespaces.iter().map(|name| flag("namespace", name));
@@ -130,15 +130,17 @@ impl SweepArgs {
     }
 }
 
-/// Prints the report, and gives the exit that it calls for.
+/// Prints the report, and returns the failure that it calls for, if any.
 pub fn conclude(mut report: Report, global: &Global, args: &SweepArgs) -> Result<(), Failure> {
-    args.group_by.iter().for_each(|key| report.group_by(key));
+    if let Some(key) = &args.group_by {
+        report.group_by(key);
+    }
     if global.output == Format::Csv {
         print_csv(&report.snapshots, args.snapshots, |out| report.write_csv(out))?;
     } else {
         print_report(&report, global.output, args.all)?;
     }
-    // Where stdout is for a program, what remains of a sweep is still said to the person.
+    // When stdout is for a program, the advice on what to do next goes to the log, so that a person still sees it.
     if global.output != Format::Table && !report.dry_run {
         report.advice().iter().for_each(|advice| tracing::warn!("{} {}", advice.text, advice.command));
     }

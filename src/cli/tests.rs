@@ -14,7 +14,8 @@ use crate::{
 
 #[test]
 fn every_command_of_its_own_that_it_can_print_parses_with_hostile_names_intact() {
-    let (context, volume) = ("it's $(prod); x", volume_id(1));
+    let context = "it's $(prod); x";
+    let volume = volume_id(1);
     let commands = Commands {
         janitor: flag("context", context),
         scope: flag("namespace", "shop"),

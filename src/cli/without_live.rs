@@ -1,4 +1,5 @@
-//! What stands for the commands that reach Kubernetes or AWS, in a build that has neither.
+//! Replaces the `live` module in a build that has no Kubernetes or AWS client. Its commands only say that they need the
+//! full build.
 
 use clap::Subcommand;
 use indicatif::ProgressBar;
@@ -22,10 +23,10 @@ pub enum Command {
     },
 }
 
-fn lacking<T>() -> Result<T, Failure> {
+fn needs_full_build<T>() -> Result<T, Failure> {
     Err(Failure::Usage(
         "this build connects to nothing, and has only demo, audit --from, stuck --from, history and check-config; \
-         for the rest, build the full one with: cargo install --locked --path ."
+         for the other commands, build the full program with: cargo install --locked --path ."
             .into(),
     ))
 }
@@ -40,24 +41,24 @@ impl Command {
     }
 
     pub fn run(self, _: &Global, _: ProgressBar, _: fn() -> clap::Command) -> Result<(), Failure> {
-        lacking()
+        needs_full_build()
     }
 }
 
 pub fn sweep(_: &Global, _: &SweepArgs, _: bool, _: ProgressBar) -> Result<(), Failure> {
-    lacking()
+    needs_full_build()
 }
 
 pub fn serve(_: &Global, _: &SweepArgs, _: bool) -> Result<(), Failure> {
-    lacking()
+    needs_full_build()
 }
 
 pub fn diagnose<T>(_: &Global, _: impl FnOnce(&Diagnosis) -> T) -> Result<T, Failure> {
-    lacking()
+    needs_full_build()
 }
 
 pub fn savings(_: &Global) -> Result<(String, Savings), Failure> {
-    lacking()
+    needs_full_build()
 }
 
 pub fn history(_: &Global) -> Result<Option<History>, Failure> {

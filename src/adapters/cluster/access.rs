@@ -11,12 +11,12 @@ impl Cluster {
         Ok(self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await?.git_version)
     }
 
-    /// Its version and address.
+    /// The API server's version and address, for a person to read.
     pub async fn describe(&self) -> Result<String, Fault> {
         Ok(format!("Kubernetes {} at {}", self.version().await?, self.connection.server))
     }
 
-    /// A review is a POST, but stores nothing.
+    /// Asks whether the caller has this right. The access review is a POST, but the API server stores nothing.
     pub async fn allows(&self, right: &Right) -> Result<bool, Fault> {
         let attributes = ResourceAttributes {
             verb: Some(right.verb.into()),
@@ -27,7 +27,8 @@ impl Cluster {
             ..ResourceAttributes::default()
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-        let (api, review) = (Api::all(self.client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
+        let api = Api::all(self.client.clone());
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
         let params = PostParams::default();
         let answer = self.call("create selfsubjectaccessreviews", CALL_TIMEOUT, api.create(&params, &review)).await?;
         Ok(answer.status.is_some_and(|status| status.allowed))

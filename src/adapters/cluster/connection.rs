@@ -1,4 +1,4 @@
-//! The client, whose credentials can be replaced while it is in use.
+//! The Kubernetes client. Its credentials can be replaced while it is in use.
 
 use std::{
     collections::BTreeMap,
@@ -36,20 +36,21 @@ const RELOAD_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Login {
     MayAsk,
-    /// Many run at once, and would all write to one terminal.
+    /// For commands that run many plugins at once, because their questions would mix on one terminal.
     Silent,
 }
 
+/// The contexts of a kubeconfig.
 #[derive(Default)]
 pub struct Contexts {
     pub all: Vec<Context>,
     pub current: Option<String>,
-    /// By context, the login that its exec plugin needs.
+    /// For each context that has an exec plugin, a key for the login that the plugin needs. See `login_of`.
     pub plugins: BTreeMap<String, String>,
 }
 
 impl Contexts {
-    /// There are none if no kubeconfig is named, and the usual one does not exist.
+    /// Returns no contexts if the user has named no kubeconfig and `~/.kube/config` does not exist.
     pub fn read(kubeconfig: Option<&Path>) -> Result<Self, Fault> {
         let is_named = kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
         match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
@@ -79,16 +80,17 @@ impl Contexts {
         contexts
     }
 
-    /// Whether a command that is given no context has a cluster.
+    /// Whether there is a cluster to use without `--context`: the current context, or the cluster of this pod.
     pub fn has_default(&self) -> bool {
         self.current.is_some() || Config::incluster().is_ok()
     }
 }
 
+/// A client for one cluster, and all that is needed to load its credentials again.
 pub struct Connection {
     kubeconfig: Option<PathBuf>,
     login: Login,
-    /// The one that was current at the start. None in a pod.
+    /// The context that was chosen at the start. None if the pod's service account is used.
     pub context: Option<String>,
     pub server: String,
     pub rotation: Rotation,
@@ -98,13 +100,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Follows kubectl's conventions, and makes no call.
+    /// Finds the kubeconfig and the context as kubectl does. Makes no call to the API server.
     pub async fn open(kubeconfig: Option<&Path>, context: Option<&str>, login: Login) -> Result<Self, Fault> {
         let listed = std::env::var_os("KUBECONFIG").map(|paths| std::env::split_paths(&paths).collect());
         let usual = || Vec::from_iter(dirs::home_dir().map(|home| home.join(".kube/config")));
         let rotation = Rotation::of(kubeconfig.map(|path| vec![path.into()]).or(listed).unwrap_or_else(usual));
         let kubeconfig = kubeconfig.map(PathBuf::from);
-        let (client, server, context) = load_apart(kubeconfig.clone(), context.map(Into::into), login).await?;
+        let (client, server, context) = load_on_own_thread(kubeconfig.clone(), context.map(Into::into), login).await?;
         Ok(Self {
             kubeconfig,
             login,
@@ -116,7 +118,8 @@ impl Connection {
         })
     }
 
-    /// For another thread. It shares the client, and so takes up the credentials that this connection loads.
+    /// A connection for another thread. The two share one client, so the follower also uses any new credentials that
+    /// this connection loads.
     pub fn follower(&self) -> Self {
         Self {
             kubeconfig: self.kubeconfig.clone(),
@@ -129,7 +132,7 @@ impl Connection {
         }
     }
 
-    /// One that always uses the latest credentials.
+    /// A client that sends each request with the latest credentials.
     pub fn client(&self) -> Client {
         let current = self.current.clone();
         let latest = move || current.lock().unwrap_or_else(PoisonError::into_inner).clone();
@@ -141,34 +144,52 @@ impl Connection {
         Client::new(tower::service_fn(send), namespace)
     }
 
-    /// Takes up rotated credentials, but never another cluster.
+    /// Loads the credentials again if they may have changed. If the kubeconfig now names another server, the old client
+    /// stays.
     pub async fn refresh(&self) {
-        let Some(turn) = self.reloading.clone().try_lock_owned().ok().filter(|_| self.rotation.is_due()) else {
+        let Ok(reload_lock) = self.reloading.clone().try_lock_owned() else { return };
+        if !self.rotation.is_due() {
             return;
-        };
-        let load = load_apart(self.kubeconfig.clone(), self.context.clone(), self.login);
-        let (current, expected) = (self.current.clone(), self.server.clone());
+        }
+        let load = load_on_own_thread(self.kubeconfig.clone(), self.context.clone(), self.login);
+        let current = self.current.clone();
+        let expected = self.server.clone();
         let reload = tokio::spawn(async move {
             match load.await {
                 Ok((client, server, _)) if server == expected => {
                     *current.lock().unwrap_or_else(PoisonError::into_inner) = client;
                 }
-                Ok((_, server, _)) => tracing::warn!("the kubeconfig now names {server}, which takes a restart"),
-                Err(why) => tracing::warn!("the old credentials stay: {why}"),
+                Ok((_, server, _)) => {
+                    tracing::warn!("the kubeconfig now names {server}; restart the janitor to use that server")
+                }
+                Err(why) => {
+                    tracing::warn!("the kubeconfig cannot be loaded again, so the old credentials stay in use: {why}")
+                }
             }
-            drop(turn);
+            drop(reload_lock);
         });
-        drop(tokio::time::timeout(RELOAD_WAIT, reload).await);
+        // After the timeout, the reload goes on in the background.
+        _ = tokio::time::timeout(RELOAD_WAIT, reload).await;
     }
 }
 
 /// The client, the server's address, and the context that was used.
 type Loaded = (Client, String, Option<String>);
 
-/// On a thread that no exit waits for, because kube blocks for as long as an exec plugin runs.
-async fn load_apart(kubeconfig: Option<PathBuf>, context: Option<String>, login: Login) -> Result<Loaded, Fault> {
-    let ((sender, receiver), runtime) = (tokio::sync::oneshot::channel(), tokio::runtime::Handle::current());
-    let work = move || drop(sender.send(runtime.block_on(load(kubeconfig.as_deref(), context.as_deref(), login))));
+/// Runs `load` on a new thread, because kube blocks for as long as an exec plugin runs. The process can exit without
+/// waiting for that thread.
+async fn load_on_own_thread(
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    login: Login,
+) -> Result<Loaded, Fault> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let runtime = tokio::runtime::Handle::current();
+    let work = move || {
+        let loaded = runtime.block_on(load(kubeconfig.as_deref(), context.as_deref(), login));
+        // The caller may have stopped waiting.
+        _ = sender.send(loaded);
+    };
     std::thread::Builder::new().spawn(work).map_err(|error| {
         Fault::refusal(format!("the kubeconfig cannot be loaded, because no thread can be started: {error}"))
     })?;
@@ -192,8 +213,9 @@ async fn load(kubeconfig: Option<&Path>, context: Option<&str>, login: Login) ->
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     config.default_retry = false;
     let plugin = config.auth_info.exec.as_mut().and_then(|exec| {
-        exec.interactive_mode =
-            Some(ExecInteractiveMode::Never).filter(|_| login == Login::Silent).or(exec.interactive_mode.take());
+        if login == Login::Silent {
+            exec.interactive_mode = Some(ExecInteractiveMode::Never);
+        }
         exec.command.clone()
     });
     let server = config.cluster_url.to_string();
@@ -205,13 +227,17 @@ async fn load(kubeconfig: Option<&Path>, context: Option<&str>, login: Login) ->
     Ok((client, server, context))
 }
 
-/// kube reads a refusal from a JSON body alone. The 429 of API Priority and Fairness has only its
-/// header, and a request for protobuf is refused in protobuf.
+/// Rewrites two kinds of error reply as a JSON Status, because kube reads errors only from a JSON body. A 429 from API
+/// Priority and Fairness has its delay only in a header. A request for protobuf gets its error in protobuf.
 async fn with_json_status(response: Response<Body>) -> Result<Response<Body>, kube::Error> {
     let (head, body) = response.into_parts();
-    let (code, header) = (head.status, |name| head.headers.get(name)?.to_str().ok());
-    let seconds = header(RETRY_AFTER).and_then(|value| value.parse::<u32>().ok());
-    let seconds = seconds.filter(|_| code == StatusCode::TOO_MANY_REQUESTS);
+    let code = head.status;
+    let header = |name| head.headers.get(name)?.to_str().ok();
+    let seconds = if code == StatusCode::TOO_MANY_REQUESTS {
+        header(RETRY_AFTER).and_then(|value| value.parse::<u32>().ok())
+    } else {
+        None
+    };
     if code.is_success() || (seconds.is_none() && header(CONTENT_TYPE) != Some(protobuf::MEDIA_TYPE)) {
         return Ok(Response::from_parts(head, body));
     }
@@ -224,7 +250,7 @@ async fn with_json_status(response: Response<Body>) -> Result<Response<Body>, ku
     Ok(Response::from_parts(head, status.to_string().into_bytes().into()))
 }
 
-/// Plugins share a login if they have the same command, environment, AWS profile and OIDC issuer.
+/// A key that is equal for plugins that share a login: the same command, environment, AWS profile and OIDC issuer.
 fn login_of(plugin: &kube::config::ExecConfig) -> String {
     let variables = plugin.env.iter().flatten().map(|variable| (variable.get("name"), variable.get("value")));
     let words = Vec::from_iter(plugin.args.iter().flatten().flat_map(|argument| argument.splitn(2, '=')));

@@ -15,7 +15,7 @@ const ADMISSION_REFUSALS: [&str; 2] = ["denied request", "denied the request"];
 
 impl Cluster {
     pub(super) fn fault(&self, what: &str, error: &kube::Error) -> Fault {
-        // A plugin that fails when it is run again comes wrapped in the errors of the layers above it.
+        // When kube runs an exec plugin again and the plugin fails, that error is wrapped in other errors.
         let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source());
         if let Some(error) = chain.find_map(|error| error.downcast_ref::<AuthError>()) {
             return unusable_credentials(error, None);
@@ -33,7 +33,7 @@ impl Cluster {
                 let problem = "Kubernetes rejected the credentials in the kubeconfig, which may have expired";
                 return Fault::new(Cause::Unauthenticated, problem).fixed_by("renew them");
             }
-            // Admission webhooks and Terminating namespaces answer 403 too, in their own words.
+            // Only RBAC says "cannot". Admission webhooks and Terminating namespaces also answer 403, in other words.
             403 if status.message.contains(" cannot ") => {
                 let fix = "grant it through RBAC (ebs-janitor doctor lists what is missing)";
                 return Fault::new(Cause::Denied, format!("Kubernetes denied {what}")).fixed_by(fix);
@@ -62,7 +62,8 @@ impl Cluster {
     }
 }
 
-/// Gives the position alone: serde's own message quotes the text.
+/// The fault for a reply that cannot be decoded. It gives only the position, because serde's own message quotes the
+/// reply, which may hold secrets.
 pub fn undecodable(what: &str, error: &serde_json::Error) -> Fault {
     let cause = if error.is_eof() { Cause::Unavailable } else { Cause::Refused };
     Fault::new(cause, format!("the answer to {what} cannot be decoded at column {}", error.column()))
@@ -70,7 +71,8 @@ pub fn undecodable(what: &str, error: &serde_json::Error) -> Fault {
 }
 
 pub fn unusable_kubeconfig(error: &KubeconfigError) -> Fault {
-    let (name_one, view) = ("pass --kubeconfig or set KUBECONFIG", "check it with kubectl config view");
+    let name_one = "pass --kubeconfig or set KUBECONFIG";
+    let view = "check it with kubectl config view";
     let (problem, fix) = match error {
         KubeconfigError::FindPath => ("no kubeconfig was found".into(), name_one),
         KubeconfigError::ReadConfig(cause, path) => {
@@ -86,7 +88,7 @@ pub fn unusable_kubeconfig(error: &KubeconfigError) -> Fault {
     Fault::refusal(problem).fixed_by(fix)
 }
 
-/// It never quotes a plugin's standard output, which may hold a token.
+/// The fault for credentials that cannot be loaded. It never quotes a plugin's standard output, which may hold a token.
 pub fn unusable_credentials(error: &AuthError, plugin: Option<&str>) -> Fault {
     let plugin = plugin.map_or("its plugin".into(), |command| format!("its plugin {command}"));
     let (detail, fix) = match error {

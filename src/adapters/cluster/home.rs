@@ -13,11 +13,13 @@ use crate::domain::{
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 
+/// Says which namespace holds the Lease and the shared state: either the configured one, or one to search for.
 #[derive(Clone)]
 pub struct Home {
     /// The configured namespace, or the default.
     named: String,
-    /// None if the configuration leaves no choice. Shared with the thread that renews the Lease.
+    /// The result of the search, once it has been made. None if the configuration names the namespace, so that there is
+    /// no search. Shared with the thread that renews the Lease.
     found: Option<Arc<OnceLock<String>>>,
 }
 
@@ -32,7 +34,8 @@ impl Home {
 }
 
 impl Cluster {
-    /// Where no configuration names it, that is where a janitor last led.
+    /// The namespace of the Lease and the shared state. If the configuration names none, this is the namespace in which
+    /// a janitor last held the Lease.
     pub async fn home(&self) -> Result<&str, Fault> {
         let Some(found) = &self.home.found else { return Ok(&self.home.named) };
         if let Some(namespace) = found.get() {
@@ -46,29 +49,31 @@ impl Cluster {
     /// The janitors' Leases, each with its namespace. None without the right to list them.
     pub async fn leases(&self) -> Result<Option<Vec<(String, LeaseRecord)>>, Fault> {
         self.connection.refresh().await;
-        let (api, params) = (Api::<Lease>::all(self.client.clone()), named(LEASE_NAME));
-        let placed = |lease: Lease| (lease.namespace().unwrap_or_default(), lease_record(lease).value);
+        let api = Api::<Lease>::all(self.client.clone());
+        let params = named(LEASE_NAME);
+        let with_namespace = |lease: Lease| (lease.namespace().unwrap_or_default(), lease_record(lease).value);
         match self.call("list leases", CALL_TIMEOUT, api.list(&params)).await {
             Err(fault) if fault.cause == Cause::Denied => Ok(None),
-            result => Ok(Some(result?.into_iter().map(placed).collect())),
+            result => Ok(Some(result?.into_iter().map(with_namespace).collect())),
         }
     }
 
     /// The namespaces that hold a shared state. Empty without the right to list them.
     pub async fn namespaces_with_state(&self) -> Result<Vec<String>, Fault> {
-        let (api, params) = (Api::<ConfigMap>::all(self.client.clone()), named(STATE_NAME));
+        let api = Api::<ConfigMap>::all(self.client.clone());
+        let params = named(STATE_NAME);
         match self.call("list configmaps", CALL_TIMEOUT, api.list_metadata(&params)).await {
             Err(fault) if fault.cause == Cause::Denied => Ok(Vec::new()),
             result => Ok(result?.into_iter().filter_map(|map| map.namespace()).collect()),
         }
     }
 
-    /// The same cluster, for the janitors of this namespace.
+    /// A copy of this client that uses the Lease and the shared state of `namespace`.
     pub fn with_home(&self, namespace: &str) -> Self {
         Self { home: Home { named: namespace.to_owned(), found: None }, last_state: Default::default(), ..self.clone() }
     }
 
-    /// The objects of one kind at home, and the name of that namespace.
+    /// The API for one kind of object in the home namespace, and the name of that namespace.
     pub(super) async fn at_home<K>(&self) -> Result<(Api<K>, &str), Fault>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
@@ -78,7 +83,8 @@ impl Cluster {
     }
 }
 
-/// RBAC takes such a listing for a request about that name, so a role can be limited to it.
+/// Lists only the objects of this name. RBAC treats such a listing as a request for that name, so a role can be limited
+/// with `resourceNames`.
 pub(super) fn named(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
 }

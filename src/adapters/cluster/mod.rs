@@ -35,11 +35,13 @@ const STATE_KEY: &str = "state.json";
 /// From this size on, the shared state is fetched only if its version has changed.
 const LARGE_STATE: usize = 32 << 10;
 
+/// The adapter for one Kubernetes cluster.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
     connection: Rc<Connection>,
-    /// The calls that were answered with Retry-After: until when, and the answer.
+    /// Each call that the server answered with Retry-After, with the time when the wait ends and the fault to return
+    /// until then.
     deferred: Rc<RefCell<BTreeMap<String, (Instant, Fault)>>>,
     home: Home,
     /// The shared state as it was last read or written, if it is large.
@@ -47,7 +49,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Follows kubectl's conventions, and makes no call.
+    /// Finds the kubeconfig and the context as kubectl does. Makes no call to the API server.
     pub async fn connect(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
@@ -58,8 +60,13 @@ impl Cluster {
     }
 
     fn over(connection: Connection, home: Home) -> Self {
-        let (deferred, last_state) = Default::default();
-        Self { client: connection.client(), connection: connection.into(), deferred, home, last_state }
+        Self {
+            client: connection.client(),
+            connection: connection.into(),
+            deferred: Rc::default(),
+            home,
+            last_state: Rc::default(),
+        }
     }
 
     /// The namespace of the kubeconfig's context.
@@ -67,18 +74,18 @@ impl Cluster {
         self.client.default_namespace()
     }
 
-    /// None in a pod.
+    /// The kubeconfig context in use. None if the pod's service account is used.
     pub fn context(&self) -> Option<&str> {
         self.connection.context.as_deref()
     }
 
-    /// By its context, if it has one, and its address.
+    /// The cluster's name in messages: its context, if there is one, and its address.
     pub fn name(&self) -> String {
         let Connection { context, server, .. } = &*self.connection;
         context.as_ref().map_or_else(|| server.clone(), |context| format!("{context} ({server})"))
     }
 
-    /// Such as 34, if the server says. EKS writes it as `34+`.
+    /// The minor version of Kubernetes, such as 34, if the server gives it. EKS writes it as `34+`.
     pub async fn minor_version(&self) -> Option<u32> {
         let version = self.call("get /version", CALL_TIMEOUT, self.client.apiserver_version()).await.ok()?;
         version.minor.trim_end_matches('+').parse().ok()
@@ -89,14 +96,14 @@ impl Cluster {
         self.last_state.replace(is_large.then(|| Versioned { value: text.to_owned(), version: version.to_owned() }));
     }
 
-    /// `what` is the verb and the resource, as RBAC would grant them.
+    /// Makes one call, with a timeout. `what` is the verb and the resource, as RBAC would grant them.
     async fn call<T>(
         &self,
         what: &str,
         timeout: Duration,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Fault> {
-        // Here and not in each caller, so that none can come back early.
+        // Retry-After is enforced here, so that no caller can repeat a call too early.
         self.deferred.borrow_mut().retain(|_, (until, _)| Instant::now() < *until);
         if let Some((until, fault)) = self.deferred.borrow().get(what) {
             return Err(Fault { retry_after: Some(*until - Instant::now()), ..fault.clone() });
@@ -113,6 +120,7 @@ impl Cluster {
     }
 }
 
+/// A builder of requests for one resource, in one namespace or in the whole cluster.
 fn collection(api_version: &str, resource: impl std::fmt::Display, namespace: Option<&str>) -> kube::core::Request {
     let root = if api_version.contains('/') { "apis" } else { "api" };
     let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();

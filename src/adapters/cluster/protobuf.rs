@@ -1,5 +1,5 @@
-//! A page of pods in Kubernetes' protobuf. Pods are most of what a listing reads, and writing them as
-//! JSON is most of what it costs the API server. The numbers are those of `k8s.io/api/core/v1`.
+//! Decodes a page of pods from Kubernetes' protobuf. Most of a listing is pods, and protobuf costs the API server much
+//! less work than JSON. The field numbers come from `k8s.io/api/core/v1`.
 
 use prost::{DecodeError, Message};
 
@@ -62,13 +62,13 @@ messages! {
     Terminated { "6" finished: Option<Time> as message optional }
 }
 
-/// What is no listing at all must never pass for an empty one.
+/// Returns None if the reply is not a list, so that such a reply is never mistaken for an empty list.
 pub fn decode(bytes: &[u8]) -> Result<Option<(ListMeta, Vec<Pod>)>, DecodeError> {
     let list = Envelope::decode(bytes)?.list;
     Ok(list.and_then(|list| Some((list.metadata?, list.items.into_iter().map(pod).collect()))))
 }
 
-/// The message of a refusal.
+/// The message in an error reply.
 pub fn message(reply: &[u8]) -> Option<String> {
     Some(StatusEnvelope::decode(reply.strip_prefix(MAGIC)?).ok()?.status?.message)
 }
@@ -78,8 +78,9 @@ fn time(time: Option<Time>) -> Option<Timestamp> {
 }
 
 fn pod(raw: RawPod) -> Pod {
-    let (meta, spec, status) =
-        (raw.metadata.unwrap_or_default(), raw.spec.unwrap_or_default(), raw.status.unwrap_or_default());
+    let meta = raw.metadata.unwrap_or_default();
+    let spec = raw.spec.unwrap_or_default();
+    let status = raw.status.unwrap_or_default();
     let sources = || spec.volumes.iter().filter_map(|volume| Some((&volume.name, volume.source.as_ref()?)));
     let claims = sources().filter_map(|(name, source)| match source.ephemeral {
         Some(()) => Some(Symbol::from(format!("{}-{name}", meta.name))),

@@ -28,17 +28,18 @@ use crate::{
 
 const SMALLEST_PAGE: u32 = 500;
 const LARGEST_PAGE: u32 = 2000;
-/// etcd counts all the remaining keys for every page, so a long listing takes larger ones.
+/// For every page, etcd counts all the remaining keys. So a long listing uses larger pages, and aims for this many.
 const PAGES_WANTED: u32 = 25;
 
 #[derive(Deserialize)]
 struct Page<'a> {
     metadata: Position,
-    /// Required, so that what is no listing at all never passes for an empty one.
+    /// This key is required, so that a reply that is not a list is never mistaken for an empty list.
     #[serde(borrow, deserialize_with = "Option::deserialize")]
     items: Option<Vec<&'a RawValue>>,
 }
 
+/// The metadata of a page: the version of the listing, and where the next page begins.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Position {
@@ -55,8 +56,8 @@ struct WatchEvent<'a> {
 }
 
 impl Cluster {
-    /// Sends a request that kube has built, and leaves decoding to the caller: kube logs a whole
-    /// reply that it cannot decode.
+    /// Sends a request that kube has built, and returns the raw reply. The caller decodes it, because kube would log
+    /// the whole of a reply that it cannot decode.
     async fn bytes(&self, what: &str, timeout: Duration, request: Request) -> Result<Vec<u8>, Fault> {
         // kube's `request_text` would hold three copies of a page.
         let exchange = async {
@@ -73,6 +74,7 @@ impl Cluster {
             .map_err(|error| self.fault(what, &kube::Error::FromUtf8(error)))
     }
 
+    /// Lists a kind in the first of its API versions that the server has. If the server has none, the list is empty.
     async fn list_where(
         &self,
         kind: Kind,
@@ -81,7 +83,7 @@ impl Cluster {
     ) -> Result<Versioned<Vec<Object>>, Fault> {
         for api_version in api_versions(kind) {
             match self.list_in(api_version, kind, namespace, params.clone()).await {
-                // Every server has the core group, so there a 404 is a wrong address.
+                // Try the next version. But every server has `v1`, so a 404 for `v1` means that the address is wrong.
                 Err(fault) if fault.cause == Cause::NotFound && *api_version != "v1" => {}
                 result => return result,
             }
@@ -97,7 +99,7 @@ impl Cluster {
         params: ListParams,
     ) -> Result<Versioned<Vec<Object>>, Fault> {
         let what = format!("list {kind}");
-        let accept = (kind == Kind::Pod).then_some(protobuf::ACCEPT);
+        let accept = if kind == Kind::Pod { Some(protobuf::ACCEPT) } else { None };
         let decode = |bytes: &[u8]| {
             let (position, mut objects) = decode_page(kind, bytes, &what)?;
             objects.retain(|object| namespace.is_some() || object.matters());
@@ -106,7 +108,8 @@ impl Cluster {
         self.pages(&what, collection(api_version, kind, namespace), params, accept, decode).await
     }
 
-    /// All objects of a kind that is neither judged nor watched, less those for which `decode` gives None.
+    /// Lists all objects of a resource that is neither judged nor watched. Leaves out each object for which `decode`
+    /// returns None.
     pub(super) async fn list_resource<T>(
         &self,
         api_version: &str,
@@ -120,6 +123,7 @@ impl Cluster {
         Ok(self.pages(&what, collection(api_version, resource, None), params, None, decode).await?.value)
     }
 
+    /// Reads every page of a listing.
     async fn pages<T>(
         &self,
         what: &str,
@@ -128,14 +132,15 @@ impl Cluster {
         accept: Option<&'static str>,
         decode: impl Fn(&[u8]) -> Result<(Position, Vec<T>), Fault>,
     ) -> Result<Versioned<Vec<T>>, Fault> {
-        let (mut objects, mut params) = (Vec::new(), params.limit(SMALLEST_PAGE));
+        let mut objects = Vec::new();
+        let mut params = params.limit(SMALLEST_PAGE);
         loop {
             let mut request = collection.list(&params);
             if let (Some(accept), Ok(request)) = (accept, &mut request) {
                 request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
             }
             let bytes = self.bytes(what, LIST_TIMEOUT, request).await.map_err(|fault| match fault.cause {
-                // Part of a listing is worth nothing; a new attempt starts from the first page.
+                // The listing broke off after its first page. The caller must try again from the start.
                 Cause::Conflict | Cause::NotFound if params.continue_token.is_some() => {
                     Fault { cause: Cause::Unavailable, ..fault }
                 }
@@ -151,7 +156,7 @@ impl Cluster {
         }
     }
 
-    fn change(&self, kind: Kind, line: &str) -> Result<Versioned<Change>, Fault> {
+    fn decode_watch_event(&self, kind: Kind, line: &str) -> Result<Versioned<Change>, Fault> {
         let what = format!("watch {kind}");
         let bad = |error| undecodable(&what, &error);
         let event: WatchEvent = serde_json::from_str(line).map_err(bad)?;
@@ -223,7 +228,7 @@ impl ClusterRead for Cluster {
 
     async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, Fault> {
         if kind != Kind::Node {
-            // A list of one, since the janitor's roles have `get` on Nodes alone.
+            // The janitor's roles grant `get` only on Nodes, so any other object is read by a listing of its name.
             return Ok(self.list_where(kind, None, named(name)).await?.value.pop());
         }
         let request = collection("v1", Kind::Node, None).get(name, &GetParams::default());
@@ -235,6 +240,7 @@ impl ClusterRead for Cluster {
     }
 
     async fn watch(&self, kind: Kind, version: &str) -> Result<Changes, Fault> {
+        // The version is empty if the server does not have this kind, and then there is nothing to watch.
         if version.is_empty() {
             return Ok(stream::pending().boxed_local());
         }
@@ -243,7 +249,9 @@ impl ClusterRead for Cluster {
         let lines = self.call(&format!("watch {kind}"), CALL_TIMEOUT, connect).await?.lines();
         let cluster = self.clone();
         Ok(lines
-            .map(move |line| cluster.change(kind, &line.map_err(|error| cluster.unreachable(&error.to_string()))?))
+            .map(move |line| {
+                cluster.decode_watch_event(kind, &line.map_err(|error| cluster.unreachable(&error.to_string()))?)
+            })
             .boxed_local())
     }
 
@@ -257,7 +265,8 @@ impl ClusterRead for Cluster {
     async fn state(&self) -> Result<Option<Versioned<String>>, Fault> {
         self.connection.refresh().await;
         let (api, home) = self.at_home::<ConfigMap>().await?;
-        let (what, last) = (format!("get configmaps in {home}"), self.last_state.borrow().clone());
+        let what = format!("get configmaps in {home}");
+        let last = self.last_state.borrow().clone();
         if let Some(last) = last {
             let metadata = self.call(&what, CALL_TIMEOUT, api.get_metadata_opt(STATE_NAME)).await?;
             if metadata.and_then(|it| it.resource_version()).as_ref() == Some(&last.version) {
@@ -285,8 +294,8 @@ pub(super) fn text_in(map: ConfigMap, key: &str) -> String {
 }
 
 pub(super) fn lease_record(lease: Lease) -> Versioned<LeaseRecord> {
-    let (version, config_hash) =
-        (lease.resource_version().unwrap_or_default(), lease.annotations().get(CONFIG_HASH).cloned());
+    let version = lease.resource_version().unwrap_or_default();
+    let config_hash = lease.annotations().get(CONFIG_HASH).cloned();
     let spec = lease.spec.unwrap_or_default();
     let value = LeaseRecord {
         holder: spec.holder_identity.filter(|holder| !holder.is_empty()),

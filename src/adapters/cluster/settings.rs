@@ -18,17 +18,21 @@ use crate::{
 const SETTINGS_KEY: &str = "settings.yaml";
 
 impl Cluster {
-    /// A configuration that names its namespace goes by that alone. Any other takes the entries of every namespace,
-    /// since a service may have stopped, or be a dry run that takes no Lease.
+    /// If the configuration names a namespace, only that namespace is read. Otherwise the settings of every namespace
+    /// are read, because a service in another namespace may have stopped, or may be a dry run that takes no Lease.
     pub(super) async fn read_settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
         let (at_home, home) = self.at_home::<ConfigMap>().await?;
         if self.home.is_searched_for() {
             let other_states =
                 ListParams::default().fields(&format!("metadata.name={STATE_NAME},metadata.namespace!={home}"));
-            match futures::try_join!(self.everywhere(named(SETTINGS_NAME)), self.everywhere(other_states)) {
+            match futures::try_join!(
+                self.config_maps_in_all_namespaces(named(SETTINGS_NAME)),
+                self.config_maps_in_all_namespaces(other_states)
+            ) {
                 Ok((of_charts, states)) => return entries_in(of_charts.into_iter().chain(states)),
                 Err(fault) if fault.cause != Cause::Denied => return Err(fault),
-                // The Lease shows that this is the janitors' namespace.
+                // The search is denied, but a Lease shows that the janitors use this namespace, so reading it is
+                // enough.
                 Err(_) if self.lease().await?.is_some() => {}
                 Err(_) => return Err(unknown_home(home)),
             }
@@ -37,7 +41,7 @@ impl Cluster {
         entries_in(self.call(&what, CALL_TIMEOUT, at_home.get_opt(SETTINGS_NAME)).await?)
     }
 
-    async fn everywhere(&self, params: ListParams) -> Result<Vec<ConfigMap>, Fault> {
+    async fn config_maps_in_all_namespaces(&self, params: ListParams) -> Result<Vec<ConfigMap>, Fault> {
         let api = Api::<ConfigMap>::all(self.client.clone());
         Ok(self.call("list configmaps", CALL_TIMEOUT, api.list(&params)).await?.items)
     }
@@ -46,7 +50,8 @@ impl Cluster {
 fn entries_in(maps: impl IntoIterator<Item = ConfigMap>) -> Result<Vec<(Publisher, Published)>, Fault> {
     let mut entries = Vec::new();
     for map in maps {
-        let (namespace, name) = (map.namespace().unwrap_or_default(), map.name_any());
+        let namespace = map.namespace().unwrap_or_default();
+        let name = map.name_any();
         let found = if name == STATE_NAME {
             State::parse(&text_in(map, STATE_KEY)).map(|state| entries.extend(state.settings.entries))
         } else {
@@ -58,8 +63,10 @@ fn entries_in(maps: impl IntoIterator<Item = ConfigMap>) -> Result<Vec<(Publishe
 }
 
 fn unknown_home(home: &str) -> Fault {
-    let problem =
-        format!("the namespace {home} has no Lease {LEASE_NAME}, and no other may be searched for published settings");
+    let problem = format!(
+        "the namespace {home} has no Lease {LEASE_NAME}, and this user may not search other namespaces for \
+         published settings"
+    );
     Fault::new(Cause::Denied, problem).fixed_by(format!(
         "set leaderElection.namespace, or grant list on the ConfigMaps {STATE_NAME} and {SETTINGS_NAME}, as the chart does"
     ))

@@ -11,7 +11,8 @@ use crate::{
 const GROUP: &str = "snapshot.storage.k8s.io";
 
 impl Cluster {
-    /// Anybody may list the API groups, so a cluster with no snapshot controller takes no right at all.
+    /// Lists the API groups first, which needs no right. So a cluster with no snapshot controller needs no right at
+    /// all.
     pub(super) async fn read_snapshot_uses(&self) -> Result<KnownUses, Fault> {
         self.connection.refresh().await;
         let mut uses = KnownUses::default();
@@ -20,9 +21,12 @@ impl Cluster {
             if group.name == GROUP
                 && let Some(version) = group.preferred_version
             {
-                let (version, all) = (&version.group_version, ListParams::default());
+                let version = &version.group_version;
+                let all = ListParams::default();
                 let contents = self.list_resource(version, "volumesnapshotcontents", all, slim::decode_content).await?;
-                contents.into_iter().for_each(|content| uses.add(content));
+                for content in contents {
+                    uses.add(content);
+                }
             }
         }
         Ok(uses)

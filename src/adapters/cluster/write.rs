@@ -1,4 +1,4 @@
-//! The calls that change something.
+//! The calls that change something in Kubernetes.
 
 use std::fmt::Debug;
 
@@ -38,7 +38,7 @@ fn collection_of(object: &ObjectRef) -> kube::core::Request {
     collection(api_versions(object.kind)[0], object.kind, namespace)
 }
 
-fn merge(object: &ObjectRef, patch: Value) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
+fn merge_patch(object: &ObjectRef, patch: Value) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
     let params = PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() };
     collection_of(object).patch(&object.key.name, &params, &Patch::Merge(patch))
 }
@@ -50,7 +50,8 @@ impl Cluster {
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
         let (api, home) = self.at_home::<K>().await?;
-        let (params, is_new) = (PostParams::default(), object.resource_version().is_none());
+        let params = PostParams::default();
+        let is_new = object.resource_version().is_none();
         let what = format!("{} {} in {}", if is_new { "create" } else { "update" }, K::plural(&()), home);
         let call = async {
             if is_new {
@@ -69,6 +70,7 @@ impl Cluster {
     }
 }
 
+/// The metadata of an object that the janitor owns: the Lease or the shared state.
 fn own_metadata(name: &str, version: Option<&str>) -> ObjectMeta {
     let labels = [("app.kubernetes.io/name".to_owned(), COMPONENT.to_owned())].into();
     ObjectMeta {
@@ -91,15 +93,18 @@ impl ClusterWrite for Cluster {
 
     async fn apply(&self, change: &ClusterChange) -> Result<Vec<Symbol>, Fault> {
         let (what, request) = match change {
-            // A UID cannot be changed, so naming it makes it a precondition. Unlike a
-            // resourceVersion, it does not conflict with a flapping status.
+            // A UID cannot be changed, so a patch that names the UID fails on any other object of that name. A
+            // resourceVersion would do that too, but would also fail whenever the status changes.
             ClusterChange::Annotate { pv, mark } => (
                 format!("patch {}", pv.kind),
-                merge(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::MARK: mark, tags::PROBE: null}}})),
+                merge_patch(
+                    pv,
+                    json!({"metadata": {"uid": pv.uid, "annotations": {tags::MARK: mark, tags::PROBE: null}}}),
+                ),
             ),
             ClusterChange::Probe { pv, nonce } => (
                 format!("patch {}", pv.kind),
-                merge(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::PROBE: nonce}}})),
+                merge_patch(pv, json!({"metadata": {"uid": pv.uid, "annotations": {tags::PROBE: nonce}}})),
             ),
             ClusterChange::SetDeleter(NewDeleter { pv, version, deleter }) => {
                 let annotations = json!({
@@ -108,11 +113,11 @@ impl ClusterWrite for Cluster {
                     tags::TAKEN_OVER: deleter.taken_over,
                 });
                 let metadata = json!({"uid": pv.uid, "resourceVersion": version, "annotations": annotations});
-                (format!("patch {}", pv.kind), merge(pv, json!({"metadata": metadata})))
+                (format!("patch {}", pv.kind), merge_patch(pv, json!({"metadata": metadata})))
             }
             ClusterChange::MarkRecord { object, mark } => (
                 format!("patch {}", object.kind),
-                merge(object, json!({"metadata": {"uid": object.uid, "annotations": {tags::STALE: mark}}})),
+                merge_patch(object, json!({"metadata": {"uid": object.uid, "annotations": {tags::STALE: mark}}})),
             ),
             ClusterChange::WarnClaim { claim, warning } => {
                 let annotations = json!({
@@ -120,7 +125,7 @@ impl ClusterWrite for Cluster {
                     tags::EXPIRES_NOTE: warning.as_ref().map(|warning| &warning.note),
                 });
                 let patch = json!({"metadata": {"uid": claim.uid, "annotations": annotations}});
-                (format!("patch {}", claim.kind), merge(claim, patch))
+                (format!("patch {}", claim.kind), merge_patch(claim, patch))
             }
             ClusterChange::Delete { object } => {
                 let preconditions = Preconditions { uid: Some(object.uid.to_string()), resource_version: None };
@@ -133,7 +138,7 @@ impl ClusterWrite for Cluster {
                     {"op": "test", "path": "/metadata/finalizers", "value": from},
                     {"op": "replace", "path": "/metadata/finalizers", "value": to},
                 ]);
-                let request = merge(object, patch).map(|mut request| {
+                let request = merge_patch(object, patch).map(|mut request| {
                     request.headers_mut().insert(
                         http::header::CONTENT_TYPE,
                         http::HeaderValue::from_static("application/json-patch+json"),
@@ -171,7 +176,8 @@ impl ClusterWrite for Cluster {
         let removes = matches!(change, ClusterChange::Delete { .. } | ClusterChange::ReplaceFinalizers { .. });
         let creates = matches!(change, ClusterChange::CreatePv { .. } | ClusterChange::CreateClaim { .. });
         let text = match self.text(&what, CALL_TIMEOUT, request).await {
-            // A failed test in a patch, or another object's UID in one, is reported as invalid.
+            // Kubernetes answers "invalid" if a test in a patch fails, or if the patch has the wrong UID. Both mean
+            // that the object has changed.
             Err(fault) if fault.cause == Cause::Malformed && !creates => {
                 return Err(Fault { cause: Cause::Conflict, ..fault });
             }
@@ -192,7 +198,8 @@ impl ClusterWrite for Cluster {
         let annotations = lease.config_hash.clone().map(|hash| [(CONFIG_HASH.to_owned(), hash)].into());
         let spec = LeaseSpec {
             holder_identity: Some(lease.holder.clone().unwrap_or_default()),
-            // Rounded up: a rival may wait longer than the holder trusts it, never less.
+            // The duration is rounded up, so that another janitor never takes the Lease while the holder still trusts
+            // it.
             lease_duration_seconds: Some(lease.duration.as_secs_f64().ceil() as i32),
             acquire_time: Some(MicroTime(lease.acquired)),
             renew_time: Some(MicroTime(lease.renewed)),

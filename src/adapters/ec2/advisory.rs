@@ -1,4 +1,4 @@
-//! CloudWatch, the Price List, and the snapshots of other tools.
+//! Reads CloudWatch's metrics, the Price List, and the snapshots that other tools made.
 
 use async_trait::async_trait;
 use aws_sdk_cloudwatch::{
@@ -24,13 +24,13 @@ fn page<T>(items: impl Iterator<Item = T>, next: Option<String>) -> Page<T> {
 #[async_trait(?Send)]
 impl MetricsRead for Ec2 {
     async fn writes(&self, query: MetricQuery<'_>, token: Option<&str>) -> Result<Page<Series>, Fault> {
-        let of_volume = |(place, id): (usize, &VolumeId)| {
+        let of_volume = |(index, id): (usize, &VolumeId)| {
             let dimension = Dimension::builder().name("VolumeId").value(id.as_str()).build();
             let metric = Metric::builder().namespace("AWS/EBS").metric_name("VolumeWriteOps").dimensions(dimension);
             let stat = MetricStat::builder().metric(metric.build()).period(query.period.as_secs() as i32).stat("Sum");
-            MetricDataQuery::builder().id(format!("v{place}")).metric_stat(stat.build()).build()
+            MetricDataQuery::builder().id(format!("v{index}")).metric_stat(stat.build()).build()
         };
-        let call = self.reader().await.cloudwatch.get_metric_data().scan_by(ScanBy::TimestampDescending);
+        let call = self.clients_for_read().await.cloudwatch.get_metric_data().scan_by(ScanBy::TimestampDescending);
         let call = call
             .set_metric_data_queries(Some(query.volumes.iter().enumerate().map(of_volume).collect()))
             .start_time(DateTime::from_secs(query.start.as_second()))
@@ -55,10 +55,15 @@ impl MetricsRead for Ec2 {
 impl AdvisoryRead for Ec2 {
     async fn prices(&self, family: &str, token: Option<&str>) -> Result<Page<PriceItem>, Fault> {
         let term = |(field, value)| {
-            Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build().expect("it is whole")
+            Filter::builder()
+                .r#type(FilterType::TermMatch)
+                .field(field)
+                .value(value)
+                .build()
+                .expect("the filter has all its required fields")
         };
         let filters = [("regionCode", self.region.as_str()), ("productFamily", family)].map(term);
-        let call = self.reader().await.pricing.get_products().service_code("AmazonEC2");
+        let call = self.clients_for_read().await.pricing.get_products().service_code("AmazonEC2");
         let call = call.set_filters(Some(filters.into())).set_next_token(token.map(str::to_owned));
         let reply = call.send().await.map_err(|error| self.fault(AwsAction::GetProducts, &error))?;
         let products = reply.price_list.into_iter().flatten();

@@ -11,8 +11,8 @@ use crate::domain::{
     text::root_cause,
 };
 
-/// The calls that have a parameter which some endpoints lack.
-const TAKE_MANAGED: [AwsAction; 2] = [AwsAction::DescribeVolumes, AwsAction::DescribeInstances];
+/// The calls that send `IncludeManagedResources`. Some endpoints do not know that parameter.
+const CALLS_WITH_INCLUDE_MANAGED: [AwsAction; 2] = [AwsAction::DescribeVolumes, AwsAction::DescribeInstances];
 
 impl Ec2 {
     pub(super) fn fault<E: ProvideErrorMetadata + Error + 'static>(
@@ -20,13 +20,14 @@ impl Ec2 {
         action: AwsAction,
         error: &SdkError<E>,
     ) -> Fault {
-        if error.code() == Some("UnknownParameter") && TAKE_MANAGED.contains(&action) {
-            self.refused_managed.set(Some(Instant::now()));
+        if error.code() == Some("UnknownParameter") && CALLS_WITH_INCLUDE_MANAGED.contains(&action) {
+            self.include_managed_refused_at.set(Some(Instant::now()));
             let message = format!("the endpoint has no IncludeManagedResources, so {action} is asked again without it");
             return Fault::new(Cause::Unavailable, message);
         }
         let fault = self.classify(action, error);
-        // The Price List is in another region, whose refusal says nothing of the credentials here.
+        // The Price List may be in another region. If it rejects the credentials, they may still be good in this
+        // region.
         if action == AwsAction::GetProducts { fault } else { self.rotation.note(fault) }
     }
 
@@ -35,7 +36,7 @@ impl Ec2 {
             let is_server_error = error.raw_response().is_some_and(|response| response.status().is_server_error());
             return refusal(action, code, error.message().unwrap_or_default(), is_server_error);
         }
-        let login = self.clients.borrow().login.clone();
+        let login_advice = self.clients.borrow().login_advice.clone();
         let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |error| (*error).source());
         let (cause, problem, fix) = match chain.find_map(|error| error.downcast_ref::<CredentialsError>()) {
             Some(CredentialsError::ProviderTimedOut(_)) => (
@@ -51,14 +52,14 @@ impl Ec2 {
             Some(other) => (
                 Cause::Unauthenticated,
                 format!("the AWS credentials cannot be loaded ({})", root_cause(other)),
-                login.as_deref().unwrap_or("renew them or check the profile"),
+                login_advice.as_deref().unwrap_or("renew them or check the profile"),
             ),
             None => (
                 Cause::Unavailable,
                 format!(
                     "{action} got no answer from {} at {} ({})",
                     action.service().to_uppercase(),
-                    self.whereabouts,
+                    self.endpoint_or_region,
                     root_cause(error)
                 ),
                 "check the network, the region and AWS_ENDPOINT_URL",
@@ -68,6 +69,7 @@ impl Ec2 {
     }
 }
 
+/// The fault for an error code that AWS returned.
 fn refusal(action: AwsAction, code: &str, detail: &str, is_server_error: bool) -> Fault {
     let cause = match Cause::of_ec2_code(code) {
         Cause::Refused if is_server_error => Cause::Unavailable,
@@ -101,8 +103,8 @@ fn refusal(action: AwsAction, code: &str, detail: &str, is_server_error: bool) -
     Fault::new(cause, problem).fixed_by(fix)
 }
 
-/// Who was denied, and by which kind of policy. The resource is left out, so that one missing
-/// permission reads the same for every volume, and so is the encoded blob at the end.
+/// Takes from a denial who was denied, and by which kind of policy. Leaves out the resource and the encoded message at
+/// the end, so that one missing permission gives the same text for every volume.
 fn reason_in(detail: &str) -> Option<String> {
     let text = detail[detail.find("User: ")?..].split(" Encoded authorization").next()?;
     let text = match text.split_once(" on resource: ") {

@@ -1,9 +1,9 @@
 //! What a person must do when the credentials of a profile cannot be loaded.
 
-/// Roles may be assumed in a chain, or by mistake in a circle.
+/// How many `source_profile` links are followed. The limit ends the search if profiles name each other in a circle.
 const LONGEST_CHAIN: usize = 8;
 
-/// None for credentials that need neither a login nor an MFA code.
+/// Says how to log in for this profile. Returns None if the profile needs neither a login nor an MFA code.
 pub async fn advice(profile: Option<&str>) -> Option<String> {
     let selected = profile.map(|name| name.to_owned().into());
     let (disk, environment, files) = Default::default();
@@ -22,8 +22,10 @@ pub async fn advice(profile: Option<&str>) -> Option<String> {
         }
         let words = if has("sso_session") || has("sso_start_url") {
             "sso login"
+        } else if has("login_session") {
+            "login"
         } else {
-            has("login_session").then_some("login")?
+            return None;
         };
         Some(format!("renew the session with: aws {words} --profile {}", shlex::try_quote(profile.name()).ok()?))
     })

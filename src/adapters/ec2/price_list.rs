@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::domain::cost::{Charge, PriceItem};
 
-/// Each of these answers for every region of the commercial partition.
+/// The regions that serve the Price List. Each has the prices of every region in the commercial partition.
 const ENDPOINTS: [&str; 3] = ["us-east-1", "eu-central-1", "ap-south-1"];
 const MIB_PER_GIB: f64 = 1024.0;
 
@@ -12,14 +12,15 @@ pub fn endpoint_region(region: &str) -> &str {
     if ENDPOINTS.contains(&region) { region } else { ENDPOINTS[0] }
 }
 
-/// None for a product that is not one of EBS's monthly charges in the region itself, or has no price in USD.
+/// Decodes one product. Returns None unless the product is a monthly EBS charge in the region itself, with a price in
+/// USD.
 pub fn item(json: &str) -> Option<PriceItem> {
     let product: Value = serde_json::from_str(json).ok()?;
     let attributes = &product["product"]["attributes"];
     if attributes["locationType"].as_str().is_some_and(|place| place != "AWS Region") {
         return None;
     }
-    // Such as `SAE1-EBS:VolumeP-IOPS.io2.tier2`, where the prefix differs by region.
+    // A usage type looks like `SAE1-EBS:VolumeP-IOPS.io2.tier2`. The prefix differs by region.
     let (_, usage) = attributes["usagetype"].as_str()?.split_once("EBS:")?;
     let charge = match Vec::from_iter(usage.split('.')).as_slice() {
         ["VolumeUsage"] | ["VolumeUsage", _] => Charge::Storage,
@@ -40,7 +41,7 @@ pub fn item(json: &str) -> Option<PriceItem> {
     Some(PriceItem {
         volume_type: attributes["volumeApiName"].as_str().unwrap_or_default().to_owned(),
         charge,
-        // Where a first range is free, the other range has the price.
+        // A product may have a free first range and a paid second range. The higher price is the one that counts.
         dollars: dimensions.filter_map(dollars).max_by(f64::total_cmp)?,
     })
 }
@@ -64,6 +65,7 @@ mod tests {
         assert_eq!(read("EBS:VolumeUsage", "GB-Mo"), Some((Charge::Storage, 51.2)));
         assert_eq!(read("SAE1-EBS:VolumeUsage.io2", "GB-month"), Some((Charge::Storage, 51.2)));
         assert_eq!(read("EU-EBS:VolumeP-IOPS.io2.tier3", "IOPS-Mo"), Some((Charge::Iops { tier: 2 }, 51.2)));
+        // $51.20 for each GiB/s is $0.05 for each MiB/s.
         assert_eq!(read("EBS:VolumeP-Throughput.gp3", "GiBps-mo"), Some((Charge::Throughput, 0.05)));
         assert_eq!(read("EBS:SnapshotUsage.outposts", "GB-Mo"), None);
         assert_eq!(read("EBS:SnapshotArchiveStorage", "GB-Mo"), None);

@@ -1,4 +1,4 @@
-//! The Describe calls, and the SDK's types cut down to the model's.
+//! The Describe calls, and the conversion of the SDK's types to the model's.
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,7 +20,8 @@ use crate::{
     engine::ports::CloudRead,
 };
 
-/// Only for whole listings. EC2 may filter after paging, and would then walk the account in empty pages.
+/// Only whole listings set a page size. EC2 may apply a filter after it has cut the pages, so a call for a few ids
+/// could return many empty pages.
 const PAGE_SIZE: i32 = 500;
 
 /// Catches the `Date` header of a response.
@@ -57,16 +58,16 @@ fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter
 }
 
 impl Ec2 {
-    /// The number of the credentials' account. It needs no permission.
+    /// The number of the account that the credentials belong to. This call needs no permission.
     pub async fn account(&self) -> Result<String, Fault> {
-        let reply = self.reader().await.sts.get_caller_identity().send().await;
+        let reply = self.clients_for_read().await.sts.get_caller_identity().send().await;
         let account = reply.map_err(|error| self.fault(AwsAction::GetCallerIdentity, &error))?.account;
         account.ok_or_else(|| Fault::refusal("the answer to GetCallerIdentity names no account"))
     }
 
-    /// Those that the account has enabled.
+    /// The regions that the account has enabled.
     pub async fn regions(&self) -> Result<Vec<String>, Fault> {
-        let reply = self.reader().await.ec2.describe_regions().send().await;
+        let reply = self.clients_for_read().await.ec2.describe_regions().send().await;
         let regions = reply.map_err(|error| self.fault(AwsAction::DescribeRegions, &error))?.regions;
         Ok(regions.into_iter().flatten().filter_map(|region| region.region_name).collect())
     }
@@ -79,7 +80,13 @@ impl Ec2 {
         page: Option<&str>,
     ) -> Result<Page<Snapshot>, Fault> {
         let filters = of.map(|ids| filter("volume-id", ids)).into_iter().chain([filter("tag-key", keys)]);
-        let call = self.reader().await.ec2.describe_snapshots().owner_ids("self").set_filters(Some(filters.collect()));
+        let call = self
+            .clients_for_read()
+            .await
+            .ec2
+            .describe_snapshots()
+            .owner_ids("self")
+            .set_filters(Some(filters.collect()));
         let call = call.set_max_results(of.is_none().then_some(PAGE_SIZE)).set_next_token(page.map(str::to_owned));
         let date = DateHeader::default();
         let reply = call.customize().interceptor(date.clone()).send().await;
@@ -87,9 +94,10 @@ impl Ec2 {
         Ok(date.page(reply.snapshots.into_iter().flatten().filter_map(snapshot), reply.next_token))
     }
 
-    /// An endpoint that lacks the parameter hides nothing. It is asked again hourly, in case it gains both.
+    /// The value for `IncludeManagedResources`. An endpoint that does not know the parameter hides no resources, so the
+    /// parameter is left out. It is tried again after an hour, in case the endpoint has begun to hide them.
     fn include_managed(&self) -> Option<bool> {
-        self.refused_managed.get().is_none_or(|refused| refused.elapsed() > HOUR).then_some(true)
+        self.include_managed_refused_at.get().is_none_or(|refused| refused.elapsed() > HOUR).then_some(true)
     }
 }
 
@@ -100,7 +108,8 @@ impl CloudRead for Ec2 {
     }
 
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
-        let call = self.reader().await.ec2.describe_volumes().set_include_managed_resources(self.include_managed());
+        let call =
+            self.clients_for_read().await.ec2.describe_volumes().set_include_managed_resources(self.include_managed());
         let call = call.set_next_token(page.map(str::to_owned));
         let call = match query {
             VolumeQuery::Lookup(id) => call.volume_ids(id.as_str()),
@@ -115,7 +124,12 @@ impl CloudRead for Ec2 {
     }
 
     async fn instances(&self, query: InstanceQuery<'_>, page: Option<&str>) -> Result<Page<Instance>, Fault> {
-        let call = self.reader().await.ec2.describe_instances().set_include_managed_resources(self.include_managed());
+        let call = self
+            .clients_for_read()
+            .await
+            .ec2
+            .describe_instances()
+            .set_include_managed_resources(self.include_managed());
         let call = call.set_next_token(page.map(str::to_owned));
         let call = match query {
             InstanceQuery::All => call.max_results(PAGE_SIZE),
@@ -141,17 +155,23 @@ impl CloudRead for Ec2 {
     }
 
     async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault> {
-        let call =
-            self.reader().await.ec2.describe_vpcs().max_results(PAGE_SIZE).set_next_token(page.map(str::to_owned));
+        let call = self
+            .clients_for_read()
+            .await
+            .ec2
+            .describe_vpcs()
+            .max_results(PAGE_SIZE)
+            .set_next_token(page.map(str::to_owned));
         let reply = call.send().await.map_err(|error| self.fault(AwsAction::DescribeVpcs, &error))?;
         let vpc = |vpc: sdk::Vpc| Vpc { id: vpc.vpc_id.unwrap_or_default(), tags: tag_map(vpc.tags) };
         Ok(DateHeader::default().page(reply.vpcs.into_iter().flatten().map(vpc), reply.next_token))
     }
 
     async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault> {
-        let call = self.reader().await.eks.list_clusters().max_results(100).set_next_token(page.map(str::to_owned));
+        let call =
+            self.clients_for_read().await.eks.list_clusters().max_results(100).set_next_token(page.map(str::to_owned));
         let reply = call.send().await.map_err(|error| self.fault(AwsAction::ListClusters, &error))?;
-        // An answer with no list at all would make every cluster that is asleep look gone.
+        // A missing list must not count as empty, or a cluster that has no running node would seem to be gone.
         let names = reply.clusters.ok_or_else(|| Fault::refusal("the answer to ListClusters holds no list"))?;
         Ok(DateHeader::default().page(names.into_iter(), reply.next_token))
     }
@@ -165,6 +185,7 @@ fn tag_map(tags: Option<Vec<sdk::Tag>>) -> Tags {
     tags.into_iter().flatten().filter_map(|tag| Some((tag.key?.into(), tag.value.unwrap_or_default().into()))).collect()
 }
 
+/// Parses a state. A state that is missing or not known becomes `unknown`.
 fn state<T: std::str::FromStr>(state: Option<impl AsRef<str>>, unknown: T) -> T {
     state.and_then(|state| state.as_ref().parse().ok()).unwrap_or(unknown)
 }
@@ -230,7 +251,7 @@ fn snapshot(snapshot: sdk::Snapshot) -> Option<Snapshot> {
         id: snapshot.snapshot_id?.try_into().ok()?,
         volume: snapshot.volume_id.and_then(|id| id.try_into().ok()),
         state: state(snapshot.state, SnapshotState::Error),
-        // With no start there is no expiry.
+        // A snapshot with no start time must never expire.
         started: time(snapshot.start_time).unwrap_or(Timestamp::MAX),
         percent: snapshot.progress.and_then(|text| text.trim_end_matches('%').parse().ok()).unwrap_or_default(),
         archived: snapshot.storage_tier == Some(sdk::StorageTier::Archive),

@@ -1,4 +1,4 @@
-//! The calls that change something.
+//! The calls that change something in EC2.
 
 use async_trait::async_trait;
 use aws_sdk_ec2::{
@@ -15,13 +15,15 @@ use crate::{
     engine::ports::CloudWrite,
 };
 
+/// EC2's answer to a write.
 pub enum Reply {
-    /// With the id of what was created, if anything was.
+    /// The write was made. Holds the id of the new snapshot or volume, if there is one.
     Done(Option<String>),
+    /// The write was a dry run, and EC2 would have allowed it.
     WouldSucceed,
 }
 
-fn on_creation(resource: ResourceType, tags: Tags) -> TagSpecification {
+fn tags_on_creation(resource: ResourceType, tags: Tags) -> TagSpecification {
     let tags = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
     TagSpecification::builder().resource_type(resource).set_tags(Some(tags.collect())).build()
 }
@@ -50,7 +52,7 @@ impl Ec2 {
     }
 
     async fn send(&self, change: &CloudChange, dry_run: Option<bool>) -> Result<Reply, Fault> {
-        // The SDK's builders share their methods by name, but through no trait.
+        // This is a macro because the SDK's builders have methods of the same names, but share no trait.
         macro_rules! send {
             ($call:expr) => {
                 match $call.set_dry_run(dry_run).send().await {
@@ -67,25 +69,27 @@ impl Ec2 {
             CloudChange::CreateSnapshot { volume, description, tags } => {
                 let call = client.create_snapshot().volume_id(volume.as_str()).description(description);
                 return Ok(Reply::Done(
-                    send!(call.tag_specifications(on_creation(ResourceType::Snapshot, tags))).snapshot_id,
+                    send!(call.tag_specifications(tags_on_creation(ResourceType::Snapshot, tags))).snapshot_id,
                 ));
             }
             CloudChange::CreateVolume { snapshot, shape, tags, client_token } => {
-                // EC2 reports figures for types that do not take them. Any newer type is assumed to.
+                // EC2 may report IOPS and throughput for volume types on which they cannot be set. A type that is not
+                // named here is assumed to accept both.
                 let is_fixed = matches!(shape.volume_type.as_str(), "gp2" | "st1" | "sc1" | "standard");
+                let takes_throughput = !is_fixed && !shape.volume_type.starts_with("io");
                 let call = (client.create_volume().snapshot_id(snapshot.as_str()).client_token(client_token))
                     .availability_zone(shape.zone)
                     .volume_type(shape.volume_type.as_str().into())
                     .size(shape.size_gib)
-                    .set_iops(shape.iops.filter(|_| !is_fixed))
-                    .set_throughput(shape.throughput.filter(|_| !is_fixed && !shape.volume_type.starts_with("io")))
+                    .set_iops(if is_fixed { None } else { shape.iops })
+                    .set_throughput(if takes_throughput { shape.throughput } else { None })
                     .set_outpost_arn(shape.outpost.map(String::from))
                     .set_multi_availability_zone_configuration(shape.multi_zone.map(|it| multi_zone(*it)))
                     .set_trim_on_attach(shape.trim_on_attach.map(|setting| setting.as_str().into()))
                     .set_encrypted(shape.kms_key.is_some().then_some(true))
                     .set_kms_key_id(shape.kms_key.map(String::from))
                     .set_multi_attach_enabled(shape.multi_attach.then_some(true));
-                let made = send!(call.tag_specifications(on_creation(ResourceType::Volume, tags)));
+                let made = send!(call.tag_specifications(tags_on_creation(ResourceType::Volume, tags)));
                 return match made.state {
                     Some(VolumeState::Deleting | VolumeState::Deleted | VolumeState::Error) => {
                         Err(Fault::new(Cause::Conflict, "CreateVolume's client token belongs to a volume that is gone"))

@@ -1,4 +1,4 @@
-//! The AWS CLI's volumes, instances and snapshots, cut down to the model's.
+//! Converts the volumes, instances and snapshots that the AWS CLI printed to the model's types.
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -8,7 +8,8 @@ use crate::domain::model::{
     SnapshotState, Symbol, Tags, Timestamp, Volume, VolumeId, VolumeState,
 };
 
-/// What EC2 always gives is required, so that an entry that lost its attachments does not look free.
+/// The fields that EC2 always gives are required, so that a volume whose attachments were cut from the file does not
+/// look free.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct RawVolume {
@@ -107,7 +108,7 @@ pub fn volume(entry: Value) -> Result<Volume, String> {
             kms_key: raw.kms_key_id.filter(|key| !key.is_empty()),
             multi_attach: raw.multi_attach_enabled.unwrap_or_default(),
             outpost: raw.outpost_arn.filter(|arn| !arn.is_empty()),
-            // Only a restore needs the rest, and none follows from saved listings.
+            // Only a restore needs the other fields, and no restore is made from saved listings.
             ..Shape::default()
         },
         created: raw.create_time,
@@ -148,7 +149,7 @@ pub fn snapshot(entry: Value) -> Result<Snapshot, String> {
     let state = raw.state.parse().unwrap_or(SnapshotState::Error);
     Ok(Snapshot {
         id: raw.snapshot_id,
-        // A copy has this placeholder for its volume.
+        // EC2 gives a copied snapshot this placeholder as its volume.
         volume: raw.volume_id.filter(|id| id != "vol-ffffffff").and_then(|id| id.parse().ok()),
         percent: if state == SnapshotState::Completed { 100 } else { 0 },
         state,

@@ -1,4 +1,5 @@
-//! One document of kubectl's or the AWS CLI's, taken an item at a time so that size costs no memory.
+//! Reads one document that kubectl or the AWS CLI printed. Items are decoded one at a time, so that a large list needs
+//! little memory.
 
 use std::{fmt, mem::take};
 
@@ -27,22 +28,23 @@ const SNAPSHOT_CONTENT: &str = "VolumeSnapshotContent";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
     Json,
-    /// Still well formed when cut short, so only a missing last key shows that.
+    /// YAML is still well formed when it is cut short. Only a missing last key shows that it was.
     Yaml,
 }
 
-/// Adds a document to `contents`. Its value is the refusal of a document that is well formed.
+/// Adds a document to `contents`. Deserializing it gives an inner error if the document is well formed but is refused.
 pub struct Document<'a> {
     pub contents: &'a mut Saved,
     pub syntax: Syntax,
 }
 
-/// What is kept of a listing while its items go by.
+/// What is remembered of a document while its items are read.
 #[derive(Default)]
 struct Outline {
-    /// The lists are here too, as nulls.
+    /// The top-level fields. A list of items is stored as null, to show that it was there.
     fields: Map<String, Value>,
-    /// It waits for the end, because the last item of a truncated listing is bad as well.
+    /// The error for the first bad item. It is reported only at the end, because a truncated listing also has a bad
+    /// last item, and truncation is the more useful error.
     bad_item: Option<String>,
 }
 
@@ -83,7 +85,9 @@ impl Document<'_> {
         }
         if let (Ok(kind), Some(clues)) = (kind.parse::<ClueKind>(), &mut self.contents.clues) {
             let clue = slim::decode_clue(kind, &object.to_string()).map_err(|error| format!("{kind}: {error}"))?;
-            clue.into_iter().for_each(|clue| clues.add(clue));
+            if let Some(clue) = clue {
+                clues.add(clue);
+            }
             clues.reads.insert(kind, Ok(()));
             return Ok(());
         }
@@ -93,12 +97,13 @@ impl Document<'_> {
             check_pv(object)?;
         }
         let decoded = slim::decode(kind, &object.to_string()).map_err(|error| {
-            // The position is one in the text that was just made, and not in the file.
+            // Drop serde's position, because it refers to the text that was just made and not to the user's file.
             format!("{kind:?} {name}: {}", error.to_string().split(" at line 1 ").next().unwrap_or_default())
         })?;
         self.contents.add_object(decoded.value)
     }
 
+    /// Checks a document once all its keys are read. If the document is a single object, adds that object.
     fn conclude(&mut self, outline: Outline) -> Result<(), String> {
         let has = |key: &str| outline.fields.contains_key(key);
         if outline.fields.keys().any(|key| key.to_lowercase().starts_with("error")) {
@@ -139,11 +144,13 @@ impl Document<'_> {
     }
 }
 
+/// The error for a value that Kubernetes never writes.
 fn edited(field: &str, value: &str) -> String {
     format!("Kubernetes has no {field} {value:?}; was the file edited?")
 }
 
-/// The decoder trusts the API server to have validated these, and would take a slip for a PV to keep.
+/// Checks a PV's reclaim policy and phase. The decoder trusts the API server to have done so, and would read a typing
+/// mistake as a PV to keep.
 fn check_pv(pv: &Value) -> Result<(), String> {
     match (pv["spec"]["persistentVolumeReclaimPolicy"].as_str(), pv["status"]["phase"].as_str()) {
         (Some(policy), _) if !["Delete", "Retain", "Recycle"].contains(&policy) => {
@@ -154,7 +161,8 @@ fn check_pv(pv: &Value) -> Result<(), String> {
     }
 }
 
-/// None for the other kinds, and for a custom resource that shares a name, such as Longhorn's Node.
+/// The kind of this name, if the janitor judges that kind. None also for a custom resource that has the same name, such
+/// as Longhorn's Node.
 fn judged_kind(name: &str, api_version: Option<&str>) -> Option<Kind> {
     fn group(api_version: &str) -> Option<&str> {
         api_version.rsplit_once('/').map(|(group, _)| group)
@@ -178,14 +186,15 @@ impl<'de> Visitor<'de> for Document<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut outline, mut result) = (Outline::default(), Ok(()));
+        let mut outline = Outline::default();
+        let mut result = Ok(());
         while let Some(key) = map.next_key::<String>()? {
-            // YAML listings that `>>` joined have no `---` between them.
+            // A repeated key begins a new document, because YAML listings that `>>` joined have no `---` between them.
             if outline.fields.contains_key(&key) {
                 result = result.and(self.conclude(take(&mut outline)));
             }
             let value = if [OBJECTS, VOLUMES, RESERVATIONS, SNAPSHOTS].contains(&key.as_str()) {
-                map.next_value_seed(Each(|number, item| {
+                map.next_value_seed(ForEachItem(|number, item| {
                     if let Err(why) = self.add_item(&key, outline.kind(), item) {
                         outline.bad_item.get_or_insert_with(|| format!("entry {number} of {key}: {why}"));
                     }
@@ -211,7 +220,7 @@ impl<'de> Visitor<'de> for Document<'_> {
         Ok(Err(NO_LISTING.into()))
     }
 
-    /// What a stray `---` leaves.
+    /// A stray `---` leaves an empty document, which is no error.
     fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
         Ok(Ok(()))
     }
@@ -222,9 +231,9 @@ impl<'de> Visitor<'de> for Document<'_> {
 }
 
 /// Hands each item of a list, counted from 1, to a function.
-struct Each<F: FnMut(usize, Value)>(F);
+struct ForEachItem<F: FnMut(usize, Value)>(F);
 
-impl<'de, F: FnMut(usize, Value)> DeserializeSeed<'de> for Each<F> {
+impl<'de, F: FnMut(usize, Value)> DeserializeSeed<'de> for ForEachItem<F> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -232,7 +241,7 @@ impl<'de, F: FnMut(usize, Value)> DeserializeSeed<'de> for Each<F> {
     }
 }
 
-impl<'de, F: FnMut(usize, Value)> Visitor<'de> for Each<F> {
+impl<'de, F: FnMut(usize, Value)> Visitor<'de> for ForEachItem<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! From a file to its documents, within limits, or to the reason why it holds none.
+//! Reads the documents in one file, up to a size limit, or says why the file holds none.
 
 use std::{
     fs::File,
@@ -13,9 +13,9 @@ use super::document::{Document, Syntax, TRUNCATED};
 use crate::domain::{inventory::Saved, yaml};
 
 const JSON_LIMIT_GIB: u64 = 4;
-/// Lower, because the YAML parser holds a whole document in memory.
+/// The limit for YAML is lower, because the YAML parser holds a whole document in memory.
 const YAML_LIMIT_GIB: u64 = 1;
-/// Enough to tell what a file is.
+/// How much of a file is read to recognise its format.
 const HEAD_BYTES: u64 = 4096;
 
 pub fn read(path: &Path, contents: &mut Saved) -> Result<(), String> {
@@ -57,7 +57,8 @@ fn unreadable(error: io::Error) -> String {
     }
 }
 
-/// Names what people save by mistake, since a parser's complaint about it would not help them.
+/// Tells JSON from YAML by the first bytes. Also recognises the files that people save by mistake, because a parser's
+/// error would not help them.
 fn syntax_of(head: &[u8]) -> Result<Syntax, &'static str> {
     let text = head.trim_ascii_start();
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix.as_bytes()));
@@ -80,7 +81,7 @@ fn syntax_of(head: &[u8]) -> Result<Syntax, &'static str> {
     }
 }
 
-/// One document, or several in a row as `>>` leaves them.
+/// Reads one JSON document, or several in a row as `>>` leaves them.
 fn read_json(text: impl Read, contents: &mut Saved) -> Result<(), String> {
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(text));
     loop {

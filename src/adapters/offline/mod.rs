@@ -1,4 +1,4 @@
-//! Reads what kubectl and the AWS CLI printed. No port is in reach, so it can neither write nor connect.
+//! Reads what kubectl and the AWS CLI printed. This module is given no port, so it can neither write nor connect.
 
 mod aws;
 mod document;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::domain::inventory::{Clues, Saved};
 
-/// The error names the file at fault.
+/// Reads all the saved listings. An error names the file that caused it.
 pub fn read(paths: &[PathBuf]) -> Result<Saved, String> {
     read_into(paths, None)
 }

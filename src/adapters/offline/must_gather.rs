@@ -7,7 +7,8 @@ use std::{
 
 const CLUSTER: &str = "cluster-scoped-resources";
 const CLUSTER_KINDS: [&str; 3] = ["core/persistentvolumes", "core/nodes", "storage.k8s.io/volumeattachments"];
-/// Each pod is also in a file of its own, from a slightly different moment.
+/// The files to read in each namespace. The folder also has a file for each pod, which is skipped because it was saved
+/// at a slightly different moment.
 const NAMESPACED_KINDS: [&str; 2] = ["core/pods.yaml", "core/persistentvolumeclaims.yaml"];
 const CLUSTER_CLUES: [&str; 2] = ["storage.k8s.io/csinodes", "storage.k8s.io/storageclasses"];
 const EVENTS: &str = "core/events.yaml";
@@ -21,7 +22,8 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Empty if the path is no such folder. Of several images' folders, the first with PVs counts.
+/// The listings in a must-gather folder, or none if `path` is not such a folder. If the folder has a subfolder for each
+/// image, the first subfolder that has PVs is used.
 pub fn files(path: &Path, with_clues: bool) -> io::Result<Vec<PathBuf>> {
     let mut roots = [path.to_owned()].into_iter().chain(entries(path)?);
     let Some(root) = roots.find(|root| root.join(CLUSTER).join(CLUSTER_KINDS[0]).is_dir()) else {

@@ -42,7 +42,7 @@ lenient! {
     TopologyRule { key: String, values: Vec<Symbol> }
 }
 
-/// None for an Event that is no warning about a disk.
+/// Decodes one object. Returns None for an Event that is not a warning about a disk.
 pub fn decode_clue(kind: ClueKind, json: &str) -> serde_json::Result<Option<Clue>> {
     Ok(match kind {
         ClueKind::Event => warning(serde_json::from_str(json)?).map(Clue::Warning),
@@ -79,7 +79,7 @@ fn csi_node(node: RawCsiNode) -> CsiNode {
 
 fn class(class: RawClass) -> StorageClass {
     let annotations = &class.metadata.annotations;
-    // The drivers read a parameter's name in any case.
+    // The drivers accept a parameter's name in upper or lower case.
     let names_fs_type = |key: &str| matches!(key.to_lowercase().as_str(), "fstype" | "csi.storage.k8s.io/fstype");
     let rules = class.allowed_topologies.into_iter().flat_map(|topology| topology.match_label_expressions);
     StorageClass {

@@ -1,5 +1,5 @@
-//! Decodes only the fields that are judged. The rest, pod environments included, is skipped
-//! without being copied, and so can reach neither memory nor a log.
+//! Decodes only the fields of a Kubernetes object that the janitor needs. The other fields, such as a pod's
+//! environment, are skipped without being copied, so they are never kept or logged.
 
 use std::collections::BTreeMap;
 
@@ -35,6 +35,7 @@ pub use snapshot_contents::decode_content;
 
 type Labels = BTreeMap<String, String>;
 
+/// An object as Kubernetes sends it. `L` is the type of its labels, which are skipped by default.
 #[derive(Deserialize)]
 struct Raw<Spec, Status = IgnoredAny, L: Default = IgnoredAny> {
     metadata: Metadata<L>,
@@ -160,7 +161,7 @@ pub fn api_versions(kind: Kind) -> &'static [&'static str] {
     }
 }
 
-/// One object of a known kind, from its JSON.
+/// Decodes one object of a known kind from its JSON.
 pub fn decode(kind: Kind, json: &str) -> serde_json::Result<Versioned<Object>> {
     match kind {
         Kind::PersistentVolume => parse(json, pv),
@@ -202,7 +203,7 @@ fn has_key_of_virtual_cluster(json: &str) -> serde_json::Result<bool> {
     Ok(metadata.labels.keys().chain(metadata.annotations.keys()).any(|key| key.starts_with("vcluster.loft.sh/")))
 }
 
-fn present(text: Option<Symbol>) -> Option<Symbol> {
+fn non_empty(text: Option<Symbol>) -> Option<Symbol> {
     text.filter(|text| !text.is_empty())
 }
 
@@ -215,7 +216,8 @@ impl Annotations {
         OwnersWishes { keep: tags::keeps(self.keep.as_ref()), expire_after: self.expire_after.clone() }
     }
 
-    /// Without these, Helm refuses to upgrade a release whose claim was restored.
+    /// The annotations by which Helm and Argo CD know their own objects. Without them, Helm refuses to upgrade a
+    /// release whose claim was restored.
     fn of_deployment_tools(&self) -> Vec<(Symbol, Symbol)> {
         let known = [
             ("meta.helm.sh/release-name", &self.helm_release),
@@ -230,8 +232,10 @@ impl Annotations {
 impl OwnerReference {
     /// An operator can call its own kind StatefulSet, so the API group counts too.
     fn is_kubernetes_workload(&self) -> bool {
-        let is_it = |kind: Kind| kind == Kind::Pod || Kind::WORKLOADS.contains(&kind);
-        self.kind.parse().is_ok_and(|kind| is_it(kind) && api_versions(kind).contains(&self.api_version.as_str()))
+        let is_pod_or_workload = |kind: Kind| kind == Kind::Pod || Kind::WORKLOADS.contains(&kind);
+        self.kind
+            .parse()
+            .is_ok_and(|kind| is_pod_or_workload(kind) && api_versions(kind).contains(&self.api_version.as_str()))
     }
 }
 
@@ -243,6 +247,7 @@ impl RawPvSpec {
 }
 
 impl PodSpec {
+    /// The EBS volumes that the pod names directly, with no claim.
     fn inline(&self) -> Vec<VolumeId> {
         let sources = self.volumes.iter().filter_map(|volume| volume.aws_elastic_block_store.as_ref());
         sources.filter_map(|source| VolumeId::mentioned_in(&source.volume_id)).collect()
@@ -250,7 +255,8 @@ impl PodSpec {
 }
 
 fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Labels>) -> Object {
-    let (handle, annotations) = (Symbol::from(spec.handle()), metadata.annotations);
+    let handle = Symbol::from(spec.handle());
+    let annotations = metadata.annotations;
     let (driver, fs_type, partition) = match (spec.aws_elastic_block_store, spec.csi) {
         (Some(source), _) => (IN_TREE_DRIVER.into(), source.fs_type, source.partition),
         (_, Some(source)) => {
@@ -265,12 +271,12 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
         deletes: spec.persistent_volume_reclaim_policy == "Delete",
         claim: spec
             .claim_ref
-            .map(|claim| ClaimRef { key: Key::new(claim.namespace, claim.name), uid: present(claim.uid) }),
+            .map(|claim| ClaimRef { key: Key::new(claim.namespace, claim.name), uid: non_empty(claim.uid) }),
         volume: VolumeId::mentioned_in(&handle),
         handle,
         spec: PvSpec {
             driver,
-            // Kubernetes lets the old annotation win too.
+            // The old annotation wins over the field, as it does in Kubernetes.
             storage_class: annotations.storage_class.unwrap_or(spec.storage_class_name),
             access_modes: symbols(spec.access_modes),
             volume_mode: spec.volume_mode,
@@ -278,7 +284,7 @@ fn pv(meta: Meta, Raw { metadata, spec, status }: Raw<RawPvSpec, PvStatus, Label
             partition,
             mount_options: spec.mount_options,
             node_affinity: spec.node_affinity.map(|json| json.get().into()),
-            attributes_class: present(spec.volume_attributes_class_name),
+            attributes_class: non_empty(spec.volume_attributes_class_name),
         },
         location_labels: symbols(
             metadata.labels.iter().filter(|(key, _)| is_location_key(key)).map(|(_, value)| value),
@@ -299,22 +305,23 @@ fn claim(meta: Meta, Raw { metadata, spec, status }: Raw<ClaimSpec, ClaimStatus,
     let unused_since =
         true_condition(&status.conditions, "Unused").and_then(|condition| condition.last_transition_time);
     let annotations = metadata.annotations;
-    let (wishes, of_tools) = (annotations.wishes(), annotations.of_deployment_tools());
+    let wishes = annotations.wishes();
+    let of_tools = annotations.of_deployment_tools();
     let foreign_owner = metadata.owner_references.iter().find(|owner| !owner.is_kubernetes_workload());
     let request = (status.phase != "Bound").then(|| {
         Box::new(ClaimRequest {
             is_lost: status.phase == "Lost",
             storage_class: annotations.storage_class.or(spec.storage_class_name),
             provisioner: annotations.provisioner.or(annotations.beta_provisioner),
-            selected_node: present(annotations.selected_node),
+            selected_node: non_empty(annotations.selected_node),
             access_modes: spec.access_modes,
             volume_mode: spec.volume_mode,
-            attributes_class: present(spec.volume_attributes_class_name),
+            attributes_class: non_empty(spec.volume_attributes_class_name),
         })
     });
     Object::Claim(Claim {
         meta,
-        volume_name: present(spec.volume_name),
+        volume_name: non_empty(spec.volume_name),
         unused_since,
         request,
         wishes,
@@ -339,7 +346,7 @@ fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> O
         finished_at: if finished { ends.max() } else { None },
         claims: symbols(claims),
         meta,
-        node: present(spec.node_name),
+        node: non_empty(spec.node_name),
         scheduled: true_condition(&status.conditions, "PodScheduled")
             .and_then(|condition| condition.last_transition_time),
         waiting: status.phase == "Pending",
@@ -352,8 +359,10 @@ fn pod(meta: Meta, Raw { metadata, spec, status }: Raw<PodSpec, PodStatus>) -> O
 fn workload(kind: Kind, meta: Meta, Raw { spec, status, .. }: Raw<WorkloadSpec, Conditions>) -> Object {
     let pod = spec.job_template.map_or(spec.template, |job| job.spec.template).unwrap_or_default().spec;
     let sources = pod.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    // A ReplicaSet's claims are left out, because its Deployment names them too.
+    let claims = if kind == Kind::ReplicaSet { Vec::new() } else { symbols(sources.map(|source| &source.claim_name)) };
     Object::Workload(Workload {
-        claims: symbols(sources.filter(|_| kind != Kind::ReplicaSet).map(|source| &source.claim_name)),
+        claims,
         claim_stems: symbols(
             spec.volume_claim_templates.iter().map(|it| format!("{}-{}", it.metadata.name, meta.name())),
         ),

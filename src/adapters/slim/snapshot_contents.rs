@@ -11,7 +11,7 @@ lenient! {
     Reference { uid: Option<Symbol> }
 }
 
-/// None for the content of another driver's snapshot.
+/// Decodes one VolumeSnapshotContent. Returns None if it stands for another driver's snapshot.
 pub fn decode_content(json: &str) -> serde_json::Result<Option<Content>> {
     let RawContent { spec, status } = serde_json::from_str(json)?;
     Ok(match status.and_then(|status| status.snapshot_handle).or(spec.source.snapshot_handle) {

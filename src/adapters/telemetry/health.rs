@@ -1,4 +1,4 @@
-//! Whether the service lives, whether it can observe, and what it would say of itself.
+//! The service's health: whether its loop still runs, whether it is ready, and its status line for systemd.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -13,14 +13,15 @@ use crate::{
     engine::ports::{Listener, Role, Update},
 };
 
-/// Longer than the worst run of timeouts between two turns of the loop.
-const SILENCE: Duration = MINUTE.saturating_mul(2);
+/// The service counts as dead if its loop gives no pulse for this long. This is longer than all the timeouts that one
+/// turn of the loop can meet.
+const LONGEST_SILENCE: Duration = MINUTE.saturating_mul(2);
 
 #[derive(Clone)]
-pub struct Health(Arc<Mutex<Vitals>>);
+pub struct Health(Arc<Mutex<HealthState>>);
 
-struct Vitals {
-    pulse: Instant,
+struct HealthState {
+    last_pulse: Instant,
     fault: Option<String>,
     role: Option<Role>,
     paused: bool,
@@ -31,8 +32,8 @@ struct Vitals {
 impl Health {
     pub fn new() -> Self {
         let fault = Some("starting".into());
-        Self(Arc::new(Mutex::new(Vitals {
-            pulse: Instant::now(),
+        Self(Arc::new(Mutex::new(HealthState {
+            last_pulse: Instant::now(),
             fault,
             role: None,
             paused: false,
@@ -41,44 +42,44 @@ impl Health {
         })))
     }
 
-    fn vitals(&self) -> MutexGuard<'_, Vitals> {
+    fn lock(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_alive(&self) -> bool {
-        self.vitals().pulse.elapsed() < SILENCE
+        self.lock().last_pulse.elapsed() < LONGEST_SILENCE
     }
 
-    /// Why it is not ready.
+    /// Why the service is not ready. None if it is ready.
     pub fn fault(&self) -> Option<String> {
-        self.vitals().fault.clone()
+        self.lock().fault.clone()
     }
 
     pub fn status(&self) -> String {
-        let vitals = self.vitals();
-        let counts = format!("{} to clear, {} held", count(vitals.orphans, "volume"), vitals.held);
-        let status = match (&vitals.fault, &vitals.role) {
+        let health = self.lock();
+        let counts = format!("{} to clear, {} held", count(health.orphans, "volume"), health.held);
+        let status = match (&health.fault, &health.role) {
             (Some(why), _) => format!("Not ready: {why}"),
             (None, Some(Role::Leader)) => format!("Leading: {counts}"),
             (None, Some(Role::DryRun)) => format!("Dry run: {counts}"),
             (None, Some(Role::Standby { leader: Some(leader), .. })) => format!("Standing by for {leader}"),
             (None, _) => "Standing by".into(),
         };
-        printable(&if vitals.paused { format!("Paused. {status}") } else { status })
+        printable(&if health.paused { format!("Paused. {status}") } else { status })
     }
 }
 
 impl Listener for Health {
     fn notify(&self, update: &Update) {
-        let mut vitals = self.vitals();
+        let mut health = self.lock();
         match update {
-            Update::Pulse => vitals.pulse = Instant::now(),
-            Update::Role(role) => vitals.role = Some(Role::clone(role)),
-            Update::Fault(why) => vitals.fault = why.as_ref().map(ToString::to_string),
-            Update::State(state) => vitals.paused = state.pause_at(Timestamp::now()).is_some(),
+            Update::Pulse => health.last_pulse = Instant::now(),
+            Update::Role(role) => health.role = Some(Role::clone(role)),
+            Update::Fault(why) => health.fault = why.as_ref().map(ToString::to_string),
+            Update::State(state) => health.paused = state.pause_at(Timestamp::now()).is_some(),
             Update::Survey { volumes, .. } => {
-                vitals.orphans = volumes.iter().filter(|volume| volume.verdict.action != Action::None).count();
-                vitals.held = volumes.iter().filter(|volume| !volume.verdict.holds.is_empty()).count();
+                health.orphans = volumes.iter().filter(|volume| volume.verdict.action != Action::None).count();
+                health.held = volumes.iter().filter(|volume| !volume.verdict.holds.is_empty()).count();
             }
             _ => {}
         }

@@ -20,11 +20,11 @@ use super::health::Health;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_CONNECTIONS: usize = 64;
-/// For all of a connection, which serves one request.
+/// The longest life of a connection. Each connection serves one request.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Clients cannot use up the descriptors that the work needs. A newcomer displaces the oldest,
-/// so idle ones cannot keep a probe out either.
+/// Serves the routes with a limited number of connections, so that clients cannot use up the janitor's file
+/// descriptors. At the limit a new connection closes the oldest, so that idle clients cannot block a health probe.
 pub async fn serve(listener: TcpListener, routes: Router) {
     let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
     loop {
@@ -33,8 +33,12 @@ pub async fn serve(listener: TcpListener, routes: Router) {
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        open.drain(..(open.len() + 1).saturating_sub(MOST_CONNECTIONS)).for_each(|oldest| oldest.abort());
-        let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+        let excess = (open.len() + 1).saturating_sub(MOST_CONNECTIONS);
+        for oldest in open.drain(..excess) {
+            oldest.abort();
+        }
+        let stream = TokioIo::new(stream);
+        let service = TowerToHyperService::new(routes.clone());
         let exchange = http1::Builder::new().keep_alive(false).serve_connection(stream, service);
         open.push_back(tokio::spawn(timeout(TIMEOUT, exchange)));
         yield_now().await;
@@ -46,7 +50,8 @@ fn answer(problem: Option<String>) -> (StatusCode, String) {
 }
 
 pub fn routes(health: Health, registry: Registry) -> Router {
-    let (liveness, registry) = (health.clone(), Arc::new(registry));
+    let liveness = health.clone();
+    let registry = Arc::new(registry);
     let metrics = async move || {
         let mut text = String::new();
         encode(&mut text, &registry).expect("writing to a string cannot fail");

@@ -11,6 +11,7 @@ use crate::{
     engine::ports::{Listener, Role, Update},
 };
 
+/// What the service would do to one subject, and why.
 struct Intention {
     action: &'static str,
     why: String,
@@ -18,7 +19,8 @@ struct Intention {
 
 #[derive(Default)]
 pub struct Intentions {
-    /// None while the service may write, since it then logs what it does.
+    /// The intentions that are already in the log. None unless this is a dry run, because a service that writes logs
+    /// what it really does.
     logged: RefCell<Option<BTreeMap<Subject, Intention>>>,
 }
 
@@ -50,8 +52,11 @@ fn log_changes(before: &BTreeMap<Subject, Intention>, now: &BTreeMap<Subject, In
 }
 
 fn intentions(judge: &Judge, volumes: &[Assessment]) -> BTreeMap<Subject, Intention> {
-    let (mut all, cluster) = (BTreeMap::new(), &judge.inventory.cluster);
-    let mut add = |subject, action, why: String| drop(all.insert(subject, Intention { action, why }));
+    let cluster = &judge.inventory.cluster;
+    let mut all = BTreeMap::new();
+    let mut add = |subject, action, why: String| {
+        all.insert(subject, Intention { action, why });
+    };
     for Assessment { case, verdict, .. } in volumes {
         let action = match verdict.action {
             Action::None => continue,

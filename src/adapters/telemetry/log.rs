@@ -28,7 +28,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// Takes the progress line away while it writes.
+/// Writes to stderr, and hides the progress bar during each write.
 struct Stderr(ProgressBar);
 
 impl Write for Stderr {
@@ -41,14 +41,15 @@ impl Write for Stderr {
     }
 }
 
-/// Names that users chose reach the log in any field, and must not forge a line or steer a terminal.
+/// Formats one field of a log line. Any field may hold a name that a user chose, so the text is made printable: a name
+/// must not forge a log line or control the terminal.
 fn as_text(line: &mut Writer, field: &Field, value: &dyn Debug) -> std::fmt::Result {
     let text = printable(&format!("{value:?}"));
     if field.name() == "message" { line.write_str(&text) } else { write!(line, "{field}={text}") }
 }
 
-/// journald adds the time itself. It names its stream by device and inode, since a child may inherit
-/// the variable and write elsewhere.
+/// Whether stderr goes to journald, which adds the time itself. `JOURNAL_STREAM` is compared with the device and inode
+/// of stderr, because a child process may inherit the variable and write elsewhere.
 fn is_journald() -> bool {
     let stderr = std::fs::metadata("/proc/self/fd/2").map(|file| format!("{}:{}", file.dev(), file.ino()));
     stderr.is_ok_and(|stderr| std::env::var("JOURNAL_STREAM") == Ok(stderr))
@@ -66,9 +67,10 @@ pub fn start(format: LogFormat, level: tracing::Level, progress: ProgressBar) {
         }
     };
     let levels = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
-    // A person has `history` for the evidence, which would drown the rest.
+    // The text log normally leaves out journal entries, which would hide the other lines. A person reads them with
+    // `history`.
     let shows_journal = format == LogFormat::Json || levels.max_level_hint() >= Some(LevelFilter::DEBUG);
-    // At any level, because the libraries log requests, tokens and whole pods.
+    // The libraries' logs are dropped at every level, because they hold requests, tokens and whole pods.
     let only_ours = filter_fn(move |metadata| {
         metadata.target().starts_with(env!("CARGO_CRATE_NAME")) && (shows_journal || metadata.target() != LOG_TARGET)
     });

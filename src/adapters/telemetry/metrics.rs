@@ -33,7 +33,7 @@ type Gauges = Family<Labels, Gauge>;
 type Total = Counter<f64, AtomicU64>;
 type Counters = Family<Labels, Counter>;
 
-/// How many volumes have each reason, the longest stuck, and their cost.
+/// Three gauges for each reason: the number of volumes, the age of the oldest, and their monthly cost.
 struct ByReason {
     count: Gauges,
     oldest: Gauges,
@@ -86,7 +86,8 @@ pub struct Metrics {
     tasks: Gauge,
 
     deletes_per_hour: Cell<u32>,
-    /// For volumes that neither a mark nor Kubernetes gives a time for.
+    /// When this process first saw each orphan. Gives the age of a volume for which neither a mark nor Kubernetes has a
+    /// time.
     first_seen: RefCell<BTreeMap<VolumeId, Timestamp>>,
 }
 
@@ -107,69 +108,99 @@ impl Metrics {
         let metrics = Self {
             census,
             orphans: ByReason {
-                count: add(r, "orphaned_volumes", "Orphans that nothing holds, by class"),
-                oldest: add(r, "oldest_orphan_age_seconds", "How long the oldest of them has been stuck"),
-                cost: add(r, "orphan_monthly_cost_dollars", "What they cost a month"),
+                count: add(r, "orphaned_volumes", "Number of orphans that have no hold, by class"),
+                oldest: add(
+                    r,
+                    "oldest_orphan_age_seconds",
+                    "How long the oldest orphan that has no hold has been stuck",
+                ),
+                cost: add(r, "orphan_monthly_cost_dollars", "Monthly cost of the orphans that have no hold"),
             },
             holds: ByReason {
-                count: add(r, "held_volumes", "Orphans that are held, by their first hold"),
-                oldest: add(r, "oldest_hold_age_seconds", "How long the oldest of them has been stuck"),
-                cost: add(r, "held_monthly_cost_dollars", "What they cost a month"),
+                count: add(r, "held_volumes", "Number of orphans that have a hold, by their first hold"),
+                oldest: add(r, "oldest_hold_age_seconds", "How long the oldest held orphan has been stuck"),
+                cost: add(r, "held_monthly_cost_dollars", "Monthly cost of the orphans that have a hold"),
             },
-            idle: add(r, "idle_volumes", "Volumes that are paid for and unused, and are no orphans, by kind"),
-            idle_size: add(r, "idle_bytes", "Their size"),
-            idle_cost: add(r, "idle_monthly_cost_dollars", "What they cost a month"),
+            idle: add(r, "idle_volumes", "Number of idle volumes (unused, but not orphans), by kind"),
+            idle_size: add(r, "idle_bytes", "Total size of the idle volumes"),
+            idle_cost: add(r, "idle_monthly_cost_dollars", "Monthly cost of the idle volumes"),
             claim_expiry: add(
                 r,
                 "claim_expiry_timestamp_seconds",
                 "When an idle claim will be deleted, unless it is used or gets the annotation ebs-janitor/keep",
             ),
-            claim_expiry_cost: add(r, "expiring_claim_monthly_cost_dollars", "What that claim costs a month"),
-            snapshots: add(r, "snapshots", "Snapshots of the cluster's volumes, by kind"),
-            snapshots_cost: add(r, "snapshots_monthly_cost_dollars", "The most that they cost a month"),
+            claim_expiry_cost: add(
+                r,
+                "expiring_claim_monthly_cost_dollars",
+                "Monthly cost of an idle claim that will be deleted",
+            ),
+            snapshots: add(r, "snapshots", "Number of snapshots of the cluster's volumes, by kind"),
+            snapshots_cost: add(
+                r,
+                "snapshots_monthly_cost_dollars",
+                "Monthly cost, at most, of the snapshots of the cluster's volumes that exist now, by kind",
+            ),
             prices_estimated: add(
                 r,
                 "prices_estimated",
-                "1 while costs are estimates, for want of the region's prices",
+                "1 while costs are estimates, because the region's prices are not known",
             ),
             removed: Amounts {
                 volumes: add(r, "removed_volumes", "Volumes that the cluster's sweeps and discards have ever removed"),
-                size: add(r, "removed_bytes", "Their size"),
-                cost: add(r, "removed_monthly_cost_dollars", "What they cost a month"),
+                size: add(r, "removed_bytes", "Total size of all volumes that were ever removed"),
+                cost: add(r, "removed_monthly_cost_dollars", "Monthly cost of all volumes that were ever removed"),
             },
             restored: Amounts {
-                volumes: add(r, "restored_volumes", "Those of the removed volumes that were restored"),
-                size: add(r, "restored_bytes", "Their size"),
-                cost: add(r, "restored_monthly_cost_dollars", "What they cost a month"),
+                volumes: add(r, "restored_volumes", "Number of removed volumes that were later restored"),
+                size: add(r, "restored_bytes", "Total size of the restored volumes"),
+                cost: add(r, "restored_monthly_cost_dollars", "Monthly cost of the restored volumes"),
             },
-            snapshot_cost: add(r, "snapshot_cost_dollars", "The most that the removed volumes' snapshots cost in all"),
-            failed: add(r, "failed_volumes", "Volumes that are backing off after a failure"),
-            due: add(r, "due_volumes", "Volumes whose next step waits for nothing but the janitor"),
-            taken_over: add(r, "taken_over_volumes", "Volumes whose PV the janitor is the deleter of"),
+            snapshot_cost: add(
+                r,
+                "snapshot_cost_dollars",
+                "One-time cost, at most, of the safety snapshots of all volumes ever removed, over their whole \
+                 retention",
+            ),
+            failed: add(r, "failed_volumes", "Number of volumes that wait to be tried again after a failure"),
+            due: add(r, "due_volumes", "Number of volumes whose next step is due now"),
+            taken_over: add(r, "taken_over_volumes", "Number of volumes whose PV the janitor has taken over"),
             interval: add(r, "interval_seconds", "The time between full listings"),
-            stuck: add(r, "stuck_objects", "Objects that are being deleted or are blocked by a deletion, by cause"),
+            stuck: add(
+                r,
+                "stuck_objects",
+                "Number of stuck objects, by kind and cause: deletions that do not finish, and pods that wait for \
+                 a volume",
+            ),
             deleted: add(
                 r,
                 "volumes_deleted",
-                "Volumes that this process deleted, or that Kubernetes did once this process had begun on them",
+                "Volumes that this process deleted, or that Kubernetes deleted after this process began to remove them",
             ),
             steps: add(r, "steps", "Steps that have ended, by outcome"),
-            calls: add(r, "aws_calls", "Attempts at AWS calls"),
-            throttles: add(r, "aws_throttles", "Attempts that AWS throttled"),
+            calls: add(r, "aws_calls", "Attempts at AWS calls, by action"),
+            throttles: add(r, "aws_throttles", "Attempts at AWS calls that AWS throttled, by action"),
             reloads: add(r, "config_reloads", "Reloads of the configuration, by outcome"),
             budget: add(r, "budget_remaining", "Deletions that may still start this hour"),
             leader: add(r, "leader", "1 while this process holds the Lease"),
             dry_run: add(r, "dry_run", "1 in a dry run, which takes no Lease"),
-            ready: add(r, "ready", "0 while it cannot observe, or cannot keep its journal"),
+            ready: add(
+                r,
+                "ready",
+                "1 if the janitor is ready, and 0 while it cannot read the cluster or EC2, or cannot write its journal",
+            ),
             paused: add(r, "paused", "1 while the cluster's janitors are paused"),
-            paused_since: add(r, "paused_since_timestamp_seconds", "When the pause began, or 0"),
-            observed: add(r, "last_observation_timestamp_seconds", "When a listing or a poll last succeeded, or 0"),
+            paused_since: add(r, "paused_since_timestamp_seconds", "When the pause began, or 0 if there is no pause"),
+            observed: add(
+                r,
+                "last_observation_timestamp_seconds",
+                "When a listing or a poll last succeeded, or 0 if none has",
+            ),
             config_mismatch: add(r, "config_mismatch", "1 on a standby whose configuration differs from the leader's"),
             tasks: add(r, "runtime_tasks", "Asynchronous tasks that are alive, most of them connections"),
             deletes_per_hour: Cell::default(),
             first_seen: RefCell::default(),
         };
-        // A series that first appears at 1 hides that increase from Prometheus.
+        // Create these series at 0. If a series first appears at 1, Prometheus does not see an increase.
         for action in AwsAction::iter() {
             drop(metrics.throttles.get_or_create(&label("action", action)));
         }
@@ -179,7 +210,7 @@ impl Metrics {
         (metrics, registry)
     }
 
-    pub fn follow(&self, policy: &Policy) {
+    pub fn show_policy(&self, policy: &Policy) {
         self.deletes_per_hour.set(policy.config.limits.deletes_per_hour);
         self.interval.set(policy.config.interval.0.as_secs_f64());
         self.dry_run.set(policy.config.dry_run.into());
@@ -201,17 +232,26 @@ impl Metrics {
     }
 
     fn show_idle(&self, judge: &Judge) {
-        let mut sums: BTreeMap<IdleKind, [f64; 3]> = IdleKind::iter().map(|kind| (kind, [0.0; 3])).collect();
+        #[derive(Default)]
+        struct Sum {
+            volumes: f64,
+            bytes: f64,
+            monthly_cost: f64,
+        }
+
+        let mut sums: BTreeMap<IdleKind, Sum> = IdleKind::iter().map(|kind| (kind, Sum::default())).collect();
         for volume in judge.inventory.account.current_volumes().filter(|volume| volume.attachments.is_empty()) {
             let Some(idle) = judge.case(&volume.id).idle() else { continue };
-            let more =
-                [1.0, f64::from(volume.shape.size_gib) * GIB, judge.prices().monthly(&volume.shape).unwrap_or(0.0)];
-            sums.entry(idle.kind).or_default().iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+            let sum = sums.entry(idle.kind).or_default();
+            sum.volumes += 1.0;
+            sum.bytes += f64::from(volume.shape.size_gib) * GIB;
+            sum.monthly_cost += judge.prices().monthly(&volume.shape).unwrap_or(0.0);
         }
-        for (kind, sums) in sums {
-            for (family, sum) in [&self.idle, &self.idle_size, &self.idle_cost].into_iter().zip(sums) {
-                family.get_or_create(&label("kind", kind)).set(sum);
-            }
+        for (kind, sum) in sums {
+            let labels = label("kind", kind);
+            self.idle.get_or_create(&labels).set(sum.volumes);
+            self.idle_size.get_or_create(&labels).set(sum.bytes);
+            self.idle_cost.get_or_create(&labels).set(sum.monthly_cost);
         }
     }
 
@@ -228,15 +268,18 @@ impl Metrics {
     fn show_volumes(&self, judge: &Judge, volumes: &[Assessment]) {
         self.orphans.reset(Class::ORPHANS.into_iter());
         self.holds.reset(Reason::iter().filter(|reason| reason.is_hold()));
-        let (seen_before, mut failed) = (self.first_seen.take(), 0);
-        [&self.claim_expiry, &self.claim_expiry_cost].into_iter().for_each(Family::clear);
+        let seen_before = self.first_seen.take();
+        let mut failed = 0;
+        self.claim_expiry.clear();
+        self.claim_expiry_cost.clear();
         for volume in volumes {
             failed += u32::from(volume.has_failed());
             if volume.verdict.class == Some(Class::ExpiredClaim) {
                 self.show_expiry(volume);
                 continue;
             }
-            let (Some(class), id) = (volume.verdict.class, volume.case.id) else { continue };
+            let Some(class) = volume.verdict.class else { continue };
+            let id = volume.case.id;
             let first_seen = seen_before.get(id).copied().unwrap_or(judge.now);
             self.first_seen.borrow_mut().insert(id.clone(), first_seen);
             let age = judge.now.after(volume.stuck_since().unwrap_or(first_seen)).as_secs_f64();
@@ -269,7 +312,8 @@ impl Metrics {
         }
     }
 
-    /// Only the leader speaks of volumes, so that sums over all hosts are right.
+    /// Clears the metrics of volumes when the role changes. A standby must not report them, or a sum over all hosts
+    /// would count volumes twice.
     fn forget_volumes(&self) {
         self.orphans.families().into_iter().chain(self.holds.families()).for_each(Family::clear);
         self.failed.set(0.0);
@@ -290,6 +334,7 @@ impl Metrics {
     }
 }
 
+/// Increases a counter to the value `to`. A counter never goes down.
 fn raise(counter: &Total, to: f64) {
     counter.inc_by((to - counter.get()).max(0.0));
 }
@@ -309,7 +354,9 @@ impl ByReason {
 
     fn reset(&self, reasons: impl Iterator<Item = impl ToString>) {
         for labels in reasons.map(|reason| label("reason", reason)) {
-            self.families().into_iter().for_each(|family| _ = family.get_or_create(&labels).set(0.0));
+            for family in self.families() {
+                family.get_or_create(&labels).set(0.0);
+            }
         }
     }
 
@@ -350,9 +397,9 @@ impl Listener for Metrics {
                     .inc();
             }
             Update::Finished(row) => {
-                _ = self
-                    .deleted
-                    .inc_by(matches!(row.outcome, Some(Outcome::Deleted | Outcome::DeletedByKubernetes)).into())
+                if matches!(row.outcome, Some(Outcome::Deleted | Outcome::DeletedByKubernetes)) {
+                    self.deleted.inc();
+                }
             }
             Update::Pulse => _ = self.tasks.set(Handle::current().metrics().num_alive_tasks() as f64),
             _ => {}

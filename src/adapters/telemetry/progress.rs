@@ -21,14 +21,14 @@ const LOG_EVERY: Duration = Duration::from_secs(60);
 
 pub struct ProgressDisplay {
     bar: ProgressBar,
-    /// When it last logged, or else when the work began.
+    /// When progress was last logged. Before the first log line, when the waiting began.
     logged: Cell<Option<Instant>>,
     finished: RefCell<BTreeMap<Outcome, usize>>,
     milestones: RefCell<Milestones>,
 }
 
 impl ProgressDisplay {
-    /// A hidden bar shows nothing.
+    /// Starts the display. If the bar is hidden, progress goes to the log instead.
     pub fn start(bar: ProgressBar) -> Self {
         let template = if bar.length().is_some() {
             "{bar:30} {pos}/{len} {elapsed} {wide_msg}"
@@ -43,7 +43,7 @@ impl ProgressDisplay {
         Self { bar, logged: Cell::default(), finished: RefCell::default(), milestones: RefCell::default() }
     }
 
-    /// These lines stay on the terminal, above the bar.
+    /// Prints a milestone. On a terminal the line stays above the bar.
     fn announce(&self, milestone: Milestone) {
         let (news, rest) = match milestone {
             Milestone::FloodEnded { volumes, held } => (
@@ -62,7 +62,10 @@ impl ProgressDisplay {
     }
 
     fn show(&self, volumes: &[Assessment]) {
-        self.milestones.borrow_mut().take_in(volumes).into_iter().for_each(|milestone| self.announce(milestone));
+        let reached = self.milestones.borrow_mut().take_in(volumes);
+        for milestone in reached {
+            self.announce(milestone);
+        }
         if !self.bar.is_hidden() {
             return self.bar.set_message(self.describe(volumes));
         }
@@ -72,10 +75,13 @@ impl ProgressDisplay {
         let last = self.logged.get();
         if last.is_none_or(|last| last.elapsed() >= LOG_EVERY) {
             self.logged.set(Some(Instant::now()));
-            last.inspect(|_| tracing::info!("waiting: {}", self.describe(volumes)));
+            if last.is_some() {
+                tracing::info!("waiting: {}", self.describe(volumes));
+            }
         }
     }
 
+    /// One line that says how many volumes are at each stage.
     fn describe(&self, volumes: &[Assessment]) -> String {
         let nexts = || volumes.iter().filter_map(|volume| volume.next.as_ref());
         let count = |label: &str, is: fn(&Next) -> bool| (nexts().filter(|next| is(next)).count(), label.to_owned());
@@ -112,9 +118,9 @@ impl ProgressDisplay {
                 )
             }),
             pending(true, "free, with"),
-            count("for EC2 to list a snapshot", |next| *next == Next::Await(Awaited::SnapshotListed)),
+            count("waiting for EC2 to list a snapshot", |next| *next == Next::Await(Awaited::SnapshotListed)),
             count("to delete", |next| matches!(next, Next::Do(Step::Destructive(Destructive::Delete(_))))),
-            count("for the budget", |next| matches!(next, Next::Wait(Wait::Budget(_)))),
+            count("waiting for the budget", |next| matches!(next, Next::Wait(Wait::Budget(_)))),
             count("retrying", |next| matches!(next, Next::Wait(Wait::Retry(_)))),
         ];
         let finished = self.finished.borrow();
@@ -138,7 +144,9 @@ impl Listener for ProgressDisplay {
             Update::Fault(Some(why)) => self.bar.set_message(format!("waiting: {}", printable(&why.to_string()))),
             Update::Finished(row) => {
                 self.bar.inc(1);
-                row.outcome.into_iter().for_each(|outcome| *self.finished.borrow_mut().entry(outcome).or_default() += 1)
+                if let Some(outcome) = row.outcome {
+                    *self.finished.borrow_mut().entry(outcome).or_default() += 1;
+                }
             }
             _ => {}
         }

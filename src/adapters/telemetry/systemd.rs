@@ -1,4 +1,4 @@
-//! sd_notify. All of it does nothing outside systemd.
+//! Reports the service's state to systemd with sd_notify. Outside systemd this module does nothing.
 
 use std::{
     cell::Cell,
@@ -15,7 +15,8 @@ use crate::{
 };
 
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
-/// With the unit's RestartSec and one more such wait, that is within a minute of a rotation.
+/// How long credentials may be rejected before the service exits. Two such waits and the unit's RestartSec take less
+/// than a minute, so new credentials are in use within a minute.
 const REJECTED_FOR: Duration = Duration::from_secs(20);
 
 fn notify(states: &[NotifyState]) {
@@ -24,8 +25,8 @@ fn notify(states: &[NotifyState]) {
     }
 }
 
-/// Says READY, then keeps the status current and feeds the watchdog while the loop turns.
-pub async fn attend(health: Health) {
+/// Sends READY, and then keeps the status line current. Feeds systemd's watchdog only while the sweep's loop is alive.
+pub async fn report_health(health: Health) {
     notify(&[NotifyState::Ready]);
     let watchdog = sd_notify::watchdog_enabled();
     let mut shown = String::new();
@@ -55,6 +56,7 @@ pub struct CopiedCredentials {
 }
 
 impl CopiedCredentials {
+    /// Returns None unless systemd has passed credentials to the service.
     pub fn watch(stop: CancellationToken) -> Option<Self> {
         std::env::var_os("CREDENTIALS_DIRECTORY")?;
         Some(Self { rejected_since: None.into(), are_stale: false.into(), stop })
@@ -65,7 +67,11 @@ impl Listener for CopiedCredentials {
     fn notify(&self, update: &Update) {
         if let Update::Fault(why) = update {
             let is_rejected = why.as_ref().is_some_and(|fault| fault.cause == Cause::Unauthenticated);
-            self.rejected_since.set(is_rejected.then(|| self.rejected_since.get().unwrap_or_else(Instant::now)));
+            if !is_rejected {
+                self.rejected_since.set(None);
+            } else if self.rejected_since.get().is_none() {
+                self.rejected_since.set(Some(Instant::now()));
+            }
         }
         if self.rejected_since.get().is_some_and(|since| since.elapsed() > REJECTED_FOR) {
             self.are_stale.set(true);

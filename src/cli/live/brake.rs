@@ -28,21 +28,21 @@ const LONGEST_REASON: usize = 500;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  ebs-janitor pause --for 2h --reason 'node upgrade'")]
-pub struct Pause {
-    /// Lift the pause by itself after this long [default: only when resumed]
+pub struct PauseArgs {
+    /// End the pause after this long [default: the pause lasts until you run resume]
     #[arg(long = "for", value_name = "DURATION")]
     span: Option<Span>,
 
-    /// Why; shown in reports
+    /// The reason for the pause, which reports show
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
 
-/// The brake must work even where the journal cannot be written. The state itself records who
-/// paused, when and why.
-struct BestEffort(Option<Rc<dyn Journal>>);
+/// A journal whose failures are only logged, because `pause` must work even if the journal cannot be written. The
+/// shared state still records who paused, when and why.
+struct BestEffortJournal(Option<Rc<dyn Journal>>);
 
-impl Journal for BestEffort {
+impl Journal for BestEffortJournal {
     fn record(&self, entry: &Entry) -> io::Result<()> {
         if self.0.as_ref().is_none_or(|journal| journal.record(entry).is_err()) {
             tracing::warn!("this host's journal cannot be written, so it will not show the pause");
@@ -51,14 +51,16 @@ impl Journal for BestEffort {
     }
 }
 
-/// Returns once every janitor has seen the pause. `choose` gets the pause that is in force, and returns the new one.
+/// Writes the pause to every namespace that a janitor may use, and waits until every janitor must have seen it.
+/// `choose` gets the pause that is in force, and returns the new one.
 pub async fn pause_everywhere(
     context: &CommandContext<'_>,
     dry_run: bool,
     choose: impl Fn(Option<&state::Pause>) -> state::Pause,
 ) -> Result<(), Failure> {
-    let (homes, now) = (Homes::find(context).await?, Timestamp::now());
-    let journal = || Ok(Rc::new(BestEffort(open_journal(&context.config).ok())) as _);
+    let homes = Homes::find(context).await?;
+    let now = Timestamp::now();
+    let journal = || Ok(Rc::new(BestEffortJournal(open_journal(&context.config).ok())) as _);
     let apply = |state: &mut State| {
         state.pause = Some(choose(state.pause_at(now)));
         true
@@ -71,17 +73,18 @@ pub async fn pause_everywhere(
     fail_on(Vec::from_iter(homes.doubt))
 }
 
-pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
-    if order.reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
+pub async fn pause(global: &Global, args: PauseArgs) -> Result<(), Failure> {
+    if args.reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
         return Err(Failure::Usage(format!("--reason is over the limit of {LONGEST_REASON} characters")));
     }
-    if order.span.is_some_and(|span| span.0.is_zero()) {
+    if args.span.is_some_and(|span| span.0.is_zero()) {
         return Err(Failure::Usage("--for is zero, which would pause nothing".into()));
     }
-    let (context, now) = (CommandContext::open(global).await?, Timestamp::now());
+    let context = CommandContext::open(global).await?;
+    let now = Timestamp::now();
     let pause =
-        state::Pause { since: now, until: order.span.map(|span| now.plus(span.0)), by: person(), reason: order.reason };
-    // Extending a pause does not make it younger.
+        state::Pause { since: now, until: args.span.map(|span| now.plus(span.0)), by: person(), reason: args.reason };
+    // A pause that is extended keeps its original start time.
     let extend =
         |earlier: Option<&state::Pause>| state::Pause { since: earlier.map_or(now, |it| it.since), ..pause.clone() };
     pause_everywhere(&context, global.dry_run, extend).await?;
@@ -91,12 +94,13 @@ pub async fn pause(global: &Global, order: Pause) -> Result<(), Failure> {
         "No janitor of {} starts a write that could lose anything; detaches and snapshots that EC2 has begun run on.",
         context.session.cluster.name()
     );
-    context.say(json!({"pause": pause}), &[format!("Paused until {until}"), effect])
+    context.print_result(json!({"pause": pause}), &[format!("Paused until {until}"), effect])
 }
 
 pub async fn resume(global: &Global) -> Result<(), Failure> {
     let context = CommandContext::open(global).await?;
-    let (lift, journal) = (|state: &mut State| state.pause.take().is_some(), || open_journal(&context.config));
+    let lift = |state: &mut State| state.pause.take().is_some();
+    let journal = || open_journal(&context.config);
     let homes = Homes::find(&context).await?.and_those_with_state(&context).await?;
     let was_paused = homes.update(&context, "resume", json!({"pause": null}), journal, lift).await?;
     let line = if was_paused {
@@ -104,5 +108,5 @@ pub async fn resume(global: &Global) -> Result<(), Failure> {
     } else {
         format!("There is no pause in the namespace {} of {}.", context.home().await?, context.session.cluster.name())
     };
-    context.say(json!({"wasPaused": was_paused}), &[line])
+    context.print_result(json!({"wasPaused": was_paused}), &[line])
 }

@@ -1,4 +1,4 @@
-//! What the commands that leave an order in a cluster have in common.
+//! Code shared by the commands that write an order to a cluster, such as `pause` and `expedite`.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-/// What every order needs.
+/// The flags, the configuration and the connections of one such command.
 pub struct CommandContext<'a> {
     global: &'a Global,
     pub config: Config,
@@ -42,7 +42,8 @@ impl<'a> CommandContext<'a> {
         Ok(Self { global, observer: session.observer(&config), config, session })
     }
 
-    /// For a command that does more where it can read EC2.
+    /// Adds a connection to EC2, for a command that can do more with one. If that fails, logs a warning and goes on
+    /// without it.
     pub async fn with_aws_if_possible(self) -> Self {
         match self.session.with_aws(self.global, &self.config).await {
             Ok(session) => Self { observer: session.observer(&self.config), session, ..self },
@@ -53,7 +54,7 @@ impl<'a> CommandContext<'a> {
         }
     }
 
-    /// The same, for the janitors of another namespace.
+    /// A copy of this context that uses the Lease and the shared state of `namespace`.
     pub fn in_namespace(&self, namespace: &str) -> Self {
         let session = Session { cluster: self.session.cluster.with_home(namespace).into(), ..self.session.clone() };
         Self { global: self.global, config: self.config.clone(), observer: session.observer(&self.config), session }
@@ -68,7 +69,8 @@ impl<'a> CommandContext<'a> {
         Ok(self.observer.pacer.retry(async || self.session.cluster.lease().await).await?.map(|lease| lease.value))
     }
 
-    /// Returns whether `edit` changed anything, or in a dry run would have.
+    /// Applies `edit` to the shared state. Returns whether that changed anything, or in a dry run whether it would
+    /// have.
     pub async fn update(
         &self,
         (step, volumes): (&'static str, Vec<VolumeId>),
@@ -91,7 +93,8 @@ impl<'a> CommandContext<'a> {
         Writer::new(&gate, warrant, Default::default()).update_state(what, edit).await.map_err(Failure::run)
     }
 
-    /// The Nodes' instances, if the state is so full that some must be forgotten. The brake does not wait for them.
+    /// If the shared state is too large, returns the instances that still have a Node, so that those are forgotten
+    /// last. The listing has a short timeout, because it must not delay a pause.
     async fn hosts_to_remember(&self) -> BTreeSet<InstanceId> {
         if !self.observer.shared.latest().is_overfull() {
             return BTreeSet::new();
@@ -105,8 +108,10 @@ impl<'a> CommandContext<'a> {
             .collect()
     }
 
-    pub fn say(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
-        (json["schemaVersion"], json["dryRun"]) = (json!(1), json!(self.global.dry_run));
+    /// Prints the command's result: `json` with `--output json`, and otherwise `lines`.
+    pub fn print_result(&self, mut json: Value, lines: &[String]) -> Result<(), Failure> {
+        json["schemaVersion"] = json!(1);
+        json["dryRun"] = json!(self.global.dry_run);
         json["cluster"] = json!(self.session.cluster.name());
         let prefix = if self.global.dry_run { "(dry run) " } else { "" };
         print(|out| match self.global.output {

@@ -1,4 +1,5 @@
-//! `discard`: finds out whose the volumes are, shows what would go, asks, and runs the sweep under that order.
+//! `discard`: finds out who owns the volumes, shows what would be deleted, asks for consent, and runs a sweep of those
+//! volumes.
 
 use std::{collections::BTreeSet, io::Write, rc::Rc};
 
@@ -6,8 +7,8 @@ use clap::{ArgGroup, Args};
 use indicatif::ProgressBar;
 
 use super::{
+    connections::Connections,
     question,
-    reach::Reach,
     session::{Session, open_journal, pacer, person},
     signals, sweep,
 };
@@ -39,21 +40,22 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-Each volume gets a snapshot first, so that restore can undo it, and is judged again before every
-step. It never detaches a volume. It deletes a claim, with its finished pods, only if you name the
-claim or give --idle-for. If it is interrupted, run it again. It needs the rights in
-config/iam/discard.json.
+The janitor takes a snapshot of each volume first, so that restore can undo the deletion. It checks
+the volume again before every step, and never detaches one. It deletes a claim and its finished
+pods only if you name the claim or give --idle-for.
+
+If the command is interrupted, run it again. It needs the rights in config/iam/discard.json.
 
 Examples:
-  # Unused volumes from an audit, or from fleet
+  # Delete unused volumes that audit or fleet reported
   ebs-janitor discard pv/pvc-1234 vol-0123456789abcdef0
-  # An idle claim and its volume
+  # Delete an idle claim and its volume
   ebs-janitor discard pvc/data-kafka-3 -n analytics
-  # Every claim of a namespace that has been unused for 90 days
+  # Delete every claim in a namespace that no pod has used for 90 days
   ebs-janitor discard --idle-for 90d -n ci
-  # What a deleted cluster left, as the last line of a teardown script
+  # Delete the volumes that a deleted cluster left, as the last line of a teardown script
   ebs-janitor discard --cluster ci-41 --contexts '*' --yes
-  # Old safety snapshots, where no janitor runs to delete them
+  # Delete old safety snapshots, if no janitor runs to delete them
   ebs-janitor discard --expired-snapshots";
 
 #[derive(Args)]
@@ -63,7 +65,7 @@ pub struct DiscardArgs {
     #[arg(value_name = "VOLUME", group = "which", value_parser = target)]
     targets: Vec<Name>,
 
-    /// Every claim that has been unused for this long, with its volume, unless its PV is Retain
+    /// Delete every claim that has been unused for this long, and its volume. A claim whose PV is Retain stays
     #[arg(long, value_name = "DURATION", group = "which")]
     idle_for: Option<Span>,
 
@@ -71,40 +73,43 @@ pub struct DiscardArgs {
     #[arg(long, short, value_parser = plain_name)]
     namespace: Option<String>,
 
-    /// Every volume that this cluster owned, if it no longer exists
+    /// Delete every volume that belonged to this cluster. The cluster must no longer exist
     #[arg(long, value_name = "NAME", group = "which", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cluster: Option<String>,
 
-    /// No volume: only expire the safety snapshots whose time is over, also those of clusters that are gone
+    /// Delete no volume, and only expire the safety snapshots whose retention is over, including those of clusters that
+    /// are gone
     #[arg(long, group = "which")]
     expired_snapshots: bool,
 
-    /// The contexts that may have a PV for one of the volumes; * and ? match [default: the current]
+    /// The contexts to search for a PV that uses one of the volumes; * and ? are wildcards [default: the current
+    /// context]
     #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
     contexts: Vec<String>,
 
-    /// The live clusters and contexts that need not be read, since you know that they use none of these volumes
+    /// Do not read these live clusters and contexts, because you know that they use none of the volumes
     #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
     unrelated: Vec<String>,
 
-    /// Take a cluster for gone although it has a silent context, a VPC or an etcd disk; never one that answers
+    /// Treat a cluster as gone even if it still has a VPC, an etcd disk or a context that does not answer. A cluster
+    /// that answers is never treated as gone
     #[arg(long)]
     gone: bool,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
 
 fn target(text: &str) -> Result<Name, String> {
-    let name = Name::parse(&[text.to_owned()])
-        .ok()
-        .filter(|name| matches!(name.kind, ObjectKind::Volume | ObjectKind::Pv | ObjectKind::Claim));
-    name.ok_or_else(|| "give a volume id, such as vol-0123456789abcdef0, pv/NAME or pvc/NAME".into())
+    match Name::parse(&[text.to_owned()]) {
+        Ok(name) if matches!(name.kind, ObjectKind::Volume | ObjectKind::Pv | ObjectKind::Claim) => Ok(name),
+        _ => Err("give a volume id, such as vol-0123456789abcdef0, pv/NAME or pvc/NAME".into()),
+    }
 }
 
 impl DiscardArgs {
-    /// Gives each claim its namespace.
+    /// Refuses flags that do not fit together, and gives each named claim the namespace from `-n`.
     fn check(mut self) -> Result<Self, Failure> {
         let names_claim = self.targets.iter().any(|name| name.kind == ObjectKind::Claim);
         let problem = match &self.namespace {
@@ -123,32 +128,33 @@ impl DiscardArgs {
     }
 }
 
-/// A batch, with what the person is shown of it.
-struct Shown {
+/// A batch of volumes, and the preview of it that the user sees.
+struct PreviewedBatch {
     batch: Batch,
     commands: Commands,
     preview: Report,
 }
 
-pub async fn run(global: &Global, order: DiscardArgs, bar: ProgressBar) -> Result<(), Failure> {
+pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
-    let order = order.check()?;
-    question::require_terminal(global, order.yes)?;
+    let args = args.check()?;
+    question::require_terminal(global, args.yes)?;
     let config = global.load_config()?;
-    let reach = Reach::new(global, &config)?;
-    let home = open_home(global, &config, &order).await?;
-    let request = request(global, &config, &order, &reach, home.as_ref()).await?;
+    let connections = Connections::new(global, &config)?;
+    let home = open_home(global, &config, &args).await?;
+    let request = request(global, &config, &args, &connections, home.as_ref()).await?;
     let Preparation { batches, problems, notes, lacks_region } = request.prepare().await;
     if lacks_region {
         return Err(Failure::Usage("it is not clear which region is meant; pass --region".into()));
     }
-    let (home, terms) = (home.and_then(Result::ok), &request.terms);
+    let home = home.and_then(Result::ok);
+    let terms = &request.terms;
     let show = |batch: Batch| {
         let commands = match &home {
             Some(session) if batch.inventory.has_cluster => session.commands(global),
             _ => global.commands_in(&batch.readers.region),
         };
-        Shown { preview: Report::audit(&batch.judge(), &commands), commands, batch }
+        PreviewedBatch { preview: Report::audit(&batch.judge(), &commands), commands, batch }
     };
     let shown = Vec::from_iter(batches.into_iter().map(show));
     let mut outcome = Discarding::new(global.dry_run, problems, notes);
@@ -156,18 +162,19 @@ pub async fn run(global: &Global, order: DiscardArgs, bar: ProgressBar) -> Resul
     if global.dry_run || shown.iter().any(|shown| shown.preview.pause.is_some()) {
         shown.into_iter().for_each(|shown| outcome.add(shown.preview, terms));
     } else {
-        if !order.yes {
-            confirm(&shown, &outcome.notes, order.expired_snapshots)?;
+        if !args.yes {
+            confirm(&shown, &outcome.notes, args.expired_snapshots)?;
         }
-        let (journal, stop) = (open_journal(&config)?, signals::stop_token()?);
-        bar.set_length(going(&shown).len() as u64);
+        let journal = open_journal(&config)?;
+        let stop = signals::stop_token()?;
+        bar.set_length(volumes_to_delete(&shown).len() as u64);
         let notifier = sweep::start_notifier(&config)?;
         let mut listeners: Vec<Rc<dyn Listener>> = vec![Rc::new(ProgressDisplay::start(bar))];
         listeners.extend(notifier.iter().map(|notifier| notifier.clone() as _));
         let listeners = Rc::new(listeners);
-        for Shown { batch, commands, mut preview } in shown {
+        for PreviewedBatch { batch, commands, mut preview } in shown {
             let policy = batch.agreed();
-            // The run reports on the volumes in its order, and the preview on the rest.
+            // The sweep will report on the volumes in its order, so the preview keeps only the other volumes.
             let shown_before = preview.volumes.len();
             preview.volumes.retain(|row| !is_ordered(&policy, row));
             let has_work = preview.volumes.len() < shown_before || batch.has_chores();
@@ -176,7 +183,7 @@ pub async fn run(global: &Global, order: DiscardArgs, bar: ProgressBar) -> Resul
                 let writers = match &home {
                     Some(session) if batch.inventory.has_cluster => session.writers(journal.clone()),
                     _ => Writers {
-                        cloud: reach.ec2(&batch.readers.region).await,
+                        cloud: connections.ec2(&batch.readers.region).await,
                         cluster: None,
                         journal: journal.clone(),
                     },
@@ -199,40 +206,44 @@ pub async fn run(global: &Global, order: DiscardArgs, bar: ProgressBar) -> Resul
     print(|out| match global.output {
         Format::Json => write_json(out, &outcome),
         Format::Csv => csv::write_rows(out, &outcome.volumes, &[]),
-        _ => outcome.write_table(out, order.expired_snapshots),
+        _ => outcome.write_table(out, args.expired_snapshots),
     })?;
     fail_on(outcome.problems)
 }
 
-/// None if no target can be the current cluster's.
+/// Connects to the current cluster and its account. Returns None if no target can belong to that cluster. A failure to
+/// connect is returned as the inner error, because some targets need no cluster.
 async fn open_home(
     global: &Global,
     config: &Config,
-    order: &DiscardArgs,
+    args: &DiscardArgs,
 ) -> Result<Option<Result<Session, Fault>>, Failure> {
-    let needs_cluster = order.idle_for.is_some() || order.targets.iter().any(|name| name.kind != ObjectKind::Volume);
-    if !needs_cluster && (order.cluster.is_some() || !global.has_cluster()?) {
+    let needs_cluster = args.idle_for.is_some() || args.targets.iter().any(|name| name.kind != ObjectKind::Volume);
+    if !needs_cluster && (args.cluster.is_some() || !global.has_cluster()?) {
         return Ok(None);
     }
     let session = match global.context {
         Some(_) => Ok(Session::without_aws(global, config).await?),
         None => Session::connect(global, config).await,
     };
-    Ok(Some(async { session?.with_aws(global, config).await }.await))
+    Ok(Some(match session {
+        Ok(session) => session.with_aws(global, config).await,
+        Err(fault) => Err(fault),
+    }))
 }
 
 async fn request<'a>(
     global: &Global,
     config: &Config,
-    order: &'a DiscardArgs,
-    reach: &'a Reach<'a>,
+    args: &'a DiscardArgs,
+    connections: &'a Connections<'a>,
     home: Option<&Result<Session, Fault>>,
 ) -> Result<Request<'a>, Failure> {
     let mut asked =
-        BTreeSet::from_iter(reach.matching(&order.contexts)?.into_iter().map(|context| context.name.clone()));
+        BTreeSet::from_iter(connections.matching(&args.contexts)?.into_iter().map(|context| context.name.clone()));
     asked.extend(global.context.clone());
-    let mut contexts = reach.contexts.all.clone();
-    let current = match global.context.as_ref().or(reach.contexts.current.as_ref()) {
+    let mut contexts = connections.contexts.all.clone();
+    let current = match global.context.as_ref().or(connections.contexts.current.as_ref()) {
         Some(name) => contexts.iter().find(|context| context.name == *name).cloned(),
         None if global.has_cluster()? => {
             contexts.push(Context { name: "in-cluster".into(), ..Context::default() });
@@ -244,14 +255,14 @@ async fn request<'a>(
         return Err(Failure::Usage(format!("the kubeconfig has no context {name:?}")));
     }
     Ok(Request {
-        targets: &order.targets,
-        namespace: order.namespace.as_deref(),
+        targets: &args.targets,
+        namespace: args.namespace.as_deref(),
         terms: Terms {
-            teardown: order.cluster.clone(),
-            unrelated: order.unrelated.clone(),
-            is_gone: order.gone,
-            is_expiry: order.expired_snapshots,
-            idle_for: order.idle_for.map(|span| span.0),
+            teardown: args.cluster.clone(),
+            unrelated: args.unrelated.clone(),
+            is_gone: args.gone,
+            is_expiry: args.expired_snapshots,
+            idle_for: args.idle_for.map(|span| span.0),
         },
         by: person(),
         config: config.clone(),
@@ -260,7 +271,7 @@ async fn request<'a>(
         current,
         home: home.map(|session| session.as_ref().map(Session::readers).map_err(Fault::clone)),
         region: global.named_region(config).await,
-        connector: reach,
+        connector: connections,
         pacer: pacer(config),
     })
 }
@@ -269,20 +280,21 @@ fn is_ordered(policy: &Policy, row: &Row) -> bool {
     row.facts.id.parse().is_ok_and(|id| policy.order.covers(&id, Vec::new))
 }
 
-fn going(shown: &[Shown]) -> Vec<&Row> {
+fn volumes_to_delete(shown: &[PreviewedBatch]) -> Vec<&Row> {
     shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action != Action::None).collect()
 }
 
-fn confirm(shown: &[Shown], notes: &[String], is_expiry: bool) -> Result<(), Failure> {
-    let going = going(shown);
+/// Shows what would be deleted, and fails unless the user agrees.
+fn confirm(shown: &[PreviewedBatch], notes: &[String], is_expiry: bool) -> Result<(), Failure> {
+    let to_delete = volumes_to_delete(shown);
     let expiring = BTreeSet::from_iter(shown.iter().flat_map(|shown| &shown.preview.snapshots_to_expire));
-    // Any discard expires snapshots on its way, as a sweep does, and that alone needs no consent.
-    if going.is_empty() && (expiring.is_empty() || !is_expiry) {
+    // Every discard also expires old snapshots, as a sweep does. That needs consent only under `--expired-snapshots`.
+    if to_delete.is_empty() && (expiring.is_empty() || !is_expiry) {
         return Ok(());
     }
     let preview = |terminal: &mut dyn Write| {
         if !is_expiry {
-            write_volumes(terminal, "To discard", &going, shown[0].preview.generated_at)?;
+            write_volumes(terminal, "To discard", &to_delete, shown[0].preview.generated_at)?;
         }
         for row in shown.iter().flat_map(|shown| &shown.preview.volumes).filter(|row| row.action == Action::None) {
             writeln!(terminal, "{} stays: {}", row.facts.id, printable(&row.finding.message))?;
@@ -290,13 +302,13 @@ fn confirm(shown: &[Shown], notes: &[String], is_expiry: bool) -> Result<(), Fai
         expiring.iter().try_for_each(|id| writeln!(terminal, "{id} is past its retention, and is to expire"))?;
         notes.iter().try_for_each(|note| writeln!(terminal, "Note: {}", printable(note)))
     };
-    let deed = if is_expiry {
+    let action = if is_expiry {
         "Delete these snapshots"
-    } else if going.iter().any(|row| row.class == Some(Class::DiscardedClaim)) {
+    } else if to_delete.iter().any(|row| row.class == Some(Class::DiscardedClaim)) {
         "Snapshot the volumes, and delete them with their claims and finished pods"
     } else {
         "Snapshot and delete them"
     };
-    let is_agreed = question::is_agreed(&format!("{deed}, in {}?", shown[0].batch.readers.region), preview);
-    is_agreed.then_some(()).ok_or_else(|| Failure::run("nothing was discarded"))
+    let is_agreed = question::is_agreed(&format!("{action}, in {}?", shown[0].batch.readers.region), preview);
+    if is_agreed { Ok(()) } else { Err(Failure::run("nothing was discarded")) }
 }

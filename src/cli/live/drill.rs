@@ -1,4 +1,4 @@
-//! `drill`: proves the janitor in the user's own cluster and account, on a disk of its own.
+//! `drill`: tests the janitor in the user's own cluster and account, on a volume that the drill creates.
 
 use std::time::Duration;
 
@@ -32,14 +32,16 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-The drill strands a new 1 GiB volume on a node, has a real sweep clear it, restores it, and
-removes all that it made. If a janitor leads, that janitor does the sweep. The drill needs the
-rights in config/iam/drill.json; check them with: ebs-janitor doctor --drill
+The drill creates a 1 GiB volume and leaves it attached to a node, as in an incident. A real sweep
+then deletes the volume. The drill restores it, and at the end removes all that it made. If a
+janitor is running with dryRun off, that janitor does the sweep.
+
+The drill needs the rights in config/iam/drill.json. To check them, run: ebs-janitor doctor --drill
 
 Examples:
-  ebs-janitor drill --dry-run                         See what the drill would make
-  ebs-janitor drill                                   Ask, and then run the drill
-  ebs-janitor drill --yes --output json > drill.json  Keep the result for a review";
+  ebs-janitor drill --dry-run                           See what the drill would make
+  ebs-janitor drill                                     Confirm, and then run the drill
+  ebs-janitor drill --yes --output json > drill.json    Keep the result for a review";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -48,7 +50,7 @@ pub struct DrillArgs {
     #[arg(long, value_name = "NAME", value_parser = plain_name)]
     storage_class: Option<String>,
 
-    /// The node to attach the volume to [default: the one with the most free slots]
+    /// The node to attach the volume to [default: the node with the most free attachment slots]
     #[arg(long, value_name = "NAME", value_parser = plain_name)]
     node: Option<String>,
 
@@ -56,7 +58,7 @@ pub struct DrillArgs {
     #[arg(long, short = 'n', value_name = "NAME", value_parser = plain_name, default_value = DEFAULT_NAMESPACE)]
     namespace: String,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
@@ -66,7 +68,8 @@ pub async fn run(global: &Global, args: DrillArgs, bar: ProgressBar) -> Result<(
     question::require_terminal(global, args.yes)?;
     let policy = &Policy::from(global.load_config()?);
     let session = Session::open(global, &policy.config).await?;
-    let (observer, clues) = (&session.observer(&policy.config), &*session.cluster);
+    let observer = &session.observer(&policy.config);
+    let clues = &*session.cluster;
     let request = Request { namespace: args.namespace, storage_class: args.storage_class, node: args.node };
     let (preparation, version, ()) = join!(
         prepare(observer, clues, policy, &request),
@@ -88,7 +91,9 @@ pub async fn run(global: &Global, args: DrillArgs, bar: ProgressBar) -> Result<(
         return Err(Failure::run("nothing was changed"));
     }
 
-    let (stop, journal, commands) = (&signals::stop_token()?, open_journal(&policy.config)?, session.commands(global));
+    let stop = &signals::stop_token()?;
+    let journal = open_journal(&policy.config)?;
+    let commands = session.commands(global);
     let setup_for_sweep = |policy| {
         sweep::setup(
             policy,

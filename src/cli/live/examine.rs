@@ -25,19 +25,26 @@ use crate::{
 };
 
 const EXPLAIN_EXAMPLES: &str = "\
-It writes nothing. It foretells by this machine's configuration, and by the settings that are published.
+This command changes nothing. To predict what the janitor will do, it uses the configuration on
+this machine and the settings that the cluster's janitors have published.
 
 Examples:
-  ebs-janitor explain vol-0123456789abcdef0    A volume that fails with VolumeInUse
-  ebs-janitor explain namespace/shop           A namespace that stays Terminating; project/shop works too
-  ebs-janitor explain pod/db-0 -n shop         A pod that stays Terminating, or will not start
-  ebs-janitor explain pvc/data -n shop         A claim that \"is being deleted\"
-  ebs-janitor explain node/worker-1            A node that an autoscaler cannot remove
-  ebs-janitor explain pv/pvc-1234 -o json      For a script";
+  # A volume that fails with VolumeInUse
+  ebs-janitor explain vol-0123456789abcdef0
+  # A namespace that stays Terminating (project/shop works too)
+  ebs-janitor explain namespace/shop
+  # A pod that stays Terminating, or does not start
+  ebs-janitor explain pod/db-0 -n shop
+  # A claim that \"is being deleted\"
+  ebs-janitor explain pvc/data -n shop
+  # A node that an autoscaler cannot remove
+  ebs-janitor explain node/worker-1
+  # A PV, as JSON for a script
+  ebs-janitor explain pv/pvc-1234 -o json";
 
 #[derive(Args)]
 #[command(after_help = EXPLAIN_EXAMPLES)]
-pub struct Explain {
+pub struct ExplainArgs {
     /// A volume id, or namespace/NAME, project/NAME, pod/NAME, pvc/NAME, pv/NAME, volumeattachment/NAME or node/NAME, in any of kubectl's spellings
     #[arg(value_name = "WHAT", required = true, num_args = 1..=2)]
     target: Vec<String>,
@@ -47,6 +54,7 @@ pub struct Explain {
     namespace: Option<String>,
 }
 
+/// One listing of the cluster and its account, from which a diagnosis is made.
 pub struct Examination {
     policy: Policy,
     session: Session,
@@ -56,8 +64,9 @@ pub struct Examination {
 }
 
 impl Examination {
-    /// Without AWS the pods, claims and namespaces can still be explained, so that only makes a
-    /// problem. Without a kind that causes rest on, any cause could be false.
+    /// Lists the cluster and the account. If AWS cannot be read, the report only notes a problem, because pods, claims
+    /// and namespaces can still be explained. If an essential Kubernetes kind cannot be read, the command fails,
+    /// because any cause that it gave could be false.
     pub async fn begin(global: &Global) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
         let policy = Policy::from(global.load_config()?);
@@ -67,7 +76,8 @@ impl Examination {
             Err(fault) if fault.is_passing() => return Err(fault.into()),
             Err(fault) => (session, Some(fault)),
         };
-        let (mut observer, none_gone) = (session.observer(&policy.config), Default::default());
+        let mut observer = session.observer(&policy.config);
+        let none_gone = Default::default();
         observer.traces_all_records = true;
         let (listing, leadership, minor_version) =
             join!(observer.list(true, &none_gone), session.leadership(&policy.config), session.cluster.minor_version());
@@ -76,7 +86,9 @@ impl Examination {
         if inventory.faults().get(&Source::Snapshots).is_some_and(|fault| fault.cause == Cause::Denied) {
             inventory.note_read(Source::Snapshots, Ok(()));
         }
-        no_aws.into_iter().for_each(|why| inventory.note_read(Source::Volumes, Err(why)));
+        if let Some(why) = no_aws {
+            inventory.note_read(Source::Volumes, Err(why));
+        }
         let is_essential = |source: &Source| matches!(source, Source::Objects(kind) if !Kind::WORKLOADS.contains(kind));
         if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {
             return Err(Failure::run(why));
@@ -85,10 +97,12 @@ impl Examination {
         Ok(Self { policy, session, observer, inventory, setting })
     }
 
-    /// Reads what the causes rest on beyond a listing. A kind that cannot be read becomes a note in the report.
+    /// Reads what a diagnosis needs beyond the listing: Events, CSINodes, StorageClasses, recent writes, and any volume
+    /// that is in doubt. A kind that cannot be read becomes a note in the report.
     pub async fn with_clues(mut self) -> Self {
         if needs_clues(&self.inventory.cluster) {
-            let (pacer, cluster) = (&self.observer.pacer, &self.session.cluster);
+            let pacer = &self.observer.pacer;
+            let cluster = &self.session.cluster;
             let read = async |kind| (kind, pacer.retry(async || cluster.clues(kind).await).await);
             let clues = &mut self.setting.clues;
             for (kind, result) in join_all(ClueKind::iter().map(read)).await {
@@ -111,14 +125,15 @@ impl Examination {
         self
     }
 
-    /// For the audit's rows in an explanation.
+    /// Reads the prices, because an explanation includes the audit's rows with their cost.
     async fn read_prices(&mut self) {
         self.observer.refresh_prices(&self.policy.config).await;
         self.inventory.advisory = self.observer.advisory();
     }
 
-    /// A listing leaves out the pods and volumes that could not concern the janitor.
-    async fn read_also(&mut self, target: &Name) -> Result<(), Failure> {
+    /// Reads the target if the listing does not have it. A listing leaves out the pods and volumes that cannot concern
+    /// the janitor.
+    async fn read_target(&mut self, target: &Name) -> Result<(), Failure> {
         let inventory = &mut self.inventory;
         if target.kind == ObjectKind::Pod && !inventory.cluster.pods.contains_key(&target.key()) {
             let pods = self.observer.objects(Kind::Pod, target.namespace.as_deref()).await?;
@@ -126,7 +141,8 @@ impl Examination {
         }
         let is_unnamed = |id: &_| inventory.cluster.pvs.values().all(|pv| pv.volume.as_ref() != Some(id));
         if let Some(id) = target.volume().filter(|id| !inventory.account.volumes.contains_key(id) && is_unnamed(id)) {
-            // NotFound means nothing in another account.
+            // Stop if the account could not be read or may be the wrong one. In another account, NotFound would not
+            // show that the volume is gone.
             if let Some(why) =
                 [Source::Volumes, Source::Account].iter().find_map(|source| inventory.faults().remove(source))
             {
@@ -144,14 +160,14 @@ impl Examination {
     }
 }
 
-pub async fn explain(global: &Global, args: Explain) -> Result<(), Failure> {
+pub async fn explain(global: &Global, args: ExplainArgs) -> Result<(), Failure> {
     let mut target = Name::parse(&args.target).map_err(Failure::Usage)?;
     let mut examination = Examination::begin(global).await?;
     if target.kind.is_namespaced() {
         target.namespace =
             Some(args.namespace.as_deref().unwrap_or(examination.session.cluster.default_namespace()).into());
     }
-    examination.read_also(&target).await?;
+    examination.read_target(&target).await?;
     examination.read_prices().await;
     let report =
         examination.with_clues().await.diagnose(|diagnosis| diagnosis.explain(&target)).map_err(Failure::run)?;

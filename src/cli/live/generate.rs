@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub enum What {
+pub enum GenerateCommand {
     /// Write a man page for each command into a folder
     Man { folder: PathBuf },
     /// Print the completions for a shell
@@ -20,17 +20,17 @@ pub enum What {
     Schema,
 }
 
-pub fn run(what: What, mut command_line: clap::Command) -> Result<(), Failure> {
+pub fn run(what: GenerateCommand, mut command_line: clap::Command) -> Result<(), Failure> {
     match what {
-        What::Man { folder } => std::fs::create_dir_all(&folder)
+        GenerateCommand::Man { folder } => std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(command_line, &folder))
             .map_err(|error| Failure::run(format!("{}: {error}", folder.display()))),
-        What::Completions { shell } => {
-            // Straight to stdout, clap_complete would panic on a closed pipe.
+        GenerateCommand::Completions { shell } => {
+            // The script goes to a buffer first, because clap_complete panics if it writes to a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command_line, "ebs-janitor", &mut script);
             print(|out| out.write_all(&script))
         }
-        What::Schema => print(|out| out.write_all(Config::schema().as_bytes())),
+        GenerateCommand::Schema => print(|out| out.write_all(Config::schema().as_bytes())),
     }
 }

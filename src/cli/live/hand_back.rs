@@ -22,22 +22,31 @@ use crate::{
 
 #[derive(Args)]
 #[command(after_help = "\
-Run it before a downgrade, after the janitors are stopped or paused: one that leads takes the PVs over again. The
-provisioner then deletes their volumes once they are free, with no snapshot, and ignores ebs-janitor/keep. So a PV is
-left if anything holds it, if it has lost its mark, or if its volume was detached and has no last snapshot yet. To keep
-such a volume, set its PV to Retain. Without AWS, tags cannot be read, so a released PV is returned only if you name
-its volume.")]
-pub struct HandBack {
+Run this command before a downgrade. Stop or pause the janitors first, or the one that leads takes
+the PVs over again.
+
+After a hand-back, the provisioner deletes each volume once it is free. The provisioner takes no
+snapshot, and ignores ebs-janitor/keep. For that reason a PV stays taken over if:
+  - it has a hold,
+  - it has lost its mark, or
+  - its volume was detached and has no last snapshot yet.
+To keep such a volume, set the reclaim policy of its PV to Retain.
+
+Without AWS credentials the volumes' tags cannot be read. A released PV is then handed back only if
+you name its volume.")]
+pub struct HandBackArgs {
     /// Only the PVs of these volumes [default: all]
     #[arg(value_name = "VOLUME")]
     volumes: Vec<VolumeId>,
 }
 
-pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
+pub async fn run(global: &Global, args: HandBackArgs) -> Result<(), Failure> {
     let context = CommandContext::open(global).await?.with_aws_if_possible().await;
-    let journal = (!global.dry_run).then(|| open_journal(&context.config)).transpose()?;
+    let journal = if global.dry_run { None } else { Some(open_journal(&context.config)?) };
     let gate = journal.map(|journal| context.session.gate(&context.observer, journal));
-    let (policy, volumes, by) = (&context.config.clone().into(), &order.volumes.into_iter().collect(), &person());
+    let policy = &context.config.clone().into();
+    let volumes = &args.volumes.into_iter().collect();
+    let by = &person();
     let HandedBack { returned, left, mut problems, .. } =
         hand_back::HandBack { observer: &context.observer, gate: gate.as_ref(), policy, volumes, by }.run().await?;
 
@@ -50,7 +59,10 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
         && let Some(leader) = context.session.leadership(&context.config).await.holder()
     {
         let pause = commands.command(&Advice::Pause);
-        lines.push(format!("{leader} leads, and may take them over again. Stop it, or run this again after: {pause}"));
+        lines.push(format!(
+            "The janitor {leader} is running, and may take these PVs over again. Stop it, or pause it and run \
+             hand-back again. To pause it: {pause}"
+        ));
     }
     let mut left_as_json = Vec::new();
     for (pv, finding) in left {
@@ -60,6 +72,6 @@ pub async fn run(global: &Global, order: HandBack) -> Result<(), Failure> {
         entry["pv"] = json!(pv);
         left_as_json.push(entry);
     }
-    context.say(json!({"handedBack": returned, "left": left_as_json}), &lines)?;
+    context.print_result(json!({"handedBack": returned, "left": left_as_json}), &lines)?;
     fail_on(problems)
 }

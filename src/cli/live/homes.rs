@@ -1,4 +1,4 @@
-//! Leaves an order in every namespace in which some janitor may look for one.
+//! Writes an order, such as a pause, to every namespace in which a janitor may keep its shared state.
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -15,31 +15,38 @@ use crate::{
     engine::ports::Journal,
 };
 
-/// A Lease that nobody has renewed for this long is taken for a leftover, and not for that of a timer.
+/// A Lease counts as in use if it was renewed within this time. The time is long, because a janitor that runs from a
+/// timer renews its Lease only when it runs.
 const IN_USE_WITHIN: Duration = DAY.saturating_mul(8);
 
+/// The namespaces to which an order is written.
 pub struct Homes {
-    /// Each namespace, and whether the order has failed unless it gets there.
+    /// Each namespace, and whether a failure to write there fails the command.
     namespaces: BTreeMap<String, bool>,
-    /// Why a janitor may use yet another namespace.
+    /// A message for the user, if a janitor may be using a namespace that could not be found.
     pub doubt: Option<String>,
 }
 
 impl Homes {
     pub async fn find(context: &CommandContext<'_>) -> Result<Self, Failure> {
-        let (own, now) = (context.home().await?.to_owned(), Timestamp::now());
-        let (mut namespaces, mut doubt) = (BTreeMap::new(), None);
+        let own = context.home().await?.to_owned();
+        let now = Timestamp::now();
+        let mut namespaces = BTreeMap::new();
+        let mut doubt = None;
         match context.observer.pacer.retry(async || context.session.cluster.leases().await).await? {
-            // Where no janitor has led, a discard with no configuration looks in the default namespace.
-            Some(leases) if leases.is_empty() => drop(namespaces.insert(LeaderElection::default().namespace, false)),
+            // If no janitor has ever held a Lease, a `discard` with no configuration uses the default namespace.
+            Some(leases) if leases.is_empty() => {
+                namespaces.insert(LeaderElection::default().namespace, false);
+            }
             Some(leases) => {
                 namespaces.extend(leases.into_iter().map(|(name, it)| (name, now.after(it.renewed) < IN_USE_WITHIN)))
             }
             None if context.lease().await?.is_some_and(|lease| now.after(lease.renewed) < IN_USE_WITHIN) => {}
             None => {
                 doubt = Some(format!(
-                    "the namespace {own} is paused, but no janitor has led there lately, and one in another namespace \
-                     would go on; grant the right to list the Leases named {LEASE_NAME}, as the chart does"
+                    "the namespace {own} is paused, but no janitor has held the Lease there lately, and a janitor in \
+                     another namespace would go on; grant the right to list the Leases named {LEASE_NAME}, as the \
+                     chart does"
                 ))
             }
         }
@@ -57,7 +64,8 @@ impl Homes {
         Ok(self)
     }
 
-    /// Tries every namespace, whatever becomes of the others. Returns whether `edit` changed anything.
+    /// Applies `edit` to the shared state in every namespace, even if some fail. Returns whether `edit` changed
+    /// anything.
     pub async fn update(
         &self,
         context: &CommandContext<'_>,
@@ -66,7 +74,8 @@ impl Homes {
         journal: impl Fn() -> Result<Rc<dyn Journal>, Failure>,
         edit: impl Fn(&mut State) -> bool,
     ) -> Result<bool, Failure> {
-        let (mut has_changed, mut problems) = (false, Vec::new());
+        let mut has_changed = false;
+        let mut problems = Vec::new();
         for (namespace, is_required) in &self.namespaces {
             match context.in_namespace(namespace).update((step, Vec::new()), what.clone(), &journal, &edit).await {
                 Ok(changed) => has_changed |= changed,

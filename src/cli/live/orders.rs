@@ -24,16 +24,18 @@ use crate::{
     engine::observe::Observer,
 };
 
-/// So many orders fill most of the shared state.
+/// The most volumes that one command may expedite. This many orders fill most of the shared state.
 const MOST_EXPEDITED: usize = 5000;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)))]
-#[command(
-    after_help = "It lifts no hold, and the hourly budget still applies.\n\nExample:\n  ebs-janitor expedite --namespace old-project"
-)]
-pub struct Expedite {
-    /// These volumes
+#[command(after_help = "\
+All holds and the hourly budget still apply.
+
+Example:
+  ebs-janitor expedite --namespace old-project")]
+pub struct ExpediteArgs {
+    /// The ids of the volumes to expedite
     #[arg(value_name = "VOLUME", group = "which")]
     volumes: Vec<VolumeId>,
 
@@ -48,17 +50,18 @@ pub struct Expedite {
 
 #[derive(Args)]
 #[command(after_help = "\
-A janitor that still runs publishes its settings again. ebs-janitor status shows the entries.
+To see the entries, run ebs-janitor status. A janitor that is still running publishes its settings
+again, so stop it first.
 
 Example:
   ebs-janitor withdraw once")]
-pub struct Withdraw {
-    /// The entry of the service, or that of single sweeps
+pub struct WithdrawArgs {
+    /// The entry to remove: service for the settings of the service, or once for those of --once
     #[arg(value_name = "ENTRY", value_parser = PossibleValuesParser::new(["service", "once"]).try_map(|name| name.parse::<Publisher>()))]
     publisher: Publisher,
 }
 
-pub async fn withdraw(global: &Global, Withdraw { publisher }: Withdraw) -> Result<(), Failure> {
+pub async fn withdraw(global: &Global, WithdrawArgs { publisher }: WithdrawArgs) -> Result<(), Failure> {
     let context = CommandContext::open(global).await?;
     let remove = |state: &mut State| state.settings.entries.remove(&publisher).is_some();
     let what = json!({"withdrawn": publisher});
@@ -67,37 +70,43 @@ pub async fn withdraw(global: &Global, Withdraw { publisher }: Withdraw) -> Resu
         .update(&context, "withdraw", what, || open_journal(&context.config), remove)
         .await?;
     let cluster = context.session.cluster.name();
-    let line = match was_there {
-        true => format!("Withdrew the entry {publisher} from the published settings of {cluster}."),
-        false => format!("The published settings of {cluster} have no entry {publisher}."),
+    let line = if was_there {
+        format!("Withdrew the entry {publisher} from the published settings of {cluster}.")
+    } else {
+        format!("The published settings of {cluster} have no entry {publisher}.")
     };
-    context.say(json!({"wasPublished": was_there}), &[line])
+    context.print_result(json!({"wasPublished": was_there}), &[line])
 }
 
-pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
+pub async fn expedite(global: &Global, args: ExpediteArgs) -> Result<(), Failure> {
     let context = CommandContext::open(global).await?;
-    // An order that is left where no janitor looks would be obeyed by none.
+    // With no Lease here, no janitor reads this namespace, and the order would have no effect.
     let Some(lease) = context.lease().await? else {
         return Err(Failure::run(format!(
-            "the namespace {} holds no Lease {LEASE_NAME}, so no janitor that writes has run there; \
+            "the namespace {} holds no Lease {LEASE_NAME}, so no janitor has run there with dryRun off; \
              check --context and leaderElection.namespace",
             context.home().await?
         )));
     };
     let inventory = read_for_holds(&context.observer).await?;
     let scope = Scope {
-        volumes: order.volumes.iter().cloned().collect(),
-        namespaces: order.namespaces.iter().map(Into::into).collect(),
+        volumes: args.volumes.iter().cloned().collect(),
+        namespaces: args.namespaces.iter().map(Into::into).collect(),
         ..Scope::default()
     };
     let policy = Policy { order: Order::Sweep(scope), ..context.config.clone().into() };
     let judge = Judge::new(&inventory, &policy, Timestamp::now());
 
-    let (mut orders, mut skipped) = (BTreeMap::new(), BTreeMap::new());
+    let mut orders = BTreeMap::new();
+    let mut skipped = BTreeMap::new();
     for id in judge.volumes_to_expedite() {
         match judge.case(id).order_to_expedite() {
-            Ok(order) => drop(orders.insert(id.clone(), order)),
-            Err(why) => drop(skipped.insert(id, why)),
+            Ok(order) => {
+                orders.insert(id.clone(), order);
+            }
+            Err(why) => {
+                skipped.insert(id, why);
+            }
         }
     }
     if orders.len() > MOST_EXPEDITED {
@@ -121,17 +130,20 @@ pub async fn expedite(global: &Global, order: Expedite) -> Result<(), Failure> {
     )];
     lines.extend(volumes.iter().map(|id| format!("  {id}")));
     let refusals: Vec<String> = skipped.iter().map(|(id, why)| format!("{id} is not expedited: {why}")).collect();
-    lines.extend(refusals.iter().filter(|_| order.volumes.is_empty()).cloned());
+    // If the user named the volumes, the refusals are errors, and are printed as such below.
+    if args.volumes.is_empty() {
+        lines.extend(refusals.iter().cloned());
+    }
     if context.observer.shared.latest().pause_at(judge.now).is_some() {
         lines.push(format!(
             "The janitor is paused, so nothing happens until: {}",
             context.session.commands(global).command(&Advice::Resume)
         ));
     } else if lease.holder.is_none() {
-        lines.push("No janitor leads now, so nothing happens until the next sweep.".into());
+        lines.push("No janitor is running with dryRun off, so nothing happens until the next sweep.".into());
     }
-    context.say(json!({"expedited": volumes, "skipped": skipped}), &lines)?;
-    if order.volumes.is_empty() || refusals.is_empty() { Ok(()) } else { Err(Failure::Run(refusals)) }
+    context.print_result(json!({"expedited": volumes, "skipped": skipped}), &lines)?;
+    if args.volumes.is_empty() || refusals.is_empty() { Ok(()) } else { Err(Failure::Run(refusals)) }
 }
 
 async fn read_for_holds(observer: &Observer) -> Result<Inventory, Failure> {

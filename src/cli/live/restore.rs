@@ -41,15 +41,21 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-It makes the volume and a Retain PV, and prints the claim for you to apply. Running it again makes nothing twice.
-It needs the rights in config/iam/restore.json, and to create PVs.
+This command creates the volume and a PV with the reclaim policy Retain. It prints the claim, for
+you to apply. It is safe to run again, and creates nothing twice. It needs the rights in
+config/iam/restore.json, and the right to create PVs.
 
 Examples:
-  ebs-janitor restore --list -n shop                     What can be brought back, and until when
-  ebs-janitor restore shop/data --dry-run                What would be made
-  ebs-janitor restore shop/data | kubectl apply -f -     The volume, its PV and the claim
-  ebs-janitor restore snap-0123456789abcdef0             An earlier snapshot, or another cluster's
-  ebs-janitor restore vol-0123456789abcdef0 --no-cluster The volume alone, of a cluster that is gone";
+  # List what can be restored in a namespace, and until when
+  ebs-janitor restore --list -n shop
+  # See what would be created
+  ebs-janitor restore shop/data --dry-run
+  # Restore the volume, its PV and the claim
+  ebs-janitor restore shop/data | kubectl apply -f -
+  # Restore from an earlier snapshot, or from a snapshot of another cluster
+  ebs-janitor restore snap-0123456789abcdef0
+  # Restore only the volume, because its cluster is gone
+  ebs-janitor restore vol-0123456789abcdef0 --no-cluster";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -70,17 +76,25 @@ pub struct RestoreArgs {
     #[arg(long, requires = "list")]
     all_clusters: bool,
 
-    /// Make only the volume, with no PV and in no cluster [default: if there is no kubeconfig, for a volume that had none]
+    /// Create only the volume, with no PV and in no cluster. This is the default if there is no kubeconfig and the
+    /// volume belonged to no cluster
     #[arg(long, conflicts_with_all = ["volume_mode", "fs_type"])]
     no_cluster: bool,
 
-    /// A volume that had no PV needs this or --fs-type: Block if it is a raw disk, which Kubernetes would otherwise format
+    /// For a volume that had no PV, give this or --fs-type. Give Block for a raw disk, or Kubernetes will format it
     #[arg(long, value_name = "Filesystem|Block", conflicts_with = "list")]
     volume_mode: Option<VolumeMode>,
 
     /// For a volume that had no PV: its file system, such as ext4 or xfs
     #[arg(long, value_name = "TYPE", value_parser = plain_name, conflicts_with = "list")]
     fs_type: Option<String>,
+}
+
+impl RestoreArgs {
+    /// None with `--list`, where the name only narrows the list.
+    fn name_to_restore(&self) -> Option<&Name> {
+        if self.list { None } else { self.name.as_ref() }
+    }
 }
 
 pub async fn run(global: &Global, args: RestoreArgs) -> Result<(), Failure> {
@@ -98,7 +112,7 @@ pub async fn run(global: &Global, args: RestoreArgs) -> Result<(), Failure> {
     let (mut inventory, mut backups, cluster_name) = observed?;
     Backup::share_claim_details(&mut backups);
     inventory.advisory = observer.advisory();
-    let Some(name) = args.name.as_ref().filter(|_| !args.list) else {
+    let Some(name) = args.name_to_restore() else {
         return list(global, &session.commands(global), &config, &args, &inventory, &backups);
     };
 
@@ -114,9 +128,11 @@ pub async fn run(global: &Global, args: RestoreArgs) -> Result<(), Failure> {
             backup.snapshot.volume
         )));
     }
-    let journal = (!global.dry_run).then(|| open_journal(&config)).transpose()?;
+    let journal = if global.dry_run { None } else { Some(open_journal(&config)?) };
     let gate = journal.map(|journal| session.gate(&observer, journal));
-    let (observer, inventory, cluster_name) = (&observer, &inventory, cluster_name.as_deref());
+    let observer = &observer;
+    let inventory = &inventory;
+    let cluster_name = cluster_name.as_deref();
     let commands = session.commands(global);
     let prices = inventory.prices(&config);
     let restorer = Restorer {
@@ -145,17 +161,19 @@ pub async fn run(global: &Global, args: RestoreArgs) -> Result<(), Failure> {
     printed
 }
 
-/// The volume alone. Its id goes to stdout.
+/// Restores only the volume, with no PV, and prints its id on stdout.
 async fn without_cluster(global: &Global, config: &Config, args: &RestoreArgs) -> Result<(), Failure> {
-    let no_region =
-        || Failure::run("there is no kubeconfig and no region; pass --kubeconfig, or --region for a volume alone");
+    let no_region = || {
+        Failure::run("there is no kubeconfig and no region; pass --kubeconfig, or --region to restore only the volume")
+    };
     let region = global.named_region(config).await.ok_or_else(no_region)?;
     let ec2 = Rc::new(Ec2::new(&region, global.profile.as_deref()).await);
     let readers = Readers::new(&region, ec2.clone(), None);
-    let (observer, commands) = (&Observer::new(readers, pacer(config), None), global.commands_in(&region));
-    let (backups, inventory) =
-        (observer.snapshots_as(None, Backup::recognise).await?, &Inventory::unread(region, Timestamp::now()));
-    let Some(name) = args.name.as_ref().filter(|_| !args.list) else {
+    let observer = &Observer::new(readers, pacer(config), None);
+    let commands = global.commands_in(&region);
+    let backups = observer.snapshots_as(None, Backup::recognise).await?;
+    let inventory = &Inventory::unread(region, Timestamp::now());
+    let Some(name) = args.name_to_restore() else {
         return list(global, &commands, config, args, inventory, &backups);
     };
     let series = choose(&backups, name, args.namespace.as_deref(), NO_CLUSTER)
@@ -164,14 +182,16 @@ async fn without_cluster(global: &Global, config: &Config, args: &RestoreArgs) -
     let SafetySnapshot { id: snapshot, volume: original, .. } = &backup.snapshot;
     if !(args.no_cluster || backup.snapshot.is_ownerless()) {
         return Err(Failure::run(format!(
-            "{original} was a cluster's, and there is no kubeconfig; pass --kubeconfig, or --no-cluster"
+            "{original} belonged to a cluster, and there is no kubeconfig; pass --kubeconfig, or --no-cluster"
         )));
     }
-    let gate = (!global.dry_run).then(|| open_journal(config)).transpose()?.map(|journal| {
+    let journal = if global.dry_run { None } else { Some(open_journal(config)?) };
+    let gate = journal.map(|journal| {
         let writers = Writers { cloud: ec2, cluster: None, journal };
         Gate::new(writers, None, observer, &identity(), &[])
     });
-    let (layout, prices) = (&Layout::default(), Prices::default());
+    let layout = &Layout::default();
+    let prices = Prices::default();
     let restorer = Restorer {
         observer,
         gate: gate.as_ref(),
@@ -198,9 +218,13 @@ async fn without_cluster(global: &Global, config: &Config, args: &RestoreArgs) -
         "Restored"
     };
     _ = writeln!(io::stderr(), "{verb} {original} from {snapshot}, as a volume with no PV and in no cluster.");
-    print(|out| volume.iter().try_for_each(|id| writeln!(out, "{id}")))
+    print(|out| match &volume {
+        Some(id) => writeln!(out, "{id}"),
+        None => Ok(()),
+    })
 }
 
+/// The snapshot to restore from. Warns if there is a newer snapshot that cannot be used.
 fn best_of<'a>(series: &Series<'a>) -> &'a Backup {
     if let Some(why) = series.newer().and_then(|newer| newer.usable().err()) {
         tracing::warn!(
@@ -211,6 +235,7 @@ fn best_of<'a>(series: &Series<'a>) -> &'a Backup {
     series.best
 }
 
+/// Reads the cluster's objects, the safety snapshots and the cluster's name.
 async fn observe(observer: &Observer) -> Result<(Inventory, Vec<Backup>, Option<String>), Fault> {
     let objects =
         observer.list_kinds_and_settings(&[Kind::Namespace, Kind::PersistentVolume, Kind::PersistentVolumeClaim]);
@@ -247,7 +272,7 @@ fn list(
     })
 }
 
-/// Shows the snapshots that the name may have meant.
+/// For a name that does not select one snapshot: prints the snapshots that it may have meant, and returns the error.
 fn ask_for_one(why: NoChoice, name: &Name, config: &Config, inventory: &Inventory) -> Failure {
     let (candidates, failure) = match why {
         NoChoice::Several(all) => {
@@ -273,7 +298,7 @@ fn ask_for_one(why: NoChoice, name: &Name, config: &Config, inventory: &Inventor
             (similar, Failure::run(format!("there is no safety snapshot of {name}: {advice}")))
         }
         NoChoice::Unknown(similar) => {
-            let advice = "for one of those above, give NAMESPACE/CLAIM or its id";
+            let advice = "to choose one of the volumes above, give NAMESPACE/CLAIM or its id";
             (similar, Failure::run(format!("{name} does not name one volume; {advice}")))
         }
     };

@@ -1,4 +1,4 @@
-//! Bare `ebs-janitor`: the service.
+//! The service, which is `ebs-janitor` with no command.
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ use crate::{
 
 const RECONNECT: Duration = Duration::from_secs(5);
 
-/// What a reload replaces.
+/// The parts of the service that a reload of the configuration replaces.
 struct Running {
     policy: Policy,
     session: Session,
@@ -47,19 +47,24 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
         return Err(Failure::Usage("--group-by is for a report; run ebs-janitor audit".into()));
     }
     let policy = load_policy(global, args, no_dry_run)?;
-    let (stop, mut hangups) = (signals::stop_token()?, signals::listen(SignalKind::hangup())?);
+    let stop = signals::stop_token()?;
+    let mut hangups = signals::listen(SignalKind::hangup())?;
     let notifier = start_notifier(&policy.config)?;
     let cluster = Session::without_aws(global, &policy.config).await?;
 
-    let (health, (metrics, registry)) = (Health::new(), Metrics::new(census));
+    let health = Health::new();
+    let (metrics, registry) = Metrics::new(census);
     let metrics = Rc::new(metrics);
     let address = policy.config.listen;
     let listener = TcpListener::bind(address).await;
     let listener = listener.map_err(|error| {
-        Failure::run(format!("cannot listen on {address} ({error}); stop what uses it, or change listen"))
+        Failure::run(format!(
+            "cannot listen on {address} ({error}); stop the program that uses this address, or change listen \
+             in the configuration"
+        ))
     })?;
     tokio::spawn(http::serve(listener, http::routes(health.clone(), registry)));
-    tokio::spawn(systemd::attend(health.clone()));
+    tokio::spawn(systemd::report_health(health.clone()));
     let mut listeners: Vec<Rc<dyn Listener>> = vec![
         Rc::new(health),
         metrics.clone(),
@@ -76,8 +81,8 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
         return Ok(());
     };
     let session = session?;
-    let (identity, mut running) =
-        (identity(), Running { writers: session.writers_for(&policy.config)?, policy, session });
+    let identity = identity();
+    let mut running = Running { writers: session.writers_for(&policy.config)?, policy, session };
     let mut predecessor = None;
     loop {
         let Running { policy, session, writers } = running;
@@ -87,9 +92,12 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
             env!("CARGO_PKG_VERSION"),
             session.region
         );
-        metrics.follow(&policy);
-        let (current, end) = (policy.config.clone(), stop.child_token());
-        let (readers, seed) = (session.readers(), fastrand::u64(..));
+        metrics.show_policy(&policy);
+        let current = policy.config.clone();
+        // Ends this run of the janitor, for a reload or for the exit.
+        let end = stop.child_token();
+        let readers = session.readers();
+        let seed = fastrand::u64(..);
         let setup = Setup {
             policy,
             readers,
@@ -100,7 +108,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
             listener: listener.clone(),
             stop: end.clone(),
             predecessor: predecessor.take(),
-            // Its Events and notifications are read on other hosts, where its own files mean nothing.
+            // The service's Events and notifications are read on other hosts, so their commands name no local file.
             wording: Arc::new(Commands { aws: flag("region", &session.region), ..Commands::default() }),
             small_cluster: SMALL_CLUSTER,
         };
@@ -152,7 +160,8 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
 
 fn load_policy(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<Policy, Failure> {
     let mut policy = args.policy(global, no_dry_run)?;
-    // Commands follow the service's Lease. The service itself follows none, whoever has made one elsewhere.
+    // The service always uses its configured namespace, even if another namespace has a Lease. Only commands search for
+    // the Lease.
     policy.config.leader_election.states_namespace = true;
     Ok(policy)
 }
@@ -165,7 +174,7 @@ fn census(judge: &Judge) -> Vec<(String, String, usize)> {
         .collect()
 }
 
-/// Where the region has to come from the nodes, waits for the API server.
+/// Adds the connection to AWS. If the region must come from the Nodes' labels, retries until the API server answers.
 async fn connect(
     cluster: &Session,
     global: &Global,

@@ -1,4 +1,4 @@
-//! From flags and files to connections.
+//! Opens the connections that the flags and the configuration describe.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -58,7 +58,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Needs no AWS credentials or region, and makes no call.
+    /// Connects to the cluster only. Needs no AWS credentials or region, and makes no call.
     pub async fn without_aws(global: &Global, config: &Config) -> Result<Self, Failure> {
         let is_named = global.kubeconfig.is_some() || global.context.is_some();
         Self::connect(global, config)
@@ -67,7 +67,8 @@ impl Session {
     }
 
     pub async fn connect(global: &Global, config: &Config) -> Result<Self, Fault> {
-        let (kubeconfig, context) = (global.kubeconfig.as_deref(), global.context.as_deref());
+        let kubeconfig = global.kubeconfig.as_deref();
+        let context = global.context.as_deref();
         let cluster = Cluster::connect(kubeconfig, context, Login::MayAsk, Home::of(&config.leader_election)).await?;
         Ok(Self { cluster: cluster.into(), ec2: None, region: String::new() })
     }
@@ -76,9 +77,10 @@ impl Session {
         Ok(Self::without_aws(global, config).await?.with_aws(global, config).await?)
     }
 
-    /// Calls Kubernetes only if nothing else gives the region.
+    /// A copy of this session with a connection to EC2. Calls Kubernetes only if nothing else gives the region.
     pub async fn with_aws(&self, global: &Global, config: &Config) -> Result<Self, Fault> {
-        let (region, profile) = (self.region(global, config).await?, global.profile.as_deref());
+        let region = self.region(global, config).await?;
+        let profile = global.profile.as_deref();
         Ok(Self { cluster: self.cluster.clone(), ec2: Some(Ec2::new(&region, profile).await.into()), region })
     }
 
@@ -93,14 +95,15 @@ impl Session {
         let region = |object| if let Object::Node(node) = object { node.region } else { None };
         let mut regions: BTreeSet<Symbol> =
             self.observer(config).objects(Kind::Node, None).await?.value.into_iter().filter_map(region).collect();
-        let only = regions.pop_first().filter(|_| regions.is_empty()).map(String::from);
-        only.ok_or_else(|| {
-            Fault::refusal("the nodes' labels do not give one AWS region").fixed_by("pass --region or set AWS_REGION")
-        })
+        match regions.pop_first() {
+            Some(only) if regions.is_empty() => Ok(only.into()),
+            _ => Err(Fault::refusal("the nodes' labels do not give one AWS region")
+                .fixed_by("pass --region or set AWS_REGION")),
+        }
     }
 
-    /// With the context, region and profile that were in force, so that no command depends on the
-    /// shell that it is pasted into.
+    /// The flags for suggested commands. They name the context, region and profile in use, so that a command works in
+    /// any shell that it is pasted into.
     pub fn commands(&self, global: &Global) -> Commands {
         Global { context: self.cluster.context().map(str::to_owned), ..global.clone() }.commands_in(&self.region)
     }
@@ -117,17 +120,20 @@ impl Session {
         Writers { cloud, cluster: Some(self.cluster.clone()), journal }
     }
 
-    /// None in a dry run.
+    /// The writers for a sweep, with an open journal. None in a dry run.
     pub fn writers_for(&self, config: &Config) -> Result<Option<Writers>, Failure> {
-        (!config.dry_run).then(|| Ok(self.writers(open_journal(config)?))).transpose()
+        if config.dry_run {
+            return Ok(None);
+        }
+        Ok(Some(self.writers(open_journal(config)?)))
     }
 
-    /// For a command that reads, within the configured limits.
+    /// An observer that keeps to the configured rate limits.
     pub fn observer(&self, config: &Config) -> Observer {
         Observer::new(self.readers(), pacer(config), config.cluster_name.clone())
     }
 
-    /// Who leads, and whether by this configuration.
+    /// Which janitor holds the Lease, and whether it has the same configuration as this command.
     pub async fn leadership(&self, config: &Config) -> Leadership {
         let policy = config.clone().into();
         let lease = self.cluster.lease().await;
@@ -136,7 +142,7 @@ impl Session {
         })
     }
 
-    /// For a person's explicit order.
+    /// A gate for the writes that a person has ordered with a command. Such writes need no Lease.
     pub fn gate(&self, observer: &Observer, journal: Rc<dyn Journal>) -> Gate {
         Gate::new(self.writers(journal), None, observer, &identity(), &[])
     }
@@ -152,6 +158,7 @@ pub fn pacer(config: &Config) -> Rc<Pacer> {
     Pacer::new(&config.limits, Clock::system(), fastrand::u64(..), no_listener()).into()
 }
 
+/// Who runs this command, as `user@host`.
 pub fn person() -> String {
     // Containers and timers often have neither variable.
     let named =
@@ -164,12 +171,13 @@ pub fn hostname() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }
 
-/// Unique to the process: a restarted janitor must not take its predecessor's Lease for its own.
+/// A new name to hold the Lease under. It has a random part, so that a restarted janitor does not mistake the earlier
+/// process's Lease for its own.
 pub fn identity() -> String {
     format!("{}_{:08x}", hostname(), fastrand::u32(..))
 }
 
-/// Stands where EC2 would in a session that has no AWS.
+/// Replaces EC2 in a session that has no AWS connection. Every call fails.
 struct NoAws;
 
 fn no_aws<T>() -> Result<T, Fault> {

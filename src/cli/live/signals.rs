@@ -9,9 +9,11 @@ pub fn listen(kind: SignalKind) -> Result<Signal, Failure> {
     signal(kind).map_err(|error| Failure::run(format!("signals cannot be handled: {error}")))
 }
 
-/// Cancelled by the first signal. Another Ctrl-C exits at once, which is as safe as any crash.
+/// A token that the first Ctrl-C or SIGTERM cancels. A further Ctrl-C exits at once, which is safe because the janitor
+/// can recover from a crash at any point.
 pub fn stop_token() -> Result<CancellationToken, Failure> {
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     let stop = CancellationToken::new();
     let token = stop.clone();
     tokio::spawn(async move {

@@ -59,7 +59,9 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
         OptionFuture::from(audited.as_ref().map(|config| stop.run_until_cancelled(session.leadership(config))));
     let (summary, leadership) = join!(janitor::once(setup), leadership);
     let mut report = Report::of(summary, &commands);
-    leadership.flatten().inspect(|leadership| report.note_leadership(leadership));
+    if let Some(leadership) = leadership.flatten() {
+        report.note_leadership(&leadership);
+    }
     let result = conclude(report, global, args);
     if let Some(notifier) = notifier {
         notifier.finish().await;
@@ -67,7 +69,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool, bar: Progr
     result
 }
 
-/// For one run on this host's clock.
+/// The setup for one sweep, with this host's clock.
 pub fn setup(
     policy: Policy,
     (readers, writers): (Readers, Option<Writers>),
@@ -91,13 +93,12 @@ pub fn setup(
 }
 
 pub fn start_notifier(config: &Config) -> Result<Option<Rc<Notifier>>, Failure> {
-    let url = notify::url(&config.notify).map_err(Failure::Usage)?;
-    url.map(|url| {
-        Notifier::start(url, config.notify.format, Arc::new(Commands::default())).map(Rc::new).map_err(Failure::run)
-    })
-    .transpose()
+    let Some(url) = notify::url(&config.notify).map_err(Failure::Usage)? else { return Ok(None) };
+    let notifier = Notifier::start(url, config.notify.format, Arc::new(Commands::default())).map_err(Failure::run)?;
+    Ok(Some(Rc::new(notifier)))
 }
 
+/// Refuses a plan that was saved from another cluster.
 async fn check_plan(session: &Session, policy: &Policy, args: &SweepArgs) -> Result<(), Failure> {
     let Some((plan, path)) = policy.order.scope().plan.as_ref().zip(args.plan.as_ref()) else { return Ok(()) };
     let namespaces = session.observer(&policy.config).objects(Kind::Namespace, None).await?.value;

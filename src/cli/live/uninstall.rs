@@ -29,24 +29,27 @@ use crate::{
 
 #[derive(Args)]
 #[command(after_help = "\
-It pauses every janitor of the cluster for an hour; stop and remove them within that time. It hands back the PVs that
-hand-back would, and removes the marks that nothing needs. It deletes no volume and no snapshot. The Helm chart runs it
-before it is deleted. Do not run it when you remove the janitor from one host only.
+This command pauses every janitor of the cluster for an hour. Stop and remove the janitors within
+that time. It then hands back the same PVs as hand-back does, and removes the marks that are no
+longer needed. It deletes no volume and no snapshot.
+
+The Helm chart runs this command when you uninstall the chart. Do not run it if you remove the
+janitor from only one of several hosts.
 
 Examples:
   ebs-janitor uninstall --dry-run    See what would be handed back, and what would stay
-  ebs-janitor uninstall --yes        In a script")]
-pub struct Uninstall {
-    /// Do not ask
+  ebs-janitor uninstall --yes        Run without a question, as in a script")]
+pub struct UninstallArgs {
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
 
-pub async fn run(global: &Global, order: Uninstall) -> Result<(), Failure> {
-    question::require_terminal(global, order.yes)?;
+pub async fn run(global: &Global, args: UninstallArgs) -> Result<(), Failure> {
+    question::require_terminal(global, args.yes)?;
     let context = CommandContext::open(global).await?.with_aws_if_possible().await;
     context.observer.refresh_prices(&context.config).await;
-    if !order.yes && !global.dry_run {
+    if !args.yes && !global.dry_run {
         let (preview, _) = undo(global, &context, None).await?;
         let question = format!("Uninstall the janitor from {}?", context.session.cluster.name());
         if !question::is_agreed(&question, |out| preview.write_table(out)) {
@@ -63,7 +66,7 @@ pub async fn run(global: &Global, order: Uninstall) -> Result<(), Failure> {
     fail_on(problems)
 }
 
-/// Somebody's longer pause stays as it is.
+/// Pauses the janitors for an hour, unless a longer pause is already in force.
 async fn pause_for_an_hour(context: &CommandContext<'_>) -> Result<(), Failure> {
     let now = Timestamp::now();
     let own = Pause { since: now, until: Some(now.plus(HOUR)), by: person(), reason: Some("uninstall".into()) };
@@ -71,13 +74,15 @@ async fn pause_for_an_hour(context: &CommandContext<'_>) -> Result<(), Failure> 
     pause_everywhere(context, false, |earlier| earlier.filter(is_longer).unwrap_or(&own).clone()).await
 }
 
-/// With no gate, only shows what it would do. Also returns the writes that failed.
+/// Hands back the PVs and removes the marks. With no gate, only works out what would be done. Also returns a message
+/// for each write that failed.
 async fn undo(
     global: &Global,
     context: &CommandContext<'_>,
     gate: Option<&Gate>,
 ) -> Result<(Leftovers, Vec<String>), Failure> {
-    let (policy, by) = (&Policy::from(context.config.clone()), &person());
+    let policy = &Policy::from(context.config.clone());
+    let by = &person();
     let Uninstalled { handed_back, unmarking, inventory } =
         uninstall::Uninstall { observer: &context.observer, gate, policy, by }.run().await?;
     let undone = Undone {
@@ -87,6 +92,7 @@ async fn undo(
         home: context.home().await?,
         dry_run: gate.is_none(),
     };
-    let (judge, commands) = (Judge::new(&inventory, policy, Timestamp::now()), context.session.commands(global));
+    let judge = Judge::new(&inventory, policy, Timestamp::now());
+    let commands = context.session.commands(global);
     Ok((Leftovers::new(&judge, undone, &commands), handed_back.problems))
 }

@@ -29,38 +29,46 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-It writes nothing. Volumes that are kept, by Retain, ebs-janitor/keep or protect, are named and not awaited.
+This command changes nothing. It names the volumes that are kept (by Retain, ebs-janitor/keep or
+protect), but does not wait for them.
 
 Examples:
+  # Delete a project, and create it again once it and its volumes are gone
   oc delete project shop && ebs-janitor wait project/shop && oc new-project shop
-  ebs-janitor wait namespace/shop --no-volumes    Only until the name is free; needs no AWS credentials
-  ebs-janitor wait pv/pvc-1234 --timeout 1h       A PV and its volume
-  ebs-janitor wait vol-0123456789abcdef0          One volume
+  # Wait only until the name can be used again. This needs no AWS credentials
+  ebs-janitor wait namespace/shop --no-volumes
+  # Wait up to an hour for a PV and its volume
+  ebs-janitor wait pv/pvc-1234 --timeout 1h
+  # Wait for one volume
+  ebs-janitor wait vol-0123456789abcdef0
 
 Exit codes:
-  0 all gone   1 timed out, or could not observe   2 bad usage or configuration";
+  0  Everything is gone
+  1  The wait timed out, or the cluster or AWS could not be read
+  2  The command line or the configuration is wrong";
 
-/// Pauses double from this up to `detach.pollInterval`.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// The first delay between two polls. The delay then doubles, up to `detach.pollInterval`.
+const FIRST_DELAY: Duration = Duration::from_millis(500);
 /// How long the read that begins at the timeout may take.
-const LAST_READ: Duration = Duration::from_secs(5);
+const LAST_READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Wait {
+pub struct WaitArgs {
     /// namespace/NAME, project/NAME, pv/NAME or a volume id
     #[arg(value_name = "WHAT", required = true, num_args = 1..=2)]
     target: Vec<String>,
 
-    /// Give up after this long; 0s looks once
+    /// Give up after this long. With 0s, check once and do not wait
     #[arg(long, value_name = "DURATION", default_value = "10m")]
     timeout: Span,
 
-    /// Await the object alone, and do not call AWS
+    /// Wait only for the object and not for its volumes, and do not call AWS
     #[arg(long)]
     no_volumes: bool,
 }
 
+/// The output of `wait --output json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Conclusion<'a> {
@@ -71,7 +79,8 @@ struct Conclusion<'a> {
     outlook: &'a Outlook,
 }
 
-struct Lookout {
+/// Reads the target and its volumes, and says what still exists.
+struct Poller {
     target: Name,
     with_volumes: bool,
     policy: Policy,
@@ -82,34 +91,40 @@ struct Lookout {
     commands: Commands,
 }
 
-pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
+pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
     let clock = Clock::system();
     let deadline = clock.instant() + args.timeout.0;
-    let mut lookout = Lookout::open(global, &args).await?;
-    let mut outlook = lookout.look().await?;
-    let (mut pause, mut said, mut outage) = (FIRST_PAUSE, String::new(), None);
+    let mut poller = Poller::open(global, &args).await?;
+    let mut outlook = poller.poll().await?;
+    let mut delay = FIRST_DELAY;
+    let mut last_logged = String::new();
+    let mut outage = None;
 
     while !outlook.remaining.is_empty() && clock.instant() < deadline {
-        let news = outage.as_ref().map_or_else(
+        let status = outage.as_ref().map_or_else(
             || format!("waiting for {}", outlook.summary()),
             |fault| format!("cannot observe, and will try again: {fault}"),
         );
-        if news != said {
-            tracing::info!("{news}");
-            said = news;
+        if status != last_logged {
+            tracing::info!("{status}");
+            last_logged = status;
         }
-        pause = pause.min(lookout.policy.config.detach.poll_interval.0);
-        clock.sleep_until(deadline.min(clock.instant() + pause)).await;
-        pause *= 2;
-        match clock.before(deadline + LAST_READ, lookout.look()).await {
-            Some(Ok(latest)) => (outlook, outage) = (latest, None),
+        delay = delay.min(poller.policy.config.detach.poll_interval.0);
+        clock.sleep_until(deadline.min(clock.instant() + delay)).await;
+        delay *= 2;
+        match clock.before(deadline + LAST_READ_TIMEOUT, poller.poll()).await {
+            Some(Ok(latest)) => {
+                outlook = latest;
+                outage = None;
+            }
             Some(Err(fault)) if fault.is_passing() => outage = Some(fault),
             Some(Err(fault)) => return Err(fault.into()),
             None => {}
         }
     }
 
-    let (target, done) = (&lookout.target, outlook.remaining.is_empty());
+    let target = &poller.target;
+    let done = outlook.remaining.is_empty();
     print(|out| match global.output {
         Format::Json => write_json(out, &Conclusion { schema_version: 1, target, done, outlook: &outlook }),
         _ => outlook.write_table(out, target),
@@ -121,15 +136,16 @@ pub async fn run(global: &Global, args: Wait) -> Result<(), Failure> {
         "timed out after {}, waiting for {}; to see why: {}",
         args.timeout,
         outlook.summary(),
-        lookout.commands.command(&Advice::Explain(target.clone()))
+        poller.commands.command(&Advice::Explain(target.clone()))
     );
     Err(Failure::Run(outage.map(|fault| fault.to_string()).into_iter().chain([timed_out]).collect()))
 }
 
-impl Lookout {
-    async fn open(global: &Global, args: &Wait) -> Result<Self, Failure> {
+impl Poller {
+    async fn open(global: &Global, args: &WaitArgs) -> Result<Self, Failure> {
         global.output.require(&[Format::Table, Format::Json])?;
-        let (target, with_volumes) = (Name::parse(&args.target).map_err(Failure::Usage)?, !args.no_volumes);
+        let target = Name::parse(&args.target).map_err(Failure::Usage)?;
+        let with_volumes = !args.no_volumes;
         if !matches!(target.kind, ObjectKind::Namespace | ObjectKind::Pv | ObjectKind::Volume) {
             return Err(Failure::Usage(format!(
                 "wait takes a namespace, a PV or a volume; for {target}, use kubectl wait --for=delete"
@@ -139,9 +155,10 @@ impl Lookout {
             return Err(Failure::Usage(format!("--no-volumes leaves nothing to wait for, since {target} is a volume")));
         }
         let policy = Policy::from(global.load_config()?);
-        let session = match with_volumes {
-            true => Session::open(global, &policy.config).await?,
-            false => Session::without_aws(global, &policy.config).await?,
+        let session = if with_volumes {
+            Session::open(global, &policy.config).await?
+        } else {
+            Session::without_aws(global, &policy.config).await?
         };
         Ok(Self {
             waiter: Waiter::new(target.clone(), with_volumes),
@@ -155,7 +172,7 @@ impl Lookout {
         })
     }
 
-    async fn look(&mut self) -> Result<Outlook, Fault> {
+    async fn poll(&mut self) -> Result<Outlook, Fault> {
         self.read_cluster().await?;
         let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
         self.waiter.follow(&judge);
@@ -172,20 +189,23 @@ impl Lookout {
                 volumes.into_iter().filter(|id| self.inventory.account.absent.get(id) == Some(&Absence::Unlisted));
             let (_, unread) =
                 self.observer.poll(Coverage::default(), unlisted.collect()).await?.update(&mut self.inventory.account);
-            unread.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))?;
+            if let Some((_, fault)) = unread.into_iter().next() {
+                return Err(fault);
+            }
         }
         Ok(self.waiter.outlook(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
     }
 
     async fn read_cluster(&mut self) -> Result<(), Fault> {
-        let (observer, kind) = (&self.observer, self.target.kind);
+        let observer = &self.observer;
+        let kind = self.target.kind;
         let mut objects = Vec::new();
         if kind == ObjectKind::Pv || (kind == ObjectKind::Namespace && self.with_volumes) {
             objects.extend(observer.objects(Kind::PersistentVolume, None).await?.value);
         }
         if kind == ObjectKind::Namespace {
             let contents = |kind| observer.objects(kind, Some(&self.target.name));
-            // They only say what the namespace waits for, so the right to list them is optional.
+            // Pods and claims only show what the namespace waits for, so a failure to list them is ignored.
             let (pods, claims) = join!(contents(Kind::Pod), contents(Kind::PersistentVolumeClaim));
             objects.extend([pods, claims].into_iter().flatten().flat_map(|listing| listing.value));
             objects.extend(observer.objects(Kind::Namespace, None).await?.value);

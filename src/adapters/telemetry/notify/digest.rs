@@ -14,7 +14,8 @@ use crate::domain::{
     work::Outcome,
 };
 
-/// Slack cuts a message at 40,000 characters, and nobody reads that many.
+/// A Slack message lists at most this many volumes. Slack cuts a message at 40,000 characters, and nobody reads a long
+/// list.
 const MOST_SLACK_VOLUMES: usize = 20;
 const LONGEST_SLACK_LINE: usize = 1000;
 
@@ -27,6 +28,7 @@ pub enum Topic {
     Finished,
 }
 
+/// One notification, about all the volumes that had the same kind of event.
 pub struct Digest<'a> {
     pub topic: Topic,
     pub cluster: Option<&'a str>,
@@ -82,7 +84,8 @@ impl Digest<'_> {
         digest
     }
 
-    /// With markup off, so that no name can format, link or mention.
+    /// The digest as a Slack message. Markup is off, so that a name cannot format text, make a link or mention
+    /// somebody.
     pub fn slack(&self) -> Value {
         let mut lines = vec![self.summary()];
         let mut rows = Vec::from_iter(self.volumes);
@@ -117,10 +120,10 @@ impl Digest<'_> {
         let claim = row.facts.claim.as_ref().map(|claim| format!(" ({claim})")).unwrap_or_default();
         let (what, command) = match (self.topic, row.outcome) {
             (Topic::Finished, Some(outcome)) => (
-                row.error
-                    .as_ref()
-                    .filter(|_| outcome == Outcome::Failed)
-                    .map_or(outcome.to_string(), |why| format!("failed: {why}")),
+                match &row.error {
+                    Some(why) if outcome == Outcome::Failed => format!("failed: {why}"),
+                    _ => outcome.to_string(),
+                },
                 row.undo().map(|undo| self.wording.command(&undo)).map(|command| format!(". To restore it: {command}")),
             ),
             (Topic::Expiring, _) => (

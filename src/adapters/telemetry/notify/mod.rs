@@ -1,5 +1,5 @@
-//! Gathers what happened into digests and posts them to a webhook, on a task of its own, so that
-//! the receiver can delay no sweep.
+//! Gathers events into digests and posts them to a webhook. The posting runs in its own task, so that a slow webhook
+//! cannot delay a sweep.
 
 mod digest;
 
@@ -27,30 +27,33 @@ use crate::{
 };
 
 const URL_VARIABLE: &str = "EBS_JANITOR_WEBHOOK_URL";
-/// Marks are announced once none has come for this long, while there is time to act on them.
+/// Marks are announced once no new mark has come for this long. The wait is short, so that people still have time to
+/// keep a volume.
 const MARKS_SETTLE: Duration = Duration::from_secs(3);
-/// Endings are announced when the sweep falls idle, or at the latest after this long.
+/// Finished volumes are announced when the sweep has no more work, or at the latest after this long.
 const LONGEST_DELAY: Duration = MINUTE.saturating_mul(5);
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPTS: u32 = 3;
-/// All that a receiver can delay an exit by.
-const LAST_CALL: Duration = Duration::from_secs(3);
-/// Past this many unsent items, news is dropped rather than memory grown.
+/// The longest time that the process waits for the webhook before it exits.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The most messages that may wait to be sent. Later ones are dropped, so that memory stays limited.
 const BACKLOG: usize = 20_000;
 
-enum News {
+/// What the `Notifier` tells the task that posts to the webhook.
+enum Message {
     Cluster(Option<String>),
     Volume(Topic, Box<Row>),
     Idle,
 }
 
+/// Listens to a sweep, and passes its events to the task that posts them.
 pub struct Notifier {
-    sender: RefCell<Option<Sender<News>>>,
+    sender: RefCell<Option<Sender<Message>>>,
     task: RefCell<Option<JoinHandle<()>>>,
     cluster: RefCell<Option<String>>,
 }
 
-/// The URL is a secret, so no error quotes it.
+/// The webhook's URL, if one is configured. The URL is a secret, so no error quotes it.
 pub fn url(settings: &Notify) -> Result<Option<Url>, String> {
     let (source, text) = match (&settings.url_file, std::env::var(URL_VARIABLE)) {
         (Some(path), _) => (
@@ -71,22 +74,22 @@ impl Notifier {
         let client = Client::builder().timeout(POST_TIMEOUT).build();
         let client = client.map_err(|error| format!("notifications cannot be sent: {}", root_cause(&error)))?;
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        let task = tokio::spawn(Courier { client, url, format, wording, cluster: None }.run(receiver));
+        let task = tokio::spawn(WebhookPoster { client, url, format, wording, cluster: None }.run(receiver));
         Ok(Self { sender: Some(sender).into(), task: Some(task).into(), cluster: None.into() })
     }
 
-    /// Sends what is left.
+    /// Sends the notifications that are still waiting.
     pub async fn finish(&self) {
         self.sender.take();
         if let Some(task) = self.task.take()
-            && timeout(LAST_CALL, task).await.is_err()
+            && timeout(EXIT_TIMEOUT, task).await.is_err()
         {
             tracing::warn!("the webhook is too slow, so a notification may be lost");
         }
     }
 
-    fn send(&self, news: News) {
-        if self.sender.borrow().as_ref().is_some_and(|sender| sender.try_send(news).is_err()) {
+    fn send(&self, message: Message) {
+        if self.sender.borrow().as_ref().is_some_and(|sender| sender.try_send(message).is_err()) {
             tracing::warn!("the webhook has fallen too far behind, so a notification is dropped");
         }
     }
@@ -97,24 +100,25 @@ impl Listener for Notifier {
         match update {
             Update::Survey { judge, .. } if self.cluster.borrow().as_deref() != judge.cluster_name => {
                 self.cluster.replace(judge.cluster_name.map(str::to_owned));
-                self.send(News::Cluster(self.cluster.borrow().clone()));
+                self.send(Message::Cluster(self.cluster.borrow().clone()));
             }
             Update::Marked(row) => match row.class {
-                Some(Class::ExpiredClaim) => self.send(News::Volume(Topic::Expiring, row.clone())),
-                // A discard has no grace period in which anybody could act on the news.
+                Some(Class::ExpiredClaim) => self.send(Message::Volume(Topic::Expiring, row.clone())),
+                // A discard has no grace period, so nobody could act on a notice of its marks.
                 Some(class) if class.is_by_order() => {}
-                _ => self.send(News::Volume(Topic::Marked, row.clone())),
+                _ => self.send(Message::Volume(Topic::Marked, row.clone())),
             },
             Update::Finished(row) if row.outcome != Some(Outcome::Spared) => {
-                self.send(News::Volume(Topic::Finished, row.clone()))
+                self.send(Message::Volume(Topic::Finished, row.clone()))
             }
-            Update::Idle => self.send(News::Idle),
+            Update::Idle => self.send(Message::Idle),
             _ => {}
         }
     }
 }
 
-struct Courier {
+/// The task that gathers messages into digests and posts them.
+struct WebhookPoster {
     client: Client,
     url: Url,
     format: NotifyFormat,
@@ -122,19 +126,25 @@ struct Courier {
     cluster: Option<String>,
 }
 
-impl Courier {
-    async fn run(mut self, mut receiver: Receiver<News>) {
-        let (mut marked, mut finished) = (BTreeMap::<Topic, Vec<Row>>::new(), Vec::new());
-        let (mut marks_due, mut all_due) = (None::<Instant>, None::<Instant>);
+impl WebhookPoster {
+    async fn run(mut self, mut receiver: Receiver<Message>) {
+        let mut marked = BTreeMap::<Topic, Vec<Row>>::new();
+        let mut finished = Vec::new();
+        // When the marks must be sent.
+        let mut marks_due: Option<Instant> = None;
+        // When everything that waits must be sent.
+        let mut all_due: Option<Instant> = None;
         loop {
-            let news = match marks_due.into_iter().chain(all_due).min() {
+            // None means that a deadline has passed, and Some(None) that the channel is closed.
+            let message = match marks_due.into_iter().chain(all_due).min() {
                 Some(due) => timeout_at(due, receiver.recv()).await.ok(),
                 None => Some(receiver.recv().await),
             };
-            let (now, is_closed) = (Instant::now(), matches!(news, Some(None)));
-            match news.flatten() {
-                Some(News::Cluster(name)) => self.cluster = name,
-                Some(News::Volume(topic, row)) => {
+            let now = Instant::now();
+            let is_closed = matches!(message, Some(None));
+            match message.flatten() {
+                Some(Message::Cluster(name)) => self.cluster = name,
+                Some(Message::Volume(topic, row)) => {
                     all_due.get_or_insert(now + LONGEST_DELAY);
                     if topic != Topic::Finished {
                         marks_due = Some(now + MARKS_SETTLE);
@@ -143,8 +153,8 @@ impl Courier {
                         finished.push(*row);
                     }
                 }
-                Some(News::Idle) if !finished.is_empty() => all_due = Some(now),
-                Some(News::Idle) | None => {}
+                Some(Message::Idle) if !finished.is_empty() => all_due = Some(now),
+                Some(Message::Idle) | None => {}
             }
             let sends_all = all_due.take_if(|due| *due <= now).is_some() || is_closed;
             if marks_due.take_if(|due| *due <= now || sends_all).is_some() {
@@ -170,12 +180,12 @@ impl Courier {
         for attempt in 1..=ATTEMPTS {
             let reply = self.client.post(self.url.clone()).json(&body).send().await;
             let Err(error) = reply.and_then(reqwest::Response::error_for_status) else { return };
-            // Only the kind of failure: even an error's cause can quote the URL's host.
-            let why = error
-                .status()
-                .map_or(if error.is_timeout() { "a timeout".into() } else { "no connection".into() }, |status| {
-                    status.to_string()
-                });
+            // Log only the kind of failure, because even the cause of an error can quote the host of the secret URL.
+            let why = match error.status() {
+                Some(status) => status.to_string(),
+                None if error.is_timeout() => "a timeout".into(),
+                None => "no connection".into(),
+            };
             tracing::warn!("a notification failed, on attempt {attempt} of {ATTEMPTS}: {why}");
             if attempt < ATTEMPTS {
                 sleep(Duration::from_secs(attempt.into())).await;

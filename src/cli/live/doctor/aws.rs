@@ -1,4 +1,4 @@
-//! Whether EC2 answers, and what it allows. None of this needs the cluster.
+//! Checks whether EC2 answers, and what it allows. These checks also run when the cluster cannot be reached.
 
 use std::{rc::Rc, time::Duration};
 
@@ -24,7 +24,7 @@ use crate::{
     views::doctor::{Check, Needs, Status, Topic, dry_run},
 };
 
-const ADVISORY_PATIENCE: Duration = Duration::from_secs(4);
+const ADVISORY_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Account {
     pub ec2: Rc<Ec2>,
@@ -32,7 +32,7 @@ pub struct Account {
     pub pacer: Rc<Pacer>,
 }
 
-/// The account is None if there is no region to look for it in.
+/// Checks the region, the credentials and the rights to read. Returns no account if no region is known.
 pub async fn examine(
     global: &Global,
     config: &Config,
@@ -44,7 +44,7 @@ pub async fn examine(
         None => global.named_region(config).await,
     };
     let Some(region) = region else {
-        let message = "neither the configuration, the AWS settings nor the nodes' labels give one";
+        let message = "no region was found in the configuration, the AWS settings or the nodes' labels";
         return (None, vec![Topic::Region.failed(message, "pass --region or set AWS_REGION")]);
     };
     let pacer = pacer(config);
@@ -60,11 +60,14 @@ pub async fn examine(
 }
 
 impl Account {
-    /// Each read is made for real, with a filter that matches nothing.
+    /// Makes each Describe call for real, with a filter that matches nothing.
     async fn try_reads(&self, needs: Needs) -> Vec<Check> {
         use AwsAction::*;
-        let (ec2, volumes, instances) = (&self.ec2, [dry_run::nothing("vol")], [dry_run::nothing("i")]);
-        let (snapshot, sent) = (dry_run::nothing("snap"), Timestamp::now());
+        let ec2 = &self.ec2;
+        let volumes = [dry_run::nothing("vol")];
+        let instances = [dry_run::nothing("i")];
+        let snapshot = dry_run::nothing("snap");
+        let sent = Timestamp::now();
         let dates = join!(
             self.pacer.read(DescribeVolumes, async || Ok(ec2
                 .volumes(VolumeQuery::RestoredFrom(&snapshot), None)
@@ -87,7 +90,7 @@ impl Account {
         let mut checks = vec![Topic::Credentials.ok("EC2 accepts them")];
         let date = answers.iter().find_map(|(_, answer)| *answer.as_ref().ok()?);
         checks.push(match check_clock(date, sent, Timestamp::now()) {
-            Ok(()) if date.is_none() => Topic::Clock.skipped("EC2 has not told its time"),
+            Ok(()) if date.is_none() => Topic::Clock.skipped("EC2's answers had no time to compare with"),
             Ok(()) => Topic::Clock.ok("within a minute of EC2's"),
             Err(fault) => Topic::Clock.error(&fault),
         });
@@ -101,9 +104,11 @@ impl Account {
         checks
     }
 
-    /// The janitor works without these, so their lack is a warning. The question to CloudWatch costs $0.00001.
+    /// Tries CloudWatch and the Price List. The janitor works without them, so a failure is only a warning. The call to
+    /// CloudWatch costs $0.00001.
     async fn try_advisory_reads(&self, config: &Config, needs: Needs) -> Vec<Check> {
-        let (now, volumes) = (Timestamp::now(), [dry_run::nothing("vol")]);
+        let now = Timestamp::now();
+        let volumes = [dry_run::nothing("vol")];
         let query = MetricQuery { volumes: &volumes, start: now - MINUTE, end: now, period: MINUTE };
         let metrics = self.try_once(AwsAction::GetMetricData, async { self.ec2.writes(query, None).await.map(drop) });
         let prices = async {
@@ -118,11 +123,10 @@ impl Account {
         };
         let asks_for_prices = cost::configured_multiple(&self.region, &config.prices).is_none();
         let (metrics, prices) = join!(metrics, OptionFuture::from(asks_for_prices.then_some(prices)));
-        let loss = match needs.expires_claims {
-            true => {
-                "an orphan that is being written to is not held, and only claims with the condition Unused can expire"
-            }
-            false => "an orphan that is being written to is not held, and unused volumes get fewer dates",
+        let loss = if needs.expires_claims {
+            "an orphan that is being written to is not held, and only claims with the condition Unused can expire"
+        } else {
+            "an orphan that is being written to is not held, and unused volumes get fewer dates"
         };
         let check = |(action, result, loss): (&str, Result<(), Fault>, &str)| match result {
             Ok(()) => Topic::Iam.ok(format!("{action} is allowed")),
@@ -139,11 +143,11 @@ impl Account {
 
     async fn try_once(&self, action: AwsAction, call: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
         let attempt = self.pacer.attempt(self.pacer.permit(action, 0).await, call);
-        let answer = self.pacer.clock.before(self.pacer.clock.instant() + ADVISORY_PATIENCE, attempt).await;
-        answer.unwrap_or_else(|| Err(Fault::new(Cause::Unavailable, "it got no answer in time")))
+        let answer = self.pacer.clock.before(self.pacer.clock.instant() + ADVISORY_TIMEOUT, attempt).await;
+        answer.unwrap_or_else(|| Err(Fault::new(Cause::Unavailable, "the call timed out")))
     }
 
-    /// What `fleet` asks beyond an audit, and `discard` where a volume has no cluster.
+    /// Tries the extra reads that `fleet` needs. `discard` needs them too, for a volume that has no cluster.
     pub async fn try_fleet_reads(&self) -> Vec<Check> {
         let (in_eks, vpcs, regions) = join!(
             self.pacer.read(AwsAction::ListClusters, async || self.ec2.eks_clusters(None).await.map(drop)),
@@ -160,7 +164,8 @@ impl Account {
         vec![check("eks:ListClusters", in_eks), check("ec2:DescribeVpcs", vpcs), check("ec2:DescribeRegions", regions)]
     }
 
-    /// One at a time, so that nothing follows a DryRun that the endpoint carried out.
+    /// Tries each write with DryRun. The calls are made one at a time, so that the check can stop if the endpoint
+    /// ignores DryRun and makes the change.
     pub async fn dry_run(&self, needs: Needs, judge: &Judge<'_>) -> Vec<Check> {
         if needs.drills {
             let why =
@@ -169,7 +174,8 @@ impl Account {
         }
         let mut checks = Vec::new();
         for call in dry_run::plan(needs, judge) {
-            let (change, action) = (&call.change, call.change.action());
+            let change = &call.change;
+            let action = change.action();
             let answer = self.pacer.read(action, async || self.ec2.dry_run(change).await).await;
             if let Ok(Reply::Done(_)) = answer {
                 let message = format!("the endpoint ignored DryRun and carried out {action}, so no more is tried");

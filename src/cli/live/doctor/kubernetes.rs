@@ -1,4 +1,4 @@
-//! Whether the API server answers, and what it allows.
+//! Checks whether the API server answers, and what it allows.
 
 use futures::future::try_join_all;
 
@@ -9,7 +9,8 @@ use crate::{
 };
 
 pub async fn examine(session: &Session, config: &Config, needs: Needs) -> Vec<Check> {
-    let (cluster, pacer) = (&session.cluster, session.observer(config).pacer);
+    let cluster = &session.cluster;
+    let pacer = session.observer(config).pacer;
     let election = &config.leader_election;
     let needed = rights::needed(needs, &election.namespace, !election.states_namespace);
     let checks = async {

@@ -28,18 +28,19 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-Give it the configuration and credentials of the janitor that it is to vouch for. It changes nothing: RBAC is checked
-by access reviews, and IAM by EC2's DryRun. It exits 1 if any check fails.
+Run this command with the configuration and the credentials of the janitor that you want to check.
+It changes nothing: it checks RBAC with access reviews, and IAM with EC2's DryRun. It exits 1 if
+any check fails.
 
 Examples:
-  ebs-janitor doctor                 What the configuration needs as it stands
-  ebs-janitor doctor --no-dry-run    What going live would need
-  ebs-janitor doctor --restore       Whether you could undo a deletion";
+  ebs-janitor doctor                 Check what the present configuration needs
+  ebs-janitor doctor --no-dry-run    Check what the janitor would need with dryRun off
+  ebs-janitor doctor --restore       Check that you could undo a deletion";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Doctor {
-    /// Check what going live would need, whatever dryRun says; still changes nothing
+pub struct DoctorArgs {
+    /// Check what the janitor would need with dryRun off. The check still changes nothing
     #[arg(long, conflicts_with = "dry_run")]
     no_dry_run: bool,
 
@@ -55,12 +56,12 @@ pub struct Doctor {
     #[arg(long, conflicts_with_all = ["no_dry_run", "discard"])]
     drill: bool,
 
-    /// Also check the rights that fleet needs, as discard does for the volumes of a cluster that is gone
+    /// Also check the rights that fleet needs. discard needs them too, for the volumes of a deleted cluster
     #[arg(long)]
     fleet: bool,
 }
 
-pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
+pub async fn run(global: &Global, doctor: DoctorArgs) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json])?;
     let policy = SweepArgs::default().policy(global, doctor.no_dry_run)?;
     let needs = if doctor.drill {
@@ -72,8 +73,8 @@ pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
     };
     let needs = Needs { sees_fleet: doctor.fleet, ..needs };
 
-    let mut checks = on_this_host(global, &policy, needs);
-    checks.extend(from_afar(global, &policy, needs).await);
+    let mut checks = check_this_host(global, &policy, needs);
+    checks.extend(check_cluster_and_account(global, &policy, needs).await);
     let diagnosis = Diagnosis::new(checks, policy.config.dry_run && !needs.discards && !needs.drills);
     print(|out| match global.output {
         Format::Json => write_json(out, &diagnosis),
@@ -85,7 +86,7 @@ pub async fn run(global: &Global, doctor: Doctor) -> Result<(), Failure> {
     }
 }
 
-fn on_this_host(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
+fn check_this_host(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
     let path = global.config.as_deref().or(Some(Path::new(files::DEFAULT_CONFIG)).filter(|path| path.exists()));
     let source = path.map_or("the defaults".into(), |path| path.display().to_string());
     let mut checks = setup::configuration(&source, policy, needs);
@@ -103,9 +104,10 @@ fn files_in_use(global: &Global) -> String {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let kubeconfig =
         global.kubeconfig.as_ref().map(|path| path.display().to_string()).or_else(|| variable("KUBECONFIG"));
-    let credentials = match variable("AWS_ACCESS_KEY_ID").filter(|_| global.profile.is_none()) {
-        Some(_) => Some("AWS_ACCESS_KEY_ID".to_owned()),
-        None => variable("AWS_SHARED_CREDENTIALS_FILE"),
+    let credentials = if variable("AWS_ACCESS_KEY_ID").is_some() && global.profile.is_none() {
+        Some("AWS_ACCESS_KEY_ID".to_owned())
+    } else {
+        variable("AWS_SHARED_CREDENTIALS_FILE")
     };
     format!(
         "the kubeconfig is {}; AWS credentials are looked for in {}",
@@ -124,19 +126,20 @@ fn state_folder(config: &Config, needs: Needs) -> Check {
     }
 }
 
-async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
+async fn check_cluster_and_account(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check> {
     let (session, mut checks) = match Session::connect(global, &policy.config).await {
         Ok(session) => (Some(session), Vec::new()),
         Err(fault) => (None, vec![Topic::Cluster.error(&fault)]),
     };
     let mut policy = policy.clone();
-    // A cluster that cannot be asked fails the checks that follow.
+    // An error is ignored here, because the checks that follow meet it again and report it.
     if let Some(session) = &session
         && let Ok(home) = session.cluster.home().await
     {
         policy.config.leader_election.namespace = home.to_owned();
     }
-    let (policy, config) = (&policy, &policy.config);
+    let policy = &policy;
+    let config = &policy.config;
     let in_cluster = async {
         match &session {
             Some(session) => kubernetes::examine(session, config, needs).await,
@@ -150,8 +153,11 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     let lacks_rights = has_failed(Topic::Rbac) || has_failed(Topic::Iam);
     let obstacle =
         [Topic::Cluster, Topic::Region, Topic::Credentials, Topic::Clock].into_iter().find(|t| has_failed(*t));
-    let Some((session, account)) = session.zip(account).filter(|_| obstacle.is_none()) else {
-        let why = format!("nor is the rest checked, until the {} check passes", obstacle.unwrap_or(Topic::Cluster));
+    let (Some(session), Some(account), None) = (session, account, obstacle) else {
+        let why = format!(
+            "the account and the remaining checks are skipped until the {} check passes",
+            obstacle.unwrap_or(Topic::Cluster)
+        );
         checks.push(Topic::Account.skipped(why));
         return checks;
     };
@@ -163,13 +169,15 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     let lease = observer.pacer.retry(async || observer.readers.cluster()?.lease().await);
     let (listing, lease) = join!(observer.list(true, &gone), lease);
     let judge = Judge::new(&listing.inventory, policy, Timestamp::now());
-    checks.extend(of_listing(&judge, lacks_rights));
+    checks.extend(check_listing(&judge, lacks_rights));
     if let Ok(lease) = &lease {
         checks.extend(setup::taken_over(lease.as_ref().map(|lease| &lease.value), &judge, &session.commands(global)));
     }
     checks.push(match lease {
         Ok(lease) => setup::lease(lease.as_ref().map(|lease| &lease.value), &judge),
-        Err(fault) if fault.cause == Cause::Denied && lacks_rights => Topic::Lease.skipped("it may not be read"),
+        Err(fault) if fault.cause == Cause::Denied && lacks_rights => {
+            Topic::Lease.skipped("these credentials may not read the Lease")
+        }
         Err(fault) => Topic::Lease.error(&fault),
     });
     if !listing.inventory.lacks(Source::Account) {
@@ -178,8 +186,8 @@ async fn from_afar(global: &Global, policy: &Policy, needs: Needs) -> Vec<Check>
     checks
 }
 
-/// A denial that an earlier check has named is not counted twice.
-fn of_listing(judge: &Judge, lacks_rights: bool) -> Vec<Check> {
+/// The checks that need a full listing. A denial that an earlier check has reported is not reported again.
+fn check_listing(judge: &Judge, lacks_rights: bool) -> Vec<Check> {
     let faults = judge.inventory.faults();
     let is_misnamed = judge.cluster_name.is_some_and(|name| contradiction(judge.inventory, name).is_some());
     let topic_of = |source: &Source| match source {
@@ -188,8 +196,8 @@ fn of_listing(judge: &Judge, lacks_rights: bool) -> Vec<Check> {
         Source::State => Topic::SharedState,
         _ => Topic::Listing,
     };
-    let news = faults.iter().filter(|(_, fault)| !(fault.cause == Cause::Denied && lacks_rights));
-    let mut checks: Vec<Check> = news.map(|(source, fault)| topic_of(source).error(fault)).collect();
+    let unreported = faults.iter().filter(|(_, fault)| !(fault.cause == Cause::Denied && lacks_rights));
+    let mut checks: Vec<Check> = unreported.map(|(source, fault)| topic_of(source).error(fault)).collect();
     checks.dedup();
     if !faults.contains_key(&Source::State) {
         checks.push(setup::shared_state(judge));
@@ -199,15 +207,20 @@ fn of_listing(judge: &Judge, lacks_rights: bool) -> Vec<Check> {
     let hosts: Vec<_> = inventory.cluster.nodes.values().filter_map(|node| node.instance.as_ref()).collect();
     let found = hosts.iter().filter(|id| inventory.account.instances.contains_key(id)).count();
     if found > 0 {
-        checks
-            .push(Topic::Account.ok(format!("it has the instances of {found} of the {}", count(hosts.len(), "node"))));
+        checks.push(
+            Topic::Account
+                .ok(format!("the account has the instances of {found} of the {}", count(hosts.len(), "node"))),
+        );
     }
     match faults.keys().find(|source| **source != Source::State) {
         Some(Source::Account) if is_misnamed => {}
-        Some(source) => checks.push(Topic::ClusterTags.skipped(format!("not without reading {source}"))),
+        Some(source) => {
+            checks.push(Topic::ClusterTags.skipped(format!("the tags cannot be checked without reading {source}")))
+        }
         None => {
-            let (volumes, pvs) = (count(judge.volume_ids().len(), "volume"), count(inventory.cluster.pvs.len(), "PV"));
-            checks.push(Topic::Listing.ok(format!("all that a verdict needs can be read: {volumes}, {pvs}")));
+            let volumes = count(judge.volume_ids().len(), "volume");
+            let pvs = count(inventory.cluster.pvs.len(), "PV");
+            checks.push(Topic::Listing.ok(format!("everything that the janitor needs can be read: {volumes}, {pvs}")));
             checks.extend(setup::cluster_tags(judge).into_iter().chain(setup::protected_names(judge)));
             checks.extend(setup::untracked(judge).into_iter().chain(setup::snapshot_tags(judge)));
         }

@@ -1,4 +1,5 @@
-//! Lists each account once in each region, under limits of its own, however many clusters ask for it.
+//! Lists each account once in each region, however many clusters are there. Each account and region has its own rate
+//! limits.
 
 use std::{
     cell::RefCell,
@@ -24,33 +25,37 @@ use crate::{
     views::{advice::flag, fleet::Place},
 };
 
-pub struct Listed {
+/// One account in one region, and its listing.
+pub struct ListedAccount {
     pub account: String,
     pub region: String,
     pub profile: Option<String>,
     pub ec2: Rc<Ec2>,
-    /// It has the pacer of this account and region, and remembers their prices, dates and snapshots.
+    /// The observer holds the pacer of this account and region, and remembers their prices, dates of last use and
+    /// snapshots.
     pub observer: Observer,
     pub listing: AccountListing,
 }
 
+/// An AWS profile, and what has been learned of its account. No name means the default credentials.
 struct Profile {
     name: Option<String>,
     account: OnceCell<String>,
-    /// The first region that accepted its credentials.
+    /// The first region that accepted the profile's credentials.
     works_in: RefCell<Option<String>>,
-    /// The regions that its account has enabled, which are all in its own partition.
+    /// The regions that the account has enabled. They are all in the account's partition.
     regions: OnceCell<Result<Vec<String>, Fault>>,
-    /// By region, since STS refuses everybody in one that the account has not enabled.
+    /// STS's refusals, by region. A refusal may apply to one region only, because STS refuses every call in a region
+    /// that the account has not enabled.
     refusals: RefCell<BTreeMap<String, Fault>>,
 }
 
-type Listings = BTreeMap<(String, String), Rc<OnceCell<Result<Rc<Listed>, Fault>>>>;
+type Listings = BTreeMap<(String, String), Rc<OnceCell<Result<Rc<ListedAccount>, Fault>>>>;
 
 pub struct Accounts<'a> {
     config: &'a Config,
     profiles: Vec<Profile>,
-    /// By account and region.
+    /// The listings, by account and region.
     listings: RefCell<Listings>,
     problems: RefCell<Vec<String>>,
 }
@@ -74,8 +79,8 @@ impl<'a> Accounts<'a> {
         self.listings.borrow().keys().next().map(|(_, region)| region.clone())
     }
 
-    /// The accounts that can be listed in this region.
-    pub async fn list(&self, region: &str) -> Vec<Rc<Listed>> {
+    /// Lists every profile's account in this region, and returns the listings that succeeded.
+    pub async fn list(&self, region: &str) -> Vec<Rc<ListedAccount>> {
         join_all(self.profiles.iter().map(|profile| self.list_with(profile, region)))
             .await
             .into_iter()
@@ -83,10 +88,11 @@ impl<'a> Accounts<'a> {
             .collect()
     }
 
-    /// Lists each profile that no region so far has accepted in a region of its own, which may be in another partition.
-    pub async fn list_at_home(&self) {
-        let homeless = self.profiles.iter().filter(|profile| profile.works_in.borrow().is_none());
-        join_all(homeless.map(async |profile| {
+    /// For each profile that no region has accepted so far, tries the profile's own default region, which may be in
+    /// another partition.
+    pub async fn list_in_default_regions(&self) {
+        let not_accepted = self.profiles.iter().filter(|profile| profile.works_in.borrow().is_none());
+        join_all(not_accepted.map(async |profile| {
             if let Some(region) = conventional_region(profile.name.as_deref()).await {
                 self.list_with(profile, &region).await;
             }
@@ -96,7 +102,9 @@ impl<'a> Accounts<'a> {
 
     pub async fn list_every_region(&self) {
         join_all(self.profiles.iter().map(async |profile| match self.regions_of(profile).await {
-            Some(Ok(regions)) => drop(join_all(regions.iter().map(|region| self.list_with(profile, region))).await),
+            Some(Ok(regions)) => {
+                join_all(regions.iter().map(|region| self.list_with(profile, region))).await;
+            }
             Some(Err(why)) => {
                 self.problems.borrow_mut().push(format!("the regions of {} are not known: {why}", profile.title()))
             }
@@ -105,7 +113,7 @@ impl<'a> Accounts<'a> {
         .await;
     }
 
-    /// None if its credentials work nowhere.
+    /// The regions that the profile's account has enabled. None if no region has accepted the profile's credentials.
     async fn regions_of<'p>(&self, profile: &'p Profile) -> Option<&'p Result<Vec<String>, Fault>> {
         let region = profile.works_in.borrow().clone()?;
         let ask = async || {
@@ -115,29 +123,36 @@ impl<'a> Accounts<'a> {
         Some(profile.regions.get_or_init(ask).await)
     }
 
-    /// Forgets each failure in a region that the account has not enabled, or that is in another partition. Such an
-    /// account has nothing there. A region in `named` that no account has is still a failure.
-    pub async fn excuse_disabled_regions(&self, named: &[String]) {
+    /// Forgets each failure in a region that the account has not enabled, or that is in another partition, because the
+    /// account has nothing there. A region that the user `named` is still a failure if no account could be listed in
+    /// it.
+    pub async fn forget_failures_in_disabled_regions(&self, named: &[String]) {
         let is_listed = |cell: &OnceCell<Result<_, _>>| cell.get().is_some_and(Result::is_ok);
         let listed = BTreeSet::from_iter(
             self.listings.borrow().iter().filter(|(_, cell)| is_listed(cell)).map(|((_, region), _)| region.clone()),
         );
         for profile in &self.profiles {
-            let is_its = |account: &String| profile.account.get() == Some(account);
+            let is_this_account = |account: &String| profile.account.get() == Some(account);
             let has_failure = !profile.refusals.borrow().is_empty()
-                || self.listings.borrow().iter().any(|((account, _), cell)| is_its(account) && !is_listed(cell));
+                || self
+                    .listings
+                    .borrow()
+                    .iter()
+                    .any(|((account, _), cell)| is_this_account(account) && !is_listed(cell));
             if has_failure && let Some(Ok(enabled)) = self.regions_of(profile).await {
-                let counts =
+                let is_real_failure =
                     |region: &String| enabled.contains(region) || (named.contains(region) && !listed.contains(region));
-                profile.refusals.borrow_mut().retain(|region, _| counts(region));
-                self.listings
-                    .borrow_mut()
-                    .retain(|(account, region), cell| !is_its(account) || is_listed(cell) || counts(region));
+                profile.refusals.borrow_mut().retain(|region, _| is_real_failure(region));
+                self.listings.borrow_mut().retain(|(account, region), cell| {
+                    !is_this_account(account) || is_listed(cell) || is_real_failure(region)
+                });
             }
         }
     }
 
-    async fn list_with(&self, profile: &Profile, region: &str) -> Option<Rc<Listed>> {
+    /// Lists the profile's account in one region, unless that is already done. A failure is stored for the report, and
+    /// gives None.
+    async fn list_with(&self, profile: &Profile, region: &str) -> Option<Rc<ListedAccount>> {
         let identify = async || {
             if profile.refusals.borrow().contains_key(region) {
                 return Err(());
@@ -147,22 +162,26 @@ impl<'a> Accounts<'a> {
             if account.is_ok() {
                 profile.works_in.replace(Some(region.into()));
             }
-            account.map_err(|why| drop(profile.refusals.borrow_mut().insert(region.into(), why)))
+            account.map_err(|why| {
+                profile.refusals.borrow_mut().insert(region.into(), why);
+            })
         };
         let account = profile.account.get_or_try_init(identify).await.ok()?.clone();
         let cell = self.listings.borrow_mut().entry((account.clone(), region.into())).or_default().clone();
         let list = async || {
-            let (ec2, pacer) = (Rc::new(Ec2::new(region, profile.name.as_deref()).await), pacer(self.config));
-            let observer = Observer::new(Readers::of_aws(region, ec2.clone(), None), pacer, None);
+            let ec2 = Rc::new(Ec2::new(region, profile.name.as_deref()).await);
+            let observer = Observer::new(Readers::of_aws(region, ec2.clone(), None), pacer(self.config), None);
             let (listing, ..) =
                 join!(observer.list_account(), observer.refresh_prices(self.config), observer.refresh_snapshots());
-            let (region, profile) = (region.into(), profile.name.clone());
-            Ok(Rc::new(Listed { account, region, profile, ec2, observer, listing: listing? }))
+            let region = region.into();
+            let profile = profile.name.clone();
+            Ok(Rc::new(ListedAccount { account, region, profile, ec2, observer, listing: listing? }))
         };
         cell.get_or_init(list).await.clone().ok()
     }
 
-    /// With what could not be listed. `contexts` are those for a suggested discard to read.
+    /// Returns a `Place` for each account and region that was listed, and a message for each that could not be.
+    /// `contexts` is the value of `--contexts` in a suggested `discard`.
     pub async fn into_places(
         self,
         global: &Global,
@@ -170,9 +189,11 @@ impl<'a> Accounts<'a> {
         neighbours: &Rc<Neighbours>,
         snapshot_uses: &BTreeMap<usize, SnapshotUses>,
     ) -> (Vec<Place>, Vec<String>) {
-        let (mut places, mut problems) = (Vec::new(), self.problems.into_inner());
+        let mut places = Vec::new();
+        let mut problems = self.problems.into_inner();
         for profile in &self.profiles {
-            let (title, refusals) = (profile.title(), profile.refusals.take());
+            let title = profile.title();
+            let refusals = profile.refusals.take();
             match profile.account.get() {
                 Some(_) => problems
                     .extend(refusals.iter().map(|(region, why)| format!("{title} cannot be used in {region}: {why}"))),
@@ -202,7 +223,7 @@ impl Profile {
     }
 }
 
-impl Listed {
+impl ListedAccount {
     async fn into_place(
         self,
         global: &Global,

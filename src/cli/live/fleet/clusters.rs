@@ -10,13 +10,13 @@ use std::{
 use futures::future::join_all;
 use tokio::sync::Mutex;
 
-use super::accounts::{Accounts, Listed};
+use super::accounts::{Accounts, ListedAccount};
 use crate::{
     adapters::cluster::Cluster,
     cli::{
         global::Global,
         live::{
-            reach::{ConcurrencyLimit, Reach},
+            connections::{ConcurrencyLimit, Connections},
             session::{Session, pacer},
         },
     },
@@ -36,16 +36,16 @@ use crate::{
 pub struct Clusters<'a> {
     global: &'a Global,
     config: &'a Config,
-    reach: &'a Reach<'a>,
+    connections: &'a Connections<'a>,
     accounts: &'a Accounts<'a>,
-    /// For Nodes that have no region label.
+    /// The region to use for a cluster whose Nodes have no region label.
     usual_region: Option<String>,
     identities: ConcurrencyLimit,
     listings: ConcurrencyLimit,
-    /// Whether it has been read, for each cluster that some context has led to.
+    /// Each cluster that a context has led to, and whether that cluster has been read.
     seen: RefCell<Vec<(Identity, Rc<Mutex<bool>>)>>,
     neighbours: RefCell<Neighbours>,
-    /// By the cluster's place among the neighbours.
+    /// Each cluster's uses of snapshots, by the cluster's index in `neighbours`.
     snapshot_uses: RefCell<BTreeMap<usize, SnapshotUses>>,
 }
 
@@ -53,24 +53,33 @@ impl<'a> Clusters<'a> {
     pub fn new(
         global: &'a Global,
         config: &'a Config,
-        reach: &'a Reach<'a>,
+        connections: &'a Connections<'a>,
         accounts: &'a Accounts<'a>,
         usual_region: Option<String>,
     ) -> Self {
-        let (identities, listings) =
-            (ConcurrencyLimit::new(8, Duration::from_secs(1)), ConcurrencyLimit::new(4, Duration::from_secs(10)));
-        let (seen, neighbours, snapshot_uses) = Default::default();
-        Self { global, config, reach, accounts, usual_region, identities, listings, seen, neighbours, snapshot_uses }
+        Self {
+            global,
+            config,
+            connections,
+            accounts,
+            usual_region,
+            identities: ConcurrencyLimit::new(8, Duration::from_secs(1)),
+            listings: ConcurrencyLimit::new(4, Duration::from_secs(10)),
+            seen: RefCell::default(),
+            neighbours: RefCell::default(),
+            snapshot_uses: RefCell::default(),
+        }
     }
 
     pub fn take_snapshot_uses(&self) -> BTreeMap<usize, SnapshotUses> {
         self.snapshot_uses.take()
     }
 
-    /// What the clusters name, with the contexts that were not read or not `asked` for.
+    /// Returns what the clusters that were read refer to, and the contexts that could not be read or were not `asked`
+    /// for.
     pub fn into_neighbours(self, asked: &[&Context]) -> Neighbours {
         let mut neighbours = self.neighbours.into_inner();
-        for context in self.reach.contexts.all.iter().filter(|context| !asked.contains(context)) {
+        for context in self.connections.contexts.all.iter().filter(|context| !asked.contains(context)) {
             neighbours.unread.push(UnreadContext {
                 context: context.clone(),
                 why: NotRead::NotAsked,
@@ -80,35 +89,38 @@ impl<'a> Clusters<'a> {
         neighbours
     }
 
-    /// None if another context has led to the same cluster.
+    /// Audits the cluster of one context. Returns None if that cluster was already read through another context.
     pub async fn audit(&self, context: &Context) -> Result<Option<Audited>, Fault> {
         let note = |why, instances| {
             self.neighbours.borrow_mut().unread.push(UnreadContext { context: context.clone(), why, instances })
         };
-        let cluster = self.reach.connect(context).await.inspect_err(|_| note(NotRead::NoCredentials, Vec::new()))?;
+        let cluster =
+            self.connections.connect(context).await.inspect_err(|_| note(NotRead::NoCredentials, Vec::new()))?;
         let identified =
             self.identities.take(identify_cluster(&*cluster, &pacer(self.config))).await.map_err(|(why, fault)| {
                 note(why, Vec::new());
                 fault
             })?;
         let known = self.seen.borrow().iter().find(|(it, _)| it.is_same_as(&identified.identity)).cloned();
-        let turn = known.map_or_else(Rc::default, |(_, turn)| turn);
-        self.seen.borrow_mut().push((identified.identity.clone(), turn.clone()));
-        // One context may lack a right that the next has.
-        let mut is_read = turn.lock().await;
+        let read_flag = known.map_or_else(Rc::default, |(_, read_flag)| read_flag);
+        self.seen.borrow_mut().push((identified.identity.clone(), read_flag.clone()));
+        // Contexts of the same cluster take turns until one succeeds, because one context may lack a right that the
+        // next has.
+        let mut is_read = read_flag.lock().await;
         if *is_read {
             return Ok(None);
         }
-        let audit = match identified.identity.instances.is_empty() {
-            true => self.audit_by_volumes(context, cluster).await,
-            false => self.audit_by_nodes(context, cluster, &identified).await,
+        let audit = if identified.identity.instances.is_empty() {
+            self.audit_by_volumes(context, cluster).await
+        } else {
+            self.audit_by_nodes(context, cluster, &identified).await
         };
         *is_read = audit.is_ok();
         audit.map(Some).inspect_err(|_| note(NotRead::Incomplete, identified.identity.instances.clone()))
     }
 
-    /// The accounts in these regions or, if there is none, in the usual one.
-    async fn list_in(&self, regions: &BTreeSet<String>) -> Vec<Rc<Listed>> {
+    /// Lists the accounts in these regions. If `regions` is empty, lists them in the usual region.
+    async fn list_in(&self, regions: &BTreeSet<String>) -> Vec<Rc<ListedAccount>> {
         let regions = if regions.is_empty() { Vec::from_iter(&self.usual_region) } else { Vec::from_iter(regions) };
         join_all(regions.into_iter().map(|region| self.accounts.list(region))).await.concat()
     }
@@ -119,8 +131,9 @@ impl<'a> Clusters<'a> {
         cluster: Rc<Cluster>,
         identified: &ClusterIdentity,
     ) -> Result<Audited, Fault> {
-        let has_nodes =
-            |it: &Rc<Listed>| identified.identity.instances.iter().any(|id| it.listing.instances.contains_key(id));
+        let has_nodes = |it: &Rc<ListedAccount>| {
+            identified.identity.instances.iter().any(|id| it.listing.instances.contains_key(id))
+        };
         let home = self.list_in(&identified.regions).await.into_iter().find(has_nodes).ok_or_else(|| {
             Fault::refusal("its nodes are in none of the accounts that were listed")
                 .fixed_by("add its profile to --profiles")
@@ -128,7 +141,7 @@ impl<'a> Clusters<'a> {
         self.audit_in(&home, context, cluster, None).await
     }
 
-    /// A cluster with no EC2 node belongs where its PVs' volumes are.
+    /// Audits a cluster that has no EC2 node, in the account that has the volumes of its PVs.
     async fn audit_by_volumes(&self, context: &Context, cluster: Rc<Cluster>) -> Result<Audited, Fault> {
         let observer = Session { cluster: cluster.clone(), ec2: None, region: String::new() }.observer(self.config);
         let kinds = [&[Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod][..], &Kind::WORKLOADS].concat();
@@ -146,7 +159,7 @@ impl<'a> Clusters<'a> {
 
     async fn audit_in(
         &self,
-        home: &Listed,
+        home: &ListedAccount,
         context: &Context,
         cluster: Rc<Cluster>,
         cluster_name: Option<String>,
@@ -157,7 +170,7 @@ impl<'a> Clusters<'a> {
         if let Some((_, why)) = inventory.faults().into_iter().find(|(source, _)| *source != Source::State) {
             return Err(why);
         }
-        let aimed =
+        let flags_for_cluster =
             Global { context: Some(context.name.clone()), profile: home.profile.clone(), ..self.global.clone() };
         let policy = Config { cluster_name, ..self.config.clone() }.into();
         home.observer.advise(&mut inventory, &policy).await;
@@ -166,7 +179,7 @@ impl<'a> Clusters<'a> {
             self.add_neighbour(context, &inventory, &observer).await,
             home.account.as_str().into(),
             &Judge::new(&inventory, &policy, Timestamp::now()),
-            aimed.commands_in(&home.region),
+            flags_for_cluster.commands_in(&home.region),
         );
         if audit.without_leader.is_some() {
             let session = Session { cluster, ec2: None, region: String::new() };
@@ -179,8 +192,8 @@ impl<'a> Clusters<'a> {
 
     async fn add_neighbour(&self, context: &Context, inventory: &Inventory, observer: &Observer) -> usize {
         let uses = observer.snapshot_uses().await;
-        let place = self.neighbours.borrow_mut().add(context.clone(), &inventory.cluster);
-        self.snapshot_uses.borrow_mut().insert(place, uses);
-        place
+        let index = self.neighbours.borrow_mut().add(context.clone(), &inventory.cluster);
+        self.snapshot_uses.borrow_mut().insert(index, uses);
+        index
     }
 }

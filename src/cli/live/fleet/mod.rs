@@ -10,7 +10,7 @@ use futures::{future::join_all, join};
 use indicatif::ProgressBar;
 
 use self::{accounts::Accounts, clusters::Clusters};
-use super::reach::Reach;
+use super::connections::Connections;
 use crate::{
     adapters::telemetry::progress::ProgressDisplay,
     cli::{
@@ -29,18 +29,21 @@ use crate::{
 };
 
 const EXAMPLES: &str = "\
-It writes nothing, and needs the rights in config/iam/fleet.json. It exits 1 if anything could not be read, and still
-reports the rest.
+This command changes nothing. It needs the rights in config/iam/fleet.json. If a cluster or an
+account cannot be read, the command reports the rest and exits 1.
 
 Examples:
-  ebs-janitor fleet                                         Every context, in the account of the usual credentials
-  ebs-janitor fleet --profiles prod,staging --regions all   Also the regions where no cluster is left
+  # Audit every context, in the account of your default AWS credentials
+  ebs-janitor fleet
+  # Audit two accounts, including the regions where no cluster is left
+  ebs-janitor fleet --profiles prod,staging --regions all
+  # Total the waste of some clusters by the tag team, as CSV
   ebs-janitor fleet --contexts 'prod-*' --group-by tag:team -o csv";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Survey {
-    /// Only these contexts of the kubeconfig; * and ? match [default: all]
+pub struct FleetArgs {
+    /// Only these contexts of the kubeconfig; * and ? are wildcards [default: all]
     #[arg(long, value_name = "GLOB,...", value_delimiter = ',')]
     contexts: Vec<String>,
 
@@ -48,12 +51,12 @@ pub struct Survey {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub profiles: Vec<String>,
 
-    /// These regions as well as the clusters' own, or all
+    /// Read these regions as well as the clusters' own. Give all for every enabled region
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = plain_name)]
     regions: Vec<String>,
 
-    /// Total the waste by cluster, account, region, namespace, kind, tag:KEY or label:KEY. With several, a volume
-    /// counts under the first that it has. CSV then holds the totals
+    /// Total the waste by cluster, account, region, namespace, kind, tag:KEY or label:KEY. If you give several keys, a
+    /// volume counts under the first key that it has. CSV output then holds the totals
     #[arg(long, value_name = "KEY,...")]
     group_by: Option<GroupBy>,
 
@@ -65,28 +68,33 @@ pub struct Survey {
     #[arg(long)]
     fail_on_orphans: bool,
 
-    /// List every unused volume in the table, and not only the dearest
+    /// List every unused volume in the table, and not only the most expensive
     #[arg(long)]
     all: bool,
 }
 
-pub async fn run(global: &Global, survey: Survey, bar: ProgressBar) -> Result<(), Failure> {
-    // One name cannot be that of every cluster.
+pub async fn run(global: &Global, args: FleetArgs, bar: ProgressBar) -> Result<(), Failure> {
+    // `clusterName` is ignored, because it names one cluster and this command reads many.
     let config = Config { cluster_name: None, ..global.load_config()? };
-    let mut patterns = [survey.contexts, Vec::from_iter(global.context.clone())].concat();
-    patterns.extend(patterns.is_empty().then(|| "*".to_owned()));
-    let reach = Reach::new(global, &config)?;
-    let contexts = reach.matching(&patterns)?;
-    let profiles = survey.profiles.into_iter().chain(global.profile.clone()).map(Some);
-    let profiles = Some(Vec::from_iter(profiles)).filter(|given| !given.is_empty()).unwrap_or(vec![None]);
+    let mut patterns = [args.contexts, Vec::from_iter(global.context.clone())].concat();
+    if patterns.is_empty() {
+        patterns.push("*".to_owned());
+    }
+    let connections = Connections::new(global, &config)?;
+    let contexts = connections.matching(&patterns)?;
+    let mut profiles = Vec::from_iter(args.profiles.into_iter().chain(global.profile.clone()).map(Some));
+    if profiles.is_empty() {
+        // None stands for the default credentials.
+        profiles.push(None);
+    }
     let usual_region = Global { profile: profiles[0].clone(), ..global.clone() }.named_region(&config).await;
     let accounts = Accounts::new(&config, profiles);
-    let clusters = Clusters::new(global, &config, &reach, &accounts, usual_region.clone());
+    let clusters = Clusters::new(global, &config, &connections, &accounts, usual_region.clone());
 
     bar.set_length(contexts.len() as u64);
     let progress = ProgressDisplay::start(bar.clone());
     let (every, named): (Vec<_>, Vec<_>) =
-        survey.regions.into_iter().chain(global.region.clone()).partition(|name| name == "all");
+        args.regions.into_iter().chain(global.region.clone()).partition(|name| name == "all");
     let audits = join_all(contexts.iter().map(async |context| {
         let audit = clusters.audit(context).await;
         bar.inc(1);
@@ -94,7 +102,9 @@ pub async fn run(global: &Global, survey: Survey, bar: ProgressBar) -> Result<()
     }));
     let (audits, _) = join!(audits, join_all(named.iter().map(|region| accounts.list(region))));
     match accounts.any_region().or(usual_region) {
-        Some(region) => drop(accounts.list(&region).await),
+        Some(region) => {
+            accounts.list(&region).await;
+        }
         None if contexts.is_empty() => {
             return Err(Failure::Usage(
                 "there is no context and no region; give --regions NAME, or set AWS_REGION".into(),
@@ -102,14 +112,16 @@ pub async fn run(global: &Global, survey: Survey, bar: ProgressBar) -> Result<()
         }
         None => {}
     }
-    accounts.list_at_home().await;
+    accounts.list_in_default_regions().await;
     if !every.is_empty() {
         accounts.list_every_region().await;
     }
-    accounts.excuse_disabled_regions(&named).await;
+    accounts.forget_failures_in_disabled_regions(&named).await;
     drop(progress);
 
-    let (mut audited, mut unreadable, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut audited = Vec::new();
+    let mut unreadable = Vec::new();
+    let mut notes = Vec::new();
     for (context, audit) in contexts.iter().map(|context| context.name.clone()).zip(audits) {
         match audit {
             Ok(Some(audit)) => audited.push(audit),
@@ -123,16 +135,20 @@ pub async fn run(global: &Global, survey: Survey, bar: ProgressBar) -> Result<()
     let mut fleet = Fleet::join(&places, audited, unreadable, problems, &config.clone().into(), Timestamp::now());
     drop((places, neighbours));
     fleet.notes.extend(notes);
-    survey.group_by.iter().for_each(|key| fleet.group_by(key));
+    if let Some(key) = &args.group_by {
+        fleet.group_by(key);
+    }
     match global.output {
-        Format::Table => print(|out| fleet.write_table(out, survey.all))?,
+        Format::Table => print(|out| fleet.write_table(out, args.all))?,
         Format::Json => print(|out| write_json(out, &fleet))?,
-        Format::Csv => print_csv(&fleet.snapshots, survey.snapshots, |out| fleet.write_csv(out))?,
+        Format::Csv => print_csv(&fleet.snapshots, args.snapshots, |out| fleet.write_csv(out))?,
         Format::Html => print(|out| fleet.write_html(out))?,
     }
-    match fleet.problems.is_empty() {
-        true if survey.fail_on_orphans && fleet.would_act() => Err(Failure::Orphans),
-        true => Ok(()),
-        false => Err(Failure::Run(fleet.problems)),
+    if !fleet.problems.is_empty() {
+        Err(Failure::Run(fleet.problems))
+    } else if args.fail_on_orphans && fleet.would_act() {
+        Err(Failure::Orphans)
+    } else {
+        Ok(())
     }
 }

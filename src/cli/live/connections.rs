@@ -1,4 +1,5 @@
-//! Connections to many of a kubeconfig's contexts, of which some will wait for a login that never comes.
+//! Connects to many of a kubeconfig's contexts. The exec plugins of some contexts may wait for ever for a login, and
+//! must not block the others.
 
 use std::{
     cell::{Cell, RefCell},
@@ -29,14 +30,18 @@ use crate::{
     engine::ports::{ClusterRead, Connector},
 };
 
-const LOGIN_WITHIN: Duration = Duration::from_secs(15);
-/// Each exec plugin takes a thread and a process, often a whole Python program, and cannot be stopped.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// The most exec plugins that run at once. Each takes a thread and a process, often a whole Python program, and cannot
+/// be stopped.
 const PLUGINS_AT_ONCE: usize = 8;
-/// Fewer, so that one login that waits leaves room for the others.
+/// The most plugins that run at once for one login. This is less than `PLUGINS_AT_ONCE`, so that a login that hangs
+/// leaves room for the others.
 const PLUGINS_OF_ONE_LOGIN: usize = 5;
+/// The most contexts without a plugin that are loaded at once.
 const LOADS_AT_ONCE: usize = 2;
 
-/// Lets a few things run at once. One that is slow stops counting, so that it delays no other.
+/// Limits how many tasks run at once. A task that takes more than `longest` goes on but no longer counts, so that it
+/// delays no other task.
 pub struct ConcurrencyLimit {
     free: Semaphore,
     longest: Duration,
@@ -48,9 +53,10 @@ impl ConcurrencyLimit {
     }
 
     pub async fn take<T>(&self, work: impl Future<Output = T>) -> T {
-        let (turn, mut work) = (self.free.acquire().await, pin!(work));
+        let permit = self.free.acquire().await;
+        let mut work = pin!(work);
         let early = timeout(self.longest, &mut work).await;
-        drop(turn);
+        drop(permit);
         match early {
             Ok(result) => result,
             Err(_) => work.await,
@@ -58,7 +64,8 @@ impl ConcurrencyLimit {
     }
 }
 
-/// A number of places for threads. A thread that never ends keeps its place.
+/// Limits the threads that load credentials. A thread that times out cannot be stopped, so its slot is lost for good.
+/// Once all slots are lost, `take` fails.
 struct Slots {
     free: Semaphore,
     not_lost: Cell<usize>,
@@ -84,8 +91,8 @@ impl Slots {
     }
 }
 
-/// The kubeconfig's clusters, and the account of the command line's profile.
-pub struct Reach<'a> {
+/// Opens connections to the kubeconfig's clusters, and to the account of the profile on the command line.
+pub struct Connections<'a> {
     global: &'a Global,
     config: &'a Config,
     pub contexts: Contexts,
@@ -95,7 +102,7 @@ pub struct Reach<'a> {
     accounts: RefCell<BTreeMap<String, Rc<Ec2>>>,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> Connections<'a> {
     pub fn new(global: &'a Global, config: &'a Config) -> Result<Self, Failure> {
         let contexts = global.contexts()?;
         Ok(Self {
@@ -113,17 +120,18 @@ impl<'a> Reach<'a> {
         })
     }
 
-    /// The contexts that match, in the kubeconfig's order. A pattern that matches none may be a typo.
+    /// The contexts that match, in the kubeconfig's order. A pattern that matches no context is an error, because it
+    /// may be a typo.
     pub fn matching(&self, patterns: &[String]) -> Result<Vec<&Context>, Failure> {
         let all = &self.contexts.all;
-        let is_in_vain = |pattern: &&String| *pattern != "*" && !all.iter().any(|it| matches(pattern, &it.name));
-        if let Some(pattern) = patterns.iter().find(is_in_vain) {
+        let matches_nothing = |pattern: &&String| *pattern != "*" && !all.iter().any(|it| matches(pattern, &it.name));
+        if let Some(pattern) = patterns.iter().find(matches_nothing) {
             return Err(Failure::Usage(format!("--contexts {pattern:?} matches no context of the kubeconfig")));
         }
         Ok(all.iter().filter(|it| patterns.iter().any(|pattern| matches(pattern, &it.name))).collect())
     }
 
-    /// In a pod, the context is one that the kubeconfig does not have.
+    /// Connects to one context. A context that the kubeconfig does not have stands for the cluster of this pod.
     pub async fn connect(&self, context: &Context) -> Result<Rc<Cluster>, Fault> {
         let pools = match self.contexts.plugins.get(&context.name) {
             Some(login) => vec![&self.by_login[login], &self.with_plugin],
@@ -135,13 +143,13 @@ impl<'a> Reach<'a> {
         }
         let name = self.contexts.all.contains(context).then_some(context.name.as_str());
         let home = Home::of(&self.config.leader_election);
-        match timeout(LOGIN_WITHIN, Cluster::connect(self.global.kubeconfig.as_deref(), name, Login::Silent, home))
+        match timeout(LOGIN_TIMEOUT, Cluster::connect(self.global.kubeconfig.as_deref(), name, Login::Silent, home))
             .await
         {
             Ok(cluster) => Ok(cluster?.into()),
             Err(_) => {
                 pools.iter().zip(slots).for_each(|(pool, slot)| pool.lose(slot));
-                let problem = format!("its plugin gave no credentials within {} s", LOGIN_WITHIN.as_secs());
+                let problem = format!("its plugin gave no credentials within {} s", LOGIN_TIMEOUT.as_secs());
                 Err(Fault::new(Cause::Unauthenticated, problem).fixed_by("log in first"))
             }
         }
@@ -158,7 +166,7 @@ impl<'a> Reach<'a> {
 }
 
 #[async_trait(?Send)]
-impl Connector for Reach<'_> {
+impl Connector for Connections<'_> {
     async fn cluster(&self, context: &Context) -> Result<Rc<dyn ClusterRead>, Fault> {
         Ok(self.connect(context).await?)
     }
