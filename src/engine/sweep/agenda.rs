@@ -1,28 +1,23 @@
-//! The planner's last word on every subject that is not simply healthy, and the choice among its steps.
+//! The latest plan for every subject that is not simply healthy.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use super::{Sweep, tracker::Tracker};
+use super::tracker::Tracker;
 use crate::domain::{
     inventory::{Absence, Account, Coverage},
-    model::{AwsAction, Class, ObjectRef, Timestamp, VolumeId},
+    model::{Class, ObjectRef, Timestamp, VolumeId},
     plan::{Awaited, Next, Place, Step, Subject, Task},
 };
-
-/// Steps that need no AWS permit still add namespaces to a read that must stay quick.
-const UNPACED_STEPS_PER_READ: usize = 100;
 
 #[derive(Default)]
 pub struct Agenda {
     entries: BTreeMap<Subject, AgendaEntry>,
-    /// These five are of the subjects that have no step in flight.
-    pub wants_read: bool,
-    pub has_steps: bool,
-    pub has_brief_waits: bool,
-    /// When the first wait ends.
-    pub next_due: Option<Timestamp>,
-    /// When the first free volume is due for a read that keeps its last snapshot valid.
-    pub read_by: Option<Timestamp>,
+    // `sum_up` sets the fields below, from the subjects that have no step in flight.
+    has_work: bool,
+    has_steps: bool,
+    has_brief_waits: bool,
+    first_wait_ends: Option<Timestamp>,
+    read_by: Option<Timestamp>,
 }
 
 pub struct AgendaEntry {
@@ -67,6 +62,11 @@ impl AgendaEntry {
         if let Some(Next::Do(step)) = &self.next { Some(step) } else { None }
     }
 
+    /// How many write permits its step takes.
+    pub fn permits(&self) -> usize {
+        self.permits
+    }
+
     /// Whether only a read of Kubernetes can end its wait.
     pub fn awaits_kubernetes(&self) -> bool {
         self.next == Some(Next::Await(Awaited::Release))
@@ -93,16 +93,44 @@ impl Agenda {
         };
     }
 
+    /// Whether some subject has a step to take, or waits for something that only a round can show.
+    pub fn has_work(&self) -> bool {
+        self.has_work
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.has_steps
+    }
+
+    pub fn has_brief_waits(&self) -> bool {
+        self.has_brief_waits
+    }
+
+    pub fn first_wait_ends(&self) -> Option<Timestamp> {
+        self.first_wait_ends
+    }
+
+    /// When the first free volume must be read again, so that its last snapshot stays valid.
+    pub fn read_by(&self) -> Option<Timestamp> {
+        self.read_by
+    }
+
+    /// Whether some subject needs a round now, even if only to keep its last snapshot valid.
+    pub fn needs_read_at(&self, now: Timestamp) -> bool {
+        self.has_work || self.read_by.is_some_and(|due| due <= now)
+    }
+
+    /// Works out the answers of the methods above. Call it after the entries or the jobs in flight have changed.
     pub fn sum_up(&mut self, tracker: &Tracker) {
         let idle = Vec::from_iter(
             self.entries.iter().filter(|(subject, entry)| entry.next.is_some() && !tracker.is_busy(subject)),
         );
-        self.wants_read = idle.iter().any(|(_, entry)| !matches!(entry.next, Some(Next::Wait(_))));
+        self.has_work = idle.iter().any(|(_, entry)| !matches!(entry.next, Some(Next::Wait(_))));
         self.has_steps = idle.iter().any(|(_, entry)| entry.step().is_some());
         self.has_brief_waits =
             idle.iter().any(|(_, entry)| matches!(entry.next, Some(Next::Wait(wait)) if wait.is_brief()));
         self.read_by = idle.iter().filter_map(|(_, entry)| entry.read_by).min();
-        self.next_due = idle.iter().filter_map(|(_, entry)| entry.waits_until()).min();
+        self.first_wait_ends = idle.iter().filter_map(|(_, entry)| entry.waits_until()).min();
     }
 }
 
@@ -110,40 +138,4 @@ pub fn needs_of<'a>(items: impl IntoIterator<Item = Item<'a>>) -> Coverage {
     let mut needs = Coverage::default();
     items.into_iter().for_each(|(_, entry)| needs.add(entry.needs.clone()));
     needs
-}
-
-impl Sweep {
-    /// The steps that can get a permit while evidence of this age lasts, given those that wait for
-    /// one already: by priority, and then the longest marked first.
-    pub(super) fn choose<'a>(&self, items: impl Iterator<Item = Item<'a>>, age: Duration) -> Vec<Item<'a>> {
-        let (window, writes) = (self.window(age), &self.context.writes);
-        let mut ready: Vec<(Item, &Step)> = items.filter_map(|item| Some((item, item.1.step()?))).collect();
-        ready.sort_by_key(|((_, entry), step)| (step.priority(), entry.marked_since));
-
-        let mut by_action: BTreeMap<AwsAction, usize> = BTreeMap::new();
-        let mut by_priority: BTreeMap<u8, usize> = BTreeMap::new();
-        for (step, action) in self.term.tracker.waiting(self.now()).filter_map(|step| Some((step, step.call()?))) {
-            *by_action.entry(action).or_default() += 1;
-            *by_priority.entry(step.priority()).or_default() += 1;
-        }
-        let mut unpaced = 0;
-        ready.retain(|((_, entry), step)| {
-            let Some(action) = step.call() else {
-                unpaced += 1;
-                return unpaced <= UNPACED_STEPS_PER_READ;
-            };
-            let ahead: usize = by_priority.range(..=step.priority()).map(|(_, count)| count).sum();
-            let alike = by_action.entry(action).or_default();
-            let fits = (ahead == 0 || ahead + entry.permits <= writes.within(window))
-                && *alike < writes.of_within(action, window);
-            if fits {
-                *alike += 1;
-                *by_priority.entry(step.priority()).or_default() += entry.permits;
-            }
-            fits
-        });
-        let mut room = 0..self.term.rounds.most_steps.unwrap_or(usize::MAX);
-        ready.retain(|(_, step)| !matches!(step, Step::Destructive(_)) || room.next().is_some());
-        ready.into_iter().map(|(item, _)| item).collect()
-    }
 }

@@ -10,13 +10,13 @@ use super::Applied;
 use crate::{
     domain::{
         inventory::{Coverage, Inventory, OtherClusters, within},
-        judge::Index,
+        judge::{Index, Judge},
         model::{
             CloudChange, ClusterChange, Instance, InstanceId, Key, Kind, NewDeleter, Object, Pod, Symbol, Timestamp,
             VolumeId, VolumeState,
         },
         plan::Subject,
-        policy::Protection,
+        policy::{Policy, Protection},
         stored::{snapshot::NEEDED_AT, state::State},
     },
     engine::{observe::Scope, ports::Change},
@@ -69,6 +69,10 @@ impl Cache {
         };
         cache.settled = cache.released();
         cache
+    }
+
+    pub fn judge<'a>(&'a self, policy: &'a Policy, now: Timestamp) -> Judge<'a> {
+        Judge::indexed(&self.inventory, &self.index, policy, now)
     }
 
     pub fn released(&self) -> BTreeSet<VolumeId> {

@@ -1,25 +1,30 @@
 //! Plans again what has changed, and starts the steps that the evidence at hand justifies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
 use super::{
-    Channel, Command, EVIDENCE_LIFE, Job, Purpose, Sweep, Target, Work,
-    agenda::{AgendaEntry, Item},
-    cache::Changes,
-    tracker::{News, StartedStep},
+    Command, EVIDENCE_LIFE, Job, Purpose, Settings, Target, Work,
+    agenda::{Agenda, AgendaEntry, Item},
+    cache::{Cache, Changes},
+    choice::Chooser,
+    tracker::{News, Review, StartedStep, Tracker},
 };
 use crate::domain::{
     advice::Wording,
     inventory::Coverage,
-    judge::Judge,
     judgement::Judgement,
-    model::{Class, IDS_PER_CALL, Instant, Time, to_the_second},
+    model::{Class, IDS_PER_CALL, Instant, Moment, Time, to_the_second},
     plan::{Assessment, Destructive, Grounds, Planner, Step, Subject, Task},
     work::Outcome,
 };
 
+/// Changes come in bursts. The dispatcher waits this long, so that one pass of the planner serves a whole burst.
+pub const REPLAN_DELAY: Duration = Duration::from_millis(100);
 /// The search for the volume that spoils a batch must not hold up the rest.
 const SEARCH_PRIORITY: u8 = 4;
 /// The least write rate at which two permits come within half the life of a read.
@@ -49,113 +54,160 @@ struct Draft {
     started: StartedStep,
 }
 
-impl Sweep {
-    pub(super) fn replan(&mut self, read: Option<&Read>) {
-        let (now, is_service, changes) =
-            (self.context.now, self.is_service(), std::mem::take(&mut self.term.cache.changes));
-        let (settings, cache) = (&self.settings, &self.term.cache);
-        let judge = Judge::indexed(&cache.inventory, &cache.index, &settings.policy, now.wall);
+/// Decides when to plan again, keeps the agenda up to date, and starts jobs.
+#[derive(Default)]
+pub struct Dispatcher {
+    /// When to plan for the changes that have come in, if any have.
+    replan_at: Option<Instant>,
+}
+
+/// What stays the same during one pass of the planner.
+pub struct Pass<'a> {
+    settings: &'a Settings,
+    now: Time,
+    /// The read that was just taken in. Without one, only steps that are taken on sight can start.
+    read: Option<&'a Read>,
+    chooser: Chooser<'a>,
+    may_start_steps: bool,
+}
+
+impl Dispatcher {
+    pub fn replan_soon(&mut self, now: Instant) {
+        self.replan_at.get_or_insert(now + REPLAN_DELAY);
+    }
+
+    pub fn is_replan_pending(&self) -> bool {
+        self.replan_at.is_some()
+    }
+
+    /// When to plan again: for changes that have come in, or because a subject's wait ends.
+    pub fn due(&self, agenda: &Agenda, now: Time, interval: Duration) -> Option<Instant> {
+        let wait_ends = agenda.first_wait_ends().map(|due| now.instant + due.after(now.wall).min(interval));
+        self.replan_at.into_iter().chain(wait_ends).min()
+    }
+
+    /// Plans again for each subject that the changes in the cache affect, and starts the steps that are justified.
+    pub fn replan(
+        &mut self,
+        pass: &Pass,
+        cache: &mut Cache,
+        agenda: &mut Agenda,
+        tracker: &mut Tracker,
+    ) -> Vec<Command> {
+        let Pass { settings, now, read, .. } = *pass;
+        let changes = std::mem::take(&mut cache.changes);
+        let judge = cache.judge(&settings.policy, now.wall);
         let planner = Planner { judge: &judge, as_of: read.map_or(now, |read| read.began).wall };
-        let (subjects, mut tasks, mut again) = (self.affected_by(&changes, &planner), BTreeMap::new(), Vec::new());
+        let subjects = affected_by(&changes, &planner, agenda, tracker);
+
+        let mut commands = Vec::new();
+        let mut tasks = BTreeMap::new();
+        let mut to_plan_again = Vec::new();
         for subject in &subjects {
-            let task = planner.plan(subject, &|subject| self.term.tracker.memory(subject));
-            let review = self.term.tracker.review(subject, task.as_ref(), now, is_service);
-            again.extend((review.finished.is_some() || review.is_forgotten).then(|| subject.clone()));
-            self.commands.extend(review.cancel.map(Command::Cancel));
-            if let Some((work, id)) = review.finished.zip(subject.volume()) {
-                if work.outcome == Some(Outcome::DeletedByKubernetes) {
-                    let evidence = json!(work.began_on.evidence(&*settings.wording));
-                    self.commands.push(Command::JournalRemoval(id.clone(), evidence));
-                }
-                self.commands.push(Command::Notify(News::Finished(work).into_update(&*settings.wording)));
+            let task = planner.plan(subject, &|subject| tracker.memory(subject));
+            let review = tracker.review(subject, task.as_ref(), now, settings.is_service());
+            if review.finished.is_some() || review.is_forgotten {
+                to_plan_again.push(subject.clone());
             }
-            self.term.agenda.set(
-                subject,
-                task.as_ref().map(|task| AgendaEntry::new(task, &cache.inventory.account, settings.dry_run)),
-            );
-            tasks.extend(task.map(|task| (subject, task)));
+            commands.extend(commands_after(review, subject, &*settings.wording));
+            let entry = task.as_ref().map(|task| AgendaEntry::new(task, &cache.inventory.account, settings.dry_run));
+            agenda.set(subject, entry);
+            if let Some(task) = task {
+                tasks.insert(subject, task);
+            }
         }
 
-        let justified =
-            tasks.keys().filter_map(|subject| self.term.agenda.get(subject)).filter(|item| self.justifies(read, *item));
-        let (on_sight, after_read): (Vec<Item>, _) =
+        let drafts = pass.draft_justified_steps(&tasks, agenda, tracker);
+        commands.extend(start_jobs(drafts, pass.round_began(), tracker));
+        cache.changes.subjects.extend(to_plan_again);
+        self.replan_at = None;
+        agenda.sum_up(tracker);
+        commands.push(Command::Survey);
+        commands
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        now: Time,
+        read: Option<&'a Read>,
+        chooser: Chooser<'a>,
+        may_start_steps: bool,
+    ) -> Self {
+        Self { settings, now, read, chooser, may_start_steps }
+    }
+
+    /// When the evidence began to be read, if this pass follows a whole round.
+    fn round_began(&self) -> Option<Instant> {
+        self.read.filter(|read| matches!(read.extent, Extent::Round(_))).map(|read| read.began.instant)
+    }
+
+    fn draft_justified_steps(
+        &self,
+        tasks: &BTreeMap<&Subject, Task>,
+        agenda: &Agenda,
+        tracker: &Tracker,
+    ) -> Vec<Draft> {
+        let planned = tasks.keys().filter_map(|subject| agenda.get(subject));
+        let justified = planned.filter(|item| self.justifies(*item, tracker));
+        let (on_sight, mut after_read): (Vec<Item>, Vec<Item>) =
             justified.partition(|(_, entry)| entry.step().is_some_and(Step::is_taken_on_sight));
-        let round = read.filter(|read| matches!(read.extent, Extent::Round(_))).map(|read| read.began.instant);
-        let after_read = round
-            .map_or_else(|| after_read.clone(), |began| self.choose(after_read.iter().copied(), now.instant - began));
-        let draft = |(subject, entry): Item| Some(self.draft(subject, &tasks[subject], entry.step()?, read));
-        let drafts = on_sight.into_iter().chain(after_read).filter_map(draft).collect();
-
-        self.start(drafts, round);
-        self.term.cache.changes.subjects.extend(again);
-        self.term.replan_at = None;
-        self.term.agenda.sum_up(&self.term.tracker);
-        self.commands.push(Command::Survey);
-        if !self.wants_read() && self.outage.has(Channel::Round) {
-            self.note_faults(Channel::Round, None);
+        if let Some(began) = self.round_began() {
+            after_read = self.chooser.choose(after_read.into_iter(), self.now.instant - began, tracker);
         }
+        let draft = |(subject, entry): Item| Some(self.draft(subject, &tasks[subject], entry.step()?, tracker));
+        on_sight.into_iter().chain(after_read).filter_map(draft).collect()
     }
 
-    fn affected_by<'a>(&self, changes: &'a Changes, planner: &Planner<'a>) -> BTreeSet<Subject> {
-        // Whether an untracked volume may go depends on how many others are untracked.
-        let is_queued_untracked = |(subject, entry): &Item| {
-            entry.class == Some(Class::Untracked)
-                && matches!(entry.step(), Some(Step::Destructive(_)))
-                && self.term.tracker.is_busy(subject)
-        };
-        let is_affected = |item @ (_, entry): &Item| {
-            changes.everything
-                || is_queued_untracked(item)
-                || changes.agenda
-                || entry.needs.overlaps(&changes.touched)
-                || entry.waits_until().into_iter().chain(entry.read_by).any(|due| due <= planner.judge.now)
-        };
-        let mut subjects = match changes.everything {
-            true => planner.subjects().into_iter().chain(self.term.tracker.subjects().cloned()).collect(),
-            false => BTreeSet::from_iter(changes.touched.volumes.iter().flat_map(|id| planner.subjects_of(id))),
-        };
-        subjects.extend(
-            self.term.agenda.iter().filter(is_affected).map(|(subject, _)| subject).chain(&changes.subjects).cloned(),
-        );
-        subjects
-    }
-
-    fn justifies(&self, read: Option<&Read>, (subject, entry): Item) -> bool {
-        let (Some(step), tracker) = (entry.step().filter(|_| self.term.is_running), &self.term.tracker) else {
+    /// Whether the read of this pass is evidence enough for the subject's step.
+    fn justifies(&self, (subject, entry): Item, tracker: &Tracker) -> bool {
+        let Some(step) = entry.step() else { return false };
+        if !self.may_start_steps {
             return false;
-        };
+        }
         if step.is_taken_on_sight() {
             return !tracker.is_busy(subject);
         }
+        let Some(read) = self.read else { return false };
+        if !tracker.was_idle_at(subject, read.opened) {
+            return false;
+        }
         let is_destructive = matches!(step, Step::Destructive(_));
-        read.filter(|read| tracker.was_idle_at(subject, read.opened)).is_some_and(|read| match &read.extent {
+        match &read.extent {
             // A listing does not ask CloudWatch.
             Extent::Listing => !is_destructive && entry.needs.last_use_of.is_empty(),
             Extent::Poll => false,
             Extent::Round(coverage) => {
-                coverage.includes(&entry.needs) && (!is_destructive || self.now() < read.began.instant + EVIDENCE_LIFE)
+                let is_fresh = self.now.instant < read.began.instant + EVIDENCE_LIFE;
+                coverage.includes(&entry.needs) && (!is_destructive || is_fresh)
             }
-        })
+        }
     }
 
-    fn draft(&self, subject: &Subject, task: &Task, step: &Step, read: Option<&Read>) -> Draft {
+    fn draft(&self, subject: &Subject, task: &Task, step: &Step, tracker: &Tracker) -> Draft {
         let wording = &*self.settings.wording;
-        let mut target = Target::new(subject.clone(), self.term.tracker.memory(subject).cloned().unwrap_or_default());
+        let mut target = Target::new(subject.clone(), tracker.memory(subject).cloned().unwrap_or_default());
         let judgement = task.assessment().map(Judgement::new);
         let mut evidence = json!(judgement.as_ref().map(|judgement| judgement.evidence(wording)));
         match &task.grounds {
-            Grounds::Other(why) => (evidence, target.notice) = (json!({"message": why}), why.clone()),
+            Grounds::Other(why) => {
+                evidence = json!({"message": why});
+                target.notice = why.clone();
+            }
             Grounds::Volume(volume) => {
                 target.notice = notice(volume, judgement.as_ref(), step, wording);
-                (target.place, target.mark, target.carries_mark) =
-                    (Some(volume.place()), volume.mark.clone(), volume.carries_mark());
+                target.place = Some(volume.place());
+                target.mark = volume.mark.clone();
+                target.carries_mark = volume.carries_mark();
                 let limits = &self.settings.policy.config.limits;
-                (target.deletes_per_hour, target.saving) = (limits.deletes_per_hour, volume.saving());
+                target.deletes_per_hour = limits.deletes_per_hour;
+                target.saving = volume.saving();
                 target.removal = volume.removal(&target.memory).map(Box::new);
                 target.has_one_permit = volume.place().is_tag() && limits.writes.per_second < RATE_FOR_TWO_PERMITS;
             }
         }
-        evidence["readAt"] = json!(read.map(|read| read.began.wall));
+        evidence["readAt"] = json!(self.read.map(|read| read.began.wall));
         if let Step::Destructive(Destructive::Snapshot { tags, .. }) = step
             && !tags.dropped.is_empty()
         {
@@ -163,34 +215,83 @@ impl Sweep {
         }
         Draft { step: step.clone(), target, evidence, started: StartedStep::new(subject, task, step, judgement) }
     }
+}
 
-    /// Steps that can share a call do, up to the size that none of them has been refused at.
-    fn start(&mut self, drafts: Vec<Draft>, round: Option<Instant>) {
-        let mut batches: Vec<(Draft, Vec<StartedStep>)> = Vec::new();
-        for draft in drafts {
-            let has_room = |(first, others): &&mut (Draft, Vec<StartedStep>)| {
-                let limit = draft.target.memory.retries.batch_limit;
-                first.step.is_batched()
-                    && (first.step.name(), first.target.memory.retries.batch_limit) == (draft.step.name(), limit)
-                    && others.len() + 1 < limit.unwrap_or(IDS_PER_CALL)
-            };
-            match draft.step.is_batched().then(|| batches.iter_mut().find(has_room)).flatten() {
-                Some((_, others)) => others.push(draft.started),
-                None => batches.push((draft, Vec::new())),
-            }
+/// The subjects whose plan may be out of date.
+fn affected_by<'a>(
+    changes: &'a Changes,
+    planner: &Planner<'a>,
+    agenda: &Agenda,
+    tracker: &Tracker,
+) -> BTreeSet<Subject> {
+    // Whether an untracked volume may go depends on how many others are untracked.
+    let is_queued_untracked = |(subject, entry): &Item| {
+        entry.class == Some(Class::Untracked)
+            && matches!(entry.step(), Some(Step::Destructive(_)))
+            && tracker.is_busy(subject)
+    };
+    let is_affected = |item @ (_, entry): &Item| {
+        changes.everything
+            || is_queued_untracked(item)
+            || changes.agenda
+            || entry.needs.overlaps(&changes.touched)
+            || entry.waits_until().into_iter().chain(entry.read_by).any(|due| due <= planner.judge.now)
+    };
+    let mut subjects = BTreeSet::new();
+    if changes.everything {
+        subjects.extend(planner.subjects());
+        subjects.extend(tracker.subjects().cloned());
+    } else {
+        subjects.extend(changes.touched.volumes.iter().flat_map(|id| planner.subjects_of(id)));
+    }
+    subjects.extend(agenda.iter().filter(is_affected).map(|(subject, _)| subject.clone()));
+    subjects.extend(changes.subjects.iter().cloned());
+    subjects
+}
+
+/// Cancels a job that the new plan has overtaken, and reports work that the new plan shows to be finished.
+fn commands_after(review: Review, subject: &Subject, wording: &dyn Wording) -> Vec<Command> {
+    let mut commands = Vec::from_iter(review.cancel.map(Command::Cancel));
+    if let Some((work, id)) = review.finished.zip(subject.volume()) {
+        if work.outcome == Some(Outcome::DeletedByKubernetes) {
+            let evidence = json!(work.began_on.evidence(wording));
+            commands.push(Command::JournalRemoval(id.clone(), evidence));
         }
-        for (Draft { step, target, evidence, started }, others) in batches {
-            let started_steps = Vec::from_iter([started].into_iter().chain(others));
-            let priority = target.memory.retries.batch_limit.map_or(step.priority(), |_| SEARCH_PRIORITY);
-            let volumes = started_steps.iter().flat_map(|started| started.volumes.clone()).collect();
-            let Some(work) = Work::new(step.clone(), Purpose { step: step.name(), priority, volumes, evidence }, round)
-            else {
-                continue;
-            };
-            let id = self.term.tracker.start_job(started_steps, round.map(|began| began + EVIDENCE_LIFE));
-            self.commands.push(Command::Start(Job { id, work, target }.into()));
+        commands.push(Command::Notify(News::Finished(work).into_update(wording)));
+    }
+    commands
+}
+
+/// Makes jobs of the drafts. Steps that can share a call are put in one job, up to their limit on the size of a batch.
+fn start_jobs(drafts: Vec<Draft>, round_began: Option<Instant>, tracker: &mut Tracker) -> Vec<Command> {
+    let mut batches: Vec<(Draft, Vec<StartedStep>)> = Vec::new();
+    for draft in drafts {
+        let has_room = |(first, others): &&mut (Draft, Vec<StartedStep>)| {
+            let limit = draft.target.memory.retries.batch_limit;
+            first.step.is_batched()
+                && (first.step.name(), first.target.memory.retries.batch_limit) == (draft.step.name(), limit)
+                && others.len() + 1 < limit.unwrap_or(IDS_PER_CALL)
+        };
+        let batch = if draft.step.is_batched() { batches.iter_mut().find(has_room) } else { None };
+        match batch {
+            Some((_, others)) => others.push(draft.started),
+            None => batches.push((draft, Vec::new())),
         }
     }
+    let mut commands = Vec::new();
+    for (Draft { step, target, evidence, started }, others) in batches {
+        let started_steps = Vec::from_iter([started].into_iter().chain(others));
+        let priority = target.memory.retries.batch_limit.map_or(step.priority(), |_| SEARCH_PRIORITY);
+        let volumes = started_steps.iter().flat_map(|started| started.volumes.clone()).collect();
+        let Some(work) =
+            Work::new(step.clone(), Purpose { step: step.name(), priority, volumes, evidence }, round_began)
+        else {
+            continue;
+        };
+        let id = tracker.start_job(started_steps, round_began.map(|began| began + EVIDENCE_LIFE));
+        commands.push(Command::Start(Job { id, work, target }.into()));
+    }
+    commands
 }
 
 /// The text for the Event that goes with a change of the volume's mark.

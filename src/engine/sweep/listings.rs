@@ -1,145 +1,220 @@
-//! The full listings, and the watches that follow on from them. Steps go on while one is read.
+//! The full listings, and the watches that follow on from them. Steps go on while a listing is read.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use super::{
-    Channel, Command, Sweep,
+    Command, Settings,
     cache::{Backlog, Cache},
-    dispatch::{Extent, Read},
+    outage::Outage,
+    tracker::Tracker,
 };
 use crate::{
     domain::{
         inventory::{Absence, Coverage, Inventory, Source},
-        model::{Cause, Instant, Kind, Object, VolumeId, tags},
+        model::{Cause, Fault, Instant, Kind, Object, Time, VolumeId, tags},
+        policy::Policy,
+        stored::state::State,
     },
-    engine::{
-        observe::Listing,
-        pace::delay,
-        ports::{Change, Update},
-    },
+    engine::{observe::Listing, pace::delay, ports::Change},
 };
 
 const LEAST_TIME_BETWEEN_LISTINGS: Duration = Duration::from_secs(30);
-/// The kinds in which a change can make or end an orphan at any moment. The first two spare a round
-/// in a large cluster from listing them.
-const WATCHED: [Kind; 5] =
-    [Kind::PersistentVolume, Kind::VolumeAttachment, Kind::PersistentVolumeClaim, Kind::Pod, Kind::Node];
+/// The service watches these kinds, because a change in them can make or end an orphan at any moment.
+const WATCHED_BY_SERVICE: &[Kind] =
+    &[Kind::PersistentVolume, Kind::VolumeAttachment, Kind::PersistentVolumeClaim, Kind::Pod, Kind::Node];
+/// `--once` watches these kinds in a large cluster, so that a round does not have to list them.
+const WATCHED_IN_LARGE_CLUSTER: &[Kind] = &[Kind::PersistentVolume, Kind::VolumeAttachment];
+/// The one early retry after a refusal waits as long as a retry after this many failures.
+const FAILURES_FOR_EARLY_RETRY: u32 = 4;
 
+/// Decides when to list everything, and merges each listing with what was learnt while it was read.
 #[derive(Default)]
 pub struct Listings {
-    /// When the last one began.
-    listed: Option<Instant>,
+    /// When the last listing that was taken in began.
+    last_began: Option<Instant>,
     next: Instant,
-    /// In a row.
-    incomplete: u32,
-    /// What has been learnt since the one in flight began.
-    meanwhile: Option<(Backlog, Coverage)>,
-    /// It waits for the round in flight, whose reads it would otherwise overwrite.
-    pub arrived: Option<Box<Listing>>,
-    pub watched: BTreeSet<Kind>,
+    incomplete_in_a_row: u32,
+    /// Present while a listing is in flight.
+    in_flight: Option<LearntMeanwhile>,
+    /// A listing that has arrived, but has not been taken in yet.
+    arrived: Option<Box<Listing>>,
+    watched: BTreeSet<Kind>,
+}
+
+/// What has been learnt since the listing in flight began. The listing may not show it.
+#[derive(Default)]
+struct LearntMeanwhile {
+    backlog: Backlog,
+    /// The volumes and snapshots that have been read or written.
+    newer_in_ec2: Coverage,
+}
+
+/// What the other parts need to know of a listing that was just taken in.
+pub struct Listed {
+    pub began: Time,
+    pub is_complete: bool,
+    /// The commands that start the watches that follow on from the listing.
+    pub watches: Vec<Command>,
+    /// Why snapshots may not be listed, in a run that takes none. This does not make the listing incomplete.
+    pub harmless_snapshot_denial: Option<Fault>,
+    /// Any other refusal to list snapshots. It stops only the work that needs snapshots.
+    pub snapshot_refusal: Option<Fault>,
+    /// All other faults.
+    pub faults: Vec<Fault>,
 }
 
 impl Listings {
     pub fn has_listed(&self) -> bool {
-        self.listed.is_some()
+        self.last_began.is_some()
     }
 
     pub fn is_in_flight(&self) -> bool {
-        self.meanwhile.is_some()
+        self.in_flight.is_some()
     }
 
+    pub fn is_watched(&self, kind: Kind) -> bool {
+        self.watched.contains(&kind)
+    }
+
+    /// When the next listing should begin, unless a listing is in flight.
     pub fn due(&self) -> Option<Instant> {
-        (!self.is_in_flight()).then_some(self.next)
+        if self.is_in_flight() { None } else { Some(self.next) }
     }
 
+    /// Brings the next listing forward, because only a listing can start the watch again.
     pub fn lose_watch(&mut self, kind: Kind) {
         self.watched.remove(&kind);
-        self.next = self.next.min(self.listed.unwrap_or_default() + LEAST_TIME_BETWEEN_LISTINGS);
+        self.next = self.next.min(self.last_began.unwrap_or_default() + LEAST_TIME_BETWEEN_LISTINGS);
     }
 
-    /// These volumes and snapshots have been read or written, which the listing in flight may not show.
+    /// Notes volumes and snapshots that have just been read or written. The listing in flight may show an older state.
     pub fn note_newer_read(&mut self, disks: Coverage) {
-        self.meanwhile.iter_mut().for_each(|(_, newer)| newer.add(disks.clone()));
-    }
-}
-
-impl Sweep {
-    pub(super) fn list_if_due(&mut self) {
-        if self.term.listings.due().is_some_and(|due| due <= self.now()) {
-            let absent = &self.term.cache.inventory.account.absent;
-            let known_gone = absent.iter().filter(|(_, absence)| **absence == Absence::Gone).map(|(id, _)| id);
-            self.commands
-                .push(Command::List { gone: known_gone.chain(self.term.tracker.deleted()).cloned().collect() });
-            self.term.listings.meanwhile = Some(Default::default());
+        if let Some(meanwhile) = &mut self.in_flight {
+            meanwhile.newer_in_ec2.add(disks);
         }
     }
 
-    pub(super) fn take_in_change(&mut self, change: Change) {
-        let (protect, term) = (&self.protection(), &mut self.term);
-        let Some(object) = change.object() else { return };
-        let backlogs = term.listings.meanwhile.iter_mut().map(|(backlog, _)| backlog).chain(term.rounds.backlog());
-        backlogs.for_each(|backlog| _ = backlog.insert((object.kind(), object.meta().key.clone()), change.clone()));
-        if let Object::Pv(pv) = object {
-            term.tracker.notice(pv, protect);
-            term.rounds.notice(pv);
+    /// Notes a change that a watch has delivered. The listing in flight may show an older state of the object.
+    pub fn note_change(&mut self, object: &Object, change: &Change) {
+        if let Some(meanwhile) = &mut self.in_flight {
+            meanwhile.backlog.insert((object.kind(), object.meta().key.clone()), change.clone());
         }
-        if let Object::Pod(pod) = object {
-            term.cache.inventory.cluster.note_use_by(pod, self.context.now.wall);
-        }
-        term.cache.apply(change, protect);
     }
 
-    pub(super) fn take_in_listing(&mut self) {
-        let is_free = !self.term.rounds.is_in_flight();
-        let Some(listing) = self.term.listings.arrived.take_if(|_| is_free) else { return };
-        let Listing { began, mut inventory, versions } = *listing;
+    pub fn begin_if_due(&mut self, cache: &Cache, tracker: &Tracker, now: Instant) -> Option<Command> {
+        if self.due()? > now {
+            return None;
+        }
+        self.in_flight = Some(LearntMeanwhile::default());
+        let absent = &cache.inventory.account.absent;
+        let known_gone = absent.iter().filter(|(_, absence)| **absence == Absence::Gone).map(|(id, _)| id);
+        Some(Command::List { gone: known_gone.chain(tracker.deleted()).cloned().collect() })
+    }
+
+    /// Keeps a listing until [`Self::take_in`] is called.
+    pub fn receive(&mut self, listing: Box<Listing>) {
+        self.arrived = Some(listing);
+    }
+
+    /// Replaces the cache with the listing that has arrived. Returns `None` if no listing has arrived.
+    pub fn take_in(
+        &mut self,
+        cache: &mut Cache,
+        settings: &Settings,
+        state: &Rc<State>,
+        may_watch: bool,
+    ) -> Option<Listed> {
+        let Listing { began, mut inventory, versions } = *self.arrived.take()?;
+        self.last_began = Some(began.instant);
+
         let mut faults = inventory.faults();
-        if (!self.settings.policy.config.snapshot.enabled || self.settings.dry_run)
-            && faults.get(&Source::Snapshots).is_some_and(|fault| fault.cause == Cause::Denied)
-        {
-            // Only the expiry of older snapshots depends on that right.
-            self.tally.unlisted_snapshots = faults.remove(&Source::Snapshots).map(|fault| fault.to_string());
+        let takes_snapshots = settings.policy.config.snapshot.enabled && !settings.dry_run;
+        let mut harmless_snapshot_denial = None;
+        if !takes_snapshots && faults.get(&Source::Snapshots).is_some_and(|fault| fault.cause == Cause::Denied) {
+            // In such a run, only the expiry of older snapshots needs the right to list them.
+            harmless_snapshot_denial = faults.remove(&Source::Snapshots);
             inventory.note_read(Source::Snapshots, Ok(()));
         }
-        let (is_complete, is_large) = (faults.is_empty(), inventory.cluster.pvs.len() > self.settings.small_cluster);
-        let delivering = self.replace_cache(inventory);
-
-        // A watch that has gone quiet may have hung, so it starts afresh.
-        let watched =
-            WATCHED.into_iter().take(if self.is_service() { WATCHED.len() } else { 2 * usize::from(is_large) });
-        for (kind, version) in watched.filter_map(|kind| Some((kind, versions.get(&kind)?))) {
-            if self.term.is_running && !delivering.contains(&kind) {
-                self.term.listings.watched.insert(kind);
-                self.commands.push(Command::Watch(kind, version.clone()));
-            }
+        let is_complete = faults.is_empty();
+        let mut snapshot_refusal = None;
+        if faults.get(&Source::Snapshots).is_some_and(|fault| !fault.is_outage()) {
+            snapshot_refusal = faults.remove(&Source::Snapshots);
         }
-        self.term.rounds.trust_watch();
-
-        (self.has_listed, self.term.listings.listed) = (true, Some(began.instant));
-        self.is_under_way |= is_complete && !self.settings.dry_run;
-        let refusal = faults.get(&Source::Snapshots).is_some_and(|fault| !fault.is_outage());
-        let refusal = refusal.then(|| faults.remove(&Source::Snapshots)).flatten();
-        if let Some(fault) = refusal.as_ref().filter(|_| self.is_service()) {
+        if let Some(fault) = &snapshot_refusal
+            && settings.is_service()
+        {
             tracing::warn!("no volume that needs a snapshot can go: {fault}");
         }
-        self.outage.set(Channel::Snapshots, Vec::from_iter(refusal), began.instant);
-        self.note_faults(Channel::Listing, faults.into_values());
-        self.schedule_listing(began.instant, is_complete);
-        if self.term.is_running {
-            // Not on taking the Lease, or an outage that goes on would seem to start anew.
-            self.note_faults(Channel::Lease, None);
-            self.term.cache.changes.everything = true;
-            self.replan(Some(&Read { opened: began.instant, began, extent: Extent::Listing }));
+
+        let kinds_to_watch = if !may_watch {
+            &[]
+        } else if settings.is_service() {
+            WATCHED_BY_SERVICE
+        } else if inventory.cluster.pvs.len() > settings.small_cluster {
+            WATCHED_IN_LARGE_CLUSTER
+        } else {
+            &[]
+        };
+        inventory.cluster.state = state.clone();
+        let delivering = self.replace_cache(cache, inventory, &settings.policy);
+        let watches = self.restart_quiet_watches(kinds_to_watch, &delivering, &versions);
+        let faults = faults.into_values().collect();
+        Some(Listed { began, is_complete, watches, harmless_snapshot_denial, snapshot_refusal, faults })
+    }
+
+    /// Sets the time of the next listing. `outage` must already include the faults of the listing just taken in.
+    pub fn schedule_next(
+        &mut self,
+        was_complete: bool,
+        outage: &Outage,
+        settings: &Settings,
+        now: Instant,
+        rng: &mut fastrand::Rng,
+    ) {
+        self.next = self.last_began.unwrap_or_default() + settings.interval();
+        if was_complete {
+            self.incomplete_in_a_row = 0;
+            return;
+        }
+        self.incomplete_in_a_row += 1;
+        if outage.will_pass() {
+            self.next = self.next.min(now + delay::after(outage.failures(), rng));
+        } else if settings.is_service() && self.incomplete_in_a_row == 1 {
+            // A refusal gets one early retry, because the rights may have been granted a moment too late.
+            self.next = self.next.min(now + delay::after(FAILURES_FOR_EARLY_RETRY, rng));
         }
     }
 
-    /// Keeps what is newer than the listing. Returns the kinds whose watch delivered while it was read.
-    fn replace_cache(&mut self, mut inventory: Inventory) -> BTreeSet<Kind> {
-        inventory.cluster.state = self.context.state.clone();
-        let (protect, term) = (&inventory.protection(&self.settings.policy), &mut self.term);
-        let (mut backlog, newer) = term.listings.meanwhile.take().unwrap_or_default();
-        let mut old = std::mem::replace(&mut term.cache, Cache::unread("", BTreeSet::new())).inventory;
-        inventory.account.adopt(&mut old.account, &newer);
+    /// Starts a watch of each kind, unless its watch is `delivering`. A watch that has been quiet may have hung.
+    fn restart_quiet_watches(
+        &mut self,
+        kinds: &[Kind],
+        delivering: &BTreeSet<Kind>,
+        versions: &BTreeMap<Kind, String>,
+    ) -> Vec<Command> {
+        let mut commands = Vec::new();
+        for kind in kinds {
+            if let Some(version) = versions.get(kind)
+                && !delivering.contains(kind)
+            {
+                self.watched.insert(*kind);
+                commands.push(Command::Watch(*kind, version.clone()));
+            }
+        }
+        commands
+    }
+
+    /// Builds the cache from a listing, and keeps whatever is newer than the listing. Returns the kinds whose watch
+    /// delivered a change while the listing was read.
+    fn replace_cache(&mut self, cache: &mut Cache, mut inventory: Inventory, policy: &Policy) -> BTreeSet<Kind> {
+        let protect = &inventory.protection(policy);
+        let LearntMeanwhile { mut backlog, newer_in_ec2 } = self.in_flight.take().unwrap_or_default();
+        let mut old = std::mem::replace(cache, Cache::unread("", BTreeSet::new())).inventory;
+        inventory.account.adopt(&mut old.account, &newer_in_ec2);
         inventory.advisory = old.advisory.clone();
         let is_untagged = |id: &VolumeId| {
             let listed = inventory.account.volumes.get(id);
@@ -148,39 +223,33 @@ impl Sweep {
         let mut retained = BTreeSet::from_iter(old.cluster.retained.iter().filter(|id| is_untagged(id)).cloned());
         inventory.cluster.retained = retained.clone();
         inventory.cluster.note_retention(protect);
-        let mut seen_in_use = std::mem::take(&mut old.cluster.claims_seen_in_use);
-        let are_claims_unread = inventory.lacks(Source::Objects(Kind::PersistentVolumeClaim));
-        seen_in_use.retain(|key, _| are_claims_unread || inventory.cluster.claims.contains_key(key));
-        // A pod that the last listing showed running was a use, whatever has become of it since.
-        let running = old.cluster.pods.values().filter(|pod| !pod.finished).flat_map(|pod| pod.claim_keys());
-        for key in running.filter(|key| inventory.cluster.claims.contains_key(key)) {
-            let seen = seen_in_use.entry(key).or_insert(old.listed_at);
-            *seen = old.listed_at.max(*seen);
-        }
-        inventory.cluster.claims_seen_in_use = seen_in_use;
+        carry_over_claim_use(&mut old, &mut inventory);
         drop(old);
-        term.cache = Cache::of(inventory);
+        *cache = Cache::of(inventory);
 
-        backlog.retain(|(kind, _), _| term.listings.watched.contains(kind));
+        backlog.retain(|(kind, _), _| self.watched.contains(kind));
         let delivering = backlog.keys().map(|(kind, _)| *kind).collect();
-        backlog.into_values().for_each(|change| term.cache.apply(change, protect));
-        // The backlog has only the last holder of a PV's name, and the listing may show an earlier one as Delete.
-        retained.retain(|id| term.cache.index.pvs_by_volume.get(id).is_empty());
-        term.cache.inventory.cluster.retained.extend(retained);
+        for change in backlog.into_values() {
+            cache.apply(change, protect);
+        }
+        // A volume that is left with no PV stays retained. The backlog has only the last PV of each name, and the
+        // listing may show an earlier PV of that name with the reclaim policy Delete.
+        retained.retain(|id| cache.index.pvs_by_volume.get(id).is_empty());
+        cache.inventory.cluster.retained.extend(retained);
         delivering
     }
+}
 
-    fn schedule_listing(&mut self, began: Instant, is_complete: bool) {
-        let (now, is_service, interval) = (self.now(), self.is_service(), self.interval());
-        let listings = &mut self.term.listings;
-        listings.incomplete = if is_complete { 0 } else { listings.incomplete + 1 };
-        listings.next = began + interval;
-        if is_complete {
-            self.notify(Update::Observed);
-        } else if self.outage.will_pass() || (is_service && listings.incomplete == 1) {
-            // A refusal gets one early retry, for rights that were granted a moment too late.
-            let failures = if self.outage.will_pass() { self.outage.failures } else { 4 };
-            listings.next = listings.next.min(now + delay::after(failures, &mut self.dice));
-        }
+/// Moves the times at which claims were last seen in use from the old inventory to the new one.
+fn carry_over_claim_use(old: &mut Inventory, inventory: &mut Inventory) {
+    let mut seen_in_use = std::mem::take(&mut old.cluster.claims_seen_in_use);
+    let are_claims_unread = inventory.lacks(Source::Objects(Kind::PersistentVolumeClaim));
+    seen_in_use.retain(|key, _| are_claims_unread || inventory.cluster.claims.contains_key(key));
+    // A pod that was running in the old inventory counts as a use of its claims, even if the pod has gone since.
+    let running = old.cluster.pods.values().filter(|pod| !pod.finished).flat_map(|pod| pod.claim_keys());
+    for key in running.filter(|key| inventory.cluster.claims.contains_key(key)) {
+        let seen = seen_in_use.entry(key).or_insert(old.listed_at);
+        *seen = old.listed_at.max(*seen);
     }
+    inventory.cluster.claims_seen_in_use = seen_in_use;
 }

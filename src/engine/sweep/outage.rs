@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::domain::model::{Fault, Instant};
+use crate::{
+    domain::model::{Fault, Instant},
+    engine::pace::delay,
+};
 
 /// An API server that has just restarted refuses everyone until it has loaded their rights.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -26,7 +29,7 @@ pub struct Outage {
     last_passing: Option<Instant>,
     will_pass: bool,
     /// Failed reads since the last moment without a fault.
-    pub failures: u32,
+    failures: u32,
 }
 
 impl Outage {
@@ -62,6 +65,18 @@ impl Outage {
 
     pub fn lasted(&self, now: Instant) -> Duration {
         self.since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// How long to wait before a failed read is tried again. The delay is short for a fault that will pass, so that
+    /// recovery is prompt. For a refusal it grows with the age of the refusal, up to `interval`.
+    pub fn retry_delay(&self, now: Instant, interval: Duration, rng: &mut fastrand::Rng) -> Duration {
+        let soon = delay::after(self.failures.min(4), rng);
+        let later = (self.lasted(now) / 2).min(interval);
+        if self.will_pass { soon } else { soon.max(later) }
     }
 
     /// Whether there is a fault that will pass if it is waited out.

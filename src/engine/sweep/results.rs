@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Applied, Channel, Command, Halt, StepResult, Sweep};
+use super::{Applied, Command, Halt, JobId, Settings, StepResult, agenda::Agenda, cache::Cache, tracker::Tracker};
 use crate::{
     domain::{
         inventory::Coverage,
-        model::Cause,
-        plan::{Attempt, Bookkeeping, Destructive, Ending, Next, Place, Step, Subject},
+        model::{Cause, Fault, ObjectRef, Time},
+        plan::{Attempt, Bookkeeping, Ending, Next, Place, Step, Subject},
     },
     engine::{
         observe::Unread,
@@ -16,111 +16,168 @@ use crate::{
     },
 };
 
-/// A step, or without one the read before it.
-struct Ended<'a> {
-    step: Option<&'a Step>,
-    result: &'a Result<(), Halt>,
-    /// How many subjects shared the call.
-    batch: usize,
-    /// Whether it has a mark that shows it started.
-    is_started: bool,
+/// Applies results to the tracker and the cache. It is made for one result, and keeps nothing of its own.
+pub struct Results<'a> {
+    settings: &'a Settings,
+    now: Time,
+    tracker: &'a mut Tracker,
+    cache: &'a mut Cache,
 }
 
-impl Sweep {
-    pub(super) fn take_in_result(&mut self, StepResult { id, target, facts, applied, result }: StepResult) {
-        let now = self.context.now;
-        let Some(started_steps) = self.term.tracker.finish_job(id, &target.subject, facts, &applied, now.instant)
-        else {
-            if let Err(halt) = result {
-                self.take_in_failed_probe(id, if let Halt::Call(fault) = halt { Some(fault.cause) } else { None });
+/// What a job that has ended was doing.
+pub enum JobEnd {
+    Steps {
+        /// One for each subject that shared the job.
+        steps: Vec<EndedStep>,
+        /// The job's volumes and their snapshots, if the job wrote to EC2.
+        written_in_ec2: Option<Box<Coverage>>,
+    },
+    WrittenProbe,
+    /// `cause` is present if the call was sent.
+    FailedProbe {
+        id: JobId,
+        cause: Option<Cause>,
+    },
+}
+
+/// One subject's step that has ended, or the read before its step that has failed.
+pub struct EndedStep {
+    subject: Subject,
+    /// `None` for a read that failed.
+    step: Option<Step>,
+    result: Result<(), Halt>,
+    /// How many subjects shared the call.
+    batch: usize,
+    /// Whether the subject's mark shows that work on it has started.
+    is_started: bool,
+    /// The PV that gets a Kubernetes Event if the step has failed.
+    pv: Option<ObjectRef>,
+}
+
+impl EndedStep {
+    /// A failed read for each subject that has work to do, no job in flight, and needed a part that is `unread`.
+    pub fn blocked_by(unread: &Unread, agenda: &Agenda, tracker: &Tracker) -> Vec<Self> {
+        let mut blocked = Vec::new();
+        for (subject, entry) in agenda.iter() {
+            if matches!(entry.next, None | Some(Next::Wait(_))) || tracker.is_busy(subject) {
+                continue;
             }
-            return;
-        };
-        let volumes = BTreeSet::from_iter(started_steps.iter().flat_map(|started| started.volumes.clone()));
-        let protection = self.protection();
-        for write in &applied {
-            self.term.cache.reflect(write, &volumes, now.wall, &protection);
-            if matches!(write, Applied::Cloud { .. }) {
-                self.term.listings.note_newer_read(Coverage {
-                    volumes: volumes.clone(),
-                    snapshots_of: volumes.clone(),
-                    ..Coverage::default()
+            if let Some((_, fault)) = unread.iter().find(|(part, _)| part.overlaps(&entry.needs)) {
+                let result = Err(Halt::Blocked(fault.clone()));
+                blocked.push(Self {
+                    subject: subject.clone(),
+                    step: None,
+                    result,
+                    batch: 1,
+                    is_started: false,
+                    pv: None,
                 });
             }
         }
-        self.term.cache.changes.touched.volumes.extend(volumes);
-        for started in &started_steps {
-            let ended = Ended {
-                step: Some(&started.step),
-                result: &result,
-                batch: started_steps.len(),
-                is_started: started.is_started,
+        blocked
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    pub fn step(&self) -> Option<&Step> {
+        self.step.as_ref()
+    }
+
+    /// Why the journal could not be written, if that is what stopped the step.
+    pub fn journal_fault(&self) -> Option<&Fault> {
+        if let Err(Halt::Unjournalled(fault)) = &self.result { Some(fault) } else { None }
+    }
+
+    /// Whether the call was refused because its snapshot is locked.
+    pub fn met_a_lock(&self) -> bool {
+        matches!(&self.result, Err(Halt::Call(fault)) if fault.cause == Cause::Locked)
+    }
+}
+
+impl<'a> Results<'a> {
+    pub fn new(settings: &'a Settings, now: Time, tracker: &'a mut Tracker, cache: &'a mut Cache) -> Self {
+        Self { settings, now, tracker, cache }
+    }
+
+    /// Stores what a job has learnt and written. Each step that is returned must then be passed to [`Self::conclude`].
+    pub fn finish_job(&mut self, StepResult { id, target, facts, applied, result }: StepResult) -> JobEnd {
+        // A probe is the only job that the tracker does not know.
+        let Some(started_steps) = self.tracker.finish_job(id, &target.subject, facts, &applied, self.now.instant)
+        else {
+            return match result {
+                Ok(()) => JobEnd::WrittenProbe,
+                Err(Halt::Call(fault)) => JobEnd::FailedProbe { id, cause: Some(fault.cause) },
+                Err(_) => JobEnd::FailedProbe { id, cause: None },
             };
-            if let (Some(message), Some(Place::Pv(pv))) = (self.conclude(&started.subject, &ended), &target.place) {
-                let event =
-                    KubeEvent { object: pv.clone(), warning: true, reason: "RemovalFailed", message, at: now.wall };
-                self.commands.push(Command::Post(event));
-            }
-        }
-    }
-
-    /// A part of a read that failed counts as a failed call for each subject that needed it.
-    pub(super) fn set_back(&mut self, unread: &Unread) {
-        let waiting = self.term.agenda.iter().filter(|(subject, entry)| {
-            !matches!(entry.next, None | Some(Next::Wait(_))) && !self.term.tracker.is_busy(subject)
-        });
-        let affected = Vec::from_iter(waiting.filter_map(|(subject, entry)| {
-            Some((subject.clone(), &unread.iter().find(|(part, _)| part.overlaps(&entry.needs))?.1))
-        }));
-        for (subject, fault) in affected {
-            self.conclude(
-                &subject,
-                &Ended { step: None, result: &Err(Halt::Blocked(fault.clone())), batch: 1, is_started: false },
-            );
-        }
-    }
-
-    /// Returns what is said of a failure.
-    fn conclude(&mut self, subject: &Subject, ended: &Ended) -> Option<String> {
-        let (is_once, mut ending) = (!self.is_service(), self.ending(subject, ended));
-        let news = self.term.tracker.conclude(subject, ended.step, &mut ending, self.context.now, is_once);
-        self.commands.extend(news.map(|news| Command::Notify(news.into_update(&*self.settings.wording))));
-        self.term.cache.changes.subjects.insert(subject.clone());
-        match (&ending, ended.step) {
-            _ if !is_once => {}
-            (Ending::Done, Some(Step::Destructive(Destructive::DeletePod { pod, .. }))) => {
-                self.tally.deleted_pods.push(pod.key.clone())
-            }
-            (Ending::Done, Some(Step::Destructive(Destructive::ExpireSnapshot(id)))) => {
-                self.tally.expired_snapshots.push(id.clone())
-            }
-            (Ending::Postponed, Some(Step::Destructive(Destructive::ExpireSnapshot(id)))) if matches!(ended.result, Err(Halt::Call(fault)) if fault.cause == Cause::Locked) =>
-            {
-                self.tally.locked_snapshots.insert(id.clone());
-            }
-            // A person's order does not depend on the right to keep the totals.
-            (Ending::Failed(_), _)
-                if *subject == Subject::SharedState && !self.settings.policy.order.tends_cluster() => {}
-            (Ending::Done, Some(Step::Destructive(Destructive::DeleteRecord { record, .. }))) => {
-                self.tally.deleted_records.push(record.key.name.clone())
-            }
-            (Ending::Failed(why), _) => self.tally.failures.entry(why.clone()).or_default().push(subject.clone()),
-            _ => {}
-        }
-        let (outcome, failure) = match ending {
-            Ending::Done => (StepOutcome::Done, None),
-            Ending::Postponed => (StepOutcome::Postponed, None),
-            Ending::Retry => (StepOutcome::Retried, None),
-            Ending::Failed(why) => (StepOutcome::Failed, Some(format!("{subject}: {why}"))),
         };
-        self.notify(Update::Step { step: ended.step.map_or("read", Step::name), outcome });
-        failure.inspect(|message| tracing::warn!("{message}"))
+        let volumes = BTreeSet::from_iter(started_steps.iter().flat_map(|started| started.volumes.clone()));
+        let protection = self.cache.inventory.protection(&self.settings.policy);
+        for write in &applied {
+            self.cache.reflect(write, &volumes, self.now.wall, &protection);
+        }
+        let mut written_in_ec2 = None;
+        if applied.iter().any(|write| matches!(write, Applied::Cloud { .. })) {
+            let written = Coverage { volumes: volumes.clone(), snapshots_of: volumes.clone(), ..Coverage::default() };
+            written_in_ec2 = Some(Box::new(written));
+        }
+        self.cache.changes.touched.volumes.extend(volumes);
+
+        let batch = started_steps.len();
+        let pv = if let Some(Place::Pv(pv)) = target.place { Some(pv) } else { None };
+        let steps = started_steps.into_iter().map(|started| EndedStep {
+            subject: started.subject,
+            step: Some(started.step),
+            result: result.clone(),
+            batch,
+            is_started: started.is_started,
+            pv: pv.clone(),
+        });
+        JobEnd::Steps { steps: steps.collect(), written_in_ec2 }
     }
 
-    fn ending(&mut self, subject: &Subject, ended: &Ended) -> Ending {
-        let (now, interval, is_service) = (self.context.now.wall, self.interval(), self.is_service());
-        let retries = &mut self.term.tracker.memory_mut(subject).retries;
-        let fault = match (ended.result, ended.step) {
+    /// Decides whether a step is done, is tried again or has failed. Returns that, and the commands that report it.
+    pub fn conclude(&mut self, ended: &EndedStep, in_outage: bool, rng: &mut fastrand::Rng) -> (Ending, Vec<Command>) {
+        let subject = &ended.subject;
+        let is_once = !self.settings.is_service();
+        let mut ending = self.update_retries(ended, in_outage, rng);
+        let mut commands = Vec::new();
+        if let Some(news) = self.tracker.conclude(subject, ended.step(), &mut ending, self.now, is_once) {
+            commands.push(Command::Notify(news.into_update(&*self.settings.wording)));
+        }
+        self.cache.changes.subjects.insert(subject.clone());
+
+        let outcome = match ending {
+            Ending::Done => StepOutcome::Done,
+            Ending::Postponed => StepOutcome::Postponed,
+            Ending::Retry => StepOutcome::Retried,
+            Ending::Failed(_) => StepOutcome::Failed,
+        };
+        commands.push(Command::Notify(Update::Step { step: ended.step().map_or("read", Step::name), outcome }));
+        if let Ending::Failed(why) = &ending {
+            let message = format!("{subject}: {why}");
+            tracing::warn!("{message}");
+            if let Some(pv) = &ended.pv {
+                let event = KubeEvent {
+                    object: pv.clone(),
+                    warning: true,
+                    reason: "RemovalFailed",
+                    message,
+                    at: self.now.wall,
+                };
+                commands.push(Command::Post(event));
+            }
+        }
+        (ending, commands)
+    }
+
+    /// Counts the result in the subject's retries, which decide how the step ends.
+    fn update_retries(&mut self, ended: &EndedStep, in_outage: bool, rng: &mut fastrand::Rng) -> Ending {
+        let subject = &ended.subject;
+        let now = self.now.wall;
+        let retries = &mut self.tracker.memory_mut(subject).retries;
+        let fault = match (&ended.result, ended.step()) {
             (Ok(()), Some(Step::Bookkeeping(Bookkeeping::GiveUp(why)))) => {
                 if ended.is_started {
                     retries.succeed()
@@ -144,20 +201,18 @@ impl Sweep {
                 tracing::debug!("{subject}: postponed, because {why}");
                 return Ending::Postponed;
             }
-            (Err(Halt::Unjournalled(fault)), _) if is_service => {
-                self.note_faults(Channel::Journal, Some(fault.clone()));
-                return Ending::Postponed;
-            }
+            // The service ends its term when it cannot write the journal, so this does not count against the subject.
+            (Err(Halt::Unjournalled(_)), _) if self.settings.is_service() => return Ending::Postponed,
             (Err(Halt::Call(fault) | Halt::Blocked(fault) | Halt::Unjournalled(fault)), _) => fault,
         };
         let attempt = Attempt {
             now,
-            delay: delay::after(retries.attempts + 1, &mut self.dice),
-            interval,
+            delay: delay::after(retries.attempts + 1, rng),
+            interval: self.settings.interval(),
             is_paced: matches!(ended.result, Err(Halt::Call(_)))
-                && ended.step.is_some_and(|step| step.call().is_some()),
+                && ended.step().is_some_and(|step| step.call().is_some()),
             is_started: ended.is_started,
-            in_outage: self.outage.will_pass(),
+            in_outage,
             batch: ended.batch,
         };
         let ending = retries.note_fault(fault, &attempt);

@@ -130,7 +130,8 @@ fn steps_that_wait_for_a_permit_count_until_their_evidence_expires() {
         driver.sweep.context.now = driver.now;
         driver.sweep.context.writes = driver.writes.clone();
         let term = &driver.sweep.term;
-        driver.sweep.choose(term.agenda.iter().filter(|(it, _)| !term.tracker.is_busy(it)), Duration::ZERO).len()
+        let idle = term.agenda.iter().filter(|(subject, _)| !term.tracker.is_busy(subject));
+        driver.chooser().choose(idle, Duration::ZERO, &term.tracker).len()
     };
     assert_eq!(chosen(&mut driver, EVIDENCE_LIFE - MILLISECOND), 1);
     assert_eq!(chosen(&mut driver, MILLISECOND), 3);

@@ -12,7 +12,7 @@ use crate::{
         plan::{Bookkeeping, Destructive, Next, Place, Protective, Step, Subject, Wait},
         stored::state::Pause,
     },
-    engine::sweep::{Event, Halt, OrderedWrite, Purpose, REPLAN_DELAY, Warrant, Work, WriteKind},
+    engine::sweep::{Event, Halt, OrderedWrite, Purpose, Warrant, Work, WriteKind, dispatch::REPLAN_DELAY},
 };
 
 fn batches(driver: &Driver) -> Vec<usize> {

@@ -17,7 +17,7 @@ use crate::{
         observe::{Confirmation, Listing, Poll, Request, Scope},
         pace::Capacity,
         ports::{KubeEvent, StepOutcome, Update},
-        sweep::*,
+        sweep::{choice::Chooser, dispatch::REPLAN_DELAY, *},
     },
 };
 
@@ -303,6 +303,11 @@ impl Driver {
     pub fn scopes(&self, kind: Kind) -> Vec<Scope> {
         let objects = &self.request.as_ref().expect("nothing is to be confirmed").objects;
         objects.iter().filter(|(of, _)| *of == kind).map(|(_, scope)| scope.clone()).collect()
+    }
+
+    /// The limits that the sweep would put on new steps, as of the last event.
+    pub fn chooser(&self) -> Chooser<'_> {
+        self.sweep.term.rounds.chooser(&self.sweep.settings, &self.sweep.context)
     }
 
     pub fn next(&self, subject: &Subject) -> Option<Next> {

@@ -21,7 +21,8 @@ use super::Sweep;
 
 /// Every collection that lasts from one event to the next.
 pub fn sizes(sweep: &Sweep) -> Vec<(&'static str, usize)> {
-    let (term, tally) = (&sweep.term, &sweep.tally);
+    let term = &sweep.term;
+    let tally = sweep.summarizer.tally();
     let (account, cluster, index) = (&term.cache.inventory.account, &term.cache.inventory.cluster, &term.cache.index);
     vec![
         ("agenda", term.agenda.iter().count()),

@@ -17,13 +17,13 @@ fn an_outage_lasts_from_its_first_fault_until_every_channel_has_recovered() {
     let mut it = Outage::default();
     it.set(Channel::Round, vec![outage()], at(10));
     it.set(Channel::Listing, vec![denied(), outage()], at(20));
-    assert_eq!((it.first(), it.faults().count(), it.failures), (Some(&denied()), 3, 2));
+    assert_eq!((it.first(), it.faults().count(), it.failures()), (Some(&denied()), 3, 2));
 
     it.set(Channel::Round, Vec::new(), at(30));
     assert_eq!((it.has(Channel::Round), it.has(Channel::Listing), it.lasted(at(40))), (false, true, 30 * SECOND));
 
     it.set(Channel::Listing, Vec::new(), at(40));
-    assert_eq!((it.first(), it.lasted(at(50)), it.failures, it.will_pass()), (None, Duration::ZERO, 0, false));
+    assert_eq!((it.first(), it.lasted(at(50)), it.failures(), it.will_pass()), (None, Duration::ZERO, 0, false));
 }
 
 #[test]

@@ -280,7 +280,7 @@ fn steps_are_handed_out_until_the_next_read_and_never_beyond_their_evidence() {
         let mut driver = polling_every(interval * MILLISECOND, snapshotting());
         driver.pass(took * SECOND);
         driver.answer_poll();
-        assert_eq!(driver.sweep.window(age * SECOND), window * SECOND, "{case:?}");
+        assert_eq!(driver.chooser().window(age * SECOND), window * SECOND, "{case:?}");
     }
 }
 

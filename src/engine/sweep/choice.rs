@@ -1,0 +1,83 @@
+//! Chooses which of the steps that are ready can start, within the write limit.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{EVIDENCE_LIFE, agenda::Item, tracker::Tracker};
+use crate::{
+    domain::{
+        model::{AwsAction, Instant},
+        plan::Step,
+    },
+    engine::pace::Capacity,
+};
+
+/// The most steps without an AWS call that one read serves. Such steps need no permit, but they add namespaces to the
+/// read, and the read must stay quick.
+const UNPACED_STEPS_PER_READ: usize = 100;
+
+/// The limits on starting steps at one moment.
+pub struct Chooser<'a> {
+    writes: &'a Capacity,
+    now: Instant,
+    /// How long it will be until the next round can start more steps.
+    until_next_read: Duration,
+    /// A limit on destructive steps, which is set after a round that was too slow.
+    most_destructive_steps: Option<usize>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(
+        writes: &'a Capacity,
+        now: Instant,
+        until_next_read: Duration,
+        most_destructive_steps: Option<usize>,
+    ) -> Self {
+        Self { writes, now, until_next_read, most_destructive_steps }
+    }
+
+    /// How far ahead to hand out steps on evidence of this age: until the next read, or until the evidence expires.
+    pub fn window(&self, age: Duration) -> Duration {
+        self.until_next_read.min(EVIDENCE_LIFE.saturating_sub(age))
+    }
+
+    /// Returns the items whose steps can get a permit while evidence of this age lasts. Steps that already wait for a
+    /// permit are counted too. The order is by priority, and then the volume that was marked first.
+    pub fn choose<'i>(&self, items: impl Iterator<Item = Item<'i>>, age: Duration, tracker: &Tracker) -> Vec<Item<'i>> {
+        let window = self.window(age);
+        let mut ready: Vec<(Item, &Step)> = items.filter_map(|item| Some((item, item.1.step()?))).collect();
+        ready.sort_by_key(|((_, entry), step)| (step.priority(), entry.marked_since));
+
+        let mut by_action: BTreeMap<AwsAction, usize> = BTreeMap::new();
+        let mut by_priority: BTreeMap<u8, usize> = BTreeMap::new();
+        for (step, action) in tracker.waiting(self.now).filter_map(|step| Some((step, step.call()?))) {
+            *by_action.entry(action).or_default() += 1;
+            *by_priority.entry(step.priority()).or_default() += 1;
+        }
+        let mut unpaced = 0;
+        ready.retain(|((_, entry), step)| {
+            let Some(action) = step.call() else {
+                unpaced += 1;
+                return unpaced <= UNPACED_STEPS_PER_READ;
+            };
+            let ahead: usize = by_priority.range(..=step.priority()).map(|(_, count)| count).sum();
+            let alike = by_action.entry(action).or_default();
+            let fits = (ahead == 0 || ahead + entry.permits() <= self.writes.within(window))
+                && *alike < self.writes.of_within(action, window);
+            if fits {
+                *alike += 1;
+                *by_priority.entry(step.priority()).or_default() += entry.permits();
+            }
+            fits
+        });
+        let most_destructive = self.most_destructive_steps.unwrap_or(usize::MAX);
+        let mut destructive = 0;
+        ready.retain(|(_, step)| {
+            if !matches!(step, Step::Destructive(_)) {
+                return true;
+            }
+            destructive += 1;
+            destructive <= most_destructive
+        });
+        ready.into_iter().map(|(item, _)| item).collect()
+    }
+}
