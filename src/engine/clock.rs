@@ -1,4 +1,4 @@
-//! Time, for everything above the adapters: the host's, or else that of a paused runtime.
+//! The time for everything above the adapters: the host's time, or the simulated time of a paused runtime.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use rustix::time::{ClockId, clock_gettime};
 pub use crate::domain::model::Instant;
 use crate::domain::model::{Moment, Time, Timestamp};
 
-/// Unlike std's `Instant` it runs on while the host is suspended, so evidence and the Lease age.
+/// Unlike std's `Instant`, this clock keeps running while the host is suspended, so evidence and the Lease still
+/// expire.
 #[cfg(target_os = "linux")]
 const SINCE_BOOT: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
@@ -23,12 +24,12 @@ impl Clock {
         Self { simulated_from: None }
     }
 
-    /// Reads `start` at this moment.
+    /// A simulated clock that shows `start` now.
     pub fn simulated(start: Timestamp) -> Self {
         Self { simulated_from: Some((start, tokio::time::Instant::now())) }
     }
 
-    /// To the millisecond, which keeps marks short.
+    /// The wall-clock time, cut to the millisecond so that marks stay short.
     pub fn now(self) -> Timestamp {
         let now = self.simulated_from.map_or_else(Timestamp::now, |(start, origin)| start.plus(origin.elapsed()));
         Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
@@ -53,7 +54,7 @@ impl Clock {
         self.sleep(instant - self.instant()).await;
     }
 
-    /// None if `deadline` comes first.
+    /// Runs `work`, and returns `None` if `deadline` comes first.
     pub async fn before<T>(self, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
         tokio::time::timeout(deadline - self.instant(), work).await.ok()
     }
@@ -65,7 +66,7 @@ mod tests {
 
     use super::*;
 
-    /// It runs itself again in a time namespace that looks like a host after 30 years of sleep.
+    /// This test runs itself again, in a time namespace that looks like a host after 30 years of sleep.
     #[test]
     fn time_asleep_counts() {
         const ASLEEP: u64 = 1_000_000_000;

@@ -23,7 +23,7 @@ use crate::{
 
 /// What a person has asked for, and from where.
 pub struct Request<'a> {
-    /// Volumes, PVs and claims. None if the terms say what is to go.
+    /// The volumes, PVs and claims that were named. Empty if the terms say what is to be discarded.
     pub targets: &'a [Name],
     /// The namespace to which `--idle-for` is limited.
     pub namespace: Option<&'a str>,
@@ -32,12 +32,13 @@ pub struct Request<'a> {
     pub config: Config,
     /// Every context of the kubeconfig.
     pub contexts: Vec<Context>,
-    /// The names of those that `--contexts` and `--context` ask for.
+    /// The names of the contexts that `--contexts` and `--context` ask for.
     pub asked: BTreeSet<String>,
     pub current: Option<Context>,
-    /// The current cluster and its account, or why they cannot be reached. None if no target can be that cluster's.
+    /// The readers of the current cluster and its account, or why they cannot be reached. Absent if no target can
+    /// belong to that cluster.
     pub home: Option<Result<Readers, Fault>>,
-    /// None if only the clusters' Nodes can tell.
+    /// The AWS region. Absent if only the clusters' Nodes can tell which it is.
     pub region: Option<String>,
     pub connector: &'a dyn Connector,
     pub pacer: Rc<Pacer>,
@@ -45,7 +46,7 @@ pub struct Request<'a> {
 
 /// The volumes that one run can take.
 pub struct Batch {
-    /// Its order names every volume that the person is shown, whether it is to go or to stay.
+    /// The policy whose order names every volume that the person is shown, whether it is to be deleted or to stay.
     pub shown: Policy,
     pub inventory: Inventory,
     pub readers: Readers,
@@ -53,17 +54,17 @@ pub struct Batch {
 
 #[derive(Default)]
 pub struct Preparation {
-    /// At most one for the cluster at hand, and one for the volumes of no live cluster.
+    /// At most two batches: one for the current cluster, and one for the volumes that belong to no live cluster.
     pub batches: Vec<Batch>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
-    /// The volumes of no live cluster were not looked for, because nothing says in which region.
+    /// True if the volumes that belong to no live cluster were not looked for, because the region is not known.
     pub lacks_region: bool,
 }
 
 /// How the first contact with a context went.
 enum Answer {
-    Greeted(Rc<dyn ClusterRead>, ClusterIdentity),
+    Identified(Rc<dyn ClusterRead>, ClusterIdentity),
     Silent(Rc<dyn ClusterRead>),
     Refused,
     NoCredentials,
@@ -72,7 +73,7 @@ enum Answer {
 impl Answer {
     fn identified(&self) -> Option<&ClusterIdentity> {
         match self {
-            Self::Greeted(_, identified) => Some(identified),
+            Self::Identified(_, identified) => Some(identified),
             _ => None,
         }
     }
@@ -98,7 +99,7 @@ impl Request<'_> {
     pub async fn prepare(&self) -> Preparation {
         let mut preparation = Preparation::default();
         let mut others = BTreeSet::from_iter(self.targets.iter().filter_map(Name::volume));
-        match self.read_home().await {
+        match self.read_current_cluster().await {
             None => {}
             Some(Ok((observer, inventory))) => others = self.prepare_own(observer, inventory, &mut preparation).await,
             Some(Err(problems)) if self.needs_cluster() => {
@@ -106,7 +107,8 @@ impl Request<'_> {
             }
             // The kubeconfig often still names the cluster that was torn down.
             Some(Err(problems)) => tracing::warn!(
-                "the current cluster cannot be read, so only volumes of no live cluster can go: {}",
+                "the current cluster cannot be read, so only volumes that belong to no live cluster \
+                 can be discarded: {}",
                 problems.join("; ")
             ),
         }
@@ -147,7 +149,7 @@ impl Request<'_> {
         if problems.is_empty() { Ok((observer, inventory)) } else { Err(problems) }
     }
 
-    async fn read_home(&self) -> Option<Result<(Observer, Inventory), Vec<String>>> {
+    async fn read_current_cluster(&self) -> Option<Result<(Observer, Inventory), Vec<String>>> {
         Some(match self.home.clone()? {
             Ok(readers) => self.list(readers).await,
             Err(fault) => Err(vec![fault.to_string()]),
@@ -171,7 +173,7 @@ impl Request<'_> {
         Batch { shown: Policy { order, ..policy }, inventory, readers }
     }
 
-    /// Returns the volumes that are not the cluster's own.
+    /// Prepares the batch of the current cluster. Returns the volumes that do not belong to that cluster.
     async fn prepare_own(
         &self,
         mut observer: Observer,
@@ -226,13 +228,15 @@ impl Request<'_> {
         others
     }
 
+    /// Prepares the batch of the volumes that belong to no live cluster.
     async fn prepare_ownerless(
         &self,
         ids: &BTreeSet<VolumeId>,
         preparation: &mut Preparation,
     ) -> Result<(), Vec<String>> {
         let fail = |fault: Fault| vec![fault.to_string()];
-        // A volume that is given by its id may be one that the current cluster could not be asked about.
+        // A volume that is given by its id may belong to the current cluster, even if that cluster could not be read
+        // before.
         let asks_current = self.asked.is_empty() || !ids.is_empty();
         let is_asked = |context: &&Context| {
             self.asked.contains(&context.name) || (asks_current && Some(*context) == self.current.as_ref())
@@ -244,8 +248,8 @@ impl Request<'_> {
         };
         let account = self.connector.account(&region).await;
 
-        let lookout = Observer::new(account.clone(), self.pacer.clone(), None);
-        let named = lookout.volumes_among(ids).await.map_err(fail)?;
+        let account_observer = Observer::new(account.clone(), self.pacer.clone(), None);
+        let named = account_observer.volumes_among(ids).await.map_err(fail)?;
         let is_needed = |context: &&Context| !is_asked(context) && needs_context(&named, &self.terms, context);
         answers.extend(self.reach(self.contexts.iter().filter(is_needed)).await);
 
@@ -282,22 +286,26 @@ impl Request<'_> {
         let reach = async |context: &Context| match self.connector.cluster(context).await {
             Err(fault) => (Answer::NoCredentials, Some(fault)),
             Ok(cluster) => match identify_cluster(&*cluster, &self.pacer).await {
-                Ok(identified) => (Answer::Greeted(cluster, identified), None),
+                Ok(identified) => (Answer::Identified(cluster, identified), None),
                 Err((NotRead::Silent, fault)) => (Answer::Silent(cluster), Some(fault)),
                 Err((_, fault)) => (Answer::Refused, Some(fault)),
             },
         };
         let answer = async |context: &'c Context| {
             let (answer, fault) = reach(context).await;
-            fault.inspect(|fault| tracing::warn!("the context {} is not read: {fault}", context.name));
+            if let Some(fault) = fault {
+                tracing::warn!("the context {} is not read: {fault}", context.name);
+            }
             (context, answer)
         };
         join_all(contexts.map(answer)).await
     }
 
     fn contacts(&self, answers: &[(&Context, Answer)]) -> Contacts {
-        let (mut contacts, mut identities) = (Contacts::default(), Vec::<&Identity>::new());
-        // Of two contexts of one cluster only the first is read, so that must not be one which may go unread.
+        let mut contacts = Contacts::default();
+        let mut identities = Vec::<&Identity>::new();
+        // If two contexts lead to one cluster, only the first is read. Contexts that are vouched for go last, because a
+        // failure to read them is ignored.
         let mut answers = Vec::from_iter(answers);
         answers.sort_by_key(|(context, _)| self.terms.vouches_for(&context.name));
         for (context, answer) in answers {
@@ -309,10 +317,10 @@ impl Request<'_> {
             };
             let unread = |why| UnreadContext { context: Context::clone(context), why, instances: Vec::new() };
             match answer {
-                // Two contexts of one cluster would seem to contest its volumes.
-                Answer::Greeted(_, identified)
+                // A cluster is read only once. Otherwise it would look like two clusters that claim the same volumes.
+                Answer::Identified(_, identified)
                     if identities.iter().any(|other| other.is_same_as(&identified.identity)) => {}
-                Answer::Greeted(cluster, identified) => {
+                Answer::Identified(cluster, identified) => {
                     identities.push(&identified.identity);
                     contacts.reached.push(contact(cluster));
                 }

@@ -19,16 +19,17 @@ use crate::{
     },
 };
 
-/// A PV's status may change between each read and the write.
+/// How often to try each PV. A write can fail because the PV's status has changed since it was read.
 const TRIES: usize = 5;
 
 pub struct HandBack<'a> {
     pub observer: &'a Observer,
-    /// None in a dry run.
+    /// The gate is absent in a dry run.
     pub gate: Option<&'a Gate>,
     pub policy: &'a Policy,
-    /// If none is named, every PV is meant.
+    /// The volumes whose PVs are to be handed back. An empty set means every PV.
     pub volumes: &'a BTreeSet<VolumeId>,
+    /// The person who gave the order.
     pub by: &'a str,
 }
 
@@ -65,7 +66,7 @@ impl HandBack<'_> {
             if self.pass(&judge, &mut passes).await {
                 return Ok(passes.result);
             }
-            // Another try at an EC2 that is out of reach would only take long.
+            // If EC2 could not be read, it is not asked again: that would only take a long time.
             match self.read(judge.sees_ec2()).await {
                 Ok(newer) => inventory = newer,
                 Err(fault) => {
@@ -93,10 +94,11 @@ impl HandBack<'_> {
         Ok(inventory)
     }
 
-    /// Goes on for as long as the evidence lasts. Returns false if some PV needs another reading.
+    /// Hands back PVs for as long as the evidence lasts. Returns false if some PV needs another read.
     async fn pass(&self, judge: &Judge<'_>, passes: &mut Passes) -> bool {
         let clock = self.observer.pacer.clock;
-        let (expires, mut is_done) = (clock.instant() + EVIDENCE_LIFE, true);
+        let expires = clock.instant() + EVIDENCE_LIFE;
+        let mut is_done = true;
         for pv in judge.inventory.cluster.pvs.values() {
             let name = &pv.meta.key.name;
             let is_named = pv.volume.as_ref().is_some_and(|id| self.volumes.contains(id));
@@ -111,7 +113,8 @@ impl HandBack<'_> {
                     passes.result.left.insert(name.clone(), refusal);
                     Ok(false)
                 }
-                // After a lost reply, the write turns out to have been made.
+                // There is nothing to change. If an earlier try seemed to fail, its write went through and only the
+                // reply was lost.
                 (Ok(None), None) => Ok(tries > 0),
                 (Ok(Some(change)), None) => self.write(pv, change).await.map(|()| true),
                 (Err(why), None) => Err(Halt::Call(
@@ -119,7 +122,8 @@ impl HandBack<'_> {
                 )),
             };
             match result {
-                Ok(is_returned) => passes.result.returned.extend(is_returned.then(|| name.clone())),
+                Ok(true) => passes.result.returned.push(name.clone()),
+                Ok(false) => {}
                 Err(Halt::Call(fault)) if tries + 1 < TRIES && may_work_next_time(&fault) => {
                     passes.tries.insert(name.clone(), tries + 1);
                     is_done = false;

@@ -31,10 +31,10 @@ use crate::{
 pub struct Setup {
     pub policy: Policy,
     pub readers: Readers,
-    /// None makes it a dry run.
+    /// Without writers, the run is a dry run.
     pub writers: Option<Writers>,
     pub clock: Clock,
-    /// For jitter, the only randomness there is.
+    /// The seed for jitter and for the nonces of probes. Nothing else is random.
     pub seed: u64,
     /// Names this process in the Lease and the journal.
     pub identity: String,
@@ -43,7 +43,8 @@ pub struct Setup {
     pub stop: CancellationToken,
     pub predecessor: Option<Handover>,
     pub wording: Arc<dyn Wording>,
-    /// As a rule, [`SMALL_CLUSTER`](super::sweep::SMALL_CLUSTER).
+    /// The most PVs that a cluster may have and still count as small. Normally
+    /// [`SMALL_CLUSTER`](super::sweep::SMALL_CLUSTER).
     pub small_cluster: usize,
 }
 
@@ -55,12 +56,12 @@ pub struct Handover {
 }
 
 impl Handover {
-    /// For a run that follows reads of its own, and must stay within the same limits.
+    /// For a command that has already made reads, and whose run must stay within the same rate limits.
     pub fn of_pacer(pacer: Rc<Pacer>) -> Self {
         Self { lease: None, pacer, carried_over: CarriedOver::default() }
     }
 
-    /// Unless a new run with the same identity is to carry on with it.
+    /// Releases the Lease. Do not call this if a new run with the same identity is to go on holding the Lease.
     pub async fn release_lease(&self) {
         if let Some(lease) = &self.lease {
             lease.release().await;
@@ -68,7 +69,8 @@ impl Handover {
     }
 }
 
-/// Well within the silence after which the service counts as dead.
+/// How often a waiting janitor shows that it is alive. This is well below the silence after which the service counts as
+/// dead.
 const PULSE: Duration = Duration::from_secs(30);
 
 struct Janitor {
@@ -76,35 +78,38 @@ struct Janitor {
     stop: CancellationToken,
 }
 
-/// `--once` or `discard`, or an audit if there are no writers.
+/// Runs `--once` or `discard`, or an audit if there are no writers.
 pub async fn once(setup: Setup) -> Summary {
     let mut janitor = Janitor::new(setup, Mode::Once);
     let mut leader = None;
-    match (janitor.writing(), janitor.shell.gate.clone()) {
+    match (janitor.gate_and_lease(), janitor.shell.gate.clone()) {
         (_, None) => janitor.look().await,
-        (None, Some(gate)) => _ = gate.events.beside(gate.clock(), Box::pin(janitor.shell.run(&janitor.stop))).await,
+        (None, Some(gate)) => {
+            gate.events.beside(gate.clock(), Box::pin(janitor.shell.run(&janitor.stop))).await;
+        }
         (Some((gate, lease)), _) => {
             leader = gate.events.beside(gate.clock(), janitor.sweep_once(&lease)).await;
             lease.release().await;
         }
     }
     janitor.stop.run_until_cancelled(janitor.shell.complete_report()).await;
-    let (now, interrupted) = (janitor.shell.clock().now(), janitor.stop.is_cancelled());
+    let now = janitor.shell.clock().now();
+    let interrupted = janitor.stop.is_cancelled();
     Summary { leader, interrupted, ..janitor.shell.sweep.into_summary(now) }
 }
 
-/// The service, until it is stopped.
+/// Runs the service until it is stopped.
 pub async fn serve(mut setup: Setup) -> Handover {
     setup.policy.is_service = true;
     let mut janitor = Janitor::new(setup, Mode::Service);
-    match janitor.writing() {
+    match janitor.gate_and_lease() {
         Some((gate, lease)) => gate.events.beside(gate.clock(), janitor.serve(&lease)).await,
         None => {
             janitor.shell.listener.notify(&Update::Role(&Role::DryRun));
             janitor.shell.run(&janitor.stop).await;
         }
     }
-    let lease = janitor.writing().map(|(_, lease)| lease);
+    let lease = janitor.gate_and_lease().map(|(_, lease)| lease);
     Handover { lease, carried_over: janitor.shell.sweep.take_carried_over(), pacer: janitor.shell.observer.pacer }
 }
 
@@ -138,12 +143,13 @@ impl Janitor {
             });
             Rc::new(Gate::new(writers, lease, &observer, &identity, &policy.overrides))
         });
-        let (region, dry_run) = (observer.readers.region.clone(), gate.is_none());
+        let region = observer.readers.region.clone();
+        let dry_run = gate.is_none();
         let sweep = Sweep::new(Settings { mode, policy, region, dry_run, wording, small_cluster }, !seed, carried_over);
         Self { shell: Shell { sweep, observer, gate, listener }, stop }
     }
 
-    fn writing(&self) -> Option<(Rc<Gate>, Rc<Lease>)> {
+    fn gate_and_lease(&self) -> Option<(Rc<Gate>, Rc<Lease>)> {
         let gate = self.shell.gate.clone()?;
         Some((gate.clone(), gate.lease.clone()?))
     }
@@ -182,7 +188,8 @@ impl Janitor {
                     return Some(rival.holder);
                 }
                 Ok(Some(rival)) => {
-                    if !std::mem::replace(&mut has_said_why, true) {
+                    if !has_said_why {
+                        has_said_why = true;
                         tracing::info!("{} holds the Lease; watching whether it is renewed", rival.holder);
                     }
                     self.rest(lease.period() / 2).await;
@@ -205,7 +212,7 @@ impl Janitor {
 
     async fn serve(&mut self, lease: &Lease) {
         let mut role = None;
-        let mut assume = |new: Role, listener: &dyn Listener| {
+        let mut set_role = |new: Role, listener: &dyn Listener| {
             if role.as_ref() != Some(&new) {
                 announce(&new);
                 listener.notify(&Update::Role(role.insert(new)));
@@ -214,7 +221,7 @@ impl Janitor {
         while !self.stop.is_cancelled() {
             let vacant = Role::Standby { leader: None, same_config: true };
             if !self.shell.check_journal() {
-                assume(vacant, &*self.shell.listener);
+                set_role(vacant, &*self.shell.listener);
                 lease.release().await;
                 self.rest(lease.period()).await;
                 continue;
@@ -225,10 +232,10 @@ impl Janitor {
             self.shell.listener.notify(&Update::Pulse);
             match contest {
                 Ok(None) => {
-                    assume(Role::Leader, &*self.shell.listener);
+                    set_role(Role::Leader, &*self.shell.listener);
                     let end = self.lead(lease).await;
                     if !self.stop.is_cancelled() {
-                        assume(vacant, &*self.shell.listener);
+                        set_role(vacant, &*self.shell.listener);
                     }
                     if end == End::Blind {
                         lease.release().await;
@@ -236,7 +243,7 @@ impl Janitor {
                     }
                 }
                 Ok(Some(Rival { holder, same_config, .. })) => {
-                    assume(Role::Standby { leader: Some(holder), same_config }, &*self.shell.listener);
+                    set_role(Role::Standby { leader: Some(holder), same_config }, &*self.shell.listener);
                     self.shell.tell(Event::StandBy);
                     if let Some(Ok(state)) =
                         self.stop.run_until_cancelled(self.shell.observer.shared.refresh(lease.period() / 2)).await
@@ -246,13 +253,14 @@ impl Janitor {
                     self.rest(lease.period()).await;
                 }
                 Err(fault) => {
-                    assume(vacant, &*self.shell.listener);
+                    set_role(vacant, &*self.shell.listener);
                     self.rest_after(fault).await;
                 }
             }
         }
     }
 
+    /// Sweeps for one term, and renews the Lease meanwhile.
     async fn lead(&mut self, lease: &Lease) -> End {
         let term = self.stop.child_token();
         let keep = async {
@@ -269,8 +277,8 @@ impl Janitor {
     }
 }
 
-/// Takes the Lease, or says who has it. A janitor with the wrong account or clock takes nothing,
-/// so it writes nothing and keeps no sound janitor from leading.
+/// Takes the Lease, or says who has it. A janitor with the wrong account or clock does not take the Lease, so it writes
+/// nothing and does not keep a healthy janitor from leading.
 async fn contend(observer: &Observer, lease: &Lease) -> Result<Option<Rival>, Fault> {
     loop {
         if let Some(rival) = observer.pacer.retry(async || lease.look().await).await? {

@@ -1,4 +1,4 @@
-//! One writer at a time.
+//! The Lease makes sure that only one janitor writes at a time.
 //!
 //! No decision here compares two hosts' clocks. A holder trusts its Lease for two thirds of the
 //! duration from when it sent the last renewal; a rival waits the whole duration from when it saw
@@ -27,7 +27,7 @@ use crate::{
 };
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
-/// A process whose main thread has been stuck for this long lets the Lease go to one that works.
+/// If the main thread is stuck for this long, the renewals stop, so that a working janitor can take the Lease.
 const LONGEST_STALL: Duration = MINUTE.saturating_mul(2);
 
 pub struct Lease {
@@ -36,30 +36,30 @@ pub struct Lease {
     shared: Arc<Shared>,
 }
 
-/// All of a Lease that the thread of the renewals shares.
+/// The part of a [`Lease`] that is shared with the thread that renews it.
 struct Shared {
     clock: Clock,
     identity: String,
     duration: Duration,
     config_hash: String,
-    known: Mutex<Known>,
+    known: Mutex<KnownLease>,
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownLease {
     /// The Lease as last read or written, and since when it has been like that.
     seen: Option<(Versioned<LeaseRecord>, Instant)>,
     exists: bool,
     held_until: Option<Instant>,
     /// The `renewTime` of the last renewal that the API server acknowledged.
     renewed: Timestamp,
-    /// When the main thread last showed that it runs, while another one renews.
+    /// When the main thread last showed that it runs. Set only if another thread does the renewals.
     heartbeat: Option<Instant>,
 }
 
 pub struct Rival {
     pub holder: String,
-    /// Whether it has renewed or taken the Lease since the previous look.
+    /// Whether the rival has renewed or taken the Lease since the previous look.
     pub is_alive: bool,
     pub same_config: bool,
 }
@@ -72,16 +72,17 @@ impl Lease {
         identity: &str,
         policy: &Policy,
     ) -> Self {
-        let (duration, config_hash) = (policy.config.leader_election.lease_duration.0, policy.hash());
+        let duration = policy.config.leader_election.lease_duration.0;
+        let config_hash = policy.hash();
         let shared = Shared { clock, identity: identity.to_owned(), duration, config_hash, known: Mutex::default() };
         Self { read, write, shared: shared.into() }
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
+    fn known(&self) -> MutexGuard<'_, KnownLease> {
         self.shared.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// How often to renew it, or to look at a rival's.
+    /// How often to renew the Lease, or to look at a Lease that a rival holds.
     pub fn period(&self) -> Duration {
         self.shared.duration / 5
     }
@@ -94,12 +95,13 @@ impl Lease {
         self.held_until().is_some_and(|until| self.shared.clock.instant() < until)
     }
 
-    /// None if the Lease may be taken.
+    /// Reads the Lease, and returns the rival that holds it. Returns `None` if the Lease may be taken.
     pub async fn look(&self) -> Result<Option<Rival>, Fault> {
         let found = self.read.lease().await?;
-        let (now, known) = (self.shared.clock.instant(), &mut *self.known());
+        let now = self.shared.clock.instant();
+        let known = &mut *self.known();
         known.exists = found.is_some();
-        // Deleting a Lease does not stop its holder, so the last one seen still runs its time.
+        // Deleting a Lease does not stop its holder, so the last Lease that was seen counts until it expires.
         let changed =
             found.filter(|found| known.seen.as_ref().is_none_or(|(before, _)| before.version != found.version));
         let is_alive = changed.is_some() && known.seen.is_some();
@@ -178,8 +180,10 @@ impl Lease {
     }
 
     async fn keep_on_another_thread(&self, ports: LeasePorts) {
-        let (shared, runtime) = (self.shared.clone(), tokio::runtime::Handle::current());
-        let (stop, (on_exit, mut exited)) = (CancellationToken::new(), oneshot::channel::<()>());
+        let shared = self.shared.clone();
+        let runtime = tokio::runtime::Handle::current();
+        let stop = CancellationToken::new();
+        let (on_exit, mut exited) = oneshot::channel::<()>();
         let _stop_when_dropped = stop.clone().drop_guard();
         self.known().heartbeat = Some(self.shared.clock.instant());
         std::thread::spawn(move || {
@@ -201,21 +205,25 @@ impl Lease {
             clock.sleep(self.period()).await;
             let longest_silence = LONGEST_STALL + self.period();
             let is_stuck = self.known().heartbeat.is_some_and(|beat| clock.instant() > beat + longest_silence);
-            // A lapse is final even if nobody took the Lease: what was known before it is suspect.
+            // Once the Lease has lapsed the term ends, even if nobody took the Lease. What was known before the lapse
+            // may be out of date.
             if is_stuck || !self.is_held() || clock.before(until, self.renew()).await != Some(true) {
                 self.known().held_until = None;
             }
         }
     }
 
-    /// False if the Lease has turned out to be someone else's.
+    /// Returns false if the Lease has turned out to be someone else's.
     async fn renew(&self) -> bool {
         match self.take().await {
             // Our own last renewal may have gone through without a reply.
             Err(fault) if matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {
-                // Renewing again would hide a restore, so that takes a look that worked.
+                // Another renewal would hide a restore of etcd, so it is made only after both checks have passed.
                 match self.check_history().await.and(self.look().await) {
-                    Ok(_) if self.names_us() => drop(self.take().await),
+                    Ok(_) if self.names_us() => {
+                        // If this fails too, the next period tries again.
+                        _ = self.take().await;
+                    }
                     Ok(_) => return false,
                     Err(_) => return self.is_held(),
                 }
@@ -235,12 +243,12 @@ impl Lease {
         let release = async {
             loop {
                 self.look().await?;
-                match self.names_us().then(|| self.put(None)) {
-                    None => return Ok(()),
-                    Some(put) => match put.await {
-                        Err(fault) if fault.cause == Cause::Conflict => {}
-                        result => return result,
-                    },
+                if !self.names_us() {
+                    return Ok(());
+                }
+                match self.put(None).await {
+                    Err(fault) if fault.cause == Cause::Conflict => {}
+                    result => return result,
                 }
             }
         };

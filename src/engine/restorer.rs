@@ -1,4 +1,4 @@
-//! Makes the volume and then its PV, each unless an earlier run has.
+//! Restores a snapshot: makes the volume and then its PV. Each is skipped if an earlier run has made it.
 
 use std::{rc::Rc, time::Duration};
 
@@ -41,9 +41,9 @@ const CREATING_LIMIT: Duration = MINUTE.saturating_mul(10);
 
 pub struct Restorer<'a> {
     pub observer: &'a Observer,
-    /// None in a dry run.
+    /// The gate is absent in a dry run.
     pub gate: Option<&'a Gate>,
-    /// PVs, claims and namespaces.
+    /// An inventory with the cluster's PVs, claims and namespaces.
     pub inventory: &'a Inventory,
     pub person: String,
     pub cluster_name: Option<&'a str>,
@@ -52,7 +52,7 @@ pub struct Restorer<'a> {
     pub wording: &'a dyn Wording,
 }
 
-/// What was found, and the volume, which is None only in a dry run.
+/// The result of a restore. `volume` is absent only in a dry run.
 pub struct Restored<'a> {
     pub recipe: Recipe,
     pub scene: Scene<'a>,
@@ -62,7 +62,8 @@ pub struct Restored<'a> {
 impl Restorer<'_> {
     pub async fn restore(&self, backup: &Backup) -> Result<Restored<'_>, Fault> {
         let cluster_uid = self.inventory.cluster_uid().unwrap_or_default();
-        let (mut recipe, cluster_name) = (self.layout.complete(backup).map_err(Fault::refusal)?, self.cluster_name);
+        let mut recipe = self.layout.complete(backup).map_err(Fault::refusal)?;
+        let cluster_name = self.cluster_name;
         let scene = self.look(&Blueprint { backup, recipe: &recipe, cluster_uid, cluster_name }).await?;
         if let Some(Pv { meta, spec, .. }) = scene.pv {
             let name = meta.name();
@@ -97,14 +98,14 @@ impl Restorer<'_> {
         Ok(Restored { recipe, scene, volume: Some(volume) })
     }
 
-    /// The volume alone, for no cluster. Returns it, unless this is a dry run and there is none, and whether it existed.
+    /// Restores only the volume, for no cluster. Returns the volume and whether it already existed. A dry run returns a
+    /// volume only if one already existed.
     pub async fn restore_bare(&self, backup: &Backup) -> Result<(Option<VolumeId>, bool), Fault> {
         let recipe = backup.usable().map_err(Fault::refusal)?;
         let blueprint = &Blueprint { backup, recipe, cluster_uid: NO_CLUSTER, cluster_name: None };
         let existing = self.made_earlier(blueprint).await?.map(|volume| volume.id);
-        let (existed, Some(gate)) = (existing.is_some(), self.gate) else {
-            return Ok((existing.clone(), existing.is_some()));
-        };
+        let existed = existing.is_some();
+        let Some(gate) = self.gate else { return Ok((existing, existed)) };
         let volume = match existing {
             Some(id) => id,
             None => self.create_volume(gate, blueprint).await?,
@@ -113,10 +114,13 @@ impl Restorer<'_> {
         Ok((Some(volume), existed))
     }
 
-    /// The data is back, so a failure here is only said.
+    /// Notes the restore in the savings and the history. The data is already back, so a failure here is only logged.
     async fn enter_in_state(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId, undoes_a_saving: bool) {
-        let (now, recipe, snapshot) = (gate.clock().now(), blueprint.recipe, &blueprint.backup.snapshot);
-        let (pv, claim) = (recipe.pv.as_deref(), recipe.claim.as_ref());
+        let now = gate.clock().now();
+        let recipe = blueprint.recipe;
+        let snapshot = &blueprint.backup.snapshot;
+        let pv = recipe.pv.as_deref();
+        let claim = recipe.claim.as_ref();
         let mut restore = Removal::new(snapshot.volume.clone(), pv, claim, recipe.disk.size_gib, &self.person);
         restore.snapshot = Some(snapshot.id.clone());
         restore.restored = Some(now);
@@ -134,7 +138,8 @@ impl Restorer<'_> {
     }
 
     async fn look(&self, blueprint: &Blueprint<'_>) -> Result<Scene<'_>, Fault> {
-        let (pvs, name) = (&self.inventory.cluster.pvs, blueprint.pv_name());
+        let pvs = &self.inventory.cluster.pvs;
+        let name = blueprint.pv_name();
         let volume = match pvs.get(name.as_str()) {
             None => self.made_earlier(blueprint).await?,
             Some(pv) => Some(self.viable(pv.volume.as_ref()).await?.ok_or_else(|| {
@@ -166,26 +171,30 @@ impl Restorer<'_> {
         Ok(blueprint.made_earlier(self.observer.volumes(VolumeQuery::RestoredFrom(blueprint.snapshot())).await?.0))
     }
 
-    /// Every run tries the tokens in the same order, so all of them arrive at the same volume.
+    /// Creates the volume. Every run tries the same idempotency tokens in the same order, so all runs arrive at the
+    /// same volume.
     async fn create_volume(&self, gate: &Gate, blueprint: &Blueprint<'_>) -> Result<VolumeId, Fault> {
-        let (writer, mut generation) = (self.writer(gate, blueprint, None), 1);
+        let writer = self.writer(gate, blueprint, None);
+        let mut generation = 1;
         loop {
             match self.retry(async || writer.create_volume(blueprint, generation).await).await {
                 Ok(id) => return id.unwrap_or_default().parse().map_err(Fault::refusal),
                 Err(fault) if fault.cause == Cause::Conflict && generation < GENERATIONS => generation += 1,
                 Err(fault) => return Err(fault),
             }
-            // A token is also refused if its volume lives, and the snapshot's tags have changed.
+            // EC2 also refuses a token whose volume still exists, if the snapshot's tags have changed since.
             if let Some(volume) = self.made_earlier(blueprint).await? {
                 return Ok(volume.id);
             }
         }
     }
 
-    /// EC2 accepts a volume whose key the caller may not use, and then drops it without a word.
+    /// Waits until the volume is ready. If the caller may not use the KMS key, EC2 accepts the volume and then drops it
+    /// with no error.
     async fn await_volume(&self, blueprint: &Blueprint<'_>, id: &VolumeId) -> Result<(), Fault> {
         let clock = self.observer.pacer.clock;
-        let (began, mut last_seen) = (clock.instant(), clock.instant());
+        let began = clock.instant();
+        let mut last_seen = clock.instant();
         loop {
             match self.observer.look_up(id).await?.map(|volume| volume.state) {
                 Some(VolumeState::Available | VolumeState::InUse) => return Ok(()),
@@ -213,17 +222,17 @@ impl Restorer<'_> {
     async fn create_pv(&self, gate: &Gate, blueprint: &Blueprint<'_>, volume: &VolumeId) -> Result<(), Fault> {
         let writer = self.writer(gate, blueprint, Some(volume));
         match self.retry(async || writer.create_pv(blueprint, volume).await).await {
-            // A reply was lost, or someone else is restoring it too.
+            // The PV may exist already, because a reply was lost or someone else is restoring the same snapshot.
             Err(fault) if fault.cause == Cause::Conflict => {
                 let names_it = |object: &Object| matches!(object, Object::Pv(pv) if pv.volume.as_ref() == Some(volume));
                 let pvs = self.observer.objects(Kind::PersistentVolume, None).await?.value;
-                pvs.iter().any(names_it).then_some(()).ok_or(fault)
+                if pvs.iter().any(names_it) { Ok(()) } else { Err(fault) }
             }
             result => result,
         }
     }
 
-    /// Both writes are safe to repeat.
+    /// Repeats a write after a fault that passes. Creating the volume and creating the PV are both safe to repeat.
     async fn retry<T>(&self, write: impl AsyncFn() -> Result<T, Halt>) -> Result<T, Fault> {
         self.observer.pacer.retry(async || write().await.map_err(Fault::from)).await
     }

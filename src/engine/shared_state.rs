@@ -20,11 +20,11 @@ use crate::{
 pub const PAUSE_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
-pub struct Known {
+pub struct KnownState {
     pub state: Rc<State>,
-    /// None while the ConfigMap does not exist.
+    /// The resourceVersion. It is absent while the ConfigMap does not exist.
     pub version: Option<String>,
-    /// When the call that returned it was sent.
+    /// When the call that returned this state was sent.
     pub as_of: Option<Instant>,
 }
 
@@ -32,13 +32,13 @@ pub struct SharedState {
     /// With no cluster there is no state, and so no pause.
     cluster: Option<Rc<dyn ClusterRead>>,
     clock: Clock,
-    known: RefCell<Known>,
+    known: RefCell<KnownState>,
     /// Calls take turns, so that a slow reply never replaces a newer one.
     turn: Mutex<()>,
 }
 
-/// The right to read the state and to replace the known.
-pub struct Turn<'a> {
+/// The exclusive right to read the state from the API server, and to replace the known copy.
+pub struct StateLock<'a> {
     shared: &'a SharedState,
     _guard: MutexGuard<'a, ()>,
 }
@@ -52,21 +52,22 @@ impl SharedState {
         self.known.borrow().state.clone()
     }
 
+    /// Whether the known copy is no older than `age`.
     pub fn is_within(&self, age: Duration) -> bool {
         self.known.borrow().as_of.is_some_and(|as_of| self.clock.instant() <= as_of + age)
     }
 
-    pub async fn turn(&self) -> Turn<'_> {
-        Turn { shared: self, _guard: self.turn.lock().await }
+    pub async fn turn(&self) -> StateLock<'_> {
+        StateLock { shared: self, _guard: self.turn.lock().await }
     }
 
-    /// Reads it again, unless some call has done so within `age` of now.
+    /// Reads the state again, unless the known copy is younger than `age`.
     pub async fn refresh(&self, age: Duration) -> Result<Rc<State>, Fault> {
         let asked = self.clock.instant();
-        let will_do = || self.known.borrow().as_of.is_some_and(|as_of| asked < as_of + age);
-        if !will_do() {
+        let is_recent_enough = || self.known.borrow().as_of.is_some_and(|as_of| asked < as_of + age);
+        if !is_recent_enough() {
             let turn = self.turn().await;
-            if !will_do() {
+            if !is_recent_enough() {
                 turn.read().await?;
             }
         }
@@ -74,12 +75,12 @@ impl SharedState {
     }
 }
 
-impl Turn<'_> {
-    pub fn known(&self) -> Known {
+impl StateLock<'_> {
+    pub fn known(&self) -> KnownState {
         self.shared.known.borrow().clone()
     }
 
-    pub fn replace(&self, known: Known) {
+    pub fn replace(&self, known: KnownState) {
         self.shared.known.replace(known);
     }
 
@@ -89,7 +90,8 @@ impl Turn<'_> {
             Some(cluster) => cluster.state().await?,
             None => None,
         };
-        let (known, version) = (self.known(), found.as_ref().map(|found| found.version.clone()));
+        let known = self.known();
+        let version = found.as_ref().map(|found| found.version.clone());
         let state = match found {
             _ if version == known.version => known.state,
             Some(found) => State::parse(&found.value)
@@ -97,7 +99,7 @@ impl Turn<'_> {
                 .into(),
             None => Rc::default(),
         };
-        self.replace(Known { state, version, as_of });
+        self.replace(KnownState { state, version, as_of });
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Carries out the sweep's commands, and feeds it their results. It decides nothing.
+//! Carries out the sweep's commands, and feeds their results back to the sweep. The shell decides nothing.
 
 use std::{collections::BTreeMap, future::poll_fn, rc::Rc, task::Poll, time::Duration};
 
@@ -26,15 +26,16 @@ use crate::{
     engine::observe::Confirmation,
 };
 
-/// Polling one small object needs no more rights, and doubles as a check on the API server.
+/// How often the shared state is read. Polling, unlike a watch, needs no extra rights, and also checks that the API
+/// server answers.
 const STATE_POLL: Duration = Duration::from_secs(2);
-/// Telemetry gets at most one part in this many of the time.
+/// Surveys for telemetry may take at most one part in this many of the running time.
 const SURVEY_SHARE: u32 = 20;
 
 pub struct Shell {
     pub sweep: Sweep,
     pub observer: Observer,
-    /// None in a dry run, which therefore cannot write.
+    /// The gate is absent in a dry run, which therefore cannot write.
     pub gate: Option<Rc<Gate>>,
     pub listener: Rc<dyn Listener>,
 }
@@ -48,8 +49,9 @@ struct InFlight {
     revocations: BTreeMap<JobId, CancellationToken>,
     watches: BTreeMap<Kind, LocalBoxStream<'static, Change>>,
     wants_survey: bool,
-    /// The service's read of dates and snapshots, and the listing that it follows.
+    /// The service's read of dates and snapshots, while it is in flight.
     advice: Option<LocalBoxFuture<'static, Option<WriteEvidence>>>,
+    /// The time of the listing that the last such read followed.
     advised_on: Timestamp,
 }
 
@@ -58,14 +60,15 @@ impl Shell {
         self.observer.pacer.clock
     }
 
-    /// For an event between terms.
+    /// Passes an event to the sweep while no term is running.
     pub fn tell(&mut self, event: Event) {
         self.feed(event, &mut InFlight::default());
     }
 
-    /// One listing and no step: an audit.
+    /// An audit: lists once, and takes no step.
     pub async fn look(&mut self) {
-        let (observer, config) = (&self.observer, self.config());
+        let observer = &self.observer;
+        let config = self.config();
         let none_gone = Default::default();
         let (listing, ..) =
             join!(observer.list(true, &none_gone), observer.refresh_prices(&config), observer.refresh_snapshots());
@@ -86,7 +89,8 @@ impl Shell {
 
     /// Reads the dates and the snapshots that are due. A dry run has no rounds, so it asks about writes here.
     fn read_advice(&self) -> LocalBoxFuture<'static, Option<WriteEvidence>> {
-        let (observer, is_service) = (self.observer.clone(), self.sweep.is_service());
+        let observer = self.observer.clone();
+        let is_service = self.sweep.is_service();
         let judge = self.sweep.judge(self.clock().now());
         let sees_ec2 = !judge.inventory.lacks(Source::Volumes) && !judge.inventory.lacks(Source::Account);
         if observer.readers.metrics.is_none() || !sees_ec2 {
@@ -96,7 +100,7 @@ impl Shell {
             observer.note_attachments(judge.inventory);
         }
         let unused = judge.volumes_to_date();
-        // The service would ask at every listing, for ever, and each question is billed.
+        // The service does not ask about writes here: it would ask at every listing, and each question is billed.
         let attached =
             if self.gate.is_none() && !is_service { judge.orphans_to_check_for_writes() } else { Vec::new() };
         let shows_snapshots = judge.policy.order.tends_cluster();
@@ -114,7 +118,7 @@ impl Shell {
         }
     }
 
-    /// Returns whether the journal can be kept.
+    /// Returns whether the journal can be written.
     pub fn check_journal(&mut self) -> bool {
         let fault = self.gate.as_ref().and_then(|gate| gate.check_journal().err());
         self.tell(Event::Checked(Channel::Journal, fault.clone()));
@@ -123,9 +127,11 @@ impl Shell {
 
     /// Runs for one term of the Lease, and returns with no step in flight.
     pub async fn run(&mut self, term: &CancellationToken) -> End {
-        let (clock, mut io) = (self.clock(), InFlight { term: term.child_token(), ..InFlight::default() });
+        let clock = self.clock();
+        let mut io = InFlight { term: term.child_token(), ..InFlight::default() };
         let mut checks = if self.sweep.is_service() { self.checks() } else { stream::pending().boxed_local() };
-        let (mut event, mut next_survey) = (Event::Timer, Instant::default());
+        let mut event = Event::Timer;
+        let mut next_survey = Instant::default();
         self.sweep.begin_term();
         let end = loop {
             self.listener.notify(&Update::Pulse);
@@ -133,7 +139,9 @@ impl Shell {
             let listed_at = self.sweep.listed_at();
             if self.sweep.is_service() && io.advised_on < listed_at && io.advice.is_none() {
                 io.advised_on = listed_at;
-                io.advice = self.observer.readers.metrics.is_some().then(|| self.read_advice());
+                if self.observer.readers.metrics.is_some() {
+                    io.advice = Some(self.read_advice());
+                }
             }
             let now = clock.instant();
             if next_survey <= now && std::mem::take(&mut io.wants_survey) {
@@ -163,7 +171,8 @@ impl Shell {
 
         // Steps that still wait for a permit give up; a call that is on its way is seen through.
         io.term.cancel();
-        drop((checks, std::mem::take(&mut io.reads)));
+        drop(checks);
+        io.reads = FuturesUnordered::new();
         self.feed(Event::Stop, &mut io);
         while let Some(result) = io.jobs.next().await {
             self.feed(Event::StepEnded(result.into()), &mut io);
@@ -183,7 +192,8 @@ impl Shell {
         let Observer { pacer, shared, .. } = &self.observer;
         let context = Context { now: self.clock().time(), writes: pacer.write_capacity(), state: shared.latest() };
         for command in self.sweep.handle(event, context) {
-            let (observer, gate) = (self.observer.clone(), self.gate.clone());
+            let observer = self.observer.clone();
+            let gate = self.gate.clone();
             match command {
                 Command::List { gone } => {
                     // The savings count a volume at the prices of the moment when work on it begins.
@@ -191,7 +201,9 @@ impl Shell {
                     let list = async move { join!(observer.list(true, &gone), observer.refresh_prices(&config)).0 };
                     io.reads.push(list.map(|listing| Event::Listed(listing.into())).boxed_local())
                 }
-                Command::Watch(kind, version) => drop(io.watches.insert(kind, observer.watch(kind, version))),
+                Command::Watch(kind, version) => {
+                    io.watches.insert(kind, observer.watch(kind, version));
+                }
                 Command::Poll { needs, unlisted } => {
                     io.reads.push(
                         async move { Event::Polled(observer.poll(needs, unlisted).await.map(Box::new)) }.boxed_local(),
@@ -201,14 +213,17 @@ impl Shell {
                     io.reads.push(confirm(observer, gate, request).map(Event::Confirmed).boxed_local())
                 }
                 Command::Start(job) => {
-                    let (gate, revoked) = (gate.expect("a dry run starts no job"), io.term.child_token());
+                    let gate = gate.expect("a dry run starts no job");
+                    let revoked = io.term.child_token();
                     io.revocations.insert(job.id, revoked.clone());
                     io.jobs.push(async move { execute::run(&gate, *job, revoked).await }.boxed_local());
                 }
                 Command::Cancel(job) => io.revocations[&job].cancel(),
                 Command::Post(event) => gate.expect("a dry run takes no step").events.record(event),
                 Command::JournalRemoval(id, evidence) => {
-                    gate.iter().for_each(|gate| gate.note_removal(&id, evidence.clone()))
+                    if let Some(gate) = gate {
+                        gate.note_removal(&id, evidence);
+                    }
                 }
                 Command::Notify(update) => self.listener.notify(&update),
                 Command::Survey => io.wants_survey = true,
@@ -232,10 +247,11 @@ impl Shell {
     }
 }
 
-/// After a restore of etcd a watch can skip what was undone, and still deliver a probe.
+/// Runs a confirmation. If the confirmation relies on the watch of PVs, this also checks the Lease for signs of a
+/// restore of etcd. After a restore, a watch can skip what was undone and still deliver a probe.
 async fn confirm(observer: Observer, gate: Option<Rc<Gate>>, request: Request) -> Result<Confirmation, Fault> {
     let rests_on_watch = !request.objects.contains(&(Kind::PersistentVolume, Scope::All));
-    let lease = gate.as_ref().and_then(|gate| gate.lease.as_ref()).filter(|_| rests_on_watch);
+    let lease = if rests_on_watch { gate.as_ref().and_then(|gate| gate.lease.as_ref()) } else { None };
     let is_intact = OptionFuture::from(lease.map(|lease| observer.pacer.retry(async || lease.check_history().await)));
     let (confirmation, is_intact) = join!(observer.confirm(request), is_intact);
     is_intact.transpose().and(confirmation)
@@ -248,11 +264,11 @@ async fn next_change(watches: &mut BTreeMap<Kind, LocalBoxStream<'static, Change
         polled.find(Poll::is_ready).unwrap_or(Poll::Pending)
     })
     .await;
-    change.map_or_else(
-        || {
+    match change {
+        Some(change) => Event::Changed(change),
+        None => {
             watches.remove(&kind);
             Event::WatchExpired(kind)
-        },
-        Event::Changed,
-    )
+        }
+    }
 }

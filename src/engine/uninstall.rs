@@ -22,17 +22,17 @@ use crate::{
 
 pub struct Uninstall<'a> {
     pub observer: &'a Observer,
-    /// None in a dry run.
+    /// The gate is absent in a dry run.
     pub gate: Option<&'a Gate>,
     pub policy: &'a Policy,
     pub by: &'a str,
 }
 
 pub struct Uninstalled {
-    /// Its problems include the marks that could not be removed.
+    /// The result of the hand-back. Its `problems` also list the marks that could not be removed.
     pub handed_back: HandedBack,
     pub unmarking: Unmarking,
-    /// As it was read after the hand-back.
+    /// The inventory as it was read after the hand-back.
     pub inventory: Inventory,
 }
 
@@ -68,7 +68,8 @@ impl Uninstall<'_> {
         Writer::new(gate, Warrant::order("uninstall", volumes, evidence), Default::default())
     }
 
-    /// An object that has gone or been replaced has no mark left.
+    /// Repeats a write that removes a mark. An object that has gone or been replaced counts as a success, because it
+    /// has no mark left.
     async fn retry(&self, write: impl AsyncFn() -> Result<(), Halt>) -> Result<(), Fault> {
         match self.observer.pacer.retry(async || write().await.map_err(Fault::from)).await {
             Err(fault) if matches!(fault.cause, Cause::NotFound | Cause::Conflict) => Ok(()),

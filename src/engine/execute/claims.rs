@@ -11,7 +11,8 @@ use crate::{
 };
 
 impl Steps<'_, Bookkeeping> {
-    /// The mark comes last, and the time of the warning counts from it: a warning that was not written was not given.
+    /// Warns the owner of a claim. The mark is written last, because the warning period counts from the mark, and must
+    /// not begin unless the warning was written.
     pub(super) async fn warn_owner(
         &mut self,
         claim: ObjectRef,
@@ -42,7 +43,8 @@ impl Steps<'_, Bookkeeping> {
     }
 
     fn warning_text(&self, claim: &ObjectRef, expires: Timestamp) -> String {
-        let (key, time) = (&claim.key, to_the_second(expires));
+        let key = &claim.key;
+        let time = to_the_second(expires);
         format!("Claim {key} is unused, so ebs-janitor will delete it and its volume at {time}. {}", self.target.notice)
     }
 
@@ -56,7 +58,8 @@ impl Steps<'_, Bookkeeping> {
 
 impl Steps<'_, Destructive> {
     pub(super) async fn delete_claim(&mut self, pods: Vec<ObjectRef>, claim: ObjectRef) -> Result<(), Halt> {
-        // Whoever finds the claim gone must be able to tell that the janitor deleted it, and that the volume is to follow.
+        // Whoever finds the claim gone must be able to tell that the janitor deleted it, and that the volume is to
+        // follow. So the mark is written first.
         let mut mark = self.mark().clone();
         mark.claim_deleted = Some(self.now());
         self.store(mark).await?;
@@ -65,7 +68,7 @@ impl Steps<'_, Destructive> {
         }
         let message = format!("its claim {0} is deleted. To undo that: ebs-janitor restore {0}", claim.key);
         self.post(&claim, "ClaimDeleted", true, &message);
-        self.tell("ClaimDeleted", false, &message);
+        self.log_and_post("ClaimDeleted", false, &message);
         Ok(())
     }
 }

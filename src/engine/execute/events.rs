@@ -1,4 +1,4 @@
-//! Kubernetes Events. They inform and nothing depends on them, so no step waits for one.
+//! Posts Kubernetes Events in the background. These Events only inform, so no step waits for them.
 
 use std::{cell::RefCell, collections::VecDeque, rc::Rc, time::Duration};
 
@@ -13,12 +13,12 @@ use crate::engine::{
 /// Past this many unsent Events, new ones are dropped.
 const BACKLOG: usize = 2000;
 const AT_ONCE: usize = 4;
-/// All that Events can delay an exit by.
+/// The longest time for which unsent Events can delay an exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct EventRecorder {
     cluster: Option<Rc<dyn ClusterWrite>>,
-    /// Each stays here until its call has ended.
+    /// An Event stays in the queue until the call that posts it has ended.
     queue: RefCell<VecDeque<KubeEvent>>,
     changed: Notify,
 }
@@ -63,7 +63,9 @@ impl EventRecorder {
             self.until(|queue| !queue.is_empty()).await;
             let some: Vec<KubeEvent> = self.queue.borrow().iter().take(AT_ONCE).cloned().collect();
             let fault = join_all(some.iter().map(|event| cluster.post(event))).await.into_iter().find_map(Result::err);
-            if let Some(fault) = fault.as_ref().filter(|_| !is_failing) {
+            if let Some(fault) = &fault
+                && !is_failing
+            {
                 tracing::warn!("Events are not being posted: {fault}");
             }
             is_failing = fault.is_some();

@@ -1,5 +1,5 @@
-//! The only way to a write. It holds the writers, and lets a change through only with a permit, a
-//! journal entry, the Lease if it is a leader's, and what the kind of its warrant demands.
+//! Every write passes through the gate. The gate lets a change through only with a permit, a journal entry, the Lease
+//! (for a leader's write), and whatever else the kind of its warrant demands.
 
 use std::{cell::Cell, io, rc::Rc};
 
@@ -24,22 +24,23 @@ use crate::{
         observe::Observer,
         pace::Pacer,
         ports::{KubeEvent, Writers},
-        shared_state::{Known, PAUSE_LAG, SharedState},
+        shared_state::{KnownState, PAUSE_LAG, SharedState},
         sweep::{Halt, Purpose, WriteKind},
     },
 };
 
 const KUBERNETES_WRITES_AT_ONCE: usize = 8;
+/// How many times an edit of the shared state is tried, if it keeps meeting conflicts.
 const STATE_CONFLICTS: usize = 8;
 
 pub struct Gate {
     writers: Writers,
-    /// None for a person, whose orders need no Lease.
+    /// The Lease is absent for a person's command, which needs none.
     pub lease: Option<Rc<Lease>>,
     pub pacer: Rc<Pacer>,
     shared: Rc<SharedState>,
-    /// The shared state of each other cluster that is read, whose pause counts too.
-    of_neighbours: Vec<Rc<SharedState>>,
+    /// The shared state of each other cluster that is read. A pause in any of them stops writes too.
+    neighbour_states: Vec<Rc<SharedState>>,
     identity: String,
     overrides: Vec<String>,
     kubernetes_writes: Semaphore,
@@ -55,7 +56,8 @@ impl Gate {
         identity: &str,
         overrides: &[String],
     ) -> Self {
-        let (identity, overrides) = (identity.to_owned(), overrides.to_vec());
+        let identity = identity.to_owned();
+        let overrides = overrides.to_vec();
         Self {
             events: EventRecorder::new(writers.cluster.clone()),
             journal_has_failed: Cell::new(false),
@@ -63,7 +65,7 @@ impl Gate {
             lease,
             pacer: observer.pacer.clone(),
             shared: observer.shared.clone(),
-            of_neighbours: observer.states_of_neighbours(),
+            neighbour_states: observer.states_of_neighbours(),
             identity,
             overrides,
             kubernetes_writes: Semaphore::new(KUBERNETES_WRITES_AT_ONCE),
@@ -79,14 +81,15 @@ impl Gate {
         writer: &Writer<'_, K>,
         change: &CloudChange,
     ) -> Result<Option<String>, Halt> {
-        // Permits that had to wait for a slow read of the pause would all be used at once.
+        // The pause is read before the permit is granted. Otherwise permits would pile up behind a slow read, and then
+        // all be used at once.
         let permit = self
             .pacer
             .permit_after(change.action(), writer.warrant.purpose.priority, async || self.refresh_pause::<K>().await);
         let permit = self.queue(writer, permit).await??;
-        let entry = self.open(writer, change)?;
+        let entry = self.journal_intent(writer, change)?;
         let result = self.pacer.attempt(permit, self.writers.cloud.apply(change)).await;
-        self.close(entry, result.clone());
+        self.journal_result(entry, result.clone());
         Ok(result?)
     }
 
@@ -96,23 +99,24 @@ impl Gate {
         writer: &Writer<'_, K>,
         change: &ClusterChange,
     ) -> Result<Vec<Symbol>, Halt> {
-        // A whole round waits for a probe, so that does not queue.
-        let slots = u32::from(!matches!(change, ClusterChange::Probe { .. }));
+        // A probe does not queue, because a whole round waits for it.
+        let slots = if matches!(change, ClusterChange::Probe { .. }) { 0 } else { 1 };
         let _slot = self.queue(writer, self.kubernetes_writes.acquire_many(slots)).await?;
         self.refresh_pause::<K>().await?;
-        let (cluster, entry) = (self.writers.cluster()?, self.open(writer, change)?);
+        let cluster = self.writers.cluster()?;
+        let entry = self.journal_intent(writer, change)?;
         let result = cluster.apply(change).await;
-        self.close(entry, result.clone().map(|_| None));
+        self.journal_result(entry, result.clone().map(|_| None));
         Ok(result?)
     }
 
-    /// For an Event that a later step depends on, so that it must be known to have been posted.
+    /// Posts an Event and waits for the reply. This is for an Event that a later step depends on.
     pub(super) async fn post<K: WriteKind>(&self, writer: &Writer<'_, K>, event: &KubeEvent) -> Result<(), Halt> {
         let _slot = self.queue(writer, self.kubernetes_writes.acquire()).await?;
         Ok(self.writers.cluster()?.post(event).await?)
     }
 
-    /// By resourceVersion.
+    /// Edits the shared state. The write names the resourceVersion that was read, and is tried again after a conflict.
     pub(super) async fn update_state<K: WriteKind>(
         &self,
         writer: &Writer<'_, K>,
@@ -122,7 +126,7 @@ impl Gate {
         let cluster = self.writers.cluster()?;
         let turn = self.queue(writer, self.shared.turn()).await?;
         if K::OBEYS_PAUSE {
-            refresh_all(&self.of_neighbours).await?;
+            refresh_all(&self.neighbour_states).await?;
         }
         for conflicts in 0..STATE_CONFLICTS {
             if conflicts > 0 || !self.shared.is_within(PAUSE_LAG / 2) {
@@ -134,13 +138,13 @@ impl Gate {
                 return Ok(false);
             }
             state.shrink_to_fit(|_| false);
-            let entry = self.open(writer, &json!({"call": "UpdateState", "change": what}))?;
+            let entry = self.journal_intent(writer, &json!({"call": "UpdateState", "change": what}))?;
             let as_of = Some(self.clock().instant());
             let result = cluster.put_state(&state.text(), known.version.as_deref()).await;
-            self.close(entry, result.clone().map(|_| None));
+            self.journal_result(entry, result.clone().map(|_| None));
             match result {
                 Ok(version) => {
-                    turn.replace(Known { state: state.into(), version: Some(version), as_of });
+                    turn.replace(KnownState { state: state.into(), version: Some(version), as_of });
                     return Ok(true);
                 }
                 Err(fault) if matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {}
@@ -150,7 +154,8 @@ impl Gate {
         Err(Fault::new(Cause::Conflict, "the shared state keeps changing").into())
     }
 
-    /// Whether the journal can be kept. Once an entry has failed, only another entry shows that.
+    /// Checks that the journal can be written. After an entry has failed, this writes a test entry, because only that
+    /// shows recovery.
     pub fn check_journal(&self) -> Result<(), Fault> {
         self.writers.journal.check().map_err(unwritable)?;
         if self.journal_has_failed.get() {
@@ -194,7 +199,7 @@ impl Gate {
     }
 
     fn states(&self) -> impl Iterator<Item = &Rc<SharedState>> {
-        [&self.shared].into_iter().chain(&self.of_neighbours)
+        [&self.shared].into_iter().chain(&self.neighbour_states)
     }
 
     fn check<K: WriteKind>(&self, writer: &Writer<'_, K>) -> Result<(), Halt> {
@@ -234,22 +239,23 @@ impl Gate {
         }
     }
 
-    /// Nothing may be awaited between this and the write.
-    fn open<K: WriteKind>(&self, writer: &Writer<'_, K>, write: &impl Serialize) -> Result<Entry, Halt> {
+    /// Checks that a write is allowed, and journals the intent. Nothing may be awaited between this and the write.
+    fn journal_intent<K: WriteKind>(&self, writer: &Writer<'_, K>, write: &impl Serialize) -> Result<Entry, Halt> {
         self.check(writer)?;
         let entry = self.intent(&writer.warrant.purpose, write);
         self.record(&entry).map_err(Halt::Unjournalled)?;
-        // A disk can stall for longer than a Lease lasts.
+        // Checked again, because the write to the journal can stall for longer than the Lease lasts.
         match self.check(writer) {
             Ok(()) => Ok(entry),
             Err(halt) => {
-                self.close(entry, Err(Fault::refusal(format!("not sent: {halt}"))));
+                self.journal_result(entry, Err(Fault::refusal(format!("not sent: {halt}"))));
                 Err(halt)
             }
         }
     }
 
-    fn close(&self, intent: Entry, result: Result<Option<String>, Fault>) {
+    /// Journals the result of a write.
+    fn journal_result(&self, intent: Entry, result: Result<Option<String>, Fault>) {
         let (phase, detail) = match result {
             Ok(created) => (WritePhase::Done, created),
             Err(fault) => (WritePhase::Failed, Some(fault.to_string())),
@@ -267,5 +273,5 @@ async fn refresh_all(states: impl IntoIterator<Item = &Rc<SharedState>>) -> Resu
 }
 
 fn unwritable(error: io::Error) -> Fault {
-    Fault::new(Cause::Denied, format!("the journal cannot be written, so nothing else is: {error}"))
+    Fault::new(Cause::Denied, format!("the journal cannot be written, so the janitor changes nothing: {error}"))
 }

@@ -1,4 +1,5 @@
-//! Carries out one step at a time. It chooses nothing: the plan says what, and the gate says whether.
+//! Carries out one step at a time. This module chooses nothing: the plan says what to write, and the gate says whether
+//! the write is allowed.
 
 mod claims;
 mod events;

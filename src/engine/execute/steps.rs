@@ -25,36 +25,31 @@ use crate::{
     },
 };
 
-/// Makes one attempt.
+/// Makes one attempt at a job's step.
 pub async fn run(gate: &Gate, job: Job, revoked: CancellationToken) -> StepResult {
     let Job { id, work, mut target } = job;
     let mut facts = Vec::new();
     let (result, applied) = match work {
         Work::Destructive(step, warrant) => {
             let writer = Writer::new(gate, warrant, revoked);
-            (
-                Steps { writer: &writer, target: &mut target, facts: &mut facts }.destroy(step).await,
-                writer.applied.take(),
-            )
+            let result = Steps { writer: &writer, target: &mut target, facts: &mut facts }.destroy(step).await;
+            (result, writer.applied.take())
         }
         Work::Bookkeeping(step, warrant) => {
             let writer = Writer::new(gate, warrant, revoked);
-            (
-                Steps { writer: &writer, target: &mut target, facts: &mut facts }.keep_books(step).await,
-                writer.applied.take(),
-            )
+            let result = Steps { writer: &writer, target: &mut target, facts: &mut facts }.do_bookkeeping(step).await;
+            (result, writer.applied.take())
         }
         Work::Protective(step, warrant) => {
             let writer = Writer::new(gate, warrant, revoked);
-            (
-                Steps { writer: &writer, target: &mut target, facts: &mut facts }.protect(step).await,
-                writer.applied.take(),
-            )
+            let result = Steps { writer: &writer, target: &mut target, facts: &mut facts }.protect(step).await;
+            (result, writer.applied.take())
         }
     };
     StepResult { id, target, facts, applied, result }
 }
 
+/// Carries out steps of the kind `K` on one target, and collects the facts that they report.
 pub(super) struct Steps<'a, K> {
     pub(super) writer: &'a Writer<'a, K>,
     pub(super) target: &'a mut Target,
@@ -69,12 +64,12 @@ impl Steps<'_, Protective> {
                     self.writer.set_mark(place, None).await?;
                 }
                 self.report(Fact::MarkChanged(self.target.mark.clone()));
-                self.tell("OrphanUnmarked", false, &self.target.notice);
+                self.log_and_post("OrphanUnmarked", false, &self.target.notice);
                 Ok(())
             }
             Protective::HandBack(changes) => self.hand_back(changes, "it is no longer released for deletion").await,
             Protective::TakeOverKept(changes) => {
-                self.take_over(changes, "makes keep hold for the provisioner too").await
+                self.take_over(changes, "stops the provisioner from deleting a volume that is to be kept").await
             }
             Protective::UnmarkRecord(record) => self.writer.mark_record(record, None).await,
             Protective::PinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, PINNED).await,
@@ -86,7 +81,7 @@ impl Steps<'_, Protective> {
 }
 
 impl Steps<'_, Bookkeeping> {
-    async fn keep_books(mut self, step: Bookkeeping) -> Result<(), Halt> {
+    async fn do_bookkeeping(mut self, step: Bookkeeping) -> Result<(), Halt> {
         match step {
             Bookkeeping::Mark { class, binding, attached, hosts } => {
                 self.store(Mark::new(class, binding, self.now(), attached, hosts)).await?;
@@ -101,7 +96,7 @@ impl Steps<'_, Bookkeeping> {
                 self.writer.mark_record(record.clone(), Some(stale_record::text(&record.uid, self.now()))).await?;
                 let message = format!("marked as stale, because {}", self.target.notice);
                 self.post(&record, "RecordMarked", false, &message);
-                self.tell("RecordMarked", false, &message);
+                self.log_and_post("RecordMarked", false, &message);
             }
             Bookkeeping::TakeOver(changes) => {
                 let is_for_claim = self.target.mark.as_ref().is_some_and(|mark| mark.class.takes_claim());
@@ -129,11 +124,12 @@ impl Steps<'_, Destructive> {
         match step {
             Destructive::Snapshot { volume, description, tags, is_last } => {
                 let id = self.snapshot(CloudChange::CreateSnapshot { volume, description, tags: tags.tags }).await?;
-                let message = match is_last {
-                    true => format!("it is free; taking the snapshot {id}, which holds its last write"),
-                    false => format!("taking the snapshot {id} before the detach"),
+                let message = if is_last {
+                    format!("it is free; taking the snapshot {id}, which holds its last write")
+                } else {
+                    format!("taking the snapshot {id} before the detach")
                 };
-                self.tell("SnapshotStarted", false, &message);
+                self.log_and_post("SnapshotStarted", false, &message);
             }
             Destructive::Detach { volume, instance } => self.detach(volume, instance).await?,
             Destructive::Force { volume, instance, nodes } => {
@@ -143,8 +139,10 @@ impl Steps<'_, Destructive> {
                 self.record(Stage::Forced, Some(instance.clone())).await;
                 self.note_in_history(Development::Forced).await;
                 let message = format!("forced off {instance}; its device name may be unusable there until a reboot");
-                nodes.iter().for_each(|node| self.post(node, "ForceDetached", true, &message));
-                self.tell("ForceDetached", true, &message);
+                for node in &nodes {
+                    self.post(node, "ForceDetached", true, &message);
+                }
+                self.log_and_post("ForceDetached", true, &message);
             }
             Destructive::DeleteClaim { pods, claim } => self.delete_claim(pods, claim).await?,
             Destructive::Delete(volume) => self.delete(volume).await?,
@@ -155,22 +153,24 @@ impl Steps<'_, Destructive> {
             Destructive::UnpinSnapshot(id) => self.writer.tag(vec![id.to_string()], NEEDED_AT, self.now()).await?,
             Destructive::ExpireSnapshot(snapshot) => {
                 self.writer.cloud(CloudChange::DeleteSnapshot { snapshot }).await?;
-                self.tell("SnapshotExpired", false, "deleted, because its retention has passed");
+                self.log_and_post("SnapshotExpired", false, "deleted, because its retention has passed");
             }
             Destructive::DeletePod { pod, node } => {
                 self.writer.cluster(ClusterChange::Delete { object: pod.clone() }).await?;
                 let message = format!("deleted, because {}", self.target.notice);
                 // A Terminating namespace takes no new Event, so the Node gets one too.
-                [pod, node].iter().for_each(|object| self.post(object, "StuckPodDeleted", true, &message));
-                self.tell("StuckPodDeleted", true, &message);
+                self.post(&pod, "StuckPodDeleted", true, &message);
+                self.post(&node, "StuckPodDeleted", true, &message);
+                self.log_and_post("StuckPodDeleted", true, &message);
             }
             Destructive::DeleteRecord { record, node } => {
                 self.clear(record.clone()).await?;
                 let message = format!("deleted, because {}", self.target.notice);
-                node.iter()
-                    .chain([&record])
-                    .for_each(|object| self.post(object, "StaleRecordDeleted", false, &message));
-                self.tell("StaleRecordDeleted", false, &message);
+                if let Some(node) = &node {
+                    self.post(node, "StaleRecordDeleted", false, &message);
+                }
+                self.post(&record, "StaleRecordDeleted", false, &message);
+                self.log_and_post("StaleRecordDeleted", false, &message);
             }
             Destructive::ForgetRetained(_) => {
                 self.writer
@@ -188,9 +188,11 @@ impl Steps<'_, Destructive> {
     /// Returns the snapshot's id.
     async fn snapshot(&mut self, create: CloudChange) -> Result<String, Halt> {
         let is_announced = self.target.memory.removal.is_unsent() && self.mark().stage() == Some(Stage::SnapshotAsked);
-        // A new announcement would take the one permit that the evidence lasts for, every time.
+        // With only one permit for each read, a repeated announcement would use that permit every time, and the
+        // snapshot would never be taken.
         if !(is_announced && self.target.has_one_permit) {
-            // The instance stays in the mark, and shows without EC2 that the janitor has detached the volume.
+            // The instance stays in the mark. It shows, without a call to EC2, that the janitor has detached the
+            // volume.
             let detached_from = self.mark().last.as_ref().and_then(|last| last.on.clone());
             self.announce(Stage::SnapshotAsked, detached_from, Some(Fact::Snapshot(Call::Announced))).await?;
         }
@@ -218,14 +220,14 @@ impl Steps<'_, Destructive> {
         }
         self.report(Fact::Detach(Call::Accepted(())));
         self.record(Stage::Detaching, Some(instance.clone())).await;
-        self.tell("Detaching", false, &format!("detaching from {instance}"));
+        self.log_and_post("Detaching", false, &format!("detaching from {instance}"));
         Ok(())
     }
 
     async fn delete(&mut self, volume: VolumeId) -> Result<(), Halt> {
         let is_stored = self.target.carries_mark || self.mark().last.is_none();
         self.start().await?;
-        // The Recycle Bin brings a volume back with its tags, and the mark must not be among them.
+        // The Recycle Bin brings a volume back with its tags, so a mark that is a tag is removed before the delete.
         let tag = self.target.place.clone().filter(|place| matches!(place, Place::Tag(_)));
         if let Some(place) = tag.clone() {
             self.report(Fact::MarkUntagged(self.mark().clone()));
@@ -235,27 +237,30 @@ impl Steps<'_, Destructive> {
         }
         let Err(halt) = self.writer.cloud(CloudChange::DeleteVolume { volume }).await else {
             self.report(Fact::Delete(Call::Accepted(())));
-            self.tell("VolumeDeleted", false, "deleted");
+            self.log_and_post("VolumeDeleted", false, "deleted");
             return Ok(());
         };
         let is_refused = matches!(&halt, Halt::Call(fault) if !fault.is_passing() && fault.cause != Cause::NotFound);
         if is_unanswered(&halt) {
             self.report(Fact::Delete(Call::Unanswered));
         } else if is_refused && tag.is_some() && !self.target.memory.removal.is_delete_sent() {
-            // The refusal may last for longer than this process does, so the mark goes back.
+            // The refusal may last longer than this process does, so the mark is written back for a successor.
             self.store_afterwards(self.mark().clone()).await;
         }
         Err(halt)
     }
 
-    /// The attacher needs the PV to finish a detach, so no PV goes while an attachment is left.
+    /// Deletes a volume's VolumeAttachments and then its PVs. The attacher needs the PV to finish a detach, so no PV is
+    /// deleted while a VolumeAttachment is left.
     async fn clear_records(&self, attachments: &[Meta], pvs: &[Meta]) -> Result<(), Halt> {
         let mut any_left = false;
         for attachment in attachments {
             any_left |= !self.clear(attachment.reference(Kind::VolumeAttachment)).await?.is_empty();
         }
-        for pv in pvs.iter().filter(|_| !any_left).map(|pv| pv.reference(Kind::PersistentVolume)) {
-            // It may stay for a while, and its volume may come back from the Recycle Bin.
+        let pvs_to_clear = if any_left { &[] } else { pvs };
+        for pv in pvs_to_clear.iter().map(|pv| pv.reference(Kind::PersistentVolume)) {
+            // A finalizer may keep the PV for a while, and its volume may come back from the Recycle Bin. So the mark
+            // is removed.
             if !self.clear(pv.clone()).await?.is_empty() && self.target.carries_mark {
                 match self.writer.set_mark(Place::Pv(pv), None).await {
                     Err(Halt::Call(fault)) if fault.cause == Cause::NotFound => {}
@@ -263,11 +268,11 @@ impl Steps<'_, Destructive> {
                 }
             }
         }
-        self.tell("RecordsCleared", false, "clearing its records in Kubernetes");
+        self.log_and_post("RecordsCleared", false, "clearing its records in Kubernetes");
         Ok(())
     }
 
-    /// Returns the finalizers that are left.
+    /// Deletes an object, and removes the finalizers that the janitor may remove. Returns the finalizers that are left.
     async fn clear(&self, object: ObjectRef) -> Result<Vec<Symbol>, Halt> {
         let from = self.writer.cluster(ClusterChange::Delete { object: object.clone() }).await?;
         let to = Vec::from_iter(from.iter().filter(|it| !REMOVABLE_FINALIZERS.contains(&it.as_str())).cloned());
@@ -289,6 +294,7 @@ impl<K: WriteKind> Steps<'_, K> {
         self.facts.push((fact, now));
     }
 
+    /// The ids of all volumes that share this job.
     fn batch(&self) -> Vec<String> {
         self.writer.warrant.purpose.volumes.iter().map(VolumeId::to_string).collect()
     }
@@ -305,7 +311,8 @@ impl<K: WriteKind> Steps<'_, K> {
         self.writer.update_state(what, always).await.map(drop)
     }
 
-    /// A refusal is no failure of the volume, whose removal can do without it.
+    /// Takes over the volume's PVs. A refusal does not fail the volume, because its removal can go on without a
+    /// takeover.
     async fn take_over(&mut self, changes: Vec<NewDeleter>, effect: &str) -> Result<(), Halt> {
         let tries = self.target.memory.takeovers.tries;
         for change in changes {
@@ -315,7 +322,7 @@ impl<K: WriteKind> Steps<'_, K> {
                     let result = if has_changed { TakeoverResult::Outdated } else { TakeoverResult::Refused };
                     self.report(Fact::Takeover(result));
                     if tries < MOST_TAKEOVERS && (!has_changed || tries + 1 == MOST_TAKEOVERS) {
-                        self.tell(
+                        self.log_and_post(
                             "TakeOverFailed",
                             true,
                             &format!("its PV cannot be taken over, so the provisioner's retries go on: {fault}"),
@@ -327,7 +334,7 @@ impl<K: WriteKind> Steps<'_, K> {
             }
         }
         self.report(Fact::Takeover(TakeoverResult::Done));
-        self.tell("TakenOver", false, &format!("its PV is taken over, which {effect}"));
+        self.log_and_post("TakenOver", false, &format!("its PV is taken over, which {effect}"));
         Ok(())
     }
 
@@ -335,7 +342,7 @@ impl<K: WriteKind> Steps<'_, K> {
         for change in changes {
             self.writer.set_deleter(change).await?;
         }
-        self.tell("HandedBack", false, &format!("its PV is handed back to its provisioner, since {why}"));
+        self.log_and_post("HandedBack", false, &format!("its PV is handed back to its provisioner, since {why}"));
         Ok(())
     }
 
@@ -343,7 +350,9 @@ impl<K: WriteKind> Steps<'_, K> {
     async fn enter(&self, volume: &VolumeId) -> Result<(), Halt> {
         let enter = |state: &mut State| {
             state.savings.pending.extend(self.target.saving.map(|saving| (volume.clone(), saving)));
-            self.target.removal.iter().for_each(|removal| state.history.begin(Removal::clone(removal)));
+            if let Some(removal) = &self.target.removal {
+                state.history.begin(Removal::clone(removal));
+            }
         };
         if self.mark().class.is_budgeted() {
             let charge = |state: &mut State| {
@@ -365,7 +374,8 @@ impl<K: WriteKind> Steps<'_, K> {
         Ok(())
     }
 
-    /// For what no later read would show. The step has happened, so a failure here is only said.
+    /// Adds to the history a development that no later read would show. The step has already happened, so a failure
+    /// here is only logged.
     async fn note_in_history(&self, development: Development) {
         let Some(removal) = &self.target.removal else { return };
         let note = |state: &mut State| {
@@ -385,11 +395,15 @@ impl<K: WriteKind> Steps<'_, K> {
         {
             self.enter(volume).await?;
         }
-        // Even if the reply to this is lost, the call that it announces has not been made.
-        announced.into_iter().for_each(|fact| self.report(fact));
+        // This is reported before the mark is stored. Even if the reply to that write is lost, the announced call has
+        // not been made.
+        if let Some(fact) = announced {
+            self.report(fact);
+        }
         self.store(self.mark().reaching(stage, self.now(), on)).await
     }
 
+    /// Stores in the mark that work has started, unless the mark already says so.
     async fn start(&mut self) -> Result<(), Halt> {
         if self.mark().last.is_none() { self.announce(Stage::Started, None, None).await } else { Ok(()) }
     }
@@ -401,22 +415,27 @@ impl<K: WriteKind> Steps<'_, K> {
         Ok(())
     }
 
-    /// If it cannot be stored this process still knows it, and a successor at worst repeats a step.
+    /// Stores a mark after its step has happened. If that fails, this process still knows the mark, and a successor at
+    /// worst repeats a step.
     async fn store_afterwards(&mut self, mark: Mark) {
         self.report(Fact::MarkChanged(Some(mark.clone())));
         if let Err(halt) =
             (Steps { writer: &self.writer.afterwards(), target: self.target, facts: self.facts }).store(mark).await
         {
-            tracing::info!("{}: its progress was not stored: {halt}", self.target.subject);
+            tracing::info!(
+                "{}: the progress of its removal could not be stored in its mark: {halt}",
+                self.target.subject
+            );
         }
     }
 
+    /// Stores in the mark a stage that has been reached.
     async fn record(&mut self, stage: Stage, on: Option<InstanceId>) {
         self.store_afterwards(self.mark().reaching(stage, self.now(), on)).await;
     }
 
     /// Logs a step, and posts it on the PV if there is one.
-    pub(super) fn tell(&self, reason: &'static str, warning: bool, message: &str) {
+    pub(super) fn log_and_post(&self, reason: &'static str, warning: bool, message: &str) {
         if warning {
             tracing::warn!("{}: {message}", self.target.subject);
         } else {

@@ -1,4 +1,4 @@
-//! What a warrant lets its holder write. Only a destructive one, which expires, allows any change.
+//! The writes that each kind of warrant allows. Only a destructive warrant, which expires, may make arbitrary changes.
 
 use std::{cell::RefCell, rc::Rc};
 
@@ -30,7 +30,8 @@ impl<'a, K: WriteKind> Writer<'a, K> {
         Self { gate, warrant, revoked, applied: Rc::default() }
     }
 
-    /// For recording a write that has happened, which stays true whatever is learnt next.
+    /// A writer for recording a write that has already happened. It cannot be revoked, because the record stays true
+    /// whatever is learnt next.
     pub(super) fn afterwards(&self) -> Writer<'a, Bookkeeping> {
         Writer {
             applied: self.applied.clone(),
@@ -84,7 +85,8 @@ impl<'a, K: WriteKind> Writer<'a, K> {
         self.in_kubernetes(ClusterChange::Probe { pv, nonce }).await.map(drop)
     }
 
-    /// `edit` may run more than once, and returns false to leave the state alone, as this then does.
+    /// Edits the shared state. `edit` may run more than once. If `edit` returns false, nothing is written and this
+    /// returns false.
     pub async fn update_state(&self, what: Value, edit: impl Fn(&mut State) -> bool) -> Result<bool, Halt> {
         self.gate.update_state(self, what, edit).await
     }

@@ -15,7 +15,8 @@ use crate::domain::{
 pub struct AccountListing {
     pub volumes: BTreeMap<VolumeId, Volume>,
     pub instances: BTreeMap<InstanceId, Instance>,
-    /// No verdict on a volume rests on them, so a refusal to list them is passed over.
+    /// The safety snapshots. The list is empty if they could not be read, because no verdict on a volume depends on
+    /// them.
     pub snapshots: Vec<SafetySnapshot>,
     pub census: Census,
     /// Why the census is not complete.
@@ -39,8 +40,8 @@ impl Observer {
         })
     }
 
-    /// An audit's inventory, less the volumes that name no cluster. The account was listed first, so
-    /// that no volume is younger than the PVs. The observer's `cluster_name` is for a cluster with no EC2 node.
+    /// One cluster's inventory, as for an audit, but without the volumes that name no cluster. The account was listed
+    /// first, so no volume is newer than the PVs. The observer's `cluster_name` names a cluster that has no EC2 node.
     pub async fn list_cluster_in(&self, account: &AccountListing) -> Inventory {
         let listing = self.begin_listing();
         let kinds = Source::all()
@@ -60,6 +61,7 @@ impl Observer {
 }
 
 impl AccountListing {
+    /// Copies one cluster's volumes, instances and snapshots into its inventory.
     fn share_with(&self, inventory: &mut Inventory, name: Option<&str>) {
         let cluster = &inventory.cluster;
         let on_nodes =

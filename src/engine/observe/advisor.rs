@@ -18,16 +18,16 @@ use crate::domain::{
 
 /// How long a command waits for the Price List, and how long for CloudWatch.
 const PATIENCE: Duration = Duration::from_secs(4);
-/// The service waits for nothing that it reads here, so CloudWatch may take longer.
+/// The service does not wait for these reads, so it gives CloudWatch more time.
 const PATIENCE_OF_THE_SERVICE: Duration = Duration::from_secs(120);
-/// An account can have very many backups.
+/// Snapshots get more time, because an account can have very many backups.
 const PATIENCE_FOR_SNAPSHOTS: Duration = Duration::from_secs(30);
 const PRICES_LAST: Duration = DAY;
 /// An unused volume is asked about once a day, in case somebody has attached it between two listings.
 const DATES_LAST: Duration = DAY;
 const SNAPSHOTS_LAST: Duration = HOUR;
 const RETRY_AFTER: Duration = HOUR;
-/// The reads of a sweep go first.
+/// These reads have a low priority, so that the reads of a sweep go first.
 const LOW_PRIORITY: u8 = 9;
 
 /// What has been read so far, and when each part is to be read again.
@@ -66,7 +66,8 @@ impl Observer {
     }
 
     pub async fn refresh_prices(&self, config: &Config) {
-        let (clock, region) = (self.pacer.clock, &self.readers.region);
+        let clock = self.pacer.clock;
+        let region = &self.readers.region;
         let Some(port) = &self.readers.advisory else { return };
         let now = clock.now();
         if now < self.remembered.borrow().prices_due || cost::configured_multiple(region, &config.prices).is_some() {
@@ -98,7 +99,7 @@ impl Observer {
         });
     }
 
-    /// Asks about those of the unused volumes that have no recent answer.
+    /// Asks CloudWatch when each unused volume was last attached, unless there is a recent answer for it.
     pub async fn refresh_dates(&self, mut unused: Vec<VolumeId>, is_service: bool) {
         let now = self.pacer.clock.now();
         let known = self.advisory();
@@ -107,7 +108,7 @@ impl Observer {
         if unused.is_empty() || self.readers.metrics.is_none() || now < self.remembered.borrow().dates_due {
             return;
         }
-        // Whole days, so that the last one ends now.
+        // The span is a whole number of days, so that the last period ends now.
         let query = MetricQuery { volumes: &unused, start: now - METRICS_KEPT, end: now, period: DAY };
         let patience = if is_service { PATIENCE_OF_THE_SERVICE } else { PATIENCE };
         let mut found = LastSigns::new();
@@ -137,9 +138,11 @@ impl Observer {
         });
     }
 
-    /// The account's snapshots of other tools and, if there is a cluster at hand, what it says of them.
+    /// Reads the snapshots that other tools took. If the run has a cluster, also reads which snapshots the cluster
+    /// still uses.
     pub async fn refresh_snapshots(&self) {
-        let (Some(port), now) = (&self.readers.advisory, self.pacer.clock.now()) else { return };
+        let Some(port) = &self.readers.advisory else { return };
+        let now = self.pacer.clock.now();
         if now < self.remembered.borrow().snapshots_due {
             return;
         }
@@ -172,7 +175,8 @@ impl Observer {
         call: impl AsyncFn(Option<&str>) -> Result<Page<T>, Fault>,
         keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<Vec<Kept>, Fault> {
-        let (mut kept, mut token) = (Vec::new(), None::<String>);
+        let mut kept = Vec::new();
+        let mut token = None::<String>;
         loop {
             let attempt = async || {
                 self.pacer.attempt(self.pacer.permit(action, LOW_PRIORITY).await, call(token.as_deref())).await

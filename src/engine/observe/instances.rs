@@ -1,4 +1,4 @@
-//! Reads instances, so that a zone that is out leaves only its own unknown.
+//! Reads instances. If one zone is down, only the instances in that zone stay unknown.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::domain::model::{AwsAction, Cause, Fault, IDS_PER_CALL, Instance, Inst
 #[derive(Default)]
 pub struct Instances {
     pub found: Vec<Instance>,
-    /// Those of each zone that failed while another answered.
+    /// The instances of each zone that failed while another zone answered.
     pub unread: Vec<(Vec<InstanceId>, Fault)>,
 }
 
@@ -33,8 +33,8 @@ impl Observer {
         Ok(self.pages(AwsAction::DescribeInstances, call, keep).await?.0)
     }
 
-    /// While a zone is disrupted, EC2 answers only a call that names instances of other zones by id.
-    /// None if no zone answers.
+    /// Reads the instances one zone at a time. While a zone is disrupted, EC2 answers only a call that names instances
+    /// of other zones by id. Returns `None` if no instance is found.
     async fn instances_by_zone(&self, ids: &[InstanceId]) -> Option<Instances> {
         let mut by_zone: BTreeMap<Option<Symbol>, Vec<InstanceId>> = BTreeMap::new();
         for id in ids {
@@ -54,17 +54,18 @@ impl Observer {
                 }
             }
         }
-        (!instances.found.is_empty()).then_some(instances)
+        if instances.found.is_empty() { None } else { Some(instances) }
     }
 
-    /// With no retries, because the read by filter has used up the time for those.
+    /// Looks up instances by id. There are no retries, because the read by filter has used up the time for them.
     async fn look_up_instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, Fault> {
-        let (mut found, mut batches) = (Vec::new(), Vec::from_iter(ids.chunks(IDS_PER_CALL)));
+        let mut found = Vec::new();
+        let mut batches = Vec::from_iter(ids.chunks(IDS_PER_CALL));
         while let Some(batch) = batches.pop() {
             let permit = self.pacer.permit(AwsAction::DescribeInstances, 0).await;
             match self.pacer.attempt(permit, self.readers.cloud.instances(InstanceQuery::Lookup(batch), None)).await {
                 Ok(page) => found.extend(page.items),
-                // One id that EC2 has forgotten fails the whole call. Halving finds it.
+                // A single id that EC2 has forgotten fails the whole call. Halving the batch finds that id.
                 Err(fault) if fault.cause == Cause::NotFound && batch.len() > 1 => {
                     batches.extend(batch.chunks(batch.len().div_ceil(2)));
                 }

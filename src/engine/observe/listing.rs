@@ -18,11 +18,12 @@ use crate::domain::{
 pub struct Listing {
     pub began: Time,
     pub inventory: Inventory,
-    /// Where a watch of each kind takes over.
+    /// For each kind, the resourceVersion from which a watch can go on.
     pub versions: BTreeMap<Kind, String>,
 }
 
 impl Listing {
+    /// Records whether a source could be read, and returns its value if it could.
     pub(super) fn keep<T>(&mut self, source: Source, result: Result<T, Fault>) -> Option<T> {
         self.inventory.note_read(source, result.as_ref().map(drop).map_err(Fault::clone));
         result.ok()
@@ -74,11 +75,13 @@ impl Observer {
     }
 
     async fn list_disks(&self, gone: &BTreeSet<VolumeId>, listing: &RefCell<Listing>) {
-        // A provisioner makes the volume before its PV, so in this order none looks untracked.
+        // Volumes are listed before PVs. A provisioner makes the volume before its PV, so in the other order a new
+        // volume would look untracked.
         let (volumes, ()) = join!(self.volumes(VolumeQuery::All), self.list_kind(Kind::Node, listing));
         let hosts = async {
             self.list_kind(Kind::PersistentVolume, listing).await;
-            // A released PV gets no new VolumeAttachment, so in this order all of its own are listed.
+            // VolumeAttachments are listed after PVs. A released PV gets no new VolumeAttachment, so none of its
+            // VolumeAttachments is missed.
             if !listing
                 .borrow()
                 .inventory
@@ -93,7 +96,7 @@ impl Observer {
         join!(hosts, self.list_kind(Kind::PersistentVolumeClaim, listing));
     }
 
-    /// Kubernetes alone, for the commands that can do without AWS.
+    /// Lists only Kubernetes objects, for the commands that can do without AWS.
     pub async fn list_kinds(&self, kinds: &[Kind]) -> Result<Inventory, Fault> {
         let listing = self.begin_listing();
         join_all(kinds.iter().map(|kind| self.list_kind(*kind, &listing))).await;
@@ -179,13 +182,14 @@ impl Observer {
         self.look_up_unlisted(listing).await;
     }
 
+    /// Finds the volume of each VolumeAttachment whose PV is gone.
     async fn trace_records(&self, volumes: &[Volume], listing: &RefCell<Listing>) {
         if listing.borrow().inventory.lacks(Source::Objects(Kind::PersistentVolume)) {
             return;
         }
         let mut tracer = self.tracer.take();
         let untried = tracer.untried(volumes);
-        // A marked record needs a verdict even so, to have its mark cleared.
+        // A marked VolumeAttachment always needs a verdict, so that its mark can be cleared.
         let searches = tracer.begin(&listing.borrow().inventory.cluster, volumes, |record| {
             self.traces_all_records || record.mark.is_some()
         });
@@ -226,9 +230,10 @@ impl Observer {
         Ok(self.cluster_name.as_deref().or(names.only()).map(str::to_owned))
     }
 
-    /// In another account every volume would seem gone, so this follows each read of volumes.
+    /// Checks the account again if the credentials were reloaded. This follows each read of volumes, because in another
+    /// account every volume would seem gone.
     pub(super) async fn check_new_credentials(&self) -> Result<(), Fault> {
-        if self.readers.cluster.is_some() && self.vouched_for.get() != self.readers.cloud.reloads() {
+        if self.readers.cluster.is_some() && self.reloads_at_account_check.get() != self.readers.cloud.reloads() {
             self.hosts_of_nodes().await?;
         }
         Ok(())
@@ -247,7 +252,7 @@ impl Observer {
         if hosts.is_empty() {
             return Err(self.wrong_account(on_nodes.len()));
         }
-        self.vouched_for.set(reloads);
+        self.reloads_at_account_check.set(reloads);
         Ok(hosts)
     }
 

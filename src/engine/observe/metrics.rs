@@ -17,7 +17,7 @@ const REST_AFTER_SILENCE: Duration = MINUTE.saturating_mul(2);
 /// What counts as a sign of use.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sign {
-    /// A point with any value, which shows that the volume was attached.
+    /// A data point with any value, which shows that the volume was attached.
     Attached,
     Written,
 }
@@ -37,7 +37,8 @@ impl Observer {
         let metrics =
             self.readers.metrics.as_ref().ok_or_else(|| Fault::refusal("this run does not ask CloudWatch"))?;
         for volumes in query.volumes.chunks(METRICS_PER_CALL) {
-            let (query, mut token) = (MetricQuery { volumes, ..query }, None::<String>);
+            let query = MetricQuery { volumes, ..query };
+            let mut token = None::<String>;
             loop {
                 let call = async || metrics.writes(query, token.as_deref()).await;
                 let page = self.pacer.read(AwsAction::GetMetricData, call).await?;
@@ -62,7 +63,8 @@ impl Observer {
         }
     }
 
-    /// Never fails, and takes a few seconds at most. None if there was nothing to ask.
+    /// Asks which volumes were written to recently. Never fails, and takes a few seconds at most. Returns `None` if
+    /// there was nothing to ask, or the run does not use CloudWatch.
     pub async fn recent_writes(&self, volumes: &[VolumeId]) -> Option<WriteEvidence> {
         if volumes.is_empty() || self.readers.metrics.is_none() {
             return None;
@@ -74,11 +76,12 @@ impl Observer {
         Some(WriteEvidence { last, fault: result.err().map(|fault| fault.to_string()) })
     }
 
-    /// Asks whether each volume was attached within its span. One whose span is zero is not asked about.
+    /// Asks whether each volume was attached within its span. A volume whose span is zero is not asked about.
     pub async fn testimonies(&self, spans: &BTreeMap<VolumeId, Duration>) -> BTreeMap<VolumeId, Testimony> {
         let volumes = Vec::from_iter(spans.iter().filter(|(_, span)| !span.is_zero()).map(|(id, _)| id.clone()));
         let Some(longest) = volumes.iter().map(|id| spans[id].min(METRICS_KEPT)).max() else { return BTreeMap::new() };
-        let (asked, period) = (self.pacer.clock.now(), if longest <= DAY { MINUTE } else { HOUR });
+        let asked = self.pacer.clock.now();
+        let period = if longest <= DAY { MINUTE } else { HOUR };
         // The periods start on the hour or the minute, so that the same use always gets the same date.
         let start = (asked - longest).as_second() / period.as_secs() as i64 * period.as_secs() as i64;
         let start = Timestamp::from_second(start).expect("it is earlier than a valid time");
@@ -96,18 +99,23 @@ impl Observer {
         volumes.iter().cloned().map(testimony).collect()
     }
 
+    /// Asks CloudWatch, and waits no longer than `patience`. After a timeout, that kind of question is not asked for a
+    /// while.
     async fn ask_briefly(
         &self,
         query: MetricQuery<'_>,
         sign: Sign,
         patience: Duration,
     ) -> (LastSigns, Result<(), Fault>) {
-        let (clock, mut found) = (self.pacer.clock, LastSigns::new());
+        let clock = self.pacer.clock;
+        let mut found = LastSigns::new();
         let rests_until = self.cloudwatch_rests_until.borrow().get(&sign).copied();
         if rests_until <= Some(clock.instant()) {
             match clock.before(clock.instant() + patience, self.find_last_signs(query, sign, &mut found)).await {
                 Some(result) => return (found, result),
-                None => _ = self.cloudwatch_rests_until.borrow_mut().insert(sign, clock.instant() + REST_AFTER_SILENCE),
+                None => {
+                    self.cloudwatch_rests_until.borrow_mut().insert(sign, clock.instant() + REST_AFTER_SILENCE);
+                }
             }
         }
         (found, Err(too_slow(AwsAction::GetMetricData, patience)))

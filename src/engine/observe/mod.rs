@@ -50,21 +50,25 @@ pub struct Observer {
     pub readers: Readers,
     pub pacer: Rc<Pacer>,
     pub shared: Rc<SharedState>,
-    /// `clusterName`, which the account must bear out.
+    /// The configured `clusterName`, which is checked against the account.
     cluster_name: Option<String>,
-    /// [`CloudRead::reloads`](crate::engine::ports::CloudRead::reloads) when the account was last found right.
-    vouched_for: Rc<Cell<u32>>,
+    /// The value of [`CloudRead::reloads`](crate::engine::ports::CloudRead::reloads) when the account was last found to
+    /// be the right one.
+    reloads_at_account_check: Rc<Cell<u32>>,
     /// The shared state of each of [`Contacts::reached`](crate::engine::ports::Contacts::reached), in that order.
     neighbours_states: Rc<[Rc<SharedState>]>,
-    /// By context, the pods and workloads that name a volume inline, where listing them is too slow for a round.
+    /// For each context whose pods and workloads take too long to list in a round: those that name a volume inline, as
+    /// last listed.
     slow_inline_users: Rc<RefCell<BTreeMap<String, Vec<Object>>>>,
-    /// Whether a listing tries every volume for a VolumeAttachment whose PV is gone. Only a verdict on it needs that.
+    /// Whether a listing searches all volumes for each VolumeAttachment whose PV is gone. Only a verdict on such a
+    /// VolumeAttachment needs that search.
     pub traces_all_records: bool,
     tracer: Rc<RefCell<Tracer>>,
     /// The zone of each instance, as Nodes and volumes last showed it.
     zones: Rc<RefCell<BTreeMap<InstanceId, Symbol>>>,
     remembered: advisor::SharedAdvisory,
-    /// Kept for each kind of question, so that a slow one about idle claims does not switch off the hold `written-to`.
+    /// Until when CloudWatch is not asked, after it was too slow. Each kind of question has its own time, so that a
+    /// slow question about idle claims does not switch off the hold `written-to`.
     cloudwatch_rests_until: Rc<RefCell<BTreeMap<metrics::Sign, Instant>>>,
 }
 
@@ -80,7 +84,7 @@ impl Observer {
             pacer,
             shared,
             cluster_name,
-            vouched_for: Rc::default(),
+            reloads_at_account_check: Rc::default(),
             neighbours_states,
             slow_inline_users: Rc::default(),
             traces_all_records: false,
@@ -91,21 +95,25 @@ impl Observer {
         }
     }
 
+    /// An observer with the settings of a policy.
     pub fn under(readers: Readers, pacer: Rc<Pacer>, policy: &Policy) -> Self {
         let observer = Self::new(readers, pacer, policy.config.cluster_name.clone());
         let traces_all_records = policy.config.stale_records.action == ReportOrDelete::Delete;
         Self { traces_all_records, ..observer }
     }
 
-    /// Every page, or an error. Also says when the attempt that got the first page began.
+    /// Reads every page, or fails. Also returns when the attempt that got the first page began.
     async fn pages<T, Kept>(
         &self,
         action: AwsAction,
         call: impl AsyncFn(Option<&str>) -> Result<Page<T>, Fault>,
         keep: impl Fn(T) -> Option<Kept>,
     ) -> Result<(Vec<Kept>, Time), Fault> {
-        let (pacer, clock) = (&self.pacer, self.pacer.clock);
-        let (mut kept, mut token, mut first) = (Vec::new(), None::<String>, None);
+        let pacer = &self.pacer;
+        let clock = self.pacer.clock;
+        let mut kept = Vec::new();
+        let mut token = None::<String>;
+        let mut first = None;
         loop {
             let attempt = async || {
                 let permit = pacer.permit(action, 0).await;
@@ -127,7 +135,7 @@ impl Observer {
         self.pages(AwsAction::DescribeVolumes, async |page| self.readers.cloud.volumes(query, page).await, Some).await
     }
 
-    /// None only if EC2 says NotFound.
+    /// Looks up one volume by id. Returns `None` only if EC2 says NotFound.
     pub async fn look_up(&self, id: &VolumeId) -> Result<Option<Volume>, Fault> {
         match self.volumes(VolumeQuery::Lookup(id)).await {
             Ok((mut found, _)) => match found.pop() {
@@ -142,15 +150,17 @@ impl Observer {
         }
     }
 
-    /// Each has its own result. It ends early in what may be an outage, where each would take long.
+    /// Looks up each volume, with a result for each. Stops early after a fault that may be an outage, because every
+    /// further lookup would take long.
     async fn look_up_each(&self, ids: Vec<VolumeId>) -> Vec<Lookup> {
-        let (is_out, ids) = (Cell::new(false), stream::iter(ids));
+        let is_outage = Cell::new(false);
+        let ids = stream::iter(ids);
         let look_up = async |id: VolumeId| {
             let result = self.look_up(&id).await;
-            is_out.set(is_out.get() || result.as_ref().is_err_and(Fault::is_outage));
+            is_outage.set(is_outage.get() || result.as_ref().is_err_and(Fault::is_outage));
             (id, result)
         };
-        ids.take_while(|_| ready(!is_out.get())).map(look_up).buffered(CALLS_AT_ONCE).collect().await
+        ids.take_while(|_| ready(!is_outage.get())).map(look_up).buffered(CALLS_AT_ONCE).collect().await
     }
 
     /// The snapshots of some volumes or of all, each passed through `keep`.
@@ -167,7 +177,7 @@ impl Observer {
         self.snapshots_as(of, |snapshot| SafetySnapshot::recognise(&snapshot)).await
     }
 
-    /// With no cluster at hand there are none.
+    /// Lists the objects of one kind. If the run has no cluster, the list is empty.
     pub async fn objects(&self, kind: Kind, namespace: Option<&str>) -> Result<Versioned<Vec<Object>>, Fault> {
         let Some(cluster) = &self.readers.cluster else {
             return Ok(Versioned { value: Vec::new(), version: String::new() });
@@ -188,7 +198,7 @@ impl Observer {
     }
 }
 
-/// A few reads at a time, with their results in order.
+/// Runs a few reads at a time, and returns their results in order.
 async fn each<Item, T>(
     items: impl IntoIterator<Item = Item>,
     read: impl AsyncFn(Item) -> Result<T, Fault>,
@@ -196,7 +206,8 @@ async fn each<Item, T>(
     stream::iter(items).map(|item| read(item)).buffered(CALLS_AT_ONCE).try_collect().await
 }
 
-/// Grace, timeouts and retention are wall-clock times that hosts pass to each other.
+/// Fails if this host's clock is far from EC2's. The clocks must agree, because grace periods, timeouts and retention
+/// are wall-clock times that hosts pass to each other.
 pub fn check_clock(ec2: Option<Timestamp>, sent: Timestamp, received: Timestamp) -> Result<(), Fault> {
     let Some(ec2) = ec2 else { return Ok(()) };
     let (skew, side) = if ec2 > received { (ec2.after(received), "behind") } else { (sent.after(ec2), "ahead of") };

@@ -1,9 +1,10 @@
-//! Reads the other clusters: which are alive in the account, and what those within reach name.
+//! Reads the other clusters: which clusters are alive in the account, and which volumes the reachable clusters refer
+//! to.
 
 use std::{cell::Cell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use futures::{
-    future::{OptionFuture, join_all, try_join_all},
+    future::{join_all, try_join_all},
     join, try_join,
 };
 
@@ -21,13 +22,13 @@ use crate::{
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
-/// How much of a round may go to a context that is silent, or to the pods and workloads of one that is large.
+/// How much of a round may be spent on a silent context, or on the pods and workloads of a large cluster.
 const SHARE_OF_A_ROUND: Duration = Duration::from_secs(2);
 
 /// What a cluster says of itself at the first contact.
 pub struct ClusterIdentity {
     pub identity: Identity,
-    /// By its Nodes' labels.
+    /// The regions that the labels of the cluster's Nodes name.
     pub regions: BTreeSet<String>,
 }
 
@@ -56,7 +57,7 @@ pub async fn identify_cluster(cluster: &dyn ClusterRead, pacer: &Pacer) -> Resul
     }
 }
 
-/// A refusal or a throttle shows an API server at work, as much as a success does.
+/// Whether the API server answered. A refusal or a throttle is an answer too.
 fn is_an_answer<T>(result: &Result<T, Fault>) -> bool {
     !result.as_ref().is_err_and(|fault| fault.cause == Cause::Unavailable)
 }
@@ -84,19 +85,20 @@ impl Observer {
         Ok(self.pages(AwsAction::DescribeVpcs, call, Some).await?.0)
     }
 
-    /// Reads them whole. None if this run goes by the cluster at hand alone.
+    /// Reads the other clusters in full. Returns `None` if this run looks only at the current cluster.
     pub async fn list_other_clusters(&self) -> Result<Option<OtherClusters>, Fault> {
         self.slow_inline_users.borrow_mut().clear();
         self.other_clusters().await
     }
 
-    /// For a round, which goes by the last listing for the pods and workloads of a large cluster.
+    /// Reads the other clusters for a round. The pods and workloads of a large cluster are taken from the last listing.
     pub(super) async fn other_clusters(&self) -> Result<Option<OtherClusters>, Fault> {
-        let (has_cluster, contacts) = (self.readers.cluster.is_some(), &self.readers.contacts);
+        let has_cluster = self.readers.cluster.is_some();
+        let contacts = &self.readers.contacts;
         if has_cluster && contacts.reached.is_empty() && contacts.silent.is_empty() && contacts.unread.is_empty() {
             return Ok(None);
         }
-        let census = async { OptionFuture::from((!has_cluster).then(|| self.census())).await.transpose() };
+        let census = async { if has_cluster { Ok(None) } else { self.census().await.map(Some) } };
         // Boxed, because every round of every sweep would otherwise carry room for this.
         let (neighbours, census) = Box::pin(async { try_join!(self.neighbours(), census) }).await?;
         Ok(Some(OtherClusters { neighbours: neighbours.into(), census: census.map(Rc::new) }))
@@ -162,10 +164,12 @@ impl Observer {
 
     /// The Nodes come first, so that a cluster which refuses the rest can still be recognised.
     async fn read_neighbour(&self, contact: &Contact, state: &SharedState, into: &mut Cluster) -> Result<(), Fault> {
-        let (cluster, pacer) = (&*contact.cluster, &*self.pacer);
+        let cluster = &*contact.cluster;
+        let pacer = &*self.pacer;
         let mut put = |objects: Vec<Object>| objects.into_iter().for_each(|object| into.put(object));
         put(read_kinds(cluster, pacer, &[Kind::Node, Kind::Namespace]).await?);
-        // A claim's PV is made after the claim, so in this order no claim is missed while its PV is being made.
+        // Claims are read before PVs. A PV is made after its claim, so in this order no claim is missed while its PV is
+        // being made.
         let (claims, users) =
             try_join!(read_kinds(cluster, pacer, &[Kind::PersistentVolumeClaim]), self.inline_users(contact))?;
         let state = pacer.retry(async || state.refresh(Duration::ZERO).await);
@@ -177,11 +181,13 @@ impl Observer {
         Ok(())
     }
 
+    /// The pods and workloads of another cluster that name a volume directly, with no claim.
     async fn inline_users(&self, contact: &Contact) -> Result<Vec<Object>, Fault> {
         if let Some(users) = self.slow_inline_users.borrow().get(&contact.context.name) {
             return Ok(users.clone());
         }
-        let (clock, kinds) = (self.pacer.clock, [&[Kind::Pod][..], &Kind::WORKLOADS].concat());
+        let clock = self.pacer.clock;
+        let kinds = [&[Kind::Pod][..], &Kind::WORKLOADS].concat();
         let began = clock.instant();
         let mut users = read_kinds(&*contact.cluster, &self.pacer, &kinds).await?;
         users.retain(|object| match object {

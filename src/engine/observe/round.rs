@@ -22,16 +22,17 @@ use crate::{
     engine::observe::InstanceId,
 };
 
-/// A read of instances that fails takes as long as evidence lasts, so the other volumes get their rounds meanwhile.
+/// How long a volume waits after its instance could not be read. Such a read takes as long as evidence lasts, so this
+/// wait lets the other volumes have their rounds.
 const UNREAD_INSTANCE_WAITS: Duration = MINUTE;
 
-/// The parts that failed.
+/// The parts of a read that failed, each with its fault.
 pub type Unread = Vec<(Coverage, Fault)>;
 
 pub struct Poll {
-    /// When the round began. A step that ended later must wait for the next one.
+    /// When the round began. A subject whose last step ended after this must wait for the next round.
     pub opened: Time,
-    /// When the volumes began to be read, from which the evidence ages.
+    /// When the volumes began to be read. The age of the evidence counts from this time.
     pub began: Time,
     pub coverage: Coverage,
     pub unread: Unread,
@@ -61,16 +62,17 @@ pub struct Confirmation {
     pub coverage: Coverage,
     pub unread: Unread,
     pub instances: Vec<Instance>,
-    /// None if the run reads no other cluster.
+    /// The other clusters. Absent if the run reads no other cluster.
     pub others: Option<OtherClusters>,
     pub objects: Vec<(Kind, Scope, Vec<Object>)>,
-    /// None if CloudWatch was not asked.
+    /// The recent writes to volumes. Absent if CloudWatch was not asked.
     pub writes: Option<WriteEvidence>,
     pub testimonies: BTreeMap<VolumeId, Testimony>,
 }
 
-/// Passes an outage on. After any other fault nothing has been read, and `part` is moved to `unread`.
-fn apart<Id, T>(
+/// Lets one part of a read fail by itself. An outage is still returned as an error. After any other fault the result is
+/// empty, and `part` is moved to `unread`.
+fn fail_separately<Id, T>(
     result: Result<Vec<T>, Fault>,
     part: &mut BTreeSet<Id>,
     unread: &mut Unread,
@@ -88,12 +90,14 @@ fn apart<Id, T>(
 impl Observer {
     /// Snapshots come first, so that a volume is read after its snapshot was seen complete.
     pub async fn poll(&self, needs: Coverage, unlisted: Vec<VolumeId>) -> Result<Poll, Fault> {
-        let (opened, mut unread) = (self.pacer.clock.time(), Vec::new());
+        let opened = self.pacer.clock.time();
+        let mut unread = Vec::new();
         let mut coverage = Coverage { snapshots_of: needs.snapshots_of, volumes: needs.volumes, ..Coverage::default() };
         let mut lookups = self.look_up_each(unlisted).await;
         for (id, result) in &lookups {
             match result {
-                // Whether EC2 answers a filter for it tells this volume's fault from an outage.
+                // The volume is read by filter too. If EC2 answers that, the fault belongs to this volume and is no
+                // outage.
                 Err(fault) if fault.is_outage() => coverage.volumes.insert(id.clone()),
                 _ => coverage.volumes.remove(id),
             };
@@ -101,9 +105,10 @@ impl Observer {
         let of = Vec::from_iter(coverage.snapshots_of.iter().cloned());
         let snapshots = each(of.chunks(IDS_PER_CALL), async |some| self.snapshots(Some(some)).await).await;
         let cover = |snapshots_of| Coverage { snapshots_of, ..Coverage::default() };
-        let snapshots = apart(snapshots, &mut coverage.snapshots_of, &mut unread, cover)?.concat();
+        let snapshots = fail_separately(snapshots, &mut coverage.snapshots_of, &mut unread, cover)?.concat();
 
-        let (mut volumes, mut began) = (Vec::new(), None);
+        let mut volumes = Vec::new();
+        let mut began = None;
         for some in Vec::from_iter(coverage.volumes.iter().cloned()).chunks(IDS_PER_CALL) {
             let asked = self.pacer.clock.time();
             match self.volumes(VolumeQuery::Among(some)).await {
@@ -129,7 +134,8 @@ impl Observer {
         Ok(Poll { opened, began, coverage, unread, lookups, snapshots, volumes })
     }
 
-    /// Those of the volumes that EC2 lists, many to a call. That one is missing does not prove it gone.
+    /// Reads many volumes in each call, and returns the volumes that EC2 lists. A volume that is missing is not proven
+    /// gone.
     pub async fn volumes_among(&self, ids: &BTreeSet<VolumeId>) -> Result<Vec<Volume>, Fault> {
         let mut poll = self.poll(Coverage { volumes: ids.clone(), ..Coverage::default() }, Vec::new()).await?;
         for (_, lookup) in poll.lookups {
@@ -142,9 +148,10 @@ impl Observer {
         Ok(poll.volumes)
     }
 
-    /// Instances come first: a host that starts after it was seen down then shows on its Node.
+    /// Instances are read before Nodes, so that a host which starts after it was seen down shows that on its Node.
     pub async fn confirm(&self, request: Request) -> Result<Confirmation, Fault> {
-        let (mut coverage, mut unread) = (Coverage { instances: request.instances, ..Coverage::default() }, Vec::new());
+        let mut coverage = Coverage { instances: request.instances, ..Coverage::default() };
+        let mut unread = Vec::new();
         let asked = Vec::from_iter(coverage.instances.iter().cloned());
         // The poll has just shown that EC2 answers, so a failure here is of these instances, or of their zone.
         let Instances { found: instances, unread: failed } = match self.instances(&asked).await {
@@ -195,14 +202,14 @@ impl Observer {
                 Err(fault) => unread.push((part, fault)),
             }
         }
-        // A namespace takes two reads.
+        // A namespace takes two reads, of claims and of pods. It is covered only if both succeeded.
         coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
         Ok(Confirmation { coverage, unread, instances, others, objects, writes, testimonies })
     }
 }
 
 impl Poll {
-    /// Returns what it covered, and what it could not.
+    /// Stores the poll in the account. Returns what the poll covered, and what it could not read.
     pub fn update(mut self, account: &mut Account) -> (Coverage, Unread) {
         account.replace_snapshots(&self.coverage.snapshots_of, self.snapshots);
         account.replace_volumes(&self.coverage.volumes, self.volumes);

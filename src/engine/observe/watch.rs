@@ -1,4 +1,4 @@
-//! What wakes the service between listings. None of it calls AWS.
+//! The watches of Kubernetes, which wake the service between listings. They make no call to AWS.
 
 use futures::{
     StreamExt,
@@ -20,8 +20,8 @@ struct Watch {
 }
 
 impl Observer {
-    /// Every change of a kind since a listing. It ends if it cannot resume, and then only a listing
-    /// can tell what it missed.
+    /// Every change to objects of one kind since a listing. The stream ends if the watch cannot resume, and then only a
+    /// new listing can show what was missed.
     pub fn watch(&self, kind: Kind, version: String) -> LocalBoxStream<'static, Change> {
         let watch = Watch { observer: self.clone(), kind, version, connection: None, failures: 0 };
         stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch))).boxed_local()
@@ -29,7 +29,7 @@ impl Observer {
 }
 
 impl Watch {
-    /// None once the version is too old to resume from.
+    /// Returns `None` once the version is too old to resume from.
     async fn next(&mut self) -> Option<Change> {
         loop {
             match self.receive().await {
@@ -47,14 +47,15 @@ impl Watch {
         }
     }
 
-    /// None when the server ends the connection, as it does from time to time.
+    /// Returns `None` when the server ends the connection, as it does from time to time.
     async fn receive(&mut self) -> Result<Option<Change>, Fault> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => none.insert(self.observer.readers.cluster()?.watch(self.kind, &self.version).await?),
         };
         let Some(change) = connection.next().await.transpose()? else { return Ok(None) };
-        (self.version, self.failures) = (change.version, 0);
+        self.version = change.version;
+        self.failures = 0;
         Ok(Some(change.value))
     }
 }

@@ -32,11 +32,11 @@ pub struct Pacer {
     writes: Lane,
     /// CloudWatch and the Price List share no limit with EC2, and must not use up its permits.
     other_services: Lane,
-    dice: RefCell<fastrand::Rng>,
+    rng: RefCell<fastrand::Rng>,
     listener: Rc<dyn Listener>,
 }
 
-/// Allows one attempt. Only the pacer makes one, and the attempt uses it up.
+/// A permit allows one attempt. Only the pacer makes permits, and the attempt uses the permit up.
 pub struct Permit {
     action: AwsAction,
     granted: Instant,
@@ -44,17 +44,18 @@ pub struct Permit {
 
 impl Pacer {
     pub fn new(limits: &Limits, clock: Clock, seed: u64, listener: Rc<dyn Listener>) -> Self {
-        let (reads, writes) = (Lane::new(limits.reads, clock), Lane::new(limits.writes, clock));
+        let reads = Lane::new(limits.reads, clock);
+        let writes = Lane::new(limits.writes, clock);
         let other_services = Lane::new(limits.reads, clock);
-        Self { clock, reads, writes, other_services, dice: fastrand::Rng::with_seed(seed).into(), listener }
+        Self { clock, reads, writes, other_services, rng: fastrand::Rng::with_seed(seed).into(), listener }
     }
 
-    /// The pacer to go on with after a reload, which must not grant a new burst.
+    /// The pacer to use after a reload of the configuration. A reload must not grant a new burst.
     pub fn with_limits(self: Rc<Self>, limits: &Limits) -> Rc<Self> {
         if (self.reads.rate, self.writes.rate) == (limits.reads, limits.writes) {
             return self;
         }
-        let next = Self::new(limits, self.clock, self.dice.borrow_mut().u64(..), self.listener.clone());
+        let next = Self::new(limits, self.clock, self.rng.borrow_mut().u64(..), self.listener.clone());
         next.reads.drain();
         next.writes.drain();
         next.into()
@@ -73,7 +74,7 @@ impl Pacer {
     }
 
     pub fn delay_after(&self, failures: u32) -> Duration {
-        delay::after(failures, &mut self.dice.borrow_mut())
+        delay::after(failures, &mut self.rng.borrow_mut())
     }
 
     pub async fn permit(&self, action: AwsAction, priority: u8) -> Permit {
@@ -81,7 +82,7 @@ impl Pacer {
         permit
     }
 
-    /// A permit that is granted the moment `prepare` has succeeded, which may take several tries.
+    /// Waits for a permit, which is granted only just after `prepare` has succeeded. `prepare` may run several times.
     pub async fn permit_after<E>(
         &self,
         action: AwsAction,
@@ -97,7 +98,7 @@ impl Pacer {
         let result = call.await;
         let throttled = result.as_ref().is_err_and(|fault| fault.cause == Cause::Throttled);
         if throttled {
-            self.lane(action).slow_down(action, granted, delay::jitter(&mut self.dice.borrow_mut()));
+            self.lane(action).slow_down(action, granted, delay::jitter(&mut self.rng.borrow_mut()));
         } else if result.is_ok() {
             self.lane(action).speed_up(action);
         }
@@ -112,7 +113,8 @@ impl Pacer {
 
     /// Repeats a read while its fault is of a kind that passes.
     pub async fn retry<T>(&self, read: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
-        let (began, mut failures) = (self.clock.instant(), 0);
+        let began = self.clock.instant();
+        let mut failures = 0;
         loop {
             let fault = match read().await {
                 Err(fault) if fault.is_passing() => fault,

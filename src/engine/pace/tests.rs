@@ -1,4 +1,4 @@
-//! On a paused clock, so every time here is exact and none is waited for.
+//! These tests run on a paused clock, so every time is exact and nothing really waits.
 
 use std::cell::{Cell, RefCell};
 
@@ -19,19 +19,22 @@ async fn call(pacer: &Pacer, action: AwsAction, cause: Option<Cause>) -> Instant
 
 #[tokio::test(start_paused = true)]
 async fn permits_come_at_the_limit_and_reads_do_not_wait_for_writes() {
-    let (pacer, began) = (pacer(), Instant::default());
+    let pacer = pacer();
+    let began = Instant::default();
     let writes = join_all((0..45).map(|_| call(&pacer, DetachVolume, None)));
     let (writes, read) = tokio::join!(writes, call(&pacer, DescribeVolumes, None));
     assert_eq!(read, began);
     for (earlier, at) in writes.iter().enumerate() {
         assert!(earlier as f64 <= 4.0 + 2.0 * (*at - began).as_secs_f64(), "write {earlier} came early");
     }
+    // The burst serves 5 writes, and the other 40 come at 2 a second.
     assert_eq!((writes[44] - began).as_secs(), 20);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_waiting_detach_goes_before_a_snapshot_and_that_before_a_delete() {
-    let (pacer, order) = (pacer(), RefCell::new(Vec::new()));
+    let pacer = pacer();
+    let order = RefCell::new(Vec::new());
     join_all((0..5).map(|_| call(&pacer, CreateTags, None))).await;
     let wishes = [(DeleteVolume, 2), (CreateSnapshot, 1), (DetachVolume, 0), (DetachVolume, 0)];
     join_all(wishes.map(async |(action, priority)| {
@@ -64,7 +67,8 @@ async fn throttling_slows_that_action_alone_and_it_recovers_gradually() {
 async fn a_read_is_repeated_only_while_its_fault_may_pass_and_never_for_a_minute() {
     let pacer = pacer();
     for (cause, attempts) in [(Cause::Denied, 1..2), (Cause::Unavailable, 4..7), (Cause::Throttled, 6..10)] {
-        let (began, made) = (pacer.clock.instant(), Cell::new(0));
+        let began = pacer.clock.instant();
+        let made = Cell::new(0);
         let read = async || {
             made.set(made.get() + 1);
             Err::<(), _>(Fault::new(cause, ""))
@@ -79,30 +83,34 @@ async fn a_read_is_repeated_only_while_its_fault_may_pass_and_never_for_a_minute
 
 #[test]
 fn delays_double_up_to_half_a_minute() {
-    let dice = || fastrand::Rng::with_seed(0);
+    let rng = || fastrand::Rng::with_seed(0);
     let seconds =
-        |failures| (delay::after(failures, &mut dice()).as_secs_f64() / delay::jitter(&mut dice())).round() as u64;
+        |failures| (delay::after(failures, &mut rng()).as_secs_f64() / delay::jitter(&mut rng())).round() as u64;
     assert_eq!([1, 2, 3, 5, 6, u32::MAX].map(seconds), [1, 2, 4, 16, 30, 30]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reload_refills_no_limit_whether_or_not_it_changes_one() {
-    let (mut pacer, mut limits) = (Rc::new(pacer()), Limits::default());
+    let mut pacer = Rc::new(pacer());
+    let mut limits = Limits::default();
     for burst in [5, 5, 5, 6, 5, 6] {
         limits.writes.burst = burst;
         pacer = pacer.with_limits(&limits);
         join_all((0..5).map(|_| call(&pacer, DetachVolume, None))).await;
     }
+    // Only the first 5 of the 30 writes are a burst. The other 25 come at 2 a second.
     assert!(pacer.clock.instant().0 >= Duration::from_millis(12_500));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_read_is_not_repeated_before_the_server_has_said() {
-    let (pacer, attempts) = (pacer(), RefCell::new(Vec::new()));
+    let pacer = pacer();
+    let attempts = RefCell::new(Vec::new());
     let read = async || {
         attempts.borrow_mut().push(pacer.clock.instant().0.as_secs());
         Err::<(), _>(Fault { retry_after: Some(Duration::from_secs(20)), ..Fault::new(Cause::Throttled, "") })
     };
     pacer.retry(read).await.unwrap_err();
+    // The seconds at which each attempt began. A fourth would begin after PATIENCE_WHEN_THROTTLED.
     assert_eq!(attempts.into_inner(), [0, 20, 40]);
 }

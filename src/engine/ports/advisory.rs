@@ -1,4 +1,4 @@
-//! The reads of CloudWatch, and those that only give costs and dates to the reports.
+//! The reads of CloudWatch, and the reads that only add costs and dates to the reports.
 
 use async_trait::async_trait;
 
@@ -17,7 +17,7 @@ pub trait AdvisoryRead {
     /// The region's products of one family of the Price List.
     async fn prices(&self, family: &str, page: Option<&str>) -> Result<Page<PriceItem>, Fault>;
 
-    /// What an earlier run on this machine fetched, and when.
+    /// The prices that an earlier run on this machine fetched, and when it did.
     fn cached_prices(&self) -> Option<(PriceTable, Timestamp)>;
 
     fn cache_prices(&self, table: &PriceTable, fetched: Timestamp);

@@ -15,17 +15,17 @@ pub trait CloudRead {
     /// The account's safety snapshots: all of them, or those of some volumes.
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault>;
 
-    /// The names that EKS knows, one of which may have no instance at all.
+    /// The names of the EKS clusters. This also finds a cluster that has no instance at all.
     async fn eks_clusters(&self, page: Option<&str>) -> Result<Page<String>, Fault>;
 
     async fn vpcs(&self, page: Option<&str>) -> Result<Page<Vpc>, Fault>;
 
-    /// The number of the credentials' account. None where no account has one, as in a simulation.
+    /// The number of the credentials' account. Returns `None` where accounts have no number, as in a simulation.
     async fn account_number(&self) -> Result<Option<String>, Fault> {
         Ok(None)
     }
 
-    /// How often the credentials have been loaded anew. New ones may be another account's.
+    /// How many times the credentials have been loaded again. New credentials may belong to another account.
     fn reloads(&self) -> u32 {
         0
     }

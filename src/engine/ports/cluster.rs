@@ -49,7 +49,7 @@ pub trait ClusterRead {
     /// A consistent read of one object that is in no namespace.
     async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, Fault>;
 
-    /// One connection's worth of changes. It fails with Conflict once `version` is too old.
+    /// The changes that arrive on one connection. The watch fails with Conflict once `version` is too old.
     async fn watch(&self, kind: Kind, version: &str) -> Result<Changes, Fault>;
 
     async fn lease(&self) -> Result<Option<Versioned<LeaseRecord>>, Fault>;
@@ -97,7 +97,8 @@ pub trait ClusterWrite {
 
     async fn post(&self, event: &KubeEvent) -> Result<(), Fault>;
 
-    /// None in a simulation, where computing takes no time.
+    /// Ports for the thread that renews the Lease. A simulation returns `None`: computing takes no time there, so it
+    /// needs no such thread.
     fn ports_for_another_thread(&self) -> Option<LeasePorts> {
         None
     }

@@ -14,10 +14,10 @@ use crate::domain::{
 };
 
 pub enum Update<'a> {
-    /// The loop has turned.
+    /// The main loop is still running.
     Pulse,
     Role(&'a Role),
-    /// Why it cannot observe, or None once it can.
+    /// Why the sweep cannot observe, or `None` once it can again.
     Fault(Option<Fault>),
     /// A listing or a poll succeeded.
     Observed,
@@ -36,7 +36,7 @@ pub enum Update<'a> {
         outcome: StepOutcome,
     },
     Marked(Box<Row>),
-    /// Its outcome says how.
+    /// The work on a volume has ended. The row's outcome says how.
     Finished(Box<Row>),
     /// Nothing is in flight any more.
     Idle,
@@ -64,7 +64,7 @@ pub enum StepOutcome {
 pub trait Listener {
     fn notify(&self, update: &Update);
 
-    /// False spares the cost of surveys.
+    /// A listener that returns false gets no surveys, which saves the cost of making them.
     fn is_listening(&self) -> bool {
         true
     }

@@ -30,17 +30,19 @@ pub trait Journal {
     }
 }
 
-/// All that a dry run is given.
+/// The ports that only read. A dry run is given nothing else.
 #[derive(Clone)]
 pub struct Readers {
     pub region: String,
     pub cloud: Rc<dyn CloudRead>,
-    /// The cluster at hand. None for work on an account alone.
+    /// The current cluster. It is absent for work on an account alone.
     pub cluster: Option<Rc<dyn ClusterRead>>,
     pub contacts: Rc<Contacts>,
-    /// Without it, no write holds an orphan and CloudWatch dates no volume.
+    /// CloudWatch. Without this port, the hold `written-to` never applies, and no volume gets a date of last use from
+    /// CloudWatch.
     pub metrics: Option<Rc<dyn MetricsRead>>,
-    /// Without it, costs are estimates and only the janitor's own snapshots are shown.
+    /// The Price List and other tools' snapshots. Without this port, costs are estimates and only the janitor's own
+    /// snapshots are shown.
     pub advisory: Option<Rc<dyn AdvisoryRead>>,
 }
 
@@ -48,7 +50,8 @@ pub struct Readers {
 #[derive(Default)]
 pub struct Contacts {
     pub reached: Vec<Contact>,
-    /// These gave no answer at first. They are asked again each time, since a cluster that answers is not gone.
+    /// The clusters that gave no answer at first. They are asked again each time, because a cluster that answers is not
+    /// gone.
     pub silent: Vec<Contact>,
     pub unread: Vec<UnreadContext>,
 }
@@ -56,7 +59,7 @@ pub struct Contacts {
 pub struct Contact {
     pub context: Context,
     pub cluster: Rc<dyn ClusterRead>,
-    /// A person has said that it is unrelated, so nothing waits for it if it stops answering.
+    /// A person has said that this cluster is unrelated, so nothing waits for it if it stops answering.
     pub is_vouched_for: bool,
 }
 
@@ -73,7 +76,7 @@ pub struct Writers {
 pub trait Connector {
     async fn cluster(&self, context: &Context) -> Result<Rc<dyn ClusterRead>, Fault>;
 
-    /// With no cluster at hand.
+    /// The readers of an account, with no cluster.
     async fn account(&self, region: &str) -> Readers;
 }
 

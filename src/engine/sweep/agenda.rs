@@ -20,28 +20,34 @@ pub struct Agenda {
     read_by: Option<Timestamp>,
 }
 
+/// What the sweep keeps of the planner's task for one subject.
 pub struct AgendaEntry {
     pub next: Option<Next>,
     pub needs: Coverage,
     pub class: Option<Class>,
     pub marked_since: Option<Timestamp>,
-    /// The PV of an orphan that the janitor is to act on.
+    /// The PV of the volume, if it is an orphan that the janitor is to act on and its mark belongs on that PV.
     pub pv: Option<ObjectRef>,
     pub is_taken_over: bool,
     pub read_by: Option<Timestamp>,
     /// A volume that only a lookup by id can prove gone.
     pub unlisted: Option<VolumeId>,
-    /// A mark that is a tag takes a permit of its own, to announce the call.
+    /// The write permits that the step takes. If the mark is a tag, announcing the call in the mark takes a second
+    /// permit.
     permits: usize,
 }
 
 pub type Item<'a> = (&'a Subject, &'a AgendaEntry);
 
 impl AgendaEntry {
-    /// Without the means to write, only finding out what a volume is remains.
+    /// A dry run cannot write, so its entry keeps only one kind of next action: to find out what a volume is.
     pub fn new(task: &Task, account: &Account, dry_run: bool) -> Self {
         let volume = task.assessment();
         let place = volume.filter(|volume| volume.due.is_some()).map(|volume| volume.place());
+        let mut unlisted = None;
+        if volume.is_some() || task.next == Some(Next::Identify) {
+            unlisted = task.needs.volumes.iter().find(|id| account.absent.get(id) == Some(&Absence::Unlisted)).cloned();
+        }
         Self {
             next: task.next.clone().filter(|next| !dry_run || (volume.is_some() && *next == Next::Identify)),
             needs: task.needs.clone(),
@@ -51,10 +57,7 @@ impl AgendaEntry {
             pv: if let Some(Place::Pv(pv)) = place { Some(pv) } else { None },
             is_taken_over: volume.is_some_and(|volume| volume.case.is_taken_over()),
             read_by: if dry_run { None } else { volume.and_then(|volume| volume.read_by) },
-            unlisted: (task.needs.volumes.iter())
-                .find(|id| account.absent.get(id) == Some(&Absence::Unlisted))
-                .filter(|_| volume.is_some() || task.next == Some(Next::Identify))
-                .cloned(),
+            unlisted,
         }
     }
 
@@ -62,12 +65,12 @@ impl AgendaEntry {
         if let Some(Next::Do(step)) = &self.next { Some(step) } else { None }
     }
 
-    /// How many write permits its step takes.
+    /// How many write permits the subject's step takes.
     pub fn permits(&self) -> usize {
         self.permits
     }
 
-    /// Whether only a read of Kubernetes can end its wait.
+    /// Whether the subject waits for something that only a read of Kubernetes can show.
     pub fn awaits_kubernetes(&self) -> bool {
         self.next == Some(Next::Await(Awaited::Release))
     }
@@ -134,8 +137,11 @@ impl Agenda {
     }
 }
 
+/// Everything that must be read for these items.
 pub fn needs_of<'a>(items: impl IntoIterator<Item = Item<'a>>) -> Coverage {
     let mut needs = Coverage::default();
-    items.into_iter().for_each(|(_, entry)| needs.add(entry.needs.clone()));
+    for (_, entry) in items {
+        needs.add(entry.needs.clone());
+    }
     needs
 }

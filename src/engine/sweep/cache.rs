@@ -1,5 +1,5 @@
-//! The inventory and its index between listings, and what has changed in them since the planner
-//! last looked. Alone, it never justifies a destructive step.
+//! The inventory and its index between listings, and what has changed in them since the planner last looked. The cache
+//! alone never justifies a destructive step: that takes a round.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,19 +26,20 @@ pub struct Cache {
     pub inventory: Inventory,
     pub index: Index,
     pub changes: Changes,
-    /// The volumes whose PVs were released before all VolumeAttachments were last listed, and which
-    /// therefore have none that is unknown.
+    /// The volumes whose PVs were already released when all VolumeAttachments were last listed. A released PV gets no
+    /// new VolumeAttachment, so all VolumeAttachments of these volumes are known.
     pub settled: BTreeSet<VolumeId>,
-    /// Those that have left it since the last confirmation began, which therefore cannot settle them.
+    /// The volumes that got a new PV, or a change to a PV that is not released, since the last confirmation began. That
+    /// confirmation must not add them to `settled`.
     pub unsettled: BTreeSet<VolumeId>,
 }
 
 #[derive(Default, PartialEq)]
 pub struct Changes {
     pub everything: bool,
-    /// Every subject that has a task.
+    /// Whether every subject on the agenda must be planned again.
     pub agenda: bool,
-    /// The volumes themselves, and each task that needs any of it.
+    /// What was read or has changed. These volumes are planned again, and so is each task that needs any part of this.
     pub touched: Coverage,
     pub subjects: BTreeSet<Subject>,
 }
@@ -49,10 +50,11 @@ impl Changes {
     }
 }
 
-/// The last change of each object that a watch has delivered during a read, which may be older.
+/// The last change of each object that a watch delivered while a read was in flight. The read may show an older state.
 pub type Backlog = BTreeMap<(Kind, Key), Change>;
 
 impl Cache {
+    /// A cache into which nothing has been read yet.
     pub fn unread(region: &str, retained: BTreeSet<VolumeId>) -> Self {
         let mut inventory = Inventory::unread(region.into(), Timestamp::UNIX_EPOCH);
         inventory.cluster.retained = retained;
@@ -75,6 +77,7 @@ impl Cache {
         Judge::indexed(&self.inventory, &self.index, policy, now)
     }
 
+    /// The volumes that have PVs, all of which are released.
     pub fn released(&self) -> BTreeSet<VolumeId> {
         let named =
             self.inventory.cluster.pvs.values().filter(|pv| pv.is_released()).filter_map(|pv| pv.volume.as_ref());
@@ -83,7 +86,7 @@ impl Cache {
 
     pub fn take_in_state(&mut self, state: &Rc<State>) {
         let old = std::mem::replace(&mut self.inventory.cluster.state, state.clone());
-        // A charge to the budget comes with every volume, and lets no other go on.
+        // Every removal charges the hourly budget. A charge unblocks no other volume, so it is no reason to plan again.
         if !Rc::ptr_eq(&old, state) && !state.only_spends_more_than(&old) {
             self.changes.agenda = true;
             self.changes.everything |= state.settings != old.settings;
@@ -101,7 +104,8 @@ impl Cache {
                 match &object {
                     // The usual migration deletes a PV moments after it turns Retain.
                     Object::Pv(pv) => self.note_retention(pv.volume.as_ref(), protect.keeps_disk_of(pv), protect),
-                    // Kubernetes has most likely detached the volume, which would look stale.
+                    // Kubernetes has most likely detached the volume. Our copy still shows it attached, which would
+                    // look like a stale attachment.
                     Object::VolumeAttachment(record) => {
                         let volume = self.volume_of(record.pv.as_ref());
                         self.changes.touched.volumes.extend(volume.clone());
@@ -136,7 +140,7 @@ impl Cache {
         missing.iter().for_each(|key| self.remove(kind, key));
     }
 
-    /// Any volume may be one that another cluster has begun to need.
+    /// Plans the whole agenda again, because another cluster may have begun to need any of its volumes.
     pub fn replace_other_clusters(&mut self, others: OtherClusters) {
         self.inventory.others = others;
         self.changes.agenda = true;
@@ -144,7 +148,8 @@ impl Cache {
 
     pub fn replace_instances(&mut self, asked: &BTreeSet<InstanceId>, found: Vec<Instance>) {
         for id in asked {
-            let (known, new) = (&mut self.inventory.account.instances, found.iter().find(|it| it.id == *id));
+            let known = &mut self.inventory.account.instances;
+            let new = found.iter().find(|it| it.id == *id);
             if known.get(id) != new {
                 known.remove(id);
                 known.extend(new.map(|new| (id.clone(), new.clone())));
@@ -154,25 +159,33 @@ impl Cache {
     }
 
     fn put(&mut self, object: Object, protect: &Protection) {
-        let (kind, key) = (object.kind(), object.meta().key.clone());
+        let kind = object.kind();
+        let key = object.meta().key.clone();
         let old = self.inventory.cluster.get(kind, &key);
         if old.as_ref() == Some(&object) {
             return;
         }
         self.index.follow(&mut self.inventory.cluster, kind, &key, |cluster| cluster.put(object.clone()));
-        old.iter().chain([&object]).for_each(|object| self.touch(object));
+        if let Some(old) = &old {
+            self.touch(old);
+        }
+        self.touch(&object);
         match (&object, &old) {
             (Object::Pv(pv), _) => {
                 self.note_retention(pv.volume.as_ref(), false, protect);
                 if !pv.is_released() || old.is_none_or(|old| old.meta().uid != pv.meta.uid) {
-                    pv.volume.iter().for_each(|id| _ = self.settled.remove(id));
+                    if let Some(id) = &pv.volume {
+                        self.settled.remove(id);
+                    }
                     self.unsettled.extend(pv.volume.clone());
                 }
             }
             (Object::Node(new), old) => {
                 let old = if let Some(Object::Node(old)) = old { Some(old) } else { None };
                 if old.is_none_or(|old| (new.ready, &new.instance) != (old.ready, &old.instance)) {
-                    old.into_iter().chain([new]).flat_map(|node| &node.instance).for_each(|id| self.touch_host(id));
+                    for id in old.into_iter().chain([new]).flat_map(|node| &node.instance) {
+                        self.touch_host(id);
+                    }
                 }
             }
             _ => {}
@@ -183,16 +196,21 @@ impl Cache {
         let Some(old) = self.inventory.cluster.get(kind, key) else { return };
         self.touch(&old);
         match &old {
-            // The provisioner has most likely deleted the volume, which would look untracked.
+            // The provisioner has most likely deleted the volume. Our copy still shows it, which would look like an
+            // untracked volume.
             Object::Pv(pv) => {
                 self.inventory.account.outdate(pv.volume.as_ref());
-                for record in self.index.attachments_by_pv.iter(pv.meta.name()).filter(|_| pv.volume.is_some()) {
-                    self.inventory.traced.insert(record.meta.key.name.clone(), pv.volume.clone());
-                    self.changes.subjects.insert(Subject::VolumeAttachment(record.meta.key.name.clone()));
+                if pv.volume.is_some() {
+                    for record in self.index.attachments_by_pv.iter(pv.meta.name()) {
+                        self.inventory.traced.insert(record.meta.key.name.clone(), pv.volume.clone());
+                        self.changes.subjects.insert(Subject::VolumeAttachment(record.meta.key.name.clone()));
+                    }
                 }
             }
             Object::Node(node) => {
-                node.instance.iter().for_each(|id| self.touch_host(id));
+                if let Some(id) = &node.instance {
+                    self.touch_host(id);
+                }
                 let records = self.inventory.cluster.attachments.values().filter(|record| record.node == key.name);
                 self.changes
                     .subjects
@@ -203,8 +221,10 @@ impl Cache {
         self.index.follow(&mut self.inventory.cluster, kind, key, |cluster| _ = cluster.remove(kind, key));
     }
 
+    /// Remembers whether a PV keeps this volume. `was_kept` says that a PV which has just gone did.
     fn note_retention(&mut self, volume: Option<&VolumeId>, was_kept: bool, protect: &Protection) {
-        let (Some(id), retained) = (volume, &mut self.inventory.cluster.retained) else { return };
+        let Some(id) = volume else { return };
+        let retained = &mut self.inventory.cluster.retained;
         let is_kept = was_kept || self.index.pvs_by_volume.iter(id).any(|pv| protect.keeps_disk_of(pv));
         let has_changed = if is_kept { retained.insert(id.clone()) } else { retained.remove(id) };
         if has_changed {
@@ -221,6 +241,7 @@ impl Cache {
         self.index.pvs_by_claim.iter(key).filter_map(|pv| pv.volume.clone()).chain(bound).collect()
     }
 
+    /// Notes which volumes and subjects must be planned again after a change to this object.
     fn touch(&mut self, object: &Object) {
         let key = &object.meta().key;
         let volumes: Vec<VolumeId> = match object {
@@ -247,24 +268,42 @@ impl Cache {
             Object::Workload(_) => Vec::new(),
         };
         self.changes.touched.volumes.extend(volumes);
-        // A volume with no PV knows its claim only by its tags.
-        self.changes.touched.namespaces.extend(Some(key.namespace.clone()).filter(|name| !name.is_empty()));
+        // A volume with no PV is linked to its claim only by its tags, so the whole namespace counts as changed.
+        if !key.namespace.is_empty() {
+            self.changes.touched.namespaces.insert(key.namespace.clone());
+        }
     }
 
-    /// Hosts come and go seldom enough for a scan.
+    /// Notes a change to everything on a host. This scans all volumes and pods, which is acceptable because hosts
+    /// seldom change.
     fn touch_host(&mut self, id: &InstanceId) {
         let attached = self.inventory.account.volumes.values().filter(|volume| volume.attachment_to(id).is_some());
         self.changes.touched.volumes.extend(attached.map(|volume| volume.id.clone()));
         self.changes.subjects.insert(Subject::SharedState);
         let nodes = Vec::from_iter(self.index.nodes_by_instance.iter(id).map(|node| Some(&node.meta.key.name)));
         let there = self.inventory.cluster.pods.values().filter(|pod| nodes.contains(&pod.node.as_ref()));
-        Vec::from_iter(there.map(|pod| Object::Pod(Pod::clone(pod)))).iter().for_each(|pod| self.touch(pod));
+        let pods = Vec::from_iter(there.map(|pod| Object::Pod(Pod::clone(pod))));
+        for pod in &pods {
+            self.touch(pod);
+        }
     }
 
-    /// Takes in a write of our own, so that it need not be read back. `volumes` are those that it was for.
-    pub fn reflect(&mut self, applied: &Applied, volumes: &BTreeSet<VolumeId>, now: Timestamp, protect: &Protection) {
+    /// Applies a write of this janitor to the cache, so that it need not be read back. `volumes` are the volumes that
+    /// the write was for.
+    pub fn apply_own_write(
+        &mut self,
+        applied: &Applied,
+        volumes: &BTreeSet<VolumeId>,
+        now: Timestamp,
+        protect: &Protection,
+    ) {
         let (change, finalizers) = match applied {
-            Applied::Cloud { change, .. } => return volumes.iter().for_each(|id| self.reflect_in_ec2(change, id)),
+            Applied::Cloud { change, .. } => {
+                for id in volumes {
+                    self.apply_own_write_in_ec2(change, id);
+                }
+                return;
+            }
             Applied::Cluster { change, finalizers } => (change, finalizers),
         };
         let reference = match change {
@@ -298,7 +337,7 @@ impl Cache {
         self.put(object, protect);
     }
 
-    fn reflect_in_ec2(&mut self, change: &CloudChange, id: &VolumeId) {
+    fn apply_own_write_in_ec2(&mut self, change: &CloudChange, id: &VolumeId) {
         self.changes.touched.volumes.insert(id.clone());
         let account = &mut self.inventory.account;
         match (change, account.volumes.get_mut(id), account.snapshots.get_mut(id)) {
@@ -309,9 +348,11 @@ impl Cache {
                 }
             }
             (CloudChange::CreateTags { key, value, .. }, Some(volume), _) => {
-                _ = volume.tags.insert(key.into(), value.into())
+                volume.tags.insert(key.into(), value.into());
             }
-            (CloudChange::DeleteTags { key, .. }, Some(volume), _) => _ = volume.tags.remove(key.as_str()),
+            (CloudChange::DeleteTags { key, .. }, Some(volume), _) => {
+                volume.tags.remove(key.as_str());
+            }
             (CloudChange::DeleteVolume { .. }, Some(volume), _) => volume.state = VolumeState::Deleting,
             (CloudChange::DeleteSnapshot { snapshot }, _, Some(snapshots)) => snapshots.retain(|it| it.id != *snapshot),
             _ => {}

@@ -62,7 +62,7 @@ impl<'a> Chooser<'a> {
             let ahead: usize = by_priority.range(..=step.priority()).map(|(_, count)| count).sum();
             let alike = by_action.entry(action).or_default();
             let fits = (ahead == 0 || ahead + entry.permits() <= self.writes.within(window))
-                && *alike < self.writes.of_within(action, window);
+                && *alike < self.writes.attempts_within(action, window);
             if fits {
                 *alike += 1;
                 *by_priority.entry(step.priority()).or_default() += entry.permits();

@@ -25,20 +25,22 @@ use crate::domain::{
 
 /// Changes come in bursts. The dispatcher waits this long, so that one pass of the planner serves a whole burst.
 pub const REPLAN_DELAY: Duration = Duration::from_millis(100);
-/// The search for the volume that spoils a batch must not hold up the rest.
+/// The low priority of the smaller batches that search for the volume that made a batch fail. That search must not
+/// delay other work.
 const SEARCH_PRIORITY: u8 = 4;
-/// The least write rate at which two permits come within half the life of a read.
+/// The lowest write rate at which two permits come within half the life of a read's evidence.
 const RATE_FOR_TWO_PERMITS: f64 = 0.4;
 
 /// A read that has just been taken in.
 pub struct Read {
-    /// A step that ended later must wait for the next one.
+    /// When the read as a whole began. A subject whose last step ended after this must wait for the next read.
     pub opened: Instant,
-    /// When the volumes began to be read, from which the evidence ages.
+    /// When the volumes began to be read. The age of the evidence counts from this time.
     pub began: Time,
     pub extent: Extent,
 }
 
+/// What a read has covered.
 pub enum Extent {
     Listing,
     /// The first half of a round.
@@ -46,7 +48,7 @@ pub enum Extent {
     Round(Box<Coverage>),
 }
 
-/// A step that is justified, with all that its job takes.
+/// A step that is justified, with everything that is needed to make a job of it.
 struct Draft {
     step: Step,
     target: Target,
@@ -296,7 +298,8 @@ fn start_jobs(drafts: Vec<Draft>, round_began: Option<Instant>, tracker: &mut Tr
 
 /// The text for the Event that goes with a change of the volume's mark.
 fn notice(volume: &Assessment, judgement: Option<&Judgement>, step: &Step, wording: &dyn Wording) -> String {
-    let (message, action) = (&volume.verdict.finding.message, volume.verdict.action);
+    let message = &volume.verdict.finding.message;
+    let action = volume.verdict.action;
     let keep = judgement.and_then(|judgement| judgement.how_to_keep.as_ref());
     let keep = keep.map(|advice| format!(". To keep it: {}", wording.command(advice))).unwrap_or_default();
     match volume.due {

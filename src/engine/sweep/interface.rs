@@ -26,31 +26,34 @@ pub enum Event {
     Confirmed(Result<Confirmation, Fault>),
     Changed(Change),
     WatchExpired(Kind),
-    /// How a look at the Lease, the shared state or the journal went.
+    /// The result of a check of the Lease, the shared state or the journal. `None` means that the check passed.
     Checked(Channel, Option<Fault>),
     StepEnded(Box<StepResult>),
     /// Nothing more is to start in this term.
     Stop,
-    /// Another janitor leads, so what this one could not read no longer matters.
+    /// Another janitor leads, so the faults of this janitor no longer matter.
     StandBy,
 }
 
 pub enum Command {
-    /// The volumes in `gone` need no second lookup.
+    /// Lists everything. The volumes in `gone` are known to be deleted, and need no second lookup.
     List {
         gone: BTreeSet<VolumeId>,
     },
-    /// From this version, in place of any earlier watch of the kind.
+    /// Watches a kind from this resourceVersion. This replaces any earlier watch of the kind.
     Watch(Kind, String),
+    /// The first half of a round: reads volumes and snapshots from EC2, and looks up each `unlisted` volume by id.
     Poll {
         needs: Coverage,
         unlisted: Vec<VolumeId>,
     },
+    /// The second half of a round: reads everything else that the chosen steps depend on.
     Confirm(Request),
     Start(Box<Job>),
     Cancel(JobId),
     Post(KubeEvent),
-    /// Somebody else has deleted a volume that the janitor had begun on. With the evidence for the journal.
+    /// Writes to the journal, with this evidence, that somebody else has deleted a volume that the janitor had begun
+    /// on.
     JournalRemoval(VolumeId, serde_json::Value),
     Notify(Update<'static>),
     /// [`Sweep::survey`](super::Sweep::survey) has something new to show.
@@ -77,18 +80,18 @@ pub enum End {
     Finished,
     /// The term was cancelled.
     Stopped,
-    /// It has been unable to observe for too long.
+    /// The sweep cannot go on: its reads keep failing, or it cannot write the journal.
     Blind,
 }
 
-/// What holds for a whole run.
+/// The settings that stay the same for a whole run.
 pub struct Settings {
     pub mode: Mode,
     pub policy: Policy,
     pub region: String,
     pub dry_run: bool,
     pub wording: Arc<dyn Wording>,
-    /// As a rule, [`SMALL_CLUSTER`](super::SMALL_CLUSTER).
+    /// The most PVs that a cluster may have and still count as small. Normally [`SMALL_CLUSTER`](super::SMALL_CLUSTER).
     pub small_cluster: usize,
 }
 

@@ -14,12 +14,13 @@ use crate::domain::{
 /// How long after a read begins it may still justify a destructive write.
 pub const EVIDENCE_LIFE: Duration = Duration::from_secs(10);
 
-/// A person's explicit order, for which the gate has no write that detaches or deletes.
+/// A write that a person has ordered explicitly. The gate has no write of this kind that detaches or deletes.
 pub enum OrderedWrite {}
 
 /// A write of a drill, to something that the drill has made itself.
 pub enum DrillWrite {}
 
+/// The kind of a write, which decides whether a pause stops it.
 pub trait WriteKind {
     const OBEYS_PAUSE: bool;
 }
@@ -53,7 +54,7 @@ pub struct Purpose {
     pub evidence: Value,
 }
 
-/// The right to make writes of one kind. A destructive one comes only from [`Work::new`], and expires.
+/// The right to make writes of one kind. A warrant for destructive writes comes only from [`Work::new`], and expires.
 #[derive(Debug)]
 pub struct Warrant<K> {
     pub purpose: Purpose,
@@ -70,6 +71,7 @@ impl<K> Warrant<K> {
         self.expires
     }
 
+    /// A warrant to record a write that has already happened. This warrant does not expire.
     pub fn afterwards(&self) -> Warrant<Bookkeeping> {
         Warrant::new(Purpose { priority: 0, ..self.purpose.clone() }, None)
     }
@@ -90,6 +92,7 @@ impl Warrant<DrillWrite> {
     }
 }
 
+/// A step, with the warrant for its writes.
 #[derive(Debug)]
 pub enum Work {
     Destructive(Destructive, Warrant<Destructive>),
@@ -98,7 +101,7 @@ pub enum Work {
 }
 
 impl Work {
-    /// None for a destructive step that no round has confirmed.
+    /// Returns `None` for a destructive step that no round has confirmed.
     pub(super) fn new(step: Step, purpose: Purpose, round_began: Option<Instant>) -> Option<Self> {
         Some(match step {
             Step::Destructive(step) => {
@@ -119,7 +122,7 @@ pub struct Job {
     pub target: Target,
 }
 
-/// What a step works on. For a batch, its first subject.
+/// What a step works on. For a batch, this is the first subject of the batch.
 #[derive(Debug)]
 pub struct Target {
     pub subject: Subject,
@@ -128,15 +131,16 @@ pub struct Target {
     /// For a volume: where its mark belongs, and the mark that counts.
     pub place: Option<Place>,
     pub mark: Option<Mark>,
-    /// Whether any mark, counting or not, is stored for it.
+    /// Whether any mark is stored for the volume, even a mark that does not count.
     pub carries_mark: bool,
     /// The text of the Event that explains a change of mark or a pod's deletion.
     pub notice: String,
     pub deletes_per_hour: u32,
     pub saving: Option<Pending>,
-    /// Its entry in the history.
+    /// The volume's entry in the history.
     pub removal: Option<Box<Removal>>,
-    /// Its mark is a tag, and the write limit is too low to count on a second permit within the life of a read.
+    /// True if the volume's mark is a tag, and the write limit is so low that a second permit may not come before the
+    /// evidence expires.
     pub has_one_permit: bool,
 }
 
@@ -160,7 +164,7 @@ impl Target {
 pub struct StepResult {
     pub id: JobId,
     pub target: Target,
-    /// Each with its time, in order.
+    /// What the step did and learnt, in order, each with its time.
     pub facts: Vec<(Fact, Timestamp)>,
     pub applied: Vec<Applied>,
     pub result: Result<(), Halt>,
@@ -180,7 +184,7 @@ pub enum Halt {
     Postponed(&'static str),
     #[error("{0}")]
     Call(#[from] Fault),
-    /// A read that it needs failed.
+    /// A read that the write needs has failed.
     #[error("{0}")]
     Blocked(Fault),
     #[error("{0}")]

@@ -147,7 +147,9 @@ impl Listings {
         if let Some(fault) = &snapshot_refusal
             && settings.is_service()
         {
-            tracing::warn!("no volume that needs a snapshot can go: {fault}");
+            tracing::warn!(
+                "snapshots cannot be listed, so no volume that needs a safety snapshot can be deleted: {fault}"
+            );
         }
 
         let kinds_to_watch = if !may_watch {

@@ -143,7 +143,7 @@ impl Sweep {
     /// Drops the current term, and returns what the next term may keep of it.
     pub fn take_carried_over(&mut self) -> CarriedOver {
         let term = std::mem::replace(&mut self.term, Term::new(&self.settings.region, CarriedOver::default()));
-        CarriedOver { tracker: term.tracker.lasting(), retained: term.cache.inventory.cluster.retained }
+        CarriedOver { tracker: term.tracker.for_next_term(), retained: term.cache.inventory.cluster.retained }
     }
 
     pub fn handle(&mut self, event: Event, context: Context) -> Vec<Command> {
@@ -253,7 +253,7 @@ impl Sweep {
         self.term.cache.inventory.advisory = advisory;
     }
 
-    /// Stores what CloudWatch says about writes. A run that takes no step needs this, because it has no round that asks.
+    /// Stores what CloudWatch says about writes. A dry run needs this, because it has no round that asks.
     pub fn note_writes(&mut self, writes: WriteEvidence) {
         self.term.cache.inventory.account.writes.take_in(writes);
     }
@@ -283,7 +283,7 @@ impl Sweep {
         listings.note_change(object, &change);
         rounds.note_change(object, &change);
         if let Object::Pv(pv) = object {
-            tracker.notice(pv, &protection);
+            tracker.note_pv_change(pv, &protection);
         }
         if let Object::Pod(pod) = object {
             cache.inventory.cluster.note_use_by(pod, self.context.now.wall);
@@ -329,7 +329,7 @@ impl Sweep {
         }
     }
 
-    /// Takes in the first half of a round. If that shows something to do, the round goes on to a probe or a confirmation.
+    /// Takes in the first half of a round. If that shows something to do, a probe or a confirmation follows.
     fn route_poll(&mut self, poll: Result<Box<Poll>, Fault>) {
         let poll = match poll {
             Ok(poll) => poll,

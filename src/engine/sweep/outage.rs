@@ -1,4 +1,4 @@
-//! What stops the sweep from observing, and for how long it has.
+//! The faults that stop the sweep from observing, and how long they have lasted.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,10 +7,11 @@ use crate::{
     engine::pace::delay,
 };
 
-/// An API server that has just restarted refuses everyone until it has loaded their rights.
+/// For this long after a fault that passes, a refusal is expected to pass too. An API server that has just restarted
+/// refuses everyone until it has loaded their rights.
 const RECOVERY: Duration = Duration::from_secs(30);
 
-/// Each kind of read fails and recovers by itself.
+/// A kind of read or check. Each kind fails and recovers independently of the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Channel {
     Lease,
@@ -26,13 +27,15 @@ pub enum Channel {
 pub struct Outage {
     faults: BTreeMap<Channel, Vec<Fault>>,
     since: Option<Instant>,
+    /// When a fault was last seen that will pass by itself.
     last_passing: Option<Instant>,
     will_pass: bool,
-    /// Failed reads since the last moment without a fault.
+    /// How many reads have failed since the outage began.
     failures: u32,
 }
 
 impl Outage {
+    /// Replaces the faults of one channel. An empty list means that the channel works.
     pub fn set(&mut self, channel: Channel, faults: Vec<Fault>, now: Instant) {
         if faults.is_empty() {
             self.faults.remove(&channel);

@@ -27,7 +27,7 @@ pub struct Results<'a> {
 /// What a job that has ended was doing.
 pub enum JobEnd {
     Steps {
-        /// One for each subject that shared the job.
+        /// The step of each subject that shared the job.
         steps: Vec<EndedStep>,
         /// The job's volumes and their snapshots, if the job wrote to EC2.
         written_in_ec2: Option<Box<Coverage>>,
@@ -115,7 +115,7 @@ impl<'a> Results<'a> {
         let volumes = BTreeSet::from_iter(started_steps.iter().flat_map(|started| started.volumes.clone()));
         let protection = self.cache.inventory.protection(&self.settings.policy);
         for write in &applied {
-            self.cache.reflect(write, &volumes, self.now.wall, &protection);
+            self.cache.apply_own_write(write, &volumes, self.now.wall, &protection);
         }
         let mut written_in_ec2 = None;
         if applied.iter().any(|write| matches!(write, Applied::Cloud { .. })) {

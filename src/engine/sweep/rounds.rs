@@ -354,7 +354,10 @@ impl Rounds {
         let slow = Coverage { namespaces: timing.namespaces, ..Coverage::default() };
         let has_others = agenda.iter().any(|(_, entry)| entry.step().is_some() && !slow.overlaps(&entry.needs));
         if served_one_step && has_others {
-            let fault = Fault::new(Cause::Unavailable, "reading its namespace takes too long to act on");
+            let fault = Fault::new(
+                Cause::Unavailable,
+                "its namespace takes so long to read that the result is too old to act on",
+            );
             Some(vec![(slow, Fault { retry_after: Some(SLOW_NAMESPACE_WAITS), ..fault })])
         } else {
             None

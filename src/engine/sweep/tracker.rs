@@ -24,16 +24,17 @@ use crate::{
     engine::ports::Update,
 };
 
-/// How long a finished subject is remembered, which outlasts any lag in reads.
+/// How long a finished subject is remembered. This is longer than any lag in reads.
 const REMEMBERED: Duration = MINUTE.saturating_mul(2);
 /// A step that succeeds this often in a row is being undone by someone.
 const MOST_REPEATS: u32 = 5;
+/// How long a subject is left alone after its step was undone too often.
 const REST: Duration = MINUTE.saturating_mul(5);
 
 #[derive(Default)]
 pub struct Tracker {
     subjects: BTreeMap<Subject, Tracked>,
-    /// The steps of each job in flight, and when a round's evidence for them expires.
+    /// The steps of each job in flight, and when the evidence for them expires if it came from a round.
     jobs: BTreeMap<JobId, (Vec<StartedStep>, Option<Instant>)>,
     last_job: JobId,
 }
@@ -43,8 +44,10 @@ struct Tracked {
     memory: Memory,
     job: Option<JobId>,
     ended: Option<Instant>,
+    /// The last step that succeeded, and how many times in a row it did.
     last_done: Option<(Step, u32)>,
     work: Option<WorkDone>,
+    /// The instances that the volume is to be detached from.
     hosts: Vec<InstanceId>,
     /// The volume as it was when its marking began.
     marked: Option<Judgement>,
@@ -55,6 +58,7 @@ pub struct StartedStep {
     pub subject: Subject,
     pub step: Step,
     pub volumes: BTreeSet<VolumeId>,
+    /// Whether the volume's mark shows that work on it had already started.
     pub is_started: bool,
     /// For a volume, its class, its action and the id of its mark.
     premise: Option<(Option<Class>, Action, Option<String>)>,
@@ -99,6 +103,7 @@ impl StartedStep {
         }
     }
 
+    /// Whether the planner's new task means that this step should be cancelled.
     fn is_overtaken_by(&self, task: Option<&Task>) -> bool {
         match (&self.premise, task.and_then(Task::assessment)) {
             (Some((class, action, mark)), Some(now)) => {
@@ -113,8 +118,8 @@ impl StartedStep {
 }
 
 impl Tracker {
-    /// For the next term.
-    pub fn lasting(self) -> Self {
+    /// The part of the tracker that the next term may keep.
+    pub fn for_next_term(self) -> Self {
         let keep = |Tracked { memory, work, hosts, ended, .. }| Tracked {
             memory: memory.lasting(),
             work,
@@ -144,7 +149,7 @@ impl Tracker {
         self.subjects.get(subject)?.work.as_ref()
     }
 
-    /// The volumes that EC2 agreed to delete, for which a listing without them is proof enough.
+    /// The volumes that EC2 agreed to delete. If a listing lacks such a volume, that is enough proof that it is gone.
     pub fn deleted(&self) -> impl Iterator<Item = &VolumeId> {
         let accepted = self.subjects.iter().filter(|(_, tracked)| tracked.memory.removal.is_delete_accepted());
         accepted.filter_map(|(subject, _)| subject.volume())
@@ -171,15 +176,19 @@ impl Tracker {
             .map(|(started_steps, _)| &started_steps[0].step)
     }
 
-    /// A spell as Retain voids the mark, and a spell with another deleter breaks the takeover, even if it is over
-    /// before the planner next looks.
-    pub fn notice(&mut self, pv: &Pv, protect: &Protection) {
+    /// Notes a state of a PV that may be over before the planner next looks. If the PV is Retain, kept or not released
+    /// for even a moment, its mark is void. If it has another deleter for even a moment, the takeover is broken.
+    pub fn note_pv_change(&mut self, pv: &Pv, protect: &Protection) {
         if !takeover::stops_provisioner(pv)
             && let Some(tracked) = pv.volume.clone().and_then(|id| self.subjects.get_mut(&Subject::Volume(id)))
         {
             tracked.memory.takeovers.unbroken_since = None;
         }
-        let mark = pv.mark.as_deref().filter(|_| protect.keeps_disk_of(pv) || !pv.is_released()).and_then(Mark::parse);
+        let is_wanted = protect.keeps_disk_of(pv) || !pv.is_released();
+        if !is_wanted {
+            return;
+        }
+        let mark = pv.mark.as_deref().and_then(Mark::parse);
         if let Some((mark, id)) = mark.filter(|mark| mark.class == Class::Released).zip(pv.volume.clone()) {
             self.memory_mut(&Subject::Volume(id)).voided = Some(mark.id());
         }
@@ -212,7 +221,8 @@ impl Tracker {
         id
     }
 
-    /// Takes in what a job has learnt and done. None for a job that has no subject.
+    /// Takes in what a job has learnt and done, and returns its steps. Returns `None` for a job that is not tracked,
+    /// such as a probe.
     pub fn finish_job(
         &mut self,
         id: JobId,
@@ -224,10 +234,13 @@ impl Tracker {
         let (started_steps, _) = self.jobs.remove(&id)?;
         for started in &started_steps {
             let tracked = self.subjects.get_mut(&started.subject)?;
-            (tracked.job, tracked.ended) = (None, Some(now));
+            tracked.job = None;
+            tracked.ended = Some(now);
         }
         let tracked = self.subjects.get_mut(subject)?;
-        facts.into_iter().for_each(|(fact, at)| tracked.memory.take_in(fact, at));
+        for (fact, at) in facts {
+            tracked.memory.take_in(fact, at);
+        }
         for write in applied {
             match (write, &mut tracked.work) {
                 (Applied::Cloud { change: CloudChange::CreateSnapshot { .. }, created }, Some(work)) => {
@@ -242,7 +255,8 @@ impl Tracker {
         Some(started_steps)
     }
 
-    /// Takes in how a step, or without one a read, ended. Returns the news of its volume.
+    /// Takes in how a step ended. If `step` is `None`, it was the read before the step that failed. Returns any news of
+    /// the volume.
     pub fn conclude(
         &mut self,
         subject: &Subject,
@@ -253,7 +267,9 @@ impl Tracker {
     ) -> Option<News> {
         let tracked = self.subjects.get_mut(subject)?;
         tracked.ended = Some(now.instant);
-        if let Some(step) = step.filter(|_| *ending == Ending::Done) {
+        if let Some(step) = step
+            && *ending == Ending::Done
+        {
             let repeats =
                 tracked.last_done.take().filter(|(last, _)| step.repeats(last)).map_or(1, |(_, count)| count + 1);
             if repeats < MOST_REPEATS {
@@ -263,7 +279,8 @@ impl Tracker {
                 tracked.memory.retries.rest_until = Some(now.wall.plus(REST));
             }
         }
-        let (memory, marked) = (&mut tracked.memory, tracked.marked.take());
+        let memory = &mut tracked.memory;
+        let marked = tracked.marked.take();
         let outcome = match ending {
             Ending::Failed(why) => {
                 if memory.ending == AwaitedEnding::OfOwnWork {
@@ -271,7 +288,8 @@ impl Tracker {
                 }
                 memory.retries.was_protecting = step.is_none_or(Step::protects);
                 if is_once {
-                    // Else a long sweep could outlast its own back-offs, and never end.
+                    // `--once` never tries a failed subject again. Otherwise a long sweep could outlast its own
+                    // back-offs, and never end.
                     memory.retries.rest_until = Some(Timestamp::MAX);
                 }
                 tracked.work.as_mut()?.error = Some(why.clone());
@@ -289,7 +307,7 @@ impl Tracker {
         tracked.finish(outcome).map(News::Finished)
     }
 
-    /// What the planner's latest word means for the work on a subject.
+    /// Compares the planner's new task for a subject with the work in progress on that subject.
     pub fn review(&mut self, subject: &Subject, task: Option<&Task>, now: Time, may_forget: bool) -> Review {
         let volume = task.and_then(Task::assessment);
         if let Some(volume) = volume
@@ -333,7 +351,7 @@ impl Tracked {
     fn finish(&mut self, outcome: Outcome) -> Option<WorkDone> {
         self.memory.ending = AwaitedEnding::None;
         if matches!(outcome, Outcome::Deleted | Outcome::DeletedByKubernetes) {
-            // If it comes back from the Recycle Bin, it starts afresh.
+            // If the volume comes back from the Recycle Bin, its grace period must start again.
             self.memory.own_mark = None;
         }
         let work = self.work.as_mut()?;
@@ -344,8 +362,11 @@ impl Tracked {
         self.work.clone()
     }
 
+    /// How the work on the volume has ended, if this assessment shows that it has.
     fn conclusion(&self, assessment: &Assessment) -> Option<Outcome> {
-        let (began, case, verdict) = (&self.work.as_ref()?.began_on.verdict, &assessment.case, &assessment.verdict);
+        let began = &self.work.as_ref()?.began_on.verdict;
+        let case = &assessment.case;
+        let verdict = &assessment.verdict;
         let is_gone = self.memory.removal.is_delete_accepted()
             || case.volume.is_some_and(|volume| volume.state == VolumeState::Deleting)
             || case.absence() == Some(Absence::Gone)

@@ -44,18 +44,18 @@ fn touched(scene: Scene, edit: impl FnOnce(&mut Scene)) -> BTreeSet<VolumeId> {
     after(scene, edit).changes.touched.volumes
 }
 
-fn reflecting(scene: &Scene, applied: Applied) -> Cache {
+fn after_own_write(scene: &Scene, applied: Applied) -> Cache {
     let mut cache = cache_of(scene);
-    cache.reflect(&applied, &ids([1]), now(), &Protection::default());
+    cache.apply_own_write(&applied, &ids([1]), now(), &Protection::default());
     cache
 }
 
 fn in_ec2(scene: &Scene, change: CloudChange) -> Cache {
-    reflecting(scene, Applied::Cloud { change, created: None })
+    after_own_write(scene, Applied::Cloud { change, created: None })
 }
 
 fn in_kubernetes(scene: &Scene, change: ClusterChange, finalizers: &[&str]) -> Cache {
-    reflecting(scene, Applied::Cluster { change, finalizers: finalizers.iter().map(|it| (*it).into()).collect() })
+    after_own_write(scene, Applied::Cluster { change, finalizers: finalizers.iter().map(|it| (*it).into()).collect() })
 }
 
 fn pod(name: &str) -> Subject {
@@ -68,7 +68,8 @@ fn pv_1() -> ObjectRef {
 
 #[test]
 fn a_change_that_changes_nothing_touches_nothing() {
-    let (mut scene, protect) = (Scene::healthy(), Protection::default());
+    let mut scene = Scene::healthy();
+    let protect = Protection::default();
     let mut cache = cache_of(&scene);
     cache.apply(Change::Put(Object::Pv(scene.pv().clone().into())), &protect);
     cache.apply(
@@ -122,7 +123,10 @@ fn an_attachment_touches_the_volume_of_its_pv_or_its_own() {
 #[test]
 fn a_node_whose_lists_change_touches_only_the_volumes_on_them() {
     let scene = Scene::healthy().with(|scene| scene.node().in_use = vec![volume_id(2)]);
-    let edit = |scene: &mut Scene| (scene.node().in_use, scene.node().attached) = (Vec::new(), vec![volume_id(3)]);
+    let edit = |scene: &mut Scene| {
+        scene.node().in_use = Vec::new();
+        scene.node().attached = vec![volume_id(3)];
+    };
     assert_eq!(touched(scene, edit), ids([2, 3]));
 }
 
@@ -153,7 +157,8 @@ fn a_node_that_is_replaced_under_its_name_touches_the_volumes_on_its_old_host() 
 #[test]
 fn an_instance_touches_what_is_on_it_only_if_it_has_changed() {
     let mut scene = Scene::healthy();
-    let (mut cache, asked) = (cache_of(&scene), [host_id(1)].into());
+    let mut cache = cache_of(&scene);
+    let asked = [host_id(1)].into();
     cache.replace_instances(&asked, vec![scene.host().clone()]);
     assert!(cache.changes.is_empty());
 
@@ -191,6 +196,7 @@ fn a_complete_read_removes_what_it_lacks_within_its_scope_and_nothing_else() {
         }));
     });
     let cases = [
+        // What is read and found empty, and how many PVs, VolumeAttachments, claims, pods and Nodes are left.
         (Kind::PersistentVolume, Scope::All, [0, 1, 2, 2, 2]),
         (Kind::PersistentVolume, Scope::Name("pv-2".into()), [1, 1, 2, 2, 2]),
         (Kind::VolumeAttachment, Scope::All, [2, 0, 2, 2, 2]),
@@ -334,7 +340,9 @@ fn a_write_to_a_snapshot_shows_on_that_snapshot_alone() {
         assert_eq!(account.volumes, scene.inventory.account.volumes);
         Vec::from_iter(account.snapshots[&volume_id(1)].iter().map(|it| (it.id.clone(), it.is_pinned())))
     };
-    let (resources, key, value) = (vec![second.to_string()], NEEDED_AT.into(), PINNED.to_string());
+    let resources = vec![second.to_string()];
+    let key = NEEDED_AT.into();
+    let value = PINNED.to_string();
     let pinned = snapshots(CloudChange::CreateTags { resources, key, value });
     assert_eq!(pinned, [(first.clone(), false), (second.clone(), true)]);
     assert_eq!(snapshots(CloudChange::DeleteSnapshot { snapshot: first }), [(second, false)]);

@@ -45,6 +45,7 @@ fn detaches_go_before_deletes_that_have_waited_longer() {
     let mut driver = with_writes(permits(3), orphans(4).with(|scene| (3..=4).for_each(|number| free(scene, number))));
     driver.round();
     assert_eq!((driver.steps(), driver.subjects()), (vec!["detach", "detach", "delete"], [2, 1, 4].map(volume).into()));
+    // A detach has the priority 0, and a delete the lower priority 3.
     assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [0, 0, 3]);
 }
 
@@ -52,6 +53,7 @@ fn detaches_go_before_deletes_that_have_waited_longer() {
 fn a_slow_read_starts_only_what_the_rest_of_its_life_has_permits_for() {
     let writes = || Capacity { per_second: 1.0, ..Capacity::default() };
     let mut driver = with_writes(writes(), orphans(10));
+    // At one permit a second, 8 steps fit before the next read, and 3 fit the 3 s that the evidence has left.
     assert_eq!(driver.polled().len(), 8);
     driver.slow_round(7 * SECOND);
     assert_eq!(driver.jobs.len(), 3);
@@ -72,6 +74,7 @@ fn after_a_confirmation_that_is_too_slow_rounds_serve_one_step_and_then_ever_mor
         driver.slow_round(span);
         served(&mut driver)
     });
+    // The slow round serves nothing. The limit is then 1, and grows fourfold until all 20 volumes are served.
     assert_eq!(counts, [0, 1, 4, 16, 20, 20, 20]);
 }
 
@@ -102,7 +105,7 @@ fn a_namespace_that_is_too_slow_to_read_lets_the_others_go_first() {
     driver.round();
     assert_eq!(driver.subjects(), [volume(1)]);
 
-    // With nobody to go first, waiting would only delay the news that it cannot observe.
+    // If no other namespace has a step, waiting would only delay the report that the sweep cannot observe.
     let mut driver = with_writes(permits(100), orphans(3).with(|scene| scene.add_pv("pv-4", 4).keep = true));
     (0..2).for_each(|_| driver.slow_round(EVIDENCE_LIFE));
     assert_eq!(driver.until_poll(), Duration::ZERO);
@@ -144,7 +147,8 @@ fn deletes_that_wait_for_a_permit_hold_up_no_detach() {
     assert_eq!(driver.steps(), ["delete", "delete"]);
     (1..=2).for_each(|number| {
         let volume = driver.sweep.term.cache.inventory.account.volumes.get_mut(&volume_id(number)).unwrap();
-        (volume.state, volume.attachments) = (VolumeState::InUse, vec![attachment(1)]);
+        volume.state = VolumeState::InUse;
+        volume.attachments = vec![attachment(1)];
     });
     driver.sweep.term.cache.changes.agenda = true;
     driver.until_poll();

@@ -1,4 +1,4 @@
-//! What a round reads besides, under a person's order.
+//! What else a round reads when a person has ordered a discard.
 
 use super::driver::*;
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     engine::{observe::Scope, sweep::Event},
 };
 
-/// With its snapshot due.
+/// A discard that has been ordered, and whose snapshot is due.
 fn ordered(scene: Scene) -> Driver {
     Driver::once(scene.discarding().with(|scene| _ = scene.mark(MINUTE)))
 }
@@ -31,7 +31,9 @@ fn a_claim_of_any_namespace_is_seen_before_the_next_step() {
 fn a_claim_that_a_read_of_all_claims_lacks_is_forgotten() {
     let mut driver = ordered(Scene::retained());
     let mut claim = Scene::retained().add_claim().clone();
-    (claim.meta.key, claim.meta.uid, claim.volume_name) = (Key::new("other", "data"), "other".into(), None);
+    claim.meta.key = Key::new("other", "data");
+    claim.meta.uid = "other".into();
+    claim.volume_name = None;
     driver.change(|scene| _ = scene.inventory.cluster.claims.insert(claim.meta.key.clone(), claim.into()));
     driver.world.inventory.cluster.claims.clear();
     driver.round();

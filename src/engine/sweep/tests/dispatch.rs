@@ -28,7 +28,8 @@ fn one_pass_of_the_planner_serves_a_burst_of_changes() {
     let mut driver = Driver::service(retained(2).with(|scene| {
         (1..=2).for_each(|number| {
             let pv = scene.add_pv(&format!("pv-{number}"), number);
-            (pv.deletes, pv.phase) = (true, Phase::Available);
+            pv.deletes = true;
+            pv.phase = Phase::Available;
         })
     }));
     driver.change(|scene| scene.pv().deletes = false);
@@ -110,7 +111,8 @@ fn a_dry_run_reads_what_it_cannot_judge_and_starts_nothing() {
     driver.change(|scene| {
         add_orphan(scene, 3, HOUR);
         let pv = scene.add_pv("pv-4", 4);
-        (pv.deletes, pv.phase) = (false, Phase::Available);
+        pv.deletes = false;
+        pv.phase = Phase::Available;
     });
     driver.until_poll();
     assert_eq!(driver.polled(), ids([3]));
@@ -122,7 +124,8 @@ fn a_dry_run_reads_what_it_cannot_judge_and_starts_nothing() {
 #[test]
 fn a_mark_says_when_the_volume_is_due_and_how_to_keep_it() {
     let driver = Driver::service(Scene::released());
-    let (target, evidence) = (&driver.jobs[0].target, &purpose(&driver.jobs[0]).evidence);
+    let target = &driver.jobs[0].target;
+    let evidence = &purpose(&driver.jobs[0]).evidence;
     assert!(target.notice.contains("; due to delete at 2026-06-01T12:30:00Z. To keep it: RetainPv"), "{target:?}");
     assert_eq!(target.place, Some(Place::Pv(meta("", "pv-1").reference(Kind::PersistentVolume))));
     assert_eq!((&target.mark, target.carries_mark, target.deletes_per_hour), (&None, false, 100));
@@ -167,7 +170,8 @@ fn only_like_steps_share_a_call() {
         for number in 1..=4 {
             scene.add_volume(number).tags.insert(tags::RETAINED.into(), "true".into());
             let pv = scene.add_pv(&format!("pv-{number}"), number);
-            (pv.deletes, pv.phase) = (number > 2, Phase::Available);
+            pv.deletes = number > 2;
+            pv.phase = Phase::Available;
         }
     }));
     driver.answer_poll();
@@ -188,8 +192,10 @@ fn a_batch_that_is_refused_is_halved_and_yields_to_other_work() {
     });
     driver.sweep.term.cache.inventory.account.replace_volumes([], vec![driver.world.add_volume(6).clone()]);
     driver.replan();
-    // The last is the write to the shared state, which remembers them meanwhile.
+    // The refused batch of 5 is split into 3 and 2. Volume 6 has its own job. The last job names no volume: it writes
+    // to the shared state, which remembers the volumes meanwhile.
     assert_eq!(batches(&driver), [3, 2, 1, 0]);
+    // The two halves get the low priority 4.
     assert_eq!(Vec::from_iter(driver.jobs.iter().map(|job| purpose(job).priority)), [4, 4, 0, 0]);
 }
 
@@ -235,7 +241,10 @@ fn the_deletion_of_a_pod_is_called_off_when_it_has_no_task_left() {
 #[test]
 fn a_step_that_protects_is_seen_through() {
     let mut driver = Driver::service(retained(1));
-    driver.change(|scene| (scene.pv().deletes, scene.pv().phase) = (true, Phase::Available));
+    driver.change(|scene| {
+        scene.pv().deletes = true;
+        scene.pv().phase = Phase::Available;
+    });
     driver.replan();
     assert_eq!(driver.next(&Subject::RetainedTag(volume_id(1))), None);
     assert!(driver.cancelled.is_empty());
@@ -247,7 +256,8 @@ fn a_batch_is_called_off_for_the_sake_of_any_one_volume_and_only_by_a_change_to_
         for number in 1..=2 {
             scene.add_volume(number).tags.insert(tags::RETAINED.into(), "true".into());
             let pv = scene.add_pv(&format!("pv-{number}"), number);
-            (pv.deletes, pv.phase) = (true, Phase::Available);
+            pv.deletes = true;
+            pv.phase = Phase::Available;
         }
     }));
     driver.round();

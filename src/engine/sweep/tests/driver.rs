@@ -1,4 +1,4 @@
-//! Stands in for the shell. It holds each command until a test has it answered.
+//! The driver stands in for the shell. It holds each command until a test has it answered.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -94,14 +94,26 @@ impl Driver {
             small_cluster: SMALL_CLUSTER,
         };
         adjust(&mut settings);
-        let (sweep, now) =
-            (Sweep::new(settings, 1, CarriedOver::default()), Time { instant: Instant(HOUR), wall: now() });
+        let sweep = Sweep::new(settings, 1, CarriedOver::default());
+        let now = Time { instant: Instant(HOUR), wall: now() };
         let writes = Capacity { per_second: 2.0, saved: 5, ..Capacity::default() };
-        let (listing, poll, request, jobs, cancelled, watches, posts, updates) = Default::default();
-        Self { sweep, world, now, writes, listing, poll, request, jobs, cancelled, watches, posts, updates }
+        Self {
+            sweep,
+            world,
+            now,
+            writes,
+            listing: None,
+            poll: None,
+            request: None,
+            jobs: Vec::new(),
+            cancelled: Vec::new(),
+            watches: Vec::new(),
+            posts: Vec::new(),
+            updates: Vec::new(),
+        }
     }
 
-    /// One that has taken in its first listing.
+    /// A sweep that has taken in its first listing.
     pub fn listed(world: Scene, adjust: impl FnOnce(&mut Settings)) -> Self {
         let mut driver = Self::new(world, adjust);
         driver.begin_term();
@@ -118,7 +130,9 @@ impl Driver {
     }
 
     pub fn begin_term(&mut self) {
-        (self.listing, self.poll, self.request) = (None, None, None);
+        self.listing = None;
+        self.poll = None;
+        self.request = None;
         self.sweep.begin_term();
         self.send(Event::Timer);
     }

@@ -112,7 +112,10 @@ fn once_under_way_waits_out_ten_minutes_of_an_outage_across_terms() {
 
 #[test]
 fn a_dry_run_is_never_under_way() {
-    let mut driver = Driver::listed(Scene::healthy(), |it| (it.mode, it.dry_run) = (Mode::Once, true));
+    let mut driver = Driver::listed(Scene::healthy(), |settings| {
+        settings.mode = Mode::Once;
+        settings.dry_run = true;
+    });
     driver.check(Channel::Listing, Some(outage()));
     assert!(!driver.sweep.may_wait_out());
 }

@@ -96,9 +96,13 @@ fn a_listing_is_told_which_volumes_need_no_lookup() {
 
 #[test]
 fn the_service_watches_five_kinds_and_once_watches_two_in_a_large_cluster() {
+    // The cluster has 2 PVs. Each case has the mode, the most PVs of a small cluster, and how many kinds are watched.
     let cases = [(Mode::Service, 2, 5), (Mode::Once, 3, 0), (Mode::Once, 2, 0), (Mode::Once, 1, 2)];
     for (mode, small_cluster, kinds) in cases {
-        let driver = Driver::listed(orphans(2), |it| (it.mode, it.small_cluster) = (mode, small_cluster));
+        let driver = Driver::listed(orphans(2), |settings| {
+            settings.mode = mode;
+            settings.small_cluster = small_cluster;
+        });
         assert_eq!(driver.watches, WATCHED[..kinds]);
     }
 }
@@ -295,6 +299,7 @@ fn once_does_not_repeat_a_refused_listing_early() {
 #[test]
 fn the_right_to_list_snapshots_is_needed_only_by_a_run_that_takes_them() {
     let cases = [
+        // Whether snapshots are enabled, whether it is a dry run, the fault, and whether that fault counts.
         (true, false, denied(), true),
         (false, false, denied(), false),
         (true, true, denied(), false),
@@ -303,7 +308,8 @@ fn the_right_to_list_snapshots_is_needed_only_by_a_run_that_takes_them() {
     ];
     for (enabled, dry_run, fault, is_needed) in cases {
         let driver = Driver::listed(failing(Source::Snapshots, fault, Scene::healthy()), |settings| {
-            (settings.policy.config.snapshot.enabled, settings.dry_run) = (enabled, dry_run)
+            settings.policy.config.snapshot.enabled = enabled;
+            settings.dry_run = dry_run;
         });
         assert_eq!(driver.fault().is_some(), is_needed);
         let summary = driver.sweep.into_summary(now());
@@ -329,7 +335,8 @@ fn an_outage_that_hides_the_snapshots_is_an_outage() {
 #[test]
 fn only_the_service_logs_a_refusal_to_list_snapshots() {
     let scene = || failing(Source::Snapshots, denied(), Scene::healthy());
-    let line = "no volume that needs a snapshot can go: not allowed".to_owned();
+    let line =
+        "snapshots cannot be listed, so no volume that needs a safety snapshot can be deleted: not allowed".to_owned();
     assert!(logged(|| drop(Driver::service(scene()))).contains(&line));
     assert!(!logged(|| drop(Driver::once(scene()))).contains(&line));
 }

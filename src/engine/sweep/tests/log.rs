@@ -12,7 +12,7 @@ struct Lines(Arc<Mutex<Vec<String>>>);
 
 pub fn logged(run: impl FnOnce()) -> Vec<String> {
     let lines = Lines::default();
-    // While there is only one, tracing lets a thread that has none switch a line off for all threads.
+    // With only one subscriber, tracing lets a thread that has no subscriber switch a log line off for all threads.
     let _second = Dispatch::new(Lines::default());
     tracing::subscriber::with_default(lines.clone(), run);
     lines.0.lock().unwrap().clone()

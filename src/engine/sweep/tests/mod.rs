@@ -23,7 +23,9 @@ use super::Sweep;
 pub fn sizes(sweep: &Sweep) -> Vec<(&'static str, usize)> {
     let term = &sweep.term;
     let tally = sweep.summarizer.tally();
-    let (account, cluster, index) = (&term.cache.inventory.account, &term.cache.inventory.cluster, &term.cache.index);
+    let account = &term.cache.inventory.account;
+    let cluster = &term.cache.inventory.cluster;
+    let index = &term.cache.index;
     vec![
         ("agenda", term.agenda.iter().count()),
         ("tracked", term.tracker.subjects().count()),

@@ -14,43 +14,49 @@ fn at(seconds: u32) -> Instant {
 
 #[test]
 fn an_outage_lasts_from_its_first_fault_until_every_channel_has_recovered() {
-    let mut it = Outage::default();
-    it.set(Channel::Round, vec![outage()], at(10));
-    it.set(Channel::Listing, vec![denied(), outage()], at(20));
-    assert_eq!((it.first(), it.faults().count(), it.failures()), (Some(&denied()), 3, 2));
+    let mut state = Outage::default();
+    state.set(Channel::Round, vec![outage()], at(10));
+    state.set(Channel::Listing, vec![denied(), outage()], at(20));
+    assert_eq!((state.first(), state.faults().count(), state.failures()), (Some(&denied()), 3, 2));
 
-    it.set(Channel::Round, Vec::new(), at(30));
-    assert_eq!((it.has(Channel::Round), it.has(Channel::Listing), it.lasted(at(40))), (false, true, 30 * SECOND));
+    state.set(Channel::Round, Vec::new(), at(30));
+    assert_eq!(
+        (state.has(Channel::Round), state.has(Channel::Listing), state.lasted(at(40))),
+        (false, true, 30 * SECOND)
+    );
 
-    it.set(Channel::Listing, Vec::new(), at(40));
-    assert_eq!((it.first(), it.lasted(at(50)), it.failures(), it.will_pass()), (None, Duration::ZERO, 0, false));
+    state.set(Channel::Listing, Vec::new(), at(40));
+    assert_eq!(
+        (state.first(), state.lasted(at(50)), state.failures(), state.will_pass()),
+        (None, Duration::ZERO, 0, false)
+    );
 }
 
 #[test]
 fn a_refusal_within_thirty_seconds_of_a_passing_fault_is_expected_to_pass_too() {
     for (later, will_pass) in [(30 * SECOND - MILLISECOND, true), (30 * SECOND, false), (60 * SECOND, false)] {
-        let mut it = Outage::default();
-        it.set(Channel::Listing, vec![outage()], at(100));
-        it.set(Channel::Listing, vec![denied()], at(100) + later);
-        assert_eq!(it.will_pass(), will_pass, "{later:?}");
+        let mut state = Outage::default();
+        state.set(Channel::Listing, vec![outage()], at(100));
+        state.set(Channel::Listing, vec![denied()], at(100) + later);
+        assert_eq!(state.will_pass(), will_pass, "{later:?}");
     }
 }
 
 #[test]
 fn a_passing_fault_that_stands_is_expected_to_pass_however_old() {
-    let mut it = Outage::default();
-    it.set(Channel::Listing, vec![denied()], at(0));
-    assert!(!it.will_pass());
-    it.set(Channel::Round, vec![outage()], at(0));
-    it.set(Channel::Listing, vec![denied()], at(100));
-    assert!(it.will_pass());
+    let mut state = Outage::default();
+    state.set(Channel::Listing, vec![denied()], at(0));
+    assert!(!state.will_pass());
+    state.set(Channel::Round, vec![outage()], at(0));
+    state.set(Channel::Listing, vec![denied()], at(100));
+    assert!(state.will_pass());
 }
 
 #[test]
 fn a_refusal_to_list_snapshots_is_a_fault_but_no_outage() {
-    let mut it = Outage::default();
-    it.set(Channel::Round, vec![outage()], at(0));
-    it.set(Channel::Snapshots, vec![denied()], at(1));
-    it.set(Channel::Round, Vec::new(), at(2));
-    assert_eq!((it.first(), it.lasted(at(50)), it.will_pass()), (Some(&denied()), Duration::ZERO, false));
+    let mut state = Outage::default();
+    state.set(Channel::Round, vec![outage()], at(0));
+    state.set(Channel::Snapshots, vec![denied()], at(1));
+    state.set(Channel::Round, Vec::new(), at(2));
+    assert_eq!((state.first(), state.lasted(at(50)), state.will_pass()), (Some(&denied()), Duration::ZERO, false));
 }

@@ -1,4 +1,4 @@
-//! What the end of a step means for its subject's next.
+//! What the end of a step means for the next step of its subject.
 
 use super::{driver::*, log::logged, world::*};
 use crate::{

@@ -143,7 +143,9 @@ fn a_keep_tag_that_the_poll_showed_protects_a_pod_though_its_volume_is_then_outd
         scene.add_volume(2).tags.clear();
         free(scene, 2);
         let other = scene.add_pod("other", Some("node-1"));
-        (other.claims, other.inline, other.meta.deleted) = (Vec::new(), vec![volume_id(2)], Some(ago(MINUTE)));
+        other.claims = Vec::new();
+        other.inline = vec![volume_id(2)];
+        other.meta.deleted = Some(ago(MINUTE));
     }));
     driver.world.tag(tags::KEEP, "true");
     driver.answer_poll();
@@ -263,6 +265,7 @@ fn polls_stretch_while_writes_queue_and_steps_do_not_wait_for_a_long_poll_interv
 
 #[test]
 fn writes_queue_if_they_would_outlast_a_round_by_half_a_second() {
+    // How many writes wait, and the seconds between rounds. At 2 writes a second, 5 writes take 2.5 s.
     for (waiting, gap) in [(5, 5), (6, 7)] {
         let mut driver = Driver::service(snapshotting());
         driver.writes.waiting = waiting;
@@ -274,6 +277,8 @@ fn writes_queue_if_they_would_outlast_a_round_by_half_a_second() {
 
 #[test]
 fn steps_are_handed_out_until_the_next_read_and_never_beyond_their_evidence() {
+    // The poll interval in milliseconds. Then, in seconds: how long the last round took, the age of the evidence,
+    // and how far ahead steps are handed out.
     for case @ (interval, took, age, window) in
         [(100, 0, 0, 2), (1000, 0, 0, 4), (1000, 2, 0, 6), (1000, 8, 0, 9), (5000, 0, 0, 8), (5000, 0, 7, 3)]
     {
@@ -288,13 +293,15 @@ fn steps_are_handed_out_until_the_next_read_and_never_beyond_their_evidence() {
 fn unlisted_volumes_are_looked_up_as_fast_as_the_read_limit_allows() {
     let mut driver = Driver::service(Scene::healthy().with(|scene| {
         let reads = &mut scene.policy.config.limits.reads;
-        (reads.burst, reads.per_second) = (7, 3.0);
+        reads.burst = 7;
+        reads.per_second = 3.0;
     }));
     driver.change(|scene| (2..=13).for_each(|number| _ = scene.add_pv(&format!("pv-{number}"), number)));
     driver.until_poll();
     assert_eq!((driver.polled(), &driver.poll.as_ref().unwrap().2), (ids(2..=13), &Vec::new()));
     driver.answer_poll();
     driver.until_poll();
+    // Half the burst of 7 and two seconds at 3 a second make 10 lookups, rounded up.
     assert_eq!((driver.polled(), &driver.poll.as_ref().unwrap().2), (ids([]), &Vec::from_iter(ids(2..=11))));
 }
 
@@ -329,7 +336,8 @@ fn a_volume_that_someone_else_deleted_is_looked_up_before_its_records_go() {
 
 #[test]
 fn three_slow_reads_in_a_row_are_a_failure_to_observe() {
-    let (barely_useful, mut driver) = (EVIDENCE_LIFE - 250 * MILLISECOND, Driver::service(Scene::due()));
+    let barely_useful = EVIDENCE_LIFE - 250 * MILLISECOND;
+    let mut driver = Driver::service(Scene::due());
     let mut fails_after = |span| {
         driver.slow_round(span);
         if !driver.jobs.is_empty() {
@@ -400,5 +408,6 @@ fn a_part_that_cannot_be_read_sets_back_no_volume_that_was_waiting_or_busy() {
     poll.unread.push((Coverage { volumes: ids(1..=3), ..Coverage::default() }, denied()));
     driver.send(Event::Polled(Ok(poll)));
     let failures = [1, 2, 3].map(|number| driver.memory(&volume(number)).map_or(0, |memory| memory.retries.failures));
+    // Volume 1 has a step in flight and volume 2 is in its grace period. Only volume 3 needed the read.
     assert_eq!(failures, [0, 0, 1]);
 }

@@ -51,8 +51,9 @@ fn a_survey_shows_the_volumes_that_are_not_healthy_if_everything_could_be_read()
 fn the_summary_has_a_row_for_each_volume_in_scope_and_outcomes_unless_it_is_a_dry_run() {
     for (dry_run, outcome) in [(false, Some(Outcome::Unfinished)), (true, None)] {
         let driver = Driver::listed(orphans(2), |settings| {
-            (settings.mode, settings.dry_run, settings.policy.order.scope_mut().volumes) =
-                (Mode::Once, dry_run, ids([2]))
+            settings.mode = Mode::Once;
+            settings.dry_run = dry_run;
+            settings.policy.order.scope_mut().volumes = ids([2]);
         });
         assert_eq!(outcomes(driver), [row(2, outcome)]);
     }
@@ -86,6 +87,7 @@ fn once_tallies_what_no_row_shows_and_the_service_keeps_no_tally() {
 
         let mut driver = start(Scene::released());
         driver.fail(denied());
-        assert_eq!(summary(driver).tally.failure_of(&volume(1)), Some("not allowed").filter(|_| count == 1));
+        let failure = if count == 1 { Some("not allowed") } else { None };
+        assert_eq!(summary(driver).tally.failure_of(&volume(1)), failure);
     }
 }

@@ -31,7 +31,8 @@ pub fn orphans(count: u32) -> Scene {
 }
 
 pub fn add_orphan(scene: &mut Scene, number: u32, marked: Duration) {
-    let (id, name) = (volume_id(number), format!("pv-{number}"));
+    let id = volume_id(number);
+    let name = format!("pv-{number}");
     let attached = scene.add_volume(number).last_attached();
     scene.add_pv(&name, number);
     let binding = scene.judge().case(&id).binding(Class::Released);
@@ -41,7 +42,8 @@ pub fn add_orphan(scene: &mut Scene, number: u32, marked: Duration) {
 
 pub fn free(scene: &mut Scene, number: u32) {
     let volume = scene.add_volume(number);
-    (volume.state, volume.attachments) = (VolumeState::Available, Vec::new());
+    volume.state = VolumeState::Available;
+    volume.attachments = Vec::new();
 }
 
 /// Volumes from 1 up whose PVs are Retain.
@@ -60,7 +62,8 @@ pub fn stuck_pod() -> Scene {
         scene.detach();
         scene.stop_host();
         let pod = scene.add_pod("web", None);
-        (pod.meta.deleted, pod.deletion_grace) = (Some(ago(MINUTE)), 30);
+        pod.meta.deleted = Some(ago(MINUTE));
+        pod.deletion_grace = 30;
     })
 }
 
@@ -119,7 +122,9 @@ pub fn poll(scene: &Scene, opened: Time, needs: Coverage, unlisted: Vec<VolumeId
 
 pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
     let instances = request.instances.iter().filter_map(|id| scene.inventory.account.instances.get(id));
-    let (instances, mut coverage, mut found) = (instances.cloned().collect(), Coverage::default(), Vec::new());
+    let instances = instances.cloned().collect();
+    let mut coverage = Coverage::default();
+    let mut found = Vec::new();
     coverage.instances = request.instances;
     for (kind, scope) in request.objects {
         let mut objects = objects(scene);
@@ -132,7 +137,9 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
             }
             Scope::Name(name) => {
                 objects.retain(|it| it.meta().key.name == *name);
-                coverage.nodes.extend((kind == Kind::Node).then(|| name.clone()));
+                if kind == Kind::Node {
+                    coverage.nodes.insert(name.clone());
+                }
             }
         }
         found.push((kind, scope, objects));
