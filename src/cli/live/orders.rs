@@ -65,10 +65,11 @@ pub async fn withdraw(global: &Global, WithdrawArgs { publisher }: WithdrawArgs)
     let context = CommandContext::open(global).await?;
     let remove = |state: &mut State| state.settings.entries.remove(&publisher).is_some();
     let what = json!({"withdrawn": publisher});
-    let was_there = Homes::find(&context)
-        .await?
-        .update(&context, "withdraw", what, || open_journal(&context.config), remove)
-        .await?;
+    let homes = Homes::find(&context).await?;
+    let was_there = homes.update(&context, "withdraw", what, || open_journal(&context.config), remove).await?;
+    if homes.doubt.is_some() {
+        tracing::warn!("you may not list the Leases named {LEASE_NAME}, so an entry in another namespace would stay");
+    }
     let cluster = context.session.cluster.name();
     let line = if was_there {
         format!("Withdrew the entry {publisher} from the published settings of {cluster}.")

@@ -61,16 +61,16 @@ impl<'a> Judge<'a> {
             && (scope.volumes.is_empty() || volumes.iter().any(|id| scope.volumes.contains(id)));
         if volumes.is_empty() {
             Some("leaves it alone, because it names no EBS volume")
-        } else if config.stuck_pods.action != ReportOrDelete::Delete {
-            Some("only reports it, unless stuckPods.action is delete")
-        } else if is_unreadable {
-            Some("does nothing while it cannot read everything")
         } else if volumes.iter().any(|id| self.case(id).conflicting_pv().is_some()) {
             Some("leaves it alone, because one PV wants its volume kept and another deleted")
         } else if self.protection.covers_namespace(namespace)
             || volumes.iter().any(|id| self.case(id).is_kept_or_protected())
         {
             Some("leaves it alone, because its namespace or volume is protected or kept")
+        } else if config.stuck_pods.action != ReportOrDelete::Delete {
+            Some("only reports it, unless stuckPods.action is delete")
+        } else if is_unreadable {
+            Some("does nothing while it cannot read everything")
         } else if !is_in_scope {
             Some("leaves it alone, because this run does not cover it")
         } else {

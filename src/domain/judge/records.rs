@@ -135,12 +135,12 @@ impl<'a> Judge<'a> {
                 && !case.is_taken_over()
                 && (is_only_reported || !case.is_saved_for_kubernetes())
         };
-        if self.policy.config.stale_records.action != ReportOrDelete::Delete {
-            Some("only reports it, unless staleRecords.action is delete")
-        } else if record.keep || case.is_some_and(|case| case.is_kept_or_protected()) {
+        if record.keep || case.is_some_and(|case| case.is_kept_or_protected()) {
             Some("leaves it alone, because it or its volume is kept or protected")
         } else if case.is_some_and(|case| case.volume.is_some() && case.conflicting_pv().is_some()) {
             Some("leaves it alone, because one PV wants its volume kept and another deleted")
+        } else if self.policy.config.stale_records.action != ReportOrDelete::Delete {
+            Some("only reports it, unless staleRecords.action is delete")
         } else if case.is_some_and(is_being_removed) {
             Some("leaves it until its released volume has gone")
         } else if case.is_some_and(is_last_guard) {

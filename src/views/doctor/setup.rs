@@ -24,6 +24,7 @@ pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> 
         (Class::Released, "released volumes"),
         (Class::Untracked, "volumes that have no PV"),
         (Class::StaleAttachment, "stale attachments"),
+        (Class::ExpiredClaim, "idle claims that have expired"),
     ];
     let acted_on = classes.into_iter().filter(|(class, _)| policy.action(*class) != Action::None);
     let mut actions: Vec<String> = acted_on.map(|(class, what)| format!("{} {what}", policy.action(class))).collect();
@@ -35,6 +36,8 @@ pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> 
     }
     let mode = if needs.discards {
         "for discard".into()
+    } else if needs.drills {
+        "for a drill".into()
     } else if !needs.writes {
         "a dry run".into()
     } else if actions.is_empty() {
@@ -44,7 +47,7 @@ pub fn configuration(source: &str, policy: &Policy, needs: Needs) -> Vec<Check> 
     };
     let mut checks = vec![Topic::Configuration.ok(format!("{source}: {mode}"))];
     let removes_volumes = needs.marks_volumes || policy.action(Class::Released) != Action::None;
-    if needs.writes && removes_volumes && !needs.snapshots {
+    if needs.writes && !needs.drills && removes_volumes && !policy.config.snapshot.enabled {
         let message = "safety snapshots are off, so no deletion can be undone";
         checks.push(Topic::Configuration.warning(message, "set snapshot.enabled to true"));
     }
