@@ -14,7 +14,7 @@ use super::host;
 use crate::{
     domain::{
         model::Fault,
-        stored::journal::{Entry, WritePhase},
+        stored::journal::{JournalEntry, WritePhase},
     },
     engine::ports::Journal,
 };
@@ -125,7 +125,7 @@ impl Journal for FileJournal {
         probe(&self.folder).map_err(io::Error::other)
     }
 
-    fn record(&self, entry: &Entry) -> io::Result<()> {
+    fn record(&self, entry: &JournalEntry) -> io::Result<()> {
         let line = serde_json::to_string(entry)?;
         let with_folder =
             |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.folder.display()));

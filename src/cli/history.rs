@@ -28,7 +28,7 @@ use crate::{
     views::{
         history::{History, JournalLine},
         removals::Removals,
-        savings::Statement,
+        savings::SavingsReport,
     },
 };
 
@@ -87,7 +87,7 @@ pub fn run(global: &Global, args: HistoryArgs) -> Result<(), Failure> {
     global.output.require(&[Format::Table, Format::Json, Format::Csv])?;
     if args.savings {
         let (cluster, savings) = live::savings(global)?;
-        let statement = Statement::new(cluster, &savings, args.since.map(month_of).unwrap_or_default());
+        let statement = SavingsReport::new(cluster, &savings, args.since.map(month_of).unwrap_or_default());
         return print(|out| match global.output {
             Format::Json => write_json(out, &statement),
             Format::Csv => statement.write_csv(out),

@@ -21,7 +21,7 @@ use crate::{
     },
     views::{
         advice::Commands,
-        diagnose::{Diagnosis, Setting},
+        diagnose::{Diagnosis, DiagnosisContext},
     },
 };
 
@@ -62,9 +62,13 @@ fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&
         }
     }
     let inventory = saved.into_inventory(now).map_err(Failure::Usage)?;
-    let setting =
-        Setting { commands: global.commands(&inventory.account.region), gaps: Some(gaps), clues, ..Setting::default() };
-    Ok(conclude(&Diagnosis::new(&Judge::new(&inventory, &policy, now), setting)))
+    let context = DiagnosisContext {
+        commands: global.commands(&inventory.account.region),
+        gaps: Some(gaps),
+        clues,
+        ..DiagnosisContext::default()
+    };
+    Ok(conclude(&Diagnosis::new(&Judge::new(&inventory, &policy, now), context)))
 }
 
 pub fn run(global: &Global, args: StuckArgs) -> Result<(), Failure> {

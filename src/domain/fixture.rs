@@ -7,7 +7,7 @@ use crate::domain::{
     judge::{Judge, Reason, Verdict},
     model::*,
     plan::{Assessment, Memory, Next, Planner},
-    policy::{Order, Policy, ReportOrDelete, ReportOrDetach, Scope, Terms},
+    policy::{DiscardOptions, Order, Policy, ReportOrDelete, ReportOrDetach, Scope},
     stored::{
         mark::{Mark, Stage},
         snapshot::SafetySnapshot,
@@ -143,10 +143,10 @@ impl Scene {
 
     /// Gives the order to discard volume 1 in its present state.
     pub fn discarding(self) -> Self {
-        self.discarding_on(&Terms::default())
+        self.discarding_on(&DiscardOptions::default())
     }
 
-    pub fn discarding_on(mut self, terms: &Terms) -> Self {
+    pub fn discarding_on(mut self, terms: &DiscardOptions) -> Self {
         self.policy.order = self.judge().order_to_discard(&[volume_id(1)].into(), &Default::default(), "sre", terms);
         self
     }

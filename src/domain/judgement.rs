@@ -7,12 +7,12 @@ use strum::Display;
 use crate::domain::{
     advice::{Advice, Wording},
     cost::Prices,
-    judge::{Case, Finding, IdleKind, Verdict, Worded, doubt_about},
+    judge::{Case, Finding, IdleKind, Verdict, WordedFinding, doubt_about},
     model::{
         Action, Attachment, AttachmentState, Class, InstanceId, Key, Phase, Pv, Symbol, Tags, Timestamp, Volume,
         VolumeState, tags,
     },
-    plan::{Assessment, Next, Progress, Wait},
+    plan::{Assessment, Next, RemovalStage, Wait},
     stored::{mark::Stage, takeover},
 };
 
@@ -59,7 +59,7 @@ pub struct Facts {
     pub binding: Option<String>,
     pub snapshot: Option<String>,
     /// How far the removal has got. Set only for a marked volume.
-    pub stage: Option<Progress>,
+    pub stage: Option<RemovalStage>,
     pub idle: Option<IdleKind>,
     pub idle_since: Option<Timestamp>,
     pub waste: Option<Waste>,
@@ -76,9 +76,9 @@ pub struct Facts {
 pub struct Evidence<'a> {
     action: Action,
     #[serde(flatten)]
-    finding: Worded,
+    finding: WordedFinding,
     class: Option<Class>,
-    holds: Vec<Worded>,
+    holds: Vec<WordedFinding>,
     keep_command: Option<String>,
     #[serde(flatten)]
     facts: &'a Facts,

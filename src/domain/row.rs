@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::domain::{
     advice::{Advice, Wording},
     cost::Prices,
-    judge::{Reason, Worded},
+    judge::{Reason, WordedFinding},
     judgement::{Facts, Judgement},
     model::{Action, Class, Symbol, Tags, Timestamp},
     work::{Outcome, WorkDone},
@@ -18,9 +18,9 @@ pub struct Row {
     pub facts: Facts,
     pub action: Action,
     #[serde(flatten)]
-    pub finding: Worded,
+    pub finding: WordedFinding,
     pub class: Option<Class>,
-    pub holds: Vec<Worded>,
+    pub holds: Vec<WordedFinding>,
     /// The command that keeps the volume. Set only if the janitor is going to remove it.
     pub keep_command: Option<String>,
     pub outcome: Option<Outcome>,
@@ -29,7 +29,7 @@ pub struct Row {
     pub tags: Tags,
     /// Where the volume is. Set only in a report on many clusters.
     #[serde(flatten)]
-    pub whereabouts: Option<Whereabouts>,
+    pub whereabouts: Option<FleetLocation>,
     #[serde(skip)]
     pub prices: Prices,
     /// The labels of the namespace of the volume's claim. Filled in only if the volume is waste.
@@ -38,7 +38,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Whereabouts {
+pub struct FleetLocation {
     pub account: Symbol,
     pub region: Symbol,
     pub cluster: Option<Symbol>,

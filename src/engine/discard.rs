@@ -11,7 +11,7 @@ use crate::{
         model::{Fault, VolumeId, VolumeState, one_for_each_fix},
         name::{Name, ObjectKind},
         plan::Planner,
-        policy::{Config, Discard, Order, Policy, Terms},
+        policy::{Config, Discard, DiscardOptions, Order, Policy},
         recovery::Backup,
     },
     engine::{
@@ -27,7 +27,7 @@ pub struct Request<'a> {
     pub targets: &'a [Name],
     /// The namespace to which `--idle-for` is limited.
     pub namespace: Option<&'a str>,
-    pub terms: Terms,
+    pub terms: DiscardOptions,
     pub by: String,
     pub config: Config,
     /// Every context of the kubeconfig.
@@ -85,8 +85,8 @@ impl Batch {
     }
 
     /// Whether a run has snapshots to expire or savings to settle.
-    pub fn has_chores(&self) -> bool {
-        Planner::new(&self.judge()).has_chores()
+    pub fn has_upkeep(&self) -> bool {
+        Planner::new(&self.judge()).has_upkeep()
     }
 
     /// The policy to run once the person has agreed to what was shown.
@@ -192,7 +192,7 @@ impl Request<'_> {
                 Judge::new(inventory, &policy, inventory.listed_at).claims_idle_for(span, self.namespace)
             };
             let spans = idle(&inventory).into_iter().map(|id| (id, span)).collect();
-            inventory.account.testimonies = observer.testimonies(&spans).await;
+            inventory.account.last_use_answers = observer.last_use_answers(&spans).await;
             with_claim = idle(&inventory);
             own.clone_from(&with_claim);
         }
@@ -201,7 +201,7 @@ impl Request<'_> {
         }
         if own.is_empty() {
             let batch = self.batch(&own, &with_claim, inventory, observer.readers);
-            if batch.has_chores() {
+            if batch.has_upkeep() {
                 preparation.batches.push(batch);
             }
             return others;

@@ -154,5 +154,5 @@ impl HandBack<'_> {
 }
 
 fn may_work_next_time(fault: &Fault) -> bool {
-    fault.is_passing() || matches!(fault.cause, Cause::Conflict | Cause::NotFound)
+    fault.is_transient() || matches!(fault.cause, Cause::Conflict | Cause::NotFound)
 }

@@ -195,7 +195,7 @@ impl Janitor {
                     self.rest(lease.period() / 2).await;
                 }
                 Err(fault) => {
-                    let is_lasting = !fault.is_passing();
+                    let is_lasting = !fault.is_transient();
                     self.rest_after(fault).await;
                     if !self.shell.sweep.may_wait_out() {
                         // What can still be read goes into the report.

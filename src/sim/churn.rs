@@ -4,7 +4,7 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use super::{
-    link::{Call, Network, Trip},
+    link::{Call, Network, NetworkEffect},
     scene::Driver,
     world::{World, simulate},
 };
@@ -41,8 +41,8 @@ impl Listener for Peaks {
 struct Instantaneous;
 
 impl Network for Instantaneous {
-    fn send(&self, _: &Call) -> Trip {
-        Trip::default()
+    fn send(&self, _: &Call) -> NetworkEffect {
+        NetworkEffect::default()
     }
 }
 
@@ -75,7 +75,7 @@ async fn cycle(world: &World, number: usize) {
 #[test]
 fn no_collection_grows_from_the_second_day_to_the_third() {
     simulate(async |world| {
-        world.found_cluster();
+        world.create_cluster();
         world.ec2.borrow_mut().behaviour.log_calls = false;
         let peaks = Rc::new(Peaks::default());
         let mut policy = Policy::default();

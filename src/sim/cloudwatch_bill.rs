@@ -13,7 +13,7 @@ const DOLLARS_PER_METRIC: f64 = 0.01 / 1000.0;
 /// The number of metrics that a service in dry run asks for in `days` days, with `disks` idle disks.
 fn metrics_asked_for(disks: usize, days: u32) -> usize {
     simulate(async |world| {
-        world.found_cluster();
+        world.create_cluster();
         world.ec2.borrow_mut().behaviour.log_calls = false;
         for n in 0..disks {
             world.provision(Key::new("shop", format!("data-{n}")), Driver::Csi, 10);

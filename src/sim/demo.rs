@@ -10,7 +10,7 @@ use console::style;
 
 use super::{
     demo_claim::{self, ClaimStory},
-    ec2::Grip,
+    ec2::DetachResponse,
     incident::Incident,
     link::Steady,
     scene::{Driver, PROVISIONER},
@@ -65,7 +65,7 @@ pub fn play() -> Demo {
     simulate(async |world| {
         let mut incident = Incident::stage(&world, ORPHANS);
         let stuck = incident.orphans.iter().step_by(STUCK_EVERY);
-        world.ec2.borrow_mut().grips.extend(stuck.map(|disk| (disk.id.clone(), Grip::Stuck)));
+        world.ec2.borrow_mut().detach_responses.extend(stuck.map(|disk| (disk.id.clone(), DetachResponse::Stuck)));
         add_held_volumes(&mut incident);
         add_idle_volumes(&world);
         let live: Vec<_> = (0..LIVE_VOLUMES).map(|n| add_live_volume(&incident, n)).collect();

@@ -30,7 +30,7 @@ pub struct ClaimStory(Vec<(Timestamp, String)>);
 
 pub fn play() -> ClaimStory {
     simulate(async |world| {
-        world.found_cluster();
+        world.create_cluster();
         world.add_namespace("ci", world.now());
         let disk = world.provision(Key::new("ci", "cache"), Driver::Csi, 200);
         world.cluster.borrow_mut().edit_claim(&disk.claim, |claim| claim.labels = vec![("app".into(), "ci".into())]);

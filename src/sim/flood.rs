@@ -10,7 +10,7 @@ use std::{env, fs, rc::Rc, time::Duration};
 use minijinja::{Environment, context};
 
 use super::{
-    ec2::{Call, Code, Grip},
+    ec2::{Call, Code, DetachResponse},
     incident::Incident,
     link::Steady,
     scene::PROVISIONER,
@@ -48,8 +48,8 @@ fn flood_ends_at_once_and_then_every_orphan_is_cleared() {
         world
             .ec2
             .borrow_mut()
-            .grips
-            .extend(incident.orphans[..STUCK].iter().map(|disk| (disk.id.clone(), Grip::Stuck)));
+            .detach_responses
+            .extend(incident.orphans[..STUCK].iter().map(|disk| (disk.id.clone(), DetachResponse::Stuck)));
         incident.start_flood();
         world.clock.sleep(MINUTE).await;
         let policy = Policy { released_grace: Some(Duration::ZERO), ..Policy::default() };

@@ -26,7 +26,7 @@ pub struct Incident {
 impl Incident {
     /// Builds a cluster with this many orphans, and one node for every ten of them.
     pub fn stage(world: &Rc<World>, orphans: usize) -> Self {
-        world.found_cluster();
+        world.create_cluster();
         let hosts: Vec<Host> = (0..orphans.div_ceil(10)).map(|n| world.add_host(&format!("node-{}", n + 1))).collect();
         let mut incident = Self { world: world.clone(), hosts, orphans: Vec::new() };
         for n in 0..orphans {

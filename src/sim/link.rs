@@ -17,7 +17,7 @@ use crate::{
             Object, ObjectRef, Page, Series, Snapshot, Symbol, Timestamp, Volume, VolumeId, VolumeQuery, Vpc,
         },
         stored::{
-            journal::Entry,
+            journal::JournalEntry,
             settings::{Published, Publisher},
         },
     },
@@ -65,7 +65,7 @@ impl Call {
 
 /// What the network does to one call.
 #[derive(Debug, Default)]
-pub struct Trip {
+pub struct NetworkEffect {
     /// How long the request takes to reach the server.
     pub out: Duration,
     /// How long the reply takes to reach the janitor.
@@ -78,7 +78,7 @@ pub struct Trip {
 
 /// Decides what happens to each call of one janitor. Tests implement it to add faults and to watch the calls.
 pub trait Network {
-    fn send(&self, call: &Call) -> Trip;
+    fn send(&self, call: &Call) -> NetworkEffect;
 
     /// An outdated copy of EC2, if one is to answer this read.
     fn replica(&self) -> Option<Rc<RefCell<Ec2>>> {
@@ -89,7 +89,7 @@ pub trait Network {
     fn served(&self, _call: &Call, _sent: Timestamp, _succeeded: bool) {}
 
     /// Stands in for the janitor's disk.
-    fn journal(&self, _entry: &Entry) -> io::Result<()> {
+    fn journal(&self, _entry: &JournalEntry) -> io::Result<()> {
         Ok(())
     }
 }
@@ -98,9 +98,9 @@ pub trait Network {
 pub struct Steady;
 
 impl Network for Steady {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         let each_way = Duration::from_millis(if call.is_to_ec2() { 80 } else { 10 });
-        Trip { out: each_way, back: each_way, ..Trip::default() }
+        NetworkEffect { out: each_way, back: each_way, ..NetworkEffect::default() }
     }
 }
 
@@ -114,8 +114,8 @@ pub struct Link {
 
 impl Link {
     async fn read<T>(&self, call: Call, serve: impl FnOnce(&World) -> Result<T, Fault>) -> Result<T, Fault> {
-        let trip = self.network.send(&call);
-        self.travel(call, self.world.now(), trip, serve).await
+        let effect = self.network.send(&call);
+        self.travel(call, self.world.now(), effect, serve).await
     }
 
     /// Reads from EC2, or from an outdated copy of it if the network offers one.
@@ -139,22 +139,22 @@ impl Link {
     ) -> Result<T, Fault> {
         let link = self.clone();
         let sent = self.world.now();
-        let trip = self.network.send(&call);
-        let journey = tokio::task::spawn_local(async move { link.travel(call, sent, trip, serve).await });
+        let effect = self.network.send(&call);
+        let journey = tokio::task::spawn_local(async move { link.travel(call, sent, effect, serve).await });
         journey.await.expect("the simulated server should not panic")
     }
 
-    /// Takes a call to the server and back, with the delays and faults of `trip`.
+    /// Takes a call to the server and back, with the delays and faults of `effect`.
     async fn travel<T>(
         &self,
         call: Call,
         sent: Timestamp,
-        trip: Trip,
+        effect: NetworkEffect,
         serve: impl FnOnce(&World) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        self.pass(trip.out).await;
+        self.pass(effect.out).await;
         let server = if call.is_to_ec2() { "EC2" } else { "the API server" };
-        let result = match trip.refusal {
+        let result = match effect.refusal {
             Some(cause) => Err(Fault::new(cause, format!("{server} did not take the call ({cause:?})"))),
             None => {
                 let result = serve(&self.world);
@@ -162,8 +162,12 @@ impl Link {
                 result
             }
         };
-        self.pass(trip.back).await;
-        if trip.loses_reply { Err(Fault::new(Cause::Unavailable, format!("{server} did not answer"))) } else { result }
+        self.pass(effect.back).await;
+        if effect.loses_reply {
+            Err(Fault::new(Cause::Unavailable, format!("{server} did not answer")))
+        } else {
+            result
+        }
     }
 
     async fn pass(&self, span: Duration) {
@@ -292,7 +296,7 @@ impl ClusterWrite for Link {
 }
 
 impl Journal for Link {
-    fn record(&self, entry: &Entry) -> io::Result<()> {
+    fn record(&self, entry: &JournalEntry) -> io::Result<()> {
         self.network.journal(entry)
     }
 }

@@ -53,7 +53,7 @@ pub fn is_left_to_provisioner(pv: &Pv) -> bool {
 
 impl World {
     /// Makes `kube-system`, a year old, and the master that every cluster has.
-    pub fn found_cluster(&self) {
+    pub fn create_cluster(&self) {
         self.add_namespace("kube-system", self.now() - DAY * 365);
         self.add_host("master");
     }

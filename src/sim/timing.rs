@@ -4,14 +4,14 @@ use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use super::{
     incident::Incident,
-    link::{Call, Network, Steady, Trip},
+    link::{Call, Network, NetworkEffect, Steady},
     world::{START, World, simulate},
 };
 use crate::{
     domain::{
         model::{Cause, CloudChange, HOUR, Kind, MINUTE, Moment, SnapshotState, Timestamp, VolumeState},
         policy::{Policy, Rate, ReportOrDelete, Span},
-        stored::journal::{Entry, WritePhase},
+        stored::journal::{JournalEntry, WritePhase},
     },
     views::report::Report,
 };
@@ -34,9 +34,9 @@ async fn sweep(world: &Rc<World>, policy: Policy, network: Rc<dyn Network>) -> R
 struct Flapping(Rc<World>);
 
 impl Network for Flapping {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         let is_down = !call.is_to_ec2() && self.0.now().after(START).as_secs() % 120 >= 90;
-        Trip { refusal: is_down.then_some(Cause::Unavailable), ..Steady.send(call) }
+        NetworkEffect { refusal: is_down.then_some(Cause::Unavailable), ..Steady.send(call) }
     }
 }
 
@@ -125,7 +125,7 @@ struct Rescuer {
 }
 
 impl Network for Rescuer {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         if let Call::Cloud(CloudChange::DeleteVolume { volume }) = call
             && self.world.ec2.borrow().deleted.is_empty()
         {
@@ -142,7 +142,7 @@ impl Network for Rescuer {
         Steady.send(call)
     }
 
-    fn journal(&self, entry: &Entry) -> io::Result<()> {
+    fn journal(&self, entry: &JournalEntry) -> io::Result<()> {
         if entry.phase == WritePhase::Intent
             && matches!(entry.write["call"].as_str(), Some("DetachVolume" | "DeleteVolume"))
         {
@@ -204,7 +204,7 @@ fn untracked_volumes_get_through_a_low_write_limit() {
 struct TagStripper(Rc<World>);
 
 impl Network for TagStripper {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         self.0.ec2.borrow_mut().snapshots.values_mut().for_each(|snapshot| snapshot.tags.clear());
         Steady.send(call)
     }
@@ -226,10 +226,10 @@ fn snapshots_that_lose_their_tags_fail_the_volume() {
 struct SlowState;
 
 impl Network for SlowState {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         let delay = if matches!(call, Call::GetState) { Duration::from_millis(900) } else { Duration::ZERO };
-        let trip = Steady.send(call);
-        Trip { back: trip.back + delay, ..trip }
+        let effect = Steady.send(call);
+        NetworkEffect { back: effect.back + delay, ..effect }
     }
 }
 

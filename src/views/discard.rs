@@ -21,7 +21,7 @@ use crate::domain::{
     cost::Prices,
     judge::Reason,
     model::{Action, Class, Moment, Phase, SnapshotId, Timestamp, roughly},
-    policy::Terms,
+    policy::DiscardOptions,
     row::Row,
     text::printable,
     work::Outcome,
@@ -30,7 +30,7 @@ use crate::domain::{
 /// The report of one `discard` command. It can combine the reports of several runs.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Discarding {
+pub struct DiscardReport {
     schema_version: u32,
     dry_run: bool,
     pub interrupted: bool,
@@ -49,7 +49,7 @@ pub struct Discarding {
     at: Timestamp,
 }
 
-impl Discarding {
+impl DiscardReport {
     pub fn new(dry_run: bool, problems: Vec<String>, notes: Vec<String>) -> Self {
         Self {
             schema_version: 1,
@@ -68,7 +68,7 @@ impl Discarding {
 
     /// Adds the report of one run, or of one dry run. A volume that stays is a problem, unless the order is meant to
     /// leave such volumes: an order that does not name its volumes leaves some by design.
-    pub fn add(&mut self, report: Report, terms: &Terms) {
+    pub fn add(&mut self, report: Report, terms: &DiscardOptions) {
         for row in &report.volumes {
             let why = match (row.outcome, &row.finding.next) {
                 (Some(outcome), _) if outcome.is_success() && pv_stays(row) => {

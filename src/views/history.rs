@@ -18,7 +18,7 @@ use crate::{
         model::{Key, Timestamp, VolumeId, tags, to_the_second},
         recovery::Name,
         stored::{
-            journal::{Entry, VERSION, WritePhase},
+            journal::{JournalEntry, VERSION, WritePhase},
             mark::{Mark, Stage},
         },
         text::{count, host_in, printable},
@@ -91,7 +91,7 @@ impl History {
         struct Header {
             v: u32,
         }
-        match serde_json::from_slice::<Entry>(line) {
+        match serde_json::from_slice::<JournalEntry>(line) {
             Ok(entry) if entry.v == VERSION => self.add(entry),
             _ if line.trim_ascii().is_empty() => {}
             _ if serde_json::from_slice(line).is_ok_and(|Header { v }| v > VERSION) => {
@@ -102,8 +102,8 @@ impl History {
         Ok(())
     }
 
-    fn add(&mut self, entry: Entry) {
-        let Entry { at, host, step, volumes, phase, write, evidence, overrides, detail, .. } = entry;
+    fn add(&mut self, entry: JournalEntry) {
+        let JournalEntry { at, host, step, volumes, phase, write, evidence, overrides, detail, .. } = entry;
         let key = (host.clone(), write.to_string());
         let result = match phase {
             WritePhase::Intent => WriteResult::Unknown,

@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Leftovers {
+pub struct UninstallReport {
     schema_version: u32,
     dry_run: bool,
     handed_back: Vec<Symbol>,
@@ -39,7 +39,7 @@ struct Leftover {
 }
 
 /// The results of handing the PVs back and of removing the marks.
-pub struct Undone<'a> {
+pub struct UninstallResults<'a> {
     pub handed_back: Vec<Symbol>,
     pub still_taken_over: Vec<(Symbol, Finding)>,
     pub unmarking: &'a Unmarking,
@@ -55,9 +55,9 @@ struct Lister<'a> {
     stays: Vec<Leftover>,
 }
 
-impl Leftovers {
-    pub fn new<'a>(judge: &'a Judge<'a>, undone: Undone, commands: &'a Commands) -> Self {
-        let Undone { handed_back, still_taken_over, unmarking, home, dry_run } = undone;
+impl UninstallReport {
+    pub fn new<'a>(judge: &'a Judge<'a>, undone: UninstallResults, commands: &'a Commands) -> Self {
+        let UninstallResults { handed_back, still_taken_over, unmarking, home, dry_run } = undone;
         let mut lister = Lister { judge, commands, stays: Vec::new() };
         let mut marked = unmarking.staying.clone();
         for (pv, finding) in still_taken_over {

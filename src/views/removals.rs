@@ -195,7 +195,7 @@ mod tests {
     use crate::domain::{
         fixture::{ago, now, volume_id},
         model::{HOUR, MINUTE},
-        stored::history::Development,
+        stored::history::RemovalEvent,
     };
 
     /// Thirty released volumes of 10 GiB were taken over, a minute apart. The first was forced. The second failed, and
@@ -211,10 +211,10 @@ mod tests {
             removal.taken_over = Some(ago(HOUR) + MINUTE * number);
             history.begin(removal);
         }
-        history.note(&volume_id(1), &Development::Forced);
-        history.note(&volume_id(2), &Development::Failed("it stays\u{1b}[2J".into()));
+        history.note(&volume_id(1), &RemovalEvent::Forced);
+        history.note(&volume_id(2), &RemovalEvent::Failed("it stays\u{1b}[2J".into()));
         for number in (1..=30).filter(|number| *number != 2) {
-            history.note(&volume_id(number), &Development::Deleted { at: now(), snapshot: None });
+            history.note(&volume_id(number), &RemovalEvent::Deleted { at: now(), snapshot: None });
         }
         history
     }

@@ -14,7 +14,7 @@ use crate::domain::{
 /// The report of `history --savings`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Statement {
+pub struct SavingsReport {
     schema_version: u32,
     cluster: String,
     months: Vec<Line>,
@@ -60,7 +60,7 @@ impl Line {
     }
 }
 
-impl Statement {
+impl SavingsReport {
     /// Covers the month `first` and all later months.
     pub fn new(cluster: String, savings: &Savings, first: String) -> Self {
         let mut months = Vec::new();

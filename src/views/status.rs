@@ -17,7 +17,7 @@ use crate::domain::{
     advice::{Advice, Wording},
     judge::{Case, Reason, announced_expiry},
     model::{Moment, Timestamp, Volume, one_for_each_fix, roughly, to_the_second},
-    plan::{Planner, Progress},
+    plan::{Planner, RemovalStage},
     stored::{
         mark::Mark,
         settings::{Published, Publisher},
@@ -36,7 +36,7 @@ pub struct Status {
     leader: Option<String>,
     pause: Option<Pause>,
     budget: Budget,
-    stages: BTreeMap<Progress, usize>,
+    stages: BTreeMap<RemovalStage, usize>,
     /// How many volumes in the stage `snapshot` are already detached, and so wait for their last snapshot.
     last_snapshots: usize,
     taken_over: usize,
@@ -82,37 +82,37 @@ impl PublishedEntry {
 }
 
 /// How far the work on a volume has got. If EC2 cannot be read, the stage comes from the mark on the PV alone.
-fn stage_of(case: Case) -> Option<Progress> {
+fn stage_of(case: Case) -> Option<RemovalStage> {
     let assessment = Planner::new(case.judge).assess(case, &Default::default());
     if assessment.verdict.finding.reason != Reason::Unreadable {
         return assessment.stage();
     }
     let mark = Mark::parse(case.pv()?.mark.as_ref()?)?;
-    Some(Progress::of(&mark, mark.since.plus(case.judge.policy.grace(mark.class)) <= case.judge.now))
+    Some(RemovalStage::of(&mark, mark.since.plus(case.judge.policy.grace(mark.class)) <= case.judge.now))
 }
 
 impl Status {
-    pub fn new(Diagnosis { judge, setting, .. }: &Diagnosis) -> Self {
-        let mut stages = BTreeMap::from_iter(Progress::iter().map(|stage| (stage, 0)));
+    pub fn new(Diagnosis { judge, context, .. }: &Diagnosis) -> Self {
+        let mut stages = BTreeMap::from_iter(RemovalStage::iter().map(|stage| (stage, 0)));
         let mut last_snapshots = 0;
         for case in judge.volume_ids().into_iter().map(|id| judge.case(id)) {
             let Some(stage) = stage_of(case) else { continue };
             *stages.entry(stage).or_default() += 1;
-            last_snapshots += usize::from(stage == Progress::Snapshot && case.volume.is_some_and(Volume::is_free));
+            last_snapshots += usize::from(stage == RemovalStage::Snapshot && case.volume.is_some_and(Volume::is_free));
         }
         let taken_over = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
         let expiries =
             Vec::from_iter(judge.inventory.cluster.claims.values().filter_map(|claim| announced_expiry(claim)));
         let pause = judge.inventory.cluster.state.pause_at(judge.now).cloned();
-        let say = |text: &str, advice| format!("{text}: {}", setting.commands.command(&advice));
-        let mut notes = Vec::from_iter(setting.leadership.caveat());
+        let say = |text: &str, advice| format!("{text}: {}", context.commands.command(&advice));
+        let mut notes = Vec::from_iter(context.leadership.caveat());
         if pause.is_some() {
             notes.push(say("To end the pause", Advice::Resume));
         }
-        if stages[&Progress::Failed] > 0 {
+        if stages[&RemovalStage::Failed] > 0 {
             notes.push(say("To see which volumes have failed", Advice::Audit));
         }
-        if taken_over > 0 && setting.leadership == Leadership::Vacant {
+        if taken_over > 0 && context.leadership == Leadership::Vacant {
             if judge.would_accept_hand_back() {
                 let text =
                     "Only a janitor deletes the PVs that are taken over. If no janitor will run again, hand them back";
@@ -127,7 +127,7 @@ impl Status {
             schema_version: 1,
             generated_at: judge.now,
             cluster: Cluster::of(judge),
-            leader: setting.leadership.holder().cloned(),
+            leader: context.leadership.holder().cloned(),
             pause,
             budget: Budget::of(judge),
             stages,
@@ -139,7 +139,7 @@ impl Status {
                 PublishedEntry {
                     publisher,
                     published: published.clone(),
-                    withdraw: setting.commands.command(&Advice::Withdraw(publisher)),
+                    withdraw: context.commands.command(&Advice::Withdraw(publisher)),
                 }
             })),
             notes,
@@ -167,8 +167,8 @@ impl Status {
         writeln!(out, "\n{}", style("STAGE           VOLUMES").dim())?;
         for (stage, volumes) in &self.stages {
             match stage {
-                Progress::Snapshot => writeln!(out, "{:16}{}", "first snapshot", volumes - self.last_snapshots)?,
-                Progress::Delete => {
+                RemovalStage::Snapshot => writeln!(out, "{:16}{}", "first snapshot", volumes - self.last_snapshots)?,
+                RemovalStage::Delete => {
                     writeln!(out, "{:16}{}\n{stage:16}{volumes}", "last snapshot", self.last_snapshots)?
                 }
                 _ => writeln!(out, "{stage:16}{volumes}")?,

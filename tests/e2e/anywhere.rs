@@ -123,7 +123,7 @@ fn a_pause_that_may_miss_a_janitor_does_not_say_that_it_has_paused() {
 #[test]
 fn another_machine_has_the_history_with_a_summary_first() {
     let world = World::new();
-    let (stuck, _other) = (world.disk().on(&world.worker).grip(Grip::Stuck).released(), world.orphan());
+    let (stuck, _other) = (world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released(), world.orphan());
     world.sweep().run().exits(0);
     let copy = laptop(&world, &["restore", stuck.id.as_str(), "-o", "json"]).run().exits(0).json()["volume"].take();
     let history = |args: &[&str]| world.janitor(&["history"]).args(args).master("new").run().exits(0);

@@ -94,7 +94,7 @@ fn steps(world: &World, disk: &Disk) -> Vec<String> {
 fn a_released_volume_is_cleared_once_though_every_kind_of_write_is_fatal() {
     let world = World::new();
     let finalizers = json!({"metadata": {"finalizers": ["external-provisioner.volume.kubernetes.io/finalizer"]}});
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).pv(finalizers).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).pv(finalizers).released();
     let attachment = world.volume_attachment(&stuck, &world.worker);
 
     let kinds = sweep_through_crashes(&world, json!({}));
@@ -125,7 +125,7 @@ fn a_released_volume_is_cleared_once_though_every_kind_of_write_is_fatal() {
 #[test]
 fn a_released_volume_is_cleared_once_though_an_event_is_fatal() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
 
     let kinds = sweep_past(Killer { only: Some("POST events"), ..Killer::default() }, &world, json!({}));
 
@@ -136,7 +136,7 @@ fn a_released_volume_is_cleared_once_though_an_event_is_fatal() {
 #[test]
 fn an_untracked_volume_is_deleted_once_though_every_kind_of_write_is_fatal() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).untracked();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).untracked();
     let deleting = json!({"untracked": {"action": "delete", "gracePeriod": "0s", "maxShare": 1.0}});
 
     let kinds = sweep_through_crashes(&world, deleting);
@@ -155,7 +155,7 @@ fn an_untracked_volume_is_deleted_once_though_every_kind_of_write_is_fatal() {
 fn a_stale_attachment_is_ended_once_though_every_kind_of_write_is_fatal() {
     let world = World::new();
     let down = world.stopped_host();
-    let stale = world.disk().on(&down).grip(Grip::Stuck).bound();
+    let stale = world.disk().on(&down).on_detach(DetachResponse::Stuck).bound();
     let attachment = world.volume_attachment(&stale, &down);
 
     let kinds = sweep_through_crashes(&world, json!({"staleAttachments": {"action": "detach"}}));

@@ -11,7 +11,9 @@ fn stage(world: &World) {
         "volumeBindingMode": "WaitForFirstConsumer",
     }));
     // The in-tree provisioner of this release knows a node's zone only by its old label.
-    world.kube.patch(&world.worker.node, json!({"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": ZONE}}}));
+    world
+        .kube
+        .patch(&world.worker.node, json!({"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": ZONE}}}));
     world.start_in_tree_controllers();
 }
 

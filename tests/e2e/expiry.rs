@@ -48,7 +48,7 @@ fn only_this_clusters_own_unkept_snapshots_expire() {
 #[test]
 fn a_snapshot_outlasts_slow_work_and_is_then_kept_for_the_whole_retention() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let first = world.sweep().config(json!({"detach": {"timeout": "1h"}})).spawn();
     world.await_step(&stuck, "DetachVolume");
     first.terminate().exits(0);
@@ -86,7 +86,7 @@ fn a_run_with_a_shorter_retention_takes_nothing_that_was_promised() {
 #[test]
 fn a_short_retention_counts_from_the_deletion() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let _service = world.service().config(json!({"interval": "1s", "snapshot": {"retention": "4s"}})).spawn();
     world.await_step(&stuck, "DeleteVolume");
 
@@ -120,8 +120,10 @@ fn a_volume_from_the_recycle_bin_gets_a_new_grace_period() {
     let bin = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
     let (ec2, deleted) = (world.ec2.clone(), bin.clone());
     world.ec2.before(move |call| {
-        let id = call.param("VolumeId").filter(|_| call.action == "DeleteVolume");
-        deleted.lock().unwrap().extend(id.map(|id| ec2.account().volumes[&id.parse().unwrap()].clone()));
+        if call.action == "DeleteVolume" {
+            let id = call.param("VolumeId").unwrap().parse().unwrap();
+            deleted.lock().unwrap().push(ec2.account().volumes[&id].clone());
+        }
         Ok(())
     });
     world.sweep().config(deleting_untracked()).run().exits(0);

@@ -12,7 +12,7 @@ fn history<'a>(world: &'a World, args: &[&str]) -> Janitor<'a> {
 #[test]
 fn it_tells_what_was_done_to_a_volume_and_on_what_evidence() {
     let world = World::new();
-    let (stuck, other) = (world.disk().on(&world.worker).grip(Grip::Stuck).released(), world.orphan());
+    let (stuck, other) = (world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released(), world.orphan());
     world.sweep().args(&["--grace-period", "0s"]).run().exits(0);
     world.janitor(&["restore", stuck.id.as_str()]).run().exits(0);
 

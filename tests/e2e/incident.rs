@@ -28,7 +28,7 @@ impl Incident {
         let hosts: Vec<_> = (0..5).map(|_| world.host()).collect();
         let mut hosts = hosts.iter().cycle();
         let mut orphan = || world.disk().in_tree().on(hosts.next().unwrap());
-        let stuck: Vec<_> = (0..6).map(|_| orphan().grip(Grip::Stuck).failed()).collect();
+        let stuck: Vec<_> = (0..6).map(|_| orphan().on_detach(DetachResponse::Stuck).failed()).collect();
         let orphans = (0..48).map(|_| orphan().failed()).chain(stuck.clone()).collect();
         let in_use = |host| {
             let disk = world.disk().on(host).bound();
@@ -89,7 +89,8 @@ fn one_sweep_clears_the_incident_within_its_limits_and_a_second_finds_nothing() 
 fn provision(world: &World, orphans: &[Disk], stop: &AtomicBool) {
     let mut queue: std::collections::VecDeque<_> = orphans.iter().collect();
     let deadline = Instant::now() + PATIENCE;
-    while let Some(disk) = queue.pop_front().filter(|_| !stop.load(Ordering::Relaxed) && Instant::now() < deadline) {
+    while !stop.load(Ordering::Relaxed) && Instant::now() < deadline {
+        let Some(disk) = queue.pop_front() else { return };
         let delete = CloudChange::DeleteVolume { volume: disk.id.clone() };
         let outcome = world.ec2.account().apply("provisioner", Timestamp::now(), &delete);
         match outcome.map_err(|error| error.code) {

@@ -10,7 +10,7 @@ use crate::harness::*;
 #[test]
 fn each_intent_is_on_disk_with_its_evidence_before_ec2_is_called() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let last_lines = Arc::new(Mutex::new(Vec::new()));
     let (path, seen) = (world.state_dir("a").join("journal.jsonl"), last_lines.clone());
     world.ec2.before(move |call| {

@@ -21,7 +21,7 @@ fn a_standby_lists_nothing_until_it_finishes_a_dead_leaders_work() {
     world.await_leader();
     let standby = steady(world.service()).master("b").spawn();
     standby.await_ready();
-    let stuck = [(); 3].map(|()| world.disk().on(&world.worker).grip(Grip::Stuck).released());
+    let stuck = [(); 3].map(|()| world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released());
     stuck.iter().for_each(|disk| world.await_step(disk, "DetachVolume"));
 
     assert!(world.ec2.calls().iter().all(|call| call.caller == "a"));
@@ -55,7 +55,7 @@ fn a_standby_warns_if_its_configuration_differs_from_the_leaders() {
 #[test]
 fn a_leader_that_wakes_after_its_lease_ran_out_stands_by() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let mut frozen = world.service().config(json!({"detach": {"timeout": "8s"}})).spawn();
     world.await_step(&stuck, "DetachVolume");
     frozen.signal("STOP");
@@ -100,7 +100,7 @@ fn once_names_a_live_holder_and_takes_over_from_a_dead_one() {
 fn once_under_way_it_waits_out_an_outage_and_retakes_the_lease() {
     let world = World::new();
     let relay = world.relay();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let config = json!({"detach": {"timeout": "8s"}, "leaderElection": {"leaseDuration": "6s"}});
     let sweep = world.sweep().config(config).spawn();
     world.await_step(&stuck, "DetachVolume");

@@ -51,6 +51,7 @@ mod takeover;
 mod teardown;
 mod uninstall;
 mod untracked;
+mod upgrade;
 mod verdicts;
 mod wait;
 mod waiting;

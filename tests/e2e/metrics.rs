@@ -33,7 +33,12 @@ fn every_metric_in_the_dashboard_and_the_alerts_is_served() {
 fn the_leader_counts_orphans_holds_steps_and_calls_and_a_standby_counts_none() {
     let world = World::new();
     world.orphan();
-    world.disk().on(&world.worker).grip(Grip::Hopeless).volume(|volume| volume.shape.size_gib = 50).released();
+    world
+        .disk()
+        .on(&world.worker)
+        .on_detach(DetachResponse::Hopeless)
+        .volume(|volume| volume.shape.size_gib = 50)
+        .released();
     world.disk().tag(KEEP, "true").volume(|volume| volume.shape.size_gib = 100).released();
     world.ec2.refuse_first(2, "CreateSnapshot", "RequestLimitExceeded");
     let steady = world.service().config(json!({"leaderElection": {"leaseDuration": "1m"}}));

@@ -137,7 +137,7 @@ fn a_closed_pipe_neither_fails_a_run_nor_cuts_it_short() {
 #[test]
 fn ctrl_c_stops_between_steps_releases_the_lease_and_still_reports() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let sweep = world.sweep().config(json!({"detach": {"timeout": "1h"}})).spawn();
     world.await_step(&stuck, "DetachVolume");
 

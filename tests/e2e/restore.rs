@@ -105,7 +105,7 @@ fn the_controller_binds_a_new_claim_to_a_restored_csi_and_in_tree_volume() {
         }
         assert_eq!(spec, expected);
 
-        let iops = original.shape.iops.filter(|_| original.shape.volume_type == "gp3a");
+        let iops = if original.shape.volume_type == "gp3a" { original.shape.iops } else { None };
         assert_eq!(copy.shape, Shape { iops, ..original.shape });
         let [old_tags, new_tags] = [original.tags, copy.tags].map(|mut tags| {
             tags.retain(|key, _| !key.starts_with("aws:") && !key.starts_with("ebs-janitor/"));

@@ -158,7 +158,7 @@ fn sighup_keeps_the_old_configuration_for_a_bad_file_and_adopts_a_good_one() {
 fn through_a_kubernetes_outage_it_is_alive_unready_and_idle_and_then_carries_on() {
     let world = World::new();
     let relay = world.relay();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let service = world.service().config(json!({"detach": {"timeout": "10s"}})).spawn();
     world.await_step(&stuck, "DetachVolume");
 

@@ -12,7 +12,7 @@ use crate::{
 #[test]
 fn a_failed_volume_is_named_and_left_alone_by_later_runs_until_expedited() {
     let world = World::new();
-    let wedged = world.disk().on(&world.worker).grip(Grip::Hopeless).released();
+    let wedged = world.disk().on(&world.worker).on_detach(DetachResponse::Hopeless).released();
     let unsaved = world.orphan();
     world.ec2.account().failing_snapshots.insert(unsaved.id.clone());
     world.ec2.account().behaviour.snapshot_spacing = Duration::ZERO;
@@ -24,7 +24,7 @@ fn a_failed_volume_is_named_and_left_alone_by_later_runs_until_expedited() {
     assert_eq!(world.ec2.steps(&unsaved), ["CreateSnapshot"]);
     world.assert_cleared(&ordinary);
 
-    world.ec2.account().grips.clear();
+    world.ec2.account().detach_responses.clear();
     world.ec2.account().failing_snapshots.clear();
     let writes = world.ec2.writes().len();
     world.sweep().master("b").run();
@@ -42,7 +42,7 @@ fn a_failed_volume_is_named_and_left_alone_by_later_runs_until_expedited() {
 #[test]
 fn a_later_run_retries_once_the_back_off_is_over_and_then_backs_off_for_longer() {
     let world = World::new();
-    let wedged = world.disk().on(&world.worker).grip(Grip::Hopeless).released();
+    let wedged = world.disk().on(&world.worker).on_detach(DetachResponse::Hopeless).released();
     let minutes_of_back_off = |master| {
         let report = world.sweep().master(master).run().exits(1).report();
         let (row, mark) = (report.row(&wedged), serde_json::from_str::<Value>(&world.mark(&wedged).unwrap()).unwrap());
@@ -61,7 +61,7 @@ fn a_later_run_retries_once_the_back_off_is_over_and_then_backs_off_for_longer()
 #[test]
 fn a_refused_detach_starts_no_timeout() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     world.ec2.refuse_first(4, "DetachVolume", "RequestLimitExceeded");
 
     world.sweep().run().exits(0);
@@ -75,7 +75,7 @@ fn a_refused_detach_starts_no_timeout() {
 fn a_slow_snapshot_or_detach_delays_no_other_volume() {
     let world = World::new();
     let service = world.service().config(json!({"detach": {"timeout": "1h"}})).spawn();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     world.await_step(&stuck, "DetachVolume");
     let set_snapshot_time = |seconds| world.ec2.account().behaviour.snapshot_takes = Duration::from_secs(seconds);
     set_snapshot_time(3600);
@@ -93,7 +93,7 @@ fn a_slow_snapshot_or_detach_delays_no_other_volume() {
 #[test]
 fn with_force_off_a_stuck_volume_fails_unforced() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
 
     let finished = world.sweep().config(json!({"detach": {"force": false}})).run().exits(1);
 
@@ -131,7 +131,7 @@ fn lost_replies_and_a_rival_deleter_repeat_no_step() {
 #[test]
 fn throttling_and_the_snapshot_limit_are_waited_out() {
     let world = World::new();
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let orphans: Vec<_> = (0..6).map(|_| world.orphan()).chain([stuck]).collect();
     world.ec2.account().behaviour.concurrent_snapshots = 3;
     world.ec2.account().buckets.set(AwsAction::DetachVolume, 1, 0.7);

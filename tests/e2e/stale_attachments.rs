@@ -46,12 +46,12 @@ fn they_are_reported_until_asked_for_then_detached_after_grace_and_never_deleted
 fn force_and_the_clearing_of_records_are_only_for_a_host_that_is_down() {
     let world = World::new();
     let down = world.stopped_host();
-    let busy = world.disk().on(&world.worker).grip(Grip::Stuck).bound();
+    let busy = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).bound();
     let [yielding, wedged] = [(); 2].map(|()| world.disk().on(&down).bound());
     let records = [&yielding, &wedged].map(|disk| world.volume_attachment(disk, &down));
     world.pod(&yielding, &down);
     world.report_in_use(&yielding, &down);
-    world.ec2.account().grips.insert(wedged.id.clone(), Grip::Stuck);
+    world.ec2.account().detach_responses.insert(wedged.id.clone(), DetachResponse::Stuck);
 
     let finished = detaching(&world).run().exits(1);
 

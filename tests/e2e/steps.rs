@@ -13,8 +13,8 @@ const PROVISIONER_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/f
 fn a_stuck_volume_is_snapshotted_detached_forced_and_deleted_with_an_event_for_each() {
     let world = World::new();
     world.ec2.account().behaviour.snapshot_takes = Duration::from_secs(3);
-    let stuck = world.disk().on(&world.worker).grip(Grip::Stuck).released();
-    let slow = world.disk().on(&world.worker).grip(Grip::Slow(Duration::from_secs(2))).released();
+    let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
+    let slow = world.disk().on(&world.worker).on_detach(DetachResponse::Slow(Duration::from_secs(2))).released();
     let free = world.disk().released();
 
     world.sweep().run().exits(0);
@@ -120,7 +120,7 @@ fn released_action_stops_at_report_then_at_detach_then_deletes() {
 #[test]
 fn a_rescue_stops_the_next_step_however_far_the_work_has_got() {
     let world = World::new();
-    let stuck = || world.disk().on(&world.worker).grip(Grip::Stuck).released();
+    let stuck = || world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     let (tagged, retained, remounted, pinned) = (world.orphan(), world.orphan(), stuck(), stuck());
     let unrescued = world.orphan();
     let (ec2, id) = (world.ec2.clone(), tagged.id.clone());

@@ -12,8 +12,11 @@ fn deleting(grace: &str) -> Value {
 fn only_true_leaks_are_deleted_and_only_when_asked_and_after_their_own_grace() {
     let world = World::new();
     let attached = || world.disk().on(&world.worker);
-    let leaks =
-        [world.disk().untracked(), attached().grip(Grip::Stuck).untracked(), world.disk().in_tree().untracked()];
+    let leaks = [
+        world.disk().untracked(),
+        attached().on_detach(DetachResponse::Stuck).untracked(),
+        world.disk().in_tree().untracked(),
+    ];
     let pending = world.claim("default", "new", None);
     let named_inline = world.disk().untracked();
     world.pod_with(&named_inline, json!({"spec": pod_spec(named_inline.in_tree_source())}));

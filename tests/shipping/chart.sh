@@ -159,6 +159,10 @@ test_settings_are_published_only_for_a_dry_run() {
   local filter='.data["settings.yaml"] // empty'
   same "$(<tests/golden/v1/chart-settings.yaml)" "$(query ConfigMap "$filter" "${values[@]}")"
   same '' "$(query ConfigMap "$filter" "${values[@]}" --set config.dryRun=false)"
+
+  local label='.metadata.labels["ebs-janitor/publishes-settings"] // empty'
+  same true "$(query Deployment "$label" "${values[@]}" --set replicas=0)"
+  same '' "$(query Deployment "$label")$(query Deployment "$label" "${values[@]}" --set config.dryRun=false)"
 }
 
 test_the_uninstall_hook_is_only_for_pods_that_write_and_has_their_access() {

@@ -1,6 +1,6 @@
 //! Reads the published settings that are not in this run's shared state.
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{CALL_TIMEOUT, Cluster, STATE_KEY, home::named, read::text_in};
@@ -16,12 +16,15 @@ use crate::{
 };
 
 const SETTINGS_KEY: &str = "settings.yaml";
+/// The chart puts this label on its Deployment whenever it publishes settings.
+const PUBLISHES_SETTINGS: &str = "ebs-janitor/publishes-settings";
 
 impl Cluster {
     /// If the configuration names a namespace, only that namespace is read. Otherwise the settings of every namespace
     /// are read, because a service in another namespace may have stopped, or may be a dry run that takes no Lease.
     pub(super) async fn read_settings_elsewhere(&self) -> Result<Vec<(Publisher, Published)>, Fault> {
         let (at_home, home) = self.at_home::<ConfigMap>().await?;
+        let mut is_home_known = true;
         if self.home.is_searched_for() {
             let other_states =
                 ListParams::default().fields(&format!("metadata.name={STATE_NAME},metadata.namespace!={home}"));
@@ -31,14 +34,26 @@ impl Cluster {
             ) {
                 Ok((of_charts, states)) => return entries_in(of_charts.into_iter().chain(states)),
                 Err(fault) if fault.cause != Cause::Denied => return Err(fault),
-                // The search is denied, but a Lease shows that the janitors use this namespace, so reading it is
-                // enough.
-                Err(_) if self.lease().await?.is_some() => {}
-                Err(_) => return Err(unknown_home(home)),
+                // The search is denied. If a Lease shows that the janitors use this namespace, reading it is enough.
+                Err(_) => is_home_known = self.lease().await?.is_some(),
             }
         }
         let what = format!("get configmaps/{SETTINGS_NAME} in {home}");
-        entries_in(self.call(&what, CALL_TIMEOUT, at_home.get_opt(SETTINGS_NAME)).await?)
+        match self.call(&what, CALL_TIMEOUT, at_home.get_opt(SETTINGS_NAME)).await {
+            Ok(map) if is_home_known => entries_in(map),
+            Ok(_) => Err(unknown_home(home)),
+            // Every run must also read the shared state here. A role that allows this, but not the settings, names
+            // the shared state in this namespace, so this is where the janitors are.
+            Err(fault) if fault.cause == Cause::Denied && !self.a_chart_publishes().await? => Ok(Vec::new()),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// Tells a user who may not read the chart's settings whether there are any. Every audit may list Deployments.
+    async fn a_chart_publishes(&self) -> Result<bool, Fault> {
+        let api = Api::<Deployment>::all(self.client.clone());
+        let labelled = ListParams::default().labels(PUBLISHES_SETTINGS);
+        Ok(!self.call("list deployments", CALL_TIMEOUT, api.list_metadata(&labelled)).await?.items.is_empty())
     }
 
     async fn config_maps_in_all_namespaces(&self, params: ListParams) -> Result<Vec<ConfigMap>, Fault> {

@@ -19,7 +19,7 @@ use crate::{
         advice::{Advice, Wording},
         model::{Moment, Timestamp, to_the_second},
         policy::Span,
-        stored::{journal::Entry, state, state::State},
+        stored::{journal::JournalEntry, state, state::State},
     },
     engine::{ports::Journal, shared_state::PAUSE_LAG},
 };
@@ -43,7 +43,7 @@ pub struct PauseArgs {
 struct BestEffortJournal(Option<Rc<dyn Journal>>);
 
 impl Journal for BestEffortJournal {
-    fn record(&self, entry: &Entry) -> io::Result<()> {
+    fn record(&self, entry: &JournalEntry) -> io::Result<()> {
         if self.0.as_ref().is_none_or(|journal| journal.record(entry).is_err()) {
             tracing::warn!("this host's journal cannot be written, so it will not show the pause");
         }

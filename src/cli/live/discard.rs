@@ -23,7 +23,7 @@ use crate::{
         inventory::Context,
         model::{Action, Class, Fault},
         name::{Name, ObjectKind},
-        policy::{Config, Policy, Span, Terms, plain_name},
+        policy::{Config, DiscardOptions, Policy, Span, plain_name},
         row::Row,
         text::printable,
     },
@@ -34,7 +34,7 @@ use crate::{
     },
     views::{
         advice::Commands,
-        discard::{Discarding, write_volumes},
+        discard::{DiscardReport, write_volumes},
         report::{Report, csv},
     },
 };
@@ -157,7 +157,7 @@ pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result
         PreviewedBatch { preview: Report::audit(&batch.judge(), &commands), commands, batch }
     };
     let shown = Vec::from_iter(batches.into_iter().map(show));
-    let mut outcome = Discarding::new(global.dry_run, problems, notes);
+    let mut outcome = DiscardReport::new(global.dry_run, problems, notes);
 
     if global.dry_run || shown.iter().any(|shown| shown.preview.pause.is_some()) {
         shown.into_iter().for_each(|shown| outcome.add(shown.preview, terms));
@@ -177,7 +177,7 @@ pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result
             // The sweep will report on the volumes in its order, so the preview keeps only the other volumes.
             let shown_before = preview.volumes.len();
             preview.volumes.retain(|row| !is_ordered(&policy, row));
-            let has_work = preview.volumes.len() < shown_before || batch.has_chores();
+            let has_work = preview.volumes.len() < shown_before || batch.has_upkeep();
             outcome.add(preview, terms);
             if has_work && !stop.is_cancelled() {
                 let writers = match &home {
@@ -257,7 +257,7 @@ async fn request<'a>(
     Ok(Request {
         targets: &args.targets,
         namespace: args.namespace.as_deref(),
-        terms: Terms {
+        terms: DiscardOptions {
             teardown: args.cluster.clone(),
             unrelated: args.unrelated.clone(),
             is_gone: args.gone,

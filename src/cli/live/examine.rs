@@ -21,7 +21,7 @@ use crate::{
         policy::{Policy, plain_name},
     },
     engine::observe::Observer,
-    views::diagnose::{Diagnosis, Setting},
+    views::diagnose::{Diagnosis, DiagnosisContext},
 };
 
 const EXPLAIN_EXAMPLES: &str = "\
@@ -60,7 +60,7 @@ pub struct Examination {
     session: Session,
     observer: Observer,
     inventory: Inventory,
-    setting: Setting,
+    context: DiagnosisContext,
 }
 
 impl Examination {
@@ -73,7 +73,7 @@ impl Examination {
         let session = Session::without_aws(global, &policy.config).await?;
         let (session, no_aws) = match session.with_aws(global, &policy.config).await {
             Ok(session) => (session, None),
-            Err(fault) if fault.is_passing() => return Err(fault.into()),
+            Err(fault) if fault.is_transient() => return Err(fault.into()),
             Err(fault) => (session, Some(fault)),
         };
         let mut observer = session.observer(&policy.config);
@@ -93,8 +93,13 @@ impl Examination {
         if let Some((_, why)) = inventory.faults().iter().find(|(source, _)| is_essential(source)) {
             return Err(Failure::run(why));
         }
-        let setting = Setting { minor_version, leadership, commands: session.commands(global), ..Setting::default() };
-        Ok(Self { policy, session, observer, inventory, setting })
+        let context = DiagnosisContext {
+            minor_version,
+            leadership,
+            commands: session.commands(global),
+            ..DiagnosisContext::default()
+        };
+        Ok(Self { policy, session, observer, inventory, context })
     }
 
     /// Reads what a diagnosis needs beyond the listing: Events, CSINodes, StorageClasses, recent writes, and any volume
@@ -104,7 +109,7 @@ impl Examination {
             let pacer = &self.observer.pacer;
             let cluster = &self.session.cluster;
             let read = async |kind| (kind, pacer.retry(async || cluster.clues(kind).await).await);
-            let clues = &mut self.setting.clues;
+            let clues = &mut self.context.clues;
             for (kind, result) in join_all(ClueKind::iter().map(read)).await {
                 let result = result.map(|found| found.into_iter().for_each(|clue| clues.add(clue)));
                 clues.reads.insert(kind, result.map_err(|fault| fault.problem));
@@ -156,7 +161,7 @@ impl Examination {
 
     pub fn diagnose<T>(self, conclude: impl FnOnce(&Diagnosis) -> T) -> T {
         let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
-        conclude(&Diagnosis::new(&judge, self.setting))
+        conclude(&Diagnosis::new(&judge, self.context))
     }
 }
 

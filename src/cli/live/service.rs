@@ -16,7 +16,7 @@ use crate::{
     },
     cli::{failure::Failure, global::Global, sweep_args::SweepArgs},
     domain::{
-        diagnosis::Causes,
+        diagnosis::Diagnoser,
         judge::Judge,
         policy::{Config, Policy},
     },
@@ -168,7 +168,7 @@ fn load_policy(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<Po
 
 /// How many objects of each kind are stuck for each cause.
 fn census(judge: &Judge) -> Vec<(String, String, usize)> {
-    Causes::census(judge)
+    Diagnoser::census(judge)
         .into_iter()
         .map(|((kind, cause), count)| (kind.to_string(), cause.to_string(), count))
         .collect()
@@ -184,7 +184,7 @@ async fn connect(
     loop {
         listener.notify(&Update::Pulse);
         match cluster.with_aws(global, config).await {
-            Err(fault) if fault.is_passing() => {
+            Err(fault) if fault.is_transient() => {
                 tracing::warn!("cannot observe, and will try again: {fault}");
                 listener.notify(&Update::Fault(Some(fault)));
                 tokio::time::sleep(RECONNECT).await;

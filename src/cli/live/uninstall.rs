@@ -24,7 +24,7 @@ use crate::{
         execute::Gate,
         uninstall::{self, Uninstalled},
     },
-    views::leftovers::{Leftovers, Undone},
+    views::leftovers::{UninstallReport, UninstallResults},
 };
 
 #[derive(Args)]
@@ -80,12 +80,12 @@ async fn undo(
     global: &Global,
     context: &CommandContext<'_>,
     gate: Option<&Gate>,
-) -> Result<(Leftovers, Vec<String>), Failure> {
+) -> Result<(UninstallReport, Vec<String>), Failure> {
     let policy = &Policy::from(context.config.clone());
     let by = &person();
     let Uninstalled { handed_back, unmarking, inventory } =
         uninstall::Uninstall { observer: &context.observer, gate, policy, by }.run().await?;
-    let undone = Undone {
+    let undone = UninstallResults {
         handed_back: handed_back.returned,
         still_taken_over: handed_back.left.into_iter().collect(),
         unmarking: &unmarking,
@@ -94,5 +94,5 @@ async fn undo(
     };
     let judge = Judge::new(&inventory, policy, Timestamp::now());
     let commands = context.session.commands(global);
-    Ok((Leftovers::new(&judge, undone, &commands), handed_back.problems))
+    Ok((UninstallReport::new(&judge, undone, &commands), handed_back.problems))
 }

@@ -24,7 +24,7 @@ use crate::{
     engine::{clock::Clock, observe::Observer},
     views::{
         advice::Commands,
-        diagnose::{Outlook, Waiter},
+        diagnose::{WaitStatus, Waiter},
     },
 };
 
@@ -76,7 +76,7 @@ struct Conclusion<'a> {
     target: &'a Name,
     done: bool,
     #[serde(flatten)]
-    outlook: &'a Outlook,
+    outlook: &'a WaitStatus,
 }
 
 /// Reads the target and its volumes, and says what still exists.
@@ -117,7 +117,7 @@ pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
                 outlook = latest;
                 outage = None;
             }
-            Some(Err(fault)) if fault.is_passing() => outage = Some(fault),
+            Some(Err(fault)) if fault.is_transient() => outage = Some(fault),
             Some(Err(fault)) => return Err(fault.into()),
             None => {}
         }
@@ -172,7 +172,7 @@ impl Poller {
         })
     }
 
-    async fn poll(&mut self) -> Result<Outlook, Fault> {
+    async fn poll(&mut self) -> Result<WaitStatus, Fault> {
         self.read_cluster().await?;
         let judge = Judge::new(&self.inventory, &self.policy, Timestamp::now());
         self.waiter.follow(&judge);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle,
+    Cause, Diagnoser, Name, ObjectKind, Obstacle, WayOut, obstacle,
     scheduling::{used_by, zones_of},
     slots::is_about_slots,
     starting::is_missing_from,
@@ -24,7 +24,7 @@ fn name_of(record: &VolumeAttachment) -> Name {
     Name::of(ObjectKind::VolumeAttachment, &record.meta)
 }
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn not_attached(&self, pod: &'a Pod, cases: &[Case<'a>], node: &str) -> Option<Obstacle> {
         let reported = cases.iter().find_map(|case| {
             self.wrong_zone(case, node)
@@ -49,7 +49,7 @@ impl<'a> Causes<'a> {
         }
         let message = format!("it is on {node} in {here}, but {} is in {}", case.id, some_of(zones));
         let next = case.pv().map_or(Advice::ListNodesByZone, |pv| Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)));
-        Some(Cause::WrongZone.because(message).then(next))
+        Some(Cause::WrongZone.because(message).advising(next))
     }
 
     /// The volume is attached to another instance. Kubernetes reports this as a Multi-Attach error.
@@ -81,7 +81,7 @@ impl<'a> Causes<'a> {
                 next: hold.next,
                 ..obstacle.ended_by(WayOut::Hold(hold.reason))
             },
-            None => obstacle.then(Advice::Explain(Name::new(ObjectKind::Volume, id))),
+            None => obstacle.advising(Advice::Explain(Name::new(ObjectKind::Volume, id))),
         };
         Some(obstacle.behind(Name::new(ObjectKind::Instance, there)))
     }
@@ -96,11 +96,11 @@ impl<'a> Causes<'a> {
         let situation =
             format!("the kubelet of {name} still lists {} in volumesInUse, though no pod there uses it", case.id);
         let obstacle = if old.ready {
-            Cause::StillMounted.because(situation).then(Advice::ListPodsOn(name.into()))
+            Cause::StillMounted.because(situation).advising(Advice::ListPodsOn(name.into()))
         } else {
             Cause::StillMounted
                 .because(format!("{situation}; that Node is not Ready, so its kubelet cannot update the list"))
-                .then(Advice::Describe(Name::of(ObjectKind::Node, &old.meta)))
+                .advising(Advice::Describe(Name::of(ObjectKind::Node, &old.meta)))
                 .ended_by(WayOut::Hold(Reason::NodeNotReady))
         };
         Some(obstacle.blaming(name))
@@ -128,7 +128,7 @@ impl<'a> Causes<'a> {
         {
             return Some(self.no_slot(message, &[host]));
         }
-        Some(self.no_driver(case, node).unwrap_or_else(|| Cause::AttachError.because(message).then(next)))
+        Some(self.no_driver(case, node).unwrap_or_else(|| Cause::AttachError.because(message).advising(next)))
     }
 
     /// A `local-ebs://` PV names no volume, so only its VolumeAttachment shows a fault.
@@ -138,7 +138,7 @@ impl<'a> Causes<'a> {
         let record = records.find(|record| record.node == node && record.attach_error.is_some())?;
         let message =
             format!("the attacher cannot use the local disk of {node}: \"{}\"", record.attach_error.as_ref()?);
-        Some(Cause::AttachError.because(message).then(Advice::Describe(name_of(record))))
+        Some(Cause::AttachError.because(message).advising(Advice::Describe(name_of(record))))
     }
 
     fn attach_hangs(&self, case: &Case) -> Option<Obstacle> {
@@ -148,7 +148,7 @@ impl<'a> Causes<'a> {
         let device = &attachment.device;
         let lasted = self.time_since(attachment.since);
         let message = format!("EC2 has shown {id} attaching as {device} for {lasted}");
-        Some(Cause::Attaching.because(message).then(Advice::DescribeVolume(id.clone())))
+        Some(Cause::Attaching.because(message).advising(Advice::DescribeVolume(id.clone())))
     }
 
     /// EC2 shows the volume free, but Kubernetes still believes that another node has it.
@@ -178,7 +178,7 @@ impl<'a> Causes<'a> {
         }
         Some(match record {
             Some(record) => obstacle.deferring_to(name_of(record)),
-            None => obstacle.then(Advice::PrintNode(old_node?.meta.key.name.clone())),
+            None => obstacle.advising(Advice::PrintNode(old_node?.meta.key.name.clone())),
         })
     }
 
@@ -192,7 +192,8 @@ impl<'a> Causes<'a> {
             return None;
         }
         let message = format!("the kubelet of {node} cannot mount its disk: \"{error}\"");
-        let obstacle = Cause::MountError.because(message).then(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta)));
+        let obstacle =
+            Cause::MountError.because(message).advising(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta)));
         Some(cases.iter().find_map(|case| self.no_driver(case, node)).unwrap_or(obstacle))
     }
 
@@ -213,7 +214,7 @@ impl<'a> Causes<'a> {
     fn no_driver(&self, case: &Case<'a>, node: &str) -> Option<Obstacle> {
         let driver = self.csi_driver_of(case).filter(|driver| self.lacks_driver(node, driver))?;
         let message = format!("{} needs the CSI driver {driver}, which does not run on {node}", case.id);
-        Some(Cause::NoDriver.because(message).then(Advice::ListDriverPods).blaming(driver))
+        Some(Cause::NoDriver.because(message).advising(Advice::ListDriverPods).blaming(driver))
     }
 
     /// The obstacle when nothing has reported an error. The cause is the first component that has not done its part.
@@ -222,12 +223,12 @@ impl<'a> Causes<'a> {
         let describe = Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta));
         let Some(host) = self.judge.inventory.cluster.nodes.get(node) else {
             let message = format!("it waits for {id} on {node}, and that Node no longer exists");
-            return Some(Cause::NodeGone.because(message).then(Advice::CheckControllers));
+            return Some(Cause::NodeGone.because(message).advising(Advice::CheckControllers));
         };
         if !host.ready {
             let message = format!("it waits for {id} on {node}, which is not Ready, so no kubelet mounts the disk");
             let obstacle =
-                Cause::NodeUnreachable.because(message).then(Advice::Describe(Name::new(ObjectKind::Node, node)));
+                Cause::NodeUnreachable.because(message).advising(Advice::Describe(Name::new(ObjectKind::Node, node)));
             return Some(obstacle.ended_by(WayOut::MovePodOffNode).blaming(node));
         }
         if let Some(obstacle) = self.no_driver(case, node) {
@@ -244,7 +245,7 @@ impl<'a> Causes<'a> {
             (_, Some(state @ (AttachmentState::Attaching | AttachmentState::Detaching | AttachmentState::Busy))) => {
                 let message = format!("it waits for {id} on {node}, and EC2 shows it {state} there");
                 let cause = if state == AttachmentState::Attaching { Cause::Unknown } else { Cause::Attaching };
-                Some(cause.because(message).then(Advice::DescribeVolume(id.clone())))
+                Some(cause.because(message).advising(Advice::DescribeVolume(id.clone())))
             }
             (Some(record), _) if record.attached && is_missing => {
                 let message = format!(
@@ -256,7 +257,7 @@ impl<'a> Causes<'a> {
                 Some(
                     Cause::NotAttached
                         .because(message)
-                        .then(self.unless_from_files(Advice::Delete(name_of(record)), case)),
+                        .advising(self.unless_from_files(Advice::Delete(name_of(record)), case)),
                 )
             }
             (Some(record), _) if record.attached => None,
@@ -266,7 +267,7 @@ impl<'a> Causes<'a> {
                 Some(
                     Cause::NotAttached
                         .because(message)
-                        .then(Advice::CheckControllers)
+                        .advising(Advice::CheckControllers)
                         .ended_by(WayOut::ControllerMustDetach),
                 )
             }
@@ -279,7 +280,7 @@ impl<'a> Causes<'a> {
                 Some(
                     Cause::AwaitingAttacher
                         .because(message)
-                        .then(Advice::ListDriverPods)
+                        .advising(Advice::ListDriverPods)
                         .blaming(record.attacher.clone()),
                 )
             }
@@ -289,7 +290,7 @@ impl<'a> Causes<'a> {
             (None, _) if case.volume.is_none() && !host.attached.contains(id) => {
                 let message =
                     format!("it waits for {id} on {node}; EC2 has not shown it, and it has no VolumeAttachment there");
-                Some(Cause::Unknown.because(message).then(describe))
+                Some(Cause::Unknown.because(message).advising(describe))
             }
             // The disk is attached, so the pod waits for something else.
             (None, _) => None,

@@ -1,6 +1,6 @@
 //! Why a VolumeAttachment cannot end, and why a Node that is being deleted stays.
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, obstacle};
 use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
@@ -8,7 +8,7 @@ use crate::domain::{
     model::{Node, VolumeAttachment},
 };
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn of_record(&self, record: &'a VolumeAttachment) -> Option<Obstacle> {
         let judge = self.judge;
         let name = Name::of(ObjectKind::VolumeAttachment, &record.meta);
@@ -23,13 +23,13 @@ impl<'a> Causes<'a> {
         let obstacle = match (detach_error, &record.pv) {
             // Without its PV every detach fails, so the missing PV is a better cause to show than the error.
             (_, Some(pv)) if judge.pv_is_gone(record) => {
-                Cause::PvGone.because(format!("its PV {pv} no longer exists; {in_ec2}")).then(look)
+                Cause::PvGone.because(format!("its PV {pv} no longer exists; {in_ec2}")).advising(look)
             }
             (Some(error), _) => Cause::DetachError
                 .because(format!("the attacher cannot detach it from {node}: \"{error}\"; {in_ec2}"))
-                .then(look),
+                .advising(look),
             _ if !judge.inventory.cluster.nodes.contains_key(node) => {
-                Cause::NodeGone.because(format!("its Node {node} no longer exists; {in_ec2}")).then(look)
+                Cause::NodeGone.because(format!("its Node {node} no longer exists; {in_ec2}")).advising(look)
             }
             _ => obstacle::finalizers(&name, &record.meta.finalizers),
         };
@@ -75,6 +75,6 @@ impl<'a> Causes<'a> {
         let message =
             format!("it is being deleted, and an autoscaler keeps it until these have gone: {}", some_of(names()));
         let obstacle = Cause::AttachmentsRemaining.because(message).since(deleted);
-        Some(obstacle.then(Advice::Explain(Name::of(ObjectKind::Node, &node.meta))).behind(first))
+        Some(obstacle.advising(Advice::Explain(Name::of(ObjectKind::Node, &node.meta))).behind(first))
     }
 }

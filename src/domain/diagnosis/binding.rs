@@ -1,6 +1,6 @@
 //! Why a claim is not bound to the PV that it names, or that was kept for it.
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, WayOut, obstacle};
 use crate::domain::{
     advice::Advice,
     inventory::Source,
@@ -12,7 +12,7 @@ use crate::domain::{
     text::some_of,
 };
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn not_bound(&self, claim: &'a Claim, pv_name: &str) -> Option<Obstacle> {
         let request = claim.request.as_ref()?;
         let Some(pv) = self.judge.inventory.cluster.pvs.get(pv_name) else {
@@ -26,7 +26,7 @@ impl<'a> Causes<'a> {
         }
         let describe = Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta));
         let mismatch = |why: String| {
-            Some(Cause::PvMismatch.because(format!("it asks for the PV {pv_name}, {why}")).then(describe.clone()))
+            Some(Cause::PvMismatch.because(format!("it asks for the PV {pv_name}, {why}")).advising(describe.clone()))
         };
         match &pv.claim {
             Some(other) if other.key != claim.meta.key => {
@@ -67,7 +67,7 @@ impl<'a> Causes<'a> {
             old.key
         );
         let next = Advice::RebindPv { pv: pv.meta.key.name.clone(), old_uid, claim: claim.meta.key.clone() };
-        Some(Cause::PvRemembersClaim.because(message).then(next))
+        Some(Cause::PvRemembersClaim.because(message).advising(next))
     }
 
     fn pv_is_missing(&self, claim: &Claim, request: &ClaimRequest, pv_name: &str) -> Option<Obstacle> {
@@ -86,21 +86,21 @@ impl<'a> Causes<'a> {
         let lost = |rest: String| Cause::ClaimLost.because(format!("its PV {pv_name} does not exist; {rest}"));
         Some(match disks.as_slice() {
             [] if inventory.lacks(Source::Volumes) => lost("EC2 was not read, so its disk may still be there".into())
-                .then(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta)))
+                .advising(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta)))
                 .ended_by(WayOut::ClaimWithoutDisk),
             [] => lost("no volume's tags say that it was made for that PV".into())
-                .then(Advice::ListSnapshots)
+                .advising(Advice::ListSnapshots)
                 .ended_by(WayOut::ClaimWithoutDisk),
             [disk] => match self.judge.case(&disk.id).pv() {
                 Some(other) => lost(format!("its disk {} now has the PV {}", disk.id, other.meta.name()))
-                    .then(Advice::Describe(Name::of(ObjectKind::Pv, &other.meta)))
+                    .advising(Advice::Describe(Name::of(ObjectKind::Pv, &other.meta)))
                     .ended_by(WayOut::Of(Cause::PvMismatch)),
                 None => lost(format!("its disk {} is still there", disk.id))
-                    .then(Advice::Create(self.manifest_of_lost_pv(claim, request, pv_name, disk))),
+                    .advising(Advice::Create(self.manifest_of_lost_pv(claim, request, pv_name, disk))),
             },
             // Backup tools copy a volume's tags, so only a person can say which disk holds the data.
             several => lost(format!("several disks were made for it: {}", some_of(several.iter().map(|it| &it.id))))
-                .then(Advice::DescribeVolume(several[0].id.clone())),
+                .advising(Advice::DescribeVolume(several[0].id.clone())),
         })
     }
 

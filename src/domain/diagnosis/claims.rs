@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Cause, Causes, Name, ObjectKind, Obstacle,
+    Cause, Diagnoser, Name, ObjectKind, Obstacle,
     obstacle::{self, CLAIM_PROTECTION},
 };
 use crate::domain::{
@@ -14,7 +14,7 @@ use crate::domain::{
 /// A margin for comparing creation times, which are rounded down to the second and come from another host's clock.
 const CREATION_SLACK: Duration = Duration::from_secs(2);
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn of_claim(&self, claim: &'a Claim) -> Option<Obstacle> {
         let inventory = self.judge.inventory;
         let meta = &claim.meta;
@@ -26,7 +26,7 @@ impl<'a> Causes<'a> {
             let message = "its namespace was removed before it was empty, so no controller will delete it; \
                            to finish the job, create the namespace again and then delete it";
             let recreate = Advice::CreateNamespace(meta.key.namespace.clone());
-            return Some(Cause::NamespaceGone.because(message).then(recreate).since(meta.deleted));
+            return Some(Cause::NamespaceGone.because(message).advising(recreate).since(meta.deleted));
         }
         let Some(deleted) = meta.deleted else { return self.of_unbound_claim(claim) };
         let obstacle = self.used_by_pod(claim);
@@ -56,14 +56,14 @@ impl<'a> Causes<'a> {
             None if user.finished => {
                 let obstacle = used("has finished, but keeps the claim until it is deleted");
                 self.advise_retain_first(
-                    obstacle.then(Advice::Delete(pod.clone())).behind(pod),
+                    obstacle.advising(Advice::Delete(pod.clone())).behind(pod),
                     self.judge.volumes_of(user),
                 )
             }
             None => used(
                 "still uses the claim, which goes when that pod does; to keep the data, first set its PV to Retain",
             )
-            .then(Advice::Describe(pod.clone()))
+            .advising(Advice::Describe(pod.clone()))
             .behind(pod),
         })
     }

@@ -29,7 +29,7 @@ use crate::domain::{
 };
 
 /// Finds the obstacle of each object.
-pub struct Causes<'a> {
+pub struct Diagnoser<'a> {
     judge: &'a Judge<'a>,
     /// The minor version of the API server, such as 34 for Kubernetes 1.34.
     minor_version: Option<u32>,
@@ -38,10 +38,10 @@ pub struct Causes<'a> {
     clues: Clues,
     /// The attachment slots in use on each instance. They are counted only once, because that needs a verdict on every
     /// attached volume.
-    slots: OnceCell<BTreeMap<&'a InstanceId, slots::Taken>>,
+    slots: OnceCell<BTreeMap<&'a InstanceId, slots::UsedSlots>>,
 }
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub fn new(judge: &'a Judge<'a>, minor_version: Option<u32>, gaps: Option<Gaps>, clues: Clues) -> Self {
         Self { judge, minor_version, gaps, clues, slots: OnceCell::new() }
     }

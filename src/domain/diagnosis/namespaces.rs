@@ -1,6 +1,6 @@
 //! Why a namespace stays Terminating.
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, obstacle};
 use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
@@ -20,7 +20,7 @@ fn contents<'a>(inventory: &'a Inventory, namespace: &str) -> Vec<(Name, &'a Met
     pods.chain(claims).map(|(kind, meta)| (Name::of(kind, meta), meta)).collect()
 }
 
-impl Causes<'_> {
+impl Diagnoser<'_> {
     pub(super) fn of_namespace(&self, namespace: &Namespace) -> Option<Obstacle> {
         let deleted = namespace.meta.deleted?;
         let name = Name::of(ObjectKind::Namespace, &namespace.meta);
@@ -33,24 +33,24 @@ impl Causes<'_> {
         let holds = format!("it still holds {}", some_of(contents.iter().map(|(name, _)| name)));
 
         let obstacle = if let Some((going, _)) = contents.iter().find(|(_, meta)| meta.deleted.is_some()) {
-            Cause::ContentRemaining.because(holds).then(Advice::Explain(name.clone())).behind(going.clone())
+            Cause::ContentRemaining.because(holds).advising(Advice::Explain(name.clone())).behind(going.clone())
         } else if let Some(failure) = said(&DISCOVERY_FAILED) {
             Cause::ApiUnavailable
                 .because(format!(
                     "Kubernetes cannot tell whether it is empty until an API is repaired or removed: {failure}"
                 ))
-                .then(Advice::ListApiServices)
+                .advising(Advice::ListApiServices)
         } else if let Some(remains) = said(&CONTENT_REMAINS) {
             Cause::ContentRemaining
                 .because(format!("Kubernetes has not been able to empty it: {remains}"))
-                .then(Advice::Describe(name.clone()))
+                .advising(Advice::Describe(name.clone()))
         } else if !contents.is_empty() {
             Cause::ContentRemaining
                 .because(format!(
                     "{holds}, which nothing has begun to delete; if that lasts over a minute, \
                      check that kube-controller-manager runs"
                 ))
-                .then(Advice::CheckControllers)
+                .advising(Advice::CheckControllers)
         } else if namespace.meta.finalizers == ["kubernetes"] {
             obstacle::awaiting_controller("Kubernetes has not yet confirmed that it is empty")
         } else {

@@ -209,7 +209,7 @@ pub struct Obstacle {
 
 impl Obstacle {
     /// Sets the command that a person would run next.
-    pub fn then(self, advice: Advice) -> Self {
+    pub fn advising(self, advice: Advice) -> Self {
         Self { next: Some(advice), ..self }
     }
 
@@ -232,14 +232,14 @@ impl Obstacle {
 
     /// Like `behind`, for an object that has an obstacle of its own. The advice is then to explain that object.
     pub fn deferring_to(self, link: Name) -> Self {
-        self.then(Advice::Explain(link.clone())).behind(link)
+        self.advising(Advice::Explain(link.clone())).behind(link)
     }
 }
 
 pub fn awaiting_controller(what: &str) -> Obstacle {
     Cause::AwaitingController
         .because(format!("{what}; if that lasts over a minute, check that kube-controller-manager runs"))
-        .then(Advice::CheckControllers)
+        .advising(Advice::CheckControllers)
 }
 
 /// The obstacle of an object that is being deleted, and that only its finalizers keep.
@@ -256,7 +256,7 @@ pub fn finalizers(name: &Name, finalizers: &[Symbol]) -> Obstacle {
         pending.join(", "),
         owner_of(first)
     );
-    Cause::Finalizer.because(message).then(Advice::Describe(name.clone()))
+    Cause::Finalizer.because(message).advising(Advice::Describe(name.clone()))
 }
 
 fn owner_of(finalizer: &str) -> &'static str {

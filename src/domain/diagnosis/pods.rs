@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, obstacle};
 use crate::domain::{
     advice::Advice,
     model::{InstanceId, InstanceState, Node, Pod, Timestamp, VolumeId},
@@ -16,7 +16,7 @@ pub fn deletion_asked(pod: &Pod) -> Option<Timestamp> {
     pod.meta.deleted?.checked_sub(Duration::from_secs(pod.deletion_grace.into())).ok()
 }
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn of_pod(&self, pod: &'a Pod) -> Option<Obstacle> {
         match (pod.meta.deleted, &pod.node) {
             (Some(deadline), _) => Some(self.terminating(pod, deadline).since(deletion_asked(pod))),
@@ -38,7 +38,7 @@ impl<'a> Causes<'a> {
                 "its Node {name} no longer exists; kube-controller-manager deletes such pods within about a minute, \
                  so if it stays, check that it runs"
             );
-            return Cause::NodeGone.because(message).then(Advice::CheckControllers);
+            return Cause::NodeGone.because(message).advising(Advice::CheckControllers);
         };
         match &node.instance {
             Some(instance) if judge.is_down(instance) => self.on_down_host(pod, node, instance),
@@ -56,7 +56,7 @@ impl<'a> Causes<'a> {
                      look in the kubelet's log there for a container that will not die or a mount that is busy",
                     self.time_since(deadline)
                 ))
-                .then(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta))),
+                .advising(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta))),
         }
     }
 
@@ -70,15 +70,15 @@ impl<'a> Causes<'a> {
         };
         if self.minor_version.is_none_or(|minor| minor < OUT_OF_SERVICE_SINCE) {
             let force = Advice::ForceDelete(Name::of(ObjectKind::Pod, &pod.meta));
-            let obstacle = down("nothing runs there, so it is safe to force").then(force);
+            let obstacle = down("nothing runs there, so it is safe to force").advising(force);
             self.advise_retain_first(obstacle, self.judge.volumes_of(pod))
         } else if node.out_of_service {
             down("the Node is tainted out-of-service, so check that kube-controller-manager runs")
-                .then(Advice::CheckControllers)
+                .advising(Advice::CheckControllers)
         } else {
             let undo = if state == InstanceState::Stopped { " (remove it if the instance comes back)" } else { "" };
             let obstacle = down(&format!("the out-of-service taint frees the Node's pods and volumes{undo}"))
-                .then(Advice::TaintOutOfService(name.into()));
+                .advising(Advice::TaintOutOfService(name.into()));
             let volumes = self.judge.inventory.account.volumes.values();
             let attached = volumes.filter(|it| it.attachment_to(instance).is_some()).map(|it| &it.id);
             self.advise_retain_first(obstacle, attached.chain(self.judge.volumes_of(pod)))
@@ -99,7 +99,7 @@ impl<'a> Causes<'a> {
             obstacle.message,
             pv.meta.name()
         );
-        Obstacle { message, ..obstacle.then(Advice::RetainPv(pv.meta.key.name.clone())) }
+        Obstacle { message, ..obstacle.advising(Advice::RetainPv(pv.meta.key.name.clone())) }
     }
 
     fn on_unreachable_node(&self, node: &Node) -> Obstacle {
@@ -115,7 +115,7 @@ impl<'a> Causes<'a> {
             "{name} is not Ready, but {host}, so the pod may still be writing; do not force it: \
              bring the node back, or stop the instance"
         );
-        Cause::NodeUnreachable.because(message).then(match &node.instance {
+        Cause::NodeUnreachable.because(message).advising(match &node.instance {
             Some(id) => Advice::DescribeInstanceStatus(id.clone()),
             None => Advice::Describe(Name::new(ObjectKind::Node, name)),
         })

@@ -1,6 +1,6 @@
 //! Why a claim that names no PV gets no disk.
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, WayOut, obstacle};
 use crate::domain::{
     advice::Advice,
     model::{
@@ -11,7 +11,7 @@ use crate::domain::{
 /// The provisioner of a class whose PVs are all made by hand.
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn not_provisioned(
         &self,
         claim: &'a Claim,
@@ -34,18 +34,20 @@ impl<'a> Causes<'a> {
         {
             let message = format!("the scheduler chose the Node {node} for its disk, and that Node no longer exists");
             return Some(
-                Cause::SelectedNodeGone.because(message).then(Advice::SelectNode(claim.meta.key.clone(), None)),
+                Cause::SelectedNodeGone.because(message).advising(Advice::SelectNode(claim.meta.key.clone(), None)),
             );
         }
         let is_class_missing = class.is_none() && self.clues.has_all(ClueKind::StorageClass);
         if let Some(error) = self.provisioning_error(claim, class) {
             let next = if is_class_missing { Advice::ListStorageClasses } else { Advice::Describe(name) };
             let message = format!("its disk could not be made: \"{error}\"");
-            return Some(Cause::ProvisioningFailed.because(message).then(next).blaming(class_name));
+            return Some(Cause::ProvisioningFailed.because(message).advising(next).blaming(class_name));
         }
         if is_class_missing && !class_name.is_empty() {
             let message = format!("it asks for the StorageClass {class_name}, which does not exist");
-            return Some(Cause::NoStorageClass.because(message).then(Advice::ListStorageClasses).blaming(class_name));
+            return Some(
+                Cause::NoStorageClass.because(message).advising(Advice::ListStorageClasses).blaming(class_name),
+            );
         }
         // Healthy provisioning shows no progress in its first seconds, so the checks below wait until the pod has
         // waited long.
@@ -68,7 +70,7 @@ impl<'a> Causes<'a> {
                     pod.unschedulable.as_ref().is_none_or(|why| why.contains("PersistentVolumeClaim"));
                 let message =
                     format!("it is not bound, and no provisioner has been asked for a disk of the class {class_name}");
-                is_about_claims.then(|| Cause::Unknown.because(message).then(Advice::Describe(name)))
+                is_about_claims.then(|| Cause::Unknown.because(message).advising(Advice::Describe(name)))
             }),
         }
     }
@@ -94,7 +96,7 @@ impl<'a> Causes<'a> {
             None if has_default => "it names no StorageClass, and was made before the cluster had a default one",
             None => "it names no StorageClass, and has been given no default one",
         };
-        Cause::NoStorageClass.because(format!("{why}, so nothing makes its disk")).then(Advice::ListStorageClasses)
+        Cause::NoStorageClass.because(format!("{why}, so nothing makes its disk")).advising(Advice::ListStorageClasses)
     }
 
     fn provisioner_is_silent(&self, provisioner: &str) -> Obstacle {
@@ -102,11 +104,15 @@ impl<'a> Causes<'a> {
         let is_csi = provisioner != IN_TREE_DRIVER;
         if is_csi && !nodes.is_empty() && nodes.values().all(|node| !node.drivers.contains_key(provisioner)) {
             let message = format!("the CSI driver {provisioner} should make its disk, but no node runs that driver");
-            return Cause::NoDriver.because(message).then(Advice::ListDriverPods).blaming(provisioner);
+            return Cause::NoDriver.because(message).advising(Advice::ListDriverPods).blaming(provisioner);
         }
         let message = format!("Kubernetes has asked {provisioner} for its disk, but no PV has been created");
         let next = if is_csi { Advice::ListDriverPods } else { Advice::CheckControllers };
-        Cause::AwaitingProvisioner.because(message).then(next).ended_by(WayOut::StartProvisioner).blaming(provisioner)
+        Cause::AwaitingProvisioner
+            .because(message)
+            .advising(next)
+            .ended_by(WayOut::StartProvisioner)
+            .blaming(provisioner)
     }
 
     /// The disk of a `WaitForFirstConsumer` class is made only once the scheduler has chosen a Node.
@@ -117,7 +123,7 @@ impl<'a> Causes<'a> {
                  and so bypassed the scheduler"
             );
             let next = Advice::SelectNode(claim.meta.key.clone(), Some(node.clone()));
-            return Some(Cause::SchedulerBypassed.because(message).then(next));
+            return Some(Cause::SchedulerBypassed.because(message).advising(next));
         }
         let refusal = pod.unschedulable.as_ref()?;
         if let Some(obstacle) = self.scheduler_finds_no_slot(pod, None) {
@@ -125,6 +131,6 @@ impl<'a> Causes<'a> {
         }
         let is_about_disks = refusal.contains("persistent volumes to bind") || refusal.contains("enough free storage");
         let message = format!("no Node that can take the pod is in a zone that its StorageClass allows: \"{refusal}\"");
-        is_about_disks.then(|| Cause::NoNodeFits.because(message).then(Advice::ListNodesByZone))
+        is_about_disks.then(|| Cause::NoNodeFits.because(message).advising(Advice::ListNodesByZone))
     }
 }

@@ -1,6 +1,6 @@
 //! Why a PV or its volume stays, once Kubernetes has been asked, or has decided, to delete it.
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut, obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, WayOut, obstacle};
 use crate::domain::text::some_of;
 use crate::domain::{
     advice::Advice,
@@ -9,7 +9,7 @@ use crate::domain::{
     stored::mark::Mark,
 };
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn of_pv(&self, pv: &'a Pv) -> Option<Obstacle> {
         let deleted = pv.meta.deleted;
         if pv.is_released() {
@@ -40,8 +40,8 @@ impl<'a> Causes<'a> {
         let describe = Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta));
         let left_to_provisioner = |state: &str, usual_wait: &str| {
             self.attachment_remaining(pv).unwrap_or_else(|| match pv.why_no_provisioner_takes_it() {
-                Some(why) => Cause::NoDeleter.because(format!("{state}, but {why}")).then(describe.clone()),
-                None => Cause::AwaitingProvisioner.because(format!("{state}, {usual_wait}")).then(describe.clone()),
+                Some(why) => Cause::NoDeleter.because(format!("{state}, but {why}")).advising(describe.clone()),
+                None => Cause::AwaitingProvisioner.because(format!("{state}, {usual_wait}")).advising(describe.clone()),
             })
         };
         let case = match &pv.volume {
@@ -56,7 +56,7 @@ impl<'a> Causes<'a> {
                 .because(format!(
                     "{keeper} names {id} too, and wants it kept; set this PV to Retain to save it from the provisioner"
                 ))
-                .then(Advice::RetainPv(pv.meta.key.name.clone()));
+                .advising(Advice::RetainPv(pv.meta.key.name.clone()));
         }
         if let Some(obstacle) = verdict.holds.first().map(|hold| held(&case, hold)) {
             return obstacle;
@@ -83,7 +83,7 @@ impl<'a> Causes<'a> {
         let record = self.judge.index.attachments_by_pv.get(pv.meta.name()).first()?;
         let name = Name::of(ObjectKind::VolumeAttachment, &record.meta);
         let message = format!("{name} still ties it to {}, and must be deleted first", record.node);
-        Some(Cause::AttachmentRemaining.because(message).then(Advice::Describe(name.clone())).behind(name))
+        Some(Cause::AttachmentRemaining.because(message).advising(Advice::Describe(name.clone())).behind(name))
     }
 
     /// The obstacle of an untracked volume or a stale attachment. These orphans have no released PV to show it for
@@ -116,7 +116,7 @@ fn bound_to(claim: &Claim) -> Obstacle {
         }
         None => Cause::BoundToClaim
             .because(format!("claim {key} is still bound to it; it keeps working, and goes when that claim does"))
-            .then(Advice::Describe(name.clone()))
+            .advising(Advice::Describe(name.clone()))
             .behind(name),
     }
 }

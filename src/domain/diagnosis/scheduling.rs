@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle};
 use crate::domain::{
     advice::Advice,
     judge::Case,
@@ -28,7 +28,7 @@ pub(super) fn zones_of(case: &Case) -> BTreeSet<String> {
     standbys.chain([&volume.shape.zone]).map(ToString::to_string).collect()
 }
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn not_scheduled(&self, pod: &'a Pod, cases: &[Case<'a>]) -> Option<Obstacle> {
         let mut placed = Vec::from_iter(cases.iter().map(|case| (case, zones_of(case))));
         placed.retain(|(_, zones)| !zones.is_empty());
@@ -38,7 +38,7 @@ impl<'a> Causes<'a> {
             let places = placed.iter().map(|(case, zones)| format!("{} is in {}", case.id, some_of(zones)));
             let message = format!("no Node can take all of its disks: {}", Vec::from_iter(places).join(", "));
             return Some(
-                Cause::ZoneConflict.because(message).then(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta))),
+                Cause::ZoneConflict.because(message).advising(Advice::Describe(Name::of(ObjectKind::Pod, &pod.meta))),
             );
         }
 
@@ -52,7 +52,7 @@ impl<'a> Causes<'a> {
         if usable.is_empty() && has_zone_labels {
             let lack = if there.is_empty() { "has no Node" } else { "has only Nodes that are cordoned or not Ready" };
             let obstacle = Cause::NoNodeInZone.because(format!("{in_zone}, which {lack}"));
-            return Some(obstacle.then(Advice::ListNodesByZone).blaming(zone));
+            return Some(obstacle.advising(Advice::ListNodesByZone).blaming(zone));
         }
 
         // Until the scheduler has refused the pod, it may be about to take it.
@@ -61,7 +61,7 @@ impl<'a> Causes<'a> {
             |driver: &&str| !usable.is_empty() && usable.iter().all(|node| self.lacks_driver(node.meta.name(), driver));
         if let Some(driver) = cases.iter().filter_map(|case| self.csi_driver_of(case)).find(is_missing) {
             let message = format!("{in_zone}, where no Node runs its CSI driver {driver}");
-            return Some(Cause::NoDriver.because(message).then(Advice::ListDriverPods).blaming(driver));
+            return Some(Cause::NoDriver.because(message).advising(Advice::ListDriverPods).blaming(driver));
         }
         if let Some(obstacle) = self.scheduler_finds_no_slot(pod, Some(&usable)) {
             return Some(obstacle);
@@ -77,7 +77,7 @@ impl<'a> Causes<'a> {
         }
         let is_about_disks = AFFINITY_REFUSALS.iter().any(|words| refusal.contains(words));
         let message = format!("{in_zone}, and none of the Nodes there fits both the pod and its PV: \"{refusal}\"");
-        is_about_disks.then(|| Cause::NoNodeFits.because(message).then(Advice::ListNodesByZone).blaming(zone))
+        is_about_disks.then(|| Cause::NoNodeFits.because(message).advising(Advice::ListNodesByZone).blaming(zone))
     }
 
     /// The CSI driver that attaches the volume. None if Kubernetes' own in-tree driver may do that.
@@ -107,7 +107,7 @@ pub(super) fn used_by(user: &Pod, situation: String) -> Obstacle {
     match user.meta.deleted {
         Some(_) => blocked("is Terminating").deferring_to(name.clone()),
         None => blocked("uses it; an EBS volume serves one node at a time")
-            .then(Advice::Describe(name.clone()))
+            .advising(Advice::Describe(name.clone()))
             .behind(name.clone()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cause, Causes, Obstacle, WayOut};
+use super::{Cause, Diagnoser, Obstacle, WayOut};
 use crate::domain::{
     advice::{Advice, SweepOrder},
     inventory::Source,
@@ -17,7 +17,7 @@ const ATTACHER_REFUSALS: [&str; 5] =
 
 /// The slots of one instance that the cluster's volumes hold.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Taken {
+pub struct UsedSlots {
     /// The slots that all volumes hold, not counting the root disk.
     all: usize,
     /// The slots that orphans hold, which nothing on the node uses.
@@ -31,7 +31,7 @@ pub(super) fn is_about_slots(attach_error: &str) -> bool {
     ATTACHER_REFUSALS.iter().any(|words| error.contains(words))
 }
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     /// The obstacle if the scheduler says that no Node has a free attachment slot. `candidates` are the Nodes that the
     /// pod's disks allow, or None if they allow any Node.
     pub(super) fn scheduler_finds_no_slot(&self, pod: &Pod, candidates: Option<&[&'a Node]>) -> Option<Obstacle> {
@@ -56,7 +56,7 @@ impl<'a> Causes<'a> {
             let finding =
                 if is_known { "no orphan holds a slot there" } else { "EC2 was not read, so orphans may hold some" };
             let obstacle = Cause::NoSlot.because(format!("{situation}; {finding}")).ended_by(WayOut::AddSlots);
-            return obstacle.then(if is_known { Advice::ListNodesByZone } else { Advice::Audit });
+            return obstacle.advising(if is_known { Advice::ListNodesByZone } else { Advice::Audit });
         }
         let places = crowded.iter().map(|(node, taken)| match self.limit_of(node) {
             Some(limit) => format!("{} of {limit} on {}", taken.orphans, node.meta.name()),
@@ -73,7 +73,7 @@ impl<'a> Causes<'a> {
             )
         };
         let message = format!("{situation}; orphans hold {} ({}); {cure}", count(orphans, "slot"), some_of(places));
-        Cause::NoSlot.because(message).then(next).ended_by(WayOut::FreeSlotsOfOrphans)
+        Cause::NoSlot.because(message).advising(next).ended_by(WayOut::FreeSlotsOfOrphans)
     }
 
     fn limit_of(&self, node: &Node) -> Option<usize> {
@@ -81,13 +81,13 @@ impl<'a> Causes<'a> {
         CSI_DRIVERS.iter().find_map(|driver| *drivers.get(*driver)?)
     }
 
-    fn taken_on(&self, node: &Node) -> Taken {
+    fn taken_on(&self, node: &Node) -> UsedSlots {
         let slots = self.slots.get_or_init(|| self.count_slots());
         node.instance.as_ref().and_then(|instance| slots.get(instance)).copied().unwrap_or_default()
     }
 
-    fn count_slots(&self) -> BTreeMap<&'a InstanceId, Taken> {
-        let mut slots = BTreeMap::<_, Taken>::new();
+    fn count_slots(&self) -> BTreeMap<&'a InstanceId, UsedSlots> {
+        let mut slots = BTreeMap::<_, UsedSlots>::new();
         for case in self.judge.volume_ids().into_iter().map(|id| self.judge.case(id)) {
             if case.attachments().is_empty() {
                 continue;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cause, Causes, Name, ObjectKind, Obstacle, WayOut};
+use super::{Cause, Diagnoser, Name, ObjectKind, Obstacle, WayOut};
 use crate::domain::{
     advice::Advice,
     inventory::{Absence, Cluster},
@@ -38,7 +38,7 @@ pub(super) fn is_missing_from(case: &Case, node: &str) -> bool {
     case.volume.is_some() && !case.attachments().iter().any(|attachment| may_be_there(attachment.instance.as_ref()))
 }
 
-impl<'a> Causes<'a> {
+impl<'a> Diagnoser<'a> {
     pub(super) fn cannot_start(&self, pod: &'a Pod) -> Option<Obstacle> {
         if pod.node.is_none()
             && let Some(obstacle) = self.claim_is_terminating(pod)
@@ -113,7 +113,7 @@ impl<'a> Causes<'a> {
             message += &format!("; {pv} was made for a claim of that name");
             next = Advice::Describe(pv);
         }
-        Some(Cause::ClaimMissing.because(message).then(next))
+        Some(Cause::ClaimMissing.because(message).advising(next))
     }
 
     fn claim_is_terminating(&self, pod: &Pod) -> Option<Obstacle> {
@@ -130,7 +130,7 @@ impl<'a> Causes<'a> {
     fn names_no_volume(&self, pod: &'a Pod) -> Option<Obstacle> {
         let pv = self.pvs_of(pod).find(|pv| pv.volume.is_none() && !pv.is_node_local())?;
         let message = format!("its PV {} has the handle {:?}, which is not a volume id", pv.meta.name(), pv.handle);
-        Some(Cause::VolumeLost.because(message).then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
+        Some(Cause::VolumeLost.because(message).advising(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
     }
 
     /// The obstacle of a pod that has started, and so has mounted its disks, but has lost this one since.
@@ -158,7 +158,7 @@ impl<'a> Causes<'a> {
             case.id
         );
         let next = self.unless_from_files(Advice::Delete(Name::of(ObjectKind::Pod, &pod.meta)), case);
-        Some(Cause::NotAttached.because(message).then(next).ended_by(WayOut::RestartPodWithoutDisk))
+        Some(Cause::NotAttached.because(message).advising(next).ended_by(WayOut::RestartPodWithoutDisk))
     }
 
     /// Returns `cure`, unless the inventory comes from saved listings. Those were not all made at the same moment, so a
@@ -183,5 +183,5 @@ fn volume_lost(case: &Case) -> Option<Obstacle> {
         _ => return None,
     };
     let message = format!("its PV {} names {}, {fate}", pv.meta.name(), case.id);
-    Some(Cause::VolumeLost.because(message).then(Advice::ListSnapshots))
+    Some(Cause::VolumeLost.because(message).advising(Advice::ListSnapshots))
 }

@@ -11,7 +11,7 @@ mod writes;
 pub use plan::{Plan, Request, Site};
 pub use remains::{LeftBehind, Remains};
 pub use steps::{Status, StepName, StepRecord};
-pub use writes::{Change, Write};
+pub use writes::{DrillChange, Write};
 
 use crate::domain::{
     judge::Case,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Change, LABEL, Write};
+use super::{DrillChange, LABEL, Write};
 use crate::domain::{
     judge::Judge,
     model::{
@@ -92,13 +92,13 @@ impl<'a> Remains<'a> {
             return if claim.meta.deleted.is_none() { vec![Write::delete_claim(claim)] } else { Vec::new() };
         }
         let mut changes = Vec::new();
-        changes.extend(self.volumes.iter().filter_map(|volume| self.next_for_volume(volume)).map(Change::Cloud));
+        changes.extend(self.volumes.iter().filter_map(|volume| self.next_for_volume(volume)).map(DrillChange::Cloud));
         // A PV and a snapshot are how the next drill would recognise a volume, so they go after it.
         let has_volume = |pv: &Pv| self.volumes.iter().any(|volume| pv.volume.as_ref() == Some(&volume.id));
-        changes.extend(self.pvs.iter().filter(|pv| !has_volume(pv)).map(|pv| Change::Cluster(next_for_pv(pv))));
+        changes.extend(self.pvs.iter().filter(|pv| !has_volume(pv)).map(|pv| DrillChange::Cluster(next_for_pv(pv))));
         if self.volumes.iter().all(|volume| !volume.tags.contains_key(tags::RESTORED_FROM)) {
             let ids = self.snapshots.iter().map(|backup| backup.snapshot.id.clone());
-            changes.extend(ids.map(|snapshot| Change::Cloud(CloudChange::DeleteSnapshot { snapshot })));
+            changes.extend(ids.map(|snapshot| DrillChange::Cloud(CloudChange::DeleteSnapshot { snapshot })));
         }
         changes.into_iter().map(Write).collect()
     }

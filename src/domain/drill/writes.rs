@@ -7,16 +7,16 @@ use crate::domain::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Write(pub(super) Change);
+pub struct Write(pub(super) DrillChange);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Change {
+pub enum DrillChange {
     Cloud(CloudChange),
     Cluster(ClusterChange),
 }
 
 impl Write {
-    pub fn change(&self) -> &Change {
+    pub fn change(&self) -> &DrillChange {
         &self.0
     }
 
@@ -24,7 +24,7 @@ impl Write {
     pub fn volume(&self) -> Option<&VolumeId> {
         use CloudChange::{AttachVolume, DeleteVolume, DetachVolume};
         match &self.0 {
-            Change::Cloud(AttachVolume { volume, .. } | DetachVolume { volume, .. } | DeleteVolume { volume }) => {
+            DrillChange::Cloud(AttachVolume { volume, .. } | DetachVolume { volume, .. } | DeleteVolume { volume }) => {
                 Some(volume)
             }
             _ => None,
@@ -41,7 +41,7 @@ impl Write {
     }
 
     fn claim(plan: &Plan, selected_node: Option<Symbol>, volume_name: Option<Symbol>) -> Self {
-        Self(Change::Cluster(ClusterChange::CreateClaim {
+        Self(DrillChange::Cluster(ClusterChange::CreateClaim {
             claim: plan.claim.clone(),
             label: LABEL,
             storage_class: plan.storage_class.clone(),
@@ -52,25 +52,25 @@ impl Write {
     }
 
     pub fn delete_claim(claim: &Claim) -> Self {
-        Self(Change::Cluster(ClusterChange::Delete { object: claim.meta.reference(Kind::PersistentVolumeClaim) }))
+        Self(DrillChange::Cluster(ClusterChange::Delete { object: claim.meta.reference(Kind::PersistentVolumeClaim) }))
     }
 
     pub fn attach(volume: &Volume, site: &Site) -> Self {
         let (volume, instance, device) = (volume.id.clone(), site.instance.clone(), site.device.clone());
-        Self(Change::Cloud(CloudChange::AttachVolume { volume, instance, device }))
+        Self(DrillChange::Cloud(CloudChange::AttachVolume { volume, instance, device }))
     }
 
     pub fn detach(volume: &Volume, site: &Site) -> Self {
         let (volume, instance) = (volume.id.clone(), site.instance.clone());
-        Self(Change::Cloud(CloudChange::DetachVolume { volume, instance, force: false }))
+        Self(DrillChange::Cloud(CloudChange::DetachVolume { volume, instance, force: false }))
     }
 
     pub fn delete_volume(volume: &Volume) -> Self {
-        Self(Change::Cloud(CloudChange::DeleteVolume { volume: volume.id.clone() }))
+        Self(DrillChange::Cloud(CloudChange::DeleteVolume { volume: volume.id.clone() }))
     }
 
     /// The very call that the restore has made. Its snapshot is new, so that call had the first client token.
     pub fn repeat_restore(blueprint: &Blueprint) -> Self {
-        Self(Change::Cloud(blueprint.create_volume(1)))
+        Self(DrillChange::Cloud(blueprint.create_volume(1)))
     }
 }

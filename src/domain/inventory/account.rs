@@ -39,12 +39,12 @@ pub struct Account {
     pub snapshots: BTreeMap<VolumeId, Vec<SafetySnapshot>>,
     pub writes: WriteEvidence,
     /// What CloudWatch has answered about the last use of each idle claim's volume.
-    pub testimonies: BTreeMap<VolumeId, Testimony>,
+    pub last_use_answers: BTreeMap<VolumeId, LastUseAnswer>,
 }
 
 /// CloudWatch's answer to the question whether an idle claim's volume was attached within some time.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Testimony {
+pub struct LastUseAnswer {
     pub asked: Timestamp,
     /// The end of the last period in which the volume was attached, if there is one. The error says why CloudWatch gave
     /// no complete answer.
@@ -85,7 +85,7 @@ impl Account {
             unread_instances: BTreeMap::new(),
             snapshots: BTreeMap::new(),
             writes: WriteEvidence::default(),
-            testimonies: BTreeMap::new(),
+            last_use_answers: BTreeMap::new(),
         }
     }
 
@@ -131,8 +131,8 @@ impl Account {
         }
         // A listing does not ask CloudWatch, so CloudWatch's earlier answers are kept.
         self.writes = std::mem::take(&mut from.writes);
-        self.testimonies = std::mem::take(&mut from.testimonies);
-        self.testimonies.retain(|id, _| self.volumes.contains_key(id));
+        self.last_use_answers = std::mem::take(&mut from.last_use_answers);
+        self.last_use_answers.retain(|id, _| self.volumes.contains_key(id));
         self.writes.last.retain(|id, _| self.volumes.get(id).is_some_and(|volume| !volume.attachments.is_empty()));
     }
 

@@ -17,7 +17,7 @@ use std::{
     rc::Rc,
 };
 
-pub use account::{Absence, Account, Testimony, WriteEvidence};
+pub use account::{Absence, Account, LastUseAnswer, WriteEvidence};
 pub use advisory::{Advisory, Content, KnownUses, LastAttached, OtherSnapshot, SnapshotUses};
 pub use clues::Clues;
 pub use cluster::{Cluster, within};

@@ -29,7 +29,7 @@ impl<'a> Case<'a> {
 
     /// Fails if the volume's claim is in use, or is not a claim that the janitor can delete. Holds are checked later.
     pub(super) fn check_claim_is_unused(&self) -> Result<(), Finding> {
-        let explain = |finding: Finding| finding.then(Advice::Explain(Name::new(ObjectKind::Volume, self.id)));
+        let explain = |finding: Finding| finding.advising(Advice::Explain(Name::new(ObjectKind::Volume, self.id)));
         let [pv] = self.pvs else {
             return Err(explain(Reason::Contested.because("more than one PV names its volume")));
         };
@@ -143,7 +143,7 @@ pub(super) fn another_claim(case: &Case) -> Option<Finding> {
     let own = case.own_claim().map(|claim| &claim.meta.uid);
     let key = &case.claims().find(|claim| Some(&claim.meta.uid) != own)?.meta.key;
     let finding = Reason::ClaimExists.because(format!("another claim, {key}, asks for its PV"));
-    Some(finding.then(Advice::Describe(Name::at(ObjectKind::Claim, key))))
+    Some(finding.advising(Advice::Describe(Name::at(ObjectKind::Claim, key))))
 }
 
 pub(super) fn kept_by_owner(case: &Case) -> Option<Finding> {
@@ -154,7 +154,7 @@ pub(super) fn kept_by_owner(case: &Case) -> Option<Finding> {
     } else {
         Name::of(ObjectKind::Namespace, &namespace.filter(|namespace| namespace.wishes.keep)?.meta)
     };
-    Some(Reason::Keep.because(format!("{name} has the annotation {}", tags::KEEP)).then(Advice::Describe(name)))
+    Some(Reason::Keep.because(format!("{name} has the annotation {}", tags::KEEP)).advising(Advice::Describe(name)))
 }
 
 pub(super) fn owned(case: &Case) -> Option<Finding> {
@@ -162,7 +162,7 @@ pub(super) fn owned(case: &Case) -> Option<Finding> {
     let owner = claim.foreign_owner.as_ref()?;
     let finding =
         Reason::Owned.because(format!("claim {} belongs to {owner}, which may need it again", claim.meta.key));
-    Some(finding.then(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta))))
+    Some(finding.advising(Advice::Describe(Name::of(ObjectKind::Claim, &claim.meta))))
 }
 
 /// Holds a claim whose workload should have a pod. That pod may be about to start, or a quota may be refusing it.
@@ -172,5 +172,5 @@ pub(super) fn wanted_by_workload(case: &Case) -> Option<Finding> {
     let workload = case.workloads_naming(claim).find(|it| it.wants_a_pod()).or(set.map(|(set, _)| set))?;
     let (kind, key) = (workload.kind, &workload.meta.key);
     let finding = Reason::NamedByWorkload.because(format!("{kind:?} {key} should have a pod that uses its claim"));
-    Some(finding.then(Advice::DescribeWorkload(kind, key.clone())))
+    Some(finding.advising(Advice::DescribeWorkload(kind, key.clone())))
 }

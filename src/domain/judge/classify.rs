@@ -38,7 +38,7 @@ impl<'a> Case<'a> {
         if let Some(owner) = self.other_account() {
             let finding =
                 Reason::OtherAccount.because(format!("account {owner} owns it, and only shares it with this one"));
-            return Err(finding.then(Advice::DescribeVolume(self.id.clone())));
+            return Err(finding.advising(Advice::DescribeVolume(self.id.clone())));
         }
         let class = class?;
         let templates = |source| matches!(source, Source::Objects(kind) if Kind::WORKLOADS.contains(&kind));
@@ -47,7 +47,7 @@ impl<'a> Case<'a> {
         }
         if let Some(host) = self.unread_host() {
             let finding = Reason::Unreadable.because(format!("cannot be judged without reading the instance {host}"));
-            return Err(finding.then(Advice::DescribeInstance(host.clone())));
+            return Err(finding.advising(Advice::DescribeInstance(host.clone())));
         }
         Ok(class)
     }
@@ -55,7 +55,7 @@ impl<'a> Case<'a> {
     /// The finding `unreadable`, if a source for which `is_needed` is true could not be read.
     pub(super) fn unreadable(&self, is_needed: impl Fn(Source) -> bool) -> Option<Finding> {
         let source = self.judge.inventory.unknown().find(|source| is_needed(*source))?;
-        Some(Reason::Unreadable.because(format!("cannot be judged without reading {source}")).then(Advice::Doctor))
+        Some(Reason::Unreadable.because(format!("cannot be judged without reading {source}")).advising(Advice::Doctor))
     }
 
     /// The volume's class. If the volume is not an orphan, the error says what it is instead.
@@ -121,7 +121,7 @@ impl<'a> Case<'a> {
             (Some(Absence::Gone), None) if released => Ok(Class::Vanished),
             (Some(Absence::Gone), None) => Err(Reason::Lost
                 .because("a PV still wants it, but EC2 has no such volume")
-                .then(Advice::History(self.id.clone()))),
+                .advising(Advice::History(self.id.clone()))),
             (absence, _) if released || (absence == Some(Absence::Unlisted) && !in_doubt) || self.has_mark() => {
                 Err(Reason::Unconfirmed.because("EC2 has not listed it, and has not said that it is gone"))
             }
@@ -243,14 +243,14 @@ impl<'a> Case<'a> {
                 .because(format!(
                     "it is detached, but the provisioner will not delete it while VolumeAttachment {name} exists; with released.action: delete the janitor clears both"
                 ))
-                .then(Advice::Describe(Name::of(ObjectKind::VolumeAttachment, &record.meta)));
+                .advising(Advice::Describe(Name::of(ObjectKind::VolumeAttachment, &record.meta)));
         }
         let describe = Advice::Describe(Name::of(ObjectKind::Pv, &self.pvs[0].meta));
         let message = match self.pvs.iter().find_map(|pv| pv.why_no_provisioner_takes_it()) {
             Some(why) => format!("it is detached, but {why}; set released.action to delete"),
             None => "it is detached, and Kubernetes' provisioner should now delete it".into(),
         };
-        reason.because(message).then(describe)
+        reason.because(message).advising(describe)
     }
 
     /// A finalizer that the janitor may not remove, and that blocks the next object to clear. VolumeAttachments are
@@ -269,7 +269,7 @@ impl<'a> Case<'a> {
         let message = format!(
             "the volume is gone, but {name} waits for the finalizer {finalizer}, which the janitor does not remove"
         );
-        Some(Reason::BlockedByFinalizer.because(message).then(Advice::Describe(name)))
+        Some(Reason::BlockedByFinalizer.because(message).advising(Advice::Describe(name)))
     }
 }
 
@@ -295,5 +295,5 @@ pub fn doubt_about(pv: &Pv) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
+    Some(finding.advising(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta))))
 }

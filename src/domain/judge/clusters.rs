@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::domain::{
     inventory::{Census, Inventory, Neighbours, NotRead, UnreadContext, User},
     model::{InstanceId, InstanceState, VolumeId, tags},
-    policy::Terms,
+    policy::DiscardOptions,
 };
 
 /// What is known about whether a cluster still exists.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum ClusterStatus {
     /// The cluster was read. The number is its index in `Neighbours::read`.
     Read(usize),
     /// The cluster was not read, and it is alive or nothing can show that it is gone. The text is the evidence.
@@ -20,8 +20,8 @@ pub enum Standing {
     Gone,
 }
 
-/// The standing of every cluster that a volume, a snapshot, a live instance, a VPC, EKS or the order names.
-pub fn standings(inventory: &Inventory, terms: &Terms) -> BTreeMap<String, Standing> {
+/// The status of every cluster that a volume, a snapshot, a live instance, a VPC, EKS or the order names.
+pub fn cluster_statuses(inventory: &Inventory, terms: &DiscardOptions) -> BTreeMap<String, ClusterStatus> {
     let no_census = Census::default();
     let census = inventory.others.census.as_deref().unwrap_or(&no_census);
     let evidence = Evidence::gather(inventory, census);
@@ -128,26 +128,28 @@ impl<'a> Evidence<'a> {
         hosts.flat_map(|host| &host.clusters).map(|name| name.as_str()).collect()
     }
 
-    fn standing_of(&self, name: &str, terms: &Terms) -> Standing {
+    fn standing_of(&self, name: &str, terms: &DiscardOptions) -> ClusterStatus {
         if let Some(proof) = self.proof_of_life(name) {
             return match (self.surely_read_as(name), self.sign_of_second_cluster(name)) {
-                (Some(place), None) => Standing::Read(place),
-                (Some(_), Some(sign)) => Standing::Unread(sign),
-                (None, _) => Standing::Unread(proof),
+                (Some(place), None) => ClusterStatus::Read(place),
+                (Some(_), Some(sign)) => ClusterStatus::Unread(sign),
+                (None, _) => ClusterStatus::Unread(proof),
             };
         }
         if let Some(place) = self.perhaps_read_as(name) {
-            return Standing::Read(place);
+            return ClusterStatus::Read(place);
         }
         if let Some(doubt) = self.doubt_from_contexts(name, terms) {
-            return Standing::Unread(doubt);
+            return ClusterStatus::Unread(doubt);
         }
         if !self.census.is_complete {
-            return Standing::Unread("without a list of EKS clusters and of VPCs, no cluster counts as gone".into());
+            return ClusterStatus::Unread(
+                "without a list of EKS clusters and of VPCs, no cluster counts as gone".into(),
+            );
         }
         match self.sign_of_life(name, terms) {
-            Some(sign) if !terms.is_gone => Standing::Dormant(sign),
-            _ => Standing::Gone,
+            Some(sign) if !terms.is_gone => ClusterStatus::Dormant(sign),
+            _ => ClusterStatus::Gone,
         }
     }
 
@@ -202,7 +204,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// A context that answers, but that could not be read, may be this cluster's.
-    fn doubt_from_contexts(&self, name: &str, terms: &Terms) -> Option<String> {
+    fn doubt_from_contexts(&self, name: &str, terms: &DiscardOptions) -> Option<String> {
         let answering = self.neighbours.unread.iter().filter(|unread| unread.why == NotRead::Incomplete);
         answering.filter(|unread| self.may_be_here(&unread.instances)).find_map(|unread| {
             let (context, on_nodes) = (&unread.context.name, self.names_on(&unread.instances));
@@ -217,7 +219,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Weak evidence that the cluster still exists. It makes the cluster dormant, unless the person gives `--gone`.
-    fn sign_of_life(&self, name: &str, terms: &Terms) -> Option<String> {
+    fn sign_of_life(&self, name: &str, terms: &DiscardOptions) -> Option<String> {
         let is_its_context = |unread: &&UnreadContext| {
             unread.why != NotRead::Incomplete && unread.context.has_name(name) && !unread.context.is_of_eks()
         };

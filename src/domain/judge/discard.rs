@@ -58,7 +58,7 @@ impl Case<'_> {
         if let Some(attachment) = volume.attachments.first() {
             let host = attachment.host();
             let finding = Reason::Attached.because(format!("it is attached to {host}, and discard never detaches"));
-            return Err(finding.then(Advice::DescribeVolume(self.id.clone())));
+            return Err(finding.advising(Advice::DescribeVolume(self.id.clone())));
         }
         match owner {
             Owner::Here => self.check_ours(volume)?,
@@ -107,7 +107,7 @@ impl Case<'_> {
         self.require_all_read()?;
         if !tags::has_room(&volume.tags) && !volume.tags.contains_key(tags::DISCARD) {
             let message = format!("it has {} tags, so there is no room for the mark; remove one", tags::MOST);
-            return Err(Reason::TagsFull.because(message).then(Advice::DescribeVolume(self.id.clone())));
+            return Err(Reason::TagsFull.because(message).advising(Advice::DescribeVolume(self.id.clone())));
         }
         Ok(())
     }
@@ -121,7 +121,7 @@ impl Case<'_> {
                 ),
                 _ => format!("its PV {} is {}", pv.meta.name(), pv.phase),
             };
-            Reason::Bound.because(message).then(Advice::Explain(Name::of(ObjectKind::Pv, &pv.meta)))
+            Reason::Bound.because(message).advising(Advice::Explain(Name::of(ObjectKind::Pv, &pv.meta)))
         });
         bound.or_else(|| self.pvs.iter().find_map(|pv| doubt_about(pv)))
     }
@@ -155,11 +155,11 @@ impl Case<'_> {
             let sweep = SweepOrder { only: Some(self.id.clone()), skips_grace: true, ..SweepOrder::default() };
             let finding = Reason::Released
                 .because("Kubernetes released it for deletion, so a sweep deletes it, and discard does not");
-            return Err(finding.then(Advice::Sweep(sweep)));
+            return Err(finding.advising(Advice::Sweep(sweep)));
         }
         if !judge.owns(volume) {
             let message = "no PV here names it, and it lacks this cluster's tag with the value owned";
-            return Err(Reason::NotProvisioned.because(message).then(Advice::DescribeVolume(self.id.clone())));
+            return Err(Reason::NotProvisioned.because(message).advising(Advice::DescribeVolume(self.id.clone())));
         }
         let doubt =
             if judge.looks_untracked(volume) { judge.untracked_refusal().cloned() } else { judge.doubt_if_virtual() };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Case, Finding, Reason, non_orphans};
 use crate::domain::{
     advice::Advice,
-    inventory::Testimony,
+    inventory::LastUseAnswer,
     model::{Action, Claim, Class, DAY, MINUTE, Moment, Timestamp, Volume, roughly, tags},
     policy::{Span, protect::matches},
 };
@@ -61,13 +61,13 @@ impl<'a> Case<'a> {
             // CloudWatch gives only a day. The start of that day is used, so that the date does not depend on when it
             // was asked.
             inventory.advisory.dates.get(self.id).and_then(|answer| answer.day).map(|(start, _)| start),
-            self.testimony().and_then(|testimony| *testimony.last_use.as_ref().ok()?),
+            self.last_use_answer().and_then(|answer| *answer.last_use.as_ref().ok()?),
         ];
         known.into_iter().flatten().max().unwrap_or(self.judge.now)
     }
 
-    fn testimony(&self) -> Option<&'a Testimony> {
-        self.judge.inventory.account.testimonies.get(self.id)
+    fn last_use_answer(&self) -> Option<&'a LastUseAnswer> {
+        self.judge.inventory.account.last_use_answers.get(self.id)
     }
 
     /// The earliest time at which the volume's claim may expire, not counting the warning period. None unless the claim
@@ -115,11 +115,10 @@ impl<'a> Case<'a> {
         let (advisory, config) = (&self.judge.inventory.advisory, &self.judge.policy.config);
         // A failed answer counts until the next listing, after which CloudWatch is asked again. It counts for at least
         // a minute, so that a very short `interval` does not end it within the round that received it.
-        let is_current =
-            |testimony: &&Testimony| self.judge.now.after(testimony.asked) <= config.interval.0.max(MINUTE);
-        let why = match self.testimony().filter(is_current) {
+        let is_current = |answer: &&LastUseAnswer| self.judge.now.after(answer.asked) <= config.interval.0.max(MINUTE);
+        let why = match self.last_use_answer().filter(is_current) {
             _ if required > METRICS_KEPT => "CloudWatch keeps its data for only 455 days",
-            Some(testimony) => testimony.last_use.as_ref().err()?,
+            Some(answer) => answer.last_use.as_ref().err()?,
             None if advisory.is_offline => "an audit of files cannot ask CloudWatch",
             None if advisory.dates.contains_key(self.id) => return None,
             None => advisory.cloudwatch_fault.as_ref()?,
@@ -129,7 +128,7 @@ impl<'a> Case<'a> {
             claim.meta.key,
             roughly(required)
         );
-        Some(Reason::NoWitness.because(message).then(Advice::Doctor))
+        Some(Reason::NoWitness.because(message).advising(Advice::Doctor))
     }
 }
 

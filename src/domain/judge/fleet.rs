@@ -47,7 +47,7 @@ impl<'a> Case<'a> {
     /// Advises a discard if that would be accepted, and otherwise says why it would not.
     pub(super) fn with_discard_advice(&self, finding: Finding) -> Finding {
         match self.refusal_of_discard() {
-            None => finding.then(Advice::Discard(self.id.clone())),
+            None => finding.advising(Advice::Discard(self.id.clone())),
             Some(refusal) => Finding {
                 reason: finding.reason,
                 message: format!("{}; it cannot be discarded, because {}", finding.message, refusal.message),

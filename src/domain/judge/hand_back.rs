@@ -25,7 +25,7 @@ impl Judge<'_> {
         if case.is_about_to_be_released(pv) {
             let message =
                 "its claim is being deleted, and its provisioner would then delete the volume with no last snapshot";
-            return Some(Reason::ClaimTerminating.because(message).then(case.how_to_keep()));
+            return Some(Reason::ClaimTerminating.because(message).advising(case.how_to_keep()));
         }
         if pv.is_released() { case.refusal_of_hand_back(is_named) } else { None }
     }
@@ -51,18 +51,18 @@ impl Case<'_> {
         }
         if self.judge.inventory.lacks(Source::State) {
             let message = "the shared state cannot be read, so a published protect would not be seen";
-            return Some(Reason::Unreadable.because(message).then(Advice::Doctor));
+            return Some(Reason::Unreadable.because(message).advising(Advice::Doctor));
         }
         if !self.is_released() {
             let finding = Reason::Contested.because("another PV wants its volume kept");
-            return Some(finding.then(self.how_to_keep()));
+            return Some(finding.advising(self.how_to_keep()));
         }
         if let Some(hold) = self.hold_on_hand_back(sees_ec2) {
             return Some(hold);
         }
         if !sees_ec2 && !is_named {
             let message = "EC2 cannot be read, so a tag that keeps its volume would not be seen; to return it even so, name the volume";
-            return Some(Reason::Unreadable.because(message).then(Advice::Doctor));
+            return Some(Reason::Unreadable.because(message).advising(Advice::Doctor));
         }
         let is_gone = self.absence() == Some(Absence::Gone)
             || self.volume.is_some_and(|volume| volume.state == VolumeState::Deleting);
@@ -77,16 +77,16 @@ impl Case<'_> {
             None => {
                 let message =
                     "it has no mark, so another run has seen a hold, perhaps from protect in its configuration";
-                Some(Reason::Unmarked.because(message).then(self.how_to_keep()))
+                Some(Reason::Unmarked.because(message).advising(self.how_to_keep()))
             }
             Some(mark) if self.awaits_last_snapshot(&mark) => {
                 let message =
                     "the janitor has asked to detach its volume, and has no recent snapshot of the free volume";
-                Some(Reason::AwaitingSnapshot.because(message).then(sweep))
+                Some(Reason::AwaitingSnapshot.because(message).advising(sweep))
             }
             Some(_) if self.snapshots().iter().any(|it| it.is_for_claim) && !self.is_saved_for_kubernetes() => {
                 let message = "the janitor has deleted its claim, and has no recent snapshot of the free volume";
-                Some(Reason::AwaitingSnapshot.because(message).then(sweep))
+                Some(Reason::AwaitingSnapshot.because(message).advising(sweep))
             }
             Some(_) => None,
         }
@@ -100,7 +100,7 @@ impl Case<'_> {
         // Without EC2 nothing shows where the volume is attached, so any Node that reports it in use holds it.
         let node = self.judge.inventory.cluster.nodes.values().find(|node| node.in_use.contains(self.id))?;
         let finding = Reason::Mounted.because(format!("the kubelet of {} reports it in use", node.meta.name()));
-        Some(finding.then(Advice::ListPodsOn(node.meta.key.name.clone())))
+        Some(finding.advising(Advice::ListPodsOn(node.meta.key.name.clone())))
     }
 
     /// Whether the janitor has asked to detach the volume under this mark, and has no snapshot of the free volume yet.

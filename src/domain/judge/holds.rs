@@ -73,7 +73,7 @@ impl Case<'_> {
     }
 
     fn describe_in_ec2(&self, finding: Finding) -> Option<Finding> {
-        Some(finding.then(Advice::DescribeVolume(self.id.clone())))
+        Some(finding.advising(Advice::DescribeVolume(self.id.clone())))
     }
 }
 
@@ -86,7 +86,7 @@ fn claim_exists(case: &Case) -> Option<Finding> {
     let finding = Reason::ClaimExists.because(format!("claim {key} exists and refers to {pv}"));
     let name = Name::at(ObjectKind::Claim, key);
     // Where the PV has gone, `explain` prints the command that makes it again.
-    Some(finding.then(if case.pvs.is_empty() { Advice::Explain(name) } else { Advice::Describe(name) }))
+    Some(finding.advising(if case.pvs.is_empty() { Advice::Explain(name) } else { Advice::Describe(name) }))
 }
 
 /// Holds a volume whose PV is reserved for an existing, unbound claim. The PV controller is about to bind the two.
@@ -95,7 +95,7 @@ fn reserved(case: &Case) -> Option<Finding> {
     let claims = &case.judge.inventory.cluster.claims;
     let key = &reservations.find(|it| claims.get(&it.key).is_some_and(|claim| claim.volume_name.is_none()))?.key;
     let finding = Reason::ClaimExists.because(format!("its PV is reserved for claim {key}, which exists"));
-    Some(finding.then(Advice::Describe(Name::at(ObjectKind::Claim, key))))
+    Some(finding.advising(Advice::Describe(Name::at(ObjectKind::Claim, key))))
 }
 
 fn used_by_pod(case: &Case) -> Option<Finding> {
@@ -103,7 +103,7 @@ fn used_by_pod(case: &Case) -> Option<Finding> {
     let (key, node) = (&pod.meta.key, pod.node.as_deref()?);
     let state = if pod.meta.deleted.is_some() { "Terminating pod" } else { "pod" };
     let finding = Reason::UsedByPod.because(format!("{state} {key} on {node} may still be using it"));
-    Some(finding.then(Advice::Explain(Name::at(ObjectKind::Pod, key))))
+    Some(finding.advising(Advice::Explain(Name::at(ObjectKind::Pod, key))))
 }
 
 fn named_by_workload(case: &Case) -> Option<Finding> {
@@ -112,20 +112,20 @@ fn named_by_workload(case: &Case) -> Option<Finding> {
     let queued = index.pods_by_inline.iter(case.id).filter(|pod| pod.node.is_none());
     let (kind, meta) = templates.chain(queued.map(|pod| (Kind::Pod, &pod.meta))).next()?;
     let finding = Reason::NamedByWorkload.because(format!("{kind:?} {} names it inline", meta.key));
-    Some(finding.then(Advice::DescribeWorkload(kind, meta.key.clone())))
+    Some(finding.advising(Advice::DescribeWorkload(kind, meta.key.clone())))
 }
 
 fn mounted(case: &Case) -> Option<Finding> {
     let name = case.live_nodes().find(|node| node.in_use.contains(case.id))?.meta.name();
     let finding = Reason::Mounted.because(format!("the kubelet of {name} reports it in use"));
-    Some(finding.then(Advice::ListPodsOn(name.into())))
+    Some(finding.advising(Advice::ListPodsOn(name.into())))
 }
 
 fn node_not_ready(case: &Case) -> Option<Finding> {
     let name = case.live_nodes().find(|node| !node.ready)?.meta.name();
     let message =
         format!("it is attached to {name}, which is not Ready but not stopped either, so it may still be mounted");
-    Some(Reason::NodeNotReady.because(message).then(Advice::Describe(Name::new(ObjectKind::Node, name))))
+    Some(Reason::NodeNotReady.because(message).advising(Advice::Describe(Name::new(ObjectKind::Node, name))))
 }
 
 fn written_to(case: &Case) -> Option<Finding> {
@@ -144,7 +144,7 @@ fn foreign_instance(case: &Case) -> Option<Finding> {
         Some(id) => Some(
             Reason::ForeignInstance
                 .because(format!("it is attached to {id}, which is not a Node of this cluster"))
-                .then(Advice::DescribeInstance(id.clone())),
+                .advising(Advice::DescribeInstance(id.clone())),
         ),
         None => {
             case.describe_in_ec2(Reason::ForeignInstance.because(format!(
@@ -229,10 +229,10 @@ fn keep(case: &Case) -> Option<Finding> {
         None => return None,
     };
     if case.pvs.iter().any(|pv| pv.is_released()) {
-        return Some(finding.then(case.how_to_keep()));
+        return Some(finding.advising(case.how_to_keep()));
     }
     match case.pv() {
-        Some(pv) if pv.keep => Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
+        Some(pv) if pv.keep => Some(finding.advising(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
         _ => case.describe_in_ec2(finding),
     }
 }
@@ -265,7 +265,7 @@ fn protected(case: &Case) -> Option<Finding> {
     let message = namespace().or_else(class).or_else(tag)?;
     let finding = Reason::Protected.because(message);
     match case.pv() {
-        Some(pv) => Some(finding.then(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
+        Some(pv) => Some(finding.advising(Advice::Describe(Name::of(ObjectKind::Pv, &pv.meta)))),
         None => case.describe_in_ec2(finding),
     }
 }
@@ -283,7 +283,7 @@ fn claim_pending(case: &Case) -> Option<Finding> {
     let has_lost_its_pv = |claim: &Claim| case.claims_for_its_first_pv().any(|it| it.meta.uid == claim.meta.uid);
     let key = &claims.find(|claim| !has_another_disk(claim) && !has_lost_its_pv(claim))?.meta.key;
     let finding = Reason::ClaimPending.because(format!("it was provisioned for claim {key}, which still exists"));
-    Some(finding.then(Advice::Describe(Name::at(ObjectKind::Claim, key))))
+    Some(finding.advising(Advice::Describe(Name::at(ObjectKind::Claim, key))))
 }
 
 fn older_than_cluster(case: &Case) -> Option<Finding> {
@@ -341,7 +341,7 @@ fn still_listed(case: &Case) -> Option<Finding> {
         Some(
             Reason::StillListed
                 .because(format!("nothing on {name} wants it, but {lister} still lists it there"))
-                .then(command),
+                .advising(command),
         )
     })
 }

@@ -34,7 +34,7 @@ use std::{
 
 pub use case::Case;
 pub use classify::doubt_about;
-pub use clusters::Standing;
+pub use clusters::ClusterStatus;
 pub use expiry::{METRICS_KEPT, announced_expiry};
 pub use fleet::FleetVerdict;
 pub use gaps::Gaps;
@@ -45,7 +45,7 @@ pub use owner::Owner;
 pub use pods::PodVerdict;
 pub use records::RecordVerdict;
 pub use snapshot_kinds::{SnapshotKind, SnapshotTotal, SnapshotVerdict};
-pub use verdict::{Finding, Reason, Verdict, Worded};
+pub use verdict::{Finding, Reason, Verdict, WordedFinding};
 pub use writes::WRITES_COUNT_FOR;
 
 use crate::domain::{
@@ -71,7 +71,7 @@ pub struct Judge<'a> {
     pub retention: Retention,
     /// Computed on first use, because it looks at every volume and most verdicts do not need it.
     untracked_refusal: OnceCell<Option<Finding>>,
-    standings: OnceCell<BTreeMap<String, Standing>>,
+    cluster_statuses: OnceCell<BTreeMap<String, ClusterStatus>>,
     prices: OnceCell<Prices>,
 }
 
@@ -97,7 +97,7 @@ impl<'a> Judge<'a> {
             protection: inventory.protection(policy),
             retention: inventory.retention(policy),
             untracked_refusal: OnceCell::new(),
-            standings: OnceCell::new(),
+            cluster_statuses: OnceCell::new(),
             prices: OnceCell::new(),
         }
     }
@@ -107,9 +107,9 @@ impl<'a> Judge<'a> {
         self.untracked_refusal.get_or_init(|| self.doubt_about_untracked()).as_ref()
     }
 
-    /// The standing of each of the account's clusters, by cluster name.
-    pub fn standings(&self) -> &BTreeMap<String, Standing> {
-        self.standings.get_or_init(|| clusters::standings(self.inventory, self.policy.order.terms()))
+    /// The status of each of the account's clusters, by cluster name.
+    pub fn cluster_statuses(&self) -> &BTreeMap<String, ClusterStatus> {
+        self.cluster_statuses.get_or_init(|| clusters::cluster_statuses(self.inventory, self.policy.order.terms()))
     }
 
     /// Why this run fails: it is set to delete untracked volumes and has found some, but a doubt forbids deleting any.

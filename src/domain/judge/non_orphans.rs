@@ -55,7 +55,7 @@ fn trouble_with_claim(case: &Case, pv: &Pv) -> Option<Finding> {
         )),
         (Some(_), Some(_)) => return None,
     };
-    Some(finding.then(Advice::Explain(Name::new(ObjectKind::Volume, case.id))))
+    Some(finding.advising(Advice::Explain(Name::new(ObjectKind::Volume, case.id))))
 }
 
 /// The finding for a volume that has no PV, but is not untracked.

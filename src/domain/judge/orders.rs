@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Case, IdleKind, Judge, Reason, Standing, identity::carries};
+use super::{Case, ClusterStatus, IdleKind, Judge, Reason, identity::carries};
 use crate::domain::{
     inventory::Context,
     model::{Action, Class, Key, Moment, Volume, VolumeId, tags},
     name::{Name, ObjectKind},
-    policy::{Consent, Discard, Order, Policy, Terms},
+    policy::{Consent, Discard, DiscardOptions, Order, Policy},
     stored::{
         mark::{DISCARD_LASTS, Mark},
         state::Expedited,
@@ -124,18 +124,18 @@ impl Judge<'_> {
         let tagged = account.current_volumes().filter(|volume| carries(&volume.tags, name));
         let (owned, shared): (Vec<_>, Vec<_>) =
             tagged.partition(|volume| tags::clusters_marked(&volume.tags, "owned").any(|owner| owner == name));
-        match &self.standings()[name] {
-            Standing::Read(place) => {
+        match &self.cluster_statuses()[name] {
+            ClusterStatus::Read(place) => {
                 let context = &self.inventory.others.neighbours.read[*place].context.name;
                 return Err(format!("cluster {name} is alive in {region}: the context {context} answers for it"));
             }
-            Standing::Unread(evidence) => return Err(format!("cluster {name} is alive in {region}: {evidence}")),
-            Standing::Dormant(sign) if !owned.is_empty() => {
+            ClusterStatus::Unread(evidence) => return Err(format!("cluster {name} is alive in {region}: {evidence}")),
+            ClusterStatus::Dormant(sign) if !owned.is_empty() => {
                 return Err(format!(
                     "cluster {name} may only be asleep in {region}: {sign}; if you know that it is gone, give --gone"
                 ));
             }
-            Standing::Dormant(_) | Standing::Gone => {}
+            ClusterStatus::Dormant(_) | ClusterStatus::Gone => {}
         }
         let mut notes = Vec::from_iter(
             shared.iter().map(|volume| format!("{} is left: its tags name {name}, but not as its owner", volume.id)),
@@ -162,7 +162,7 @@ impl Judge<'_> {
     /// Whether `discard --cluster` would take at least one volume of this cluster, and would leave others only by
     /// design.
     pub fn would_accept_teardown_of(&self, name: &str) -> bool {
-        let terms = Terms { teardown: Some(name.into()), ..Terms::default() };
+        let terms = DiscardOptions { teardown: Some(name.into()), ..DiscardOptions::default() };
         let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..self.policy.clone() };
         let judge = Judge::indexed(self.inventory, &self.index, &policy, self.now);
         let Ok(teardown) = judge.teardown_of(name) else { return false };
@@ -185,7 +185,7 @@ impl Judge<'_> {
         volumes: &BTreeSet<VolumeId>,
         with_claim: &BTreeSet<VolumeId>,
         by: &str,
-        terms: &Terms,
+        terms: &DiscardOptions,
     ) -> Order {
         let class = |id| if with_claim.contains(id) { Class::DiscardedClaim } else { Class::Discarded };
         let consent = |id| Consent::Given { binding: self.case(id).binding(class(id)) };
@@ -213,7 +213,7 @@ impl Judge<'_> {
 
 /// Whether a discard of these volumes, which belong to no live cluster, must read this context even though the person
 /// did not ask for it.
-pub fn needs_context(volumes: &[Volume], terms: &Terms, context: &Context) -> bool {
+pub fn needs_context(volumes: &[Volume], terms: &DiscardOptions, context: &Context) -> bool {
     let mut tags_of_volumes = volumes.iter().map(|volume| &volume.tags);
     terms.teardown.as_ref().is_some_and(|name| context.has_name(name))
         || tags_of_volumes.any(|tags| {
@@ -271,7 +271,7 @@ impl Case<'_> {
 
 impl Reason {
     /// Whether a discard on these terms is meant to leave such a volume, so that this is no failure.
-    pub fn is_left_by_design(self, terms: &Terms) -> bool {
+    pub fn is_left_by_design(self, terms: &DiscardOptions) -> bool {
         (terms.teardown.is_some() && self.is_left_by_teardown())
             || (terms.idle_for.is_some() && self.is_hold() && self != Self::NoWitness)
     }

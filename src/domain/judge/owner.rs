@@ -1,6 +1,6 @@
 //! Which cluster a volume belongs to. `discard` and `fleet` both use this verdict.
 
-use super::{Case, Finding, Judge, Reason, Standing};
+use super::{Case, ClusterStatus, Finding, Judge, Reason};
 use crate::domain::{
     advice::Advice,
     inventory::{NotRead, UnreadContext, Use, User},
@@ -49,25 +49,28 @@ impl<'a> Case<'a> {
                     Owner::Neighbour(pv.cluster, Reason::ClusterAlive.because(message))
                 }
             },
-            (None, Some((name, &Standing::Read(place))), _) => match uses.iter().find(|other| other.cluster != place) {
-                Some(other) => {
-                    let message = format!("it is tagged for cluster {name}, and {}", judge.describe(other));
-                    Owner::Contested(Some(place), Reason::Contested.because(message))
+            (None, Some((name, &ClusterStatus::Read(place))), _) => {
+                match uses.iter().find(|other| other.cluster != place) {
+                    Some(other) => {
+                        let message = format!("it is tagged for cluster {name}, and {}", judge.describe(other));
+                        Owner::Contested(Some(place), Reason::Contested.because(message))
+                    }
+                    None => {
+                        let context = &judge.inventory.others.neighbours.read[place].context.name;
+                        let message =
+                            format!("it is tagged for cluster {name}, which is alive as the context {context}");
+                        Owner::Neighbour(place, Reason::ClusterAlive.because(message))
+                    }
                 }
-                None => {
-                    let context = &judge.inventory.others.neighbours.read[place].context.name;
-                    let message = format!("it is tagged for cluster {name}, which is alive as the context {context}");
-                    Owner::Neighbour(place, Reason::ClusterAlive.because(message))
-                }
-            },
+            }
             (None, _, Some(user)) => {
                 let reason =
                     if matches!(user.by, User::Claim(_)) { Reason::ClaimPending } else { Reason::NamedByWorkload };
                 Owner::Neighbour(user.cluster, reason.because(judge.describe(user)))
             }
-            (None, Some((name, Standing::Unread(evidence))), None) => Owner::Unread { name, evidence },
-            (None, Some((name, Standing::Dormant(sign))), None) => Owner::Dormant { name, sign },
-            (None, Some((name, Standing::Gone)), None) => Owner::Gone(name),
+            (None, Some((name, ClusterStatus::Unread(evidence))), None) => Owner::Unread { name, evidence },
+            (None, Some((name, ClusterStatus::Dormant(sign))), None) => Owner::Dormant { name, sign },
+            (None, Some((name, ClusterStatus::Gone)), None) => Owner::Gone(name),
             (None, None, None) if self.is_unattributed() => Owner::Unnamed,
             (None, None, None) => Owner::Nobody,
         }
@@ -90,14 +93,15 @@ impl<'a> Case<'a> {
     }
 
     /// Among the clusters that the volume's tags name, the one with the best evidence that it is alive.
-    fn most_alive_cluster(&self) -> Option<(&'a str, &'a Standing)> {
-        let standings = self.judge.standings();
-        let named = tags::clusters_named(&self.volume?.tags).filter_map(|name| Some((name, standings.get(name)?)));
-        named.min_by_key(|(_, standing)| match standing {
-            Standing::Read(_) => 0,
-            Standing::Unread(_) => 1,
-            Standing::Dormant(_) => 2,
-            Standing::Gone => 3,
+    fn most_alive_cluster(&self) -> Option<(&'a str, &'a ClusterStatus)> {
+        let cluster_statuses = self.judge.cluster_statuses();
+        let named =
+            tags::clusters_named(&self.volume?.tags).filter_map(|name| Some((name, cluster_statuses.get(name)?)));
+        named.min_by_key(|(_, status)| match status {
+            ClusterStatus::Read(_) => 0,
+            ClusterStatus::Unread(_) => 1,
+            ClusterStatus::Dormant(_) => 2,
+            ClusterStatus::Gone => 3,
         })
     }
 
@@ -112,8 +116,8 @@ impl<'a> Case<'a> {
 impl Judge<'_> {
     /// The live clusters of the account that were not read, each with its evidence.
     pub fn unread_clusters(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.standings().iter().filter_map(|(name, standing)| match standing {
-            Standing::Unread(evidence) => Some((name.as_str(), evidence.as_str())),
+        self.cluster_statuses().iter().filter_map(|(name, status)| match status {
+            ClusterStatus::Unread(evidence) => Some((name.as_str(), evidence.as_str())),
             _ => None,
         })
     }
@@ -141,8 +145,8 @@ impl Judge<'_> {
             unread.extend(hiding.map(|context| (context.name.as_str(), "a virtual cluster, whose host was not read")));
         }
         if is_unattributed {
-            unread.extend(self.standings().iter().filter_map(|(name, standing)| match standing {
-                Standing::Dormant(sign) => Some((name.as_str(), sign.as_str())),
+            unread.extend(self.cluster_statuses().iter().filter_map(|(name, status)| match status {
+                ClusterStatus::Dormant(sign) => Some((name.as_str(), sign.as_str())),
                 _ => None,
             }));
         }
@@ -172,7 +176,7 @@ impl Judge<'_> {
         let finding = Reason::Contested.because(format!("{}, and {} too", self.describe(pv), self.describe(other)));
         for found in [pv, other] {
             if let User::Pv { name, is_released: true } = &found.by {
-                return Owner::Contested(Some(found.cluster), finding.then(Advice::RetainPv(name.clone())));
+                return Owner::Contested(Some(found.cluster), finding.advising(Advice::RetainPv(name.clone())));
             }
         }
         Owner::Contested(Some(pv.cluster), finding)

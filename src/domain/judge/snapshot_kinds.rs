@@ -10,7 +10,7 @@ use std::{
 use serde::Serialize;
 use strum::{Display, EnumIter};
 
-use super::{Judge, Standing};
+use super::{ClusterStatus, Judge};
 use crate::domain::{
     cost,
     inventory::{KnownUses, OtherSnapshot, SnapshotUses, User},
@@ -203,17 +203,17 @@ impl<'a> Judge<'a> {
         let users = snapshot.volume.iter().flat_map(|id| neighbours.uses_of(id, source));
         let with_pv = Vec::from_iter(users.filter(|it| matches!(it.by, User::Pv { .. })).map(|it| it.cluster));
         let name_of = |place: usize| {
-            let named = self.standings().iter().find(|(_, standing)| **standing == Standing::Read(place));
+            let named = self.cluster_statuses().iter().find(|(_, status)| **status == ClusterStatus::Read(place));
             Symbol::from(named.map_or(&neighbours.read[place].context.name, |(name, _)| name))
         };
 
         if let Some(place) = all_uses.keys().find(|place| uses_of(place).is_some_and(|uses| uses.names(snapshot))) {
             return Some((SnapshotKind::InUse, name.or_else(|| Some(name_of(*place)))));
         }
-        let owners = match name.as_ref().map(|name| self.standings().get(name.as_str())) {
-            Some(Some(Standing::Gone)) if with_pv.is_empty() => return Some((SnapshotKind::Abandoned, name)),
-            Some(Some(Standing::Gone)) => with_pv.clone(),
-            Some(Some(Standing::Read(place))) => [&[*place][..], &with_pv].concat(),
+        let owners = match name.as_ref().map(|name| self.cluster_statuses().get(name.as_str())) {
+            Some(Some(ClusterStatus::Gone)) if with_pv.is_empty() => return Some((SnapshotKind::Abandoned, name)),
+            Some(Some(ClusterStatus::Gone)) => with_pv.clone(),
+            Some(Some(ClusterStatus::Read(place))) => [&[*place][..], &with_pv].concat(),
             Some(_) => Vec::new(),
             None if !with_pv.is_empty() => with_pv.clone(),
             // A backup tool also takes snapshots of machines that have nothing to do with Kubernetes.

@@ -1,6 +1,6 @@
 //! Which cluster a safety snapshot belongs to, and so which run may expire it.
 
-use super::{Judge, Standing};
+use super::{ClusterStatus, Judge};
 use crate::domain::{
     model::{InstanceState, Symbol},
     stored::snapshot::SafetySnapshot,
@@ -30,10 +30,10 @@ impl Judge<'_> {
             let is_counted = others.census.as_ref().is_some_and(|census| census.is_complete);
             return is_counted && self.require_all_read(&[], true).is_ok();
         }
-        snapshot.cluster_names.iter().all(|name| match self.standings().get(name.as_str()) {
-            Some(Standing::Gone) => true,
+        snapshot.cluster_names.iter().all(|name| match self.cluster_statuses().get(name.as_str()) {
+            Some(ClusterStatus::Gone) => true,
             // The live cluster of this name has another UID, so it replaced the cluster that took the snapshot.
-            Some(Standing::Read(place)) => self.has_every_host_named(name, *place),
+            Some(ClusterStatus::Read(place)) => self.has_every_host_named(name, *place),
             _ => false,
         })
     }

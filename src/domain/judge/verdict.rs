@@ -138,7 +138,7 @@ pub struct Finding {
 /// A finding as it appears in a report, with its advice turned into text.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Worded {
+pub struct WordedFinding {
     pub reason: Reason,
     pub message: String,
     pub next: Option<String>,
@@ -147,13 +147,18 @@ pub struct Worded {
 
 impl Finding {
     /// Sets the command that a person would run next.
-    pub fn then(self, advice: Advice) -> Self {
+    pub fn advising(self, advice: Advice) -> Self {
         Self { next: Some(advice), ..self }
     }
 
-    pub fn worded(&self, wording: &dyn Wording) -> Worded {
+    pub fn worded(&self, wording: &dyn Wording) -> WordedFinding {
         let next = self.next.as_ref().map(|advice| wording.command(advice));
-        Worded { reason: self.reason, message: self.message.clone(), next, way_out: wording.way_out(self.reason) }
+        WordedFinding {
+            reason: self.reason,
+            message: self.message.clone(),
+            next,
+            way_out: wording.way_out(self.reason),
+        }
     }
 }
 

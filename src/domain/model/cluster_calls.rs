@@ -129,6 +129,8 @@ pub enum Purpose {
     Diagnosing,
     /// Without the right, a report cannot tell which of the CSI driver's snapshots are waste.
     JudgingSnapshots,
+    /// Without the right, a run stops if the chart publishes settings, and cannot find janitors in another namespace.
+    FindingSettings,
     Acting,
     DeletingPods,
     ExpiringClaims,

@@ -100,13 +100,13 @@ impl Fault {
     }
 
     /// Whether the same call may succeed if it is simply made again later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Throttled | Cause::TooSoon | Cause::Unavailable)
     }
 
     /// Whether this kind of fault makes every call fail for a while, whatever the call is about.
     pub fn is_outage(&self) -> bool {
-        self.is_passing() || self.cause == Cause::Unauthenticated
+        self.is_transient() || self.cause == Cause::Unauthenticated
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Assessment, Memory, Planner};
 use crate::domain::{
     model::{SnapshotState, Volume, VolumeId},
     stored::{
-        history::{Development, Removal},
+        history::{Removal, RemovalEvent},
         savings::Settlement,
     },
 };
@@ -31,7 +31,7 @@ impl Assessment<'_> {
 
 impl Planner<'_> {
     /// The changes that the inventory shows for the removals under way, and that their history entries do not have yet.
-    pub(super) fn developments(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, Development)> {
+    pub(super) fn developments(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, RemovalEvent)> {
         let judge = self.judge;
         let account = &self.judge.inventory.account;
         let development = |removal: &Removal| {
@@ -39,11 +39,11 @@ impl Planner<'_> {
             if settled.is_some_and(|it| it.removed.contains(id)) {
                 let all = account.snapshots.get(id).into_iter().flatten();
                 let newest = all.rev().find(|snapshot| snapshot.state == SnapshotState::Completed);
-                Some(Development::Deleted { at: judge.now, snapshot: newest.map(|snapshot| snapshot.id.clone()) })
+                Some(RemovalEvent::Deleted { at: judge.now, snapshot: newest.map(|snapshot| snapshot.id.clone()) })
             } else if settled.is_some_and(|it| it.spared.contains(id)) {
-                Some(Development::Spared(judge.now))
+                Some(RemovalEvent::Spared(judge.now))
             } else if removal.was_attached && removal.detached.is_none() && judge.policy.order.tends_cluster() {
-                account.volume(id).is_some_and(Volume::is_free).then_some(Development::Detached(judge.now))
+                account.volume(id).is_some_and(Volume::is_free).then_some(RemovalEvent::Detached(judge.now))
             } else {
                 None
             }

@@ -1,6 +1,6 @@
 //! Where a volume's marks are stored, and which of them is valid.
 
-use super::{Memory, Place, memory::OwnMark};
+use super::{MarkLocation, Memory, memory::OwnMark};
 use crate::domain::stored::mark::DISCARD_LASTS;
 use crate::domain::{
     judge::{Case, Verdict, announced_expiry},
@@ -9,13 +9,13 @@ use crate::domain::{
 };
 
 /// Where this volume's mark belongs.
-pub fn home(case: &Case) -> Place {
+pub fn home(case: &Case) -> MarkLocation {
     if case.judge.policy.order.marks_in_own_tag() {
-        return Place::DiscardTag(case.id.clone());
+        return MarkLocation::DiscardTag(case.id.clone());
     }
     match case.pvs.first() {
-        Some(pv) => Place::Pv(pv.meta.reference(Kind::PersistentVolume)),
-        None => Place::Tag(case.id.clone()),
+        Some(pv) => MarkLocation::Pv(pv.meta.reference(Kind::PersistentVolume)),
+        None => MarkLocation::Tag(case.id.clone()),
     }
 }
 
@@ -23,10 +23,10 @@ pub fn home(case: &Case) -> Place {
 /// where the stored mark may be out of date.
 pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
     let stored = match home(case) {
-        Place::Pv(_) => case.pvs[0].mark.as_deref().and_then(Mark::parse),
-        Place::Tag(_) => in_tag(case, tags::MARK),
-        Place::DiscardTag(_) => in_tag(case, tags::DISCARD),
-        Place::Warning(_) => None,
+        MarkLocation::Pv(_) => case.pvs[0].mark.as_deref().and_then(Mark::parse),
+        MarkLocation::Tag(_) => in_tag(case, tags::MARK),
+        MarkLocation::DiscardTag(_) => in_tag(case, tags::DISCARD),
+        MarkLocation::Warning(_) => None,
     };
     let Some(OwnMark { mark: ours, stored_at, is_untagged }) = &memory.own_mark else { return stored };
 
@@ -79,24 +79,25 @@ fn is_warning_in_force(case: &Case, mark: &Mark) -> bool {
 /// The expiry warning on the volume's claim, if this run may remove it. A warning that came without a mark, such as one
 /// copied from another cluster, is removed only while the `idle` policy is on. Otherwise the janitor may lack the right
 /// to patch claims.
-pub(super) fn warning(case: &Case) -> Option<Place> {
+pub(super) fn warning(case: &Case) -> Option<MarkLocation> {
     let claim = case.own_claim().filter(|claim| claim.expires.is_some() && claim.meta.deleted.is_none())?;
     let is_ours = case.judge.policy.action(Class::ExpiredClaim) != Action::None
         || of_sweep(case).is_some_and(|mark| mark.class == Class::ExpiredClaim);
-    is_ours.then(|| Place::Warning(claim.meta.reference(Kind::PersistentVolumeClaim)))
+    is_ours.then(|| MarkLocation::Warning(claim.meta.reference(Kind::PersistentVolumeClaim)))
 }
 
 /// Every place that holds a mark of this cluster's.
-pub fn places(case: &Case) -> Vec<Place> {
+pub fn places(case: &Case) -> Vec<MarkLocation> {
     if case.judge.policy.order.marks_in_own_tag() {
         return Vec::from_iter(in_tag(case, tags::DISCARD).map(|_| home(case)));
     }
     let annotated = case.pvs.iter().filter(|pv| pv.mark.is_some());
-    let mut places: Vec<Place> = annotated.map(|pv| Place::Pv(pv.meta.reference(Kind::PersistentVolume))).collect();
+    let mut places: Vec<MarkLocation> =
+        annotated.map(|pv| MarkLocation::Pv(pv.meta.reference(Kind::PersistentVolume))).collect();
     // Another cluster's janitor may have marked a volume that we see too.
     let tagged = in_tag(case, tags::MARK);
     if tagged.is_some_and(|mark| mark.binding == Case { pvs: &[], ..*case }.binding(Class::Untracked)) {
-        places.push(Place::Tag(case.id.clone()));
+        places.push(MarkLocation::Tag(case.id.clone()));
     }
     places.extend(warning(case));
     places

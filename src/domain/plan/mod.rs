@@ -28,7 +28,7 @@ use std::collections::BTreeSet;
 
 pub use memory::{AwaitedEnding, Call, Fact, Memory, TakeoverResult};
 pub use milestones::{Milestone, Milestones};
-pub use progress::Progress;
+pub use progress::RemovalStage;
 pub use removal_state::{RemovalState, SNAPSHOT_SETTLES};
 #[cfg(test)]
 pub use retries::LONGEST_WAIT;

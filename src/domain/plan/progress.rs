@@ -8,7 +8,7 @@ use crate::domain::stored::mark::{Mark, Stage};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
-pub enum Progress {
+pub enum RemovalStage {
     Grace,
     /// The volume is due, but its removal has not started. It waits for the budget, a pause or its turn.
     Waiting,
@@ -20,7 +20,7 @@ pub enum Progress {
     Failed,
 }
 
-impl Progress {
+impl RemovalStage {
     /// The progress that the mark alone shows, without a look at the volume or its snapshots.
     pub fn of(mark: &Mark, is_due: bool) -> Self {
         match mark.stage() {

@@ -75,7 +75,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether a run has work to do on snapshots or on the savings, even if it has no volume to delete.
-    pub fn has_chores(&self) -> bool {
+    pub fn has_upkeep(&self) -> bool {
         let mut all = self.judge.inventory.account.snapshots.values().flatten();
         !self.is_paused()
             && (self.settlement().is_some() || all.any(|it| self.need_of(it, &Memory::default()).is_some()))

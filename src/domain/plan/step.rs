@@ -10,7 +10,7 @@ use crate::domain::{
         AwsAction, Class, InstanceId, Key, Meta, NewDeleter, ObjectRef, SnapshotId, Symbol, Timestamp, VolumeId, tags,
     },
     stored::{
-        history::Development,
+        history::RemovalEvent,
         savings::Settlement,
         settings::{Published, Publisher},
         snapshot::NewTags,
@@ -106,7 +106,7 @@ impl Wait {
 
 /// Where a mark is stored.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Place {
+pub enum MarkLocation {
     Pv(ObjectRef),
     Tag(VolumeId),
     DiscardTag(VolumeId),
@@ -114,9 +114,9 @@ pub enum Place {
     Warning(ObjectRef),
 }
 
-impl Place {
+impl MarkLocation {
     pub fn is_tag(&self) -> bool {
-        matches!(self, Place::Tag(_) | Place::DiscardTag(_))
+        matches!(self, MarkLocation::Tag(_) | MarkLocation::DiscardTag(_))
     }
 }
 
@@ -217,7 +217,7 @@ pub enum Bookkeeping {
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Protective {
-    Unmark(Vec<Place>),
+    Unmark(Vec<MarkLocation>),
     UnmarkRecord(ObjectRef),
     /// Hands back PVs that are no longer released for deletion.
     HandBack(Vec<NewDeleter>),
@@ -245,7 +245,7 @@ pub struct StateChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled: Option<Settlement>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub developments: Vec<(VolumeId, Development)>,
+    pub developments: Vec<(VolumeId, RemovalEvent)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<(Publisher, Published)>,
 }

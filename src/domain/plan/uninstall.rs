@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Place, Planner, marks};
+use super::{MarkLocation, Planner, marks};
 use crate::domain::{
     judge::Case,
     model::{Class, Kind, ObjectRef, Pv, Symbol, VolumeId, tags},
@@ -11,7 +11,7 @@ use crate::domain::{
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Unmarking {
-    pub volumes: Vec<(VolumeId, Place)>,
+    pub volumes: Vec<(VolumeId, MarkLocation)>,
     /// VolumeAttachments that are marked as stale.
     pub records: Vec<ObjectRef>,
     /// The volumes whose marks stay, since work on them has begun or their PV stays taken over.
@@ -26,7 +26,7 @@ impl Planner<'_> {
         let mut unmarking = Unmarking::default();
         for case in judge.volume_ids().into_iter().map(|id| judge.case(id)) {
             let on_pvs = case.pvs.iter().filter(|pv| pv.mark.is_some()).map(|pv| {
-                let place = Place::Pv(pv.meta.reference(Kind::PersistentVolume));
+                let place = MarkLocation::Pv(pv.meta.reference(Kind::PersistentVolume));
                 (place, handed_back.contains(&pv.meta.key.name) || may_be_unmarked(&case, pv))
             });
             for (place, may_go) in on_pvs.chain(in_tags(&case)).chain(marks::warning(&case).map(|place| (place, true)))
@@ -55,10 +55,10 @@ fn may_be_unmarked(case: &Case, pv: &Pv) -> bool {
 }
 
 /// Each tag that holds a mark of this cluster, with `true` if no work has begun under that mark.
-fn in_tags(case: &Case) -> impl Iterator<Item = (Place, bool)> {
-    let of_sweep = marks::places(case).into_iter().find(Place::is_tag).zip(marks::in_tag(case, tags::MARK));
+fn in_tags(case: &Case) -> impl Iterator<Item = (MarkLocation, bool)> {
+    let of_sweep = marks::places(case).into_iter().find(MarkLocation::is_tag).zip(marks::in_tag(case, tags::MARK));
     let is_ours = |mark: &Mark| mark.binding == case.binding(mark.class);
     let of_discard =
-        marks::in_tag(case, tags::DISCARD).filter(is_ours).map(|it| (Place::DiscardTag(case.id.clone()), it));
+        marks::in_tag(case, tags::DISCARD).filter(is_ours).map(|it| (MarkLocation::DiscardTag(case.id.clone()), it));
     of_sweep.into_iter().chain(of_discard).map(|(place, mark)| (place, mark.last.is_none()))
 }

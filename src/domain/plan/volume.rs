@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Awaited, AwaitedEnding, Memory, Next, Place, Planner, Progress, Step, Wait, claims, marks, removal::Removal,
-    removal_state::LONGEST_UNSEEN, takeover,
+    Awaited, AwaitedEnding, MarkLocation, Memory, Next, Planner, RemovalStage, Step, Wait, claims, marks,
+    removal::Removal, removal_state::LONGEST_UNSEEN, takeover,
 };
 use crate::domain::{
     inventory::{Absence, Coverage},
@@ -36,7 +36,7 @@ pub struct Assessment<'a> {
 }
 
 impl Assessment<'_> {
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> MarkLocation {
         marks::home(&self.case)
     }
 
@@ -50,7 +50,7 @@ impl Assessment<'_> {
     }
 
     /// How far the volume's removal has got, if the volume is marked.
-    pub fn stage(&self) -> Option<Progress> {
+    pub fn stage(&self) -> Option<RemovalStage> {
         let mark = self.mark.as_ref()?;
         let is_due = self.due.is_some_and(|due| due <= self.case.judge.now);
         let is_attached = !self.case.targets(mark.class).is_empty();
@@ -59,11 +59,13 @@ impl Assessment<'_> {
             .is_some_and(|snapshot| snapshot.free_since.is_some() && snapshot.state == SnapshotState::Completed);
         let is_going = self.case.volume.is_none_or(|volume| volume.state == VolumeState::Deleting);
         let awaits_last_snapshot = needs_snapshot(&self.case, mark.class) && !is_saved && !is_going;
-        Some(match Progress::of(mark, is_due) {
-            Progress::Snapshot | Progress::Detach | Progress::Force if !is_attached && awaits_last_snapshot => {
-                Progress::Snapshot
+        Some(match RemovalStage::of(mark, is_due) {
+            RemovalStage::Snapshot | RemovalStage::Detach | RemovalStage::Force
+                if !is_attached && awaits_last_snapshot =>
+            {
+                RemovalStage::Snapshot
             }
-            Progress::Snapshot | Progress::Detach | Progress::Force if !is_attached => Progress::Delete,
+            RemovalStage::Snapshot | RemovalStage::Detach | RemovalStage::Force if !is_attached => RemovalStage::Delete,
             stage => stage,
         })
     }
@@ -347,7 +349,7 @@ fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
     if !places.is_empty() && (assessment.mark.is_some() || will_be_replaced) {
         let home = assessment.place();
         let is_warned = assessment.verdict.class == Some(Class::ExpiredClaim);
-        places.retain(|place| *place != home && !(is_warned && matches!(place, Place::Warning(_))));
+        places.retain(|place| *place != home && !(is_warned && matches!(place, MarkLocation::Warning(_))));
     }
     (!places.is_empty()).then_some(Step::Protective(Protective::Unmark(places)))
 }

@@ -11,7 +11,7 @@ mod validate;
 
 use std::time::Duration;
 
-pub use order::{Consent, Discard, Order, Scope, Terms};
+pub use order::{Consent, Discard, DiscardOptions, Order, Scope};
 pub use protect::Protection;
 pub use settings::*;
 pub use span::Span;

@@ -35,7 +35,7 @@ pub struct Discard {
     pub volumes: BTreeMap<VolumeId, Consent>,
     /// The volumes that the person named by their claim. Those claims are deleted too.
     pub with_claim: BTreeSet<VolumeId>,
-    pub terms: Terms,
+    pub terms: DiscardOptions,
 }
 
 /// What the person has agreed to for one volume.
@@ -50,7 +50,7 @@ pub enum Consent {
 
 /// The flags of a discard, apart from the names of the volumes.
 #[derive(Clone, Debug, Default)]
-pub struct Terms {
+pub struct DiscardOptions {
     /// `--cluster`: delete what that cluster owned, except what was meant to outlive it.
     pub teardown: Option<String>,
     /// `--unrelated`: patterns for the clusters and contexts that need not be read.
@@ -65,8 +65,8 @@ pub struct Terms {
 
 static NO_FILTER: Scope =
     Scope { volumes: BTreeSet::new(), namespaces: BTreeSet::new(), plan: None, skips_upkeep: false };
-static NO_TERMS: Terms =
-    Terms { teardown: None, unrelated: Vec::new(), is_gone: false, is_expiry: false, idle_for: None };
+static NO_TERMS: DiscardOptions =
+    DiscardOptions { teardown: None, unrelated: Vec::new(), is_gone: false, is_expiry: false, idle_for: None };
 
 impl Default for Order {
     fn default() -> Self {
@@ -80,7 +80,7 @@ impl Scope {
     }
 }
 
-impl Terms {
+impl DiscardOptions {
     /// Whether the order is about a whole account, even if it names no volume.
     pub fn covers_account(&self) -> bool {
         self.teardown.is_some() || self.is_expiry
@@ -108,7 +108,7 @@ impl Order {
         }
     }
 
-    pub fn terms(&self) -> &Terms {
+    pub fn terms(&self) -> &DiscardOptions {
         self.discard().map_or(&NO_TERMS, |discard| &discard.terms)
     }
 

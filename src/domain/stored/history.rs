@@ -66,7 +66,7 @@ pub struct Removal {
 /// Something that has happened to a volume whose removal is under way.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Development {
+pub enum RemovalEvent {
     Detached(Timestamp),
     Forced,
     Failed(String),
@@ -134,18 +134,18 @@ impl History {
     }
 
     /// Records a development in the volume's entry. Recording the same development twice changes nothing.
-    pub fn note(&mut self, volume: &VolumeId, development: &Development) {
+    pub fn note(&mut self, volume: &VolumeId, development: &RemovalEvent) {
         let Some(place) = self.under_way(volume) else { return };
         let removal = &mut self.removals[place];
         match development {
-            Development::Detached(at) => removal.detached = removal.detached.or(Some(*at)),
-            Development::Forced => removal.forced = true,
-            Development::Failed(why) => removal.failure = Some(why.chars().take(LONGEST_FAILURE).collect()),
-            Development::Deleted { at, snapshot } => {
+            RemovalEvent::Detached(at) => removal.detached = removal.detached.or(Some(*at)),
+            RemovalEvent::Forced => removal.forced = true,
+            RemovalEvent::Failed(why) => removal.failure = Some(why.chars().take(LONGEST_FAILURE).collect()),
+            RemovalEvent::Deleted { at, snapshot } => {
                 removal.deleted = Some(*at);
                 removal.snapshot.clone_from(snapshot);
             }
-            Development::Spared(at) => removal.spared = Some(*at),
+            RemovalEvent::Spared(at) => removal.spared = Some(*at),
         }
     }
 

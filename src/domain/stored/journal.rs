@@ -9,7 +9,7 @@ use crate::domain::model::{Timestamp, VolumeId};
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct JournalEntry {
     pub v: u32,
     pub at: Timestamp,
     /// The host and process, as the Lease names them.

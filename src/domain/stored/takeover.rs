@@ -10,7 +10,7 @@ const JANITOR: &str = "ebs-janitor";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Before {
+struct OriginalDeleter {
     v: u32,
     provisioned_by: Option<Symbol>,
     migrated_to: Option<Symbol>,
@@ -37,7 +37,8 @@ fn change(pv: &Pv, deleter: Deleter) -> Option<NewDeleter> {
 /// The change that takes the PV over. Returns None if there is nothing to change.
 pub fn take_over(pv: &Pv) -> Option<NewDeleter> {
     let Deleter { provisioned_by, migrated_to, taken_over } = pv.deleter.clone();
-    let before = serde_json::to_string(&Before { v: VERSION, provisioned_by, migrated_to }).expect("it serializes");
+    let before =
+        serde_json::to_string(&OriginalDeleter { v: VERSION, provisioned_by, migrated_to }).expect("it serializes");
     // If the PV is already taken over, keep the first record, because it names the original deleter.
     let taken_over = if is_taken_over(pv) { taken_over } else { Some(before.into()) };
     change(pv, Deleter { provisioned_by: Some(JANITOR.into()), migrated_to: None, taken_over })
@@ -50,7 +51,7 @@ pub fn hand_back(pv: &Pv) -> Result<Option<NewDeleter>, &'static str> {
         return Ok(change(pv, Deleter { taken_over: None, ..pv.deleter.clone() }));
     }
     let before = pv.deleter.taken_over.as_ref().and_then(|text| serde_json::from_str(text).ok());
-    let Some(Before { v: VERSION, provisioned_by, migrated_to }) = before else {
+    let Some(OriginalDeleter { v: VERSION, provisioned_by, migrated_to }) = before else {
         return Err("its annotation ebs-janitor/taken-over is missing, damaged or from a newer release");
     };
     Ok(change(pv, Deleter { provisioned_by, migrated_to, taken_over: None }))

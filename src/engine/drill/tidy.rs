@@ -26,7 +26,7 @@ impl Drill<'_> {
         let mut refused: Vec<(Write, String)> = Vec::new();
         loop {
             let (inventory, backups) = match read_everything(self.observer).await {
-                Err(fault) if fault.is_passing() && clock.instant() < deadline => {
+                Err(fault) if fault.is_transient() && clock.instant() < deadline => {
                     clock.sleep(LONGEST_PAUSE).await;
                     continue;
                 }
@@ -59,8 +59,8 @@ impl Drill<'_> {
                     Ok(_) => pause = POLL,
                     // The next look shows whether the write is still needed.
                     Err(Halt::Call(fault))
-                        if fault.is_passing() || matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {}
-                    Err(Halt::Blocked(fault)) if fault.is_passing() => {}
+                        if fault.is_transient() || matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {}
+                    Err(Halt::Blocked(fault)) if fault.is_transient() => {}
                     Err(why) => refused.push((write, why.to_string())),
                 }
             }

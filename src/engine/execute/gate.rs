@@ -14,7 +14,7 @@ use crate::{
         model::{Cause, CloudChange, ClusterChange, Fault, Symbol, VolumeId},
         stored::{
             journal,
-            journal::{Entry, WritePhase},
+            journal::{JournalEntry, WritePhase},
             state::State,
         },
     },
@@ -160,7 +160,10 @@ impl Gate {
         self.writers.journal.check().map_err(unwritable)?;
         if self.journal_has_failed.get() {
             let purpose = Purpose { step: "check-journal", priority: 0, volumes: Vec::new(), evidence: Value::Null };
-            self.record(&Entry { phase: WritePhase::Done, ..self.intent(&purpose, &json!({"call": "CheckJournal"})) })?;
+            self.record(&JournalEntry {
+                phase: WritePhase::Done,
+                ..self.intent(&purpose, &json!({"call": "CheckJournal"}))
+            })?;
         }
         Ok(())
     }
@@ -168,14 +171,15 @@ impl Gate {
     /// Journals the end of a volume that the janitor had begun on, and that somebody else deleted.
     pub fn note_removal(&self, id: &VolumeId, evidence: Value) {
         let purpose = Purpose { step: "removed", priority: 0, volumes: vec![id.clone()], evidence };
-        let entry = Entry { phase: WritePhase::Done, ..self.intent(&purpose, &json!({"call": "DeletedByKubernetes"})) };
+        let entry =
+            JournalEntry { phase: WritePhase::Done, ..self.intent(&purpose, &json!({"call": "DeletedByKubernetes"})) };
         if let Err(fault) = self.record(&entry) {
             tracing::warn!("{id}: {fault}");
         }
         tracing::info!("{id}: deleted by Kubernetes");
     }
 
-    fn record(&self, entry: &Entry) -> Result<(), Fault> {
+    fn record(&self, entry: &JournalEntry) -> Result<(), Fault> {
         let result = self.writers.journal.record(entry).map_err(unwritable);
         self.journal_has_failed.set(result.is_err());
         result
@@ -224,8 +228,8 @@ impl Gate {
         }
     }
 
-    fn intent(&self, purpose: &Purpose, write: &impl Serialize) -> Entry {
-        Entry {
+    fn intent(&self, purpose: &Purpose, write: &impl Serialize) -> JournalEntry {
+        JournalEntry {
             v: journal::VERSION,
             at: self.clock().now(),
             host: self.identity.clone(),
@@ -240,7 +244,11 @@ impl Gate {
     }
 
     /// Checks that a write is allowed, and journals the intent. Nothing may be awaited between this and the write.
-    fn journal_intent<K: WriteKind>(&self, writer: &Writer<'_, K>, write: &impl Serialize) -> Result<Entry, Halt> {
+    fn journal_intent<K: WriteKind>(
+        &self,
+        writer: &Writer<'_, K>,
+        write: &impl Serialize,
+    ) -> Result<JournalEntry, Halt> {
         self.check(writer)?;
         let entry = self.intent(&writer.warrant.purpose, write);
         self.record(&entry).map_err(Halt::Unjournalled)?;
@@ -255,13 +263,19 @@ impl Gate {
     }
 
     /// Journals the result of a write.
-    fn journal_result(&self, intent: Entry, result: Result<Option<String>, Fault>) {
+    fn journal_result(&self, intent: JournalEntry, result: Result<Option<String>, Fault>) {
         let (phase, detail) = match result {
             Ok(created) => (WritePhase::Done, created),
             Err(fault) => (WritePhase::Failed, Some(fault.to_string())),
         };
-        let entry =
-            Entry { at: self.clock().now(), phase, detail, evidence: Value::Null, overrides: Vec::new(), ..intent };
+        let entry = JournalEntry {
+            at: self.clock().now(),
+            phase,
+            detail,
+            evidence: Value::Null,
+            overrides: Vec::new(),
+            ..intent
+        };
         if let Err(error) = self.writers.journal.record(&entry) {
             tracing::warn!("a result is missing from the journal: {error}");
         }

@@ -10,9 +10,11 @@ use crate::{
             Cause, CloudChange, ClusterChange, InstanceId, Kind, Meta, NewDeleter, ObjectRef, REMOVABLE_FINALIZERS,
             Symbol, Timestamp, VolumeId, tags,
         },
-        plan::{Bookkeeping, Call, Destructive, Fact, MOST_TAKEOVERS, Place, Protective, Subject, TakeoverResult},
+        plan::{
+            Bookkeeping, Call, Destructive, Fact, MOST_TAKEOVERS, MarkLocation, Protective, Subject, TakeoverResult,
+        },
         stored::{
-            history::{Development, Removal},
+            history::{Removal, RemovalEvent},
             mark::{Mark, Stage},
             snapshot::{NEEDED_AT, PINNED},
             stale_record,
@@ -112,7 +114,7 @@ impl Steps<'_, Bookkeeping> {
             Bookkeeping::GiveUp(why) => {
                 self.start().await?;
                 self.record(Stage::Failed, None).await;
-                self.note_in_history(Development::Failed(why)).await;
+                self.note_in_history(RemovalEvent::Failed(why)).await;
             }
         }
         Ok(())
@@ -137,7 +139,7 @@ impl Steps<'_, Destructive> {
                     .cloud(CloudChange::DetachVolume { volume, instance: instance.clone(), force: true })
                     .await?;
                 self.record(Stage::Forced, Some(instance.clone())).await;
-                self.note_in_history(Development::Forced).await;
+                self.note_in_history(RemovalEvent::Forced).await;
                 let message = format!("forced off {instance}; its device name may be unusable there until a reboot");
                 for node in &nodes {
                     self.post(node, "ForceDetached", true, &message);
@@ -228,7 +230,7 @@ impl Steps<'_, Destructive> {
         let is_stored = self.target.carries_mark || self.mark().last.is_none();
         self.start().await?;
         // The Recycle Bin brings a volume back with its tags, so a mark that is a tag is removed before the delete.
-        let tag = self.target.place.clone().filter(|place| matches!(place, Place::Tag(_)));
+        let tag = self.target.place.clone().filter(|place| matches!(place, MarkLocation::Tag(_)));
         if let Some(place) = tag.clone() {
             self.report(Fact::MarkUntagged(self.mark().clone()));
             if is_stored {
@@ -240,7 +242,7 @@ impl Steps<'_, Destructive> {
             self.log_and_post("VolumeDeleted", false, "deleted");
             return Ok(());
         };
-        let is_refused = matches!(&halt, Halt::Call(fault) if !fault.is_passing() && fault.cause != Cause::NotFound);
+        let is_refused = matches!(&halt, Halt::Call(fault) if !fault.is_transient() && fault.cause != Cause::NotFound);
         if is_unanswered(&halt) {
             self.report(Fact::Delete(Call::Unanswered));
         } else if is_refused && tag.is_some() && !self.target.memory.removal.is_delete_sent() {
@@ -262,7 +264,7 @@ impl Steps<'_, Destructive> {
             // A finalizer may keep the PV for a while, and its volume may come back from the Recycle Bin. So the mark
             // is removed.
             if !self.clear(pv.clone()).await?.is_empty() && self.target.carries_mark {
-                match self.writer.set_mark(Place::Pv(pv), None).await {
+                match self.writer.set_mark(MarkLocation::Pv(pv), None).await {
                     Err(Halt::Call(fault)) if fault.cause == Cause::NotFound => {}
                     result => result?,
                 }
@@ -376,7 +378,7 @@ impl<K: WriteKind> Steps<'_, K> {
 
     /// Adds to the history a development that no later read would show. The step has already happened, so a failure
     /// here is only logged.
-    async fn note_in_history(&self, development: Development) {
+    async fn note_in_history(&self, development: RemovalEvent) {
         let Some(removal) = &self.target.removal else { return };
         let note = |state: &mut State| {
             state.history.note(&removal.volume, &development);
@@ -445,7 +447,7 @@ impl<K: WriteKind> Steps<'_, K> {
     }
 
     fn post_on_pv(&self, reason: &'static str, warning: bool, message: &str) {
-        if let Some(Place::Pv(pv)) = &self.target.place {
+        if let Some(MarkLocation::Pv(pv)) = &self.target.place {
             self.post(pv, reason, warning, message);
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     domain::{
         drill,
         model::{ClaimWarning, CloudChange, ClusterChange, NewDeleter, ObjectRef, Symbol, VolumeId, tags},
-        plan::{Bookkeeping, Destructive, Place},
+        plan::{Bookkeeping, Destructive, MarkLocation},
         recovery::blueprint::Blueprint,
         stored::state::State,
     },
@@ -55,12 +55,12 @@ impl<'a, K: WriteKind> Writer<'a, K> {
         self.in_ec2(CloudChange::CreateTags { resources, key: key.into(), value: value.to_string() }).await.map(drop)
     }
 
-    pub(super) async fn set_mark(&self, place: Place, mark: Option<String>) -> Result<(), Halt> {
+    pub(super) async fn set_mark(&self, place: MarkLocation, mark: Option<String>) -> Result<(), Halt> {
         let (volume, key) = match place {
-            Place::Pv(pv) => return self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
-            Place::Warning(claim) => return self.warn_claim(claim, None).await,
-            Place::Tag(volume) => (volume, tags::MARK),
-            Place::DiscardTag(volume) => (volume, tags::DISCARD),
+            MarkLocation::Pv(pv) => return self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
+            MarkLocation::Warning(claim) => return self.warn_claim(claim, None).await,
+            MarkLocation::Tag(volume) => (volume, tags::MARK),
+            MarkLocation::DiscardTag(volume) => (volume, tags::DISCARD),
         };
         let resources = vec![volume.to_string()];
         match mark {
@@ -108,14 +108,14 @@ impl Writer<'_, DrillWrite> {
     /// Returns the id of what the write created in EC2, if it created anything.
     pub async fn write(&self, write: &drill::Write) -> Result<Option<String>, Halt> {
         match write.change().clone() {
-            drill::Change::Cloud(change) => self.in_ec2(change).await,
-            drill::Change::Cluster(change) => self.in_kubernetes(change).await.map(|_| None),
+            drill::DrillChange::Cloud(change) => self.in_ec2(change).await,
+            drill::DrillChange::Cluster(change) => self.in_kubernetes(change).await.map(|_| None),
         }
     }
 }
 
 impl Writer<'_, OrderedWrite> {
-    pub async fn unmark(&self, place: Place) -> Result<(), Halt> {
+    pub async fn unmark(&self, place: MarkLocation) -> Result<(), Halt> {
         self.set_mark(place, None).await
     }
 

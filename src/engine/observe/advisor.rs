@@ -6,7 +6,7 @@ use futures::{future::try_join_all, join};
 
 use super::{
     Observer,
-    metrics::{LastSigns, Sign, too_slow},
+    metrics::{LastSigns, SignOfUse, too_slow},
 };
 use crate::domain::{
     cost::{self, PRODUCT_FAMILIES, PriceTable},
@@ -112,7 +112,7 @@ impl Observer {
         let query = MetricQuery { volumes: &unused, start: now - METRICS_KEPT, end: now, period: DAY };
         let patience = if is_service { PATIENCE_OF_THE_SERVICE } else { PATIENCE };
         let mut found = LastSigns::new();
-        let ask = self.find_last_signs(query, Sign::Attached, &mut found);
+        let ask = self.find_last_signs(query, SignOfUse::Attached, &mut found);
         let result = self.within(patience, AwsAction::GetMetricData, ask).await;
         if result.is_err() {
             self.remembered.borrow_mut().dates_due = now.plus(RETRY_AFTER);

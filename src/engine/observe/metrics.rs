@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::Observer;
 use crate::domain::{
-    inventory::{Testimony, WriteEvidence},
+    inventory::{LastUseAnswer, WriteEvidence},
     judge::{METRICS_KEPT, WRITES_COUNT_FOR},
     model::{AwsAction, Cause, DAY, Fault, HOUR, METRICS_PER_CALL, MINUTE, MetricQuery, Moment, Timestamp, VolumeId},
 };
@@ -16,7 +16,7 @@ const REST_AFTER_SILENCE: Duration = MINUTE.saturating_mul(2);
 
 /// What counts as a sign of use.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sign {
+pub enum SignOfUse {
     /// A data point with any value, which shows that the volume was attached.
     Attached,
     Written,
@@ -31,7 +31,7 @@ impl Observer {
     pub async fn find_last_signs(
         &self,
         query: MetricQuery<'_>,
-        sign: Sign,
+        sign: SignOfUse,
         found: &mut LastSigns,
     ) -> Result<(), Fault> {
         let metrics =
@@ -43,7 +43,7 @@ impl Observer {
                 let call = async || metrics.writes(query, token.as_deref()).await;
                 let page = self.pacer.read(AwsAction::GetMetricData, call).await?;
                 for series in page.items {
-                    let signs = series.points.iter().filter(|(_, writes)| sign == Sign::Attached || *writes > 0.0);
+                    let signs = series.points.iter().filter(|(_, writes)| sign == SignOfUse::Attached || *writes > 0.0);
                     let last = signs.map(|(start, _)| *start).max();
                     if last.is_some() || series.is_complete {
                         let known = found.entry(series.volume).or_default();
@@ -71,13 +71,13 @@ impl Observer {
         }
         let now = self.pacer.clock.now();
         let query = MetricQuery { volumes, start: now - WRITES_COUNT_FOR, end: now, period: MINUTE };
-        let (found, result) = self.ask_briefly(query, Sign::Written, PATIENCE_IN_A_ROUND).await;
+        let (found, result) = self.ask_briefly(query, SignOfUse::Written, PATIENCE_IN_A_ROUND).await;
         let last = found.into_iter().filter_map(|(id, minute)| Some((id, minute?))).collect();
         Some(WriteEvidence { last, fault: result.err().map(|fault| fault.to_string()) })
     }
 
     /// Asks whether each volume was attached within its span. A volume whose span is zero is not asked about.
-    pub async fn testimonies(&self, spans: &BTreeMap<VolumeId, Duration>) -> BTreeMap<VolumeId, Testimony> {
+    pub async fn last_use_answers(&self, spans: &BTreeMap<VolumeId, Duration>) -> BTreeMap<VolumeId, LastUseAnswer> {
         let volumes = Vec::from_iter(spans.iter().filter(|(_, span)| !span.is_zero()).map(|(id, _)| id.clone()));
         let Some(longest) = volumes.iter().map(|id| spans[id].min(METRICS_KEPT)).max() else { return BTreeMap::new() };
         let asked = self.pacer.clock.now();
@@ -87,16 +87,16 @@ impl Observer {
         let start = Timestamp::from_second(start).expect("it is earlier than a valid time");
         let query = MetricQuery { volumes: &volumes, start, end: asked, period };
         let patience = PATIENCE_IN_A_ROUND * volumes.len().div_ceil(METRICS_PER_CALL) as u32;
-        let (found, result) = self.ask_briefly(query, Sign::Attached, patience).await;
-        let testimony = |id: VolumeId| {
+        let (found, result) = self.ask_briefly(query, SignOfUse::Attached, patience).await;
+        let answer = |id: VolumeId| {
             let last_use = match (found.get(&id), &result) {
                 (Some(start), _) => Ok(start.map(|start| start.plus(period).min(asked))),
                 (None, Err(fault)) => Err(fault.to_string()),
                 (None, Ok(())) => Err("GetMetricData gave no answer for it".into()),
             };
-            (id, Testimony { asked, last_use })
+            (id, LastUseAnswer { asked, last_use })
         };
-        volumes.iter().cloned().map(testimony).collect()
+        volumes.iter().cloned().map(answer).collect()
     }
 
     /// Asks CloudWatch, and waits no longer than `patience`. After a timeout, that kind of question is not asked for a
@@ -104,7 +104,7 @@ impl Observer {
     async fn ask_briefly(
         &self,
         query: MetricQuery<'_>,
-        sign: Sign,
+        sign: SignOfUse,
         patience: Duration,
     ) -> (LastSigns, Result<(), Fault>) {
         let clock = self.pacer.clock;

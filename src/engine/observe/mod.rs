@@ -69,7 +69,7 @@ pub struct Observer {
     remembered: advisor::SharedAdvisory,
     /// Until when CloudWatch is not asked, after it was too slow. Each kind of question has its own time, so that a
     /// slow question about idle claims does not switch off the hold `written-to`.
-    cloudwatch_rests_until: Rc<RefCell<BTreeMap<metrics::Sign, Instant>>>,
+    cloudwatch_rests_until: Rc<RefCell<BTreeMap<metrics::SignOfUse, Instant>>>,
 }
 
 type Lookup = (VolumeId, Result<Option<Volume>, Fault>);

@@ -13,7 +13,7 @@ use futures::try_join;
 use super::{Lookup, Observer, each, instances::Instances};
 use crate::{
     domain::{
-        inventory::{Account, Coverage, OtherClusters, Testimony, WriteEvidence},
+        inventory::{Account, Coverage, LastUseAnswer, OtherClusters, WriteEvidence},
         model::{
             Cause, Fault, IDS_PER_CALL, Instance, Kind, MINUTE, Object, Symbol, Time, Volume, VolumeId, VolumeQuery,
         },
@@ -67,7 +67,7 @@ pub struct Confirmation {
     pub objects: Vec<(Kind, Scope, Vec<Object>)>,
     /// The recent writes to volumes. Absent if CloudWatch was not asked.
     pub writes: Option<WriteEvidence>,
-    pub testimonies: BTreeMap<VolumeId, Testimony>,
+    pub last_use_answers: BTreeMap<VolumeId, LastUseAnswer>,
 }
 
 /// Lets one part of a read fail by itself. An outage is still returned as an error. After any other fault the result is
@@ -187,9 +187,14 @@ impl Observer {
             Ok((kind, scope, result, part))
         };
         let writes = async { Ok(self.recent_writes(&Vec::from_iter(request.writes_of.iter().cloned())).await) };
-        let testimonies = async { Ok(self.testimonies(&request.last_use_of).await) };
-        let (reads, others, (), writes, testimonies) =
-            try_join!(each(request.objects, read), self.other_clusters(), self.refresh_state(), writes, testimonies)?;
+        let last_use_answers = async { Ok(self.last_use_answers(&request.last_use_of).await) };
+        let (reads, others, (), writes, last_use_answers) = try_join!(
+            each(request.objects, read),
+            self.other_clusters(),
+            self.refresh_state(),
+            writes,
+            last_use_answers
+        )?;
         coverage.last_use_of = request.last_use_of;
         coverage.writes_of = request.writes_of;
         let mut objects = Vec::new();
@@ -204,7 +209,7 @@ impl Observer {
         }
         // A namespace takes two reads, of claims and of pods. It is covered only if both succeeded.
         coverage.namespaces.retain(|name| unread.iter().all(|(part, _)| !part.namespaces.contains(name)));
-        Ok(Confirmation { coverage, unread, instances, others, objects, writes, testimonies })
+        Ok(Confirmation { coverage, unread, instances, others, objects, writes, last_use_answers })
     }
 }
 

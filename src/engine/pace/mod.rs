@@ -117,7 +117,7 @@ impl Pacer {
         let mut failures = 0;
         loop {
             let fault = match read().await {
-                Err(fault) if fault.is_passing() => fault,
+                Err(fault) if fault.is_transient() => fault,
                 result => return result,
             };
             failures += 1;

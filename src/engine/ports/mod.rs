@@ -17,12 +17,12 @@ pub use listener::*;
 use crate::domain::{
     inventory::{Context, UnreadContext},
     model::Fault,
-    stored::journal::Entry,
+    stored::journal::JournalEntry,
 };
 
 pub trait Journal {
     /// Returns only once an intent is on disk.
-    fn record(&self, entry: &Entry) -> io::Result<()>;
+    fn record(&self, entry: &JournalEntry) -> io::Result<()>;
 
     /// Whether an entry could be recorded now, as far as that shows without recording one.
     fn check(&self) -> io::Result<()> {

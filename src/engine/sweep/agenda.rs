@@ -6,7 +6,7 @@ use super::tracker::Tracker;
 use crate::domain::{
     inventory::{Absence, Account, Coverage},
     model::{Class, ObjectRef, Timestamp, VolumeId},
-    plan::{Awaited, Next, Place, Step, Subject, Task},
+    plan::{Awaited, MarkLocation, Next, Step, Subject, Task},
 };
 
 #[derive(Default)]
@@ -53,8 +53,8 @@ impl AgendaEntry {
             needs: task.needs.clone(),
             class: volume.and_then(|volume| volume.verdict.class),
             marked_since: volume.and_then(|volume| Some(volume.mark.as_ref()?.since)),
-            permits: 1 + usize::from(place.as_ref().is_some_and(Place::is_tag)),
-            pv: if let Some(Place::Pv(pv)) = place { Some(pv) } else { None },
+            permits: 1 + usize::from(place.as_ref().is_some_and(MarkLocation::is_tag)),
+            pv: if let Some(MarkLocation::Pv(pv)) = place { Some(pv) } else { None },
             is_taken_over: volume.is_some_and(|volume| volume.case.is_taken_over()),
             read_by: if dry_run { None } else { volume.and_then(|volume| volume.read_by) },
             unlisted,

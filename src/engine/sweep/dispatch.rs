@@ -12,7 +12,7 @@ use super::{
     agenda::{Agenda, AgendaEntry, Item},
     cache::{Cache, Changes},
     choice::Chooser,
-    tracker::{News, Review, StartedStep, Tracker},
+    tracker::{Review, StartedStep, Tracker, VolumeUpdate},
 };
 use crate::domain::{
     advice::Wording,
@@ -259,7 +259,7 @@ fn commands_after(review: Review, subject: &Subject, wording: &dyn Wording) -> V
             let evidence = json!(work.began_on.evidence(wording));
             commands.push(Command::JournalRemoval(id.clone(), evidence));
         }
-        commands.push(Command::Notify(News::Finished(work).into_update(wording)));
+        commands.push(Command::Notify(VolumeUpdate::Finished(work).into_update(wording)));
     }
     commands
 }

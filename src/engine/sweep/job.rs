@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::domain::{
     drill,
     model::{CloudChange, ClusterChange, Fault, Instant, Symbol, Timestamp, VolumeId},
-    plan::{Bookkeeping, Destructive, Fact, Memory, Place, Protective, Step, Subject},
+    plan::{Bookkeeping, Destructive, Fact, MarkLocation, Memory, Protective, Step, Subject},
     stored::{history::Removal, mark::Mark, savings::Pending},
 };
 
@@ -129,7 +129,7 @@ pub struct Target {
     /// What was known when the step was chosen. The step reports what it does as facts.
     pub memory: Memory,
     /// For a volume: where its mark belongs, and the mark that counts.
-    pub place: Option<Place>,
+    pub place: Option<MarkLocation>,
     pub mark: Option<Mark>,
     /// Whether any mark is stored for the volume, even a mark that does not count.
     pub carries_mark: bool,

@@ -7,7 +7,7 @@ use crate::{
     domain::{
         inventory::Coverage,
         model::{Cause, Fault, ObjectRef, Time},
-        plan::{Attempt, Bookkeeping, Ending, Next, Place, Step, Subject},
+        plan::{Attempt, Bookkeeping, Ending, MarkLocation, Next, Step, Subject},
     },
     engine::{
         observe::Unread,
@@ -125,7 +125,7 @@ impl<'a> Results<'a> {
         self.cache.changes.touched.volumes.extend(volumes);
 
         let batch = started_steps.len();
-        let pv = if let Some(Place::Pv(pv)) = target.place { Some(pv) } else { None };
+        let pv = if let Some(MarkLocation::Pv(pv)) = target.place { Some(pv) } else { None };
         let steps = started_steps.into_iter().map(|started| EndedStep {
             subject: started.subject,
             step: Some(started.step),

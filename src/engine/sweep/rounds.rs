@@ -453,7 +453,7 @@ impl Confirming {
     pub fn take_in(self, confirmation: Confirmation, cache: &mut Cache, protect: &Protection) -> Confirmed {
         let Self { plan, backlog, settles } = self;
         let ConfirmationPlan { opened, began, poll_ended, mut coverage, needs } = plan;
-        let Confirmation { coverage: confirmed, unread, instances, others, objects, writes, testimonies } =
+        let Confirmation { coverage: confirmed, unread, instances, others, objects, writes, last_use_answers } =
             confirmation;
         let has_all_pvs =
             objects.iter().any(|(kind, scope, _)| (kind, scope) == (&Kind::PersistentVolume, &Scope::All));
@@ -473,7 +473,7 @@ impl Confirming {
             }
             cache.inventory.account.writes.take_in(writes);
         }
-        cache.inventory.account.testimonies.extend(testimonies);
+        cache.inventory.account.last_use_answers.extend(last_use_answers);
         cache.replace_instances(&confirmed.instances, instances);
         for (kind, scope, found) in objects {
             cache.replace(kind, &scope, found, protect);

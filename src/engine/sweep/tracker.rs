@@ -74,12 +74,12 @@ pub struct Review {
 }
 
 /// What has become of a volume, for the listeners.
-pub enum News {
+pub enum VolumeUpdate {
     Marked(Judgement),
     Finished(WorkDone),
 }
 
-impl News {
+impl VolumeUpdate {
     pub fn into_update(self, wording: &dyn Wording) -> Update<'static> {
         match self {
             Self::Marked(judgement) => Update::Marked(Row::new(judgement, wording).into()),
@@ -264,7 +264,7 @@ impl Tracker {
         ending: &mut Ending,
         now: Time,
         is_once: bool,
-    ) -> Option<News> {
+    ) -> Option<VolumeUpdate> {
         let tracked = self.subjects.get_mut(subject)?;
         tracked.ended = Some(now.instant);
         if let Some(step) = step
@@ -295,7 +295,7 @@ impl Tracker {
                 tracked.work.as_mut()?.error = Some(why.clone());
                 Outcome::Failed
             }
-            Ending::Done if marked.is_some() => return marked.map(News::Marked),
+            Ending::Done if marked.is_some() => return marked.map(VolumeUpdate::Marked),
             Ending::Done
                 if tracked.work.as_ref()?.began_on.verdict.class == Some(Class::Vanished)
                     && memory.ending == AwaitedEnding::OfOwnWork =>
@@ -304,7 +304,7 @@ impl Tracker {
             }
             _ => return None,
         };
-        tracked.finish(outcome).map(News::Finished)
+        tracked.finish(outcome).map(VolumeUpdate::Finished)
     }
 
     /// Compares the planner's new task for a subject with the work in progress on that subject.

@@ -17,7 +17,7 @@ use crate::{
             Timestamp, VolumeId, VolumeState, tags,
         },
         name::{Name, ObjectKind},
-        policy::Terms,
+        policy::DiscardOptions,
     },
     sim::{
         link::Call,
@@ -151,7 +151,7 @@ impl Run {
         let ordered = self.idle.iter().filter(|item| item.is_ordered);
         PersonsOrder {
             targets: ordered.map(|item| Name::new(ObjectKind::Volume, &item.disk.id)).collect(),
-            terms: Terms::default(),
+            terms: DiscardOptions::default(),
             clusters: vec![Neighbour { context: "demo", world: self.world.clone(), answers: Answers::Everything }],
             current: "demo",
             asked: Vec::new(),

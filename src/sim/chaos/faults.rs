@@ -11,7 +11,7 @@ use crate::{
     engine::sweep::{EVIDENCE_LIFE, PATIENCE, STEP_DOWN_AFTER},
     sim::{
         ec2::Ec2,
-        link::{Call, Trip},
+        link::{Call, NetworkEffect},
     },
 };
 
@@ -143,32 +143,32 @@ impl Run {
     }
 
     /// What happens to a call to CloudWatch, which has its own faults: in a storm it sometimes refuses a call or hangs.
-    pub(super) fn trip_to_cloudwatch(&mut self) -> Trip {
+    pub(super) fn trip_to_cloudwatch(&mut self) -> NetworkEffect {
         let choice = if self.is_calm { u8::MAX } else { self.cloudwatch_rng.u8(..12) };
-        let trip = match choice {
-            0 => Trip { refusal: Some(Cause::Denied), ..Trip::default() },
-            1 => Trip { back: SECOND * 30, ..Trip::default() },
-            _ => return Trip::default(),
+        let effect = match choice {
+            0 => NetworkEffect { refusal: Some(Cause::Denied), ..NetworkEffect::default() },
+            1 => NetworkEffect { back: SECOND * 30, ..NetworkEffect::default() },
+            _ => return NetworkEffect::default(),
         };
         self.note("fault", "CloudWatch does not answer", "");
-        trip
+        effect
     }
 
     /// What the faults that are in force do to a call from this master.
-    pub(super) fn trip(&mut self, master: usize, call: &Call) -> Trip {
+    pub(super) fn network_effect(&mut self, master: usize, call: &Call) -> NetworkEffect {
         let is_write = matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutLease | Call::PutState);
-        let mut trip = Trip::default();
+        let mut effect = NetworkEffect::default();
         // Most calls take no time, which halves the cost of a seed.
         match call {
-            Call::Cloud(_) | Call::Cluster(_) => trip.out = self.span(Duration::ZERO, SECOND / 5),
+            Call::Cloud(_) | Call::Cluster(_) => effect.out = self.span(Duration::ZERO, SECOND / 5),
             Call::Volumes | Call::List(Kind::PersistentVolume) | Call::Get(Kind::PersistentVolume) => {
-                trip.back = self.span(Duration::ZERO, SECOND / 5)
+                effect.back = self.span(Duration::ZERO, SECOND / 5)
             }
             _ => {}
         }
         for n in 0..self.faults.active.len() {
             let mut refuse = |cause, what| {
-                trip.refusal = Some(cause);
+                effect.refusal = Some(cause);
                 what
             };
             let (fault, _) = self.faults.active[n];
@@ -189,37 +189,37 @@ impl Run {
                     refuse(Cause::Unavailable, "call to a down EC2")
                 }
                 FaultKind::HungEvents if matches!(call, Call::Event(_)) => {
-                    trip.out = SECOND * 10;
+                    effect.out = SECOND * 10;
                     "hung Event"
                 }
                 FaultKind::Throttling if call.is_to_ec2() && self.rng.bool() => {
                     refuse(Cause::Throttled, "throttled call")
                 }
                 FaultKind::LostReplies if self.one_in(if is_write { 3 } else { 12 }) => {
-                    trip.loses_reply = true;
+                    effect.loses_reply = true;
                     "lost reply"
                 }
                 FaultKind::SlowCalls if self.one_in(4) => {
-                    trip.back = self.span(SECOND / 10, SECOND * 5);
+                    effect.back = self.span(SECOND / 10, SECOND * 5);
                     "slow reply"
                 }
                 // As when the process freezes between its last check and the call.
                 FaultKind::LateWrites if is_write && self.one_in(4) => {
-                    trip.out = self.span(SECOND, SECOND * 8);
+                    effect.out = self.span(SECOND, SECOND * 8);
                     "late write"
                 }
                 FaultKind::HungWatches if matches!(call, Call::Watched) && self.rng.bool() => {
-                    trip.out = self.span(SECOND, SECOND * 90);
+                    effect.out = self.span(SECOND, SECOND * 90);
                     "stalled watch"
                 }
                 FaultKind::DeadWatches if matches!(call, Call::Watched) => {
-                    trip.out = SECOND * 90;
+                    effect.out = SECOND * 90;
                     "stalled watch"
                 }
                 _ => continue,
             };
             self.note("fault", what, "");
         }
-        trip
+        effect
     }
 }

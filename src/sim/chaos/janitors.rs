@@ -24,7 +24,7 @@ use crate::{
     domain::{
         model::{Cause, Kind, Moment, Timestamp},
         policy::{Config, Span},
-        stored::journal::{Entry, WritePhase},
+        stored::journal::{JournalEntry, WritePhase},
     },
     engine::{
         discard::Request,
@@ -38,7 +38,7 @@ use crate::{
     },
     sim::{
         ec2::Ec2,
-        link::{Call, Network, Trip},
+        link::{Call, Network, NetworkEffect},
         world::REGION,
     },
 };
@@ -249,9 +249,9 @@ impl Process {
 }
 
 impl Network for Process {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         if self.is_dead.get() {
-            return Trip { refusal: Some(Cause::Unavailable), ..Trip::default() };
+            return NetworkEffect { refusal: Some(Cause::Unavailable), ..NetworkEffect::default() };
         }
         let run = &mut *self.run.borrow_mut();
         run.log(format_args!("{} sends {call:?}", self.name));
@@ -263,7 +263,7 @@ impl Network for Process {
             run,
             if matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::PutState) { 30 } else { 500 },
         );
-        run.trip(self.master, call)
+        run.network_effect(self.master, call)
     }
 
     fn served(&self, call: &Call, sent: Timestamp, succeeded: bool) {
@@ -288,7 +288,7 @@ impl Network for Process {
         self.run.borrow_mut().replica()
     }
 
-    fn journal(&self, entry: &Entry) -> io::Result<()> {
+    fn journal(&self, entry: &JournalEntry) -> io::Result<()> {
         let run = &mut *self.run.borrow_mut();
         let is_full = run.disk_is_full(self.master);
         let caller = &mut *self.caller.borrow_mut();

@@ -77,7 +77,7 @@ impl Run {
         let master = self.world.cluster.borrow().node(&Key::new("", "master")).and_then(|node| node.instance.clone());
         self.attach(n, &master.expect("the cluster has a master"));
         let ec2 = &mut self.world.ec2.borrow_mut();
-        ec2.grips.remove(&self.lives[n].disk.id);
+        ec2.detach_responses.remove(&self.lives[n].disk.id);
         ec2.failing_snapshots.remove(&self.lives[n].disk.id);
         n
     }

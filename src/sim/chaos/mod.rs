@@ -218,7 +218,7 @@ impl Run {
         let mut rng = fastrand::Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut rng);
         world.ec2.borrow_mut().behaviour = scenario.behaviour.clone();
-        world.found_cluster();
+        world.create_cluster();
         let mut run = Self {
             machines: (0..3).map(|n| Machine::launch(&world, &format!("node-{n}"))).collect(),
             laptop: world.add_instance(Tags::new()),
@@ -295,7 +295,7 @@ impl Run {
         self.mend_machines();
         self.finish_lookalikes();
         let ec2 = &mut self.world.ec2.borrow_mut();
-        ec2.grips.clear();
+        ec2.detach_responses.clear();
         ec2.failing_snapshots.clear();
     }
 

@@ -10,11 +10,11 @@ use crate::{
         inventory::Context,
         model::{Cause, Fault, InstanceId, Key, Kind, Node, Object, Timestamp, VolumeId},
         name::Name,
-        policy::Terms,
+        policy::DiscardOptions,
     },
     engine::ports::{ClusterRead, Connector},
     sim::{
-        link::{Call, Link, Network, Trip},
+        link::{Call, Link, Network, NetworkEffect},
         scene::Driver,
         world::World,
     },
@@ -23,7 +23,7 @@ use crate::{
 /// What a person types, and the kubeconfig that they have.
 pub struct PersonsOrder {
     pub targets: Vec<Name>,
-    pub terms: Terms,
+    pub terms: DiscardOptions,
     pub clusters: Vec<Neighbour>,
     /// The name of the current context.
     pub current: &'static str,
@@ -122,14 +122,14 @@ struct PartlyAnsweringServer {
 }
 
 impl Network for PartlyAnsweringServer {
-    fn send(&self, call: &Call) -> Trip {
-        let trip = self.network.send(call);
+    fn send(&self, call: &Call) -> NetworkEffect {
+        let effect = self.network.send(call);
         let refusal = match (self.answers, call) {
             (Answers::Nothing, _) => Some(Cause::Unavailable),
             (Answers::AllButPvs, Call::List(Kind::PersistentVolume)) => Some(Cause::Denied),
-            _ => trip.refusal,
+            _ => effect.refusal,
         };
-        Trip { refusal, ..trip }
+        NetworkEffect { refusal, ..effect }
     }
 
     fn served(&self, call: &Call, sent: Timestamp, succeeded: bool) {

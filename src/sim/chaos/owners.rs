@@ -7,7 +7,7 @@ use super::{
 };
 use crate::domain::{
     model::{InstanceId, InstanceState, Key, Phase, Tags, Vpc, tags},
-    policy::Terms,
+    policy::DiscardOptions,
 };
 
 fn owned_by(name: &str) -> Tags {
@@ -89,7 +89,11 @@ pub async fn teardown(shared: &Shared) {
         run.need_all_if_twin_exists();
 
         // The person even says that `ci` itself is unrelated. That must not make `ci` count as gone.
-        let terms = Terms { teardown: Some("ci".into()), unrelated: vec!["?".into(), "ci".into()], ..Terms::default() };
+        let terms = DiscardOptions {
+            teardown: Some("ci".into()),
+            unrelated: vec!["?".into(), "ci".into()],
+            ..DiscardOptions::default()
+        };
         let mut order = PersonsOrder { targets: Vec::new(), terms, asked: vec!["demo", "green"], ..run.order_by_ids() };
         order.clusters.push(green.clone());
         complicate_teardown(run, &mut order);

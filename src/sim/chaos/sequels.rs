@@ -13,7 +13,7 @@ use crate::{
         model::{HOUR, IDS_PER_CALL, Key, Kind, MINUTE, Moment, Object, Phase, Pv, VolumeState},
         policy::{ReportOrDelete, ReportOrDetach, Span},
     },
-    sim::ec2::Grip,
+    sim::ec2::DetachResponse,
 };
 
 /// Plays one random sequel, and sometimes a few short ones after it.
@@ -285,7 +285,7 @@ async fn unheard_pv(shared: &Shared) {
         let mut ec2 = run.world.ec2.borrow_mut();
         let mut cluster = run.world.cluster.borrow_mut();
         ec2.hanging_snapshots.insert(run.lives[bystander].disk.id.clone());
-        ec2.grips.insert(disk.id.clone(), Grip::Stuck);
+        ec2.detach_responses.insert(disk.id.clone(), DetachResponse::Stuck);
         let pv =
             Pv { deletes: false, phase: Phase::Released, ..cluster.pv(&disk.pv).expect("it was just made").clone() };
         cluster.remove(Kind::PersistentVolume, &disk.pv);

@@ -19,7 +19,7 @@ use crate::{
         },
     },
     sim::{
-        ec2::Grip,
+        ec2::DetachResponse,
         scene::{Disk, Driver},
     },
 };
@@ -151,15 +151,15 @@ impl Run {
     pub(super) fn provision(&mut self, claim: Key) -> usize {
         let is_csi = self.rng.bool();
         let disk = self.world.provision(claim, if is_csi { Driver::Csi } else { Driver::InTree }, 10);
-        let grip = match self.rng.u8(..24) {
-            0 => Some(Grip::Hopeless),
-            1..5 => Some(Grip::Stuck),
-            5..8 => Some(Grip::Slow(Duration::from_secs(self.rng.u64(10..40)))),
+        let detach_response = match self.rng.u8(..24) {
+            0 => Some(DetachResponse::Hopeless),
+            1..5 => Some(DetachResponse::Stuck),
+            5..8 => Some(DetachResponse::Slow(Duration::from_secs(self.rng.u64(10..40)))),
             _ => None,
         };
-        if let Some(grip) = grip {
-            self.note("fault", "volume that resists a detach", format_args!("{} {grip:?}", disk.id));
-            self.world.ec2.borrow_mut().grips.insert(disk.id.clone(), grip);
+        if let Some(detach_response) = detach_response {
+            self.note("fault", "volume that resists a detach", format_args!("{} {detach_response:?}", disk.id));
+            self.world.ec2.borrow_mut().detach_responses.insert(disk.id.clone(), detach_response);
         }
         if self.one_in(30) {
             self.note("fault", "volume whose snapshots fail", &disk.id);

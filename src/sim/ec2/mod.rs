@@ -38,7 +38,7 @@ pub struct Ec2 {
     pub eks_clusters: Vec<String>,
     pub vpcs: Vec<Vpc>,
     /// The volumes that resist a detach. All other volumes detach normally.
-    pub grips: BTreeMap<VolumeId, Grip>,
+    pub detach_responses: BTreeMap<VolumeId, DetachResponse>,
     /// Snapshots of these volumes end in `error`.
     pub failing_snapshots: BTreeSet<VolumeId>,
     /// Snapshots of these volumes stay `pending`.
@@ -115,7 +115,7 @@ impl Default for Behaviour {
 
 /// How an instance, even one that has stopped, answers a detach. Until it lets go, the attachment is `busy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grip {
+pub enum DetachResponse {
     /// Lets go after this long, in place of [`Behaviour::detach_takes`].
     Slow(Duration),
     /// Lets go only when forced.

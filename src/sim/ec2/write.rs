@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Code, Ec2, Error, Grip, Transition};
+use super::{Code, DetachResponse, Ec2, Error, Transition};
 use crate::domain::model::SnapshotSize;
 use crate::domain::model::{
     AttachmentState, CloudChange, InstanceId, InstanceState, Moment, Shape, Snapshot, SnapshotId, SnapshotState, Tags,
@@ -60,10 +60,10 @@ impl Ec2 {
         let host = self.instances.get(instance);
         let host_is_up = host.is_some_and(|h| !matches!(h.state, InstanceState::Stopped | InstanceState::Terminated));
         let root_device = host.and_then(|host| host.root_device.clone());
-        let lets_go_after = match self.grips.get(id) {
-            Some(Grip::Hopeless) => None,
-            Some(Grip::Stuck) if !force => None,
-            Some(Grip::Slow(delay)) if !force => Some(*delay),
+        let lets_go_after = match self.detach_responses.get(id) {
+            Some(DetachResponse::Hopeless) => None,
+            Some(DetachResponse::Stuck) if !force => None,
+            Some(DetachResponse::Slow(delay)) if !force => Some(*delay),
             _ => Some(self.behaviour.detach_takes),
         };
 

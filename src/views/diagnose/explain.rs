@@ -95,12 +95,12 @@ impl<'a> Diagnosis<'a> {
             forecasts.chain(cases.iter().map(|case| self.forecast_for_volume(*case))).collect();
         let planner = Planner::new(self.judge);
         let row = |case: &Case<'a>| {
-            Row::new(Judgement::new(&planner.assess(*case, &Default::default())), &self.setting.commands)
+            Row::new(Judgement::new(&planner.assess(*case, &Default::default())), &self.context.commands)
         };
         let volumes = cases.iter().map(row).collect();
         let mut notes = Vec::new();
         if janitor.iter().any(Forecast::acts) {
-            notes.extend(self.setting.leadership.caveat());
+            notes.extend(self.context.leadership.caveat());
         }
         if cases.iter().any(|case| case.is_taken_over()) {
             notes.extend(self.note_on_takeovers());
@@ -114,7 +114,7 @@ impl<'a> Diagnosis<'a> {
             chain,
             blockers,
             volumes,
-            leader: self.setting.leadership.holder().cloned(),
+            leader: self.context.leadership.holder().cloned(),
             notes,
             waiting,
             janitor,
@@ -129,7 +129,7 @@ impl<'a> Diagnosis<'a> {
         }
         let scheduler =
             pod.unschedulable.as_ref().map(|why| format!(" The scheduler says: \"{why}\"")).unwrap_or_default();
-        let describe = self.setting.commands.command(&Advice::Describe(name.clone()));
+        let describe = self.context.commands.command(&Advice::Describe(name.clone()));
         Some(format!(
             "{name} has not started, and no problem with an EBS disk was found so far.{scheduler} To see its Events: {describe}"
         ))
@@ -188,7 +188,7 @@ impl<'a> Diagnosis<'a> {
                     "{target} does not exist in {}, and no PV names it; if the janitor deleted it, \
                      {} shows its snapshot",
                     inventory.account.region,
-                    self.setting.commands.command(&Advice::ListSnapshots)
+                    self.context.commands.command(&Advice::ListSnapshots)
                 );
             }
             _ => return format!("{target} does not exist"),

@@ -86,7 +86,7 @@ impl Forecast {
 impl<'a> Diagnosis<'a> {
     /// "will" if a janitor with this configuration leads, and "would" if not.
     fn will(&self) -> &'static str {
-        if matches!(self.setting.leadership, Leadership::Held { same_config: true, .. }) { "will" } else { "would" }
+        if matches!(self.context.leadership, Leadership::Held { same_config: true, .. }) { "will" } else { "would" }
     }
 
     fn at(&self, due: Timestamp) -> String {
@@ -155,7 +155,7 @@ impl<'a> Diagnosis<'a> {
         let will = self.will();
         let id = case.id;
         let stage = assessment.mark.as_ref().and_then(|mark| mark.stage());
-        let is_led = self.setting.leadership.holder().is_some();
+        let is_led = self.context.leadership.holder().is_some();
         let order = |skips_grace| SweepOrder { only: Some(id.clone()), skips_grace, ..SweepOrder::default() };
         let sweep = |skips_grace| (!is_led).then(|| Advice::Sweep(order(skips_grace)));
         let expedite = || (class == Class::Released).then(|| Advice::Expedite(vec![id.clone()]));
@@ -165,7 +165,7 @@ impl<'a> Diagnosis<'a> {
                 Some(*until),
                 format!(
                     "failed to {work} ({} says why), and {will} try again {}",
-                    self.setting.commands.command(&Advice::History(id.clone())),
+                    self.context.commands.command(&Advice::History(id.clone())),
                     self.at(*until)
                 ),
                 expedite(),

@@ -13,12 +13,12 @@ mod text;
 mod waiter;
 
 pub use forecast::Leadership;
-pub use waiter::{Outlook, Waiter};
+pub use waiter::{WaitStatus, Waiter};
 
 use crate::{
     domain::{
         advice::{Advice, Wording},
-        diagnosis::{Cause, Causes, Obstacle},
+        diagnosis::{Cause, Diagnoser, Obstacle},
         inventory::Clues,
         judge::{Gaps, Judge},
         model::{ClueKind, Moment, Timestamp, one_for_each_fix, roughly},
@@ -30,13 +30,13 @@ use crate::{
 /// One read of the cluster, from which the reports of `stuck` and `explain` are made.
 pub struct Diagnosis<'a> {
     pub judge: &'a Judge<'a>,
-    pub setting: Setting,
-    causes: Causes<'a>,
+    pub context: DiagnosisContext,
+    causes: Diagnoser<'a>,
 }
 
 /// What a diagnosis knows beyond the inventory.
 #[derive(Clone, Debug, Default)]
-pub struct Setting {
+pub struct DiagnosisContext {
     /// The minor version of the API server, such as 34 for Kubernetes 1.34.
     pub minor_version: Option<u32>,
     pub leadership: Leadership,
@@ -47,10 +47,10 @@ pub struct Setting {
 }
 
 impl<'a> Diagnosis<'a> {
-    pub fn new(judge: &'a Judge<'a>, mut setting: Setting) -> Self {
+    pub fn new(judge: &'a Judge<'a>, mut context: DiagnosisContext) -> Self {
         let causes =
-            Causes::new(judge, setting.minor_version, setting.gaps.clone(), std::mem::take(&mut setting.clues));
-        Self { judge, setting, causes }
+            Diagnoser::new(judge, context.minor_version, context.gaps.clone(), std::mem::take(&mut context.clues));
+        Self { judge, context, causes }
     }
 
     /// The command to suggest for an object. Without `advice`, the command describes the object.
@@ -58,7 +58,7 @@ impl<'a> Diagnosis<'a> {
         let look = || name.volume().map_or_else(|| Advice::Describe(name.clone()), Advice::DescribeVolume);
         let advice = match advice {
             // A sweep would find the Lease taken, so the leader is asked to hurry.
-            Some(Advice::Sweep(order)) if order.only.is_none() && self.setting.leadership.holder().is_some() => {
+            Some(Advice::Sweep(order)) if order.only.is_none() && self.context.leadership.holder().is_some() => {
                 Advice::Expedite(Vec::new())
             }
             advice => advice.unwrap_or_else(look),
@@ -79,7 +79,7 @@ impl<'a> Diagnosis<'a> {
             };
             notes.push(format!("Could not check {unchecked}: {why}."));
         }
-        if !notes.is_empty() && self.setting.gaps.is_some() {
+        if !notes.is_empty() && self.context.gaps.is_some() {
             notes.push(format!("To save these listings: {}", Commands::COLLECT_CLUES));
         }
         notes
@@ -87,8 +87,8 @@ impl<'a> Diagnosis<'a> {
 
     /// A note for when PVs are taken over and no janitor leads. Only a janitor deletes such PVs.
     fn note_on_takeovers(&self) -> Option<String> {
-        let is_vacant = self.setting.leadership == Leadership::Vacant;
-        if is_vacant { without_leader(self.judge, &self.setting.commands) } else { None }
+        let is_vacant = self.context.leadership == Leadership::Vacant;
+        if is_vacant { without_leader(self.judge, &self.context.commands) } else { None }
     }
 
     fn problems(&self) -> Vec<String> {
@@ -96,7 +96,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn command_for(&self, advice: Option<&Advice>) -> Option<String> {
-        advice.map(|advice| self.setting.commands.command(advice))
+        advice.map(|advice| self.context.commands.command(advice))
     }
 
     fn time_until(&self, moment: Timestamp) -> String {

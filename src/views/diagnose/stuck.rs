@@ -77,10 +77,10 @@ impl<'a> Diagnosis<'a> {
         let missing =
             namespaces.iter().filter(|name| !self.judge.inventory.cluster.namespaces.contains_key(name.as_str()));
         let mut notes = Vec::from_iter(missing.map(|name| format!("The namespace {name} does not exist.")));
-        if let Some(gaps) = &self.setting.gaps {
+        if let Some(gaps) = &self.context.gaps {
             notes.extend(gaps.notes_on_kinds());
         } else if acts {
-            notes.extend(self.setting.leadership.caveat());
+            notes.extend(self.context.leadership.caveat());
         }
         notes.extend(self.note_on_takeovers());
         notes.extend(self.notes_on_clues());
@@ -89,7 +89,7 @@ impl<'a> Diagnosis<'a> {
             generated_at: self.judge.now,
             entries: self.entries(&stuck, namespaces),
             stuck,
-            leader: self.setting.leadership.holder().cloned(),
+            leader: self.context.leadership.holder().cloned(),
             notes,
             problems: self.problems(),
         }

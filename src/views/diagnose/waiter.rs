@@ -34,7 +34,7 @@ pub struct Waiter {
 /// The report of `wait`: what still exists, what will not be deleted, and what is gone.
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outlook {
+pub struct WaitStatus {
     /// Whether the target was there at the first read. If not, its name may be a typo.
     pub existed: bool,
     pub remaining: Vec<AwaitedObject>,
@@ -100,8 +100,8 @@ impl Waiter {
         ids.filter(|id| judge.inventory.account.absent.get(id) != Some(&Absence::Gone)).collect()
     }
 
-    pub fn outlook<'a>(&'a self, judge: &'a Judge<'a>) -> Outlook {
-        let mut outlook = Outlook { existed: matches!(self.uid, Some(Some(_))), ..Outlook::default() };
+    pub fn outlook<'a>(&'a self, judge: &'a Judge<'a>) -> WaitStatus {
+        let mut outlook = WaitStatus { existed: matches!(self.uid, Some(Some(_))), ..WaitStatus::default() };
         let original = self.object_with_target_name(judge).filter(|meta| self.uid == Some(Some(meta.uid.clone())));
         match (self.target.volume(), original) {
             (Some(id), _) => outlook.add_volume(&id, judge),
@@ -201,7 +201,7 @@ fn visible_volume<'p>(pv: &'p Pv, judge: &Judge) -> Option<&'p VolumeId> {
     if is_visible { pv.volume.as_ref() } else { None }
 }
 
-impl Outlook {
+impl WaitStatus {
     /// Lists the volume as gone or as remaining. It counts as gone only if EC2 has answered NotFound.
     fn add_volume(&mut self, id: &VolumeId, judge: &Judge) {
         let name = Name::new(ObjectKind::Volume, id);

@@ -90,14 +90,14 @@ impl Topic {
 /// The whole report of `doctor`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Diagnosis {
+pub struct DoctorReport {
     schema_version: u32,
     dry_run: bool,
     pub failures: usize,
     checks: Vec<Check>,
 }
 
-impl Diagnosis {
+impl DoctorReport {
     pub fn new(mut checks: Vec<Check>, dry_run: bool) -> Self {
         checks.sort_by_key(|check| check.topic);
         let failures = checks.iter().filter(|check| check.status == Status::Failed).count();
@@ -144,7 +144,7 @@ mod tests {
             Topic::Clock.error(&Fault::refusal("it is slow (a; b)").fixed_by("wind it")),
             Topic::Cluster.ok("bell\u{7}"),
         ];
-        let diagnosis = Diagnosis::new(checks, true);
+        let diagnosis = DoctorReport::new(checks, true);
         let mut text = Vec::new();
         diagnosis.write_text(&mut text, &Commands::default()).unwrap();
         let expected = "ok    cluster        bell\\u{7}\nFAIL  clock          it is slow (a; b)\n                     fix: wind it\n";
@@ -154,6 +154,6 @@ mod tests {
 
     #[test]
     fn warnings_and_skips_are_not_failures() {
-        assert_eq!(Diagnosis::new(vec![Topic::Iam.skipped(""), Topic::Lease.warning("", "")], false).failures, 0);
+        assert_eq!(DoctorReport::new(vec![Topic::Iam.skipped(""), Topic::Lease.warning("", "")], false).failures, 0);
     }
 }

@@ -56,8 +56,8 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
         to_drill("create", Kind::PersistentVolumeClaim, Some(drill::DEFAULT_NAMESPACE), None),
         to_drill("delete", Kind::PersistentVolumeClaim, Some(drill::DEFAULT_NAMESPACE), Some(drill::CLAIM_NAME)),
     ];
-    let chart_settings = Right { name: Some(SETTINGS_NAME), ..on_lease_and_state(Observing, "get")[1].clone() };
-    let [lease, state] = on_lease_and_state(Observing, "list").map(|right| Right { namespace: None, ..right });
+    let chart_settings = Right { name: Some(SETTINGS_NAME), ..on_lease_and_state(FindingSettings, "get")[1].clone() };
+    let [lease, state] = on_lease_and_state(FindingSettings, "list").map(|right| Right { namespace: None, ..right });
     let to_search = [lease, Right { name: Some(SETTINGS_NAME), ..state.clone() }, state];
     let watched = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod, Kind::VolumeAttachment];
     let listed = [Kind::Namespace].into_iter().chain(Kind::WORKLOADS);
@@ -102,7 +102,7 @@ pub fn needed(needs: Needs, home: &str, searches: bool) -> Vec<Right> {
     if needs.drills {
         // A person gets all of these from the drill's roles, whatever the service may do.
         for right in &mut rights {
-            if right.purpose != JudgingSnapshots {
+            if !matches!(right.purpose, JudgingSnapshots | FindingSettings) {
                 right.purpose = Drilling;
             }
         }
@@ -150,6 +150,13 @@ pub fn checks(needed: usize, missing: &[&Right]) -> Vec<Check> {
                 let message =
                     format!("denied: {}, so reports cannot tell which snapshots are waste", denied.join("; "));
                 return Topic::Rbac.warning(message, "grant this right, or helm upgrade the chart");
+            }
+            Purpose::FindingSettings => {
+                let message = format!(
+                    "denied: {}, so runs stop if the chart publishes settings, and cannot search other namespaces",
+                    denied.join("; ")
+                );
+                return Topic::Rbac.warning(message, "grant these rights, or helm upgrade the chart");
             }
             Purpose::Acting => {
                 "grant these rights, or helm upgrade the chart with config.dryRun=false (docs/operations.md)"

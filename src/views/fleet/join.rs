@@ -8,12 +8,12 @@ use crate::{
     domain::{
         advice::{Advice, Wording},
         inventory::Inventory,
-        judge::{Case, FleetVerdict, Judge, PodVerdict, RecordVerdict, Standing},
+        judge::{Case, ClusterStatus, FleetVerdict, Judge, PodVerdict, RecordVerdict},
         judgement::Judgement,
         model::{Fault, SnapshotId, Symbol, Timestamp, VolumeId, one_for_each_fix},
         plan::Planner,
-        policy::{Discard, Order, Policy, Terms},
-        row::{Row, Whereabouts},
+        policy::{Discard, DiscardOptions, Order, Policy},
+        row::{FleetLocation, Row},
     },
     views::{
         advice::Commands,
@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// One account in one region.
-pub struct Place {
+pub struct AccountRegion {
     pub account: Symbol,
     /// The account's inventory. It has no cluster of its own: every cluster that was read is in it as a neighbour.
     pub inventory: Inventory,
@@ -82,7 +82,7 @@ impl Audited {
             name: if cluster.is_virtual() { None } else { judge.cluster_name.map(Into::into) },
             home: Some((account, inventory.account.region.as_str().into())),
             judgements: Planner::new(judge).judgements().chain(odd).collect(),
-            // Snapshots that belong to no cluster are counted once, in `Place::overdue`.
+            // Snapshots that belong to no cluster are counted once, in `AccountRegion::overdue`.
             overdue: SnapshotSum::of(Planner::new(judge).overdue().filter(|it| !it.is_ownerless()), judge.prices()),
             overdue_ids: Planner::new(judge).overdue_ids(),
             notes: notes_on_advisory_reads(inventory),
@@ -135,14 +135,14 @@ impl Member {
     }
 }
 
-impl Place {
+impl AccountRegion {
     fn region(&self) -> Symbol {
         self.inventory.account.region.as_str().into()
     }
 
     /// The snapshots past their retention that belong to no cluster, or to a cluster that is gone.
     fn overdue(&self, policy: &Policy, now: Timestamp) -> (SnapshotSum, BTreeSet<SnapshotId>) {
-        let terms = Terms { is_expiry: true, ..Terms::default() };
+        let terms = DiscardOptions { is_expiry: true, ..DiscardOptions::default() };
         let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..policy.clone() };
         let judge = Judge::new(&self.inventory, &policy, now);
         let planner = Planner::new(&judge);
@@ -150,7 +150,7 @@ impl Place {
     }
 
     fn row(&self, judgement: Judgement, cluster: Option<Symbol>, commands: &Commands) -> Row {
-        let whereabouts = Whereabouts { account: self.account.clone(), region: self.region(), cluster };
+        let whereabouts = FleetLocation { account: self.account.clone(), region: self.region(), cluster };
         Row { whereabouts: Some(whereabouts), ..Row::new(judgement, commands) }
     }
 }
@@ -173,10 +173,11 @@ impl FleetRows {
     }
 
     /// Adds the audit's cluster, and a row for each volume that the judge assigns to that cluster.
-    fn add_audit(&mut self, audit: &mut Audited, places: &[(&Place, Judge)]) {
+    fn add_audit(&mut self, audit: &mut Audited, places: &[(&AccountRegion, Judge)]) {
         let member = Some(self.members.len());
         self.members.push(audit.member());
-        let is_home = |(place, _): &&(&Place, Judge)| audit.home == Some((place.account.clone(), place.region()));
+        let is_home =
+            |(place, _): &&(&AccountRegion, Judge)| audit.home == Some((place.account.clone(), place.region()));
         let Some(home) = places.iter().find(is_home) else { return };
         for judgement in std::mem::take(&mut audit.judgements) {
             let Ok(id) = judgement.facts.id.parse::<VolumeId>() else {
@@ -184,7 +185,7 @@ impl FleetRows {
                 continue;
             };
             // A PV can name a volume of another account or region.
-            let has_it = |(place, _): &&(&Place, Judge)| place.inventory.account.volumes.contains_key(&id);
+            let has_it = |(place, _): &&(&AccountRegion, Judge)| place.inventory.account.volumes.contains_key(&id);
             let (place, judge) = [home].into_iter().chain(places).find(has_it).unwrap_or(home);
             let case = judge.case(&id);
             let judgement = match case.fleet_verdict() {
@@ -202,14 +203,14 @@ impl FleetRows {
     }
 
     /// Adds the clusters that were not read, and the volumes that no audit has given a row.
-    fn add_rest_of(&mut self, place: &Place, judge: &Judge, audits: &[Audited]) {
+    fn add_rest_of(&mut self, place: &AccountRegion, judge: &Judge, audits: &[Audited]) {
         let mut members = BTreeMap::new();
-        for (name, standing) in judge.standings() {
-            let status = match standing {
-                Standing::Read(_) => continue,
-                Standing::Unread(_) => Status::Unread,
-                Standing::Dormant(_) => Status::Dormant,
-                Standing::Gone => Status::Gone,
+        for (name, cluster_status) in judge.cluster_statuses() {
+            let status = match cluster_status {
+                ClusterStatus::Read(_) => continue,
+                ClusterStatus::Unread(_) => Status::Unread,
+                ClusterStatus::Dormant(_) => Status::Dormant,
+                ClusterStatus::Gone => Status::Gone,
             };
             members.insert(name.as_str(), self.members.len());
             let account = Some(place.account.clone());
@@ -223,7 +224,13 @@ impl FleetRows {
         }
     }
 
-    fn add_unlisted(&mut self, place: &Place, case: &Case, members: &BTreeMap<&str, usize>, audits: &[Audited]) {
+    fn add_unlisted(
+        &mut self,
+        place: &AccountRegion,
+        case: &Case,
+        members: &BTreeMap<&str, usize>,
+        audits: &[Audited],
+    ) {
         match case.fleet_verdict() {
             FleetVerdict::Audited(neighbour, finding) | FleetVerdict::Contested(neighbour, finding) => {
                 let member = audits.iter().position(|audit| audit.neighbour == neighbour);
@@ -259,7 +266,7 @@ impl FleetRows {
 impl Fleet {
     /// `problems` are the errors of the accounts and regions that could not be listed.
     pub fn join(
-        places: &[Place],
+        places: &[AccountRegion],
         mut audits: Vec<Audited>,
         unreadable: Vec<Unreadable>,
         mut problems: Vec<String>,
@@ -334,11 +341,11 @@ impl Fleet {
 }
 
 /// Suggests `discard --cluster` for a cluster that is gone and has left volumes, if that command would accept it.
-fn teardown(member: &Member, places: &[(&Place, Judge)]) -> Option<Suggestion> {
+fn teardown(member: &Member, places: &[(&AccountRegion, Judge)]) -> Option<Suggestion> {
     if member.status != Status::Gone || member.waste.volumes == 0 {
         return None;
     }
-    let is_home_of_member = |(place, _): &&(&Place, Judge)| {
+    let is_home_of_member = |(place, _): &&(&AccountRegion, Judge)| {
         member.account.as_ref() == Some(&place.account) && member.region == Some(place.region())
     };
     let name = member.name.as_ref()?;

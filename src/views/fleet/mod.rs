@@ -10,7 +10,7 @@ use std::{
     io::{self, Write},
 };
 
-pub use join::{Audited, Place, Unreadable};
+pub use join::{AccountRegion, Audited, Unreadable};
 use minijinja::{context, value::Serde};
 use serde::Serialize;
 use strum::Display;

@@ -29,8 +29,12 @@ fn join(mut account: Scene, clusters: Vec<(&str, Scene)>) -> Fleet {
     };
     let audits = clusters.into_iter().map(audit).collect();
     let census_faults = Vec::from_iter((!account.census().is_complete).then(|| Fault::refusal("denied")));
-    let place =
-        Place { account: "1".into(), inventory: account.inventory, census_faults, commands: Commands::default() };
+    let place = AccountRegion {
+        account: "1".into(),
+        inventory: account.inventory,
+        census_faults,
+        commands: Commands::default(),
+    };
     Fleet::join(&[place], audits, Vec::new(), Vec::new(), &account.policy, now())
 }
 

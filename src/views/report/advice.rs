@@ -9,7 +9,7 @@ use super::{Offline, Outcome, Report, Row, WaitingFor};
 use crate::domain::{
     advice::{Advice, SweepOrder, Wording},
     model::{Class, Moment, roughly, to_the_second},
-    plan::Progress,
+    plan::RemovalStage,
     text::{count, printable},
 };
 
@@ -65,7 +65,7 @@ impl Report {
             };
             if skips_grace
                 && (!self.dry_run
-                    || waiting(WaitingFor::Grace).iter().any(|row| row.facts.stage <= Some(Progress::Grace)))
+                    || waiting(WaitingFor::Grace).iter().any(|row| row.facts.stage <= Some(RemovalStage::Grace)))
             {
                 say(
                     format!(

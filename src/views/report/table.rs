@@ -16,7 +16,7 @@ use super::{
 };
 use crate::domain::{
     model::{Action, Moment, roughly, to_the_second},
-    plan::Progress,
+    plan::RemovalStage,
     text::{count, printable},
 };
 
@@ -207,11 +207,11 @@ impl Report {
         // A step is under way only while a janitor leads.
         let stage = if self.leader.is_some() { row.facts.stage } else { None };
         let under_way = stage.and_then(|stage| match stage {
-            Progress::Snapshot => Some("snapshot running"),
-            Progress::Detach => Some("detaching"),
-            Progress::Force => Some("forcing"),
-            Progress::Delete => Some("deleting"),
-            Progress::Grace | Progress::Waiting | Progress::Failed => None,
+            RemovalStage::Snapshot => Some("snapshot running"),
+            RemovalStage::Detach => Some("detaching"),
+            RemovalStage::Force => Some("forcing"),
+            RemovalStage::Delete => Some("deleting"),
+            RemovalStage::Grace | RemovalStage::Waiting | RemovalStage::Failed => None,
         });
         match (row.outcome, row.facts.waiting_for, wait) {
             (None | Some(Outcome::Untouched), ..) if row.action == Action::None => or_dash(row.facts.state),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    Grip, Handle, Host, OWNED_TAG, Value, World, ZONE, json, merge,
+    DetachResponse, Handle, Host, OWNED_TAG, Value, World, ZONE, json, merge,
     model::{Attachment, AttachmentState, InstanceId, Shape, Volume, VolumeId, VolumeState},
 };
 
@@ -44,7 +44,7 @@ pub struct DiskPlan<'a> {
     namespace: String,
     claim_name: String,
     claim_uid: String,
-    grip: Option<Grip>,
+    detach_response: Option<DetachResponse>,
     in_tree: bool,
     pv_patches: Vec<Value>,
 }
@@ -71,7 +71,7 @@ impl World {
             namespace: String::new(),
             claim_name: String::new(),
             claim_uid,
-            grip: None,
+            detach_response: None,
             in_tree: false,
             pv_patches: Vec::new(),
         };
@@ -131,8 +131,8 @@ impl DiskPlan<'_> {
         })
     }
 
-    pub fn grip(self, grip: Grip) -> Self {
-        Self { grip: Some(grip), ..self }
+    pub fn on_detach(self, detach_response: DetachResponse) -> Self {
+        Self { detach_response: Some(detach_response), ..self }
     }
 
     pub fn tag(self, key: &str, value: &str) -> Self {
@@ -199,7 +199,7 @@ impl DiskPlan<'_> {
     pub fn untracked(self) -> Disk {
         let mut account = self.world.ec2.account();
         let id = self.volume.id.clone();
-        account.grips.extend(self.grip.map(|grip| (id.clone(), grip)));
+        account.detach_responses.extend(self.detach_response.map(|detach_response| (id.clone(), detach_response)));
         account.volumes.insert(id.clone(), self.volume);
         let claim = Handle::new("v1", "PersistentVolumeClaim", Some(&self.namespace), &self.claim_name);
         Disk {

@@ -1,6 +1,6 @@
 //! Setting up one run of the binary, in an environment that reaches nothing but its world.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs, path::PathBuf, process::Command};
 
 use super::{CLUSTER, Finished, Port, Process, REGION, Rights, Value, World, json, merge};
 
@@ -13,6 +13,7 @@ pub const SECRET_ACCESS_KEY: &str = "secret-of-the-access-key";
 #[must_use]
 pub struct Janitor<'a> {
     world: &'a World,
+    binary: PathBuf,
     args: Vec<String>,
     config: Value,
     config_path: Option<String>,
@@ -38,6 +39,7 @@ impl World {
         });
         let janitor = Janitor {
             world: self,
+            binary: self.binary.clone(),
             args: Vec::new(),
             config,
             config_path: None,
@@ -86,6 +88,11 @@ impl<'a> Janitor<'a> {
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
         self
+    }
+
+    /// Runs another build of the janitor.
+    pub fn binary(self, path: impl Into<PathBuf>) -> Self {
+        Self { binary: path.into(), ..self }
     }
 
     /// Changes the configuration by a merge patch, in which null restores the product's default.
@@ -198,7 +205,7 @@ impl<'a> Janitor<'a> {
 
     fn command_with(&self, config_path: &str) -> Command {
         let world = self.world;
-        let mut words = vec![world.binary.display().to_string(), "--config".to_owned(), config_path.to_owned()];
+        let mut words = vec![self.binary.display().to_string(), "--config".to_owned(), config_path.to_owned()];
         words.extend(self.args.clone());
         if self.on_terminal {
             let quoted: Vec<_> = words.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();

@@ -37,7 +37,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use account::Grip;
+pub use account::DetachResponse;
 pub use disk::*;
 pub use ec2::*;
 pub use host::*;

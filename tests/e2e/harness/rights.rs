@@ -14,6 +14,8 @@ pub enum Rights {
     Admin,
     /// What the chart grants to one of `drill.subjects`.
     Drill,
+    /// What the chart of release 0.1.0 granted out of dry run.
+    FirstRelease,
     /// The chart's roles under these `--set` values, less every rule's mention of some resources.
     Chart {
         values: Vec<String>,
@@ -42,16 +44,16 @@ impl Rights {
 
     /// Installs the roles under this release name, and returns a token of its service account.
     pub(super) fn grant(&self, kube: &Kube, release: &str) -> String {
-        let (values, withheld) = match self {
+        let (mut objects, withheld) = match self {
             Self::Admin => return ADMIN_TOKEN.to_owned(),
-            Self::Chart { values, withheld } => (values.clone(), withheld.clone()),
+            Self::Chart { values, withheld } => (render(release, values), withheld.clone()),
+            Self::FirstRelease => (objects_in(include_str!("../../golden/rights-0.1.0/roles.yaml")), Vec::new()),
             // The release is in dry run, so its service account has only the audit's roles besides.
             Self::Drill => {
                 let subject = [("kind", "ServiceAccount"), ("name", release), ("namespace", NAMESPACE)];
-                (subject.map(|(key, value)| format!("drill.subjects[0].{key}={value}")).into(), Vec::new())
+                (render(release, &subject.map(|(key, value)| format!("drill.subjects[0].{key}={value}"))), Vec::new())
             }
         };
-        let mut objects = render(release, &values);
         objects.retain(|object| object["kind"] == "ServiceAccount" || text(&object["kind"]).contains("Role"));
         for rules in objects.iter_mut().filter_map(|object| object.get_mut("rules")?.as_array_mut()) {
             for rule in rules.iter_mut() {
@@ -72,12 +74,15 @@ impl Rights {
     }
 }
 
-fn render(release: &str, values: &[String]) -> Vec<Value> {
+/// The chart's objects under these `--set` values.
+pub fn render(release: &str, values: &[String]) -> Vec<Value> {
     let mut helm = Command::new("helm");
     helm.args(["template", release, CHART, "--namespace", NAMESPACE]).env("KUBECONFIG", "/dev/null");
-    let manifests = output_of(helm.args(values.iter().flat_map(|value| ["--set", value])));
-    let documents =
-        serde_yaml::Deserializer::from_str(&manifests).map(|document| Value::deserialize(document).unwrap());
+    objects_in(&output_of(helm.args(values.iter().flat_map(|value| ["--set", value]))))
+}
+
+fn objects_in(manifests: &str) -> Vec<Value> {
+    let documents = serde_yaml::Deserializer::from_str(manifests).map(|document| Value::deserialize(document).unwrap());
     documents.filter(Value::is_object).collect()
 }
 

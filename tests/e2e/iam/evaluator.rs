@@ -110,7 +110,11 @@ pub struct Policy {
 
 impl Policy {
     pub fn load(name: &str) -> Self {
-        let file = fs::read(format!("{}/config/iam/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        Self::load_from("config/iam", name)
+    }
+
+    pub fn load_from(folder: &str, name: &str) -> Self {
+        let file = fs::read(format!("{}/{folder}/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let policy: Value = serde_json::from_slice(&file).unwrap();
         // Without this version, IAM reads the policy by older rules.
         assert_eq!(policy["Version"], "2012-10-17");
@@ -144,7 +148,10 @@ impl Policy {
     pub fn attach(self, world: &World, caller: &'static str) -> Self {
         let (policy, ec2) = (self.clone(), world.ec2.clone());
         let enforce = move |call: &Call| {
-            for request in Request::all_of(call, &ec2).iter().filter(|_| call.caller == caller) {
+            if call.caller != caller {
+                return Ok(());
+            }
+            for request in &Request::all_of(call, &ec2) {
                 match policy.allowing(request)[..] {
                     [] => return Err(Refusal::new("UnauthorizedOperation")),
                     [only] => {

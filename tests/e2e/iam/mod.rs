@@ -23,19 +23,26 @@ fn assert_fits_exactly(world: &World, policy: &Policy) {
 fn exercise(world: &World, config: Value) -> [Disk; 2] {
     let sweep = || drop(world.sweep().config(config.clone()).run().exits(0));
     // As the CSI driver's default install tags it: with no cluster and no PV.
-    let csi = world.disk().without_tag(OWNED_TAG).without_tag(FOR_PV).on(&world.worker).grip(Grip::Stuck).released();
+    let csi = world
+        .disk()
+        .without_tag(OWNED_TAG)
+        .without_tag(FOR_PV)
+        .on(&world.worker)
+        .on_detach(DetachResponse::Stuck)
+        .released();
     let in_tree = world.disk().in_tree().tag(KEEP, "false").tag("team", "payments").on(&world.worker).failed();
     let stale = world.disk().on(&world.host()).bound();
     let retained = world.disk().without_tag(FOR_PV).without_tag("CSIVolumeName").retain().bound();
     // Snapshots that look 20 hours old by the time that they complete have their retention extended.
     let ec2 = world.ec2.clone();
     world.ec2.after(move |call| {
-        let mut account = ec2.account();
-        let taken = account
-            .snapshots
-            .values_mut()
-            .filter(|s| s.volume.as_ref().map(|id| id.as_str()) == call.param("VolumeId"));
-        taken.filter(|_| call.action == "CreateSnapshot").for_each(|snapshot| snapshot.started -= 20 * HOUR);
+        if call.action == "CreateSnapshot" {
+            for snapshot in ec2.account().snapshots.values_mut() {
+                if snapshot.volume.as_ref().map(|id| id.as_str()) == call.param("VolumeId") {
+                    snapshot.started -= 20 * HOUR;
+                }
+            }
+        }
         Ok(())
     });
     sweep();

@@ -5,6 +5,10 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "ebs-janitor.labels" . | nindent 4 }}
+    {{- if include (print .Template.BasePath "/settings.yaml") . | trim }}
+    # Tells a user who may not read the ConfigMap ebs-janitor-settings that it exists.
+    ebs-janitor/publishes-settings: "true"
+    {{- end }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:

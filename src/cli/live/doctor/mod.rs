@@ -24,7 +24,7 @@ use crate::{
         policy::{Config, Policy},
         text::count,
     },
-    views::doctor::{Check, Diagnosis, Needs, Status, Topic, setup},
+    views::doctor::{Check, DoctorReport, Needs, Status, Topic, setup},
 };
 
 const EXAMPLES: &str = "\
@@ -75,7 +75,7 @@ pub async fn run(global: &Global, doctor: DoctorArgs) -> Result<(), Failure> {
 
     let mut checks = check_this_host(global, &policy, needs);
     checks.extend(check_cluster_and_account(global, &policy, needs).await);
-    let diagnosis = Diagnosis::new(checks, policy.config.dry_run && !needs.discards && !needs.drills);
+    let diagnosis = DoctorReport::new(checks, policy.config.dry_run && !needs.discards && !needs.drills);
     print(|out| match global.output {
         Format::Json => write_json(out, &diagnosis),
         _ => diagnosis.write_text(out, &global.commands("")),

@@ -22,7 +22,7 @@ use crate::{
         observe::{AccountListing, Observer},
         ports::Readers,
     },
-    views::{advice::flag, fleet::Place},
+    views::{advice::flag, fleet::AccountRegion},
 };
 
 /// One account in one region, and its listing.
@@ -180,7 +180,7 @@ impl<'a> Accounts<'a> {
         cell.get_or_init(list).await.clone().ok()
     }
 
-    /// Returns a `Place` for each account and region that was listed, and a message for each that could not be.
+    /// Returns a `AccountRegion` for each account and region that was listed, and a message for each that could not be.
     /// `contexts` is the value of `--contexts` in a suggested `discard`.
     pub async fn into_places(
         self,
@@ -188,7 +188,7 @@ impl<'a> Accounts<'a> {
         contexts: &[String],
         neighbours: &Rc<Neighbours>,
         snapshot_uses: &BTreeMap<usize, SnapshotUses>,
-    ) -> (Vec<Place>, Vec<String>) {
+    ) -> (Vec<AccountRegion>, Vec<String>) {
         let mut places = Vec::new();
         let mut problems = self.problems.into_inner();
         for profile in &self.profiles {
@@ -230,7 +230,7 @@ impl ListedAccount {
         contexts: &[String],
         neighbours: Rc<Neighbours>,
         config: &Config,
-    ) -> Place {
+    ) -> AccountRegion {
         let AccountListing { volumes, snapshots, census, census_faults, .. } = self.listing;
         let mut commands = Global { context: None, profile: self.profile, ..global.clone() }.commands_in(&self.region);
         commands.janitor += &flag("contexts", contexts.join(","));
@@ -238,6 +238,6 @@ impl ListedAccount {
         let mut inventory = Inventory::of_account(self.region, Timestamp::now(), volumes, others);
         inventory.account.replace_snapshots([], snapshots);
         self.observer.advise(&mut inventory, &config.clone().into()).await;
-        Place { account: self.account.into(), inventory, census_faults, commands }
+        AccountRegion { account: self.account.into(), inventory, census_faults, commands }
     }
 }

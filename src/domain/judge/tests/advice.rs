@@ -11,7 +11,7 @@ use crate::domain::{
     judge::{FleetVerdict, Reason},
     judgement::Judgement,
     model::*,
-    policy::Terms,
+    policy::DiscardOptions,
 };
 
 type Change = fn(&mut Scene);
@@ -98,7 +98,7 @@ fn a_discard_that_a_fleet_advises_is_accepted() {
 fn a_teardown_that_a_fleet_advises_takes_its_volume() {
     check_variations(Scene::abandoned, &[&OF_VOLUMES[..], &OF_ACCOUNTS].concat(), |scene| {
         let is_advised = scene.judge().would_accept_teardown_of("ci");
-        let ordered = scene.discarding_on(&Terms { teardown: Some("ci".into()), ..Terms::default() });
+        let ordered = scene.discarding_on(&DiscardOptions { teardown: Some("ci".into()), ..DiscardOptions::default() });
         assert!(!is_advised || (ordered.judge().teardown_of("ci").is_ok() && ordered.ruling().0 == Action::Delete));
         is_advised
     });

@@ -3,7 +3,7 @@ use crate::domain::{
     fixture::*,
     judge::Reason,
     model::*,
-    policy::{Consent, Terms},
+    policy::{Consent, DiscardOptions},
 };
 
 const GOES: (Action, Reason) = (Action::Delete, Reason::Discarded);
@@ -87,7 +87,7 @@ fn a_volume_that_was_shown_as_staying_stays_and_is_in_the_order_only_for_its_old
 
 #[test]
 fn what_was_meant_to_outlive_its_cluster_goes_only_by_its_id() {
-    let teardown = Terms { teardown: Some("ci".into()), ..Terms::default() };
+    let teardown = DiscardOptions { teardown: Some("ci".into()), ..DiscardOptions::default() };
     for (key, reason) in [(tags::RETAINED, Reason::WasRetained), (tags::RESTORED_FROM, Reason::Restored)] {
         let scene = Scene::abandoned().with(|s| s.tag(key, "x"));
         assert_eq!(scene.clone().discarding_on(&teardown).ruling(), (Action::None, reason));

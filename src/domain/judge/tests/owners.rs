@@ -3,9 +3,9 @@
 use crate::domain::{
     fixture::*,
     inventory::{Census, Context, Identity, NotRead},
-    judge::{Reason, Standing, needs_context},
+    judge::{ClusterStatus, Reason, needs_context},
     model::*,
-    policy::Terms,
+    policy::DiscardOptions,
 };
 
 type Change = fn(&mut Scene);
@@ -19,25 +19,25 @@ fn without_nodes() -> Scene {
     cluster().with(|s| s.inventory.cluster.nodes.clear())
 }
 
-fn standing(change: impl FnOnce(&mut Scene), terms: &Terms) -> &'static str {
-    match Scene::abandoned().with(change).discarding_on(terms).judge().standings()["ci"] {
-        Standing::Read(_) => "read",
-        Standing::Unread(_) => "unread",
-        Standing::Dormant(_) => "dormant",
-        Standing::Gone => "gone",
+fn status(change: impl FnOnce(&mut Scene), terms: &DiscardOptions) -> &'static str {
+    match Scene::abandoned().with(change).discarding_on(terms).judge().cluster_statuses()["ci"] {
+        ClusterStatus::Read(_) => "read",
+        ClusterStatus::Unread(_) => "unread",
+        ClusterStatus::Dormant(_) => "dormant",
+        ClusterStatus::Gone => "gone",
     }
 }
 
-fn reason(change: impl FnOnce(&mut Scene), terms: &Terms) -> Reason {
+fn reason(change: impl FnOnce(&mut Scene), terms: &DiscardOptions) -> Reason {
     Scene::abandoned().with(change).discarding_on(terms).ruling().1
 }
 
-fn said_gone() -> Terms {
-    Terms { is_gone: true, ..Terms::default() }
+fn said_gone() -> DiscardOptions {
+    DiscardOptions { is_gone: true, ..DiscardOptions::default() }
 }
 
-fn vouching_for(pattern: &str) -> Terms {
-    Terms { unrelated: vec![pattern.into()], ..Terms::default() }
+fn vouching_for(pattern: &str) -> DiscardOptions {
+    DiscardOptions { unrelated: vec![pattern.into()], ..DiscardOptions::default() }
 }
 
 fn read_green(scene: &mut Scene) {
@@ -54,11 +54,11 @@ fn a_sign_of_life_keeps_a_cluster_from_being_gone_until_a_person_overrules_it() 
         |s| s.fail_to_read("ci", NotRead::NotAsked, &[]),
     ];
     for sign in signs {
-        assert_eq!(standing(sign, &Terms::default()), "dormant");
+        assert_eq!(status(sign, &DiscardOptions::default()), "dormant");
         assert_eq!(reason(sign, &vouching_for("*")), Reason::ClusterUnread);
         assert_eq!(reason(sign, &said_gone()), Reason::Discarded);
     }
-    assert_eq!(reason(|_| {}, &Terms::default()), Reason::Discarded);
+    assert_eq!(reason(|_| {}, &DiscardOptions::default()), Reason::Discarded);
 }
 
 #[test]
@@ -74,9 +74,9 @@ fn a_disk_on_an_untagged_instance_is_a_sign_of_life_while_some_context_is_unread
         in_use(s);
         s.fail_to_read("kubernetes-admin@kubernetes", NotRead::NotAsked, &[]);
     };
-    assert_eq!(standing(beside_an_unread_context, &Terms::default()), "dormant");
-    assert_eq!(standing(beside_an_unread_context, &vouching_for("kube*")), "gone");
-    assert_eq!(standing(in_use, &Terms::default()), "gone");
+    assert_eq!(status(beside_an_unread_context, &DiscardOptions::default()), "dormant");
+    assert_eq!(status(beside_an_unread_context, &vouching_for("kube*")), "gone");
+    assert_eq!(status(in_use, &DiscardOptions::default()), "gone");
 }
 
 #[test]
@@ -105,16 +105,16 @@ fn nobody_can_overrule_a_cluster_that_is_alive_or_answers() {
         ),
     ];
     for (number, (proof, expected)) in proofs.into_iter().enumerate() {
-        assert_eq!(standing(proof, &said_gone()), expected, "proof {number}");
+        assert_eq!(status(proof, &said_gone()), expected, "proof {number}");
         assert_ne!(reason(proof, &said_gone()), Reason::Discarded, "proof {number}");
     }
 }
 
 #[test]
 fn a_namesake_in_another_account_and_a_context_of_eks_are_no_sign_of_life() {
-    assert_eq!(standing(|s| _ = s.read_neighbour("ci", &cluster()), &Terms::default()), "gone");
+    assert_eq!(status(|s| _ = s.read_neighbour("ci", &cluster()), &DiscardOptions::default()), "gone");
     let of_eks: Change = |s| s.fail_to_read("arn:aws:eks:us-east-1:111122223333:cluster/ci", NotRead::Silent, &[]);
-    assert_eq!(reason(of_eks, &Terms::default()), Reason::Discarded);
+    assert_eq!(reason(of_eks, &DiscardOptions::default()), Reason::Discarded);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn every_live_cluster_and_every_context_that_was_asked_must_be_read_or_vouched_f
         assert_eq!(reason(gap, &said_gone()), Reason::ClusterUnread);
         assert_eq!(reason(gap, &vouching_for("oth*")), Reason::Discarded);
     }
-    assert_eq!(reason(read_green, &Terms::default()), Reason::Discarded);
+    assert_eq!(reason(read_green, &DiscardOptions::default()), Reason::Discarded);
     let own = Scene::retained().with(|s| s.fail_to_read("other", NotRead::Silent, &[]));
     assert_eq!(own.clone().discarding().ruling().1, Reason::ClusterUnread);
     assert_eq!(own.discarding_on(&vouching_for("other")).ruling().1, Reason::Discarded);
@@ -148,29 +148,31 @@ fn a_cluster_that_was_read_does_not_vouch_for_its_namesake() {
             }
         }
     };
-    assert_eq!(reason(strangers(1), &Terms::default()), Reason::Discarded);
-    assert_eq!(reason(strangers(2), &Terms::default()), Reason::ClusterUnread);
+    assert_eq!(reason(strangers(1), &DiscardOptions::default()), Reason::Discarded);
+    assert_eq!(reason(strangers(2), &DiscardOptions::default()), Reason::ClusterUnread);
 
     let virtual_one = |scene: &mut Scene| {
         scene.launch(1, &["green"]);
         scene.read_neighbour("team", &cluster().with(|s| s.node().is_virtual = true));
     };
-    assert_eq!(reason(virtual_one, &Terms::default()), Reason::ClusterUnread);
+    assert_eq!(reason(virtual_one, &DiscardOptions::default()), Reason::ClusterUnread);
 }
 
 #[test]
 fn a_volume_that_names_no_cluster_needs_every_context() {
     let nameless = |scene: &mut Scene| scene.volume().tags = tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]);
     let unasked = |scene: &mut Scene| scene.fail_to_read("other", NotRead::NotAsked, &[]);
-    assert_eq!(reason(nameless, &Terms::default()), Reason::Discarded);
-    assert_eq!(reason(unasked, &Terms::default()), Reason::Discarded);
+    assert_eq!(reason(nameless, &DiscardOptions::default()), Reason::Discarded);
+    assert_eq!(reason(unasked, &DiscardOptions::default()), Reason::Discarded);
     assert_eq!(Scene::abandoned().with(nameless).with(unasked).discarding().ruling().1, Reason::ClusterUnread);
-    assert_eq!(reason(|s| s.volume().tags.clear(), &Terms::default()), Reason::NotProvisioned);
+    assert_eq!(reason(|s| s.volume().tags.clear(), &DiscardOptions::default()), Reason::NotProvisioned);
 
-    let needs = |mut scene: Scene, terms: Terms, name| needs_context(&[scene.volume().clone()], &terms, &context(name));
-    assert!(needs(Scene::abandoned().with(nameless), Terms::default(), "other"));
+    let needs = |mut scene: Scene, terms: DiscardOptions, name| {
+        needs_context(&[scene.volume().clone()], &terms, &context(name))
+    };
+    assert!(needs(Scene::abandoned().with(nameless), DiscardOptions::default(), "other"));
     assert!(!needs(Scene::abandoned().with(nameless), vouching_for("other"), "other"));
-    assert!(!needs(Scene::abandoned(), Terms::default(), "other"));
+    assert!(!needs(Scene::abandoned(), DiscardOptions::default(), "other"));
     assert!(needs(Scene::abandoned(), vouching_for("*"), "ci"));
 }
 
@@ -197,7 +199,10 @@ fn a_volume_that_names_no_cluster_may_be_of_one_that_is_asleep_or_hidden() {
     let nameless = Scene::abandoned().with(|s| s.volume().tags = tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]));
     for (doubt, name) in doubts {
         let reason = |terms| nameless.clone().with(doubt).discarding_on(&terms).ruling().1;
-        assert_eq!([Terms::default(), vouching_for(name)].map(reason), [Reason::ClusterUnread, Reason::Discarded]);
+        assert_eq!(
+            [DiscardOptions::default(), vouching_for(name)].map(reason),
+            [Reason::ClusterUnread, Reason::Discarded]
+        );
     }
     let of_this_region = nameless.with(|s| {
         s.census().in_eks.insert("prod".into());
@@ -221,7 +226,7 @@ fn whatever_another_cluster_names_or_waits_for_stays() {
     ];
     for (user, if_ownerless) in users {
         let read = |scene: &mut Scene| _ = scene.read_neighbour("green", &user);
-        assert_eq!(reason(read, &Terms::default()), if_ownerless);
+        assert_eq!(reason(read, &DiscardOptions::default()), if_ownerless);
         assert_eq!(Scene::retained().with(read).discarding().ruling(), (Action::None, Reason::Contested));
     }
 }
@@ -231,14 +236,14 @@ fn a_virtual_clusters_pv_counts_only_where_its_host_shows_none() {
     let copy = Scene::healthy().with(|s| s.node().is_virtual = true);
     let read = |scene: &mut Scene| _ = scene.read_neighbour("team", &copy);
     assert_eq!(Scene::retained().with(read).discarding().ruling().1, Reason::Discarded);
-    assert_eq!(reason(read, &Terms::default()), Reason::ClusterAlive);
+    assert_eq!(reason(read, &DiscardOptions::default()), Reason::ClusterAlive);
 }
 
 #[test]
 fn the_holds_on_tags_still_apply_to_an_abandoned_volume() {
-    assert_eq!(reason(|s| s.tag("KubernetesCluster", "ci-2"), &Terms::default()), Reason::OtherCluster);
-    assert_eq!(reason(|s| s.tag("kubernetes.io/cluster/ci", "shared"), &Terms::default()), Reason::Shared);
-    assert_eq!(reason(|s| s.inventory.others.census = None, &Terms::default()), Reason::Unreadable);
+    assert_eq!(reason(|s| s.tag("KubernetesCluster", "ci-2"), &DiscardOptions::default()), Reason::OtherCluster);
+    assert_eq!(reason(|s| s.tag("kubernetes.io/cluster/ci", "shared"), &DiscardOptions::default()), Reason::Shared);
+    assert_eq!(reason(|s| s.inventory.others.census = None, &DiscardOptions::default()), Reason::Unreadable);
 }
 
 #[test]

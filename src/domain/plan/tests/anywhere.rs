@@ -8,9 +8,9 @@ use crate::domain::{
     judge::Reason,
     model::*,
     plan::{Memory, Next, Planner, Protective, Step, Subject},
-    policy::{Config, Order, Span, Terms},
+    policy::{Config, DiscardOptions, Order, Span},
     stored::{
-        history::{Development, MOST_REMOVALS, Removal},
+        history::{MOST_REMOVALS, Removal, RemovalEvent},
         mark::Stage,
         settings::{Published, Publisher},
         snapshot::{PINNED, SafetySnapshot},
@@ -139,9 +139,9 @@ fn a_discard_leaves_the_snapshot_that_a_sweep_relies_on() {
 
 #[test]
 fn the_snapshots_of_another_cluster_expire_only_once_it_is_gone() {
-    let expiry = Terms { is_expiry: true, ..Terms::default() };
-    let teardown = |name: &str| Terms { teardown: Some(name.into()), ..Terms::default() };
-    let count = |terms: &Terms, names: &[&str], change: fn(&mut Scene)| {
+    let expiry = DiscardOptions { is_expiry: true, ..DiscardOptions::default() };
+    let teardown = |name: &str| DiscardOptions { teardown: Some(name.into()), ..DiscardOptions::default() };
+    let count = |terms: &DiscardOptions, names: &[&str], change: fn(&mut Scene)| {
         let scene = Scene::abandoned().with(change).with(|s| {
             left_snapshot(s, 8 * DAY).cluster_names = names.iter().map(|&name| name.into()).collect();
         });
@@ -149,7 +149,7 @@ fn the_snapshots_of_another_cluster_expire_only_once_it_is_gone() {
     };
     for names in [&["old"][..], &[]] {
         assert_eq!(count(&expiry, names, |_| {}), 1);
-        assert_eq!(count(&Terms::default(), names, |_| {}), 0);
+        assert_eq!(count(&DiscardOptions::default(), names, |_| {}), 0);
         let signs_of_life: [fn(&mut Scene); 5] = [
             |s| s.launch(7, &["old"]),
             |s| _ = s.census().vpcs.insert("old".into(), "vpc-1".into()),
@@ -245,7 +245,7 @@ fn any_later_discard_counts_the_volume_of_one_that_was_killed_after_its_delete()
         s.policy.order = Order::Discard(Default::default());
         s.inventory.account.take_in_lookup(volume_id(1), None);
     });
-    assert!(Planner::new(&scene.judge()).has_chores() && update_state(&mut scene));
+    assert!(Planner::new(&scene.judge()).has_upkeep() && update_state(&mut scene));
     assert_eq!(scene.state().savings.all_time().removed.volumes, 1);
 }
 
@@ -257,7 +257,7 @@ fn the_history_is_bounded_and_gives_way_before_anything_else() {
         let mut removal = Removal::new(volume_id(number), Some(&long), Some(&Key::new("shop", &*long)), 1, &long);
         removal.marked = Some(now());
         state.history.begin(removal);
-        state.history.note(&volume_id(number), &Development::Failed(long.repeat(10)));
+        state.history.note(&volume_id(number), &RemovalEvent::Failed(long.repeat(10)));
         state.started.insert(volume_id(number), now());
     }
     assert_eq!(state.history.removals.len(), MOST_REMOVALS);

@@ -2,7 +2,7 @@
 
 use crate::domain::{
     fixture::*,
-    inventory::Testimony,
+    inventory::LastUseAnswer,
     judge::Reason,
     judgement::Judgement,
     model::*,
@@ -43,7 +43,7 @@ fn edit_claim(scene: &mut Scene, edit: impl FnOnce(&mut Claim)) {
 
 /// Sets what CloudWatch says about the last use of the volume.
 fn testify(scene: &mut Scene, last_use: Result<Option<Timestamp>, String>) {
-    scene.inventory.account.testimonies.insert(volume_id(1), Testimony { asked: now(), last_use });
+    scene.inventory.account.last_use_answers.insert(volume_id(1), LastUseAnswer { asked: now(), last_use });
 }
 
 fn expires(scene: &Scene) -> Option<Timestamp> {
@@ -100,7 +100,7 @@ fn any_use_or_keep_takes_the_warning_back() {
         let Some(Next::Do(Step::Protective(Protective::Unmark(places)))) = scene.next() else {
             panic!("scene {number}")
         };
-        assert!(matches!(places[..], [Place::Pv(_), Place::Warning(_)]), "scene {number}");
+        assert!(matches!(places[..], [MarkLocation::Pv(_), MarkLocation::Warning(_)]), "scene {number}");
     }
 }
 
@@ -200,8 +200,8 @@ fn an_old_or_failed_discard_of_a_claim_does_not_bring_its_volume_into_a_later_on
 fn a_failure_of_cloudwatch_holds_the_claim_however_short_the_interval_is() {
     let scene = warned(DAY * 8).with(|s| {
         s.policy.config.interval.0 = std::time::Duration::from_secs(1);
-        let failure = Testimony { asked: ago(MINUTE / 6), last_use: Err("it got no answer".into()) };
-        s.inventory.account.testimonies.insert(volume_id(1), failure);
+        let failure = LastUseAnswer { asked: ago(MINUTE / 6), last_use: Err("it got no answer".into()) };
+        s.inventory.account.last_use_answers.insert(volume_id(1), failure);
     });
     assert_eq!(scene.ruling(), (Action::None, Reason::NoWitness));
 }

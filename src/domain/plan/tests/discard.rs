@@ -1,7 +1,7 @@
 use crate::domain::{
     fixture::*,
     model::*,
-    plan::{Next, Place, Planner, Protective, Step, Subject, Wait},
+    plan::{MarkLocation, Next, Planner, Protective, Step, Subject, Wait},
     stored::{mark::Stage, snapshot::NO_CLUSTER, state::Pause},
 };
 
@@ -33,7 +33,7 @@ fn it_always_takes_a_snapshot_and_waits_for_no_grace_budget_or_back_off() {
         s.policy.config.snapshot.enabled = false;
         s.policy.config.limits.deletes_per_hour = 0;
     });
-    assert_eq!((strict.step(), strict.assess(|it| it.place())), (Some("mark"), Place::DiscardTag(volume_id(1))));
+    assert_eq!((strict.step(), strict.assess(|it| it.place())), (Some("mark"), MarkLocation::DiscardTag(volume_id(1))));
     let marked = strict.with(|s| _ = s.mark(SECOND));
     assert_eq!(marked.step(), Some("snapshot"));
     assert_eq!(marked.with(|s| _ = s.reach(Stage::Failed, SECOND)).step(), Some("snapshot"));
@@ -62,7 +62,7 @@ fn a_pause_stops_it_and_a_hold_clears_its_own_mark_alone() {
     });
     assert_eq!(
         held.next(),
-        Some(Next::Do(Step::Protective(Protective::Unmark(vec![Place::DiscardTag(volume_id(1))]))))
+        Some(Next::Do(Step::Protective(Protective::Unmark(vec![MarkLocation::DiscardTag(volume_id(1))]))))
     );
 }
 

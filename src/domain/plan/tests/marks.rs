@@ -6,7 +6,7 @@ use crate::domain::{
     fixture::*,
     inventory::Source,
     model::*,
-    plan::{AwaitedEnding, Bookkeeping, Fact, Next, Place, Protective, Step},
+    plan::{AwaitedEnding, Bookkeeping, Fact, MarkLocation, Next, Protective, Step},
     policy::{ReportDetachOrDelete, ReportOrDetach},
     stored::mark::{Mark, Stage},
 };
@@ -16,11 +16,11 @@ fn counting(scene: &Scene) -> Option<Mark> {
     scene.assess(|assessment| assessment.mark.clone())
 }
 
-fn on_pv(name: &str) -> Place {
-    Place::Pv(meta("", name).reference(Kind::PersistentVolume))
+fn on_pv(name: &str) -> MarkLocation {
+    MarkLocation::Pv(meta("", name).reference(Kind::PersistentVolume))
 }
 
-fn unmark(place: Place) -> Option<Next> {
+fn unmark(place: MarkLocation) -> Option<Next> {
     Some(Next::Do(Step::Protective(Protective::Unmark(vec![place]))))
 }
 
@@ -28,7 +28,7 @@ fn unmark(place: Place) -> Option<Next> {
 fn an_orphan_is_marked_first_on_its_pv_or_else_in_a_tag() {
     for (scene, class, place, hosts) in [
         (Scene::released(), Class::Released, on_pv("pv-1"), vec![]),
-        (Scene::untracked(), Class::Untracked, Place::Tag(volume_id(1)), vec![]),
+        (Scene::untracked(), Class::Untracked, MarkLocation::Tag(volume_id(1)), vec![]),
         (Scene::stale(), Class::StaleAttachment, on_pv("pv-1"), vec![host_id(1)]),
     ] {
         let binding = scene.assess(|a| a.case.binding(class));
@@ -121,7 +121,7 @@ fn marks_away_from_home_are_cleared_unless_they_are_another_clusters() {
     assert_eq!(copied.next(), unmark(on_pv("pv-2")));
 
     let adopted = Scene::untracked().with(|s| _ = s.mark(HOUR)).with(|s| _ = s.add_pv("pv-1", 1));
-    assert_eq!(adopted.next(), unmark(Place::Tag(volume_id(1))));
+    assert_eq!(adopted.next(), unmark(MarkLocation::Tag(volume_id(1))));
     let elsewhere = adopted.with(|s| {
         Rc::make_mut(s.inventory.cluster.namespaces.get_mut("kube-system").unwrap()).meta.uid = "other".into()
     });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::domain::{
     fixture::*,
     model::*,
-    plan::{Awaited, Destructive, Next, Planner, Progress, Step, Subject, Wait},
+    plan::{Awaited, Destructive, Next, Planner, RemovalStage, Step, Subject, Wait},
     policy::ReportDetachOrDelete,
     stored::{
         mark::Stage,
@@ -66,7 +66,7 @@ fn a_snapshot_from_before_the_detach_or_from_a_release_does_not_justify_a_delete
         s.see_free_since(now());
     });
     assert!(takes_last_snapshot(&detached));
-    assert_eq!(detached.assess(|it| it.stage()), Some(Progress::Snapshot));
+    assert_eq!(detached.assess(|it| it.stage()), Some(RemovalStage::Snapshot));
     let too_soon = detached.clone().with(|s| snapshots(s)[0].started = ago(10 * SECOND));
     // The next snapshot may start 16 seconds after the first, which began 10 seconds ago.
     assert_eq!(too_soon.next(), Some(Next::Wait(Wait::BetweenSnapshots(now() + 6 * SECOND))));

@@ -5,7 +5,7 @@ use crate::domain::{
     model::*,
     policy::Span,
     stored::{
-        journal::{Entry, WritePhase},
+        journal::{JournalEntry, WritePhase},
         mark::{Mark, Stage},
         plan::{Reviewed, ReviewedPlan},
         settings::{Published, Publisher},
@@ -187,7 +187,7 @@ fn a_plan_of_version_1() {
 #[test]
 fn a_journal_of_version_1_opens_whole() {
     let lines: Vec<&str> = sample!("v1/journal.jsonl").lines().collect();
-    let entries: Vec<Entry> = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let entries: Vec<JournalEntry> = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
     let phases: Vec<WritePhase> = entries.iter().map(|entry| entry.phase).collect();
     assert_eq!(phases, [WritePhase::Intent, WritePhase::Done, WritePhase::Intent, WritePhase::Failed]);
     for (entry, line) in entries.iter().zip(lines) {

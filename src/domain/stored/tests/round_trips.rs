@@ -9,7 +9,7 @@ use crate::domain::{
     model::*,
     stored::{
         fingerprint,
-        journal::{Entry, WritePhase},
+        journal::{JournalEntry, WritePhase},
         mark::{Mark, Stage},
         snapshot,
         snapshot::Recipe,
@@ -53,10 +53,10 @@ proptest! {
     fn a_journal_entry_on_one_line(at in time(), text in any::<String>(), overrides in vec(".*", 0..3)) {
         let write = serde_json::json!({"call": text}); let evidence = text.clone().into();
         let host = text.clone(); let step = text.clone(); let detail = Some(text); let volumes = vec![volume_id(1)];
-        let entry = Entry { v: 1, at, host, step, volumes, phase: WritePhase::Intent, write, evidence, overrides, detail };
+        let entry = JournalEntry { v: 1, at, host, step, volumes, phase: WritePhase::Intent, write, evidence, overrides, detail };
         let line = serde_json::to_string(&entry).unwrap();
         prop_assert!(!line.contains('\n'));
-        prop_assert_eq!(serde_json::from_str::<Entry>(&line).unwrap(), entry);
+        prop_assert_eq!(serde_json::from_str::<JournalEntry>(&line).unwrap(), entry);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::{
         fixture::{Scene, ago, volume_id},
         inventory::{Coverage, Source, Tracer},
         model::*,
-        plan::{Bookkeeping, Call, Destructive, Fact, Place, Protective},
+        plan::{Bookkeeping, Call, Destructive, Fact, MarkLocation, Protective},
         stored::mark::{Mark, Stage},
     },
     engine::{
@@ -148,7 +148,7 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
     Confirmation {
         others: None,
         writes: None,
-        testimonies: Default::default(),
+        last_use_answers: Default::default(),
         coverage,
         unread: Vec::new(),
         instances,
@@ -252,10 +252,10 @@ impl Writes<'_> {
         let text = mark.as_ref().map(Mark::text);
         self.facts.push((mark.map_or(Fact::MarkChanged(None), Fact::MarkStored), self.now));
         match self.target.place.clone().unwrap() {
-            Place::Warning(_) => unreachable!("a warning holds no mark"),
-            Place::DiscardTag(id) => self.tag(&[id], tags::DISCARD, &text.unwrap()),
-            Place::Tag(id) => self.tag(&[id], tags::MARK, &text.unwrap()),
-            Place::Pv(pv) => {
+            MarkLocation::Warning(_) => unreachable!("a warning holds no mark"),
+            MarkLocation::DiscardTag(id) => self.tag(&[id], tags::DISCARD, &text.unwrap()),
+            MarkLocation::Tag(id) => self.tag(&[id], tags::MARK, &text.unwrap()),
+            MarkLocation::Pv(pv) => {
                 Rc::make_mut(self.scene.inventory.cluster.pvs.get_mut(&pv.key.name).unwrap()).mark = text.clone();
                 self.in_kubernetes(ClusterChange::Annotate { pv, mark: text });
             }

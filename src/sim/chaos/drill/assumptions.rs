@@ -19,7 +19,7 @@ use crate::{
         ports::{CloudRead, Readers},
     },
     sim::{
-        link::{Call, Network, Steady, Trip},
+        link::{Call, Network, NetworkEffect, Steady},
         scene::Driver,
         world::simulate,
     },
@@ -55,7 +55,7 @@ struct Surprising {
 }
 
 impl Network for Surprising {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         use {CloudChange::*, Surprise::*};
         let is_attached = |id: &VolumeId| self.stage.world.ec2.borrow().volumes.get(id).is_some_and(|it| !it.is_free());
         let is_refused = match (self.surprise, call) {
@@ -69,7 +69,7 @@ impl Network for Surprising {
             (TokenForgotten, Call::Cloud(CreateVolume { .. })) => self.volumes_created.get() > 0,
             _ => false,
         };
-        Trip { refusal: is_refused.then_some(Cause::Denied), ..Steady.send(call) }
+        NetworkEffect { refusal: is_refused.then_some(Cause::Denied), ..Steady.send(call) }
     }
 
     fn served(&self, call: &Call, _sent: Timestamp, succeeded: bool) {

@@ -20,8 +20,8 @@ use crate::{
         stored::state::{Pause, State},
     },
     sim::{
-        ec2::Grip,
-        link::{Call, Network, Steady, Trip},
+        ec2::DetachResponse,
+        link::{Call, Network, NetworkEffect, Steady},
         scene::Disk,
         world::simulate,
     },
@@ -152,7 +152,7 @@ impl Run {
             }
             Mishap::NodeHoldsOn => {
                 let disk = self.await_disk().await;
-                world.ec2.borrow_mut().grips.insert(disk.id, Grip::Stuck);
+                world.ec2.borrow_mut().detach_responses.insert(disk.id, DetachResponse::Stuck);
             }
             Mishap::PodUsesClaim => {
                 let disk = self.await_disk().await;
@@ -183,7 +183,7 @@ impl Run {
             self.set_pause(None);
         }
         let ec2 = &mut self.stage.world.ec2.borrow_mut();
-        for id in std::mem::take(&mut ec2.grips).into_keys() {
+        for id in std::mem::take(&mut ec2.detach_responses).into_keys() {
             if let Some(volume) = ec2.volumes.get_mut(&id) {
                 volume.attachments.clear();
                 volume.state = VolumeState::Available;
@@ -221,7 +221,7 @@ impl Run {
 }
 
 impl Network for Run {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         let is_write = matches!(call, Call::Cloud(_) | Call::Cluster(_));
         if matches!(call, Call::Cloud(CloudChange::DetachVolume { force: true, .. })) {
             self.foul("a drill forced a detach");
@@ -238,6 +238,6 @@ impl Network for Run {
             self.foul(&format!("a drill wrote during a pause: {call:?}"));
         }
         let loses_reply = is_write && self.loses_replies.get() && self.dice.borrow_mut().u8(..4) == 0;
-        Trip { loses_reply, ..Steady.send(call) }
+        NetworkEffect { loses_reply, ..Steady.send(call) }
     }
 }

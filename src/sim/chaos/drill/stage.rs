@@ -40,7 +40,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(world: Rc<World>) -> Self {
-        world.found_cluster();
+        world.create_cluster();
         world.add_namespace("default", world.now());
         let host = world.add_host("node-1");
         let provision = |namespace: &str, name: &str| world.provision(Key::new(namespace, name), Driver::Csi, 8);

@@ -18,7 +18,7 @@ use crate::{
         ports::{Listener, Update},
     },
     sim::{
-        link::{Call, Network, Trip},
+        link::{Call, Network, NetworkEffect},
         scene::Host,
         world::{World, simulate},
     },
@@ -116,7 +116,7 @@ async fn janitors(run: &Rc<RefCell<Run>>) {
 impl Run {
     fn new(world: Rc<World>, seed: u64, outcome: Outcome) -> Self {
         let mut dice = fastrand::Rng::with_seed(seed);
-        world.found_cluster();
+        world.create_cluster();
         world.ec2.borrow_mut().cloudwatch.delay = MINUTE * dice.u32(1..=6);
         world.ec2.borrow_mut().behaviour.log_calls = false;
         let mut run = Self {
@@ -168,7 +168,7 @@ impl Run {
 }
 
 impl Network for Process {
-    fn send(&self, call: &Call) -> Trip {
+    fn send(&self, call: &Call) -> NetworkEffect {
         let run = &mut *self.0.borrow_mut();
         if matches!(call, Call::Cloud(_) | Call::Cluster(_) | Call::Metrics | Call::Event(_)) {
             run.log(format!("the janitor sends {call:?}"));
@@ -179,17 +179,17 @@ impl Network for Process {
             run.check_deletion_of(object);
             run.slip_in(object);
         }
-        let mut trip = Trip::default();
+        let mut effect = NetworkEffect::default();
         match call {
-            Call::Metrics if run.world.now() < run.cloudwatch_fails_until => trip.refusal = Some(Cause::Denied),
-            Call::Event(_) if run.refuses_events && !run.is_calm => trip.refusal = Some(Cause::Unavailable),
+            Call::Metrics if run.world.now() < run.cloudwatch_fails_until => effect.refusal = Some(Cause::Denied),
+            Call::Event(_) if run.refuses_events && !run.is_calm => effect.refusal = Some(Cause::Unavailable),
             Call::Cloud(_) | Call::Cluster(_) => {
-                trip.out = Duration::from_millis(run.dice.u64(..200));
-                trip.loses_reply = !run.is_calm && run.dice.u8(..12) == 0;
+                effect.out = Duration::from_millis(run.dice.u64(..200));
+                effect.loses_reply = !run.is_calm && run.dice.u8(..12) == 0;
             }
             _ => {}
         }
-        trip
+        effect
     }
 
     fn served(&self, call: &Call, _sent: Timestamp, succeeded: bool) {

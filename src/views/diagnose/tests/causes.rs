@@ -52,7 +52,7 @@ fn nothing_forceful_is_suggested_unless_ec2_says_that_the_host_is_down() {
 #[test]
 fn taint_is_suggested_only_where_kubernetes_has_it_and_the_node_does_not() {
     let next = |scene: &Scene, minor_version| {
-        let rows = diagnose(scene, Setting { minor_version, ..led() }, |diagnosis| diagnosis.stuck(&[])).stuck;
+        let rows = diagnose(scene, DiagnosisContext { minor_version, ..led() }, |diagnosis| diagnosis.stuck(&[])).stuck;
         rows.into_iter().find(|row| row.name.kind == ObjectKind::Pod).unwrap().next.unwrap()
     };
     let scene = doomed_project();
@@ -186,7 +186,7 @@ fn no_advice_frees_a_volume_that_one_pv_wants_for_another_to_delete() {
     let retains = |next: Option<String>, pv: &str| next.is_some_and(|it| it.contains(pv) && it.contains("Retain"));
     let scene = doomed_project().with(|s| s.add_pv("pv-2", 1).deletes = false);
     for minor_version in [Some(20), Some(34)] {
-        let rows = diagnose(&scene, Setting { minor_version, ..led() }, |it| it.stuck(&[])).stuck;
+        let rows = diagnose(&scene, DiagnosisContext { minor_version, ..led() }, |it| it.stuck(&[])).stuck;
         assert!(retains(rows.into_iter().find(|row| row.name == name("pod/web")).unwrap().next, "pv-1"));
     }
     let finished = scene.with(|s| {

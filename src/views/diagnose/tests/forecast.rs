@@ -8,10 +8,10 @@ use crate::{
     views::diagnose::forecast::Forecast,
 };
 
-fn for_volume(scene: &Scene, setting: Setting) -> Forecast {
+fn for_volume(scene: &Scene, context: DiagnosisContext) -> Forecast {
     let judge = scene.judge();
     let id = volume_id(1);
-    Diagnosis::new(&judge, setting).forecast_for_volume(judge.case(&id))
+    Diagnosis::new(&judge, context).forecast_for_volume(judge.case(&id))
 }
 
 fn pause(scene: &mut Scene) {
@@ -29,7 +29,7 @@ fn grace_counts_from_the_mark() {
 
 #[test]
 fn with_no_leader_nothing_is_promised_and_a_sweep_of_that_volume_is_suggested() {
-    let forecast = for_volume(&Scene::released(), Setting { leadership: Leadership::Vacant, ..led() });
+    let forecast = for_volume(&Scene::released(), DiagnosisContext { leadership: Leadership::Vacant, ..led() });
     assert!(forecast.message.starts_with("would "));
     let sweep = format!("ebs-janitor --once --no-dry-run --volume {} --grace-period 0s", volume_id(1));
     assert_eq!(forecast.next, Some(sweep));

@@ -9,7 +9,7 @@ mod waiting;
 use std::{rc::Rc, time::Duration};
 
 use super::{
-    Cause, Diagnosis, Leadership, Name, ObjectKind, Setting,
+    Cause, Diagnosis, DiagnosisContext, Leadership, Name, ObjectKind,
     stuck::{Stuck, StuckReport},
 };
 use crate::domain::{
@@ -29,13 +29,13 @@ fn name(text: &str) -> Name {
 }
 
 /// A recent cluster, whose leader has this configuration.
-fn led() -> Setting {
+fn led() -> DiagnosisContext {
     let leadership = Leadership::Held { holder: "master-1".into(), same_config: true };
-    Setting { minor_version: Some(34), leadership, ..Setting::default() }
+    DiagnosisContext { minor_version: Some(34), leadership, ..DiagnosisContext::default() }
 }
 
-fn diagnose<T>(scene: &Scene, setting: Setting, read: impl FnOnce(&Diagnosis) -> T) -> T {
-    read(&Diagnosis::new(&scene.judge(), setting))
+fn diagnose<T>(scene: &Scene, context: DiagnosisContext, read: impl FnOnce(&Diagnosis) -> T) -> T {
+    read(&Diagnosis::new(&scene.judge(), context))
 }
 
 fn report(scene: &Scene) -> StuckReport {

@@ -43,8 +43,8 @@ fn suggested_commands_aim_at_the_cluster_that_was_read() {
         ..Commands::default()
     };
     let nexts = |scene: Scene| -> Vec<String> {
-        let setting = Setting { commands: commands.clone(), ..led() };
-        diagnose(&scene, setting, |diagnosis| diagnosis.stuck(&[]))
+        let context = DiagnosisContext { commands: commands.clone(), ..led() };
+        diagnose(&scene, context, |diagnosis| diagnosis.stuck(&[]))
             .stuck
             .into_iter()
             .filter_map(|row| row.next)

@@ -1,11 +1,11 @@
 use super::*;
 use crate::{
     domain::model::Phase,
-    views::diagnose::{Outlook, Waiter},
+    views::diagnose::{WaitStatus, Waiter},
 };
 
 /// What `wait` makes of the last of these reads.
-fn after(target: &str, reads: &[&Scene]) -> Outlook {
+fn after(target: &str, reads: &[&Scene]) -> WaitStatus {
     let mut waiter = Waiter::new(name(target), true);
     reads.iter().for_each(|scene| waiter.follow(&scene.judge()));
     waiter.outlook(&reads.last().unwrap().judge())

@@ -98,8 +98,8 @@ impl TestCluster {
     }
 
     fn report(&self) -> StuckReport {
-        let setting = Setting { clues: self.clues.clone(), leadership: Leadership::Vacant, ..led() };
-        diagnose(&self.scene, setting, |diagnosis| diagnosis.stuck(&[]))
+        let context = DiagnosisContext { clues: self.clues.clone(), leadership: Leadership::Vacant, ..led() };
+        diagnose(&self.scene, context, |diagnosis| diagnosis.stuck(&[]))
     }
 
     fn row(&self) -> Option<Stuck> {
@@ -389,7 +389,7 @@ fn waits_for_an_attachment() -> Vec<Wait> {
             arrange: TestCluster::move_pod,
             says: &["staleAttachments.action"],
             follow: |s| {
-                assert_eq!(s.scene.ruling().0, Action::Detach, "the setting that is advised does nothing");
+                assert_eq!(s.scene.ruling().0, Action::Detach, "the context that is advised does nothing");
                 s.scene.volume().attachments = vec![attachment(2)];
             },
         },
@@ -514,8 +514,8 @@ fn many_pvs_with_one_cure_are_one_entry_with_one_command() {
         }
     });
     let table = |namespaces: &[String]| {
-        let setting = Setting { leadership: Leadership::Vacant, ..led() };
-        diagnose(&scene, setting, |it| printed(|out| it.stuck(namespaces).write_table(out)))
+        let context = DiagnosisContext { leadership: Leadership::Vacant, ..led() };
+        diagnose(&scene, context, |it| printed(|out| it.stuck(namespaces).write_table(out)))
     };
     let commands =
         |table: &str| Vec::from_iter(table.lines().filter_map(|line| Some(line.split_once("next: ")?.1.to_owned())));
