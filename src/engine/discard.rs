@@ -23,7 +23,7 @@ use crate::{
 
 /// What a person has asked for, and from where.
 pub struct Request<'a> {
-    /// The volumes, PVs and claims that were named. Empty if the terms say what is to be discarded.
+    /// The volumes, PVs and claims that were named. Empty if the options say what is to be discarded.
     pub targets: &'a [Name],
     /// The namespace to which `--idle-for` is limited.
     pub namespace: Option<&'a str>,
@@ -131,7 +131,7 @@ impl Request<'_> {
         self.terms.idle_for.is_some() || self.targets.iter().any(|name| name.kind != ObjectKind::Volume)
     }
 
-    /// The policy for judging on these terms, before any volume is in the order.
+    /// The policy for judging with these options, before any volume is in the order.
     fn policy(&self, has_cluster: bool) -> Policy {
         let mut config = self.config.clone();
         config.snapshot.enabled = true;

@@ -43,10 +43,11 @@ pub struct HandedBack {
     pub saw_ec2: bool,
 }
 
-/// Where the work on the PVs stands between two readings of the cluster.
+/// What is carried from one pass over the PVs to the next. Each pass follows a fresh read of the cluster.
 #[derive(Default)]
 struct Passes {
     result: HandedBack,
+    /// The PVs that need no further try, whether or not they were handed back.
     settled: BTreeSet<Symbol>,
     tries: BTreeMap<Symbol, usize>,
 }
@@ -94,7 +95,8 @@ impl HandBack<'_> {
         Ok(inventory)
     }
 
-    /// Hands back PVs for as long as the evidence lasts. Returns false if some PV needs another read.
+    /// Hands back PVs for at most [`EVIDENCE_LIFE`], after which the read behind `judge` is too old. Returns false if
+    /// some PV needs another read. Returns true if all PVs are settled, or if an outage has used up a PV's tries.
     async fn pass(&self, judge: &Judge<'_>, passes: &mut Passes) -> bool {
         let clock = self.observer.pacer.clock;
         let expires = clock.instant() + EVIDENCE_LIFE;

@@ -179,6 +179,8 @@ impl Lease {
         }
     }
 
+    /// Renews on a separate thread, so that a busy main thread does not lose the Lease. The main thread only updates
+    /// `heartbeat`. If it stops doing that for [`LONGEST_STALL`], the renewals stop too.
     async fn keep_on_another_thread(&self, ports: LeasePorts) {
         let shared = self.shared.clone();
         let runtime = tokio::runtime::Handle::current();
@@ -213,12 +215,14 @@ impl Lease {
         }
     }
 
-    /// Returns false if the Lease has turned out to be someone else's.
+    /// Tries to renew the Lease. Returns false if the Lease is lost. A renewal that merely failed returns true, because
+    /// the next period tries again.
     async fn renew(&self) -> bool {
         match self.take().await {
             // Our own last renewal may have gone through without a reply.
             Err(fault) if matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {
-                // Another renewal would hide a restore of etcd, so it is made only after both checks have passed.
+                // The conflict may also mean that etcd was restored. Another renewal would hide that, so first check
+                // the Lease's history, and that the Lease still names this janitor.
                 match self.check_history().await.and(self.look().await) {
                     Ok(_) if self.names_us() => {
                         // If this fails too, the next period tries again.

@@ -49,7 +49,7 @@ struct InFlight {
     revocations: BTreeMap<JobId, CancellationToken>,
     watches: BTreeMap<Kind, LocalBoxStream<'static, Change>>,
     wants_survey: bool,
-    /// The service's read of dates and snapshots, while it is in flight.
+    /// The service's read of advisory data (see `read_advice`), while it is in flight.
     advice: Option<LocalBoxFuture<'static, Option<WriteEvidence>>>,
     /// The time of the listing that the last such read followed.
     advised_on: Timestamp,
@@ -87,7 +87,8 @@ impl Shell {
         self.sweep.policy().config.clone()
     }
 
-    /// Reads the dates and the snapshots that are due. A dry run has no rounds, so it asks about writes here.
+    /// Reads the advisory data that is due for a refresh: when each unused volume was last attached, and the snapshots.
+    /// A single dry run also asks CloudWatch about recent writes here, because it has no rounds in which to ask.
     fn read_advice(&self) -> LocalBoxFuture<'static, Option<WriteEvidence>> {
         let observer = self.observer.clone();
         let is_service = self.sweep.is_service();

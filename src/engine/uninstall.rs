@@ -25,6 +25,7 @@ pub struct Uninstall<'a> {
     /// The gate is absent in a dry run.
     pub gate: Option<&'a Gate>,
     pub policy: &'a Policy,
+    /// The person who ordered the uninstall, for the journal.
     pub by: &'a str,
 }
 

@@ -17,7 +17,7 @@ pub struct Remains<'a> {
     pvs: Vec<&'a Pv>,
     volumes: Vec<&'a Volume>,
     snapshots: Vec<&'a Backup>,
-    /// Why none of it may be touched: somebody uses it, or has asked to keep it.
+    /// Why none of the remains may be removed: for example, somebody uses one of them, or has asked to keep it.
     pub hold: Option<String>,
 }
 
@@ -38,17 +38,17 @@ impl<'a> Remains<'a> {
     /// All that was made in this cluster for the claim `key`. `backups` are the account's safety snapshots.
     pub fn find(judge: &'a Judge<'a>, backups: &'a [Backup], key: &Key) -> Self {
         let (cluster, cluster_uid) = (&judge.inventory.cluster, judge.inventory.cluster_uid());
-        let is_its =
+        let is_drill_snapshot =
             |backup: &&Backup| backup.claim() == Some(key) && cluster_uid == Some(&backup.snapshot.cluster_uid);
-        let snapshots = Vec::from_iter(backups.iter().filter(is_its));
+        let snapshots = Vec::from_iter(backups.iter().filter(is_drill_snapshot));
         let is_for_claim = |pv: &Pv| pv.claim.as_ref().is_some_and(|claim| claim.key == *key);
         let is_restored = |volume: &Volume| {
             let source = volume.tags.get(tags::RESTORED_FROM);
-            let is_from_its_snapshot =
+            let is_from_drill_snapshot =
                 snapshots.iter().any(|it| source.is_some_and(|id| id == it.snapshot.id.as_str()));
-            // The snapshot may have expired since, and then the provisioner's tags tell.
+            // The snapshot may have expired since the restore. The provisioner's tags then still name the claim.
             volume.tags.get(RESTORED_FOR).map(|uid| uid.as_str()) == cluster_uid
-                && (is_from_its_snapshot || tags::provisioned_for(&volume.tags).as_ref() == Some(key))
+                && (is_from_drill_snapshot || tags::provisioned_for(&volume.tags).as_ref() == Some(key))
         };
         let is_made_by_drill = |volume: &&Volume| {
             judge.case(&volume.id).pvs.iter().any(|pv| is_for_claim(pv))
@@ -82,7 +82,8 @@ impl<'a> Remains<'a> {
             .collect()
     }
 
-    /// The writes that can be made now. With none, and something left, EC2 or Kubernetes is still at work.
+    /// The writes that can be made now. If there are none although something is left, either there is a
+    /// [`hold`](Self::hold), or EC2 or Kubernetes is still at work.
     pub fn next_writes(&self) -> Vec<Write> {
         if self.hold.is_some() {
             return Vec::new();
@@ -93,7 +94,8 @@ impl<'a> Remains<'a> {
         }
         let mut changes = Vec::new();
         changes.extend(self.volumes.iter().filter_map(|volume| self.next_for_volume(volume)).map(DrillChange::Cloud));
-        // A PV and a snapshot are how the next drill would recognise a volume, so they go after it.
+        // If this drill is interrupted, the next drill recognises a volume by its PV, and a restored volume by its
+        // snapshot. So a PV is deleted only after its volume, and the snapshots only after every restored volume.
         let has_volume = |pv: &Pv| self.volumes.iter().any(|volume| pv.volume.as_ref() == Some(&volume.id));
         changes.extend(self.pvs.iter().filter(|pv| !has_volume(pv)).map(|pv| DrillChange::Cluster(next_for_pv(pv))));
         if self.volumes.iter().all(|volume| !volume.tags.contains_key(tags::RESTORED_FROM)) {
@@ -114,11 +116,12 @@ impl<'a> Remains<'a> {
         }
         let mut its_snapshots = self.snapshots.iter().map(|backup| &backup.snapshot).filter(|it| it.volume == id);
         let is_being_copied = its_snapshots.any(|snapshot| snapshot.state == SnapshotState::Pending);
-        let can_go = volume.is_free() || volume.state == VolumeState::Error;
-        (can_go && !is_being_copied).then_some(CloudChange::DeleteVolume { volume: id })
+        let is_deletable = volume.is_free() || volume.state == VolumeState::Error;
+        (is_deletable && !is_being_copied).then_some(CloudChange::DeleteVolume { volume: id })
     }
 }
 
+/// Deletes the PV. If the PV is already being deleted, removes the finalizers that the janitor may remove.
 fn next_for_pv(pv: &Pv) -> ClusterChange {
     let object = pv.meta.reference(Kind::PersistentVolume);
     if pv.meta.deleted.is_none() {
@@ -157,7 +160,7 @@ fn hold_on_volume<'a>(judge: &'a Judge<'a>, volume: &'a Volume, key: &Key, is_re
     if let Some(pv) = case.pvs.iter().find(|pv| pv.claim.as_ref().is_none_or(|claim| claim.key != *key)) {
         return Some(format!("PV {} names {id}, and is not for the drill's claim", pv.meta.key));
     }
-    // A drill makes a Retain PV only by restoring, so any other is a person's word.
+    // A drill makes a Retain PV only by restoring, so any other Retain PV means that a person wants the disk.
     let was_retained = case.pvs.iter().any(|pv| !pv.deletes) || volume.tags.contains_key(tags::RETAINED);
     if was_retained && !is_restored {
         return Some(format!("the PV of {id} has or had the policy Retain"));

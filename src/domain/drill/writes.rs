@@ -20,7 +20,7 @@ impl Write {
         &self.0
     }
 
-    /// The volume that the journal files it under.
+    /// The volume that the journal entry for this write names.
     pub fn volume(&self) -> Option<&VolumeId> {
         use CloudChange::{AttachVolume, DeleteVolume, DetachVolume};
         match &self.0 {
@@ -31,11 +31,13 @@ impl Write {
         }
     }
 
-    /// The claim that the provisioner makes the disk for. Naming the node stands in for a pod and the scheduler.
+    /// Creates the claim that the provisioner makes the disk for. The drill has no pod, so the claim itself names the
+    /// node, as the scheduler would otherwise do.
     pub fn create_claim(plan: &Plan) -> Self {
         Self::claim(plan, Some(plan.site.node.clone()), None)
     }
 
+    /// Creates a claim that binds to the restored PV.
     pub fn create_claim_for(plan: &Plan, restored: &Pv) -> Self {
         Self::claim(plan, None, Some(restored.meta.key.name.clone()))
     }
@@ -69,7 +71,8 @@ impl Write {
         Self(DrillChange::Cloud(CloudChange::DeleteVolume { volume: volume.id.clone() }))
     }
 
-    /// The very call that the restore has made. Its snapshot is new, so that call had the first client token.
+    /// Repeats the CreateVolume call of the drill's restore. That was the first restore of its snapshot, so its client
+    /// token had generation 1.
     pub fn repeat_restore(blueprint: &Blueprint) -> Self {
         Self(DrillChange::Cloud(blueprint.create_volume(1)))
     }

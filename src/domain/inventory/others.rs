@@ -169,10 +169,10 @@ impl Neighbours {
     /// Adds a cluster that was read, and keeps only the facts that could protect a volume. Returns the cluster's index
     /// in [`read`](Self::read).
     pub fn add(&mut self, context: Context, cluster: &Cluster) -> usize {
-        let place = self.read.len();
+        let cluster_index = self.read.len();
         let mut note = |volumes: &[VolumeId], by: User| {
             for id in volumes {
-                self.uses.entry(id.clone()).or_default().push(Use { cluster: place, by: by.clone() });
+                self.uses.entry(id.clone()).or_default().push(Use { cluster: cluster_index, by: by.clone() });
             }
         };
         for pv in cluster.pvs.values() {
@@ -186,7 +186,7 @@ impl Neighbours {
         }
         for claim in cluster.claims.values() {
             if claim.volume_name.as_ref().is_none_or(|name| !cluster.pvs.contains_key(name)) {
-                let user = Use { cluster: place, by: User::Claim(claim.meta.key.clone()) };
+                let user = Use { cluster: cluster_index, by: User::Claim(claim.meta.key.clone()) };
                 let keys = claim.volume_name.iter().chain([&claim.meta.uid]);
                 self.waiting_claims.extend(keys.map(|key| (key.clone(), user.clone())));
             }
@@ -195,7 +195,7 @@ impl Neighbours {
         let pause = cluster.state.pause.clone();
         let pause = pause.map(|pause| Pause { by: format!("{}, in context {},", pause.by, context.name), ..pause });
         self.read.push(Neighbour { context, identity: Identity::of(cluster), pause });
-        place
+        cluster_index
     }
 
     /// The objects in the other clusters that need this volume. `volume` is None if EC2 does not show it.

@@ -34,7 +34,7 @@ pub fn cluster_statuses(inventory: &Inventory, terms: &DiscardOptions) -> BTreeM
         let snapshots = inventory.account.snapshots.values().flatten();
         names.extend(snapshots.flat_map(|snapshot| &snapshot.cluster_names).map(|name| name.as_str()));
     }
-    names.into_iter().map(|name| (name.to_owned(), evidence.standing_of(name, terms))).collect()
+    names.into_iter().map(|name| (name.to_owned(), evidence.status_of(name, terms))).collect()
 }
 
 /// The inventory's signs of life, by the name of the cluster.
@@ -128,7 +128,7 @@ impl<'a> Evidence<'a> {
         hosts.flat_map(|host| &host.clusters).map(|name| name.as_str()).collect()
     }
 
-    fn standing_of(&self, name: &str, terms: &DiscardOptions) -> ClusterStatus {
+    fn status_of(&self, name: &str, terms: &DiscardOptions) -> ClusterStatus {
         if let Some(proof) = self.proof_of_life(name) {
             return match (self.surely_read_as(name), self.sign_of_second_cluster(name)) {
                 (Some(place), None) => ClusterStatus::Read(place),

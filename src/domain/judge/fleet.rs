@@ -20,8 +20,8 @@ impl<'a> Case<'a> {
     pub fn fleet_verdict(&self) -> FleetVerdict<'a> {
         let is_free = self.attachments().is_empty();
         let (cluster, finding, is_waste) = match self.owner() {
-            Owner::Neighbour(place, finding) => return FleetVerdict::Audited(place, finding),
-            Owner::Contested(Some(place), finding) => return FleetVerdict::Contested(place, finding),
+            Owner::Neighbour(cluster_index, finding) => return FleetVerdict::Audited(cluster_index, finding),
+            Owner::Contested(Some(cluster_index), finding) => return FleetVerdict::Contested(cluster_index, finding),
             _ if self.other_account().is_some() => return FleetVerdict::Unrelated,
             Owner::Here | Owner::Contested(None, _) | Owner::Nobody => return FleetVerdict::Unrelated,
             Owner::Unread { name, evidence } => {

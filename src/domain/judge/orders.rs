@@ -116,7 +116,7 @@ impl Judge<'_> {
         named.filter(|id| is_selected(&self.case(id))).cloned().collect()
     }
 
-    /// What `discard --cluster NAME` would take. This judge's order must have that teardown in its terms. The error
+    /// What `discard --cluster NAME` would take. This judge's order must have that teardown in its options. The error
     /// says why no volume may be discarded.
     pub fn teardown_of(&self, name: &str) -> Result<Teardown, String> {
         let account = &self.inventory.account;
@@ -270,7 +270,7 @@ impl Case<'_> {
 }
 
 impl Reason {
-    /// Whether a discard on these terms is meant to leave such a volume, so that this is no failure.
+    /// Whether a discard with these options is meant to leave such a volume, so that this is no failure.
     pub fn is_left_by_design(self, terms: &DiscardOptions) -> bool {
         (terms.teardown.is_some() && self.is_left_by_teardown())
             || (terms.idle_for.is_some() && self.is_hold() && self != Self::NoWitness)

@@ -49,17 +49,17 @@ impl<'a> Case<'a> {
                     Owner::Neighbour(pv.cluster, Reason::ClusterAlive.because(message))
                 }
             },
-            (None, Some((name, &ClusterStatus::Read(place))), _) => {
-                match uses.iter().find(|other| other.cluster != place) {
+            (None, Some((name, &ClusterStatus::Read(cluster_index))), _) => {
+                match uses.iter().find(|other| other.cluster != cluster_index) {
                     Some(other) => {
                         let message = format!("it is tagged for cluster {name}, and {}", judge.describe(other));
-                        Owner::Contested(Some(place), Reason::Contested.because(message))
+                        Owner::Contested(Some(cluster_index), Reason::Contested.because(message))
                     }
                     None => {
-                        let context = &judge.inventory.others.neighbours.read[place].context.name;
+                        let context = &judge.inventory.others.neighbours.read[cluster_index].context.name;
                         let message =
                             format!("it is tagged for cluster {name}, which is alive as the context {context}");
-                        Owner::Neighbour(place, Reason::ClusterAlive.because(message))
+                        Owner::Neighbour(cluster_index, Reason::ClusterAlive.because(message))
                     }
                 }
             }
@@ -108,8 +108,11 @@ impl<'a> Case<'a> {
     /// Refuses a discard while a cluster that nobody has read or vouched for may need the volume.
     pub(super) fn require_all_read(&self) -> Result<(), Finding> {
         let names = Vec::from_iter(self.volume.into_iter().flat_map(|volume| tags::clusters_named(&volume.tags)));
-        let is_ownerless = !self.judge.inventory.has_cluster;
-        self.judge.require_all_read(if is_ownerless { &names } else { &[] }, is_ownerless && self.is_unattributed())
+        // If a cluster is being judged, the volume is taken to be its own. The tags matter only when there is no such
+        // cluster.
+        let is_account_wide = !self.judge.inventory.has_cluster;
+        self.judge
+            .require_all_read(if is_account_wide { &names } else { &[] }, is_account_wide && self.is_unattributed())
     }
 }
 
@@ -126,16 +129,17 @@ impl Judge<'_> {
     /// whose volumes would be discarded. `is_unattributed` says that the volume names no cluster, so that it may belong
     /// to any context.
     pub(super) fn require_all_read(&self, gone: &[&str], is_unattributed: bool) -> Result<(), Finding> {
-        let terms = self.policy.order.terms();
-        let is_in_the_way = |unread: &&UnreadContext| match unread.why {
+        let options = self.policy.order.terms();
+        let may_have_a_pv = |unread: &&UnreadContext| match unread.why {
             NotRead::NotAsked => is_unattributed,
-            // The gone cluster's own context is expected to be silent.
+            // The gone cluster's own context is expected to be silent. That silence is accepted if the person says that
+            // the cluster is gone, or if it is an EKS cluster, whose existence EKS can be asked about.
             NotRead::Silent if gone.iter().any(|name| unread.context.has_name(name)) => {
-                !(terms.is_gone || unread.context.is_of_eks())
+                !(options.is_gone || unread.context.is_of_eks())
             }
             NotRead::Silent | NotRead::NoCredentials | NotRead::Incomplete => true,
         };
-        let contexts = self.inventory.others.neighbours.unread.iter().filter(is_in_the_way);
+        let contexts = self.inventory.others.neighbours.unread.iter().filter(may_have_a_pv);
         let mut unread = Vec::from_iter(contexts.map(|unread| (unread.context.name.as_str(), "a context")));
         if !self.inventory.has_cluster {
             unread.extend(self.unread_clusters());
@@ -150,7 +154,7 @@ impl Judge<'_> {
                 _ => None,
             }));
         }
-        unread.retain(|(name, _)| !terms.vouches_for(name));
+        unread.retain(|(name, _)| !options.vouches_for(name));
         if unread.is_empty() {
             return Ok(());
         }

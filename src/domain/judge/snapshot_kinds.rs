@@ -197,23 +197,26 @@ impl<'a> Judge<'a> {
         let inventory = self.inventory;
         let neighbours = &inventory.others.neighbours;
         let all_uses = &inventory.advisory.snapshot_uses_of_neighbours;
-        let uses_of = |place: &usize| all_uses.get(place).and_then(SnapshotUses::known);
+        let uses_of = |cluster_index: &usize| all_uses.get(cluster_index).and_then(SnapshotUses::known);
         let source = snapshot.volume.as_ref().and_then(|id| inventory.account.volume(id));
         let name = snapshot.cluster.clone().or_else(|| Some(tags::clusters_named(&source?.tags).next()?.into()));
         let users = snapshot.volume.iter().flat_map(|id| neighbours.uses_of(id, source));
         let with_pv = Vec::from_iter(users.filter(|it| matches!(it.by, User::Pv { .. })).map(|it| it.cluster));
-        let name_of = |place: usize| {
-            let named = self.cluster_statuses().iter().find(|(_, status)| **status == ClusterStatus::Read(place));
-            Symbol::from(named.map_or(&neighbours.read[place].context.name, |(name, _)| name))
+        let name_of = |cluster_index: usize| {
+            let named =
+                self.cluster_statuses().iter().find(|(_, status)| **status == ClusterStatus::Read(cluster_index));
+            Symbol::from(named.map_or(&neighbours.read[cluster_index].context.name, |(name, _)| name))
         };
 
-        if let Some(place) = all_uses.keys().find(|place| uses_of(place).is_some_and(|uses| uses.names(snapshot))) {
-            return Some((SnapshotKind::InUse, name.or_else(|| Some(name_of(*place)))));
+        if let Some(cluster_index) =
+            all_uses.keys().find(|cluster_index| uses_of(cluster_index).is_some_and(|uses| uses.names(snapshot)))
+        {
+            return Some((SnapshotKind::InUse, name.or_else(|| Some(name_of(*cluster_index)))));
         }
         let owners = match name.as_ref().map(|name| self.cluster_statuses().get(name.as_str())) {
             Some(Some(ClusterStatus::Gone)) if with_pv.is_empty() => return Some((SnapshotKind::Abandoned, name)),
             Some(Some(ClusterStatus::Gone)) => with_pv.clone(),
-            Some(Some(ClusterStatus::Read(place))) => [&[*place][..], &with_pv].concat(),
+            Some(Some(ClusterStatus::Read(cluster_index))) => [&[*cluster_index][..], &with_pv].concat(),
             Some(_) => Vec::new(),
             None if !with_pv.is_empty() => with_pv.clone(),
             // A backup tool also takes snapshots of machines that have nothing to do with Kubernetes.

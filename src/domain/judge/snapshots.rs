@@ -15,9 +15,9 @@ impl Judge<'_> {
         if self.inventory.has_cluster {
             return self.inventory.cluster_uid() == Some(&snapshot.cluster_uid);
         }
-        let terms = self.policy.order.terms();
+        let options = self.policy.order.terms();
         let is_torn_down = |name: &String| snapshot.cluster_names.iter().any(|other| other == name.as_str());
-        (terms.is_expiry || terms.teardown.as_ref().is_some_and(is_torn_down)) && self.is_of_gone_cluster(snapshot)
+        (options.is_expiry || options.teardown.as_ref().is_some_and(is_torn_down)) && self.is_of_gone_cluster(snapshot)
     }
 
     fn is_of_gone_cluster(&self, snapshot: &SafetySnapshot) -> bool {
@@ -26,14 +26,16 @@ impl Judge<'_> {
         if others.neighbours.read.iter().any(|neighbour| took_it(neighbour.identity.uid.as_deref())) {
             return false;
         }
+        // A snapshot that names no cluster could belong to any. Its cluster counts as gone only if every cluster that
+        // may exist was read or vouched for, and none of those that were read has its UID.
         if snapshot.cluster_names.is_empty() {
-            let is_counted = others.census.as_ref().is_some_and(|census| census.is_complete);
-            return is_counted && self.require_all_read(&[], true).is_ok();
+            let is_census_complete = others.census.as_ref().is_some_and(|census| census.is_complete);
+            return is_census_complete && self.require_all_read(&[], true).is_ok();
         }
         snapshot.cluster_names.iter().all(|name| match self.cluster_statuses().get(name.as_str()) {
             Some(ClusterStatus::Gone) => true,
             // The live cluster of this name has another UID, so it replaced the cluster that took the snapshot.
-            Some(ClusterStatus::Read(place)) => self.has_every_host_named(name, *place),
+            Some(ClusterStatus::Read(cluster_index)) => self.has_every_host_named(name, *cluster_index),
             _ => false,
         })
     }

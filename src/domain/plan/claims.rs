@@ -71,11 +71,11 @@ pub fn report_bad_expiry(case: &Case, memory: &Memory) -> Option<Next> {
 /// Whether a sweep or a discard has begun to remove the volume's claim. If so, the PV must stay taken over.
 pub fn is_being_taken(Assessment { case, verdict, mark, .. }: &Assessment) -> bool {
     let is_begun = |mark: &Mark| mark.class.takes_claim() && mark.last.is_some();
-    let by_this_run = verdict.action != Action::None && mark.as_ref().is_some_and(is_begun);
-    let by_a_person = case.judge.policy.order.tends_cluster()
+    let begun_by_this_run = verdict.action != Action::None && mark.as_ref().is_some_and(is_begun);
+    let begun_by_a_discard = case.judge.policy.order.tends_cluster()
         && marks::of_discard(case).is_some()
         && case.mark_of_claim_discard().is_some();
-    (by_this_run || by_a_person) && case.pvs.iter().all(|pv| pv.deletes)
+    (begun_by_this_run || begun_by_a_discard) && case.pvs.iter().all(|pv| pv.deletes)
 }
 
 impl Removal<'_> {
@@ -107,6 +107,8 @@ impl Removal<'_> {
         if let Some(claim) = claim {
             let pods = self.case.pods().into_iter().filter(|pod| pod.finished && pod.meta.deleted.is_none());
             let pods = Vec::from_iter(pods.map(|pod| pod.meta.reference(Kind::Pod)));
+            // The step is also needed for a claim that is already being deleted: finished pods keep the claim from
+            // going, and the mark must record when the wait for the release began.
             if claim.meta.deleted.is_none() || !pods.is_empty() || self.mark.claim_deleted.is_none() {
                 let claim = claim.meta.reference(Kind::PersistentVolumeClaim);
                 return Some(Next::Do(Step::Destructive(Destructive::DeleteClaim { pods, claim })));
@@ -115,8 +117,8 @@ impl Removal<'_> {
         if claim.is_none() && self.case.pvs.iter().all(|pv| matches!(pv.phase, Phase::Released | Phase::Failed)) {
             return None;
         }
-        let asked = self.mark.claim_deleted.unwrap_or(self.mark.since);
-        if self.as_of.after(asked) < RELEASE_TAKES {
+        let deletion_asked_at = self.mark.claim_deleted.unwrap_or(self.mark.since);
+        if self.as_of.after(deletion_asked_at) < RELEASE_TAKES {
             return Some(Next::Await(Awaited::Release));
         }
         Some(match claim {

@@ -34,7 +34,7 @@ impl Planner<'_> {
     pub(super) fn developments(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, RemovalEvent)> {
         let judge = self.judge;
         let account = &self.judge.inventory.account;
-        let development = |removal: &Removal| {
+        let event_of = |removal: &Removal| {
             let id = &removal.volume;
             if settled.is_some_and(|it| it.removed.contains(id)) {
                 let all = account.snapshots.get(id).into_iter().flatten();
@@ -49,6 +49,6 @@ impl Planner<'_> {
             }
         };
         let under_way = judge.inventory.cluster.state.history.removals.iter().filter(|it| it.is_under_way());
-        under_way.filter_map(|removal| Some((removal.volume.clone(), development(removal)?))).collect()
+        under_way.filter_map(|removal| Some((removal.volume.clone(), event_of(removal)?))).collect()
     }
 }

@@ -19,8 +19,8 @@ pub fn home(case: &Case) -> MarkLocation {
     }
 }
 
-/// The mark in the place that [`home`] names, whether or not it is still valid. This process's own copy is used instead
-/// where the stored mark may be out of date.
+/// The mark at the location that [`home`] names, whether or not it is still valid. This process's own copy is used
+/// instead where the stored mark may be out of date.
 pub fn found(case: &Case, memory: &Memory) -> Option<Mark> {
     let stored = match home(case) {
         MarkLocation::Pv(_) => case.pvs[0].mark.as_deref().and_then(Mark::parse),
@@ -86,7 +86,7 @@ pub(super) fn warning(case: &Case) -> Option<MarkLocation> {
     is_ours.then(|| MarkLocation::Warning(claim.meta.reference(Kind::PersistentVolumeClaim)))
 }
 
-/// Every place that holds a mark of this cluster's.
+/// Every location that holds a mark of this cluster's.
 pub fn places(case: &Case) -> Vec<MarkLocation> {
     if case.judge.policy.order.marks_in_own_tag() {
         return Vec::from_iter(in_tag(case, tags::DISCARD).map(|_| home(case)));

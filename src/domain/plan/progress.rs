@@ -21,7 +21,7 @@ pub enum RemovalStage {
 }
 
 impl RemovalStage {
-    /// The progress that the mark alone shows, without a look at the volume or its snapshots.
+    /// The stage that the mark alone shows, without a look at the volume or its snapshots.
     pub fn of(mark: &Mark, is_due: bool) -> Self {
         match mark.stage() {
             None if is_due => Self::Waiting,

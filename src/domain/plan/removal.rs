@@ -101,6 +101,7 @@ impl Removal<'_> {
             Some((Stage::Forced, true)) => {
                 give_up(format!("it is still attached to {instance} {timeout} after a forced detach"))
             }
+            // The mark only announces the detach, but EC2 shows that it has begun. Record that, to start the timeout.
             Some((Stage::DetachAsked, _)) if is_under_way && !self.memory.removal.is_unsent() => {
                 Next::Do(Step::Bookkeeping(Bookkeeping::NoteDetach { instance: instance.clone() }))
             }

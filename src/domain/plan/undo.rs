@@ -21,7 +21,7 @@ const RETRY_IN_FLIGHT: Duration = MINUTE.saturating_mul(2);
 /// How many last snapshots a sweep takes of one volume before it backs off. Each failure allows one more.
 const MOST_LAST_SNAPSHOTS: u32 = 3;
 
-/// Where a removal stands with the snapshot that its next step needs.
+/// Whether the snapshot that a removal's next step needs is ready.
 pub enum Undo<'a> {
     /// The step may go ahead, because this snapshot can undo it.
     Ready(&'a SafetySnapshot),
@@ -36,6 +36,8 @@ impl<'a> Removal<'a> {
             return Undo::Ready(completed);
         }
         match self.snapshots().rfind(|snapshot| snapshot.state == SnapshotState::Pending) {
+            // The detach need not wait for a pending snapshot, unless the provisioner could delete the volume as soon
+            // as it is free.
             Some(pending) if self.nobody_else_will_delete() => Undo::Ready(pending),
             Some(pending) => Undo::NotYet(self.await_completion(pending)),
             None => Undo::NotYet(self.towards_snapshot(None)),
@@ -64,6 +66,8 @@ impl<'a> Removal<'a> {
         self.case.snapshots().iter().filter(move |snapshot| snapshot.mark_id == id)
     }
 
+    /// Whether only the janitor can delete the volume: it has no PV, or its PVs have been taken over for so long that
+    /// no retry of the provisioner is still in flight.
     fn nobody_else_will_delete(&self) -> bool {
         let since = self.memory.takeovers.unbroken_since;
         let has_outlasted_retries = since.is_some_and(|since| self.as_of.after(since) >= RETRY_IN_FLIGHT);
@@ -114,7 +118,7 @@ impl<'a> Removal<'a> {
         if let Some(why) = self.reason_to_take_no_more_snapshots() {
             return give_up(why);
         }
-        // EC2 may round a start down to the second.
+        // One second is added, because EC2 may round a snapshot's start time down to the second.
         let latest = self.case.snapshots().iter().rfind(|snapshot| self.has_begun(snapshot));
         let allowed_at = latest.map(|latest| latest.started.plus(BETWEEN_SNAPSHOTS + Duration::from_secs(1)));
         match allowed_at {

@@ -26,13 +26,14 @@ impl Planner<'_> {
         let mut unmarking = Unmarking::default();
         for case in judge.volume_ids().into_iter().map(|id| judge.case(id)) {
             let on_pvs = case.pvs.iter().filter(|pv| pv.mark.is_some()).map(|pv| {
-                let place = MarkLocation::Pv(pv.meta.reference(Kind::PersistentVolume));
-                (place, handed_back.contains(&pv.meta.key.name) || may_be_unmarked(&case, pv))
+                let location = MarkLocation::Pv(pv.meta.reference(Kind::PersistentVolume));
+                (location, handed_back.contains(&pv.meta.key.name) || may_be_unmarked(&case, pv))
             });
-            for (place, may_go) in on_pvs.chain(in_tags(&case)).chain(marks::warning(&case).map(|place| (place, true)))
+            for (location, may_go) in
+                on_pvs.chain(in_tags(&case)).chain(marks::warning(&case).map(|location| (location, true)))
             {
                 if may_go {
-                    unmarking.volumes.push((case.id.clone(), place));
+                    unmarking.volumes.push((case.id.clone(), location));
                 } else {
                     unmarking.staying.insert(case.id.clone());
                 }
@@ -60,5 +61,5 @@ fn in_tags(case: &Case) -> impl Iterator<Item = (MarkLocation, bool)> {
     let is_ours = |mark: &Mark| mark.binding == case.binding(mark.class);
     let of_discard =
         marks::in_tag(case, tags::DISCARD).filter(is_ours).map(|it| (MarkLocation::DiscardTag(case.id.clone()), it));
-    of_sweep.into_iter().chain(of_discard).map(|(place, mark)| (place, mark.last.is_none()))
+    of_sweep.into_iter().chain(of_discard).map(|(location, mark)| (location, mark.last.is_none()))
 }

@@ -341,15 +341,15 @@ fn is_unidentified(case: &Case, verdict: &Verdict, memory: &Memory) -> bool {
         && (memory.ending != AwaitedEnding::None || case.judge.policy.action(could_be) != Action::None)
 }
 
-/// Removes marks that are invalid or in the wrong place. Otherwise they would become valid again if the volume returned
-/// to its earlier state.
+/// Removes marks that are invalid or in the wrong location. Otherwise they would become valid again if the volume
+/// returned to its earlier state.
 fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
     let mut places = marks::places(&assessment.case);
     let will_be_replaced = assessment.verdict.action != Action::None && !is_held_up;
     if !places.is_empty() && (assessment.mark.is_some() || will_be_replaced) {
         let home = assessment.place();
         let is_warned = assessment.verdict.class == Some(Class::ExpiredClaim);
-        places.retain(|place| *place != home && !(is_warned && matches!(place, MarkLocation::Warning(_))));
+        places.retain(|it| *it != home && !(is_warned && matches!(it, MarkLocation::Warning(_))));
     }
     (!places.is_empty()).then_some(Step::Protective(Protective::Unmark(places)))
 }

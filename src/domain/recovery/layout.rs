@@ -24,22 +24,23 @@ pub struct Layout {
 }
 
 /// The API server gives every PV a mode, so a recipe with none was made without a PV.
-fn is_unknown(spec: &PvSpec) -> bool {
+fn lacks_volume_mode(spec: &PvSpec) -> bool {
     spec.volume_mode.is_none()
 }
 
 impl Layout {
     /// Whether the person has yet to say what is on the disk, so that no PV may be made for it.
     pub fn is_missing_for(&self, backup: &Backup) -> bool {
-        backup.usable().is_ok_and(|recipe| is_unknown(&recipe.spec)) && self.mode_name().is_none()
+        backup.usable().is_ok_and(|recipe| lacks_volume_mode(&recipe.spec)) && self.mode_name().is_none()
     }
 
     /// The backup's recipe, with what only the tags or the person can tell.
     pub fn complete(&self, backup: &Backup) -> Result<Recipe, String> {
         let mut recipe = backup.usable()?.clone();
         let spec = &mut recipe.spec;
-        if is_unknown(spec) {
+        if lacks_volume_mode(spec) {
             if backup.tags.contains_key(tags::AUTO_MODE) {
+                // EKS Auto Mode has its own CSI driver, which is the second in the list.
                 spec.driver = CSI_DRIVERS[1].into();
             }
             spec.volume_mode = self.mode_name();

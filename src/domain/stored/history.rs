@@ -123,8 +123,8 @@ impl History {
     /// A removal that starts again, as after a crash or under a new mark, keeps its entry.
     pub fn begin(&mut self, removal: Removal) {
         match self.under_way(&removal.volume) {
-            Some(place) => {
-                let earlier = &mut self.removals[place];
+            Some(index) => {
+                let earlier = &mut self.removals[index];
                 earlier.class = removal.class;
                 earlier.by = removal.by;
                 earlier.was_attached |= removal.was_attached;
@@ -133,10 +133,10 @@ impl History {
         }
     }
 
-    /// Records a development in the volume's entry. Recording the same development twice changes nothing.
+    /// Records an event in the volume's entry. Recording the same event twice changes nothing.
     pub fn note(&mut self, volume: &VolumeId, development: &RemovalEvent) {
-        let Some(place) = self.under_way(volume) else { return };
-        let removal = &mut self.removals[place];
+        let Some(index) = self.under_way(volume) else { return };
+        let removal = &mut self.removals[index];
         match development {
             RemovalEvent::Detached(at) => removal.detached = removal.detached.or(Some(*at)),
             RemovalEvent::Forced => removal.forced = true,
@@ -155,9 +155,9 @@ impl History {
         if self.removals.iter().any(|removal| removal.restored_as == restore.restored_as) {
             return false;
         }
-        let place = self.removals.iter().rposition(|it| it.volume == restore.volume && it.restored.is_none());
+        let index = self.removals.iter().rposition(|it| it.volume == restore.volume && it.restored.is_none());
         // The entry moves to the end, so that a restore is kept for as long as a new removal is.
-        match place.and_then(|place| self.removals.remove(place)) {
+        match index.and_then(|index| self.removals.remove(index)) {
             Some(removal) => {
                 let snapshot = removal.snapshot.or(restore.snapshot);
                 self.push(Removal {

@@ -47,6 +47,8 @@ pub struct Mark {
 pub struct LastStep {
     pub stage: Stage,
     pub at: Timestamp,
+    /// The instance that the janitor is detaching the volume from. A snapshot step after the detach keeps this value,
+    /// so it also shows that the removal has had a detach.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on: Option<InstanceId>,
 }

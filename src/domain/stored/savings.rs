@@ -26,7 +26,7 @@ pub struct Savings {
     pub pending: BTreeMap<VolumeId, Pending>,
     /// By `YYYY-MM`, in UTC.
     pub months: BTreeMap<String, Totals>,
-    /// The months that are no longer kept, so that the counters never fall.
+    /// The sum of the months that have been dropped from `months`. It is kept so that the counters never fall.
     pub earlier: Totals,
     /// The latest volumes that restores have made, so that no restore is subtracted from the savings twice.
     #[serde(skip_serializing_if = "Vec::is_empty")]

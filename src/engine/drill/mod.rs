@@ -39,7 +39,7 @@ pub struct Preparation {
     pub plan: Plan,
     /// What an earlier drill left.
     pub earlier: Vec<LeftBehind>,
-    /// The account's volumes before the drill, none of which can be its new one.
+    /// The account's volumes before the drill. None of them can be the volume that the drill has made.
     older_volumes: Vec<VolumeId>,
 }
 
@@ -106,7 +106,8 @@ pub async fn prepare(
 }
 
 async fn read_everything(observer: &Observer) -> Result<(Inventory, Vec<Backup>), Fault> {
-    // Snapshots come last, so that none is missed whose volume was restored or deleted meanwhile.
+    // Snapshots are read last. Otherwise a volume could be saved and deleted between the two reads, and both its
+    // snapshot and the volume would be missed.
     let inventory = Box::pin(observer.list(false, &Default::default())).await.inventory.unless_faulty()?;
     Ok((inventory, observer.snapshots_as(None, Backup::recognise).await?))
 }
@@ -114,17 +115,18 @@ async fn read_everything(observer: &Observer) -> Result<(Inventory, Vec<Backup>)
 impl Drill<'_> {
     pub async fn run(&self) -> Drilled {
         let log = StepLog::new(self.observer.pacer.clock, self.stop, self.on_step);
+        // `left_behind` starts as all that is known to exist. Each `tidy` updates it to what is still there.
         let mut left_behind = self.preparation.earlier.clone();
         if log.check(StepName::TidyEarlier, self.tidy(&mut left_behind)).await {
-            self.play(&log).await;
+            self.run_parts(&log).await;
             left_behind = log.made();
             log.check_even_if_stopped(StepName::TidyUp, self.tidy(&mut left_behind)).await;
         }
         Drilled { steps: log.finish(), left_behind }
     }
 
-    /// Ends early at a step that the later ones depend on.
-    async fn play(&self, log: &StepLog<'_>) -> Option<()> {
+    /// Runs the three parts of the drill. Returns None, and skips the rest, if a step fails that later steps depend on.
+    async fn run_parts(&self, log: &StepLog<'_>) -> Option<()> {
         let stranded = self.strand(log).await?;
         let backup = self.clear(log, &stranded).await?;
         self.recover(log, &stranded, &backup).await
@@ -134,7 +136,7 @@ impl Drill<'_> {
         &self.preparation.plan
     }
 
-    /// One attempt. Returns the id of what the write created, if it created anything.
+    /// Makes the write, with no retry. Returns the id of what the write created, if it created anything.
     async fn write_once(&self, write: &Write) -> Result<Option<String>, Halt> {
         let warrant = Warrant::drill(json!({"message": format!("a drill ordered by {}", self.person)}), write);
         Writer::new(self.gate, warrant, CancellationToken::new()).write(write).await
@@ -145,11 +147,11 @@ impl Drill<'_> {
         self.observer.pacer.retry(async || Ok(self.write_once(write).await?)).await
     }
 
-    /// Looks again and again until `look` finds something. `awaited` says what has not happened if time runs out.
+    /// Polls `look` until it finds something. If time runs out, the error is `timeout_message` followed by the limit.
     async fn wait_for<T>(
         &self,
         limit: Duration,
-        awaited: &str,
+        timeout_message: &str,
         look: impl AsyncFn() -> Result<Option<T>, Stopped>,
     ) -> Result<T, Stopped> {
         let clock = self.observer.pacer.clock;
@@ -160,7 +162,7 @@ impl Drill<'_> {
             }
             self.check_may_go_on().await?;
             if clock.instant() > deadline {
-                return Err(Stopped(format!("{awaited} within {}", roughly(limit))));
+                return Err(Stopped(format!("{timeout_message} within {}", roughly(limit))));
             }
             clock.sleep(POLL).await;
         }

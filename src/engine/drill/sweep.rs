@@ -31,7 +31,7 @@ use crate::{
 const SWEEP_LIMIT: Duration = MINUTE.saturating_mul(30);
 
 impl Drill<'_> {
-    /// Returns the snapshot to restore from.
+    /// Has a sweep clear the stranded volume, and checks how it did so. Returns the snapshot to restore from.
     pub(super) async fn clear(&self, log: &StepLog<'_>, disk: &Stranded) -> Option<Backup> {
         let (id, seen) = (&disk.volume.id, RefCell::default());
         log.check(StepName::Sweep, self.sweep_and_watch(disk, &seen)).await.then_some(())?;
@@ -61,36 +61,42 @@ impl Drill<'_> {
         let watch = async {
             loop {
                 // A read that fails only leaves a gap. The sweep reports an outage itself.
-                _ = self.note_progress(disk, seen).await;
+                _ = self.note_what_is_seen(disk, seen).await;
                 clock.sleep(POLL).await;
             }
         };
         let who = tokio::select! {
             biased;
-            who = self.have_swept(disk, seen) => who?,
+            who = self.clear_by_leader_or_own_sweep(disk, seen) => who?,
             never = watch => never,
         };
         let is_gone = async || Ok(self.observer.look_up(&disk.volume.id).await?.is_none().then_some(()));
         self.wait_for(SWEEP_LIMIT, "EC2 did not finish deleting the volume", is_gone).await?;
-        self.note_progress(disk, seen).await?;
+        self.note_what_is_seen(disk, seen).await?;
         Ok(format!("{who} cleared {}", disk.volume.id))
     }
 
-    async fn note_progress(&self, disk: &Stranded, seen: &RefCell<SeenInSweep>) -> Result<(), Stopped> {
+    async fn note_what_is_seen(&self, disk: &Stranded, seen: &RefCell<SeenInSweep>) -> Result<(), Stopped> {
         if !seen.borrow().was_taken_over {
             let pv = self.read_pv(disk.pv.meta.name()).await?;
             seen.borrow_mut().was_taken_over = pv.is_some_and(|pv| takeover::stops_provisioner(&pv));
         }
-        let is_going = self.observer.look_up(&disk.volume.id).await?.is_none_or(|it| it.state == VolumeState::Deleting);
-        if is_going && seen.borrow().was_saved_when_deleted.is_none() {
+        let is_deleting_or_gone =
+            self.observer.look_up(&disk.volume.id).await?.is_none_or(|it| it.state == VolumeState::Deleting);
+        if is_deleting_or_gone && seen.borrow().was_saved_when_deleted.is_none() {
             let is_saved = self.read_backups(&disk.volume.id).await?.iter().any(expectations::is_last_snapshot);
             seen.borrow_mut().was_saved_when_deleted = Some(is_saved);
         }
         Ok(())
     }
 
-    /// Returns whose sweep it was. If a leader stops before it has finished, the drill's own sweep goes on.
-    async fn have_swept(&self, disk: &Stranded, seen: &RefCell<SeenInSweep>) -> Result<String, Stopped> {
+    /// Gets the volume cleared: by the leader if there is one, and otherwise by the drill's own sweep, which also takes
+    /// over if the leader stops halfway. Returns who cleared it, in words for the report.
+    async fn clear_by_leader_or_own_sweep(
+        &self,
+        disk: &Stranded,
+        seen: &RefCell<SeenInSweep>,
+    ) -> Result<String, Stopped> {
         loop {
             let summary = self.run_own_sweep(&disk.volume.id).await?;
             let Some(leader) = &summary.leader else {
@@ -105,7 +111,8 @@ impl Drill<'_> {
         }
     }
 
-    /// While a janitor leads, this sweep writes nothing and only names the leader.
+    /// Runs one sweep for the drill's volume. If another janitor leads, the sweep writes nothing, and its summary names
+    /// that leader.
     async fn run_own_sweep(&self, volume: &VolumeId) -> Result<Summary, Stopped> {
         let (clock, stop) = (self.observer.pacer.clock, self.stop.child_token());
         let setup = Setup {
@@ -117,7 +124,7 @@ impl Drill<'_> {
         if let Some(summary) = clock.before(clock.instant() + SWEEP_LIMIT, &mut sweep).await {
             return if summary.interrupted { Err(Stopped(INTERRUPTED.into())) } else { Ok(summary) };
         }
-        // Stopped and not dropped, so that it gives up the Lease.
+        // Cancel the sweep and wait for it to end. If it were only dropped, it would not give up the Lease.
         stop.cancel();
         sweep.await;
         Err(Stopped(format!("the sweep did not end within {}", roughly(SWEEP_LIMIT))))
@@ -140,6 +147,7 @@ impl Drill<'_> {
         }))
     }
 
+    /// Stores an order to expedite the volume, so that the leader does not wait for the grace period.
     async fn expedite(&self, summary: &Summary, volume: &VolumeId) -> Result<(), Stopped> {
         let judge = Judge::new(&summary.inventory, &summary.policy, self.observer.pacer.clock.now());
         let order =
@@ -156,7 +164,8 @@ impl Drill<'_> {
         Ok(())
     }
 
-    /// True once the PV has gone. False if no janitor leads any more.
+    /// Waits for the leader to clear the volume. Returns true once the PV has gone, or waits only for finalizers that
+    /// the janitor may not remove. Returns false if no janitor leads any more.
     async fn await_leader(&self, disk: &Stranded) -> Result<bool, Stopped> {
         let (cluster, pacer) = (self.observer.readers.cluster()?, &self.observer.pacer);
         let look = async || {
@@ -170,8 +179,8 @@ impl Drill<'_> {
             let is_led = lease.is_some_and(|lease| lease.value.is_live(pacer.clock.now()));
             Ok(if is_led { None } else { Some(false) })
         };
-        let awaited =
+        let timeout_message =
             "the leader, whose released.action, protect or budget may keep it from acting, did not clear the volume";
-        self.wait_for(SWEEP_LIMIT, awaited, look).await
+        self.wait_for(SWEEP_LIMIT, timeout_message, look).await
     }
 }

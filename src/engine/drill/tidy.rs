@@ -13,16 +13,19 @@ use crate::{
     engine::sweep::Halt,
 };
 
-/// As long as a detach gets by default. The drill never forces one.
+/// How long tidying may take. This is the default timeout of a detach, which the drill waits for and never forces.
 const TIDY_LIMIT: Duration = MINUTE.saturating_mul(6);
-/// Each look lists the whole cluster, so the looks grow rarer.
+/// The pause between two reads doubles up to this limit, because each read lists the whole cluster.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 impl Drill<'_> {
-    /// Keeps `left` up to date, so that it is right however this ends.
+    /// Removes the drill's remains, and returns a sentence for the report. Updates `left` after each read, so that it
+    /// lists what is still there even if tidying fails.
     pub(super) async fn tidy(&self, left: &mut Vec<LeftBehind>) -> Result<String, Stopped> {
         let clock = self.observer.pacer.clock;
-        let (deadline, mut pause, mut most) = (clock.instant() + TIDY_LIMIT, POLL, 0);
+        let deadline = clock.instant() + TIDY_LIMIT;
+        let mut pause = POLL;
+        let mut most_objects_seen = 0;
         let mut refused: Vec<(Write, String)> = Vec::new();
         loop {
             let (inventory, backups) = match read_everything(self.observer).await {
@@ -35,12 +38,12 @@ impl Drill<'_> {
             let judge = Judge::new(&inventory, self.policy, clock.now());
             let remains = Remains::find(&judge, &backups, &self.plan().claim);
             *left = remains.list();
-            most = most.max(left.len());
+            most_objects_seen = most_objects_seen.max(left.len());
             if remains.is_empty() {
-                return Ok(if most == 0 {
+                return Ok(if most_objects_seen == 0 {
                     "nothing was left".into()
                 } else {
-                    format!("removed {}", count(most, "object"))
+                    format!("removed {}", count(most_objects_seen, "object"))
                 });
             }
             if let Some(why) = &remains.hold {
@@ -57,7 +60,7 @@ impl Drill<'_> {
             for write in writes {
                 match self.write_once(&write).await {
                     Ok(_) => pause = POLL,
-                    // The next look shows whether the write is still needed.
+                    // The next read shows whether the write is still needed.
                     Err(Halt::Call(fault))
                         if fault.is_transient() || matches!(fault.cause, Cause::Conflict | Cause::NotFound) => {}
                     Err(Halt::Blocked(fault)) if fault.is_transient() => {}

@@ -62,8 +62,8 @@ impl Steps<'_, Protective> {
     async fn protect(mut self, step: Protective) -> Result<(), Halt> {
         match step {
             Protective::Unmark(places) => {
-                for place in places {
-                    self.writer.set_mark(place, None).await?;
+                for location in places {
+                    self.writer.set_mark(location, None).await?;
                 }
                 self.report(Fact::MarkChanged(self.target.mark.clone()));
                 self.log_and_post("OrphanUnmarked", false, &self.target.notice);
@@ -230,11 +230,11 @@ impl Steps<'_, Destructive> {
         let is_stored = self.target.carries_mark || self.mark().last.is_none();
         self.start().await?;
         // The Recycle Bin brings a volume back with its tags, so a mark that is a tag is removed before the delete.
-        let tag = self.target.place.clone().filter(|place| matches!(place, MarkLocation::Tag(_)));
-        if let Some(place) = tag.clone() {
+        let tag = self.target.place.clone().filter(|location| matches!(location, MarkLocation::Tag(_)));
+        if let Some(location) = tag.clone() {
             self.report(Fact::MarkUntagged(self.mark().clone()));
             if is_stored {
-                self.writer.set_mark(place, None).await?;
+                self.writer.set_mark(location, None).await?;
             }
         }
         let Err(halt) = self.writer.cloud(CloudChange::DeleteVolume { volume }).await else {
@@ -376,15 +376,15 @@ impl<K: WriteKind> Steps<'_, K> {
         Ok(())
     }
 
-    /// Adds to the history a development that no later read would show. The step has already happened, so a failure
+    /// Adds to the history an event that no later read would show. The step has already happened, so a failure
     /// here is only logged.
-    async fn note_in_history(&self, development: RemovalEvent) {
+    async fn note_in_history(&self, event: RemovalEvent) {
         let Some(removal) = &self.target.removal else { return };
         let note = |state: &mut State| {
-            state.history.note(&removal.volume, &development);
+            state.history.note(&removal.volume, &event);
             true
         };
-        let what = json!({"noted": removal.volume, "development": development});
+        let what = json!({"noted": removal.volume, "development": event});
         if let Err(halt) = self.writer.afterwards().update_state(what, note).await {
             tracing::info!("{}: the history does not show this step: {halt}", removal.volume);
         }

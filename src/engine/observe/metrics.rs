@@ -43,6 +43,8 @@ impl Observer {
                 let call = async || metrics.writes(query, token.as_deref()).await;
                 let page = self.pacer.read(AwsAction::GetMetricData, call).await?;
                 for series in page.items {
+                    // EBS reports this metric only while a volume is attached, so even a value of zero shows an
+                    // attachment.
                     let signs = series.points.iter().filter(|(_, writes)| sign == SignOfUse::Attached || *writes > 0.0);
                     let last = signs.map(|(start, _)| *start).max();
                     if last.is_some() || series.is_complete {

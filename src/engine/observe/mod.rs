@@ -66,6 +66,7 @@ pub struct Observer {
     tracer: Rc<RefCell<Tracer>>,
     /// The zone of each instance, as Nodes and volumes last showed it.
     zones: Rc<RefCell<BTreeMap<InstanceId, Symbol>>>,
+    /// The latest advisory data, such as prices, and when each part of it is to be read again.
     remembered: advisor::SharedAdvisory,
     /// Until when CloudWatch is not asked, after it was too slow. Each kind of question has its own time, so that a
     /// slow question about idle claims does not switch off the hold `written-to`.

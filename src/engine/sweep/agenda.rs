@@ -23,12 +23,14 @@ pub struct Agenda {
 /// What the sweep keeps of the planner's task for one subject.
 pub struct AgendaEntry {
     pub next: Option<Next>,
+    /// What a round must read for this subject.
     pub needs: Coverage,
     pub class: Option<Class>,
     pub marked_since: Option<Timestamp>,
     /// The PV of the volume, if it is an orphan that the janitor is to act on and its mark belongs on that PV.
     pub pv: Option<ObjectRef>,
     pub is_taken_over: bool,
+    /// When the free volume must be read again, so that its last snapshot stays valid.
     pub read_by: Option<Timestamp>,
     /// A volume that only a lookup by id can prove gone.
     pub unlisted: Option<VolumeId>,
@@ -40,10 +42,10 @@ pub struct AgendaEntry {
 pub type Item<'a> = (&'a Subject, &'a AgendaEntry);
 
 impl AgendaEntry {
-    /// A dry run cannot write, so its entry keeps only one kind of next action: to find out what a volume is.
+    /// A dry run cannot write, so its entry keeps a next action only if that is [`Next::Identify`], which only reads.
     pub fn new(task: &Task, account: &Account, dry_run: bool) -> Self {
         let volume = task.assessment();
-        let place = volume.filter(|volume| volume.due.is_some()).map(|volume| volume.place());
+        let mark_location = volume.filter(|volume| volume.due.is_some()).map(|volume| volume.place());
         let mut unlisted = None;
         if volume.is_some() || task.next == Some(Next::Identify) {
             unlisted = task.needs.volumes.iter().find(|id| account.absent.get(id) == Some(&Absence::Unlisted)).cloned();
@@ -53,8 +55,8 @@ impl AgendaEntry {
             needs: task.needs.clone(),
             class: volume.and_then(|volume| volume.verdict.class),
             marked_since: volume.and_then(|volume| Some(volume.mark.as_ref()?.since)),
-            permits: 1 + usize::from(place.as_ref().is_some_and(MarkLocation::is_tag)),
-            pv: if let Some(MarkLocation::Pv(pv)) = place { Some(pv) } else { None },
+            permits: 1 + usize::from(mark_location.as_ref().is_some_and(MarkLocation::is_tag)),
+            pv: if let Some(MarkLocation::Pv(pv)) = mark_location { Some(pv) } else { None },
             is_taken_over: volume.is_some_and(|volume| volume.case.is_taken_over()),
             read_by: if dry_run { None } else { volume.and_then(|volume| volume.read_by) },
             unlisted,
@@ -113,7 +115,7 @@ impl Agenda {
         self.first_wait_ends
     }
 
-    /// When the first free volume must be read again, so that its last snapshot stays valid.
+    /// The earliest time at which some free volume must be read again, so that its last snapshot stays valid.
     pub fn read_by(&self) -> Option<Timestamp> {
         self.read_by
     }
@@ -125,15 +127,15 @@ impl Agenda {
 
     /// Works out the answers of the methods above. Call it after the entries or the jobs in flight have changed.
     pub fn sum_up(&mut self, tracker: &Tracker) {
-        let idle = Vec::from_iter(
+        let not_in_flight = Vec::from_iter(
             self.entries.iter().filter(|(subject, entry)| entry.next.is_some() && !tracker.is_busy(subject)),
         );
-        self.has_work = idle.iter().any(|(_, entry)| !matches!(entry.next, Some(Next::Wait(_))));
-        self.has_steps = idle.iter().any(|(_, entry)| entry.step().is_some());
+        self.has_work = not_in_flight.iter().any(|(_, entry)| !matches!(entry.next, Some(Next::Wait(_))));
+        self.has_steps = not_in_flight.iter().any(|(_, entry)| entry.step().is_some());
         self.has_brief_waits =
-            idle.iter().any(|(_, entry)| matches!(entry.next, Some(Next::Wait(wait)) if wait.is_brief()));
-        self.read_by = idle.iter().filter_map(|(_, entry)| entry.read_by).min();
-        self.first_wait_ends = idle.iter().filter_map(|(_, entry)| entry.waits_until()).min();
+            not_in_flight.iter().any(|(_, entry)| matches!(entry.next, Some(Next::Wait(wait)) if wait.is_brief()));
+        self.read_by = not_in_flight.iter().filter_map(|(_, entry)| entry.read_by).min();
+        self.first_wait_ends = not_in_flight.iter().filter_map(|(_, entry)| entry.waits_until()).min();
     }
 }
 

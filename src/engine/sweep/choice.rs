@@ -59,12 +59,14 @@ impl<'a> Chooser<'a> {
                 unpaced += 1;
                 return unpaced <= UNPACED_STEPS_PER_READ;
             };
-            let ahead: usize = by_priority.range(..=step.priority()).map(|(_, count)| count).sum();
-            let alike = by_action.entry(action).or_default();
-            let fits = (ahead == 0 || ahead + entry.permits() <= self.writes.within(window))
-                && *alike < self.writes.attempts_within(action, window);
+            let permits_ahead: usize = by_priority.range(..=step.priority()).map(|(_, count)| count).sum();
+            let same_action_count = by_action.entry(action).or_default();
+            // A step with nothing ahead of it is exempt from the overall rate, so that a very low rate still lets work
+            // go on. The spacing of its own action always applies.
+            let fits = (permits_ahead == 0 || permits_ahead + entry.permits() <= self.writes.within(window))
+                && *same_action_count < self.writes.attempts_within(action, window);
             if fits {
-                *alike += 1;
+                *same_action_count += 1;
                 *by_priority.entry(step.priority()).or_default() += entry.permits();
             }
             fits

@@ -191,19 +191,21 @@ impl Sweep {
         [self.replan_due(), self.term.listings.due(), self.round_due()].into_iter().flatten().min()
     }
 
-    /// Why the term should end now, if it should.
+    /// Why the term should end now, if it should. The service's term ends here only if it cannot observe, or cannot
+    /// write the journal. A single run also ends when it has no work left.
     pub fn end(&self) -> Option<End> {
         let outage = &self.outage;
         let listings = &self.term.listings;
         let is_reading = listings.is_in_flight() || self.term.rounds.is_in_flight();
         if self.is_service() {
-            // A new term begins with a listing, so after a refusal this term ends only when a read is due anyway.
+            // A leader steps down after a long outage. If the fault is a refusal, which will not pass by itself, it
+            // waits until a read is due anyway: the next term begins with a listing, which would be an early retry.
             let is_read_due = [listings.due(), self.round_due()].into_iter().flatten().any(|due| due <= self.now());
-            let is_blind = !self.settings.dry_run
+            let must_step_down = !self.settings.dry_run
                 && listings.has_listed()
                 && outage.lasted(self.now()) > STEP_DOWN_AFTER
                 && (outage.will_pass() || is_read_due);
-            if is_blind || outage.has(Channel::Journal) { Some(End::Blind) } else { None }
+            if must_step_down || outage.has(Channel::Journal) { Some(End::Blind) } else { None }
         } else if is_reading || !listings.has_listed() || self.may_wait_out() {
             None
         } else if outage.will_pass() || outage.has(Channel::Round) {

@@ -143,8 +143,8 @@ impl<'a> Results<'a> {
         let is_once = !self.settings.is_service();
         let mut ending = self.update_retries(ended, in_outage, rng);
         let mut commands = Vec::new();
-        if let Some(news) = self.tracker.conclude(subject, ended.step(), &mut ending, self.now, is_once) {
-            commands.push(Command::Notify(news.into_update(&*self.settings.wording)));
+        if let Some(update) = self.tracker.conclude(subject, ended.step(), &mut ending, self.now, is_once) {
+            commands.push(Command::Notify(update.into_update(&*self.settings.wording)));
         }
         self.cache.changes.subjects.insert(subject.clone());
 

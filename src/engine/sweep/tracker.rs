@@ -255,8 +255,8 @@ impl Tracker {
         Some(started_steps)
     }
 
-    /// Takes in how a step ended. If `step` is `None`, it was the read before the step that failed. Returns any news of
-    /// the volume.
+    /// Takes in how a step ended. If `step` is `None`, it was the read before the step that failed. Returns the
+    /// update about the volume, if there is one to report.
     pub fn conclude(
         &mut self,
         subject: &Subject,
@@ -327,11 +327,11 @@ impl Tracker {
                 work.snapshot = Some(newest.id.to_string());
             }
             let outcome = volume.and_then(|volume| tracked.conclusion(volume));
-            let news = outcome.filter(|outcome| is_own_work || *outcome == Outcome::DeletedByKubernetes);
+            let to_report = outcome.filter(|outcome| is_own_work || *outcome == Outcome::DeletedByKubernetes);
             if !is_own_work && volume.is_none_or(|volume| volume.verdict.ends_orphanhood()) {
                 tracked.memory.ending = AwaitedEnding::None;
             }
-            return Review { finished: news.and_then(|outcome| tracked.finish(outcome)), ..Review::default() };
+            return Review { finished: to_report.and_then(|outcome| tracked.finish(outcome)), ..Review::default() };
         }
         // A mark that was seen to end must stay void until a verdict can have it cleared.
         let is_in_doubt =
