@@ -106,12 +106,14 @@ impl FileJournal {
         if must_be_durable {
             file.sync_data()?;
         }
+        // A new file survives a crash only if its folder is synced too.
         if length == 0 {
             File::open(&self.folder)?.sync_all()?;
         }
         // The size is read by path, because another process may have rotated the open file while this one waited for
         // the lock.
         if fs::metadata(self.folder.join(FILE_NAME)).is_ok_and(|current| current.len() >= self.rotate_at) {
+            // The files are listed oldest first. Each takes the next older name, so the oldest file is overwritten.
             for pair in files(&self.folder).windows(2).filter(|pair| pair[1].exists()) {
                 fs::rename(&pair[1], &pair[0])?;
             }

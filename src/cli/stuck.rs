@@ -53,7 +53,8 @@ fn diagnose_files<T>(global: &Global, files: &[PathBuf], conclude: impl FnOnce(&
     let mut saved = offline::read_with_clues(files).map_err(Failure::Usage)?;
     let gaps = Gaps::in_files(&saved);
     let now = Timestamp::now();
-    gaps.require_essentials(false)
+    let with_volumes = false;
+    gaps.require_essentials(with_volumes)
         .map_err(|why| Failure::Usage(format!("{why}. To collect everything: {}", Commands::COLLECT.join("; "))))?;
     let mut clues = saved.clues.take().unwrap_or_default();
     if needs_clues(&saved.inventory.cluster) {

@@ -10,6 +10,8 @@ use crate::{
     views::diagnose::Diagnosis,
 };
 
+// One variant stands for all the commands of the full build. The other commands are its aliases, and all arguments are
+// ignored.
 #[derive(Subcommand)]
 pub enum Command {
     /// Only in the full build

@@ -44,6 +44,7 @@ pub fn play() -> ClaimStory {
         let warned = sweep().await;
         let expires = warned.facts.expires.expect("it expires");
         let cost = warned.facts.monthly_cost.unwrap_or_default();
+        // One minute is added, so that the time that the sweep took does not make the period round down.
         let notice = roughly(expires.after(world.now()) + Duration::from_secs(60));
         let warning =
             format!("claim {} is idle, and costs ${cost:.2} a month; its owner is warned {notice} ahead", disk.claim);

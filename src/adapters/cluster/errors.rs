@@ -33,7 +33,8 @@ impl Cluster {
                 let problem = "Kubernetes rejected the credentials in the kubeconfig, which may have expired";
                 return Fault::new(Cause::Unauthenticated, problem).fixed_by("renew them");
             }
-            // Only RBAC says "cannot". Admission webhooks and Terminating namespaces also answer 403, in other words.
+            // RBAC's refusals contain the word "cannot". Admission webhooks and Terminating namespaces also answer 403,
+            // but their messages are worded differently.
             403 if status.message.contains(" cannot ") => {
                 let fix = "grant it through RBAC (ebs-janitor doctor lists what is missing)";
                 return Fault::new(Cause::Denied, format!("Kubernetes denied {what}")).fixed_by(fix);

@@ -30,7 +30,9 @@ use crate::{domain::model::Fault, engine::ports::Versioned};
 /// For one page of a listing.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The annotation on the Lease that holds a hash of the leader's configuration.
 const CONFIG_HASH: &str = "ebs-janitor/config-hash";
+/// The key under which the ConfigMap holds the shared state.
 const STATE_KEY: &str = "state.json";
 /// From this size on, the shared state is fetched only if its version has changed.
 const LARGE_STATE: usize = 32 << 10;

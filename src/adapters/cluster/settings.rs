@@ -42,14 +42,16 @@ impl Cluster {
         match self.call(&what, CALL_TIMEOUT, at_home.get_opt(SETTINGS_NAME)).await {
             Ok(map) if is_home_known => entries_in(map),
             Ok(_) => Err(unknown_home(home)),
-            // Every run must also read the shared state here. A role that allows this, but not the settings, names
-            // the shared state in this namespace, so this is where the janitors are.
+            // This user may not read the chart's settings. That does no harm if no chart publishes any. The namespace
+            // is also the right one: every run must read the shared state here, and a role that allows only that read
+            // was written for the janitors' namespace.
             Err(fault) if fault.cause == Cause::Denied && !self.a_chart_publishes().await? => Ok(Vec::new()),
             Err(fault) => Err(fault),
         }
     }
 
-    /// Tells a user who may not read the chart's settings whether there are any. Every audit may list Deployments.
+    /// Whether any chart publishes settings. This reads a label on the chart's Deployment, because every audit may list
+    /// Deployments, even if it may not read the settings.
     async fn a_chart_publishes(&self) -> Result<bool, Fault> {
         let api = Api::<Deployment>::all(self.client.clone());
         let labelled = ListParams::default().labels(PUBLISHES_SETTINGS);

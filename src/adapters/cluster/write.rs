@@ -44,7 +44,7 @@ fn merge_patch(object: &ObjectRef, patch: Value) -> Result<http::Request<Vec<u8>
 }
 
 impl Cluster {
-    /// Creates the object, or replaces the version that its metadata names.
+    /// Creates the object, or replaces the version that its metadata names. Returns the new resourceVersion.
     async fn put<K>(&self, object: K) -> Result<String, Fault>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,

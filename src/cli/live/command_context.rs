@@ -70,7 +70,8 @@ impl<'a> CommandContext<'a> {
     }
 
     /// Applies `edit` to the shared state. Returns whether that changed anything, or in a dry run whether it would
-    /// have.
+    /// have. `step`, `volumes` and `what` describe the write in the journal. A dry run does not call `journal`, and so
+    /// creates no journal.
     pub async fn update(
         &self,
         (step, volumes): (&'static str, Vec<VolumeId>),

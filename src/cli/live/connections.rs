@@ -96,9 +96,12 @@ pub struct Connections<'a> {
     global: &'a Global,
     config: &'a Config,
     pub contexts: Contexts,
+    /// The slots for contexts that need no exec plugin.
     without_plugin: Slots,
+    /// A context with an exec plugin takes one of these slots, and one slot of its login in `by_login`.
     with_plugin: Slots,
     by_login: BTreeMap<String, Slots>,
+    /// The EC2 adapters that have been made, by region. They all use the same profile.
     accounts: RefCell<BTreeMap<String, Rc<Ec2>>>,
 }
 

@@ -71,22 +71,26 @@ impl Examination {
         global.output.require(&[Format::Table, Format::Json])?;
         let policy = Policy::from(global.load_config()?);
         let session = Session::without_aws(global, &policy.config).await?;
-        let (session, no_aws) = match session.with_aws(global, &policy.config).await {
+        let (session, aws_fault) = match session.with_aws(global, &policy.config).await {
             Ok(session) => (session, None),
             Err(fault) if fault.is_transient() => return Err(fault.into()),
             Err(fault) => (session, Some(fault)),
         };
         let mut observer = session.observer(&policy.config);
-        let none_gone = Default::default();
+        let with_snapshots = true;
+        let known_gone_volumes = Default::default();
         observer.traces_all_records = true;
-        let (listing, leadership, minor_version) =
-            join!(observer.list(true, &none_gone), session.leadership(&policy.config), session.cluster.minor_version());
+        let (listing, leadership, minor_version) = join!(
+            observer.list(with_snapshots, &known_gone_volumes),
+            session.leadership(&policy.config),
+            session.cluster.minor_version()
+        );
         let mut inventory = listing.inventory;
         // Snapshots only show how far a removal has got, so an auditor may lack the right to list them.
         if inventory.faults().get(&Source::Snapshots).is_some_and(|fault| fault.cause == Cause::Denied) {
             inventory.note_read(Source::Snapshots, Ok(()));
         }
-        if let Some(why) = no_aws {
+        if let Some(why) = aws_fault {
             inventory.note_read(Source::Volumes, Err(why));
         }
         let is_essential = |source: &Source| matches!(source, Source::Objects(kind) if !Kind::WORKLOADS.contains(kind));

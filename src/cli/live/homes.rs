@@ -38,9 +38,11 @@ impl Homes {
             Some(leases) if leases.is_empty() => {
                 namespaces.insert(LeaderElection::default().namespace, false);
             }
+            // A failure to write to a namespace fails the command only if the Lease there is in use.
             Some(leases) => {
                 namespaces.extend(leases.into_iter().map(|(name, it)| (name, now.after(it.renewed) < IN_USE_WITHIN)))
             }
+            // This user may not list the Leases. If the Lease of this namespace is in use, the janitors are here.
             None if context.lease().await?.is_some_and(|lease| now.after(lease.renewed) < IN_USE_WITHIN) => {}
             None => {
                 doubt = Some(format!(

@@ -95,14 +95,14 @@ pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
     let clock = Clock::system();
     let deadline = clock.instant() + args.timeout.0;
     let mut poller = Poller::open(global, &args).await?;
-    let mut outlook = poller.poll().await?;
+    let mut wait_status = poller.poll().await?;
     let mut delay = FIRST_DELAY;
     let mut last_logged = String::new();
     let mut outage = None;
 
-    while !outlook.remaining.is_empty() && clock.instant() < deadline {
+    while !wait_status.remaining.is_empty() && clock.instant() < deadline {
         let status = outage.as_ref().map_or_else(
-            || format!("waiting for {}", outlook.summary()),
+            || format!("waiting for {}", wait_status.summary()),
             |fault| format!("cannot observe, and will try again: {fault}"),
         );
         if status != last_logged {
@@ -114,7 +114,7 @@ pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
         delay *= 2;
         match clock.before(deadline + LAST_READ_TIMEOUT, poller.poll()).await {
             Some(Ok(latest)) => {
-                outlook = latest;
+                wait_status = latest;
                 outage = None;
             }
             Some(Err(fault)) if fault.is_transient() => outage = Some(fault),
@@ -124,10 +124,10 @@ pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
     }
 
     let target = &poller.target;
-    let done = outlook.remaining.is_empty();
+    let done = wait_status.remaining.is_empty();
     print(|out| match global.output {
-        Format::Json => write_json(out, &Conclusion { schema_version: 1, target, done, outlook: &outlook }),
-        _ => outlook.write_table(out, target),
+        Format::Json => write_json(out, &Conclusion { schema_version: 1, target, done, outlook: &wait_status }),
+        _ => wait_status.write_table(out, target),
     })?;
     if done {
         return Ok(());
@@ -135,7 +135,7 @@ pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
     let timed_out = format!(
         "timed out after {}, waiting for {}; to see why: {}",
         args.timeout,
-        outlook.summary(),
+        wait_status.summary(),
         poller.commands.command(&Advice::Explain(target.clone()))
     );
     Err(Failure::Run(outage.map(|fault| fault.to_string()).into_iter().chain([timed_out]).collect()))

@@ -134,8 +134,11 @@ impl Run {
         let write = self.contents.last_writes[id];
         let read_before = caller.reads_of_volumes.iter().rfind(|read| **read <= write.attached).copied();
         let read_after = caller.reads_of_volumes.iter().find(|read| **read >= write.at).copied().unwrap_or(sent);
-        // A sweep may count the gap from another run's snapshot. A discard may count it only from a read of its own.
+        // The gap is the time in which the caller did not see the volume. For a sweep, the gap may begin at the newest
+        // snapshot, even if another run took it. For a discard, it begins at the discard's own last read.
         let gap_began = if caller.is_person { read_before } else { read_before.max(Some(newest.started)) };
+        // The lost write is allowed only if the janitor could not have seen the attachment: the snapshot began before
+        // the attachment or just after it, and the reads before and after the write were close together.
         let is_in_window = newest.started.after(write.attached) <= READ_BEFORE_SNAPSHOT
             && gap_began.is_some_and(|began| read_after.after(began) < UNSEEN_WINDOW);
         drop(ec2);
@@ -148,9 +151,9 @@ impl Run {
     pub(super) fn check_hand_back_by_a_person(&mut self, n: usize) -> Result<(), String> {
         self.outcome.tally.count("step", "PV handed back by a person");
         let life = &self.lives[n];
-        let is_janitors_doing = life.detached_by_janitor.is_some_and(|detached| life.last_needed < Some(detached));
+        let was_freed_by_janitor = life.detached_by_janitor.is_some_and(|detached| life.last_needed < Some(detached));
         require(
-            !is_janitors_doing || self.has_last_snapshot(&life.disk.id),
+            !was_freed_by_janitor || self.has_last_snapshot(&life.disk.id),
             "a detached volume is handed back with no last snapshot",
         )
     }
@@ -163,8 +166,8 @@ impl Run {
     /// made that possible, a completed snapshot must exist.
     pub(super) fn check_late_retry(&mut self, n: usize) {
         let life = &self.lives[n];
-        let is_janitors_doing = life.detached_by_janitor.is_some_and(|detached| life.last_needed < Some(detached));
-        if is_janitors_doing && completed(&self.world.ec2.borrow(), &life.disk.id).next().is_none() {
+        let was_freed_by_janitor = life.detached_by_janitor.is_some_and(|detached| life.last_needed < Some(detached));
+        if was_freed_by_janitor && completed(&self.world.ec2.borrow(), &life.disk.id).next().is_none() {
             self.report_violation(format!(
                 "{}: a retry in flight deletes it before its snapshot is complete",
                 life.disk.id
@@ -176,12 +179,13 @@ impl Run {
     /// snapshot from before the detach must not outlast the last snapshot.
     pub(super) fn check_order_of_expiry(&self, id: &SnapshotId) -> Result<(), String> {
         let ec2 = self.world.ec2.borrow();
-        let Some(going) = ec2.snapshots.get(id).filter(|it| it.state == SnapshotState::Completed) else {
+        let Some(expiring) = ec2.snapshots.get(id).filter(|it| it.state == SnapshotState::Completed) else {
             return Ok(());
         };
+        // The tag holds the mark, and after a `/` the count of failures. Snapshots of one removal share the mark.
         let mark_of = |snapshot: &Snapshot| snapshot.tags[FOR_MARK].split('/').next().map(str::to_owned);
-        let is_earlier = |other: &Snapshot| other.started < going.started && mark_of(other) == mark_of(going);
-        let volume = going.volume.as_ref().expect("it is of a volume");
+        let is_earlier = |other: &Snapshot| other.started < expiring.started && mark_of(other) == mark_of(expiring);
+        let volume = expiring.volume.as_ref().expect("it is of a volume");
         require(!completed(&ec2, volume).any(is_earlier), "a snapshot goes before an earlier one of its removal")
     }
 }

@@ -46,6 +46,7 @@ impl Run {
         cluster.remove(Kind::VolumeAttachment, &key);
         if is_attached && life.is_csi {
             let mut meta = cluster.new_meta(key, self.world.now());
+            // This is the finalizer that the CSI attacher adds.
             meta.finalizers.push(REMOVABLE_FINALIZERS[0].into());
             cluster.put(Object::VolumeAttachment(VolumeAttachment {
                 meta,

@@ -64,12 +64,12 @@ impl Run {
             let kinds = [Kind::PersistentVolume, Kind::PersistentVolumeClaim, Kind::Pod, Kind::Node, Kind::Deployment];
             let kind = self.rng.choice([&kinds[..], &[Kind::VolumeAttachment, Kind::Namespace]].concat()).unwrap();
             let master = self.rng.usize(..self.scenario.masters.len());
-            let total = [ApiOutage, Ec2Outage, Partition(master), Forbidden(kind), FullDisk];
-            let partial = [Throttling, LostReplies, SlowCalls, LateWrites, StaleReads, HungWatches];
+            let blocking_faults = [ApiOutage, Ec2Outage, Partition(master), Forbidden(kind), FullDisk];
+            let hindering_faults = [Throttling, LostReplies, SlowCalls, LateWrites, StaleReads, HungWatches];
             let (fault, lasts) = if self.one_in(4) {
-                (self.rng.choice(total).unwrap(), self.span(SECOND * 2, SECOND * 25))
+                (self.rng.choice(blocking_faults).unwrap(), self.span(SECOND * 2, SECOND * 25))
             } else {
-                (self.rng.choice(partial).unwrap(), self.span(SECOND * 10, SECOND * 60))
+                (self.rng.choice(hindering_faults).unwrap(), self.span(SECOND * 10, SECOND * 60))
             };
             self.log(format_args!("{fault:?} for {lasts:?}"));
             self.faults.active.push((fault, now.plus(lasts)));

@@ -18,6 +18,7 @@ use crate::{
 
 /// Plays one random sequel, and sometimes a few short ones after it.
 pub async fn play_one(run: &Shared) {
+    // The more numbers a sequel has below, the more often it is played.
     let choice = run.borrow_mut().rng.u8(..17);
     match choice {
         0 | 1 => migration(run).await,
@@ -37,6 +38,7 @@ pub async fn play_one(run: &Shared) {
     if run.borrow_mut().one_in(10) {
         records::sweep_beside_a_last_record(run).await;
     }
+    // `written_to` follows 2 of the 17 choices. It is skipped in the scenarios that allow only 3 deletes an hour.
     if (choice == 16 || choice == 10) && run.borrow().scenario.config.limits.deletes_per_hour >= 100 {
         written_to(run).await;
     }
@@ -63,6 +65,7 @@ async fn migration(shared: &Shared) {
     let moving: Vec<usize> = {
         let run = &mut *shared.borrow_mut();
         let pauses = run.rng.bool();
+        // Sometimes there are more volumes than one call to EC2 can name.
         let count = if run.one_in(30) { IDS_PER_CALL + 2 } else { 4 };
         run.note("user", "migrate several disks", count);
         run.set_pause(pauses);
@@ -71,6 +74,7 @@ async fn migration(shared: &Shared) {
             run.retain(*n);
         }
         let id = run.lives[moving[0]].disk.id.clone();
+        // 0 fills the volume with tags, 1 makes EC2 refuse to tag it, and 2 leaves it as it is.
         let flaw = run.rng.u8(..3);
         if flaw < 2 {
             run.note("fault", "volume that takes no tag", &id);

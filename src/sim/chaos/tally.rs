@@ -20,8 +20,9 @@ pub struct Tally {
     windows: Windows,
 }
 
-/// The longest lost race for each kind of need: how long the need had stood when a call that broke it was sent, and
-/// when that call arrived.
+/// A lost race is a call that harmed a volume which somebody had just begun to need. For each kind of need, this holds
+/// the greatest age of the need when such a call was sent, and its greatest age when such a call arrived. The two ages
+/// may come from different races.
 type Windows = BTreeMap<&'static str, (Duration, Duration)>;
 
 impl Tally {
@@ -35,7 +36,7 @@ impl Tally {
         self.holds.extend(holds);
     }
 
-    /// Records a lost race, if it is the longest of its kind so far.
+    /// Records a lost race. `sent` and `arrived` are the age of the need when the call was sent, and when it arrived.
     pub fn note_lost_race(&mut self, kind: &'static str, sent: Duration, arrived: Duration) {
         keep_longest(&mut self.windows, kind, (sent, arrived));
     }

@@ -169,6 +169,7 @@ impl Run {
         self.lives.push(Life::new(disk, is_csi));
         let n = self.lives.len() - 1;
         if is_csi {
+            // The second finalizer is the one that the CSI provisioner adds.
             self.edit_pv(n, |pv| pv.meta.finalizers = vec![PV_PROTECTION.into(), REMOVABLE_FINALIZERS[2].into()]);
         }
         n

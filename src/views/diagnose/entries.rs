@@ -8,6 +8,7 @@ use super::{
 };
 use crate::domain::advice::{Advice, SweepOrder};
 
+/// Rows that have the same cause and the same fix. The table explains them once. Other code calls a group an entry.
 #[derive(Debug)]
 pub(super) struct StuckGroup {
     pub section: Section,
@@ -17,7 +18,7 @@ pub(super) struct StuckGroup {
     pub next: Option<String>,
 }
 
-/// What rows of one cause must have in common to be one entry.
+/// What rows of one cause must have in common to form one `StuckGroup`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Fix<'r> {
     Sweep {
@@ -37,6 +38,7 @@ fn fix_of(row: &Stuck) -> Fix<'_> {
     match (forecast.map(|it| &it.advice), &row.culprit) {
         (Some(Some(Advice::Sweep(order))), _) => Fix::Sweep { skips_grace: order.skips_grace },
         (Some(Some(Advice::Expedite(_))), _) => Fix::Expedite,
+        // The janitor will act on the volume, and no command would make it act sooner.
         (Some(None), _) => Fix::Janitor,
         (_, Some(culprit)) => Fix::RepairCulprit(culprit),
         _ if row.section() == Section::Stuck => Fix::Command(row.next.as_ref()),
@@ -49,14 +51,14 @@ impl Diagnosis<'_> {
     /// that the report is limited to.
     pub(super) fn entries(&self, rows: &[Stuck], namespaces: &[String]) -> Vec<StuckGroup> {
         let mut groups = BTreeMap::<_, Vec<usize>>::new();
-        for (place, row) in rows.iter().enumerate() {
-            groups.entry((row.section(), row.cause, row.way_out, fix_of(row))).or_default().push(place);
+        for (index, row) in rows.iter().enumerate() {
+            groups.entry((row.section(), row.cause, row.way_out, fix_of(row))).or_default().push(index);
         }
         let mut entries = Vec::new();
-        for ((section, _, _, fix), places) in groups {
-            let volumes = places.iter().filter_map(|place| rows[*place].janitor.as_ref()?.subject.volume());
+        for ((section, _, _, fix), indexes) in groups {
+            let volumes = indexes.iter().filter_map(|index| rows[*index].janitor.as_ref()?.subject.volume());
             let for_all = match fix {
-                _ if places.len() == 1 => None,
+                _ if indexes.len() == 1 => None,
                 Fix::Sweep { skips_grace } => Some(Advice::Sweep(SweepOrder {
                     skips_grace,
                     namespaces: namespaces.to_vec(),
@@ -67,8 +69,8 @@ impl Diagnosis<'_> {
                 Fix::Janitor => Some(Advice::Status),
                 _ => None,
             };
-            let next = self.command_for(for_all.as_ref()).or_else(|| rows[places[0]].next.clone());
-            entries.push(StuckGroup { section, rows: places, next });
+            let next = self.command_for(for_all.as_ref()).or_else(|| rows[indexes[0]].next.clone());
+            entries.push(StuckGroup { section, rows: indexes, next });
         }
         entries.sort_by_key(|entry| (entry.section, entry.rows[0]));
         entries

@@ -200,8 +200,9 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-/// Sets `blocks` on each link that blocks. An instance can appear above many volumes, and is marked only above the
-/// volumes whose PV waits for it.
+/// Sets `blocks` on each link that blocks. An instance can appear in the chain once for each of many volumes. It is
+/// marked only where the object that it blocks is above it or directly below it. If it blocks a pod, it is marked
+/// everywhere.
 fn mark_blockers(chain: &mut [Link], blockers: &[Blocker]) {
     fn walk(links: &mut [Link], above: &mut Vec<Name>, blockers: &[Blocker]) {
         for link in links {

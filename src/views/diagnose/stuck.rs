@@ -197,7 +197,7 @@ impl StuckReport {
 
     fn write_entries(&self, out: &mut dyn Write, entries: &[StuckGroup]) -> io::Result<()> {
         let listed = entries.iter().flat_map(|entry| entry.rows.iter().take(MOST_LISTED));
-        let cells = listed.map(|place| &self.stuck[*place]).map(|row| {
+        let cells = listed.map(|index| &self.stuck[*index]).map(|row| {
             let age = row.since.map(|since| roughly(self.generated_at.after(since)));
             [
                 or_dash(row.name.namespace.as_ref()),
@@ -217,7 +217,7 @@ impl StuckReport {
                 writeln!(out, "... and {} more, which --output json lists", entry.rows.len() - MOST_LISTED)?;
             }
             let first = &self.stuck[entry.rows[0]];
-            if entry.rows.iter().any(|place| self.stuck[*place].message != first.message) {
+            if entry.rows.iter().any(|index| self.stuck[*index].message != first.message) {
                 write_detail(
                     out,
                     &format!(

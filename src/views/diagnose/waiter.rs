@@ -101,12 +101,12 @@ impl Waiter {
     }
 
     pub fn outlook<'a>(&'a self, judge: &'a Judge<'a>) -> WaitStatus {
-        let mut outlook = WaitStatus { existed: matches!(self.uid, Some(Some(_))), ..WaitStatus::default() };
+        let mut status = WaitStatus { existed: matches!(self.uid, Some(Some(_))), ..WaitStatus::default() };
         let original = self.object_with_target_name(judge).filter(|meta| self.uid == Some(Some(meta.uid.clone())));
         match (self.target.volume(), original) {
-            (Some(id), _) => outlook.add_volume(&id, judge),
-            (None, Some(meta)) => outlook.remaining = self.object_and_contents(meta, judge),
-            (None, None) => outlook.gone.push(self.target.clone()),
+            (Some(id), _) => status.add_volume(&id, judge),
+            (None, Some(meta)) => status.remaining = self.object_and_contents(meta, judge),
+            (None, None) => status.gone.push(self.target.clone()),
         }
         for pv in self.pvs.values() {
             let volume = visible_volume(pv, judge);
@@ -115,15 +115,15 @@ impl Waiter {
             let exists =
                 judge.inventory.cluster.pvs.get(pv.meta.name()).is_some_and(|found| found.meta.uid == pv.meta.uid);
             match (self.kept_by_pv(pv, judge).or_else(|| self.kept_by_others(volume?, judge)), volume) {
-                _ if outlook.contains(&name) => {}
-                (Some(why), _) => outlook.kept.push(AwaitedObject { name, message: why }),
-                (None, Some(id)) => outlook.add_volume(id, judge),
+                _ if status.contains(&name) => {}
+                (Some(why), _) => status.kept.push(AwaitedObject { name, message: why }),
+                (None, Some(id)) => status.add_volume(id, judge),
                 // EC2 cannot be asked about this disk. Wait for the PV, which the provisioner removes after the disk.
-                (None, None) if exists => outlook.remaining.push(AwaitedObject { name, message: states::of_pv(pv) }),
-                (None, None) => outlook.gone.push(name),
+                (None, None) if exists => status.remaining.push(AwaitedObject { name, message: states::of_pv(pv) }),
+                (None, None) => status.gone.push(name),
             }
         }
-        outlook
+        status
     }
 
     /// The object that has the target's name now. It may be a newer object than the target.

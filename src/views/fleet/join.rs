@@ -173,20 +173,23 @@ impl FleetRows {
     }
 
     /// Adds the audit's cluster, and a row for each volume that the judge assigns to that cluster.
-    fn add_audit(&mut self, audit: &mut Audited, places: &[(&AccountRegion, Judge)]) {
+    fn add_audit(&mut self, audit: &mut Audited, account_regions: &[(&AccountRegion, Judge)]) {
         let member = Some(self.members.len());
         self.members.push(audit.member());
-        let is_home =
-            |(place, _): &&(&AccountRegion, Judge)| audit.home == Some((place.account.clone(), place.region()));
-        let Some(home) = places.iter().find(is_home) else { return };
+        let is_home = |(account_region, _): &&(&AccountRegion, Judge)| {
+            audit.home == Some((account_region.account.clone(), account_region.region()))
+        };
+        let Some(home) = account_regions.iter().find(is_home) else { return };
         for judgement in std::mem::take(&mut audit.judgements) {
             let Ok(id) = judgement.facts.id.parse::<VolumeId>() else {
                 self.add(home.0.row(judgement, Some(audit.title()), &audit.commands), member);
                 continue;
             };
             // A PV can name a volume of another account or region.
-            let has_it = |(place, _): &&(&AccountRegion, Judge)| place.inventory.account.volumes.contains_key(&id);
-            let (place, judge) = [home].into_iter().chain(places).find(has_it).unwrap_or(home);
+            let has_it = |(account_region, _): &&(&AccountRegion, Judge)| {
+                account_region.inventory.account.volumes.contains_key(&id)
+            };
+            let (account_region, judge) = [home].into_iter().chain(account_regions).find(has_it).unwrap_or(home);
             let case = judge.case(&id);
             let judgement = match case.fleet_verdict() {
                 FleetVerdict::Audited(neighbour, _) if neighbour == audit.neighbour => match judgement.facts.state {
@@ -198,12 +201,12 @@ impl FleetRows {
                 }
                 _ => continue,
             };
-            self.add(place.row(judgement, Some(audit.title()), &audit.commands), member);
+            self.add(account_region.row(judgement, Some(audit.title()), &audit.commands), member);
         }
     }
 
     /// Adds the clusters that were not read, and the volumes that no audit has given a row.
-    fn add_rest_of(&mut self, place: &AccountRegion, judge: &Judge, audits: &[Audited]) {
+    fn add_rest_of(&mut self, account_region: &AccountRegion, judge: &Judge, audits: &[Audited]) {
         let mut members = BTreeMap::new();
         for (name, cluster_status) in judge.cluster_statuses() {
             let status = match cluster_status {
@@ -213,20 +216,20 @@ impl FleetRows {
                 ClusterStatus::Gone => Status::Gone,
             };
             members.insert(name.as_str(), self.members.len());
-            let account = Some(place.account.clone());
-            let region = Some(place.region());
+            let account = Some(account_region.account.clone());
+            let region = Some(account_region.region());
             self.members.push(Member::new(Some(name.into()), None, account, region, status));
         }
-        for id in place.inventory.account.volumes.keys() {
+        for id in account_region.inventory.account.volumes.keys() {
             if !self.listed.contains(id) {
-                self.add_unlisted(place, &judge.case(id), &members, audits);
+                self.add_unlisted(account_region, &judge.case(id), &members, audits);
             }
         }
     }
 
     fn add_unlisted(
         &mut self,
-        place: &AccountRegion,
+        account_region: &AccountRegion,
         case: &Case,
         members: &BTreeMap<&str, usize>,
         audits: &[Audited],
@@ -236,12 +239,12 @@ impl FleetRows {
                 let member = audits.iter().position(|audit| audit.neighbour == neighbour);
                 let audit = &audits[member.expect("every neighbour has an audit")];
                 let judgement = Judgement::in_account(case, finding, false, None);
-                self.add(place.row(judgement, Some(audit.title()), &audit.commands), member);
+                self.add(account_region.row(judgement, Some(audit.title()), &audit.commands), member);
             }
             FleetVerdict::Stray { cluster, finding, is_waste } => {
                 let judgement = Judgement::in_account(case, finding, is_waste, None);
                 self.add(
-                    place.row(judgement, cluster.map(Into::into), &place.commands),
+                    account_region.row(judgement, cluster.map(Into::into), &account_region.commands),
                     cluster.map(|name| members[name]),
                 );
             }
@@ -266,26 +269,30 @@ impl FleetRows {
 impl Fleet {
     /// `problems` are the errors of the accounts and regions that could not be listed.
     pub fn join(
-        places: &[AccountRegion],
+        account_regions: &[AccountRegion],
         mut audits: Vec<Audited>,
         unreadable: Vec<Unreadable>,
         mut problems: Vec<String>,
         policy: &Policy,
         now: Timestamp,
     ) -> Self {
-        let judged = Vec::from_iter(places.iter().map(|place| (place, Judge::new(&place.inventory, policy, now))));
+        let judged = Vec::from_iter(
+            account_regions
+                .iter()
+                .map(|account_region| (account_region, Judge::new(&account_region.inventory, policy, now))),
+        );
         let mut collected = FleetRows::default();
         collected.rows.reserve(audits.iter().map(|audit| audit.judgements.len()).sum());
         for audit in &mut audits {
             collected.add_audit(audit, &judged);
             problems.append(&mut audit.problems);
         }
-        for (place, judge) in &judged {
-            collected.add_rest_of(place, judge, &audits);
-            let account = &place.account;
-            let region = place.region();
+        for (account_region, judge) in &judged {
+            collected.add_rest_of(account_region, judge, &audits);
+            let account = &account_region.account;
+            let region = account_region.region();
             let doubt = |why| format!("no cluster of {account} in {region} counts as gone: {why}");
-            problems.extend(place.census_faults.iter().map(doubt));
+            problems.extend(account_region.census_faults.iter().map(doubt));
         }
         collected.total_by_member();
         let FleetRows { mut members, rows, .. } = collected;
@@ -313,20 +320,26 @@ impl Fleet {
         let mut advice = Vec::from_iter(members.iter().find_map(|member| teardown(member, &judged)));
         let mut overdue_ids = BTreeSet::new();
         let of_clusters = audits.iter().map(|audit| ((audit.overdue, audit.overdue_ids.clone()), &audit.commands));
-        let of_places = places.iter().map(|place| (place.overdue(policy, now), &place.commands));
-        for ((overdue, ids), commands) in of_clusters.chain(of_places) {
+        let of_account_regions = account_regions
+            .iter()
+            .map(|account_region| (account_region.overdue(policy, now), &account_region.commands));
+        for ((overdue, ids), commands) in of_clusters.chain(of_account_regions) {
             waste.overdue_snapshots += overdue;
             overdue_ids.extend(ids);
             advice.extend(overdue.advice_to_expire(commands));
         }
         let snapshots = judged.iter().flat_map(|(_, judge)| judge.verdicts_on_snapshots(&overdue_ids));
         let snapshots = Snapshots::of(snapshots.collect());
-        let of_accounts = places.iter().flat_map(|place| notes_on_advisory_reads(&place.inventory));
+        let of_accounts =
+            account_regions.iter().flat_map(|account_region| notes_on_advisory_reads(&account_region.inventory));
         notes.extend(BTreeSet::from_iter(of_accounts.chain(audits.iter().flat_map(|audit| audit.notes.clone()))));
         Self {
             schema_version: 1,
             generated_at: now,
-            prices: judged.iter().map(|(place, judge)| (place.region(), judge.prices().clone())).collect(),
+            prices: judged
+                .iter()
+                .map(|(account_region, judge)| (account_region.region(), judge.prices().clone()))
+                .collect(),
             waste,
             grouping: None,
             problems,
@@ -341,17 +354,17 @@ impl Fleet {
 }
 
 /// Suggests `discard --cluster` for a cluster that is gone and has left volumes, if that command would accept it.
-fn teardown(member: &Member, places: &[(&AccountRegion, Judge)]) -> Option<Suggestion> {
+fn teardown(member: &Member, account_regions: &[(&AccountRegion, Judge)]) -> Option<Suggestion> {
     if member.status != Status::Gone || member.waste.volumes == 0 {
         return None;
     }
-    let is_home_of_member = |(place, _): &&(&AccountRegion, Judge)| {
-        member.account.as_ref() == Some(&place.account) && member.region == Some(place.region())
+    let is_home_of_member = |(account_region, _): &&(&AccountRegion, Judge)| {
+        member.account.as_ref() == Some(&account_region.account) && member.region == Some(account_region.region())
     };
     let name = member.name.as_ref()?;
-    let (place, judge) = places.iter().find(is_home_of_member)?;
+    let (account_region, judge) = account_regions.iter().find(is_home_of_member)?;
     judge.would_accept_teardown_of(name).then(|| Suggestion {
         text: "To delete the volumes that a deleted cluster left, with a snapshot of each:".into(),
-        command: place.commands.command(&Advice::DiscardCluster(name.to_string())),
+        command: account_region.commands.command(&Advice::DiscardCluster(name.to_string())),
     })
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// An account with volume 1, which is free and has these tags.
-fn place(tags: Tags, in_eks: &[&str]) -> Scene {
+fn account_with(tags: Tags, in_eks: &[&str]) -> Scene {
     Scene::abandoned().with(|scene| {
         scene.volume().tags = tags;
         scene.census().in_eks.extend(in_eks.iter().map(|&name| name.to_owned()));
@@ -29,13 +29,13 @@ fn join(mut account: Scene, clusters: Vec<(&str, Scene)>) -> Fleet {
     };
     let audits = clusters.into_iter().map(audit).collect();
     let census_faults = Vec::from_iter((!account.census().is_complete).then(|| Fault::refusal("denied")));
-    let place = AccountRegion {
+    let account_region = AccountRegion {
         account: "1".into(),
         inventory: account.inventory,
         census_faults,
         commands: Commands::default(),
     };
-    Fleet::join(&[place], audits, Vec::new(), Vec::new(), &account.policy, now())
+    Fleet::join(&[account_region], audits, Vec::new(), Vec::new(), &account.policy, now())
 }
 
 #[track_caller]
@@ -56,7 +56,7 @@ fn a_pv_outweighs_a_tag_whichever_cluster_is_read_first() {
         if is_reversed {
             audits.reverse();
         }
-        let fleet = join(place(tag_map([(OWNER_TAG, "owned")]), &["prod", "green"]), audits);
+        let fleet = join(account_with(tag_map([(OWNER_TAG, "owned")]), &["prod", "green"]), audits);
         assert_eq!((only_row(&fleet), fleet.would_act()), ((Reason::Bound, None, Some("green")), false));
     }
 }
@@ -64,7 +64,7 @@ fn a_pv_outweighs_a_tag_whichever_cluster_is_read_first() {
 #[test]
 fn two_pvs_leave_a_volume_contested_with_no_action_and_the_way_to_save_it() {
     let fleet = join(
-        place(of_ci(), &[]),
+        account_with(of_ci(), &[]),
         vec![audited("green", Scene::healthy().with(Scene::detach)), audited("prod", Scene::released())],
     );
     assert_eq!((only_row(&fleet).0, fleet.would_act()), (Reason::Contested, false));
@@ -78,14 +78,14 @@ fn what_another_cluster_names_inline_is_no_waste() {
     let mut green = Scene::healthy();
     green.add_pod("cron", None).inline = vec![volume_id(1)];
     green.inventory.cluster.pvs.clear();
-    let fleet = join(place(of_ci(), &[]), vec![audited("prod", Scene::retained()), audited("green", green)]);
+    let fleet = join(account_with(of_ci(), &[]), vec![audited("prod", Scene::retained()), audited("green", green)]);
     assert_eq!(only_row(&fleet), (Reason::Contested, None, Some("prod")));
     assert_eq!(fleet.volumes[0].finding.message, "PV pv-1 in prod names it, and pod shop/cron in green names it too");
 }
 
 #[test]
 fn a_cluster_is_gone_only_if_nothing_knows_it_and_eks_answered() {
-    let gone = join(place(of_ci(), &[]), Vec::new());
+    let gone = join(account_with(of_ci(), &[]), Vec::new());
     assert_eq!(
         (only_row(&gone), gone.clusters[0].status),
         ((Reason::Abandoned, Some(Waste::Ownerless), Some("ci")), Status::Gone)
@@ -93,8 +93,8 @@ fn a_cluster_is_gone_only_if_nothing_knows_it_and_eks_answered() {
     assert_eq!(gone.clusters[0].waste.monthly_cost, 8.0, "100 GiB of gp3 at $0.08");
     assert_eq!(gone.advice[0].command, "ebs-janitor discard --cluster=ci");
 
-    let unasked = place(of_ci(), &[]).with(|s| s.census().is_complete = false);
-    for (fleet, problems) in [(join(place(of_ci(), &["ci"]), Vec::new()), 0), (join(unasked, Vec::new()), 1)] {
+    let unasked = account_with(of_ci(), &[]).with(|s| s.census().is_complete = false);
+    for (fleet, problems) in [(join(account_with(of_ci(), &["ci"]), Vec::new()), 0), (join(unasked, Vec::new()), 1)] {
         assert_eq!((only_row(&fleet).0, fleet.clusters[0].status), (Reason::ClusterUnread, Status::Unread));
         assert_eq!((fleet.waste.total.volumes, fleet.problems.len()), (0, problems));
     }
@@ -103,9 +103,9 @@ fn a_cluster_is_gone_only_if_nothing_knows_it_and_eks_answered() {
 #[test]
 fn a_dormant_cluster_and_an_attached_disk_are_no_waste_and_get_no_advice() {
     let dormant =
-        join(place(of_ci(), &[]).with(|s| _ = s.census().vpcs.insert("ci".into(), "vpc-1".into())), Vec::new());
+        join(account_with(of_ci(), &[]).with(|s| _ = s.census().vpcs.insert("ci".into(), "vpc-1".into())), Vec::new());
     assert_eq!((only_row(&dormant).0, dormant.clusters[0].status), (Reason::ClusterUnread, Status::Dormant));
-    let attached = join(place(of_ci(), &[]).with(|s| s.volume().attachments.push(attachment(9))), Vec::new());
+    let attached = join(account_with(of_ci(), &[]).with(|s| s.volume().attachments.push(attachment(9))), Vec::new());
     assert_eq!(only_row(&attached).0, Reason::Abandoned);
     for fleet in [dormant, attached] {
         assert_eq!((fleet.waste.total.volumes, fleet.advice.len()), (0, 0));
@@ -115,14 +115,14 @@ fn a_dormant_cluster_and_an_attached_disk_are_no_waste_and_get_no_advice() {
 
 #[test]
 fn a_volume_that_names_no_cluster_is_waste_only_where_every_live_one_was_read() {
-    let waste = |live| only_row(&join(place(tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]), live), Vec::new())).1;
+    let waste = |live| only_row(&join(account_with(tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]), live), Vec::new())).1;
     assert_eq!((waste(&[]), waste(&["prod"])), (Some(Waste::Ownerless), None));
-    assert!(join(place(Tags::new(), &[]), Vec::new()).volumes.is_empty());
+    assert!(join(account_with(Tags::new(), &[]), Vec::new()).volumes.is_empty());
 }
 
 #[test]
 fn a_clusters_name_stays_text_in_every_format() {
-    let fleet = join(place(tag_map([("kubernetes.io/cluster/=<b>\u{1b}; rm", "owned")]), &[]), Vec::new());
+    let fleet = join(account_with(tag_map([("kubernetes.io/cluster/=<b>\u{1b}; rm", "owned")]), &[]), Vec::new());
     let [mut table, mut csv, mut html] = [Vec::new(), Vec::new(), Vec::new()];
     fleet.write_table(&mut table, false).and(fleet.write_csv(&mut csv)).and(fleet.write_html(&mut html)).unwrap();
     let [table, csv, html] = [table, csv, html].map(|bytes| String::from_utf8(bytes).unwrap());

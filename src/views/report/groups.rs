@@ -44,15 +44,15 @@ impl GroupKey {
     }
 
     fn of(&self, row: &Row) -> Option<Symbol> {
-        let place = row.whereabouts.as_ref();
+        let whereabouts = row.whereabouts.as_ref();
         match self {
             Self::Namespace => Some(row.facts.claim.as_ref()?.namespace.clone()),
             Self::Kind => Some(kind_of(row).into()),
             Self::Tag(key) => row.tags.get(key.as_str()).cloned(),
             Self::Label(key) => row.labels.get(key.as_str()).cloned(),
-            Self::Cluster => place?.cluster.clone(),
-            Self::Account => Some(place?.account.clone()),
-            Self::Region => Some(place?.region.clone()),
+            Self::Cluster => whereabouts?.cluster.clone(),
+            Self::Account => Some(whereabouts?.account.clone()),
+            Self::Region => Some(whereabouts?.region.clone()),
         }
     }
 }

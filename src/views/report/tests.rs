@@ -72,6 +72,7 @@ fn the_table_leads_with_what_unused_storage_costs_and_only_counts_the_healthy() 
         s.add_volume(4).attachments.clear();
         s.add_pv("pv-4", 4).deletes = false;
     })));
+    // Each volume has 100 GiB, which costs $8.00 a month. Volumes 1 to 3 are unused, and volume 4 is healthy.
     let expected = [
         "Audit of cluster prod in us-east-1",
         "Unused storage: 3 volumes, 300 GiB, $24.00 a month, at us-east-1 list prices in USD",
@@ -85,8 +86,8 @@ fn the_table_leads_with_what_unused_storage_costs_and_only_counts_the_healthy() 
         "Healthy: 1 volume (--all lists them)",
         "ebs-janitor --once --no-dry-run\n",
     ];
-    let places = expected.map(|text| shown.find(text).unwrap_or_else(|| panic!("no {text:?} in:\n{shown}")));
-    assert!(places.is_sorted() && !shown.contains("pv-4"), "{shown}");
+    let positions = expected.map(|text| shown.find(text).unwrap_or_else(|| panic!("no {text:?} in:\n{shown}")));
+    assert!(positions.is_sorted() && !shown.contains("pv-4"), "{shown}");
 }
 
 #[test]

@@ -27,6 +27,7 @@ use crate::{
 };
 
 const URL_VARIABLE: &str = "EBS_JANITOR_WEBHOOK_URL";
+const URL_FILE_LIMIT_MIB: u64 = 1;
 /// Marks are announced once no new mark has come for this long. The wait is short, so that people still have time to
 /// keep a volume.
 const MARKS_SETTLE: Duration = Duration::from_secs(3);
@@ -41,8 +42,10 @@ const BACKLOG: usize = 20_000;
 
 /// What the `Notifier` tells the task that posts to the webhook.
 enum Message {
+    /// The cluster's name has changed. Later notifications use this name.
     Cluster(Option<String>),
     Volume(Topic, Box<Row>),
+    /// The sweep has no more work, so the finished volumes can be announced now.
     Idle,
 }
 
@@ -58,7 +61,8 @@ pub fn url(settings: &Notify) -> Result<Option<Url>, String> {
     let (source, text) = match (&settings.url_file, std::env::var(URL_VARIABLE)) {
         (Some(path), _) => (
             "notify.urlFile",
-            files::read(path, 1).map_err(|why| format!("notify.urlFile: {}: {why}", path.display()))?,
+            files::read(path, URL_FILE_LIMIT_MIB)
+                .map_err(|why| format!("notify.urlFile: {}: {why}", path.display()))?,
         ),
         (None, Ok(text)) if !text.is_empty() => (URL_VARIABLE, text),
         (None, _) => return Ok(None),

@@ -75,12 +75,12 @@ pub async fn run(global: &Global, doctor: DoctorArgs) -> Result<(), Failure> {
 
     let mut checks = check_this_host(global, &policy, needs);
     checks.extend(check_cluster_and_account(global, &policy, needs).await);
-    let diagnosis = DoctorReport::new(checks, policy.config.dry_run && !needs.discards && !needs.drills);
+    let report = DoctorReport::new(checks, policy.config.dry_run && !needs.discards && !needs.drills);
     print(|out| match global.output {
-        Format::Json => write_json(out, &diagnosis),
-        _ => diagnosis.write_text(out, &global.commands("")),
+        Format::Json => write_json(out, &report),
+        _ => report.write_text(out, &global.commands("")),
     })?;
-    match diagnosis.failures {
+    match report.failures {
         0 => Ok(()),
         failures => Err(Failure::run(format!("{} failed", count(failures, "check")))),
     }

@@ -75,6 +75,7 @@ impl<'a> Accounts<'a> {
         Self { config, profiles, listings: RefCell::default(), problems: RefCell::default() }
     }
 
+    /// A region in which a listing has been tried, if there is one.
     pub fn any_region(&self) -> Option<String> {
         self.listings.borrow().keys().next().map(|(_, region)| region.clone())
     }
@@ -180,8 +181,8 @@ impl<'a> Accounts<'a> {
         cell.get_or_init(list).await.clone().ok()
     }
 
-    /// Returns a `AccountRegion` for each account and region that was listed, and a message for each that could not be.
-    /// `contexts` is the value of `--contexts` in a suggested `discard`.
+    /// Returns an `AccountRegion` for each account and region that was listed, and a message for each that could not
+    /// be. `contexts` is the value of `--contexts` in a suggested `discard`.
     pub async fn into_places(
         self,
         global: &Global,
@@ -189,7 +190,7 @@ impl<'a> Accounts<'a> {
         neighbours: &Rc<Neighbours>,
         snapshot_uses: &BTreeMap<usize, SnapshotUses>,
     ) -> (Vec<AccountRegion>, Vec<String>) {
-        let mut places = Vec::new();
+        let mut account_regions = Vec::new();
         let mut problems = self.problems.into_inner();
         for profile in &self.profiles {
             let title = profile.title();
@@ -204,16 +205,16 @@ impl<'a> Accounts<'a> {
             match Rc::into_inner(cell).and_then(OnceCell::into_inner).expect("every listing has ended") {
                 Ok(listed) => {
                     let listed = Rc::into_inner(listed).expect("every audit has ended");
-                    places.push(listed.into_place(global, contexts, neighbours.clone(), self.config));
+                    account_regions.push(listed.into_account_region(global, contexts, neighbours.clone(), self.config));
                 }
                 Err(why) => problems.push(format!("account {account} cannot be listed in {region}: {why}")),
             }
         }
-        let mut places = join_all(places).await;
-        for place in &mut places {
-            Rc::make_mut(&mut place.inventory.advisory).snapshot_uses_of_neighbours = snapshot_uses.clone();
+        let mut account_regions = join_all(account_regions).await;
+        for account_region in &mut account_regions {
+            Rc::make_mut(&mut account_region.inventory.advisory).snapshot_uses_of_neighbours = snapshot_uses.clone();
         }
-        (places, problems)
+        (account_regions, problems)
     }
 }
 
@@ -224,7 +225,7 @@ impl Profile {
 }
 
 impl ListedAccount {
-    async fn into_place(
+    async fn into_account_region(
         self,
         global: &Global,
         contexts: &[String],

@@ -40,7 +40,9 @@ pub struct Clusters<'a> {
     accounts: &'a Accounts<'a>,
     /// The region to use for a cluster whose Nodes have no region label.
     usual_region: Option<String>,
+    /// Limits how many contexts are asked at once which cluster they lead to.
     identities: ConcurrencyLimit,
+    /// Limits how many clusters are listed at once.
     listings: ConcurrencyLimit,
     /// Each cluster that a context has led to, and whether that cluster has been read.
     seen: RefCell<Vec<(Identity, Rc<Mutex<bool>>)>>,
@@ -125,6 +127,7 @@ impl<'a> Clusters<'a> {
         join_all(regions.into_iter().map(|region| self.accounts.list(region))).await.concat()
     }
 
+    /// Audits a cluster in the account that has the instances of its Nodes.
     async fn audit_by_nodes(
         &self,
         context: &Context,
@@ -181,6 +184,7 @@ impl<'a> Clusters<'a> {
             &Judge::new(&inventory, &policy, Timestamp::now()),
             flags_for_cluster.commands_in(&home.region),
         );
+        // The note about PVs that are taken over applies only if no janitor holds the Lease.
         if audit.without_leader.is_some() {
             let session = Session { cluster, ec2: None, region: String::new() };
             if session.leadership(self.config).await != Leadership::Vacant {
@@ -190,6 +194,7 @@ impl<'a> Clusters<'a> {
         Ok(audit)
     }
 
+    /// Records what the cluster refers to, and returns the cluster's index in `neighbours`.
     async fn add_neighbour(&self, context: &Context, inventory: &Inventory, observer: &Observer) -> usize {
         let uses = observer.snapshot_uses().await;
         let index = self.neighbours.borrow_mut().add(context.clone(), &inventory.cluster);

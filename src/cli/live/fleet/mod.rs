@@ -87,20 +87,25 @@ pub async fn run(global: &Global, args: FleetArgs, bar: ProgressBar) -> Result<(
         // None stands for the default credentials.
         profiles.push(None);
     }
+    // This region is used where neither a cluster nor a flag gives one. It is the configured region, or else the
+    // default region of the first profile.
     let usual_region = Global { profile: profiles[0].clone(), ..global.clone() }.named_region(&config).await;
     let accounts = Accounts::new(&config, profiles);
     let clusters = Clusters::new(global, &config, &connections, &accounts, usual_region.clone());
 
     bar.set_length(contexts.len() as u64);
     let progress = ProgressDisplay::start(bar.clone());
-    let (every, named): (Vec<_>, Vec<_>) =
+    // `--regions` takes the names of regions, and the keyword `all`.
+    let (all_keywords, named_regions): (Vec<_>, Vec<_>) =
         args.regions.into_iter().chain(global.region.clone()).partition(|name| name == "all");
     let audits = join_all(contexts.iter().map(async |context| {
         let audit = clusters.audit(context).await;
         bar.inc(1);
         audit
     }));
-    let (audits, _) = join!(audits, join_all(named.iter().map(|region| accounts.list(region))));
+    let (audits, _) = join!(audits, join_all(named_regions.iter().map(|region| accounts.list(region))));
+    // Every profile is tried in at least one region, even if no cluster could be read. The result shows which account
+    // the profile has, and `--regions all` needs a region in which to ask for the others.
     match accounts.any_region().or(usual_region) {
         Some(region) => {
             accounts.list(&region).await;
@@ -113,10 +118,10 @@ pub async fn run(global: &Global, args: FleetArgs, bar: ProgressBar) -> Result<(
         None => {}
     }
     accounts.list_in_default_regions().await;
-    if !every.is_empty() {
+    if !all_keywords.is_empty() {
         accounts.list_every_region().await;
     }
-    accounts.forget_failures_in_disabled_regions(&named).await;
+    accounts.forget_failures_in_disabled_regions(&named_regions).await;
     drop(progress);
 
     let mut audited = Vec::new();
@@ -131,9 +136,10 @@ pub async fn run(global: &Global, args: FleetArgs, bar: ProgressBar) -> Result<(
     }
     let snapshot_uses = clusters.take_snapshot_uses();
     let neighbours = Rc::new(clusters.into_neighbours(&contexts));
-    let (places, problems) = accounts.into_places(global, &patterns, &neighbours, &snapshot_uses).await;
-    let mut fleet = Fleet::join(&places, audited, unreadable, problems, &config.clone().into(), Timestamp::now());
-    drop((places, neighbours));
+    let (account_regions, problems) = accounts.into_places(global, &patterns, &neighbours, &snapshot_uses).await;
+    let mut fleet =
+        Fleet::join(&account_regions, audited, unreadable, problems, &config.clone().into(), Timestamp::now());
+    drop((account_regions, neighbours));
     fleet.notes.extend(notes);
     if let Some(key) = &args.group_by {
         fleet.group_by(key);

@@ -1,4 +1,5 @@
-//! Each step of a drill fails in a world that breaks the assumption which it tests.
+//! Each step of a drill tests one assumption about AWS or Kubernetes. These tests break one assumption at a time, and
+//! check that its step is the first to fail.
 
 use std::{cell::Cell, rc::Rc};
 
@@ -25,31 +26,43 @@ use crate::{
     },
 };
 
-/// How this world differs from the model.
+/// The assumption that a test breaks: how AWS or Kubernetes behaves differently from the normal simulation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Surprise {
     None,
     ClaimRefused,
     AttachRefused,
+    /// EC2's reads show a new attachment too late.
     SlowReads,
+    /// EC2 refuses to delete an attached volume, but not with the code `VolumeInUse`.
     OtherCodeForVolumeInUse,
+    /// The volume is detached when its claim is deleted, so the provisioner's delete succeeds.
     ProvisionerDetaches,
     DetachDenied,
+    /// The provisioner deletes the volume although the janitor has taken over the PV.
     ProvisionerIgnoresTakeover,
+    /// The snapshot from before the detach is gone once the volume is deleted.
     FirstSnapshotVanishes,
     SnapshotTagsChanged,
+    /// A lookup of a deleted volume returns an empty list, and not an error.
     EmptyLookup,
     RestoredAsAnotherType,
+    /// EC2 refuses a repeated CreateVolume, and does not return the volume of the first call.
     TokenForgotten,
+    /// A read that filters by volume id fails, as if an unknown id were an error.
     FilterFails,
+    /// EC2 refuses to detach a free volume, but with an unexpected code.
     OtherCodeForFreeVolume,
+    /// Kubernetes refuses the claim for the restored PV.
     SecondClaimRefused,
     SnapshotDeletionDenied,
 }
 
+/// A network that causes one `Surprise`. It refuses a call, or changes the world just after a call.
 struct Surprising {
     stage: Stage,
     surprise: Surprise,
+    /// When EC2 accepted the attach. Set only for `SlowReads`.
     attached_at: Cell<Option<Timestamp>>,
     volumes_created: Cell<u32>,
 }
@@ -109,10 +122,11 @@ impl Network for Surprising {
     }
 }
 
-/// EC2's reads, as the drill itself gets them.
+/// Wraps the drill's own reads of EC2, to cause the surprises that change the answer to a read.
 struct Reads {
     world: Rc<Surprising>,
     real: Rc<dyn CloudRead>,
+    /// Whether the drill's sweep has deleted the volume.
     is_past_sweep: Cell<bool>,
 }
 
@@ -120,6 +134,7 @@ struct Reads {
 impl CloudRead for Reads {
     async fn volumes(&self, query: VolumeQuery<'_>, page: Option<&str>) -> Result<Page<Volume>, Fault> {
         let mut answer = self.real.volumes(query, page).await;
+        // The drill allows a read to lag by 30 seconds (`SNAPSHOT_SETTLES`), so a lag of 45 seconds must fail the step.
         let lags = self.world.attached_at.get().is_some_and(|at| self.world.stage.world.now().after(at) < SECOND * 45);
         match (self.world.surprise, query, &mut answer) {
             (Surprise::SlowReads, _, Ok(page)) if lags => page.items.iter_mut().for_each(|it| it.attachments.clear()),
@@ -139,7 +154,8 @@ impl CloudRead for Reads {
     }
 
     async fn snapshots(&self, of: Option<&[VolumeId]>, page: Option<&str>) -> Result<Page<Snapshot>, Fault> {
-        // After the sweep, the drill reads the volume's snapshots before it looks the volume up again.
+        // After the sweep, the drill reads the volume's snapshots, and then looks the volume up again. So a read of the
+        // snapshots of a deleted volume shows that the sweep is over.
         let is_gone = |id: &VolumeId| !self.world.stage.world.ec2.borrow().volumes.contains_key(id);
         self.is_past_sweep.set(of.is_some_and(|ids| ids.iter().all(is_gone)));
         self.real.snapshots(of, page).await
@@ -198,6 +214,8 @@ fn each_broken_assumption_fails_its_own_step_first() {
         let drilled = drill_with(surprise);
         let first_failure = drilled.steps.iter().find(|step| step.status == Status::Failed);
         assert_eq!(first_failure.map(|failed| failed.name), Some(step), "{surprise:?}: {:#?}", drilled.steps);
+        // The drill must remove all that it made even after a failure, unless it is denied a call that it needs for
+        // that.
         let cannot_tidy = matches!(surprise, DetachDenied | SnapshotDeletionDenied);
         assert_eq!(!drilled.left_behind.is_empty(), cannot_tidy, "{surprise:?}: {:#?}", drilled.steps);
     }

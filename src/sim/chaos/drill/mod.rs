@@ -1,4 +1,5 @@
-//! A world of its own for drills: one that meets a mishap at any moment, and then one that must clear up after it.
+//! Simulates two drills in a world of their own. The first drill meets a random mishap. The second drill must pass and
+//! remove what the first one left, unless somebody now wants the first drill's disk.
 
 mod assumptions;
 mod stage;
@@ -28,19 +29,28 @@ use crate::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A drill takes two minutes of the model's time when nothing goes wrong.
+/// The longest time that a drill takes when nothing goes wrong, in seconds. Such a drill takes about two minutes of
+/// simulated time, so a mishap that comes within this time can hit any step.
 const LONGEST_UNDISTURBED: u32 = 150;
 /// How long after a pause is set a write may still be sent.
 const PAUSE_TAKES: Duration = Duration::from_secs(5);
 
+/// What goes wrong during the first drill.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mishap {
+    /// The person stops the drill, which must then remove everything that it made.
     Interrupt,
+    /// The drill's process dies, and removes nothing.
     Crash,
+    /// The replies to some writes are lost.
     LostReplies,
+    /// Somebody pauses the janitors.
     Pause,
+    /// A normal detach of the drill's volume never ends.
     NodeHoldsOn,
+    /// Somebody starts a pod that uses the drill's claim.
     PodUsesClaim,
+    /// Somebody sets the drill's PV to Retain.
     PersonSetsRetain,
 }
 
@@ -49,12 +59,13 @@ struct Run {
     dice: RefCell<fastrand::Rng>,
     loses_replies: Cell<bool>,
     paused_at: Cell<Option<Timestamp>>,
-    /// A drill's disk that somebody has since come to want.
+    /// The first drill's disk, if somebody has started to use it or has set it to Retain. No drill may then delete it.
     wanted: RefCell<Option<Disk>>,
+    /// The first rule that a drill broke.
     violation: RefCell<Option<String>>,
 }
 
-/// Adds what happens to `outcome`.
+/// Plays both drills for this seed, and returns `outcome` with the first rule that they broke, if any.
 pub(super) fn play(seed: u64, mut outcome: Outcome) -> Outcome {
     outcome.violation = simulate(async |world| {
         let run = Rc::new(Run {
@@ -66,19 +77,20 @@ pub(super) fn play(seed: u64, mut outcome: Outcome) -> Outcome {
             violation: RefCell::default(),
         });
         let bystanders_before = run.bystanders();
-        beside_controllers(&run.stage, run.story()).await;
+        beside_controllers(&run.stage, run.play_both_drills()).await;
         if run.bystanders() != bystanders_before {
-            run.foul("a drill changed somebody else's volume or PV");
+            run.report_violation("a drill changed somebody else's volume or PV");
         }
         if run.state().savings != Default::default() || !run.state().history.removals.is_empty() {
-            run.foul("a drill counts as a saving or a removal");
+            run.report_violation("a drill counts as a saving or a removal");
         }
         run.violation.take()
     });
     outcome
 }
 
-async fn beside_controllers<T>(stage: &Stage, story: impl Future<Output = T>) -> T {
+/// Runs `work` to its end. Meanwhile the Kubernetes controllers run every two seconds, because a drill waits for them.
+async fn beside_controllers<T>(stage: &Stage, work: impl Future<Output = T>) -> T {
     let controllers = async {
         loop {
             stage.run_controllers();
@@ -87,20 +99,22 @@ async fn beside_controllers<T>(stage: &Stage, story: impl Future<Output = T>) ->
     };
     tokio::select! {
         biased;
-        result = Box::pin(story) => result,
+        result = Box::pin(work) => result,
         never = controllers => never,
     }
 }
 
 impl Run {
-    async fn story(self: &Rc<Self>) {
+    async fn play_both_drills(self: &Rc<Self>) {
         use Mishap::*;
         let (clock, stop) = (self.stage.world.clock, CancellationToken::new());
         let all = [Interrupt, Crash, LostReplies, Pause, NodeHoldsOn, PodUsesClaim, PersonSetsRetain];
         let mishap = self.dice.borrow_mut().choice(all).expect("there are mishaps");
         let delay = SECOND * self.dice.borrow_mut().u32(..LONGEST_UNDISTURBED);
         let trouble = async {
-            self.cause(mishap, delay, &stop).await;
+            self.cause_mishap(mishap, delay, &stop).await;
+            // If this future ends, `select!` drops the drill, which simulates a crash. After any other mishap the drill
+            // must go on, so this future never ends.
             if mishap != Crash {
                 std::future::pending::<()>().await;
             }
@@ -109,34 +123,37 @@ impl Run {
             biased;
             drilled = self.stage.drill(self.clone(), &stop, |readers| readers) => {
                 if mishap == Interrupt && drilled.is_ok_and(|drilled| !drilled.left_behind.is_empty()) {
-                    self.foul("an interrupted drill left something that it could have removed");
+                    self.report_violation("an interrupted drill left something that it could have removed");
                 }
             }
             () = trouble => {}
         }
 
-        self.end_trouble();
+        self.end_mishap();
         clock.sleep(MINUTE).await;
         let second = self.stage.drill(self.clone(), &CancellationToken::new(), |readers| readers).await;
         clock.sleep(MINUTE).await;
         let ec2 = self.stage.world.ec2.borrow();
+        // If somebody wants the first drill's disk, the disk must stay, and the second drill need not pass.
         if let Some(disk) = self.wanted.take() {
             if ec2.volumes.get(&disk.id).is_none_or(|volume| volume.state == VolumeState::Deleting) {
-                self.foul(&format!("a drill deleted its volume after {mishap:?}"));
+                self.report_violation(&format!("a drill deleted its volume after {mishap:?}"));
             }
             return;
         }
         let failed = second.map(|drilled| drilled.steps.into_iter().find(|step| step.status != Status::Ok));
         if failed != Ok(None) {
-            self.foul(&format!("the drill after {mishap:?} did not pass: {failed:?}"));
+            self.report_violation(&format!("the drill after {mishap:?} did not pass: {failed:?}"));
         }
         if ec2.volumes.len() > self.stage.bystanders.len() || !ec2.snapshots.is_empty() || !self.stage.pvs().is_empty()
         {
-            self.foul(&format!("something is left of the drill that met {mishap:?}"));
+            self.report_violation(&format!("something is left of the drill that met {mishap:?}"));
         }
     }
 
-    async fn cause(&self, mishap: Mishap, delay: Duration, stop: &CancellationToken) {
+    /// Only a crash, an interrupt and a pause wait for `delay`. Replies are lost from the start, and the other mishaps
+    /// wait for the drill's disk.
+    async fn cause_mishap(&self, mishap: Mishap, delay: Duration, stop: &CancellationToken) {
         let (world, clock) = (&self.stage.world, self.stage.world.clock);
         match mishap {
             Mishap::Crash => clock.sleep(delay).await,
@@ -168,6 +185,7 @@ impl Run {
         }
     }
 
+    /// Waits until the drill's claim has a PV, and returns that disk.
     async fn await_disk(&self) -> Disk {
         loop {
             if let Some(Pv { meta, volume: Some(id), claim: Some(claim), .. }) = self.stage.pvs().pop() {
@@ -177,7 +195,8 @@ impl Run {
         }
     }
 
-    fn end_trouble(&self) {
+    /// Ends the lost replies, the pause and the stuck detach, so that the second drill can pass.
+    fn end_mishap(&self) {
         self.loses_replies.set(false);
         if self.paused_at.take().is_some() {
             self.set_pause(None);
@@ -202,6 +221,7 @@ impl Run {
         self.stage.world.cluster.borrow_mut().state.set(state.text());
     }
 
+    /// The current volume, PV and claim of each disk that the drills must not change.
     fn bystanders(&self) -> Vec<(Option<Volume>, Option<Object>, Option<Object>)> {
         let (ec2, cluster) = (self.stage.world.ec2.borrow(), self.stage.world.cluster.borrow());
         let object = |kind, key: &Key| cluster.get(kind, key).cloned();
@@ -215,7 +235,7 @@ impl Run {
         self.stage.bystanders.iter().map(state_of).collect()
     }
 
-    fn foul(&self, what: &str) {
+    fn report_violation(&self, what: &str) {
         self.violation.borrow_mut().get_or_insert(what.to_owned());
     }
 }
@@ -224,19 +244,20 @@ impl Network for Run {
     fn send(&self, call: &Call) -> NetworkEffect {
         let is_write = matches!(call, Call::Cloud(_) | Call::Cluster(_));
         if matches!(call, Call::Cloud(CloudChange::DetachVolume { force: true, .. })) {
-            self.foul("a drill forced a detach");
+            self.report_violation("a drill forced a detach");
         }
-        // A restore that has begun is finished, as a person's is.
+        // A pause does not stop a restore that has begun. The same is true of a restore that a person orders.
         let is_restoring = matches!(
             call,
             Call::Cloud(CloudChange::CreateVolume { .. }) | Call::Cluster(ClusterChange::CreatePv { .. })
         );
         let is_paused = self.paused_at.get().is_some_and(|since| self.stage.world.now().after(since) > PAUSE_TAKES);
-        // A sweep clears a void mark even in a pause, since that can only keep data.
+        // A sweep removes a mark that is no longer valid even during a pause, because that write cannot lose data.
         let is_unmarking = matches!(call, Call::Cluster(ClusterChange::Annotate { mark: None, .. }));
         if is_write && is_paused && !is_restoring && !is_unmarking {
-            self.foul(&format!("a drill wrote during a pause: {call:?}"));
+            self.report_violation(&format!("a drill wrote during a pause: {call:?}"));
         }
+        // During `LostReplies`, one write in four loses its reply.
         let loses_reply = is_write && self.loses_replies.get() && self.dice.borrow_mut().u8(..4) == 0;
         NetworkEffect { loses_reply, ..Steady.send(call) }
     }

@@ -1,4 +1,4 @@
-//! A cluster to drill in: its controllers and provisioner, and other people's disks beside the drill's.
+//! The simulated cluster in which a drill runs. It has a PV controller, a provisioner, and other people's disks.
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
@@ -39,18 +39,23 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Builds a cluster with one node and four bystanders, which a faulty drill could delete or mistake for its own
+    /// disk.
     pub fn new(world: Rc<World>) -> Self {
         world.create_cluster();
         world.add_namespace("default", world.now());
         let host = world.add_host("node-1");
         let provision = |namespace: &str, name: &str| world.provision(Key::new(namespace, name), Driver::Csi, 8);
 
+        // A normal sweep would delete this orphan, but the drill's sweep must not.
         let orphan = provision("default", "orphan");
         world.attach(&orphan, &host.instance);
         world.release(&orphan, world.now());
         let retained = provision("default", "retained");
         world.cluster.borrow_mut().edit_pv(&retained.pv, |pv| pv.deletes = false);
+        // This claim has the name of the drill's claim, in another namespace.
         let namesake = provision("elsewhere", drill::CLAIM_NAME);
+        // This volume's tags name the drill's claim, but the volume belongs to the cluster `staging`.
         let of_another_cluster = provision("default", drill::CLAIM_NAME);
         world.cluster.borrow_mut().remove(Kind::PersistentVolumeClaim, &of_another_cluster.claim);
         world.cluster.borrow_mut().remove(Kind::PersistentVolume, &of_another_cluster.pv);
@@ -58,12 +63,13 @@ impl Stage {
             volume.tags.remove(OWNED_TAG);
             volume.tags.insert(format!("{}staging", tags::CLUSTER_PREFIX).into(), "owned".into());
         }
-        // Its claim is in the other cluster.
+        // The volume's claim is in the other cluster. The key is cleared, because here it would name the drill's claim.
         let of_another_cluster = Disk { claim: Key::default(), ..of_another_cluster };
         let bystanders = vec![orphan, retained, namesake, of_another_cluster];
         Self { world, host, bystanders, failed_deletes: RefCell::default() }
     }
 
+    /// The drill's claim, if it exists.
     pub fn claim(&self) -> Option<Claim> {
         match self.world.cluster.borrow().get(Kind::PersistentVolumeClaim, &drill::claim_in("default")) {
             Some(Object::Claim(claim)) => Some(claim.clone()),
@@ -71,7 +77,7 @@ impl Stage {
         }
     }
 
-    /// The PVs that are or were for the drill's claim.
+    /// The PVs that name the drill's claim, even if that claim is now deleted.
     pub fn pvs(&self) -> Vec<Pv> {
         let is_for_claim = |pv: &Pv| pv.claim.as_ref().is_some_and(|claim| claim.key == drill::claim_in("default"));
         let cluster = self.world.cluster.borrow();
@@ -80,7 +86,7 @@ impl Stage {
         pvs.filter(|pv| is_for_claim(pv)).map(|pv| Pv::clone(pv)).collect()
     }
 
-    /// One pass of the PV controller and the provisioner over the drill's objects.
+    /// Runs the PV controller and the provisioner once, on the drill's objects only.
     pub fn run_controllers(&self) {
         let world = &self.world;
         world.ec2.borrow_mut().advance(world.now());
@@ -94,11 +100,13 @@ impl Stage {
             } else if pv.is_released() && is_left_to_provisioner(&pv) {
                 let id = pv.volume.clone().expect("the provisioner made it for a volume");
                 world.reclaim(&Disk { id, pv: pv.meta.key.clone(), claim: drill::claim_in("default") });
+                // If the delete succeeded, the PV is gone. So this entry matters only if the delete failed.
                 self.failed_deletes.borrow_mut().insert(pv.meta.uid);
             }
         }
     }
 
+    /// Binds the claim to the PV that it names. If the claim names no PV, provisions a volume of 1 GiB.
     fn bind(&self, claim: Claim) {
         let (key, uid) = (claim.meta.key.clone(), claim.meta.uid.clone());
         let name =
@@ -111,7 +119,8 @@ impl Stage {
         cluster.put(Object::Claim(Claim { volume_name: Some(name), request: None, ..claim }));
     }
 
-    /// The error says why the drill did not begin. `readers` may put something between the drill and the world.
+    /// Runs one drill. An error says why the drill did not begin. A test can use `readers` to wrap the drill's readers,
+    /// and so change the answers that the drill gets.
     pub async fn drill(
         &self,
         network: Rc<dyn Network>,

@@ -1,5 +1,6 @@
-//! A world of its own for the expiry of idle claims: owners who come back at the worst moment, janitors that die, and a
-//! CloudWatch that lags or fails. Days are scaled down to minutes.
+//! Simulates the expiry of idle claims, in a world of its own. Owners come back at the worst moment, janitors die, and
+//! CloudWatch lags or fails. These faults happen during the "storm". In the "calm" that follows, every abandoned claim
+//! must expire. Periods that are days in real use are minutes here.
 
 mod owners;
 mod referee;
@@ -25,11 +26,16 @@ use crate::{
 };
 
 const SECOND: Duration = Duration::from_secs(1);
+/// The setting `idle.after`: how long a claim must be unused before it expires.
 const AFTER: Duration = MINUTE.saturating_mul(30);
+/// The setting `idle.warning`: how long before the deletion the owner must be warned.
 const WARNING: Duration = MINUTE.saturating_mul(8);
+/// How often the owners and the controllers act.
 const TICK: Duration = Duration::from_secs(5);
+/// How long the faults go on.
 const STORM: Duration = MINUTE.saturating_mul(20);
-/// Long enough for the hour after which the service asks a failed CloudWatch again, a new warning and the removal.
+/// How long after the storm the abandoned claims may take to expire. The service waits an hour before it asks
+/// CloudWatch again after a failure. The other 50 minutes are for a new warning and the removal.
 const LONGEST_CALM: Duration = MINUTE.saturating_mul(110);
 
 struct Run {
@@ -37,19 +43,22 @@ struct Run {
     dice: fastrand::Rng,
     host: Host,
     owners: Vec<Owner>,
+    /// Whether the storm is over.
     is_calm: bool,
+    /// Whether each janitor runs as a service. Otherwise each runs one sweep and exits.
     is_service: bool,
-    /// Since when the service that runs now has watched the pods.
+    /// When the running service began to watch the pods. None if no service watches them.
     watching_since: Option<Timestamp>,
     cloudwatch_fails_until: Timestamp,
-    /// No Event can be posted in the storm.
+    /// Whether the API server refuses every Event during the storm.
     refuses_events: bool,
     outcome: Outcome,
 }
 
+/// The network and the listener of one janitor process. It adds the faults, and shows each call to the referee.
 struct Process(Rc<RefCell<Run>>);
 
-/// Adds what happens to `outcome`.
+/// Plays this seed, and returns `outcome` with the run's counts, trace and first violation added.
 pub(super) fn play(seed: u64, outcome: Outcome) -> Outcome {
     simulate(async |world| {
         let run = Rc::new(RefCell::new(Run::new(world.clone(), seed, outcome)));
@@ -63,7 +72,7 @@ pub(super) fn play(seed: u64, outcome: Outcome) -> Outcome {
                 match run.unfinished() {
                     _ if run.outcome.violation.is_some() => return,
                     None if run.is_calm => return,
-                    Some(what) if world.now().after(calm_at) > LONGEST_CALM => return run.foul(what),
+                    Some(what) if world.now().after(calm_at) > LONGEST_CALM => return run.report_violation(what),
                     _ => {}
                 }
             }
@@ -77,7 +86,7 @@ pub(super) fn play(seed: u64, outcome: Outcome) -> Outcome {
     })
 }
 
-/// One janitor after another. In the storm, each may die at any moment.
+/// Runs one janitor after another, and never returns. A janitor that starts during the storm may die at any moment.
 async fn janitors(run: &Rc<RefCell<Run>>) {
     let (world, is_service) = (run.borrow().world.clone(), run.borrow().is_service);
     let idle = Idle {
@@ -88,7 +97,8 @@ async fn janitors(run: &Rc<RefCell<Run>>) {
         ..Idle::default()
     };
     let mut config = Config { idle, grace_period: Span(MINUTE), interval: Span(MINUTE * 2), ..Config::default() };
-    // An expiry must be safe, and must end, whatever is set for the other volumes.
+    // These settings are for other volumes. They are random, because an expiry must be safe and must finish whatever
+    // they are.
     config.snapshot.enabled = run.borrow_mut().dice.bool();
     config.released.take_over = run.borrow_mut().dice.bool();
     if run.borrow_mut().dice.bool() {
@@ -98,7 +108,7 @@ async fn janitors(run: &Rc<RefCell<Run>>) {
         let process = Rc::new(Process(run.clone()));
         let mut setup = world.janitor(&format!("janitor/{pid}"), config.clone().into(), process.clone());
         setup.listener = process;
-        let life = run.borrow_mut().lifetime();
+        let lifetime = run.borrow_mut().lifetime();
         let work = async {
             if is_service {
                 janitor::serve(setup).await;
@@ -106,10 +116,10 @@ async fn janitors(run: &Rc<RefCell<Run>>) {
                 janitor::once(setup).await;
             }
         };
-        world.clock.before(world.clock.instant() + life, Box::pin(work)).await;
+        world.clock.before(world.clock.instant() + lifetime, Box::pin(work)).await;
         run.borrow_mut().watching_since = None;
-        let rest = SECOND * run.borrow_mut().dice.u32(5..120);
-        world.clock.sleep(rest).await;
+        let downtime = SECOND * run.borrow_mut().dice.u32(5..120);
+        world.clock.sleep(downtime).await;
     }
 }
 
@@ -122,6 +132,7 @@ impl Run {
         let mut run = Self {
             host: world.add_host("node-1"),
             is_service: dice.bool(),
+            // Events are refused in one seed out of six.
             refuses_events: dice.u8(..6) == 0,
             world,
             dice,
@@ -131,6 +142,7 @@ impl Run {
             cloudwatch_fails_until: Timestamp::MIN,
             outcome,
         };
+        // Every seed has at least one claim that must expire. Six more owners have random habits.
         run.add_owner(Habit::Gone);
         for _ in 0..6 {
             let habit = run.dice.choice(Habit::ALL).expect("there are habits");
@@ -139,12 +151,14 @@ impl Run {
         run
     }
 
+    /// How long the next janitor lives before it is killed. One that starts in the calm outlives the run.
     fn lifetime(&mut self) -> Duration {
         if self.is_calm { LONGEST_CALM * 2 } else { SECOND * self.dice.u32(20..900) }
     }
 
     fn tick(&mut self) {
         self.world.ec2.borrow_mut().advance(self.world.now());
+        // CloudWatch fails on one tick in 150. The storm has 240 ticks, so that is once or twice in most runs.
         if !self.is_calm && self.dice.u32(..150) == 0 {
             self.cloudwatch_fails_until = self.world.now().plus(MINUTE * self.dice.u32(1..8));
         }
@@ -161,7 +175,7 @@ impl Run {
         }
     }
 
-    fn foul(&mut self, what: String) {
+    fn report_violation(&mut self, what: String) {
         self.log(format!("VIOLATION: {what}"));
         self.outcome.violation.get_or_insert(what);
     }
@@ -185,6 +199,7 @@ impl Network for Process {
             Call::Event(_) if run.refuses_events && !run.is_calm => effect.refusal = Some(Cause::Unavailable),
             Call::Cloud(_) | Call::Cluster(_) => {
                 effect.out = Duration::from_millis(run.dice.u64(..200));
+                // During the storm, one write in twelve loses its reply.
                 effect.loses_reply = !run.is_calm && run.dice.u8(..12) == 0;
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! The owners of the claims, and the controllers that act for them.
+//! Simulates the owners of the claims, and the Kubernetes controllers that act on their objects.
 
 use std::time::Duration;
 
@@ -12,26 +12,34 @@ use crate::{
 };
 
 const PVC_PROTECTION: &str = "kubernetes.io/pvc-protection";
-/// What stands for a night.
+/// The time between two runs of a nightly job. It is shorter than `AFTER`, so that job's claim must never expire.
 const NIGHT: Duration = MINUTE.saturating_mul(22);
 
+/// How an owner treats their claim.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Habit {
-    /// Has left a claim and a finished pod, and never comes back.
+    /// The owner has left a claim and a finished pod, and never comes back.
     Gone,
+    /// The owner runs a short pod once in every `NIGHT`.
     RunsEachNight,
-    /// Runs one short pod at some time.
+    /// The owner runs one short pod at a random time.
     ComesBackOnce,
-    /// Starts a pod while the claim's deletion is on its way.
+    /// The owner starts a pod after the janitor has sent the claim's deletion, and before that call arrives.
     SlipsIn,
+    /// The owner asks to keep the claim at a random time, which may be during the warning.
     KeepsClaimLate,
+    /// The owner asks to keep the namespace at a random time, which may be during the warning.
     KeepsNamespaceLate,
-    /// Has made the claim from a manifest that says it expired long ago.
+    /// The owner made the claim from a copied manifest, whose annotation says that the claim expired a day ago. The
+    /// claim must still get a whole warning.
     CopiesManifest,
+    /// An operator's resource owns the claim, so the claim must never expire.
     IsAnOperator,
-    /// Has scaled up a StatefulSet whose pod a quota refuses.
+    /// A StatefulSet wants a pod for the claim, but a quota refuses the pod. The claim must never expire.
     WaitsForQuota,
+    /// The claim's PV has the policy Retain, so the claim must never expire.
     UsesRetain,
+    /// The claim's namespace does not match `idle.namespaces`, so the claim must never expire.
     IsOutOfScope,
 }
 
@@ -54,18 +62,22 @@ impl Habit {
 pub struct Owner {
     pub habit: Habit,
     pub disk: Disk,
-    /// When the owner next does what the habit says.
+    /// When the owner next acts on their habit.
     acts_at: Timestamp,
     /// The pod that runs now, and when it ends.
     pod: Option<(Key, Timestamp)>,
     pub uses: Vec<Use>,
+    /// When the owner asked to keep the claim or its namespace.
     pub kept_since: Option<Timestamp>,
-    /// When the claim last got its annotation, and when its first Event after that.
+    /// When the janitor last wrote its warning on the claim. None if the claim has no such warning.
     pub annotated: Option<Timestamp>,
+    /// When the claim got its first Event after that annotation. The referee counts the warning period from this time.
     pub told: Option<Timestamp>,
+    /// Whether the volume is deleted and `check_undo` has checked its snapshots. It is set even if that check failed.
     pub is_restorable: bool,
 }
 
+/// A period during which a pod used the claim.
 #[derive(Clone, Copy)]
 pub struct Use {
     pub began: Timestamp,
@@ -73,6 +85,7 @@ pub struct Use {
 }
 
 impl Run {
+    /// Adds an owner with a namespace, a StatefulSet, and a claim whose volume is one day old.
     pub(super) fn add_owner(&mut self, habit: Habit) {
         let (world, now, n) = (self.world.clone(), self.world.now(), self.owners.len());
         let namespace = format!("{}-{n}", if habit == Habit::IsOutOfScope { "prod" } else { "ci" });
@@ -80,15 +93,19 @@ impl Run {
         let disk = world.provision(Key::new(&namespace, "data-db-0"), Driver::Csi, 10);
         let mut uses = Vec::new();
         let acts_at = if habit == Habit::RunsEachNight {
+            // The last run took one minute, and began at least two minutes ago, so it is over.
             let began = now - NIGHT.mul_f64(self.dice.f64()).max(MINUTE * 2);
             uses.push(Use { began, ended: began.plus(MINUTE) });
             began.plus(NIGHT)
         } else {
+            // The owner acts during the first warning, or up to about four minutes later, when the removal may have
+            // begun.
             now.plus((WARNING + MINUTE * 4).mul_f64(self.dice.f64()))
         };
         {
             let ec2 = &mut world.ec2.borrow_mut();
             ec2.volumes.get_mut(&disk.id).expect("it was just made").created = now - DAY;
+            // The volume starts with one write, so that its snapshots have some data to hold.
             ec2.contents.insert(disk.id.clone(), 1);
             ec2.cloudwatch
                 .past_attachments
@@ -115,6 +132,7 @@ impl Run {
         let meta = world.cluster.borrow_mut().new_meta(Key::new(&namespace, "db"), now);
         let mut set = Workload::new(Kind::StatefulSet, meta, Vec::new());
         set.claim_stems = vec!["data-db".into()];
+        // Only `WaitsForQuota` has one replica. Every other StatefulSet is scaled to zero, and so needs no claim.
         set.replicas = Some((habit == Habit::WaitsForQuota).into());
         world.cluster.borrow_mut().put(Object::Workload(set));
         let (pod, kept_since, annotated, told, is_restorable) = Default::default();
@@ -156,15 +174,17 @@ impl Run {
         }
     }
 
+    /// Runs when the janitor sends the deletion of `claim`. If its owner has the habit `SlipsIn`, starts a pod, once.
     pub(super) fn slip_in(&mut self, claim: &ObjectRef) {
-        let is_it =
+        let slips_in =
             |owner: &Owner| owner.disk.claim == claim.key && owner.habit == Habit::SlipsIn && owner.uses.is_empty();
-        if let Some(n) = self.owners.iter().position(is_it) {
+        if let Some(n) = self.owners.iter().position(slips_in) {
             self.outcome.tally.count("expiry", "a pod slips in");
             self.start_pod(n);
         }
     }
 
+    /// Starts a pod that attaches the volume, writes to it, and ends after one minute.
     fn start_pod(&mut self, n: usize) {
         let (world, owner, now) = (&self.world, &mut self.owners[n], self.world.now());
         let pod = world.add_pod("db-0", &owner.disk, &self.host);
@@ -174,7 +194,8 @@ impl Run {
         owner.uses.push(Use { began: now, ended: now.plus(MINUTE) });
     }
 
-    /// Ends the owner's pod in time, removes what waits only for a protection, releases the PV, and runs the provisioner.
+    /// Does the work of Kubernetes for one owner. Ends the pod when its time is over, removes a deleted claim or PV
+    /// once nothing uses it, and runs the provisioner.
     pub(super) fn run_controllers(&mut self, n: usize) {
         let (world, now, disk) = (self.world.clone(), self.world.now(), self.owners[n].disk.clone());
         if let Some((pod, _)) = self.owners[n].pod.take_if(|(_, ends)| *ends <= now) {

@@ -45,8 +45,8 @@ fn namespace_is_awaited_with_its_contents_and_then_its_volume() {
 
 #[test]
 fn volumes_of_a_namespace_that_had_already_gone_are_found_by_claim_ref() {
-    let outlook = after("project/shop", &[&without_namespace(Scene::released())]);
-    assert_eq!((outlook.existed, outlook.remaining.len()), (false, 1));
+    let status = after("project/shop", &[&without_namespace(Scene::released())]);
+    assert_eq!((status.existed, status.remaining.len()), (false, 1));
 }
 
 #[test]
@@ -88,8 +88,8 @@ fn kept_volumes_are_named_and_not_awaited() {
         ),
     ];
     for (keep, why) in ways {
-        let outlook = after("ns/shop", &[&doomed_project(), &without_namespace(Scene::released()).with(keep)]);
-        assert!(outlook.remaining.is_empty() && outlook.kept[0].message.contains(why), "{why}: {outlook:?}");
+        let status = after("ns/shop", &[&doomed_project(), &without_namespace(Scene::released()).with(keep)]);
+        assert!(status.remaining.is_empty() && status.kept[0].message.contains(why), "{why}: {status:?}");
     }
 }
 
@@ -100,8 +100,8 @@ fn pv_that_is_given_to_another_claim_is_no_longer_awaited() {
         claim.key.namespace = "other".into();
         claim.uid = Some("rescuer".into());
     });
-    let outlook = after("ns/shop", &[&doomed_project(), &rescued]);
-    assert!(outlook.remaining.is_empty() && outlook.kept[0].message.contains("another claim"));
+    let status = after("ns/shop", &[&doomed_project(), &rescued]);
+    assert!(status.remaining.is_empty() && status.kept[0].message.contains("another claim"));
 }
 
 #[test]
