@@ -8,7 +8,7 @@ use crate::{
     stage,
 };
 
-/// Above this, kubectl's dump outgrows a small machine's memory.
+/// The most volumes at which other tools are compared. With more, kubectl's dump outgrows a small machine's memory.
 const MOST_COMPARED: usize = 5000;
 
 pub fn run(volumes: usize) {
@@ -50,7 +50,7 @@ pub fn run(volumes: usize) {
     );
 }
 
-/// The middle of three runs, by time.
+/// Runs the command three times, and returns the cost of the run with the median time.
 fn median(world: &World, command: impl Fn() -> Command) -> Cost {
     let mut costs = [(); 3].map(|()| measure(world, command()).0);
     costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
@@ -58,7 +58,7 @@ fn median(world: &World, command: impl Fn() -> Command) -> Cost {
     middle
 }
 
-/// Another program, in the environment that the janitor gets.
+/// A command for another program, with the janitor's environment, so that both read the same servers.
 fn beside_the_janitor(world: &World, program: &str) -> Command {
     let (janitor, mut command) = (world.audit().rights(Rights::Admin).command(), Command::new(program));
     command.env_clear().envs(janitor.get_envs().filter_map(|(name, value)| Some((name, value?))));

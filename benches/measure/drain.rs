@@ -1,4 +1,4 @@
-//! How close a long sweep stays to the floor that the write limit sets.
+//! Compares the time of a long sweep with the shortest time that the write limit allows.
 
 use crate::{
     harness::{World, json},
@@ -20,7 +20,7 @@ pub fn run() {
     let (cost, _) = measure(&world, world.sweep().config(json!({"detach": null, "limits": limits})).command());
     disks.iter().for_each(|disk| world.assert_cleared(disk));
 
-    // Two snapshots, a detach and a delete for each.
+    // Each orphan takes four writes: two snapshots, a detach and a delete.
     let floor = 4.0 * ORPHANS as f64 / WRITES_PER_SECOND;
     println!("{ORPHANS} orphans: {cost}");
     println!("{:.2} times the floor of {floor} s", cost.seconds / floor);

@@ -1,4 +1,5 @@
-//! `fleet` beside one audit after another. The API servers are simulated: each hands out listings that were made beforehand.
+//! Compares `fleet` with running one audit after another. The API servers are simulated: each one serves listings that
+//! were made beforehand.
 
 use std::{collections::BTreeMap, io::BufReader, process::Command, sync::Arc};
 
@@ -18,7 +19,7 @@ const ACCOUNTS: usize = 4;
 const CLUSTERS: usize = 20;
 const VOLUMES: usize = 2000;
 
-/// Puts a cluster's volumes in the account, of which every tenth is idle. Returns its listings, by resource.
+/// Adds a cluster's volumes to the account, and returns the cluster's listings by resource. Every tenth volume is idle.
 fn stage(account: &World, name: &str) -> BTreeMap<&'static str, Vec<Value>> {
     let owned = format!("kubernetes.io/cluster/{name}");
     let hosts = Vec::from_iter((0..VOLUMES / 20).map(|_| account.instance()));
@@ -54,7 +55,8 @@ fn stage(account: &World, name: &str) -> BTreeMap<&'static str, Vec<Value>> {
 
 pub fn run() {
     let (accounts, api) = ([(); ACCOUNTS].map(|()| World::new()), Server::stopped());
-    // Each model issues the same ids in the same order, and AWS repeats none.
+    // Every model of EC2 issues the same ids in the same order, but AWS never repeats an id. So each account skips the
+    // ids of the accounts before it.
     for (n, account) in accounts.iter().enumerate() {
         (0..n * CLUSTERS * VOLUMES).for_each(|_| drop(account.ec2.account().new_id::<VolumeId>("vol")));
     }
@@ -83,7 +85,7 @@ pub fn run() {
     let profiles = world.file("aws-config", String::from_iter(accounts.iter().enumerate().map(profile)));
     let command = |args: &[&str]| -> Command {
         let janitor = world.janitor(args).args(&["-o", "json"]).among(&contexts).config(json!({"limits": null}));
-        // Each profile has a loopback endpoint of its own, which the variable would override.
+        // Each profile has its own loopback endpoint, which `AWS_ENDPOINT_URL` would override.
         janitor.env("AWS_CONFIG_FILE", &profiles).without_env("AWS_ENDPOINT_URL").command()
     };
     let calls = || accounts.iter().map(|account| account.ec2.calls().len()).sum::<usize>();

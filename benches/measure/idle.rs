@@ -1,4 +1,4 @@
-//! The service in a cluster whose claims are all idle, and are all to expire.
+//! Measures the service in a cluster where every claim is idle and is to expire.
 
 use std::{thread::sleep, time::Duration};
 

@@ -35,7 +35,7 @@ fn cpu_seconds(pid: u32) -> Option<f64> {
 }
 
 /// Runs a command that must succeed, and returns its cost and the file that holds its output.
-/// The peak is polled, because the one in `wait4` includes the parent's.
+/// The peak memory is polled, because the peak that `wait4` reports includes the parent's memory.
 pub fn measure(world: &World, mut command: Command) -> (Cost, File) {
     let [stdout, stderr] = ["stdout", "stderr"].map(|name| world.folder.join(name));
     command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());

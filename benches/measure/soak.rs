@@ -1,4 +1,4 @@
-//! The service under steady churn: every two seconds a project comes, and an older one leaks its disk.
+//! Measures the service under steady churn: every two seconds a project is created, and an older one leaks its disk.
 
 use std::{
     collections::VecDeque,
@@ -40,7 +40,7 @@ pub fn run(minutes: usize) {
             world.kube.set_status(&disk.pv, json!({"phase": "Failed"}));
             leaked.push(disk);
         }
-        // As kube-controller-manager would.
+        // No kube-controller-manager runs here, so the benchmark removes the cleared PVs itself.
         leaked.extract_if(.., |disk| world.is_cleared(disk)).for_each(|disk| world.kube.purge(&disk.pv));
         thread::sleep((began + BEAT * beat as u32).saturating_duration_since(Instant::now()));
 
@@ -49,7 +49,7 @@ pub fn run(minutes: usize) {
             println!(
                 "{:6} {:4.1} {:6} {:8} {:12} {:8}",
                 beat / BEATS_A_MINUTE,
-                // The heap. The kernel takes and returns the pages of the binary as it likes.
+                // Only anonymous memory is shown, because the kernel loads and drops the binary's pages at any time.
                 status(pid, "RssAnon").unwrap() / 1024.0,
                 metric("ebs_janitor_runtime_tasks"),
                 status(pid, "Threads").unwrap(),

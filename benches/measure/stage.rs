@@ -1,8 +1,8 @@
 //! A large cluster. For each volume it has a PV, a claim and three pods, and every 50th is an orphan.
 //!
-//! One healthy volume is made through the API, and the rest are copied from it straight into etcd,
-//! which takes seconds where the API would take half an hour. They are stored as protobuf, so each
-//! name is replaced by one of the same length.
+//! One healthy volume is made through the API, and the rest are copied from it straight into etcd. That takes seconds,
+//! where the API would take half an hour. etcd stores the objects as protobuf, so each name must be replaced by a name
+//! of the same length.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -12,10 +12,10 @@ use crate::harness::{
     text, until,
 };
 
-/// The most that etcd takes in a transaction.
+/// The most operations that etcd accepts in one transaction.
 const BATCH: usize = 128;
 
-/// Returns the orphans.
+/// Stages a cluster with this many volumes, and returns its orphans.
 pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
     let hosts: Vec<_> = (0..volumes / 20).map(|_| world.host()).collect();
     let orphans: Vec<_> = hosts.iter().take(volumes / 50).map(|host| world.disk().on(host).failed()).collect();
@@ -25,13 +25,13 @@ pub fn cluster(world: &World, volumes: usize) -> Vec<Disk> {
     orphans
 }
 
-/// So many claims that no pod uses, and whose volumes are free.
+/// Stages this many claims that no pod uses, and whose volumes are free.
 pub fn idle_claims(world: &World, claims: usize) {
     let original = world.disk().claimed_as("the-namespace", "claim-of-it").bound();
     copy(world, &original, Vec::new(), std::slice::from_ref(&world.worker), claims);
 }
 
-/// Copies a disk and its pods until there are `total` of it.
+/// Copies a disk and its pods until there are `total` such disks.
 fn copy(world: &World, original: &Disk, pods: Vec<Handle>, hosts: &[Host], total: usize) {
     let namespaces: Vec<_> = (0..total.div_ceil(50)).map(|n| world.namespace(&format!("team-{n:08}")).name).collect();
     let last_path = match pods.is_empty() {
@@ -95,7 +95,7 @@ pub fn snapshots(world: &World) {
     }
 }
 
-/// Three pods, of which one uses the disk.
+/// Creates three pods, of which one uses the disk.
 fn pods_of(world: &World, disk: &Disk) -> Vec<Handle> {
     let env: Vec<_> = (0..25).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(40)})).collect();
     let pods = (0..3).map(|n| {
@@ -127,7 +127,7 @@ fn etcd(world: &World, call: &str, body: Value) -> Value {
     block_on(async { request.send().await?.error_for_status()?.json().await }).unwrap()
 }
 
-/// A character for each byte, so that protobuf can be edited as text.
+/// Decodes base64 to one character for each byte, so that protobuf can be edited as text.
 fn decode(base64: &str) -> String {
     BASE64_STANDARD.decode(base64).unwrap().into_iter().map(char::from).collect()
 }

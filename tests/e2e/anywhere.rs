@@ -2,7 +2,7 @@
 
 use crate::{harness::*, model::DAY};
 
-/// On a machine whose file sets nothing that a janitor of the cluster has set.
+/// A command on a machine whose file has none of the settings that the cluster's janitors have published.
 fn laptop<'a>(world: &'a World, args: &[&str]) -> Janitor<'a> {
     world.janitor(args).master("laptop").rights(Rights::Admin)
 }
@@ -59,7 +59,7 @@ fn a_laptop_finds_a_service_in_another_namespace() {
     laptop(&world, &["resume"]).run().exits(0);
     service.await_metric("ebs_janitor_paused", &[], 0.0);
 
-    // Its settings still count once it has stopped, and a sweep has led somewhere else.
+    // The service's settings still count after it has stopped, and after a sweep has led in another namespace.
     service.terminate().exits(0);
     world.sweep().config(elsewhere).run().exits(0);
     laptop(&world, &["discard", idle.id.as_str(), "--yes"]).run().exits(1).assert_explains(&["protect.namespaces"]);
@@ -157,6 +157,7 @@ fn a_pause_is_seen_in_a_state_that_a_full_history_has_made_large() {
     world.janitor(&["pause"]).run().exits(0);
 
     service.await_metric("ebs_janitor_paused", &[], 1.0);
+    // The history keeps at most 1,000 removals, so the new removal has replaced an old one.
     assert_eq!(elements(&world.shared_state()["history"]["removals"]).len(), 1000);
 }
 
@@ -181,6 +182,7 @@ fn whoever_comes_next_expires_a_discards_snapshots_and_a_locked_one_waits() {
     assert_mentions(&discard(first.id.as_str()), &["no janitor is known to lead", "discard --expired-snapshots"]);
     age_snapshots(&world, 8);
     discard(second.id.as_str());
+    // The second discard has expired the first disk's snapshot, and has left its own.
     assert_eq!([&first, &second].map(|disk| world.snapshots_of(disk).len()), [0, 1]);
 
     age_snapshots(&world, 8);

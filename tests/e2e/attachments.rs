@@ -17,7 +17,7 @@ fn causes(finished: Finished) -> Vec<String> {
     causes
 }
 
-/// Returns the record whose PV is gone.
+/// Stages one object for each entry of `CAUSES`, and returns the VolumeAttachment whose PV is gone.
 fn stage_trouble(world: &World) -> Handle {
     let refused = world.disk().bound();
     world.kube.set_status(
@@ -130,11 +130,13 @@ fn only_records_that_ec2_contradicts_go_and_only_when_asked_and_after_the_grace_
 
     world.sweep().run().exits(0);
     let report = world.sweep().config(asked.clone()).config(json!({"gracePeriod": "1h"})).run().exits(0).json();
+    // During the grace period, the three stale records still exist, and the report lists all three.
     assert_eq!((exist(&stale), elements(&report["recordsToDelete"]).len()), (3, 3));
     assert!(world.kube.get(&stale[0])["metadata"]["annotations"]["ebs-janitor/stale"].is_string());
     world.audit().config(asked.clone()).args(&["--fail-on-orphans"]).run().exits(3);
 
     let report = world.sweep().config(asked).run().exits(0).json();
+    // The three stale records are gone and reported as deleted. The five sound records remain.
     assert_eq!((exist(&stale), exist(&sound), elements(&report["deletedRecords"]).len()), (0, 5, 3));
     assert!(world.ec2.writes().is_empty() && world.kube.is_intact(&free.pv));
     let history = world.janitor(&["history", free.id.as_str()]).run().exits(0).stdout;

@@ -17,7 +17,7 @@ fn row<'a>(report: &'a Value, disk: &Disk) -> &'a Value {
     elements(&report["volumes"]).iter().find(|row| row["id"] == disk.id.as_str()).unwrap()
 }
 
-/// A snapshot of 100 GiB of written blocks, from a week ago.
+/// Adds a snapshot that is a week old and has 100 GiB of written blocks.
 fn add_snapshot(world: &World, of: &Disk, tags: &[(&str, &str)]) -> SnapshotId {
     let mut account = world.ec2.account();
     let snapshot = Snapshot {
@@ -45,7 +45,7 @@ fn costs_are_the_price_lists_and_it_is_asked_once_a_day() {
         volume.shape.iops = Some(40_000);
     });
     let report = audit(&world, "a");
-    // Twice 100 GiB at $0.125, 32,000 IOPS at $0.065 and 8,000 at $0.0455.
+    // The prices are doubled, so the cost is 2 × (100 GiB × $0.125 + 32,000 IOPS × $0.065 + 8,000 IOPS × $0.0455).
     assert_eq!(row(&report, &disk)["monthlyCost"], 4913.0);
     assert_eq!(report["prices"]["estimatedBecause"], Value::Null);
     let calls = world.ec2.count_advisory_calls("GetProducts");

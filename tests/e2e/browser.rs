@@ -1,4 +1,4 @@
-//! Headless Chromium, driven over the DevTools protocol on a pipe. It can resolve no host.
+//! Headless Chromium, driven over the DevTools protocol on a pipe. The browser can resolve no host name.
 
 use std::{
     fs,
@@ -37,7 +37,7 @@ pub struct Browser {
 impl Browser {
     pub fn start() -> Self {
         let folder = Scratch::create();
-        // Chromium has no sandbox for root.
+        // Chromium cannot use its sandbox when it runs as root.
         let is_root = fs::metadata(folder.join(".")).unwrap().uid() == 0;
         let mut command = Command::new("sh");
         command
@@ -85,7 +85,7 @@ impl Browser {
         }
     }
 
-    /// From a file, as the reader of an attachment would.
+    /// Opens the page from a file, as somebody who got it by mail would.
     pub fn open(&mut self, html: &str) {
         let path = self.folder.join(format!("page-{}.html", self.calls));
         fs::write(&path, html).unwrap();
@@ -102,7 +102,7 @@ impl Browser {
         reply["result"]["value"].take()
     }
 
-    /// What a reader sees in each visible element that matches.
+    /// The text of each visible element that matches the selector.
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
         let visible = format!("[...document.querySelectorAll({})].filter(e => e.checkVisibility())", json!(selector));
         serde_json::from_value(self.evaluate(&format!("{visible}.map(e => e.innerText.replace(/\\s+/g, ' ').trim())")))
@@ -113,7 +113,7 @@ impl Browser {
         self.texts(selector).join("\n")
     }
 
-    /// Focuses it and presses the space bar, so this also shows that it needs no mouse.
+    /// Focuses the element and presses the space bar, which also shows that the element needs no mouse.
     pub fn press(&mut self, selector: &str) {
         self.evaluate(&format!("document.querySelector({}).focus()", json!(selector)));
         for kind in ["keyDown", "keyUp"] {
@@ -122,13 +122,13 @@ impl Browser {
         }
     }
 
-    /// Types over what the field holds.
+    /// Replaces the text in the field by typing.
     pub fn fill(&mut self, selector: &str, text: &str) {
         self.evaluate(&format!("{{ const e = document.querySelector({}); e.focus(); e.select() }}", json!(selector)));
         self.call("Input.insertText", json!({"text": text}));
     }
 
-    /// Errors, blocked content, dialogs, and requests for anything but the page.
+    /// The browser's errors, blocked content and dialogs, and its requests for anything but the page.
     pub fn complaints(&mut self) -> Vec<&Value> {
         self.evaluate("0");
         let is_complaint = |event: &&Value| match event["method"].as_str() {

@@ -11,7 +11,7 @@ use crate::{harness::*, model::DAY};
 #[derive(Default)]
 struct Killer {
     victim: Option<u32>,
-    /// The one kind that is fatal, if not all are.
+    /// If set, only this kind of write kills the janitor.
     only: Option<&'static str>,
     kinds: BTreeSet<String>,
 }
@@ -25,7 +25,7 @@ impl Killer {
     }
 }
 
-/// The stage of the mark in a write, which makes each a kind of its own.
+/// The stage of the mark in a write. Writes of different stages count as different kinds, so each gets a crash.
 fn stage_in(written: &str) -> &'static str {
     let stages = ["started", "snapshot-asked", "detach-asked", "detaching", "forced", "finalizers"];
     stages.into_iter().find(|stage| written.contains(stage)).unwrap_or_default()
@@ -65,7 +65,7 @@ fn sweep_past(killer: Killer, world: &World, config: Value) -> BTreeSet<String> 
             finished.exits(0);
             return killer.lock().unwrap().kinds.clone();
         }
-        // This saves each successor the wait for the dead process's Lease to run out.
+        // Free the Lease, so that the next sweep need not wait for the dead process's Lease to run out.
         world.kube.patch(&World::lease_handle(), json!({"spec": {"holderIdentity": null}}));
     }
 }
@@ -83,7 +83,8 @@ fn assert_ended_once(world: &World, disk: &Disk) {
     assert_eq!(steps(world, disk), ["CreateSnapshot", "DetachVolume", "ForceDetach", "CreateSnapshot", "DeleteVolume"]);
 }
 
-/// EC2 shows no sign of a force, so one whose reply was lost may be sent again.
+/// The disk's steps, with a repeated forced detach counted once. EC2 shows no sign of a force, so the janitor may send
+/// it again if the reply was lost.
 fn steps(world: &World, disk: &Disk) -> Vec<String> {
     let mut steps = world.ec2.steps(disk);
     steps.dedup_by(|step, before| step == before && step == "ForceDetach");
@@ -121,7 +122,7 @@ fn a_released_volume_is_cleared_once_though_every_kind_of_write_is_fatal() {
     assert!(world.kube.find(&attachment).is_none());
 }
 
-/// An Event ends its step, so it is reached only if the writes before it are not fatal.
+/// An Event is the last write of its step, so the janitor reaches it only if the earlier writes do not kill it.
 #[test]
 fn a_released_volume_is_cleared_once_though_an_event_is_fatal() {
     let world = World::new();
@@ -144,7 +145,7 @@ fn an_untracked_volume_is_deleted_once_though_every_kind_of_write_is_fatal() {
     let expected = ["CreateTags", "CreateTags snapshot-asked", "CreateSnapshot", "DeleteTags", "DeleteVolume"];
     assert_killed_after(&kinds, &expected);
     assert!(world.is_deleted(&stuck));
-    // The mark comes off just before the delete, so a death between the two starts a new one.
+    // The mark is removed just before the delete. A crash between the two causes a new mark, and so a third snapshot.
     assert_eq!(world.snapshots_of(&stuck).len(), 3);
     let mut steps = steps(&world, &stuck);
     steps.retain(|step| step != "CreateSnapshot");
@@ -183,6 +184,6 @@ fn each_tag_and_expiry_is_done_once_though_every_kind_of_write_is_fatal() {
     let mut writes: Vec<_> = world.ec2.writes().drain(earlier..).map(|call| call.action).collect();
     writes.sort();
     assert_eq!(writes, expected);
-    // They run side by side, so one death can follow two of them.
+    // The three writes run at the same time, so one crash can follow several of them.
     assert!(expected.iter().any(|write| kinds.contains(*write)), "{kinds:?}");
 }

@@ -74,7 +74,7 @@ fn the_session_of_aws_login_is_used() {
     assert!(world.ec2.calls().iter().all(|call| call.caller == "logged-in"));
 }
 
-/// A proxy that notes where it is asked to connect, and refuses.
+/// Starts a proxy that records where it is asked to connect, and refuses. Returns its URL and that record.
 fn proxy() -> (String, Arc<Mutex<Vec<String>>>) {
     let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
     let (url, log) = (format!("http://{}", listener.local_addr().unwrap()), asked.clone());
@@ -125,7 +125,7 @@ fn the_credential_calls_of_a_profile_obey_the_fips_and_dual_stack_settings() {
     let config = world.file("aws-config", profiles);
     let audit = || world.audit().args(&["--profile", "prod"]).env("AWS_CONFIG_FILE", &config);
     let has_asked_sts = || world.ec2.calls().iter().any(|call| call.action == "AssumeRole");
-    // The SDK refuses either setting beside an endpoint of one's own, so a call that obeys it is never sent.
+    // The SDK refuses either setting together with a custom endpoint. So a call that obeys the setting is never sent.
     for setting in ["AWS_USE_FIPS_ENDPOINT", "AWS_USE_DUALSTACK_ENDPOINT"] {
         assert_mentions(&audit().env(setting, "true").run().exits(1).stderr, &["credentials cannot be loaded"]);
         assert!(!has_asked_sts(), "{setting} was ignored");

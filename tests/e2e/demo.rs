@@ -18,7 +18,7 @@ fn demo_opens_no_socket() {
     strace.args(["--follow-forks", "-qq", "--trace=%network,execve", "--output"]).arg(&log).args([BINARY, "demo"]);
     assert!(output_of(&mut strace).starts_with("This is a simulation."));
 
-    // The execve shows that the trace works.
+    // The trace must have the one `execve` call, which shows that tracing works.
     let calls = fs::read_to_string(log).unwrap();
     assert!(calls.contains("execve(") && calls.lines().count() == 1, "{calls}");
 }
@@ -35,11 +35,13 @@ fn demo_as_json_is_the_report_of_its_sweep_or_in_a_dry_run_of_its_audit() {
         let report = Report(serde_json::from_str(&demo(args)).unwrap());
         assert_eq!(report.0["dryRun"], dry_run);
         assert!(report.0["notes"].to_string().contains("This is a simulation."));
+        // The demo stages 54 orphans that nothing holds.
         assert_eq!(report.rows().iter().filter(|row| row["action"] == "delete").count(), 54);
     }
 }
 
 #[test]
 fn demo_as_csv_has_a_row_for_each_volume() {
+    // The demo has 80 volumes: 54 orphans, 3 held, 2 idle and 21 in use.
     assert_eq!(csv::Reader::from_reader(demo(&["--output", "csv"]).as_bytes()).records().flatten().count(), 80);
 }

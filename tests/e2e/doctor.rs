@@ -10,7 +10,7 @@ fn doctor<'a>(world: &'a World, args: &[&str]) -> Janitor<'a> {
     world.janitor(&["doctor", "-o", "json"]).args(args)
 }
 
-/// Each check of that status, as `topic: message => fix`.
+/// The checks that have this status, each as `topic: message => fix`.
 fn with_status(status: &str, run: &Finished) -> Vec<String> {
     let diagnosis = run.json();
     let checks = elements(&diagnosis["checks"]).iter().filter(|check| check["status"] == status);
@@ -19,7 +19,7 @@ fn with_status(status: &str, run: &Finished) -> Vec<String> {
         .collect()
 }
 
-/// Exactly one failure for each list of words.
+/// Asserts that `doctor` reports exactly one failure for each list of words.
 #[track_caller]
 fn assert_fails(janitor: Janitor, expected: &[&[&str]]) {
     let failures = with_status("failed", &janitor.run().exits(1));
@@ -48,7 +48,7 @@ fn each_stage_passes_with_its_own_roles_and_policy_and_nothing_changes() {
         let run = if tier == "restore" { janitor.rights(Rights::Admin) } else { janitor }.run().exits(0);
         assert_eq!([with_status("warning", &run), with_status("skipped", &run)].concat(), [""; 0], "{tier}");
         assert_eq!(fs::read_dir(world.state_dir(tier)).unwrap().count(), 0);
-        // The sample of the CSI driver has both provisioners' tags, so it depends on neither alone.
+        // The CSI driver's sample volume has both provisioners' tags, so no call needs the `CsiDriver` statements.
         let untried: Vec<_> = policy.spare().into_iter().filter(|(sid, _)| !sid.ends_with("CsiDriver")).collect();
         assert_eq!(untried, [], "{tier}");
     }
@@ -109,7 +109,7 @@ fn each_fault_of_the_setup_is_one_failure_with_its_fix() {
 
     let keyless = doctor(&world, &[]).without_env("AWS_ACCESS_KEY_ID");
     assert_fails(keyless.clone(), &[&["credentials", "AWS_PROFILE"]]);
-    // One side's failure does not hide the other's.
+    // A failure to reach the cluster does not hide a failure to reach AWS.
     assert_fails(keyless.env("KUBECONFIG", "/nonexistent"), &[&["cluster", "--kubeconfig"], &["credentials"]]);
 
     world.ec2.skew_clock(300);

@@ -10,14 +10,14 @@ fn stage(world: &World) {
         "provisioner": "kubernetes.io/aws-ebs",
         "volumeBindingMode": "WaitForFirstConsumer",
     }));
-    // The in-tree provisioner of this release knows a node's zone only by its old label.
+    // The in-tree provisioner of Kubernetes 1.20 knows a node's zone only by the old label.
     world
         .kube
         .patch(&world.worker.node, json!({"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": ZONE}}}));
     world.start_in_tree_controllers();
 }
 
-/// As a person runs it who has only the shipped roles, and a configuration that is in dry run.
+/// A drill by a person who has only the chart's drill roles, and whose configuration says dry run.
 fn drill(world: &World) -> Janitor<'_> {
     let config = json!({"dryRun": true, "gracePeriod": "30m", "detach": {"timeout": "1m"}});
     world.janitor(&["drill", "--yes", "--output", "json"]).master("person").rights(Rights::Drill).config(config)

@@ -71,7 +71,7 @@ fn a_run_with_a_shorter_retention_takes_nothing_that_was_promised() {
     stating().run().exits(0);
     world.assert_cleared(&orphan);
 
-    // As the first release took it.
+    // Give the snapshots the tags that the first release wrote.
     for snapshot in world.ec2.account().snapshots.values_mut() {
         snapshot.tags.remove("ebs-janitor/snapshot-retention").unwrap();
         snapshot.tags.extend([("ebs-janitor/snapshot-format".into(), "1".into()), (OWNED_TAG.into(), "owned".into())]);
@@ -93,6 +93,7 @@ fn a_short_retention_counts_from_the_deletion() {
     until("the snapshot expires", || world.snapshots_of(&stuck).is_empty());
 
     let at = |action: &str| world.ec2.calls_where(|call| call.action == action)[0].at;
+    // At least nine tenths of the 4 s retention must be left when the volume is deleted.
     assert!(at("DeleteSnapshot") - at("DeleteVolume") >= Duration::from_millis(3600));
 }
 

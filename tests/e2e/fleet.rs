@@ -51,6 +51,7 @@ fn two_clusters_share_one_listing_and_each_volume_has_one_row() {
     assert_mentions(&fleet(&["--contexts", "gren"]).exits(2).stderr, &["gren"]);
     let mut browser = Browser::start();
     browser.open(&fleet(&["-o", "html"]).exits(0).stdout);
+    // The page has a row for each of the two clusters, and for each of the four volumes.
     assert_eq!((browser.texts("#clusters tbody tr").len(), browser.texts("#volumes tbody tr").len()), (2, 4));
     assert_eq!(browser.complaints(), Vec::<&Value>::new());
     world.assert_nothing_written(&orphan);
@@ -117,6 +118,7 @@ fn two_hundred_contexts_that_wait_for_a_login_do_not_stop_the_report() {
 
     let report = world.janitor(&["fleet", "-o", "json"]).among(&contexts).run().exits(1).report();
 
+    // All 200 contexts whose login hangs are unreadable.
     assert_eq!(statuses(&report).iter().filter(|status| status.ends_with(" unreadable")).count(), 200);
     assert_eq!(report.reason(&orphan), "released");
 }

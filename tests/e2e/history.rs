@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::harness::*;
 
-/// With neither a cluster nor an account to be had.
+/// `history` on a machine that has no kubeconfig and no AWS credentials.
 fn history<'a>(world: &'a World, args: &[&str]) -> Janitor<'a> {
     world.janitor(&["history"]).args(args).env("KUBECONFIG", "/nonexistent").without_env("AWS_ACCESS_KEY_ID")
 }
@@ -47,7 +47,7 @@ fn rotated_files_are_read_in_order_and_a_torn_line_loses_only_itself() {
     let path = |suffix: &str| world.state_dir("a").join(format!("journal.jsonl{suffix}"));
     let whole = fs::read_to_string(path("")).unwrap();
     let lines: Vec<&str> = whole.split_inclusive('\n').collect();
-    // Both cuts part an intent from its result.
+    // Split the journal into three files, so that each split separates an intent from its result.
     fs::write(path(".2"), lines[..1].concat()).unwrap();
     fs::write(path(".1"), lines[1..5].concat()).unwrap();
     let newest = lines[5..].concat();

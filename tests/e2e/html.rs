@@ -20,7 +20,7 @@ fn sort_by(browser: &mut Browser, column: usize) -> Vec<String> {
     browser.texts(CLAIMS)
 }
 
-/// Three to delete, one that is only reported, one held, one idle and one healthy.
+/// Seven volumes: three to delete, one that is only reported, one held, one idle and one healthy.
 fn sample() -> Saved {
     let mut saved = Saved::new();
     saved.released("team-10", "db", 12_000, 2);
@@ -43,7 +43,7 @@ fn page_adds_up_waste_savings_and_ages() {
     assert_mentions(&browser.text("main > :first-child"), &head);
     assert_mentions(&browser.text("#savings"), &["$1,300.00 a month 3 volumes"]);
     assert_mentions(&browser.text("#reported"), &["$5.00 a month 1 volume"]);
-    // 13,000 GiB at $0.05, for 7 days of 30.
+    // The snapshots cost $151.67: 13,000 GiB at $0.05 a month, for 7 days of 30.
     assert_mentions(&browser.text("#net"), &["$1,148.33", "kept for 7d, cost at most $151.67"]);
     browser.press("#expand");
     let page = browser.text("body").to_lowercase();
@@ -160,6 +160,7 @@ fn thousands_of_rows_come_a_part_at_a_time_and_all_that_match_are_printed() {
     let mut browser = open(&page_of(&saved, &[]));
     assert_eq!(browser.text("#matches"), "200 of 5000 shown");
     browser.press("#more");
+    // The button adds 200 rows to the first 200.
     assert_eq!(browser.texts(ROWS).len(), 400);
     sort_by(&mut browser, 5);
     assert_mentions(&sort_by(&mut browser, 5)[0], &["quiet/idle-"]);
@@ -171,6 +172,7 @@ fn thousands_of_rows_come_a_part_at_a_time_and_all_that_match_are_printed() {
         .evaluate("addEventListener('beforeprint', () => self.printed = document.querySelector('#matches').innerText)");
     browser.call("Page.printToPDF", json!({"pageRanges": "1"}));
     assert_eq!(browser.evaluate("printed"), "300 of 300 shown for “team-7/”");
+    // After printing, the page shows only its first 200 rows again.
     assert_eq!(browser.texts(ROWS).len(), 200);
 }
 
@@ -179,6 +181,7 @@ fn page_shows_every_row_where_scripts_are_off() {
     let mut browser = Browser::start();
     browser.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
     browser.open(&page_of(&sample(), &[]));
+    // All seven volumes of the sample are shown, and the controls, which need scripts, are hidden.
     assert_eq!((browser.texts(ROWS).len(), browser.texts("#controls").len()), (7, 0));
 }
 

@@ -1,4 +1,4 @@
-//! It knows whose disks they are.
+//! The janitor checks the cluster's name, so that it never takes another cluster's disks for its own.
 
 use crate::harness::*;
 
@@ -16,7 +16,7 @@ fn with_a_neighbours_name_it_writes_nothing_and_doctor_agrees() {
     misnamed(world.audit()).exits(1).assert_explains(&["clusterName"]);
     assert_mentions(&misnamed(world.janitor(&["doctor"])).exits(1).stdout, &["set clusterName to test"]);
 
-    // A disk that moved here does not make the name ours while that cluster has an instance.
+    // A disk that moved here from another cluster does not make that cluster's name ours while it has an instance.
     world.disk().without_tag(OWNED_TAG).tag(THEIR_TAG, "owned").bound();
     let stranger = world.instance();
     world.ec2.account().instances.get_mut(&stranger).unwrap().tags = [(THEIR_TAG.into(), "owned".into())].into();

@@ -92,6 +92,8 @@ fn savings_are_the_same_from_every_host_and_are_less_restores() {
     world.sweep().run().exits(0);
 
     let savings = |args: &[&str]| world.janitor(&["history", "--savings"]).args(args).master("new").run().exits(0);
+    // Three volumes were deleted and one was restored, so two count: 110 GiB at $0.08. The snapshots of all three cost
+    // $1.41 for their week.
     let total = json!({"volumes": 2, "sizeGiB": 110, "monthlyCostEnded": 8.8, "restored": 1, "snapshotCost": 1.41});
     assert_eq!(savings(&["-o", "json"]).json()["total"], total);
     assert_mentions(&savings(&["-o", "csv"]).stdout, &[",2,110,8.80,1,1.41"]);

@@ -73,7 +73,7 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
         let [live, stranded @ ..] = &disks;
         let [protected, orphans @ ..] = stranded;
 
-        // Stranded: the controller forgets attachments whose pods and records go while it is down.
+        // Strand the volumes. The controller forgets an attachment whose pod and record are removed while it is down.
         world.stop_controllers();
         for (disk, pod) in stranded.iter().zip(&pods[1..]) {
             world.kube.purge(pod);
@@ -98,7 +98,8 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
             assert!(is_attached(world, disk));
         }
 
-        // Quiet: the protected PV is not taken over, so its next attempt shows when the others' would have come.
+        // The takeover must stop the controller's attempts. The protected PV is not taken over, so the next attempt on
+        // it shows when the attempts on the other PVs would have come.
         world.ec2.account().hanging_snapshots.extend(orphans.iter().map(|disk| disk.id.clone()));
         let service = world.service().config(json!({"protect": {"tags": {"hands-off": ""}}})).spawn();
         for disk in orphans {
@@ -114,7 +115,7 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
             assert!(is_attached(world, disk));
         }
 
-        // Cleared, by the janitor alone.
+        // Let the snapshots complete. The janitor alone must then clear the orphans.
         world.ec2.account().hanging_snapshots.clear();
         for snapshot in world.ec2.account().snapshots.values_mut() {
             (snapshot.state, snapshot.percent) = (SnapshotState::Completed, 100);
@@ -129,7 +130,7 @@ fn volumes_that_the_real_controller_strands_go_quiet_are_cleared_and_attach_agai
             assert_eq!(attempts(disk, taken_over), 0, "the controller called about {} once it was free", disk.id);
         }
 
-        // Restored, and attached again.
+        // Restore one orphan, and check that the controller attaches it again.
         let manifest = world.janitor(&["restore", "shop/orders"]).master("laptop").run().exits(0).stdout;
         let restored = world.await_bound(&world.kube.create(serde_yaml::from_str(&manifest).unwrap()));
         let snapshot = world.last_snapshot_of(&orphans[0]).id;

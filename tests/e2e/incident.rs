@@ -23,7 +23,7 @@ struct Incident {
 }
 
 impl Incident {
-    /// 54 orphans, of which 6 yield only to force, among 21 volumes in use.
+    /// Stages 21 volumes in use and 54 orphans. Six of the orphans detach only by force.
     fn stage(world: &World) -> Self {
         let hosts: Vec<_> = (0..5).map(|_| world.host()).collect();
         let mut hosts = hosts.iter().cycle();
@@ -54,7 +54,8 @@ impl Incident {
     }
 }
 
-/// Counts from `start`, because a busy machine can bunch calls together but cannot make them early.
+/// Asserts that the calls keep to the rate and the burst. Time counts from `start`, because a busy machine can bunch
+/// calls together but cannot make them early.
 #[track_caller]
 fn assert_paced(calls: &[Call], start: Instant, per_second: f64, burst: usize) {
     for (made, call) in calls.iter().enumerate() {
@@ -77,6 +78,7 @@ fn one_sweep_clears_the_incident_within_its_limits_and_a_second_finds_nothing() 
     let refused: Vec<_> = calls.iter().filter(|call| call.error.is_some()).collect();
     assert!(refused.is_empty(), "EC2 refused {refused:?}");
     assert_eq!(world.ec2.writes().len(), WRITES);
+    // Writes and reads may each make 5 calls a second, with a burst of 3 writes or 5 reads.
     assert_paced(&world.ec2.writes(), calls[0].at, 5.0, 3);
     assert_paced(&world.ec2.calls_where(|call| !call.is_write())[1..], calls[0].at, 5.0, 5);
     assert_eq!(world.lease_holder(), None);
@@ -85,7 +87,7 @@ fn one_sweep_clears_the_incident_within_its_limits_and_a_second_finds_nothing() 
     assert_eq!(world.ec2.writes().len(), WRITES);
 }
 
-/// Tries 30 deletes a second, and removes the PV of each volume that it manages to delete.
+/// Acts as the provisioner: tries 30 deletes a second, and removes the PV of each volume that it deletes.
 fn provision(world: &World, orphans: &[Disk], stop: &AtomicBool) {
     let mut queue: std::collections::VecDeque<_> = orphans.iter().collect();
     let deadline = Instant::now() + PATIENCE;

@@ -1,4 +1,4 @@
-//! One fault stays one fault.
+//! A fault in one volume, or in one kind of call, does not stop the other work.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -89,6 +89,7 @@ fn a_state_that_is_full_of_terminated_nodes_takes_a_pause_and_a_sweep() {
     let mut terminated: BTreeMap<String, Value> = (0..15_885).map(|n| (format!("i-1{n:016x}"), entry(1))).collect();
     terminated.insert(dead.instance.to_string(), entry(600));
     let full = json!({"v": 1, "terminated": terminated}).to_string();
+    // The state is within 150 bytes of a ConfigMap's limit of 1 MiB.
     assert!(((1 << 20) - 150..1 << 20).contains(&full.len()), "{}", full.len());
     let metadata = json!({"namespace": "kube-system", "name": "ebs-janitor-state"});
     world
@@ -103,6 +104,7 @@ fn a_state_that_is_full_of_terminated_nodes_takes_a_pause_and_a_sweep() {
     let orphan = world.orphan();
     world.sweep().run().exits(0);
     world.assert_cleared(&orphan);
+    // The sweep has cut the list to its limit of 2,000, and has kept the instance that a Node still names.
     assert!(remembers_the_node() && world.shared_state()["terminated"].as_object().unwrap().len() == 2000);
 }
 
@@ -124,7 +126,8 @@ fn events_that_hang_hold_up_no_step() {
     let first = |is_it: fn(&Request) -> bool| requests.iter().find(|request| is_it(request)).unwrap().at;
     let deleted = world.ec2.calls_where(|call| call.action == "DeleteVolume")[0].at;
     let posted = first(|request| request.path.ends_with("/events"));
-    // Each step that waited for its Event would have had to give up on one, and send the next.
+    // Four Events are sent at a time, and each times out after 10 s. If the steps waited for their Events, more Events
+    // than that would be sent before the delete.
     let given_up = requests.iter().filter(|request| request.path.ends_with("/events") && request.at < deleted).count();
     assert!(given_up as u64 <= 1 + 4 * ((deleted - posted).as_secs() / 10), "{given_up} Events were sent");
 }
@@ -154,7 +157,7 @@ fn each_limit_on_snapshots_gets_its_own_answer() {
     world.ec2.refuse("CreateSnapshot", "SnapshotLimitExceeded");
     world.sweep().run().exits(1).assert_explains(&["quota"]);
 
-    // The quota was no fault of the volumes, so they do not back off.
+    // The volumes did not cause the quota error, so they do not back off.
     world.ec2.clear_hooks();
     let disk = crowded.clone();
     world.ec2.before(move |call| match call.action == "CreateSnapshot" && call.is_about(&disk) {

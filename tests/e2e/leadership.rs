@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 use crate::harness::*;
 
-/// Long enough that a busy machine does not depose a healthy leader.
+/// Gives the janitor a Lease that is long enough for a healthy leader to keep it on a busy machine.
 fn steady(janitor: Janitor<'_>) -> Janitor<'_> {
     janitor.config(json!({"leaderElection": {"leaseDuration": "15s"}}))
 }

@@ -1,4 +1,4 @@
-//! Black-box tests of the binary. They are one program so that they can share control planes.
+//! Black-box tests of the binary. All of the tests are one program, so that they can share control planes.
 
 mod bill;
 mod browser;

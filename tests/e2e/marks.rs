@@ -1,4 +1,4 @@
-//! Grace measures unbroken orphanhood: what keeps a mark, and what voids it.
+//! What keeps a mark, and what voids it. The grace period counts only while a volume is an orphan without a break.
 
 use jiff::{SignedDuration, Timestamp};
 

@@ -1,4 +1,4 @@
-//! A sweep against moto, whose reading of EC2's wire format owes nothing to ours.
+//! A sweep against moto, which implements EC2's wire format independently of our model.
 
 use std::process::{Command, Stdio};
 

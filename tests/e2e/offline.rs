@@ -95,7 +95,7 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
     let judged = |report: Report| {
         let mut rows = report.rows().to_vec();
         for row in &mut rows {
-            // These depend on the time or the flags of the run, or are withheld from a plan.
+            // These fields are not compared: they depend on the run's time or flags, or are withheld from a plan.
             merge(row, json!({"due": null, "waitingUntil": null, "binding": null, "next": null, "keepCommand": null}));
             row["holds"].as_array_mut().unwrap().iter_mut().for_each(|hold| merge(hold, json!({"next": null})));
         }

@@ -18,7 +18,7 @@ fn expedite_fails_by_name_where_no_janitor_has_had_a_lease() {
 fn a_pause_stops_work_in_flight_survives_a_restart_and_keeps_the_mark() {
     let world = World::new();
     let stuck = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
-    // Orders ignore the `dryRun` key, and need no AWS credentials.
+    // `pause` and `resume` ignore the `dryRun` key, and need no AWS credentials.
     let order = |args: &[&str]| world.janitor(args).config(json!({"dryRun": true})).without_env("AWS_ACCESS_KEY_ID");
     let mut pause = order(&["pause", "--reason", "etcd restore"]).command();
     world.ec2.on_step("DetachVolume", &stuck, move || drop(output_of(&mut pause)));

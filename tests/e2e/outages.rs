@@ -1,4 +1,4 @@
-//! It comes back by itself. The simulation has the outages that last longer than a test should.
+//! The janitor recovers from an outage by itself. Outages that are too long for a test are covered by the simulation.
 
 use std::{fs, io::Read, net::TcpStream, os::unix::fs::symlink, time::Duration};
 
@@ -61,6 +61,7 @@ fn idle_connections_are_bounded_and_closed_and_keep_no_probe_out() {
     let mut idle: Vec<_> = (0..300).map(|_| TcpStream::connect(service.address()).unwrap()).collect();
 
     assert_eq!(service.probe("/healthz"), Some(200));
+    // The service keeps at most 64 of the 300 connections open. The rest of the bound is for its other files.
     assert!(fs::read_dir(format!("/proc/{}/fd", service.pid())).unwrap().count() < 150);
     let newest = idle.last_mut().unwrap();
     newest.set_read_timeout(Some(PATIENCE)).unwrap();

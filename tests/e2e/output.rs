@@ -40,6 +40,7 @@ fn each_format_shows_the_orphan_its_cost_and_what_holds_the_rest() {
     assert_eq!((&report.0["schemaVersion"], report.rows().len()), (&json!(1), 4));
     let row = report.row(&orphan);
     assert_mentions(&row.to_string(), &[&orphan.pv.name, &orphan.namespace, world.worker.instance.as_str()]);
+    // 500 GiB of gp3 cost $40 a month, at $0.08 a GiB.
     assert_eq!((&row["sizeGiB"], row["monthlyCost"].as_f64()), (&json!(500), Some(40.0)));
 
     let rows = csv_rows(&world.janitor(&["audit", "--output", "csv"]).run().exits(0).stdout);
@@ -70,7 +71,7 @@ fn a_volume_is_stuck_since_its_mark_or_its_release_and_never_its_creation() {
 fn hostile_names_stay_text_in_every_format_and_in_the_log() {
     let world = World::new();
     let (namespace, name) = ("=HYPERLINK(\"x\",\"y\")", "@a,\"b\"\n\u{1b}[2J\u{202e}forged line");
-    // The API server does not validate a claimRef.
+    // The API server does not validate a claimRef, so these hostile names can reach the janitor.
     let orphan = world.disk().pv(json!({"spec": {"claimRef": {"namespace": namespace, "name": name}}})).released();
     world.disk().tag("kubernetes.io/cluster/\n\u{202e}forged line", "owned").released();
     let assert_inert = |output: &str| {

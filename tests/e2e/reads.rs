@@ -1,4 +1,4 @@
-//! Unknown is not absent, and only a fresh read justifies a write.
+//! What the janitor could not read does not count as absent, and only a fresh read justifies a write.
 
 use jiff::Timestamp;
 

@@ -9,7 +9,7 @@ use crate::{
 
 const KEY: &str = "arn:aws:kms:us-east-1:111122223333:key/data";
 
-/// Sweeps these disks away.
+/// Deletes these disks with a sweep.
 fn delete(world: &World, disks: &[&Disk]) {
     world.sweep().run().exits(0);
     for disk in disks {
@@ -24,7 +24,7 @@ fn deleted(world: &World) -> Disk {
     disk
 }
 
-/// On a host that has no journal of the deletion, and whose configuration says dry run.
+/// `restore` on a host that has no journal of the deletion, and whose configuration says dry run.
 fn restore<'a>(world: &'a World, args: &[&str]) -> Janitor<'a> {
     world.janitor(&["restore"]).args(args).master("laptop").config(json!({"dryRun": true}))
 }
@@ -80,7 +80,7 @@ fn the_controller_binds_a_new_claim_to_a_restored_csi_and_in_tree_volume() {
         .pv(json!({"spec": {"volumeMode": "Block", "accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}}))
         .pv(json!({"spec": {"volumeAttributesClassName": "gold"}}))
         .released();
-    // EC2 reports IOPS for gp2, and refuses to be told them.
+    // EC2 reports IOPS for a gp2 volume, but refuses them in CreateVolume, so `restore` must leave them out.
     let in_tree = (world.disk().in_tree().on(&world.worker))
         .volume(|volume| (volume.shape.volume_type, volume.shape.iops) = ("gp2".into(), Some(100)))
         .pv(json!({"spec": {"storageClassName": "old", "mountOptions": ["noatime"], "awsElasticBlockStore": {"fsType": "xfs"}}}))
@@ -169,7 +169,7 @@ fn a_lost_reply_and_a_rival_make_no_second_volume() {
         1 if call.action == "CreateVolume" => Err(Refusal::new("InternalError")),
         _ => Ok(()),
     });
-    // Long enough for both to find that there is no PV yet.
+    // Creating the volume takes long enough for both restores to find that there is no PV yet.
     world.ec2.account().behaviour.creating_lasts = Duration::from_secs(3);
     let rivals = ["one", "two"].map(|host| restore(&world, &[disk.id.as_str()]).master(host).spawn());
     rivals.into_iter().for_each(|rival| drop(rival.finish().exits(0)));
@@ -205,7 +205,7 @@ fn a_pv_whose_restored_volume_is_gone_must_go_before_another_restore() {
     assert_eq!(copies(&world), []);
 
     world.kube.purge(&Handle::of(&pvs(&world)[0]));
-    // This is how AWS itself answers the client token of a deleted volume.
+    // AWS gives this error for the client token of a volume that has been deleted.
     world.ec2.refuse_first(1, "CreateVolume", "IdempotentParameterMismatch");
     restore(&world, &[disk.id.as_str()]).run().exits(0);
     assert_restored_once(&world);
@@ -318,7 +318,7 @@ fn a_claim_that_was_made_again_gives_way_by_the_printed_steps() {
     let claim = follow(&restored);
     assert_eq!(world.kube.get(&newer.pv)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
 
-    // The same goes for a restored PV whose claim is deleted once more.
+    // The printed command also works for a restored PV whose claim is deleted again.
     world.kube.delete(&claim);
     let pv = Handle::new("v1", "PersistentVolume", None, text(&restored["pv"]));
     until("the PV is released", || world.kube.get(&pv)["status"]["phase"] == "Released");

@@ -42,7 +42,7 @@ impl Saved {
         }
     }
 
-    /// An attached gp2 volume, at $0.10 a GiB, with no PV. Returns its id.
+    /// Adds an attached gp2 volume, at $0.10 a GiB, with no PV. Returns its id.
     pub fn untracked(&mut self, namespace: &str, claim: &str, gib: u32) -> String {
         let id = format!("vol-{:017x}", self.volumes.len() + 1);
         let tags = [
@@ -81,7 +81,7 @@ impl Saved {
         self.with_pv(namespace, claim, gib, json!({"phase": "Released", "lastPhaseTransitionTime": since}))
     }
 
-    /// With its namespace and claim, and attached nowhere.
+    /// Adds a free volume with a Bound PV, a claim and a namespace. Returns its id.
     pub fn bound(&mut self, namespace: &str, claim: &str) -> String {
         let id = self.with_pv(namespace, claim, 1, json!({"phase": "Bound"}));
         self.volumes.last_mut().unwrap()["Attachments"] = json!([]);
@@ -110,7 +110,7 @@ impl Saved {
     }
 }
 
-/// The files are named `file-1`, `file-2` and so on.
+/// Runs an offline audit of files with these contents. The files are named `file-1`, `file-2` and so on.
 pub fn audit_of(files: &[impl AsRef<[u8]>], args: &[&str]) -> Finished {
     let folder = Scratch::create();
     let names: Vec<String> = (1..=files.len()).map(|number| format!("file-{number}")).collect();
@@ -118,7 +118,7 @@ pub fn audit_of(files: &[impl AsRef<[u8]>], args: &[&str]) -> Finished {
     finish(audit_command().current_dir(folder.join(".")).args(args).arg("--from").args(names))
 }
 
-/// It has no kubeconfig and no credentials.
+/// The command for an offline audit, with no kubeconfig and no credentials.
 pub fn audit_command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ebs-janitor"));
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_ENDPOINT_URL", "http://127.0.0.1:9");

@@ -50,6 +50,7 @@ fn a_later_run_retries_once_the_back_off_is_over_and_then_backs_off_for_longer()
         time(&row["waitingUntil"]).duration_since(time(&mark["last"]["at"])).as_mins()
     };
 
+    // The first back-off is 15 minutes, and the second failure doubles it.
     assert_eq!(minutes_of_back_off("a"), 15);
     world.edit_mark(&wedged, |mark| shift(&mut mark["last"]["at"], -15));
     assert_eq!(minutes_of_back_off("b"), 30);

@@ -6,7 +6,8 @@ fn deleting(janitor: Janitor) -> Janitor {
     janitor.config(json!({"stuckPods": {"action": "delete"}}))
 }
 
-/// Once the pods that were staged with a second's grace are past their deadline.
+/// Waits until the pods that were staged with a second's grace are past their deadline, and returns a sweep that
+/// deletes stuck pods.
 fn sweep(world: &World) -> Janitor<'_> {
     let_pass(2);
     deleting(world.sweep())

@@ -1,4 +1,4 @@
-//! The package and its units under real systemd. `tests/systemd/run` builds the machine, and runs this.
+//! The package and its units under real systemd. `tests/systemd/run` builds the machine, and runs this test.
 
 use std::{
     env,
@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::harness::*;
 
-/// Where the guest finds the world's two servers. It can reach nothing else.
+/// The address at which the guest finds the world's two servers. The guest can reach nothing else.
 const SERVERS: &str = "10.0.2.100";
 
 struct Machine {
@@ -62,7 +62,7 @@ impl Machine {
         let stream = await_some("qemu listens", || UnixStream::connect(&socket).ok());
         stream.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
         let mut machine = Self { shell: BufReader::new(stream), _qemu: qemu };
-        // What is sent before the shell has opened its port may be lost.
+        // Input that is sent before the shell has opened its port may be lost, so it is sent until the shell answers.
         until("the machine has booted", || {
             writeln!(machine.shell.get_mut(), "echo up").unwrap();
             machine.shell.read_line(&mut String::new()).is_ok()
@@ -72,7 +72,7 @@ impl Machine {
         machine
     }
 
-    /// As root, with an empty environment. Returns whether it succeeded, and what it printed.
+    /// Runs a command as root, with an empty environment. Returns whether it succeeded, and what it printed.
     fn attempt(&mut self, command: &str) -> (bool, String) {
         writeln!(self.shell.get_mut(), "({command}) </dev/null; printf '\\nended %s\\n' $?").unwrap();
         let mut output = String::new();
@@ -118,7 +118,7 @@ impl Machine {
         self.put("ebs-janitor/config.yaml", "644", &config.to_string());
     }
 
-    /// As the manual says.
+    /// Installs and configures the package as `docs/install.md` says.
     fn set_up(&mut self, world: &World) {
         self.run("tar -xf /dev/vdb -C /root && dpkg -i /root/*.deb");
         let rights = Rights::chart(&["config.dryRun=false", "allowRestore=true"]);

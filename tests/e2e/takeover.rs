@@ -11,7 +11,7 @@ fn migrated(world: &World) -> Disk {
     world.disk().in_tree().on(&world.worker).pv(json!({"metadata": {"annotations": {MIGRATED: CSI_DRIVER}}})).failed()
 }
 
-/// All but the mark.
+/// The annotations of the disk's PV, without the mark.
 fn annotations(world: &World, disk: &Disk) -> Value {
     let mut all = world.kube.get(&disk.pv)["metadata"]["annotations"].take();
     all.as_object_mut().unwrap().remove(MARK);

@@ -87,6 +87,7 @@ fn with_no_cluster_left_it_discards_restores_and_expires() {
     assert_eq!(first, second);
     world.ec2.account().snapshots.values_mut().for_each(|snapshot| snapshot.started -= 8 * DAY);
     assert_mentions(&bare(&teardown).exits(0).stdout, &[first.trim(), "only by its id", "Snapshots expired"]);
+    // The snapshot has expired, and the restored volume of 10 GiB is still there.
     assert_eq!(
         (world.snapshots_of(&disk).len(), world.ec2.account().volumes[&first.trim().parse().unwrap()].shape.size_gib),
         (0, 10)

@@ -10,7 +10,8 @@ fn annotations(world: &World, disk: &Disk) -> Value {
     world.kube.get(&disk.pv)["metadata"]["annotations"].take()
 }
 
-/// An orphan that a sweep has taken over and left in its first snapshot, with its annotations from before.
+/// Stages an orphan that a sweep has taken over, and whose first snapshot is still pending. Also returns the
+/// annotations that its PV had before the sweep.
 fn half_done(world: &World) -> (Disk, Value) {
     let disk = world.orphan();
     world.ec2.account().hanging_snapshots.insert(disk.id.clone());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{harness::*, iam::Policy};
 
-/// Gives the machine `a` the release's policy for a service, and the machine `laptop` its policy for a discard.
+/// Attaches the IAM policies of release 0.1.0: the service's to the machine `a`, and the discard's to `laptop`.
 fn attach_the_first_policies(world: &World) {
     Policy::load_from("tests/golden/rights-0.1.0", "enforce").attach(world, "a");
     Policy::load_from("tests/golden/rights-0.1.0", "discard").attach(world, "laptop");
@@ -60,7 +60,7 @@ fn a_sweep_and_a_discard_that_the_first_release_began_are_finished_on_new_snapsh
     let let_snapshots_take = |time| world.ec2.account().behaviour.snapshot_takes = time;
     let usual_time = world.ec2.account().behaviour.snapshot_takes;
 
-    // The release has cleared one disk, waits for a second to detach, and waits for the snapshots of two more.
+    // The old release clears one disk, waits for a second disk to detach, and waits for the snapshots of two more.
     let old_service = service().binary(&released).config(json!({"detach": {"timeout": "1h"}})).spawn();
     let cleared = world.orphan();
     let detaching = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();

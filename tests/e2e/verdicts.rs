@@ -61,7 +61,7 @@ fn stage_orphans(world: &World) -> Vec<Disk> {
     ]
 }
 
-/// Each is paired with the reason that its row must give.
+/// Stages the disks that a Kubernetes object holds. Each disk is paired with the reason that its row must give.
 fn stage_held_by_kubernetes(world: &World) -> Vec<(&'static str, Disk)> {
     let worker = &world.worker;
     let orphan_with = |reason, stage: &dyn Fn(&Disk)| {
@@ -94,7 +94,7 @@ fn stage_held_by_kubernetes(world: &World) -> Vec<(&'static str, Disk)> {
         orphan_with("used-by-pod", &|disk| inline_pod(disk, Some(&worker.node.name))),
         orphan_with("used-by-pod", &|disk| {
             world.pod(disk, worker);
-            // Creation times are in whole seconds.
+            // Creation times are in whole seconds, so wait a second to make the claim newer than the pod.
             let_pass(1);
             world.claim(&disk.namespace, &disk.claim.name, None);
         }),

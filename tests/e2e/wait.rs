@@ -17,6 +17,7 @@ fn script_can_recreate_a_project_once_wait_returns() {
     let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace.name}});
     let recreate = || world.kube.try_send("POST", "/api/v1/namespaces", Some(&manifest)).unwrap().0;
     world.kube.delete(&namespace);
+    // 409 Conflict: the old namespace is still Terminating.
     assert_eq!(recreate(), 409);
 
     let mut whole = wait(&world, &target, "5m").spawn();
@@ -26,6 +27,7 @@ fn script_can_recreate_a_project_once_wait_returns() {
     name_only.await_log("(Terminating)");
     world.start_controllers();
     assert_eq!(name_only.finish().exits(0).stdout, format!("namespace/{} is gone\n", namespace.name));
+    // 201 Created: the name is free again.
     assert_eq!(recreate(), 201);
 
     let successor = world.disk().claimed_as(&doomed.namespace, "data").bound();

@@ -1,4 +1,5 @@
-//! Pods that wait for a disk. Each test runs the printed command against the real control plane, and sees the row go.
+//! Pods that wait for a disk. Each test runs the printed command against the real control plane, and checks that the
+//! pod's row goes away.
 
 use crate::harness::*;
 
@@ -52,7 +53,8 @@ fn long_pending(world: &World, disk: &Disk) -> Handle {
     world.pod_with(disk, json!({"spec": {"nodeName": world.worker.node.name}, "status": status}))
 }
 
-/// A claim of the class `gp3` that has no disk yet, in the place of a disk.
+/// Stages a claim of the class `gp3` that has no volume yet. The result is a `Disk`, so that the helpers for pods
+/// accept it.
 fn unprovisioned(world: &World) -> Disk {
     let mut disk = world.disk().untracked();
     world.ec2.account().volumes.remove(&disk.id);
@@ -106,7 +108,7 @@ fn a_claim_waits_for_its_class_and_then_for_a_node_that_exists() {
     add_class(&world);
     world.kube.annotate(&disk.claim, SELECTED_NODE, Some("scaled-in"));
     world.run_kubectl_as_printed(text(&await_cause(&world, &pod, "selected-node-gone")["next"]));
-    // A running scheduler can miss the change, and then looks again only after five minutes.
+    // The scheduler starts only now, because a running scheduler can miss the change and then waits five minutes.
     let _scheduler = world.start_scheduler();
     let selected = || world.kube.get(&disk.claim)["metadata"]["annotations"][SELECTED_NODE].clone();
     until("the scheduler chooses again", || selected() == world.worker.node.name);
@@ -150,7 +152,7 @@ fn a_record_that_ec2_contradicts_is_named_and_deleted() {
     let world = World::new();
     let disk = world.disk().bound();
     let record = world.volume_attachment(&disk, &world.worker);
-    // The attacher would remove its finalizer at once, since there is nothing to detach.
+    // Remove the finalizer, as the attacher would at once, since there is nothing to detach.
     world.kube.patch(&record, json!({"metadata": {"finalizers": null}}));
     let pod = long_pending(&world, &disk);
 

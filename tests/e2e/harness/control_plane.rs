@@ -1,4 +1,4 @@
-//! Real etcd and kube-apiserver processes. They are slow to start, so tests take turns with a few.
+//! Real etcd and kube-apiserver processes. Starting them is slow, so the tests take turns with a small pool.
 
 use std::{
     collections::BTreeMap,
@@ -15,9 +15,9 @@ use super::{
     output_of, until,
 };
 
-/// Each takes about 400 MiB.
+/// The most control planes that run at once. Each takes about 400 MiB.
 const POOL_SIZE: usize = 6;
-/// Those that take part in deleting a claim or a namespace.
+/// The controllers that take part in deleting a claim or a namespace.
 const CONTROLLERS: &str = "garbagecollector,namespace,persistentvolume-binder,pv-protection,pvc-protection";
 pub const ADMIN_TOKEN: &str = "token-of-the-admin";
 
@@ -86,7 +86,7 @@ impl ControlPlane {
         let kube = await_some("kube-apiserver listens", || {
             assert_alive();
             std::net::TcpStream::connect(api.address).ok()?;
-            // The key is written after the certificate, which is therefore whole.
+            // The server writes the key after the certificate, so the certificate is complete once the key exists.
             folder.join("tls/apiserver.key").exists().then(|| Kube::new(format!("https://{}", api.address), &authority))
         });
         until("kube-apiserver is ready", || {
@@ -138,7 +138,7 @@ impl ControlPlane {
         Tethered::spawn(
             self.controller_manager(&format!("{CONTROLLERS},attachdetach"))
                 .args(["--cloud-provider=aws", &format!("--cloud-config={}", path.display())])
-                // It creates this folder, by default under /usr.
+                // kube-controller-manager creates this folder, by default under /usr, where a test may not write.
                 .arg(format!("--flex-volume-plugin-dir={}", self.folder.join("plugins").display()))
                 .env_clear()
                 .env("AWS_EC2_METADATA_DISABLED", "true")
@@ -176,7 +176,7 @@ impl ControlPlane {
             "--secure-port=0".to_owned(),
         ];
         if self.kube.minor_version() < 22 {
-            // Turns off the insecure port, which listens on all interfaces.
+            // `--port=0` turns off the insecure port, which would listen on all interfaces.
             flags.push("--port=0".to_owned());
         }
         command(&self.folder, "kube-controller-manager", &flags)
@@ -200,7 +200,7 @@ struct Pool {
 static POOL: Mutex<Pool> = Mutex::new(Pool { idle: Vec::new(), lent: 0 });
 static RETURNED: Condvar = Condvar::new();
 
-/// Sole use of an empty cluster.
+/// An empty cluster, lent to one test at a time.
 pub struct Loan(Option<ControlPlane>);
 
 impl Loan {
@@ -209,7 +209,7 @@ impl Loan {
         pool.lent += 1;
         let used = pool.idle.pop();
         drop(pool);
-        // Made first, so that a panic below still frees the place in the pool.
+        // The loan is made first, so that a panic below still frees its place in the pool.
         let mut loan = Self(None);
         loan.0 = Some(used.inspect(|plane| plane.kube.wipe()).unwrap_or_else(ControlPlane::start));
         loan

@@ -20,12 +20,12 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// The volume source by which a PV, or a pod that has no claim, names it with the in-tree driver.
+    /// The in-tree volume source that names this disk, for a PV or for a pod that has no claim.
     pub fn in_tree_source(&self) -> Value {
         json!({"awsElasticBlockStore": {"volumeID": format!("aws://{ZONE}/{}", self.id), "fsType": "ext4"}})
     }
 
-    /// What a Node's status calls it.
+    /// The name of this disk in a Node's status.
     pub fn unique_name(&self) -> String {
         if self.in_tree {
             format!("kubernetes.io/aws-ebs/aws://{ZONE}/{}", self.id)
@@ -94,7 +94,7 @@ impl World {
         }
     }
 
-    /// A claim that is Bound to this PV, or else Pending.
+    /// Creates a claim that is Bound to `pv`, or Pending if `pv` is None.
     pub fn claim(&self, namespace: &str, name: &str, pv: Option<&str>) -> Handle {
         self.namespace(namespace);
         self.kube.create(json!({
@@ -168,34 +168,34 @@ impl DiskPlan<'_> {
         self.pv(json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}))
     }
 
-    /// With a PV whose claim and namespace are gone.
+    /// Stages the disk with a Released PV, whose claim and namespace are gone.
     pub fn released(self) -> Disk {
         self.with_pv(json!({"phase": "Released"}))
     }
 
-    /// As [`released`](Self::released), after the provisioner has failed to delete it.
+    /// Like [`released`](Self::released), but the provisioner has already failed to delete the volume.
     pub fn failed(self) -> Disk {
         let message = format!("VolumeInUse: {} is attached", self.volume.id);
         self.with_pv(json!({"phase": "Failed", "message": message}))
     }
 
-    /// With a PV, a claim and a namespace.
+    /// Stages the disk with a Bound PV, a claim and a namespace.
     pub fn bound(mut self) -> Disk {
         self.claim_uid = self.world.claim(&self.namespace, &self.claim_name, Some(&self.pv_name)).uid;
         self.with_pv(json!({"phase": "Bound"}))
     }
 
-    /// With a PV that no claim has bound.
+    /// Stages the disk with a PV that no claim has bound.
     pub fn available(self) -> Disk {
         self.pv(json!({"spec": {"claimRef": null}})).with_pv(json!({"phase": "Available"}))
     }
 
-    /// With no PV, and no tag but that of its owner.
+    /// Stages the disk with no PV, and with no tag but the owner tag of this cluster name.
     pub fn left_by(self, cluster: &str) -> Disk {
         self.volume(|volume| volume.tags.clear()).tag(&format!("kubernetes.io/cluster/{cluster}"), "owned").untracked()
     }
 
-    /// With no PV.
+    /// Stages the disk with no PV.
     pub fn untracked(self) -> Disk {
         let mut account = self.world.ec2.account();
         let id = self.volume.id.clone();

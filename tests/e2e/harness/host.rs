@@ -39,7 +39,7 @@ fn launch(ec2: &Ec2) -> InstanceId {
     id
 }
 
-/// A Ready Node.
+/// The manifest of a Ready Node for this instance.
 pub fn node_manifest(instance: &InstanceId) -> Value {
     json!({
         "apiVersion": "v1",
@@ -70,7 +70,7 @@ impl World {
         launch(&self.ec2)
     }
 
-    /// A host whose instance has stopped, and whose Node has gone quiet.
+    /// A host whose instance has stopped, and whose kubelet no longer reports.
     pub fn stopped_host(&self) -> Host {
         let host = self.host();
         self.set_instance_state(&host.instance, InstanceState::Stopped);
@@ -87,12 +87,12 @@ impl World {
         self.kube.set_status(&host.node, json!({"conditions": [{"type": "Ready", "status": status}]}));
     }
 
-    /// Has the kubelet list the disk in `volumesInUse`.
+    /// Lists the disk in the Node's `volumesInUse`, as the kubelet would.
     pub fn report_in_use(&self, disk: &Disk, host: &Host) {
         self.append_to_status(host, "volumesInUse", disk.unique_name().into());
     }
 
-    /// Has the controller list the disk in `volumesAttached`.
+    /// Lists the disk in the Node's `volumesAttached`, as the attach/detach controller would.
     pub fn report_attached(&self, disk: &Disk, host: &Host) {
         self.append_to_status(host, "volumesAttached", json!({"name": disk.unique_name(), "devicePath": ""}));
     }

@@ -1,4 +1,5 @@
-//! Kubernetes 1.20 with its own AWS provider, which may call the metadata address and so gets only loopback.
+//! Kubernetes 1.20 with its own AWS provider. The provider may call the metadata address, so it runs in a network
+//! namespace that has only loopback.
 
 use std::{
     env,
@@ -10,7 +11,7 @@ use std::{
 use super::{Disk, Handle, Scratch, Tethered, World, await_some, json, output_of, text};
 
 const ISOLATED: &str = "EBS_JANITOR_TEST_ISOLATED";
-/// `ip link set lo up`, for systems without iproute2. 0x8914 is SIOCSIFFLAGS.
+/// A script that does `ip link set lo up` on systems without iproute2. 0x8914 is SIOCSIFFLAGS.
 const RAISE_LOOPBACK: &str =
     "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))";
 
@@ -41,7 +42,8 @@ pub fn with_in_tree_world(test: impl FnOnce(&World)) {
     assert!(status.success() && log.contains("ok. 1 passed"), "the test did not pass in its namespace: {status}");
 }
 
-/// Goes by routes, because some kernels put idle tunnel devices in every namespace.
+/// Asserts that only loopback can be reached. The check looks at routes and not at devices, because some kernels put
+/// idle tunnel devices in every namespace.
 pub(super) fn assert_isolated() {
     let ipv4 = fs::read_to_string("/proc/net/route").unwrap();
     let ipv6 = fs::read_to_string("/proc/net/ipv6_route").unwrap_or_default();
@@ -59,7 +61,7 @@ impl World {
         let pv = self.kube.get(&Handle::new("v1", "PersistentVolume", None, text(&bound["spec"]["volumeName"])));
         let source = text(&pv["spec"]["awsElasticBlockStore"]["volumeID"]);
 
-        // Only staging makes a `Disk`, so one is staged and then pointed at the controller's volume.
+        // Only staging can make a `Disk`, so stage a disk and then point it at the controller's volume.
         let mut disk = self.disk().in_tree().untracked();
         self.ec2.account().volumes.remove(&disk.id);
         disk.id = source.rsplit('/').next().unwrap().parse().unwrap();

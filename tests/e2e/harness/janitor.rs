@@ -8,7 +8,7 @@ use super::{CLUSTER, Finished, Port, Process, REGION, Rights, Value, World, json
 pub const DETACH_TIMEOUT_SECONDS: u64 = 3;
 pub const SECRET_ACCESS_KEY: &str = "secret-of-the-access-key";
 
-/// A command line to run. Its configuration enforces, with no grace and short timeouts.
+/// A command line to run. Its configuration has `dryRun` off, no grace period and short timeouts.
 #[derive(Clone)]
 #[must_use]
 pub struct Janitor<'a> {
@@ -23,7 +23,7 @@ pub struct Janitor<'a> {
     on_terminal: bool,
 }
 
-/// A configuration under which every untracked volume goes at once.
+/// A configuration under which every untracked volume is deleted at once.
 pub fn deleting_untracked() -> Value {
     json!({"untracked": {"action": "delete", "gracePeriod": "0s", "maxShare": 1}})
 }
@@ -59,7 +59,7 @@ impl World {
         self.janitor(&["audit", "--output", "json"])
     }
 
-    /// The service. It lists EC2 only once an hour, so that anything sooner is due to a watch.
+    /// The service. It lists EC2 only once an hour, so that a test knows that any quicker reaction came from a watch.
     pub fn service(&self) -> Janitor<'_> {
         self.janitor(&[]).config(json!({"interval": "1h", "leaderElection": {"leaseDuration": "8s"}}))
     }
@@ -111,12 +111,14 @@ impl<'a> Janitor<'a> {
         Self { config_path: Some(path.to_owned()), ..self }
     }
 
-    /// The machine to run on, `a` by default. It names the state folder, and the caller in logs of calls.
+    /// Sets the machine to run on, `a` by default. The name is used for the state folder, and for the caller in the
+    /// logs of calls.
     pub fn master(self, name: &str) -> Self {
         Self { master: name.to_owned(), ..self }
     }
 
-    /// In place of the least that the chart grants for this command and configuration.
+    /// Sets the rights in the cluster. The default is the least that the chart grants for this command and
+    /// configuration.
     pub fn rights(self, rights: Rights) -> Self {
         Self { rights: Some(rights), ..self }
     }
@@ -131,7 +133,7 @@ impl<'a> Janitor<'a> {
         self
     }
 
-    /// Runs it on a pseudo-terminal, all of whose output arrives as stdout.
+    /// Runs the janitor on a pseudo-terminal, so all of its output arrives as stdout.
     pub fn on_terminal(self) -> Self {
         Self { on_terminal: true, ..self }.env("TERM", "xterm-256color")
     }
@@ -150,17 +152,17 @@ impl<'a> Janitor<'a> {
         Process::start(self.world, self.command_with(&config_path), config_path, port)
     }
 
-    /// For a test that needs to wire up the process itself.
+    /// The command, not yet started, for a test that must connect the process's input and output itself.
     pub fn command(&self) -> Command {
         self.command_with(&self.write_config())
     }
 
-    /// The text of the kubeconfig that it would be given.
+    /// The text of the kubeconfig that the janitor would get.
     pub fn kubeconfig(&self) -> String {
         self.world.plane.kubeconfig(&self.world.kubernetes_url_for(&self.master), &self.token())
     }
 
-    /// With one kubeconfig of these contexts, the first of them current, and no name for the cluster.
+    /// Gives the janitor one kubeconfig with these contexts, and no cluster name. The first context is the current one.
     pub fn among(self, contexts: &[(&str, String)]) -> Self {
         let mut merged = json!({"current-context": contexts[0].0, "contexts": [], "clusters": [], "users": []});
         for (name, text) in contexts {
@@ -184,7 +186,7 @@ impl<'a> Janitor<'a> {
         let only_reads = given(&["audit", "--dry-run", "explain", "stuck", "wait", "history", "status", "fleet"]);
         if given(&["pause", "resume", "expedite", "restore", "hand-back", "discard", "drill", "uninstall", "withdraw"])
         {
-            // A person runs these, with rights of their own.
+            // A person runs these commands, with their own rights and not the chart's.
             Rights::Admin
         } else if only_reads || (self.config["dryRun"] != false && !given(&["--no-dry-run"])) {
             Rights::audit()

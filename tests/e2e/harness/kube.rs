@@ -7,7 +7,7 @@ use reqwest::{Certificate, Client};
 
 use super::{PATIENCE, Value, block_on, control_plane::ADMIN_TOKEN, elements, json, text};
 
-/// What tests create, in an order in which it can be removed.
+/// The kinds that tests create, in an order in which they can be removed.
 const STAGED_KINDS: [(&str, &str); 19] = [
     ("apps/v1", "Deployment"),
     ("apps/v1", "ReplicaSet"),
@@ -36,7 +36,7 @@ const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public",
 pub struct Handle {
     pub path: String,
     pub name: String,
-    /// Empty unless the handle came from the server.
+    /// The object's UID. It is empty unless the handle came from the server.
     pub uid: String,
 }
 
@@ -80,7 +80,7 @@ impl Kube {
     pub(super) fn new(url: String, authority: &Path) -> Self {
         let authority = Certificate::from_pem_bundle(&fs::read(authority).unwrap()).unwrap();
         let client = Client::builder().no_proxy().tls_certs_only(authority.clone()).timeout(PATIENCE);
-        // The server closes idle connections, which would race with their reuse.
+        // Drop idle connections early. Otherwise the server could close one just as the client reuses it.
         let client = client.pool_idle_timeout(std::time::Duration::from_secs(30)).build().unwrap();
         Self { url, authority, client }
     }
@@ -101,7 +101,7 @@ impl Kube {
         Ok((status, serde_json::from_str(&body).unwrap_or(Value::String(body))))
     }
 
-    /// None for 404. Any other failure fails the test.
+    /// Sends a request, and returns None for a 404. Any other failure fails the test.
     async fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Option<Value> {
         match self.exchange(method, path, body).await {
             Ok((200..300, reply)) => Some(reply),
@@ -152,7 +152,7 @@ impl Kube {
         self.send("GET", &object.path, None)
     }
 
-    /// Across all namespaces.
+    /// Lists the objects of this kind in all namespaces.
     pub fn list(&self, api_version: &str, kind: &str) -> Vec<Value> {
         let list = block_on(self.call("GET", &collection(api_version, kind, None), None)).unwrap_or_default();
         let mut items = elements(&list["items"]).to_vec();
@@ -178,7 +178,7 @@ impl Kube {
         self.patch(object, json!({"metadata": {"annotations": {key: value}}}));
     }
 
-    /// As `kubectl delete --wait=false`.
+    /// Asks to delete the object and does not wait, like `kubectl delete --wait=false`.
     #[track_caller]
     pub fn delete(&self, object: &Handle) {
         self.send("DELETE", &object.path, None);
@@ -204,7 +204,7 @@ impl Kube {
         }
     }
 
-    /// Whether it is gone, or would be if kube-controller-manager were running.
+    /// Whether the object is gone, or would be if kube-controller-manager were running.
     pub fn is_removed(&self, object: &Handle) -> bool {
         self.find(object).is_none_or(|found| {
             let meta = &found["metadata"];
@@ -212,7 +212,7 @@ impl Kube {
         })
     }
 
-    /// Whether it exists and nobody has asked to delete it.
+    /// Whether the object exists and nobody has asked to delete it.
     pub fn is_intact(&self, object: &Handle) -> bool {
         self.find(object).is_some_and(|found| found["metadata"]["deletionTimestamp"].is_null())
     }

@@ -8,9 +8,10 @@
 //! world.assert_cleared(&orphan);
 //! ```
 //!
-//! A crate that includes this module must also `use harness::{self as domain, model}` at its root, for the model of EC2.
+//! A crate that includes this module must also `use harness::{self as domain, model}` at its root, because the model of
+//! EC2 imports those names.
 
-// The tests and the benchmarks each use a part of it.
+// The tests and the benchmarks each use only a part of the harness.
 #![allow(dead_code, unused_imports)]
 
 #[path = "../../../src/sim/ec2/mod.rs"]
@@ -53,7 +54,7 @@ pub use serde_json::{Value, json};
 pub use server::*;
 pub use world::*;
 
-/// How long anything may take. It only ends a test that has failed, so it allows for a busy machine.
+/// The longest that any wait may take. Only a failing test reaches this limit, so it is long enough for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Waits until `find` finds something.
@@ -106,7 +107,7 @@ pub fn merge(target: &mut Value, patch: Value) {
     }
 }
 
-/// The elements of a JSON array. Kubernetes leaves empty ones out.
+/// The elements of a JSON array. A missing array counts as empty, because Kubernetes leaves empty arrays out.
 pub fn elements(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

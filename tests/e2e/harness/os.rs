@@ -37,7 +37,7 @@ impl Tethered {
     pub fn status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().unwrap();
         if status.is_some() {
-            // The pid may now pass to a stranger.
+            // The child has ended and another process may get its pid, so the undertaker must not kill that pid.
             self.undertaker.kill().ok();
         }
         status
@@ -79,8 +79,8 @@ impl Drop for Scratch {
 
 /// A loopback TCP port that stays ours while nothing listens on it.
 ///
-/// It lies below the range that the kernel gives to outgoing connections, and holding the UDP port
-/// of the same number keeps other test processes off it.
+/// The port is below the range that the kernel gives to outgoing connections. Holding the UDP port of the same number
+/// keeps other test processes from taking it.
 pub struct Port {
     pub address: SocketAddr,
     _claim: UdpSocket,
@@ -104,7 +104,7 @@ impl Port {
     }
 }
 
-/// Takes the name without `SIG`.
+/// Sends a signal to the process. `name` has no `SIG` prefix.
 pub fn send_signal(pid: u32, name: &str) {
     output_of(Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]));
 }

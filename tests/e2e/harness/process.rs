@@ -14,7 +14,7 @@ use super::{
     until,
 };
 
-/// Killed when dropped. It borrows the world, so that it cannot live on into the next test's turn.
+/// A running janitor, which is killed when dropped. It borrows the world, so that it cannot outlive its test.
 pub struct Process<'a> {
     pub config_path: String,
     process: Tethered,
@@ -28,7 +28,7 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     pub(super) fn start(world: &'a World, mut command: Command, config_path: String, port: Port) -> Self {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| world.folder.join(world.unique(name)));
-        // An open pipe, because `script` would pass the end of its input on to the terminal.
+        // stdin is a pipe that stays open, because `script` would pass the end of its input on to the terminal.
         command.stdin(Stdio::piped()).stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         let (process, started) = (Tethered::spawn(&mut command), Instant::now());
         Self { config_path, process, stdout, stderr, port, started, _world: world }
@@ -50,7 +50,7 @@ impl<'a> Process<'a> {
         self.process.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    /// What it has printed so far.
+    /// What the janitor has printed to stdout so far.
     pub fn stdout(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned()
     }
@@ -64,7 +64,7 @@ impl<'a> Process<'a> {
         until(&format!("the log says {part:?}"), || self.stderr().contains(part));
     }
 
-    /// Changes its configuration file by a merge patch.
+    /// Changes the janitor's configuration file by a merge patch.
     pub fn edit_config(&self, patch: Value) {
         let mut config = serde_yaml::from_slice(&fs::read(&self.config_path).unwrap()).unwrap();
         merge(&mut config, patch);
@@ -75,7 +75,7 @@ impl<'a> Process<'a> {
         self.port.address
     }
 
-    /// The status that the service gives for a path, if it answers.
+    /// The HTTP status that the service gives for a path, or None if it does not answer.
     pub fn probe(&self, path: &str) -> Option<u16> {
         http_get(&format!("{}{path}", self.port.url())).map(|(status, _)| status)
     }
@@ -105,19 +105,19 @@ impl<'a> Process<'a> {
         until(&format!("{name}{labels:?} is {value}"), || self.metric(name, labels) == Some(value));
     }
 
-    /// Waits for it to end.
+    /// Waits for the janitor to end.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
         let status = await_some("the janitor exits", || self.process.status());
         let took = self.started.elapsed();
         let finished = Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr(), took };
-        // The test runner shows this only for a test that fails.
+        // The test runner shows this output only for a test that fails.
         eprintln!("--- a janitor ended with {status}\n{}", tail(&finished.stderr));
         assert!(!finished.stderr.contains("panicked at"), "the janitor panicked");
         finished
     }
 
-    /// Sends SIGTERM, and waits for it to end.
+    /// Sends SIGTERM, and waits for the janitor to end.
     #[track_caller]
     pub fn terminate(self) -> Finished {
         self.signal("TERM");
@@ -140,7 +140,7 @@ fn tail(log: &str) -> String {
 
 #[derive(Debug)]
 pub struct Finished {
-    /// None if a signal killed it.
+    /// The exit code, or None if a signal killed the janitor.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -154,7 +154,8 @@ impl Finished {
         self
     }
 
-    /// It failed within the promised minute, and its one error is a sentence with these parts, in any case.
+    /// Asserts that the janitor failed within the promised minute, with one short error that has all of these parts.
+    /// Upper and lower case count as the same.
     #[track_caller]
     pub fn assert_explains(&self, parts: &[&str]) {
         assert!(matches!(self.code, Some(1 | 2)), "it exited {:?}", self.code);
@@ -205,7 +206,7 @@ impl Report {
         text(&self.row(disk)["reason"])
     }
 
-    /// No other hold would have saved it, and the row gives a command to run next.
+    /// Asserts that `reason` is the only hold on the disk, and that its row gives a command to run next.
     #[track_caller]
     pub fn assert_held_only_by(&self, disk: &Disk, reason: &str) {
         let row = self.row(disk);

@@ -90,7 +90,7 @@ impl Relay {
                 let status =
                     json!({"kind": "Status", "status": "Failure", "code": code, "message": "as the test asked"});
                 return match StatusCode::from_u16(code).unwrap() {
-                    // As API Priority and Fairness answers.
+                    // API Priority and Fairness answers with `Retry-After` and plain text, so the relay does too.
                     code @ StatusCode::TOO_MANY_REQUESTS => {
                         (code, [(header::RETRY_AFTER, RETRY_AFTER_SECONDS)], "Too many requests").into_response()
                     }
@@ -110,12 +110,12 @@ impl Relay {
         self.server.start(Router::new().fallback(handler));
     }
 
-    /// Runs once the API server has answered a request, and before the janitor hears the answer.
+    /// Adds a hook that runs after the API server has answered a request, and before the janitor gets the answer.
     pub fn after(&self, hook: impl Fn(&Request) + Send + Sync + 'static) {
         self.traffic.hooks.lock().unwrap().push(Arc::new(hook));
     }
 
-    /// Answers such requests with this status, in the API server's stead.
+    /// Answers the matching requests with this status, and does not pass them to the API server.
     pub fn refuse(&self, status: u16, is_refused: impl Fn(&Request) -> bool + Send + 'static) {
         self.traffic.refusers.lock().unwrap().push(Box::new(move |request| is_refused(request).then_some(status)));
     }

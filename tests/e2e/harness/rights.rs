@@ -16,7 +16,7 @@ pub enum Rights {
     Drill,
     /// What the chart of release 0.1.0 granted out of dry run.
     FirstRelease,
-    /// The chart's roles under these `--set` values, less every rule's mention of some resources.
+    /// The chart's roles under these `--set` values, with the `withheld` resources removed from every rule.
     Chart {
         values: Vec<String>,
         withheld: Vec<String>,
@@ -48,7 +48,7 @@ impl Rights {
             Self::Admin => return ADMIN_TOKEN.to_owned(),
             Self::Chart { values, withheld } => (render(release, values), withheld.clone()),
             Self::FirstRelease => (objects_in(include_str!("../../golden/rights-0.1.0/roles.yaml")), Vec::new()),
-            // The release is in dry run, so its service account has only the audit's roles besides.
+            // The Helm release is in dry run, so its service account gets only the audit's roles and the drill's.
             Self::Drill => {
                 let subject = [("kind", "ServiceAccount"), ("name", release), ("namespace", NAMESPACE)];
                 (render(release, &subject.map(|(key, value)| format!("drill.subjects[0].{key}={value}"))), Vec::new())

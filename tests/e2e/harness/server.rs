@@ -28,7 +28,7 @@ pub fn http_client() -> reqwest::Client {
     CLIENT.clone()
 }
 
-/// The status and body, or None if nothing answers.
+/// Sends a GET, and returns the status and body. Returns None if nothing answers.
 pub fn http_get(url: &str) -> Option<(u16, String)> {
     block_on(async {
         let response = http_client().get(url).send().await.ok()?;
@@ -39,7 +39,7 @@ pub fn http_get(url: &str) -> Option<(u16, String)> {
 /// A server that can go away and come back on the same port.
 pub struct Server {
     port: Port,
-    /// Its own, so that shutting it down breaks every connection, as a crash would.
+    /// The server has its own runtime, so that shutting it down breaks every connection, as a crash would.
     runtime: Mutex<Option<Runtime>>,
 }
 

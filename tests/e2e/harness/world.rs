@@ -1,4 +1,4 @@
-//! One cluster and one AWS account for one test, and what is worth asking about them afterwards.
+//! One cluster and one AWS account for one test, with the queries and assertions that tests share.
 
 use std::{
     fs,
@@ -35,12 +35,12 @@ pub struct World {
     serial: AtomicU32,
     relay: OnceLock<Relay>,
     controllers: Mutex<Option<Tethered>>,
-    /// Last, so that nothing still uses the cluster when the next test gets it.
+    /// This field is dropped last, so that nothing still uses the cluster when the next test gets it.
     pub(super) plane: Loan,
 }
 
 impl World {
-    /// Waits for a free cluster, so only a few tests may hold two worlds at once.
+    /// Waits for a free cluster. The pool is small, so only a few tests may hold two worlds at once.
     pub fn new() -> Self {
         Self::with_binary(env!("CARGO_BIN_EXE_ebs-janitor"))
     }
@@ -49,7 +49,7 @@ impl World {
         Self::in_account(Ec2::new(), binary)
     }
 
-    /// A second cluster in the same account. Its disks must be tagged for it.
+    /// A second cluster in the same account. A test must tag that cluster's disks with its name.
     pub fn neighbour(&self, name: &str) -> Self {
         let neighbour = Self::in_account(self.ec2.clone(), &self.binary);
         let tags = [(format!("kubernetes.io/cluster/{name}").into(), "owned".into())].into();
@@ -89,7 +89,7 @@ impl World {
         path.display().to_string()
     }
 
-    /// Janitors started after the first call of this reach Kubernetes through the relay.
+    /// The relay in front of the API server. Only janitors that start after the first call of this method use it.
     pub fn relay(&self) -> &Relay {
         self.relay.get_or_init(|| Relay::new(self.kube.clone()))
     }
@@ -103,12 +103,13 @@ impl World {
         self.controllers.lock().unwrap().get_or_insert_with(|| self.plane.start_controllers());
     }
 
-    /// The same with the AWS provider, which also provisions, attaches and deletes in this world's EC2.
+    /// Starts kube-controller-manager with the AWS provider, which provisions, attaches and deletes in this world's
+    /// EC2.
     pub fn start_in_tree_controllers(&self) {
         self.controllers.lock().unwrap().get_or_insert_with(|| self.plane.start_in_tree_controllers(&self.ec2.url()));
     }
 
-    /// The real scheduler, which runs until the result is dropped.
+    /// Starts the real scheduler, which runs until the result is dropped.
     #[must_use]
     pub fn start_controllers_with_stateful_sets(&self) -> Tethered {
         self.plane.start_controllers_with_stateful_sets()
@@ -151,7 +152,7 @@ impl World {
         self.kube.find(&Self::lease_handle())
     }
 
-    /// Waits until someone holds the Lease, and says who.
+    /// Waits until a janitor holds the Lease, and returns the holder's name.
     #[track_caller]
     pub fn await_leader(&self) -> String {
         await_some("a janitor holds the Lease", || self.lease_holder())
@@ -170,7 +171,7 @@ impl World {
         edit(self.ec2.account().volumes.get_mut(&disk.id).unwrap());
     }
 
-    /// Oldest first.
+    /// The disk's snapshots, oldest first.
     pub fn snapshots_of(&self, disk: &Disk) -> Vec<Snapshot> {
         let account = self.ec2.account();
         let of_disk = account.snapshots.values().filter(|snapshot| snapshot.volume.as_ref() == Some(&disk.id));
@@ -184,7 +185,7 @@ impl World {
         self.snapshots_of(disk).pop().unwrap_or_else(|| panic!("{} has no snapshot", disk.id))
     }
 
-    /// The mark on its PV or, if it has none, on the volume.
+    /// The mark on the disk's PV or, if there is none, on the volume.
     pub fn mark(&self, disk: &Disk) -> Option<String> {
         match self.kube.find(&disk.pv) {
             Some(pv) => pv["metadata"]["annotations"][MARK].as_str().map(str::to_owned),
@@ -192,7 +193,7 @@ impl World {
         }
     }
 
-    /// Rewrites the mark on a PV. Moving its times is quicker than waiting for them.
+    /// Rewrites the mark on a PV. Moving the mark's times back is quicker than waiting.
     pub fn edit_mark(&self, disk: &Disk, edit: impl FnOnce(&mut Value)) {
         let mut mark = serde_json::from_str(&self.mark(disk).unwrap()).unwrap();
         edit(&mut mark);
@@ -218,8 +219,8 @@ impl World {
         until(&format!("{} gets {step}", disk.id), || self.ec2.steps(disk).iter().any(|taken| taken == step));
     }
 
-    /// A snapshot had begun before any detach, a plain detach had its time before any force, and a snapshot that began
-    /// after them had completed before the janitor's delete.
+    /// Asserts that the steps came in a safe order. A snapshot began before any detach. A plain detach had its full
+    /// time before any force. A snapshot that began after the detach was complete before the janitor's delete.
     #[track_caller]
     pub fn assert_steps_kept_their_order(&self, disk: &Disk) {
         let accepted = self.ec2.calls_where(|call| call.is_write() && call.is_about(disk) && call.error.is_none());
@@ -240,7 +241,8 @@ impl World {
         }
     }
 
-    /// The volume and its PV are gone. One completed snapshot remains, and a second if the janitor detached the volume.
+    /// Asserts that the volume and its PV are gone. One completed snapshot must remain, or two if the janitor detached
+    /// the volume.
     #[track_caller]
     pub fn assert_cleared(&self, disk: &Disk) {
         let steps = self.ec2.steps(disk);
@@ -250,7 +252,7 @@ impl World {
         let expected = match (took("DetachVolume"), took("DeleteVolume")) {
             (false, _) => 1..=1,
             (true, true) => 2..=2,
-            // A rival deleted it, perhaps before the second snapshot.
+            // Somebody else deleted the volume, perhaps before the second snapshot.
             (true, false) => 1..=2,
         };
         let states = Vec::from_iter(self.snapshots_of(disk).iter().map(|snapshot| snapshot.state));
@@ -261,7 +263,7 @@ impl World {
         );
     }
 
-    /// Nobody tried to snapshot, detach or delete the volume, or deleted its PV. It may be marked.
+    /// Asserts that nobody tried to snapshot, detach or delete the volume, or deleted its PV. A mark is allowed.
     #[track_caller]
     pub fn assert_untouched(&self, disk: &Disk) {
         let steps = self.ec2.steps(disk);
@@ -269,7 +271,7 @@ impl World {
         assert!(disk.pv.uid.is_empty() || self.kube.is_intact(&disk.pv), "the PV of {} was deleted", disk.id);
     }
 
-    /// EC2 got no write at all, and the disk's PV not even a mark.
+    /// Asserts that EC2 got no write at all, and that the disk's PV has no mark.
     #[track_caller]
     pub fn assert_nothing_written(&self, disk: &Disk) {
         let writes = self.ec2.writes();
@@ -281,7 +283,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        // The server and the hooks hold handles to the EC2 that owns them.
+        // The server and the hooks hold handles to the EC2 that owns them. Break that cycle, or EC2 is never freed.
         self.ec2.stop();
         self.ec2.clear_hooks();
         if thread::panicking() {

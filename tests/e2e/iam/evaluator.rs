@@ -1,5 +1,5 @@
-//! As much of IAM as the shipped policies use, put in front of the model of EC2. It panics at
-//! anything else, so that no policy passes for being misread.
+//! The part of IAM that the shipped policies use, put in front of the model of EC2. The evaluator panics at anything
+//! else, so that no policy passes because it was misread.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,7 @@ use std::{
 
 use crate::{harness::*, model::Tags};
 
-/// One authorization, of which a call needs one for each resource.
+/// One request for authorization. A call needs one such request for each resource that it touches.
 #[derive(Debug)]
 pub struct Request {
     action: String,
@@ -35,7 +35,7 @@ impl Request {
         }
     }
 
-    /// As in AWS's Service Authorization Reference for EC2.
+    /// The authorizations that a call needs, as AWS's Service Authorization Reference for EC2 lists them.
     fn all_of(call: &Call, ec2: &Ec2) -> Vec<Self> {
         let (action, account) = (call.action.as_str(), ec2.account());
         let existing = |id: &str, asks: &Tags| {
@@ -92,7 +92,7 @@ fn strings(one_or_more: &Value) -> Vec<&str> {
     one_or_more.as_str().map_or_else(|| elements(one_or_more).iter().map(text).collect(), |one| vec![one])
 }
 
-/// With `*` only as a whole field of the ARN, or at its end.
+/// Whether the pattern matches the ARN. `*` is supported only as a whole field, or at the end of one.
 fn covers(pattern: &str, arn: &str) -> bool {
     let fits =
         |(pattern, field): (&str, &str)| pattern.strip_suffix('*').map_or(pattern == field, |p| field.starts_with(p));
@@ -122,7 +122,8 @@ impl Policy {
         for statement in elements(&policy["Statement"]) {
             let known = ["Sid", "Effect", "Action", "Resource", "Condition"];
             assert!(statement.as_object().unwrap().keys().all(|key| known.contains(&key.as_str())), "{statement}");
-            // On a role that it shares, a Deny would stop the cluster's own driver too.
+            // A policy must have no Deny. On a role that the janitor shares, a Deny would stop the cluster's own driver
+            // too.
             assert_eq!(statement["Effect"], "Allow");
         }
         Self { statements: elements(&policy["Statement"]).to_vec(), used: Arc::default() }

@@ -1,4 +1,4 @@
-//! Each policy in `config/iam` allows every call of its mode, and grants nothing that none needs.
+//! Each policy in `config/iam` allows every call of its mode, and grants nothing that no call needs.
 
 mod evaluator;
 
@@ -19,10 +19,10 @@ fn assert_fits_exactly(world: &World, policy: &Policy) {
     assert_eq!(policy.spare(), [], "no call needed these");
 }
 
-/// Has a janitor with this configuration make every kind of write that it can. Returns the orphans.
+/// Makes a janitor with this configuration do every kind of write that it can. Returns the orphans.
 fn exercise(world: &World, config: Value) -> [Disk; 2] {
     let sweep = || drop(world.sweep().config(config.clone()).run().exits(0));
-    // As the CSI driver's default install tags it: with no cluster and no PV.
+    // This disk has the tags of the CSI driver's default install, which name no cluster and no PV.
     let csi = world
         .disk()
         .without_tag(OWNED_TAG)
@@ -49,7 +49,7 @@ fn exercise(world: &World, config: Value) -> [Disk; 2] {
     assert_eq!(world.ec2.steps(&stale), ["DetachVolume"]);
     assert_eq!(world.ec2.steps(&csi)[..3], ["CreateSnapshot", "DetachVolume", "ForceDetach"]);
 
-    // The provisioner ends what is left, a PV stops being Retain, and the snapshots expire.
+    // The provisioner deletes what is left, a PV stops being Retain, and the snapshots expire.
     for disk in [&csi, &in_tree] {
         world.ec2.account().volumes.remove(&disk.id);
         world.kube.purge(&disk.pv);
@@ -86,7 +86,7 @@ fn the_enforce_policy_fits_a_janitor_that_deletes() {
     let world = World::new();
     let policy = Policy::load("enforce").attach(&world, "a");
     let (leak, rescued) = (world.disk().on(&world.worker).untracked(), world.disk().untracked());
-    // Marked as untracked, and then kept, so that its mark is removed.
+    // `rescued` is marked as untracked and then gets `keep`, so that the janitor must remove its mark.
     world.sweep().config(json!({"untracked": {"action": "delete", "maxShare": 1}})).run().exits(0);
     assert!(world.mark(&rescued).is_some());
     world.edit_volume(&rescued, |volume| drop(volume.tags.insert(KEEP.into(), "true".into())));
@@ -127,7 +127,7 @@ fn the_discard_policy_fits_a_discard_and_doctor_tells_it_from_the_services() {
     let (leftover, rescued, abandoned) =
         (world.disk().left_by(CLUSTER), world.disk().left_by(CLUSTER), world.disk().left_by("ci"));
 
-    // One is kept at the last moment, and the snapshots look old enough to be pinned.
+    // `rescued` gets `keep` at the last moment. The snapshots of `abandoned` look old enough to be pinned.
     let (ec2, id) = (world.ec2.clone(), rescued.id.clone());
     world.ec2.on_step("CreateSnapshot", &rescued, move || {
         drop(ec2.account().volumes.get_mut(&id).unwrap().tags.insert(KEEP.into(), "true".into()))
@@ -164,7 +164,7 @@ fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
         on("CreateSnapshot", "snapshot", &[], &["team"]),
         on("CreateVolume", "snapshot", &[OWNED_TAG], &[]),
         on("CreateVolume", "volume", &[], &["team"]),
-        // Nor can it bring them within its reach.
+        // The janitor must also be unable to change tags so that a forbidden resource becomes allowed.
         on("CreateTags", "volume", &[], &["CSIVolumeName", MARK]),
         on("CreateTags", "volume", &[FOR_PV, KEEP], &[KEEP]),
         on("DeleteTags", "volume", &[FOR_PV, KEEP], &[KEEP]),
@@ -185,7 +185,8 @@ fn no_policy_reaches_what_is_kept_or_is_not_the_clusters() {
         forbidden.iter().for_each(|request| assert!(!policy.allows(request), "{name} allows {request:?}"));
         assert_eq!(policy.allows(&on("DeleteVolume", "volume", &[FOR_PV], &[])), name == "enforce");
     }
-    // A cluster's name is part of a tag's key, which no condition can match by its beginning.
+    // `discard.json` reaches the volumes of any cluster. A cluster's name is part of a tag's key, and no IAM condition
+    // can match a key by its beginning.
     let beyond = forbidden.iter().filter(|request| Policy::load("discard").allows(request));
     let of_any_cluster = ["CreateSnapshot", "DeleteVolume"].map(|action| on(action, "volume", &[OWNED_TAG], &[]));
     assert_eq!(format!("{:?}", Vec::from_iter(beyond)), format!("{of_any_cluster:?}"));

@@ -20,7 +20,7 @@ use super::{
 
 pub type Reply = (StatusCode, Vec<(&'static str, String)>, Vec<u8>);
 
-/// The family, the usage type, the volume type, the unit, and the price in us-east-1.
+/// Each product's family, usage type, volume type, unit, and price in us-east-1.
 const PRODUCTS: [(&str, &str, &str, &str, f64); 9] = [
     ("Storage", "VolumeUsage.gp2", "gp2", "GB-Mo", 0.10),
     ("Storage", "VolumeUsage.gp3", "gp3", "GB-Mo", 0.08),
@@ -34,7 +34,7 @@ const PRODUCTS: [(&str, &str, &str, &str, f64); 9] = [
 ];
 
 impl Ec2 {
-    /// None if the request is for neither service.
+    /// Answers a request to CloudWatch or the Price List. Returns None for any other request.
     pub(super) fn serve_advisory(&self, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Option<Reply> {
         let is_pricing = headers.get("x-amz-target").is_some_and(|target| target == "AWSPriceListService.GetProducts");
         let action = match is_pricing {

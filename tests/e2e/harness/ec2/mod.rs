@@ -35,7 +35,7 @@ pub struct Call {
     pub at: Instant,
     pub action: String,
     pub params: BTreeMap<String, String>,
-    /// The code that it was answered with.
+    /// The error code of the reply, if the call failed.
     pub error: Option<String>,
 }
 
@@ -138,7 +138,7 @@ impl Ec2 {
         self.0.server.url()
     }
 
-    /// The ground truth as of now, to read or to edit. No request is answered while it is held.
+    /// The account's true state, to read or to edit. No request is answered while the guard is held.
     pub fn account(&self) -> MutexGuard<'_, account::Ec2> {
         let mut account = self.0.account.lock().unwrap_or_else(PoisonError::into_inner);
         account.advance(Timestamp::now());
@@ -163,17 +163,17 @@ impl Ec2 {
         calls.iter().map(|call| call.step().to_owned()).collect()
     }
 
-    /// Runs before each call takes effect. It may block, use the harness, or refuse the call.
+    /// Adds a hook that runs before each call takes effect. The hook may block, use the harness, or refuse the call.
     pub fn before(&self, hook: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) {
         self.0.before.lock().unwrap().push(Arc::new(hook));
     }
 
-    /// Runs after each call has taken effect. A refusal from here is a lost reply.
+    /// Adds a hook that runs after each call has taken effect. A refusal from this hook acts as a lost reply.
     pub fn after(&self, hook: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) {
         self.0.after.lock().unwrap().push(Arc::new(hook));
     }
 
-    /// As [`before`](Self::before), for the calls to CloudWatch and the Price List.
+    /// Like [`before`](Self::before), but for the calls to CloudWatch and the Price List.
     pub fn before_advisory(&self, hook: impl Fn(&Call) -> Result<(), Refusal> + Send + Sync + 'static) {
         self.0.before_advisory.lock().unwrap().push(Arc::new(hook));
     }
@@ -182,7 +182,7 @@ impl Ec2 {
         self.0.advisory_calls.lock().unwrap().iter().filter(|call| call.action == action).count()
     }
 
-    /// The Price List then has this multiple of us-east-1's prices.
+    /// Makes the Price List answer with this multiple of us-east-1's prices.
     pub fn multiply_prices(&self, by: f64) {
         *self.0.price_multiple.lock().unwrap() = by;
     }
@@ -199,7 +199,7 @@ impl Ec2 {
         });
     }
 
-    /// Answers every such call with this error, until [`clear_hooks`](Self::clear_hooks).
+    /// Answers every call of this action with this error, until [`clear_hooks`](Self::clear_hooks).
     pub fn refuse(&self, action: &'static str, code: &'static str) {
         self.refuse_first(usize::MAX, action, code);
     }
@@ -247,12 +247,12 @@ impl Ec2 {
         self.0.server.start(Router::new().fallback(handler));
     }
 
-    /// Each model is an account of its own.
+    /// The AWS account number. Each model has its own, because each model is a separate account.
     pub fn account_number(&self) -> String {
         format!("{:0>12}", self.url().rsplit(':').next().unwrap())
     }
 
-    /// EKS has the same address here, and speaks JSON.
+    /// Answers one request. Requests to EKS arrive at the same address, and get JSON.
     fn serve(&self, uri: &Uri, headers: &HeaderMap, form: &[u8]) -> (StatusCode, String) {
         let is_eks = uri.path() == "/clusters";
         let query = format!("Action=ListClusters&{}", uri.query().unwrap_or_default());

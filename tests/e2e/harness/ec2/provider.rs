@@ -1,4 +1,4 @@
-//! What Kubernetes' in-tree AWS provider asks of EC2 beyond the janitor's calls. No other caller is served these.
+//! The extra EC2 calls that Kubernetes' in-tree AWS provider makes. Only the provider may make these calls.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -72,7 +72,7 @@ fn reservation(account: &Ec2, instance: &Instance) -> Value {
     reservation
 }
 
-/// The name of its Node.
+/// The instance's private DNS name, which the provider uses as the name of its Node.
 fn private_dns_name(instance: &Instance) -> String {
     format!("{}.ec2.internal", instance.id)
 }

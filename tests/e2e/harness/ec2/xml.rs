@@ -1,4 +1,4 @@
-//! EC2's replies. They are drafted as JSON, whose objects, arrays and nulls map onto its XML.
+//! EC2's replies. Each reply is built as JSON, whose objects, arrays and nulls are then turned into EC2's XML.
 
 use quick_xml::escape::escape;
 use serde_json::{Value, json};
@@ -56,7 +56,7 @@ pub fn volume(account: &Ec2, volume: &Volume) -> Value {
         "availabilityZone": shape.zone,
         "volumeType": shape.volume_type,
         "size": shape.size_gib,
-        // EC2 reports the baseline of a gp2 volume, though it is not a setting.
+        // EC2 reports the baseline IOPS of a gp2 volume, although nobody can set them: 3 a GiB, from 100 to 16,000.
         "iops": shape.iops.or((shape.volume_type == "gp2").then_some((3 * shape.size_gib).clamp(100, 16_000))),
         "throughput": shape.throughput,
         "encrypted": shape.kms_key.is_some(),
@@ -101,7 +101,7 @@ pub fn reservation(instance: &Instance) -> Value {
 pub fn snapshot(snapshot: &Snapshot) -> Value {
     json!({
         "snapshotId": snapshot.id,
-        // EC2's placeholder for the source of a copied snapshot.
+        // `vol-ffffffff` is EC2's placeholder for the source of a copied snapshot.
         "volumeId": snapshot.volume.as_ref().map_or("vol-ffffffff", |id| id.as_str()),
         "status": snapshot.state,
         "startTime": format!("{:.3}", snapshot.started),
