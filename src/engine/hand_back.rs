@@ -95,8 +95,11 @@ impl HandBack<'_> {
         Ok(inventory)
     }
 
-    /// Hands back PVs for at most [`EVIDENCE_LIFE`], after which the read behind `judge` is too old. Returns false if
-    /// some PV needs another read. Returns true if all PVs are settled, or if an outage has used up a PV's tries.
+    /// Hands back PVs for at most [`EVIDENCE_LIFE`], after which the read behind `judge` is too old. That time counts
+    /// from the end of the read, because the listing of a large cluster alone takes longer.
+    ///
+    /// Returns false if some PV needs another read. Returns true if all PVs are settled, or if an outage has used up a
+    /// PV's tries.
     async fn pass(&self, judge: &Judge<'_>, passes: &mut Passes) -> bool {
         let clock = self.observer.pacer.clock;
         let expires = clock.instant() + EVIDENCE_LIFE;
@@ -138,6 +141,8 @@ impl HandBack<'_> {
                     let fault = Fault::from(halt);
                     passes.result.problems.push(format!("PV {name} is not handed back: {fault}"));
                     if fault.is_outage() {
+                        let rest = "other PVs may still be taken over; run the command again when the API answers";
+                        passes.result.problems.push(rest.into());
                         return true;
                     }
                 }

@@ -47,7 +47,7 @@ pub fn play() -> ClaimStory {
         // One minute is added, so that the time that the sweep took does not make the period round down.
         let notice = roughly(expires.after(world.now()) + Duration::from_secs(60));
         let warning =
-            format!("claim {} is idle, and costs ${cost:.2} a month; its owner is warned {notice} ahead", disk.claim);
+            format!("claim {} is idle, and costs ${cost:.2} a month; its owner gets {notice} of warning", disk.claim);
         let mut events = vec![(world.now(), warning)];
 
         world.clock.sleep(expires.after(world.now()) + DAY / 24).await;

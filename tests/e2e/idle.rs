@@ -19,12 +19,14 @@ fn each_idle_volume_says_what_left_it_and_no_sweep_touches_it() {
     let world = World::new();
     let scaled_down = world.disk().claimed_as("shop", "data-db-2").bound();
     let claim = json!({"metadata": {"name": "data"}, "spec": world.kube.get(&scaled_down.claim)["spec"]});
-    let spec = json!({"replicas": 2, "serviceName": "db", "selector": {"matchLabels": {"app": "db"}}, "volumeClaimTemplates": [claim]});
+    let selector = json!({"matchLabels": {"app": "db"}});
+    let spec = json!({"replicas": 2, "serviceName": "db", "selector": selector, "volumeClaimTemplates": [claim]});
     workload(&world, &scaled_down, ("apps/v1", "StatefulSet"), "db", json!({"spec": spec}));
     let (nightly, finished, dated) = (world.disk().bound(), world.disk().bound(), world.disk().bound());
     let mut pod = pod_spec(json!({"persistentVolumeClaim": {"claimName": "data"}}));
     pod["restartPolicy"] = "Never".into();
-    let spec = json!({"template": null, "schedule": "@daily", "jobTemplate": {"spec": {"template": {"spec": pod}}}});
+    let job = json!({"spec": {"template": {"spec": pod}}});
+    let spec = json!({"template": null, "schedule": "@daily", "suspend": true, "jobTemplate": job});
     let version = if world.kube.minor_version() < 21 { "batch/v1beta1" } else { "batch/v1" };
     workload(&world, &nightly, (version, "CronJob"), "export", json!({"spec": spec}));
     world.pod_with(&finished, json!({"metadata": {"name": "import"}, "status": {"phase": "Succeeded"}}));
@@ -38,11 +40,11 @@ fn each_idle_volume_says_what_left_it_and_no_sweep_touches_it() {
 
     let report = world.sweep().config(deleting_untracked()).run().exits(0).report();
     for (disk, kind, message, next) in [
-        (&scaled_down, "claim", "StatefulSet shop/db has 2 replicas", "ebs-janitor explain"),
-        (&nightly, "claim", "is between runs", "kubectl describe cronjob/export"),
-        (&finished, "claim", "/import used it, and has finished", "ebs-janitor explain"),
+        (&scaled_down, "claim", "StatefulSet shop/db has 2 replicas", "ebs-janitor discard pvc/"),
+        (&nightly, "claim", "is suspended", "ebs-janitor discard pvc/"),
+        (&finished, "claim", "/import used it, and has finished", "ebs-janitor discard pvc/"),
         (&retained, "retained", "Retain kept the disk", "ebs-janitor discard vol-"),
-        (&unclaimed, "unclaimed", "no claim has bound", "ebs-janitor discard vol-"),
+        (&unclaimed, "unclaimed", "no claim has taken its PV", "ebs-janitor discard vol-"),
         (&leftover, "leftover", "no PV", "ebs-janitor discard vol-"),
     ] {
         let row = report.row(disk);
@@ -58,6 +60,26 @@ fn each_idle_volume_says_what_left_it_and_no_sweep_touches_it() {
     let service = world.service().config(json!({"prices": {"*": 2}})).spawn();
     service.await_metric("ebs_janitor_idle_volumes", &[r#"kind="claim""#], 4.0);
     service.await_metric("ebs_janitor_idle_monthly_cost_dollars", &[r#"kind="retained""#], 1.6);
+}
+
+#[test]
+fn a_statefulset_whose_ordinals_do_not_start_at_zero_wants_the_claims_of_its_pods() {
+    let world = World::new();
+    let [left, wanted] = ["data-db-0", "data-db-5"].map(|name| world.disk().claimed_as("shop", name).bound());
+    let spec = json!({
+        "replicas": 1,
+        "ordinals": {"start": 5},
+        "serviceName": "db",
+        "selector": {"matchLabels": {"app": "db"}},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": world.kube.get(&left.claim)["spec"]}],
+    });
+    let set = workload(&world, &left, ("apps/v1", "StatefulSet"), "db", json!({"spec": spec}));
+    // A control plane that is too old for the field drops it, and its StatefulSet then starts at 0.
+    let starts_at_five = world.kube.get(&set)["spec"]["ordinals"]["start"] == 5;
+
+    let report = world.janitor(&["audit", "-o", "json"]).run().exits(0).report();
+    let is_wanted = |disk| text(&report.row(disk)["message"]).contains("should have a pod");
+    assert_eq!((is_wanted(&wanted), is_wanted(&left)), (starts_at_five, !starts_at_five));
 }
 
 #[test]

@@ -125,7 +125,11 @@ impl Machine {
         let mut kubeconfig: Value = serde_yaml::from_str(&world.service().rights(rights).kubeconfig()).unwrap();
         let cluster = &mut kubeconfig["clusters"][0]["cluster"];
         let authority = BASE64_STANDARD.encode(std::fs::read(text(&cluster["certificate-authority"])).unwrap());
-        *cluster = json!({"server": format!("https://{SERVERS}:6443"), "tls-server-name": "kubernetes", "certificate-authority-data": authority});
+        *cluster = json!({
+            "server": format!("https://{SERVERS}:6443"),
+            "tls-server-name": "kubernetes",
+            "certificate-authority-data": authority,
+        });
         self.put("ebs-janitor/kubeconfig", "600", &kubeconfig.to_string());
         self.put(
             "ebs-janitor/environment",

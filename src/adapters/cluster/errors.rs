@@ -33,15 +33,14 @@ impl Cluster {
                 let problem = "Kubernetes rejected the credentials in the kubeconfig, which may have expired";
                 return Fault::new(Cause::Unauthenticated, problem).fixed_by("renew them");
             }
-            // RBAC's refusals contain the word "cannot". Admission webhooks and Terminating namespaces also answer 403,
-            // but their messages are worded differently.
+            // An admission policy answers 422 by default, and a webhook any code. Asking again changes nothing.
+            ..500 if ADMISSION_REFUSALS.iter().any(|words| status.message.contains(words)) => Cause::Denied,
+            // RBAC's refusals contain the word "cannot". A Terminating namespace also answers 403, in other words.
             403 if status.message.contains(" cannot ") => {
                 let fix = "grant it through RBAC (ebs-janitor doctor lists what is missing)";
                 return Fault::new(Cause::Denied, format!("Kubernetes denied {what}")).fixed_by(fix);
             }
             403 => Cause::Denied,
-            // An admission policy answers 422 by default, and a webhook any code. Asking again changes nothing.
-            ..500 if ADMISSION_REFUSALS.iter().any(|words| status.message.contains(words)) => Cause::Denied,
             404 => Cause::NotFound,
             409 | 410 => Cause::Conflict,
             422 => Cause::Malformed,

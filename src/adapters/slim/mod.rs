@@ -126,11 +126,13 @@ lenient! {
 
     WorkloadSpec {
         replicas: Option<u32>,
+        ordinals: Option<Ordinals>,
         suspend: bool,
         template: Option<Template>,
         job_template: Option<Box<JobTemplate>>,
         volume_claim_templates: Vec<ClaimTemplate>,
     }
+    Ordinals { start: u32 }
     ClaimTemplate { metadata: Reference }
     Template { spec: PodSpec }
     JobTemplate { spec: WorkloadSpec }
@@ -367,6 +369,7 @@ fn workload(kind: Kind, meta: Meta, Raw { spec, status, .. }: Raw<WorkloadSpec, 
             spec.volume_claim_templates.iter().map(|it| format!("{}-{}", it.metadata.name, meta.name())),
         ),
         replicas: spec.replicas,
+        first_ordinal: spec.ordinals.map_or(0, |ordinals| ordinals.start),
         suspended: spec.suspend,
         finished: ["Complete", "Failed"].iter().any(|ending| true_condition(&status.conditions, ending).is_some()),
         ..Workload::new(kind, meta, pod.inline())

@@ -77,8 +77,8 @@ impl Slots {
     }
 
     async fn take(&self) -> Result<SemaphorePermit<'_>, Fault> {
-        let refusal =
-            Fault::new(Cause::Unauthenticated, "its plugin was not run, because others still wait for a login");
+        let problem = "the context's credential plugin was not run, because other plugins still wait for a login";
+        let refusal = Fault::new(Cause::Unauthenticated, problem);
         self.free.acquire().await.map_err(|_| refusal.fixed_by("log in first"))
     }
 

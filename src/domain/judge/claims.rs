@@ -168,7 +168,7 @@ pub(super) fn owned(case: &Case) -> Option<Finding> {
 /// Holds a claim whose workload should have a pod. That pod may be about to start, or a quota may be refusing it.
 pub(super) fn wanted_by_workload(case: &Case) -> Option<Finding> {
     let claim = living_claim(case)?;
-    let set = case.stateful_set_of(claim).filter(|(set, ordinal)| *ordinal < set.replicas.unwrap_or(1));
+    let set = case.stateful_set_of(claim).filter(|(set, ordinal)| set.wants_the_pod(*ordinal));
     let workload = case.workloads_naming(claim).find(|it| it.wants_a_pod()).or(set.map(|(set, _)| set))?;
     let (kind, key) = (workload.kind, &workload.meta.key);
     let finding = Reason::NamedByWorkload.because(format!("{kind:?} {key} should have a pod that uses its claim"));

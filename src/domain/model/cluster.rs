@@ -373,6 +373,8 @@ pub struct Workload {
     /// For a StatefulSet, the names of its replicas' claims without the final `-ORDINAL`.
     pub claim_stems: Vec<Symbol>,
     pub replicas: Option<u32>,
+    /// The ordinal of a StatefulSet's first pod.
+    pub first_ordinal: u32,
     /// The workload is a Job that is Complete or Failed.
     pub finished: bool,
     pub suspended: bool,
@@ -396,6 +398,11 @@ impl Workload {
         }
     }
 
+    /// Whether this StatefulSet should have the pod with this ordinal now.
+    pub fn wants_the_pod(&self, ordinal: u32) -> bool {
+        ordinal.checked_sub(self.first_ordinal).is_some_and(|index| index < self.replicas.unwrap_or(1))
+    }
+
     pub fn new(kind: Kind, meta: Meta, inline: Vec<VolumeId>) -> Self {
         Self {
             kind,
@@ -404,6 +411,7 @@ impl Workload {
             claims: Vec::new(),
             claim_stems: Vec::new(),
             replicas: None,
+            first_ordinal: 0,
             finished: false,
             suspended: false,
         }

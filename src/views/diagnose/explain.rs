@@ -194,8 +194,11 @@ impl<'a> Diagnosis<'a> {
             _ => return format!("{target} does not exist"),
         };
         let elsewhere = some_of(keys.iter().filter(|key| key.name == target.name).map(|key| &key.namespace));
-        let hint =
-            if elsewhere.is_empty() { String::new() } else { format!("; there is one in {elsewhere}, so pass -n") };
+        let hint = if elsewhere.is_empty() {
+            String::new()
+        } else {
+            format!("; that name exists in {elsewhere}, so pass the namespace with -n")
+        };
         format!("{target} does not exist in the namespace {}{hint}", target.key().namespace)
     }
 }

@@ -379,8 +379,8 @@ pub fn without_leader(judge: &Judge, commands: &Commands) -> Option<String> {
     let taken_over = judge.inventory.cluster.pvs.values().filter(|pv| takeover::is_taken_over(pv)).count();
     (taken_over > 0).then(|| {
         format!(
-            "the janitor has taken over {} and no janitor leads, so nothing deletes them until a sweep runs; \
-             if no janitor will run again, run: {}",
+            "the janitor has taken over {} and no janitor leads (none is running with dryRun off), so nothing deletes \
+             them until a sweep runs; if no janitor will run again, run: {}",
             count(taken_over, "PV"),
             commands.command(&Advice::Uninstall)
         )

@@ -111,6 +111,13 @@ fn an_idle_claim_names_what_left_it_and_is_to_be_discarded_unless_that_wants_a_p
 }
 
 #[test]
+fn a_statefulset_wants_its_pods_from_its_first_ordinal_on() {
+    let set = Workload::new(Kind::StatefulSet, meta("shop", "db"), Vec::new());
+    let set = Workload { replicas: Some(2), first_ordinal: 3, ..set };
+    assert_eq!(Vec::from_iter((0..9).filter(|ordinal| set.wants_the_pod(*ordinal))), [3, 4]);
+}
+
+#[test]
 fn the_claim_of_a_job_or_a_cronjob_that_will_run_is_not_idle() {
     assert_eq!(idle_beside(&[(Kind::Job, None, false)]), None);
     assert_eq!(idle_beside(&[(Kind::CronJob, None, false)]), None);

@@ -134,6 +134,6 @@ fn name_that_does_not_exist_says_so() {
     assert!(why(name("vol-0badbeef")).starts_with("vol-0badbeef does not exist in us-east-1"));
     assert_eq!(
         why(Name { namespace: Some("default".into()), ..name("pod/web") }),
-        "pod/web does not exist in the namespace default; there is one in shop, so pass -n"
+        "pod/web does not exist in the namespace default; that name exists in shop, so pass the namespace with -n"
     );
 }
