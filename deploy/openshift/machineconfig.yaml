@@ -27,7 +27,7 @@ spec:
             RemainAfterExit=yes
             Restart=on-failure
             RestartSec=1min
-            Environment=IMAGE=localhost/ebs-janitor:0.1.0
+            Environment=IMAGE=localhost/ebs-janitor:0.2.0
             ExecStart=/usr/bin/podman create --replace --name ebs-janitor-install --authfile /var/lib/kubelet/config.json ${IMAGE}
             ExecStart=/usr/bin/podman cp ebs-janitor-install:/usr/local/bin/ebs-janitor /usr/local/bin/ebs-janitor
             ExecStart=/usr/bin/podman rm ebs-janitor-install
