@@ -146,8 +146,8 @@ impl Scene {
         self.discarding_on(&DiscardOptions::default())
     }
 
-    pub fn discarding_on(mut self, terms: &DiscardOptions) -> Self {
-        self.policy.order = self.judge().order_to_discard(&[volume_id(1)].into(), &Default::default(), "sre", terms);
+    pub fn discarding_on(mut self, options: &DiscardOptions) -> Self {
+        self.policy.order = self.judge().order_to_discard(&[volume_id(1)].into(), &Default::default(), "sre", options);
         self
     }
 

@@ -27,7 +27,7 @@ pub struct Request<'a> {
     pub targets: &'a [Name],
     /// The namespace to which `--idle-for` is limited.
     pub namespace: Option<&'a str>,
-    pub terms: DiscardOptions,
+    pub options: DiscardOptions,
     pub by: String,
     pub config: Config,
     /// Every context of the kubeconfig.
@@ -112,7 +112,7 @@ impl Request<'_> {
                 problems.join("; ")
             ),
         }
-        if (self.terms.covers_account() || !others.is_empty())
+        if (self.options.covers_account() || !others.is_empty())
             && let Err(problems) = self.prepare_ownerless(&others, &mut preparation).await
         {
             preparation.problems.extend(problems);
@@ -128,7 +128,7 @@ impl Request<'_> {
     }
 
     fn needs_cluster(&self) -> bool {
-        self.terms.idle_for.is_some() || self.targets.iter().any(|name| name.kind != ObjectKind::Volume)
+        self.options.idle_for.is_some() || self.targets.iter().any(|name| name.kind != ObjectKind::Volume)
     }
 
     /// The policy for judging with these options, before any volume is in the order.
@@ -138,7 +138,10 @@ impl Request<'_> {
         if !has_cluster {
             config.cluster_name = None;
         }
-        Policy { order: Order::Discard(Discard { terms: self.terms.clone(), ..Discard::default() }), ..config.into() }
+        Policy {
+            order: Order::Discard(Discard { options: self.options.clone(), ..Discard::default() }),
+            ..config.into()
+        }
     }
 
     async fn list(&self, readers: Readers) -> Result<(Observer, Inventory), Vec<String>> {
@@ -168,7 +171,7 @@ impl Request<'_> {
             volumes,
             with_claim,
             &self.by,
-            &self.terms,
+            &self.options,
         );
         Batch { shown: Policy { order, ..policy }, inventory, readers }
     }
@@ -183,7 +186,7 @@ impl Request<'_> {
         let Targets { mut own, mut with_claim, others, missing, refusals } =
             Judge::new(&inventory, &self.policy(true), inventory.listed_at).resolve_targets(self.targets);
         preparation.problems.extend(refusals);
-        if let Some(span) = self.terms.idle_for {
+        if let Some(span) = self.options.idle_for {
             if let Some(name) = self.namespace.filter(|name| !inventory.cluster.namespaces.contains_key(*name)) {
                 preparation.problems.push(format!("namespace/{name} does not exist; check --context"));
             }
@@ -250,7 +253,7 @@ impl Request<'_> {
 
         let account_observer = Observer::new(account.clone(), self.pacer.clone(), None);
         let named = account_observer.volumes_among(ids).await.map_err(fail)?;
-        let is_needed = |context: &&Context| !is_asked(context) && needs_context(&named, &self.terms, context);
+        let is_needed = |context: &&Context| !is_asked(context) && needs_context(&named, &self.options, context);
         answers.extend(self.reach(self.contexts.iter().filter(is_needed)).await);
 
         let mut contacts = self.contacts(&answers);
@@ -270,13 +273,13 @@ impl Request<'_> {
         let missing = Vec::from_iter(missing.iter().map(|id| Name::new(ObjectKind::Volume, id)));
         explain_missing(&missing, &observer, None, preparation).await.map_err(fail)?;
 
-        if let Some(name) = &self.terms.teardown {
+        if let Some(name) = &self.options.teardown {
             let teardown = Judge::new(&inventory, &self.policy(false), inventory.listed_at).teardown_of(name);
             let teardown = teardown.map_err(|why| vec![why])?;
             volumes = teardown.volumes;
             preparation.notes.extend(teardown.notes);
         }
-        if self.terms.covers_account() || !volumes.is_empty() {
+        if self.options.covers_account() || !volumes.is_empty() {
             preparation.batches.push(self.batch(&volumes, &BTreeSet::new(), inventory, observer.readers));
         }
         Ok(())
@@ -307,9 +310,9 @@ impl Request<'_> {
         // If two contexts lead to one cluster, only the first is read. Contexts that are vouched for go last, because a
         // failure to read them is ignored.
         let mut answers = Vec::from_iter(answers);
-        answers.sort_by_key(|(context, _)| self.terms.vouches_for(&context.name));
+        answers.sort_by_key(|(context, _)| self.options.vouches_for(&context.name));
         for (context, answer) in answers {
-            let is_vouched_for = self.terms.vouches_for(&context.name);
+            let is_vouched_for = self.options.vouches_for(&context.name);
             let contact = |cluster: &Rc<_>| Contact {
                 context: Context::clone(context),
                 cluster: Rc::clone(cluster),

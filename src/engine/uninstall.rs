@@ -50,9 +50,9 @@ impl Uninstall<'_> {
         let unmarking = Planner::new(&judge).unmarking(&handed_back.returned.iter().cloned().collect());
 
         if let Some(gate) = gate {
-            for (volume, place) in &unmarking.volumes {
+            for (volume, mark_location) in &unmarking.volumes {
                 let writer = self.writer(gate, vec![volume.clone()]);
-                let result = self.retry(async || writer.unmark(place.clone()).await).await;
+                let result = self.retry(async || writer.unmark(mark_location.clone()).await).await;
                 handed_back.problems.extend(result.err().map(|why| format!("{volume} keeps its mark: {why}")));
             }
             for record in &unmarking.records {

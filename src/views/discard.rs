@@ -68,7 +68,7 @@ impl DiscardReport {
 
     /// Adds the report of one run, or of one dry run. A volume that stays is a problem, unless the order is meant to
     /// leave such volumes: an order that does not name its volumes leaves some by design.
-    pub fn add(&mut self, report: Report, terms: &DiscardOptions) {
+    pub fn add(&mut self, report: Report, options: &DiscardOptions) {
         for row in &report.volumes {
             let why = match (row.outcome, &row.finding.next) {
                 (Some(outcome), _) if outcome.is_success() && pv_stays(row) => {
@@ -92,7 +92,7 @@ impl DiscardReport {
             };
             match row.finding.reason {
                 Reason::Cleared | Reason::Deleting => self.notes.push(format!("{}: {why}", row.facts.id)),
-                reason if reason.is_left_by_design(terms) && row.outcome.is_none() => {
+                reason if reason.is_left_by_design(options) && row.outcome.is_none() => {
                     self.notes.push(format!("{} is left: {why}", row.facts.id));
                 }
                 Reason::Unreadable if !report.problems.is_empty() => {}

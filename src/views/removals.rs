@@ -87,8 +87,9 @@ impl Removals {
     pub fn write_table(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
         self.summary.write(out)?;
         let first_of_newest = if all { 0 } else { self.removals.len().saturating_sub(MOST_ROWS) };
-        let is_shown =
-            |(place, item): &(usize, &RemovalRow)| *place >= first_of_newest || item.forced || item.failure.is_some();
+        let is_shown = |(position, item): &(usize, &RemovalRow)| {
+            *position >= first_of_newest || item.forced || item.failure.is_some()
+        };
         let shown = Vec::from_iter(self.removals.iter().enumerate().filter(is_shown).map(|(_, item)| item));
         let header = ["TIME", "VOLUME", "CLAIM", "SIZE", "OUTCOME", "SNAPSHOT", "BY"];
         let lines = columns(header, shown.iter().map(|item| item.cells()));

@@ -18,7 +18,7 @@ fn row<'a>(report: &'a Value, disk: &Disk) -> &'a Value {
 }
 
 /// Adds a snapshot that is a week old and has 100 GiB of written blocks.
-fn add_snapshot(world: &World, of: &Disk, tags: &[(&str, &str)]) -> SnapshotId {
+pub fn add_snapshot(world: &World, of: &Disk, tags: &[(&str, &str)]) -> SnapshotId {
     let mut account = world.ec2.account();
     let snapshot = Snapshot {
         id: account.new_id("snap"),

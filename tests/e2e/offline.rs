@@ -7,6 +7,7 @@ use std::{
 };
 
 use crate::{
+    bill::add_snapshot,
     harness::*,
     saved::{Saved, audit_command, audit_of, finish, list},
 };
@@ -127,6 +128,41 @@ fn real_kubectl_and_aws_cli_give_the_verdicts_of_a_live_audit_and_nothing_is_cal
 }
 
 #[test]
+fn saved_snapshots_are_reported_and_are_waste_only_beside_the_clusters_snapshot_contents() {
+    let world = World::new();
+    let disk = world.disk().bound();
+    let [leaked, named] =
+        ["snapshot-1", "snapshot-2"].map(|name| add_snapshot(&world, &disk, &[("CSIVolumeSnapshotName", name)]));
+    let commands = sample().audit(JSON).json()["offline"]["collectWith"].take();
+    elements(&commands).iter().for_each(|command| shell(&world, text(command)));
+    shell(&world, "aws ec2 describe-snapshots --owner-ids self --output json > snapshots.json");
+    let content = json!({
+        "apiVersion": "snapshot.storage.k8s.io/v1",
+        "kind": "VolumeSnapshotContent",
+        "metadata": {"name": "snapcontent-2"},
+        "spec": {"driver": "ebs.csi.aws.com", "source": {"volumeHandle": disk.id.as_str()}},
+        "status": {"snapshotHandle": named.as_str()},
+    });
+    fs::write(world.folder.join("contents.json"), list(&[content]).to_string()).unwrap();
+
+    let audit_with = |more: &[&str]| {
+        let names = [&["volumes.json", "instances.json", "cluster.json"], more].concat();
+        let paths = Vec::from_iter(names.iter().map(|name| world.folder.join(name).display().to_string()));
+        world.audit().args(&["--from"]).args(&Vec::from_iter(paths.iter().map(String::as_str))).run().exits(0).json()
+    };
+    let kind_of = |report: &Value, id: &str| {
+        elements(&report["snapshots"]).iter().find(|it| it["id"] == id).map(|it| text(&it["kind"]).to_owned())
+    };
+    let partial = audit_with(&["snapshots.json"]);
+    assert_eq!(kind_of(&partial, leaked.as_str()).as_deref(), Some("unknown"));
+    assert_eq!(partial["snapshotWaste"]["snapshots"], 0);
+
+    let whole = audit_with(&["snapshots.json", "contents.json"]);
+    assert_eq!(kind_of(&whole, leaked.as_str()).as_deref(), Some("unreferenced"));
+    assert_eq!(whole["snapshotWaste"]["snapshots"], 1, "{}", whole["snapshots"]);
+}
+
+#[test]
 fn what_real_kubectl_and_aws_cli_print_with_the_wrong_flags_is_refused_by_its_cause() {
     let world = World::new();
     (0..3).for_each(|_| drop(world.orphan()));
@@ -232,7 +268,7 @@ fn what_is_no_listing_is_refused_with_its_cause() {
         (forbidden.as_bytes(), "error"),
         (after_a_listing.as_bytes(), "error"),
         (b"persistentvolume/a\npersistentvolume/b\n", "not what kubectl get"),
-        (br#"{"Snapshots": []}"#, "not what kubectl get"),
+        (br#"{"Images": []}"#, "not what kubectl get"),
         (br#"{"kind": "Status", "code": 403}"#, "API server's error"),
         (br#"{"Volumes": [{"VolumeId": "vol-00000001"}]}"#, "entry 1 of Volumes: missing field"),
         (br#"{"items": [{"kind": "Pod", "metadata": {"name": "a"}, "spec": 1}]}"#, "entry 1 of items: Pod a"),

@@ -148,7 +148,7 @@ pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result
         return Err(Failure::Usage("it is not clear which region is meant; pass --region".into()));
     }
     let home = home.and_then(Result::ok);
-    let terms = &request.terms;
+    let options = &request.options;
     let show = |batch: Batch| {
         let commands = match &home {
             Some(session) if batch.inventory.has_cluster => session.commands(global),
@@ -160,7 +160,7 @@ pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result
     let mut outcome = DiscardReport::new(global.dry_run, problems, notes);
 
     if global.dry_run || shown.iter().any(|shown| shown.preview.pause.is_some()) {
-        shown.into_iter().for_each(|shown| outcome.add(shown.preview, terms));
+        shown.into_iter().for_each(|shown| outcome.add(shown.preview, options));
     } else {
         if !args.yes {
             confirm(&shown, &outcome.notes, args.expired_snapshots)?;
@@ -178,7 +178,7 @@ pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result
             let shown_before = preview.volumes.len();
             preview.volumes.retain(|row| !is_ordered(&policy, row));
             let has_work = preview.volumes.len() < shown_before || batch.has_upkeep();
-            outcome.add(preview, terms);
+            outcome.add(preview, options);
             if has_work && !stop.is_cancelled() {
                 let writers = match &home {
                     Some(session) if batch.inventory.has_cluster => session.writers(journal.clone()),
@@ -196,7 +196,7 @@ pub async fn run(global: &Global, args: DiscardArgs, bar: ProgressBar) -> Result
                 if let Some(session) = &home {
                     report.leader = session.leadership(&config).await.holder().cloned();
                 }
-                outcome.add(report, terms);
+                outcome.add(report, options);
             }
         }
         if let Some(notifier) = notifier {
@@ -257,7 +257,7 @@ async fn request<'a>(
     Ok(Request {
         targets: &args.targets,
         namespace: args.namespace.as_deref(),
-        terms: DiscardOptions {
+        options: DiscardOptions {
             teardown: args.cluster.clone(),
             unrelated: args.unrelated.clone(),
             is_gone: args.gone,

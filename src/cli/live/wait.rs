@@ -76,7 +76,7 @@ struct Conclusion<'a> {
     target: &'a Name,
     done: bool,
     #[serde(flatten)]
-    outlook: &'a WaitStatus,
+    status: &'a WaitStatus,
 }
 
 /// Reads the target and its volumes, and says what still exists.
@@ -126,7 +126,7 @@ pub async fn run(global: &Global, args: WaitArgs) -> Result<(), Failure> {
     let target = &poller.target;
     let done = wait_status.remaining.is_empty();
     print(|out| match global.output {
-        Format::Json => write_json(out, &Conclusion { schema_version: 1, target, done, outlook: &wait_status }),
+        Format::Json => write_json(out, &Conclusion { schema_version: 1, target, done, status: &wait_status }),
         _ => wait_status.write_table(out, target),
     })?;
     if done {
@@ -193,7 +193,7 @@ impl Poller {
                 return Err(fault);
             }
         }
-        Ok(self.waiter.outlook(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
+        Ok(self.waiter.status(&Judge::new(&self.inventory, &self.policy, Timestamp::now())))
     }
 
     async fn read_cluster(&mut self) -> Result<(), Fault> {

@@ -21,20 +21,20 @@ pub enum ClusterStatus {
 }
 
 /// The status of every cluster that a volume, a snapshot, a live instance, a VPC, EKS or the order names.
-pub fn cluster_statuses(inventory: &Inventory, terms: &DiscardOptions) -> BTreeMap<String, ClusterStatus> {
+pub fn cluster_statuses(inventory: &Inventory, options: &DiscardOptions) -> BTreeMap<String, ClusterStatus> {
     let no_census = Census::default();
     let census = inventory.others.census.as_deref().unwrap_or(&no_census);
     let evidence = Evidence::gather(inventory, census);
     let on_volumes = inventory.account.current_volumes().flat_map(|volume| tags::clusters_named(&volume.tags));
     let alive = evidence.live_hosts.keys().copied().chain(census.in_eks.iter().map(String::as_str));
     let with_vpc = census.vpcs.keys().map(String::as_str);
-    let mut names = BTreeSet::from_iter(on_volumes.chain(alive).chain(with_vpc).chain(terms.teardown.as_deref()));
+    let mut names = BTreeSet::from_iter(on_volumes.chain(alive).chain(with_vpc).chain(options.teardown.as_deref()));
     names.extend(inventory.advisory.other_snapshots().iter().filter_map(|snapshot| snapshot.cluster.as_deref()));
-    if terms.is_expiry {
+    if options.is_expiry {
         let snapshots = inventory.account.snapshots.values().flatten();
         names.extend(snapshots.flat_map(|snapshot| &snapshot.cluster_names).map(|name| name.as_str()));
     }
-    names.into_iter().map(|name| (name.to_owned(), evidence.status_of(name, terms))).collect()
+    names.into_iter().map(|name| (name.to_owned(), evidence.status_of(name, options))).collect()
 }
 
 /// The inventory's signs of life, by the name of the cluster.
@@ -58,7 +58,7 @@ struct Evidence<'a> {
 /// A cluster that was read and may be in this account and region, with the names that it may have.
 struct LocalCluster<'a> {
     /// The cluster's index in `Neighbours::read`.
-    place: usize,
+    position: usize,
     /// The cluster names in the tags of its Nodes' instances.
     on_nodes: BTreeSet<&'a str>,
     /// The cluster names in the tags of its PVs' volumes.
@@ -105,14 +105,14 @@ impl<'a> Evidence<'a> {
                 }
             }
         }
-        for (place, on_volumes) in on_volumes.into_iter().enumerate() {
-            let identity = &neighbours.read[place].identity;
+        for (position, on_volumes) in on_volumes.into_iter().enumerate() {
+            let identity = &neighbours.read[position].identity;
             // A virtual cluster shows its host's Nodes, and says nothing of the host's volumes.
             if !identity.is_virtual && evidence.may_be_here(&identity.instances) {
                 evidence.nodes.extend(&identity.instances);
                 let on_nodes = evidence.names_on(&identity.instances);
-                let is_surely_here = !identity.instances.is_empty() || with_pvs_here.contains(&place);
-                evidence.local.push(LocalCluster { place, on_nodes, on_volumes, is_surely_here });
+                let is_surely_here = !identity.instances.is_empty() || with_pvs_here.contains(&position);
+                evidence.local.push(LocalCluster { position, on_nodes, on_volumes, is_surely_here });
             }
         }
         evidence
@@ -128,18 +128,18 @@ impl<'a> Evidence<'a> {
         hosts.flat_map(|host| &host.clusters).map(|name| name.as_str()).collect()
     }
 
-    fn status_of(&self, name: &str, terms: &DiscardOptions) -> ClusterStatus {
+    fn status_of(&self, name: &str, options: &DiscardOptions) -> ClusterStatus {
         if let Some(proof) = self.proof_of_life(name) {
             return match (self.surely_read_as(name), self.sign_of_second_cluster(name)) {
-                (Some(place), None) => ClusterStatus::Read(place),
+                (Some(position), None) => ClusterStatus::Read(position),
                 (Some(_), Some(sign)) => ClusterStatus::Unread(sign),
                 (None, _) => ClusterStatus::Unread(proof),
             };
         }
-        if let Some(place) = self.perhaps_read_as(name) {
-            return ClusterStatus::Read(place);
+        if let Some(position) = self.perhaps_read_as(name) {
+            return ClusterStatus::Read(position);
         }
-        if let Some(doubt) = self.doubt_from_contexts(name, terms) {
+        if let Some(doubt) = self.doubt_from_contexts(name, options) {
             return ClusterStatus::Unread(doubt);
         }
         if !self.census.is_complete {
@@ -147,8 +147,8 @@ impl<'a> Evidence<'a> {
                 "without a list of EKS clusters and of VPCs, no cluster counts as gone".into(),
             );
         }
-        match self.sign_of_life(name, terms) {
-            Some(sign) if !terms.is_gone => ClusterStatus::Dormant(sign),
+        match self.sign_of_life(name, options) {
+            Some(sign) if !options.is_gone => ClusterStatus::Dormant(sign),
             _ => ClusterStatus::Gone,
         }
     }
@@ -168,13 +168,13 @@ impl<'a> Evidence<'a> {
         let is_only_on_nodes = !self.census.in_eks.contains(name) && hosts.iter().all(|id| self.nodes.contains(id));
         let is_match = |local: &&LocalCluster| match local.on_nodes.len() {
             0 => {
-                let context = &self.neighbours.read[local.place].context;
+                let context = &self.neighbours.read[local.position].context;
                 hosts.is_empty() && context.has_name(name) && (local.is_surely_here || context.is_in(self.region))
             }
             1 => local.on_nodes.contains(name),
             _ => local.on_nodes.contains(name) && is_only_on_nodes,
         };
-        self.local.iter().find(is_match).map(|local| local.place)
+        self.local.iter().find(is_match).map(|local| local.position)
     }
 
     /// The index of a read cluster that may be this cluster. The match is loose, because a wrong match only keeps
@@ -182,10 +182,10 @@ impl<'a> Evidence<'a> {
     fn perhaps_read_as(&self, name: &str) -> Option<usize> {
         let may_match = |local: &&LocalCluster| {
             local.on_nodes.contains(name)
-                || self.neighbours.read[local.place].context.has_name(name)
+                || self.neighbours.read[local.position].context.has_name(name)
                 || (local.on_nodes.is_empty() && local.on_volumes.contains(name))
         };
-        self.local.iter().find(may_match).map(|local| local.place)
+        self.local.iter().find(may_match).map(|local| local.position)
     }
 
     /// Evidence that a second cluster has the same name: running instances that have the name's tag and provisioned
@@ -204,13 +204,13 @@ impl<'a> Evidence<'a> {
     }
 
     /// A context that answers, but that could not be read, may be this cluster's.
-    fn doubt_from_contexts(&self, name: &str, terms: &DiscardOptions) -> Option<String> {
+    fn doubt_from_contexts(&self, name: &str, options: &DiscardOptions) -> Option<String> {
         let answering = self.neighbours.unread.iter().filter(|unread| unread.why == NotRead::Incomplete);
         answering.filter(|unread| self.may_be_here(&unread.instances)).find_map(|unread| {
             let (context, on_nodes) = (&unread.context.name, self.names_on(&unread.instances));
             if unread.context.has_name(name) || on_nodes.contains(name) {
                 Some(format!("its context {context} answers, but could not be read"))
-            } else if on_nodes.is_empty() && !unread.instances.is_empty() && !terms.vouches_for(context) {
+            } else if on_nodes.is_empty() && !unread.instances.is_empty() && !options.vouches_for(context) {
                 Some(format!("the context {context}, whose nodes name no cluster, answers but could not be read"))
             } else {
                 None
@@ -219,7 +219,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Weak evidence that the cluster still exists. It makes the cluster dormant, unless the person gives `--gone`.
-    fn sign_of_life(&self, name: &str, terms: &DiscardOptions) -> Option<String> {
+    fn sign_of_life(&self, name: &str, options: &DiscardOptions) -> Option<String> {
         let is_its_context = |unread: &&UnreadContext| {
             unread.why != NotRead::Incomplete && unread.context.has_name(name) && !unread.context.is_of_eks()
         };
@@ -232,7 +232,8 @@ impl<'a> Evidence<'a> {
             Some(format!("it has the etcd disk {disk}"))
         } else {
             let host = self.users_of_disks.get(name)?.iter().find(|id| self.may_be_an_untagged_node(id))?;
-            let context = &self.neighbours.unread.iter().find(|it| !terms.vouches_for(&it.context.name))?.context.name;
+            let context =
+                &self.neighbours.unread.iter().find(|it| !options.vouches_for(&it.context.name))?.context.name;
             Some(format!("one of its disks is attached to {host}, which may be a node of the unread context {context}"))
         }
     }

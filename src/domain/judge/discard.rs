@@ -171,7 +171,7 @@ impl Case<'_> {
         if !self.judge.inventory.others.census.as_ref().is_some_and(|census| census.is_complete) {
             return Err(Reason::Unreadable.because("it is not known which clusters are alive"));
         }
-        let is_teardown = self.judge.policy.order.terms().teardown.is_some();
+        let is_teardown = self.judge.policy.order.options().teardown.is_some();
         let has = |key| is_teardown && volume.tags.contains_key(key);
         Err(match owner {
             Owner::Unread { name, evidence } => Reason::ClusterAlive

@@ -43,7 +43,7 @@ impl<'a> Case<'a> {
         match class {
             _ if self.is_claim_going() => None,
             Class::ExpiredClaim => self.expires_after().ok().flatten(),
-            Class::DiscardedClaim => self.judge.policy.order.terms().idle_for,
+            Class::DiscardedClaim => self.judge.policy.order.options().idle_for,
             _ => None,
         }
     }

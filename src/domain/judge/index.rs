@@ -117,10 +117,10 @@ impl<K: Hash + Ord, T> Groups<K, T> {
                 Ok(_) if group.len() == 1 => {
                     self.0.remove(&key);
                 }
-                Ok(place) => {
-                    group.remove(place);
+                Ok(position) => {
+                    group.remove(position);
                 }
-                Err(place) => group.insert(place, value.clone()),
+                Err(position) => group.insert(position, value.clone()),
             }
         }
     }

@@ -109,7 +109,7 @@ impl<'a> Judge<'a> {
 
     /// The status of each of the account's clusters, by cluster name.
     pub fn cluster_statuses(&self) -> &BTreeMap<String, ClusterStatus> {
-        self.cluster_statuses.get_or_init(|| clusters::cluster_statuses(self.inventory, self.policy.order.terms()))
+        self.cluster_statuses.get_or_init(|| clusters::cluster_statuses(self.inventory, self.policy.order.options()))
     }
 
     /// Why this run fails: it is set to delete untracked volumes and has found some, but a doubt forbids deleting any.

@@ -125,8 +125,8 @@ impl Judge<'_> {
         let (owned, shared): (Vec<_>, Vec<_>) =
             tagged.partition(|volume| tags::clusters_marked(&volume.tags, "owned").any(|owner| owner == name));
         match &self.cluster_statuses()[name] {
-            ClusterStatus::Read(place) => {
-                let context = &self.inventory.others.neighbours.read[*place].context.name;
+            ClusterStatus::Read(position) => {
+                let context = &self.inventory.others.neighbours.read[*position].context.name;
                 return Err(format!("cluster {name} is alive in {region}: the context {context} answers for it"));
             }
             ClusterStatus::Unread(evidence) => return Err(format!("cluster {name} is alive in {region}: {evidence}")),
@@ -162,8 +162,8 @@ impl Judge<'_> {
     /// Whether `discard --cluster` would take at least one volume of this cluster, and would leave others only by
     /// design.
     pub fn would_accept_teardown_of(&self, name: &str) -> bool {
-        let terms = DiscardOptions { teardown: Some(name.into()), ..DiscardOptions::default() };
-        let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..self.policy.clone() };
+        let options = DiscardOptions { teardown: Some(name.into()), ..DiscardOptions::default() };
+        let policy = Policy { order: Order::Discard(Discard { options, ..Discard::default() }), ..self.policy.clone() };
         let judge = Judge::indexed(self.inventory, &self.index, &policy, self.now);
         let Ok(teardown) = judge.teardown_of(name) else { return false };
         let refusals = Vec::from_iter(teardown.volumes.iter().filter_map(|id| judge.case(id).refusal_of_discard()));
@@ -185,12 +185,12 @@ impl Judge<'_> {
         volumes: &BTreeSet<VolumeId>,
         with_claim: &BTreeSet<VolumeId>,
         by: &str,
-        terms: &DiscardOptions,
+        options: &DiscardOptions,
     ) -> Order {
         let class = |id| if with_claim.contains(id) { Class::DiscardedClaim } else { Class::Discarded };
         let consent = |id| Consent::Given { binding: self.case(id).binding(class(id)) };
         let volumes = volumes.iter().map(|id| (id.clone(), consent(id))).collect();
-        Order::Discard(Discard { by: by.into(), volumes, with_claim: with_claim.clone(), terms: terms.clone() })
+        Order::Discard(Discard { by: by.into(), volumes, with_claim: with_claim.clone(), options: options.clone() })
     }
 
     /// The order that the person agrees to after seeing this judge's verdicts. Only a volume that was shown with an
@@ -213,12 +213,12 @@ impl Judge<'_> {
 
 /// Whether a discard of these volumes, which belong to no live cluster, must read this context even though the person
 /// did not ask for it.
-pub fn needs_context(volumes: &[Volume], terms: &DiscardOptions, context: &Context) -> bool {
+pub fn needs_context(volumes: &[Volume], options: &DiscardOptions, context: &Context) -> bool {
     let mut tags_of_volumes = volumes.iter().map(|volume| &volume.tags);
-    terms.teardown.as_ref().is_some_and(|name| context.has_name(name))
+    options.teardown.as_ref().is_some_and(|name| context.has_name(name))
         || tags_of_volumes.any(|tags| {
             tags::clusters_named(tags).any(|name| context.has_name(name))
-                || (tags::is_unattributed(tags) && !terms.vouches_for(&context.name))
+                || (tags::is_unattributed(tags) && !options.vouches_for(&context.name))
         })
 }
 
@@ -271,9 +271,9 @@ impl Case<'_> {
 
 impl Reason {
     /// Whether a discard with these options is meant to leave such a volume, so that this is no failure.
-    pub fn is_left_by_design(self, terms: &DiscardOptions) -> bool {
-        (terms.teardown.is_some() && self.is_left_by_teardown())
-            || (terms.idle_for.is_some() && self.is_hold() && self != Self::NoWitness)
+    pub fn is_left_by_design(self, options: &DiscardOptions) -> bool {
+        (options.teardown.is_some() && self.is_left_by_teardown())
+            || (options.idle_for.is_some() && self.is_hold() && self != Self::NoWitness)
     }
 
     /// Whether `discard --cluster` leaves such a volume by design, so that this is no failure.

@@ -129,7 +129,7 @@ impl Judge<'_> {
     /// whose volumes would be discarded. `is_unattributed` says that the volume names no cluster, so that it may belong
     /// to any context.
     pub(super) fn require_all_read(&self, gone: &[&str], is_unattributed: bool) -> Result<(), Finding> {
-        let options = self.policy.order.terms();
+        let options = self.policy.order.options();
         let may_have_a_pv = |unread: &&UnreadContext| match unread.why {
             NotRead::NotAsked => is_unattributed,
             // The gone cluster's own context is expected to be silent. That silence is accepted if the person says that

@@ -15,7 +15,7 @@ impl Judge<'_> {
         if self.inventory.has_cluster {
             return self.inventory.cluster_uid() == Some(&snapshot.cluster_uid);
         }
-        let options = self.policy.order.terms();
+        let options = self.policy.order.options();
         let is_torn_down = |name: &String| snapshot.cluster_names.iter().any(|other| other == name.as_str());
         (options.is_expiry || options.teardown.as_ref().is_some_and(is_torn_down)) && self.is_of_gone_cluster(snapshot)
     }

@@ -31,7 +31,7 @@ impl Assessment<'_> {
 
 impl Planner<'_> {
     /// The changes that the inventory shows for the removals under way, and that their history entries do not have yet.
-    pub(super) fn developments(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, RemovalEvent)> {
+    pub(super) fn removal_events(&self, settled: Option<&Settlement>) -> Vec<(VolumeId, RemovalEvent)> {
         let judge = self.judge;
         let account = &self.judge.inventory.account;
         let event_of = |removal: &Removal| {

@@ -24,9 +24,9 @@ impl<'a> Planner<'a> {
             return None;
         }
         let settled = if is_whole { self.settlement() } else { None };
-        let developments = self.developments(settled.as_ref());
+        let removal_events = self.removal_events(settled.as_ref());
         if !self.judge.policy.order.tends_cluster() {
-            let change = StateChange { settled: Some(settled?), developments, ..StateChange::default() };
+            let change = StateChange { settled: Some(settled?), removal_events, ..StateChange::default() };
             return Some(update(change, "the volumes that are gone, or that stay after all"));
         }
         let terminated = self.newly_terminated();
@@ -37,7 +37,7 @@ impl<'a> Planner<'a> {
             unexpedited: spent.map(|(id, _)| id.clone()).collect(),
             retained: self.untaggable(recall),
             settled,
-            developments,
+            removal_events,
             published: self.unpublished(),
         };
         if change != StateChange::default() {
@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
         }
         idle.sort_by_key(|(_, terminated)| terminated.seen);
         let going =
-            idle.into_iter().enumerate().filter(|(place, (_, terminated))| *place < excess || is_old(terminated));
+            idle.into_iter().enumerate().filter(|(position, (_, terminated))| *position < excess || is_old(terminated));
         going.map(|(_, (id, _))| id.clone()).collect()
     }
 

@@ -245,7 +245,7 @@ pub struct StateChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled: Option<Settlement>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub developments: Vec<(VolumeId, RemovalEvent)>,
+    pub removal_events: Vec<(VolumeId, RemovalEvent)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<(Publisher, Published)>,
 }
@@ -259,7 +259,7 @@ impl StateChange {
         if let Some(settlement) = &self.settled {
             state.savings.settle(settlement);
         }
-        for (volume, development) in self.developments.iter() {
+        for (volume, development) in self.removal_events.iter() {
             state.history.note(volume, development);
         }
         state.settings.entries.extend(self.published.clone());

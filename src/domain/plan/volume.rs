@@ -36,7 +36,7 @@ pub struct Assessment<'a> {
 }
 
 impl Assessment<'_> {
-    pub fn place(&self) -> MarkLocation {
+    pub fn mark_location(&self) -> MarkLocation {
         marks::home(&self.case)
     }
 
@@ -347,7 +347,7 @@ fn stray_marks(assessment: &Assessment, is_held_up: bool) -> Option<Step> {
     let mut places = marks::places(&assessment.case);
     let will_be_replaced = assessment.verdict.action != Action::None && !is_held_up;
     if !places.is_empty() && (assessment.mark.is_some() || will_be_replaced) {
-        let home = assessment.place();
+        let home = assessment.mark_location();
         let is_warned = assessment.verdict.class == Some(Class::ExpiredClaim);
         places.retain(|it| *it != home && !(is_warned && matches!(it, MarkLocation::Warning(_))));
     }

@@ -35,7 +35,7 @@ pub struct Discard {
     pub volumes: BTreeMap<VolumeId, Consent>,
     /// The volumes that the person named by their claim. Those claims are deleted too.
     pub with_claim: BTreeSet<VolumeId>,
-    pub terms: DiscardOptions,
+    pub options: DiscardOptions,
 }
 
 /// What the person has agreed to for one volume.
@@ -108,8 +108,8 @@ impl Order {
         }
     }
 
-    pub fn terms(&self) -> &DiscardOptions {
-        self.discard().map_or(&NO_TERMS, |discard| &discard.terms)
+    pub fn options(&self) -> &DiscardOptions {
+        self.discard().map_or(&NO_TERMS, |discard| &discard.options)
     }
 
     /// Whether the run may act on this volume, which is or was for these claims.

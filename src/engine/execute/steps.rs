@@ -230,7 +230,7 @@ impl Steps<'_, Destructive> {
         let is_stored = self.target.carries_mark || self.mark().last.is_none();
         self.start().await?;
         // The Recycle Bin brings a volume back with its tags, so a mark that is a tag is removed before the delete.
-        let tag = self.target.place.clone().filter(|location| matches!(location, MarkLocation::Tag(_)));
+        let tag = self.target.mark_location.clone().filter(|location| matches!(location, MarkLocation::Tag(_)));
         if let Some(location) = tag.clone() {
             self.report(Fact::MarkUntagged(self.mark().clone()));
             if is_stored {
@@ -411,7 +411,9 @@ impl<K: WriteKind> Steps<'_, K> {
     }
 
     pub(super) async fn store(&mut self, mark: Mark) -> Result<(), Halt> {
-        self.writer.set_mark(self.target.place.clone().expect("only volumes are marked"), Some(mark.text())).await?;
+        self.writer
+            .set_mark(self.target.mark_location.clone().expect("only volumes are marked"), Some(mark.text()))
+            .await?;
         self.report(Fact::MarkStored(mark.clone()));
         self.target.mark = Some(mark);
         Ok(())
@@ -447,7 +449,7 @@ impl<K: WriteKind> Steps<'_, K> {
     }
 
     fn post_on_pv(&self, reason: &'static str, warning: bool, message: &str) {
-        if let Some(MarkLocation::Pv(pv)) = &self.target.place {
+        if let Some(MarkLocation::Pv(pv)) = &self.target.mark_location {
             self.post(pv, reason, warning, message);
         }
     }

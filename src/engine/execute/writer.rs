@@ -55,8 +55,8 @@ impl<'a, K: WriteKind> Writer<'a, K> {
         self.in_ec2(CloudChange::CreateTags { resources, key: key.into(), value: value.to_string() }).await.map(drop)
     }
 
-    pub(super) async fn set_mark(&self, place: MarkLocation, mark: Option<String>) -> Result<(), Halt> {
-        let (volume, key) = match place {
+    pub(super) async fn set_mark(&self, mark_location: MarkLocation, mark: Option<String>) -> Result<(), Halt> {
+        let (volume, key) = match mark_location {
             MarkLocation::Pv(pv) => return self.in_kubernetes(ClusterChange::Annotate { pv, mark }).await.map(drop),
             MarkLocation::Warning(claim) => return self.warn_claim(claim, None).await,
             MarkLocation::Tag(volume) => (volume, tags::MARK),
@@ -115,8 +115,8 @@ impl Writer<'_, DrillWrite> {
 }
 
 impl Writer<'_, OrderedWrite> {
-    pub async fn unmark(&self, place: MarkLocation) -> Result<(), Halt> {
-        self.set_mark(place, None).await
+    pub async fn unmark(&self, mark_location: MarkLocation) -> Result<(), Halt> {
+        self.set_mark(mark_location, None).await
     }
 
     pub async fn unmark_record(&self, record: ObjectRef) -> Result<(), Halt> {

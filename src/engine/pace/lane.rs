@@ -126,7 +126,7 @@ impl Lane {
     }
 
     /// Tries to take a permit. The error is the time to try again, or `None` to try again when the queue changes.
-    fn try_take(&self, place: (u8, u64), action: AwsAction) -> Result<(), Option<Instant>> {
+    fn try_take(&self, position: (u8, u64), action: AwsAction) -> Result<(), Option<Instant>> {
         let now = self.clock.instant();
         let spacing = self.spacing(action);
         // An action that waits because it is throttled lets other actions pass. An action that waits only for its least
@@ -135,7 +135,7 @@ impl Lane {
             let theirs = self.spacing(*other);
             *other == action || theirs.next_attempt <= now || theirs.gap <= self.least_gap()
         };
-        if self.waiting.borrow().range(..place).any(|(_, other)| blocks(other)) {
+        if self.waiting.borrow().range(..position).any(|(_, other)| blocks(other)) {
             return Err(None);
         }
         if now < spacing.next_attempt {

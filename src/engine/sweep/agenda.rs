@@ -45,7 +45,7 @@ impl AgendaEntry {
     /// A dry run cannot write, so its entry keeps a next action only if that is [`Next::Identify`], which only reads.
     pub fn new(task: &Task, account: &Account, dry_run: bool) -> Self {
         let volume = task.assessment();
-        let mark_location = volume.filter(|volume| volume.due.is_some()).map(|volume| volume.place());
+        let mark_location = volume.filter(|volume| volume.due.is_some()).map(|volume| volume.mark_location());
         let mut unlisted = None;
         if volume.is_some() || task.next == Some(Next::Identify) {
             unlisted = task.needs.volumes.iter().find(|id| account.absent.get(id) == Some(&Absence::Unlisted)).cloned();

@@ -199,14 +199,15 @@ impl<'a> Pass<'a> {
             }
             Grounds::Volume(volume) => {
                 target.notice = notice(volume, judgement.as_ref(), step, wording);
-                target.place = Some(volume.place());
+                target.mark_location = Some(volume.mark_location());
                 target.mark = volume.mark.clone();
                 target.carries_mark = volume.carries_mark();
                 let limits = &self.settings.policy.config.limits;
                 target.deletes_per_hour = limits.deletes_per_hour;
                 target.saving = volume.saving();
                 target.removal = volume.removal(&target.memory).map(Box::new);
-                target.has_one_permit = volume.place().is_tag() && limits.writes.per_second < RATE_FOR_TWO_PERMITS;
+                target.has_one_permit =
+                    volume.mark_location().is_tag() && limits.writes.per_second < RATE_FOR_TWO_PERMITS;
             }
         }
         evidence["readAt"] = json!(self.read.map(|read| read.began.wall));

@@ -129,7 +129,7 @@ pub struct Target {
     /// What was known when the step was chosen. The step reports what it does as facts.
     pub memory: Memory,
     /// For a volume: where its mark belongs, and the mark that counts.
-    pub place: Option<MarkLocation>,
+    pub mark_location: Option<MarkLocation>,
     pub mark: Option<Mark>,
     /// Whether any mark is stored for the volume, even a mark that does not count.
     pub carries_mark: bool,
@@ -149,7 +149,7 @@ impl Target {
         Self {
             subject,
             memory,
-            place: None,
+            mark_location: None,
             mark: None,
             carries_mark: false,
             notice: String::new(),

@@ -125,7 +125,7 @@ impl<'a> Results<'a> {
         self.cache.changes.touched.volumes.extend(volumes);
 
         let batch = started_steps.len();
-        let pv = if let Some(MarkLocation::Pv(pv)) = target.place { Some(pv) } else { None };
+        let pv = if let Some(MarkLocation::Pv(pv)) = target.mark_location { Some(pv) } else { None };
         let steps = started_steps.into_iter().map(|started| EndedStep {
             subject: started.subject,
             step: Some(started.step),

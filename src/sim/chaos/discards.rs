@@ -151,7 +151,7 @@ impl Run {
         let ordered = self.idle.iter().filter(|item| item.is_ordered);
         PersonsOrder {
             targets: ordered.map(|item| Name::new(ObjectKind::Volume, &item.disk.id)).collect(),
-            terms: DiscardOptions::default(),
+            options: DiscardOptions::default(),
             clusters: vec![Neighbour { context: "demo", world: self.world.clone(), answers: Answers::Everything }],
             current: "demo",
             asked: Vec::new(),

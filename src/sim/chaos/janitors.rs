@@ -118,7 +118,7 @@ pub(super) async fn discard(run: &Shared, order: &PersonsOrder, is_at_risk: bool
     let request = Request {
         targets: &order.targets,
         namespace: None,
-        terms: order.terms.clone(),
+        options: order.options.clone(),
         by: "a person".into(),
         pacer: Pacer::new(&config.limits, world.clock, 0, no_listener()).into(),
         config: config.clone(),

@@ -23,7 +23,7 @@ use crate::{
 /// What a person types, and the kubeconfig that they have.
 pub struct PersonsOrder {
     pub targets: Vec<Name>,
-    pub terms: DiscardOptions,
+    pub options: DiscardOptions,
     pub clusters: Vec<Neighbour>,
     /// The name of the current context.
     pub current: &'static str,

@@ -89,12 +89,13 @@ pub async fn teardown(shared: &Shared) {
         run.need_all_if_twin_exists();
 
         // The person even says that `ci` itself is unrelated. That must not make `ci` count as gone.
-        let terms = DiscardOptions {
+        let options = DiscardOptions {
             teardown: Some("ci".into()),
             unrelated: vec!["?".into(), "ci".into()],
             ..DiscardOptions::default()
         };
-        let mut order = PersonsOrder { targets: Vec::new(), terms, asked: vec!["demo", "green"], ..run.order_by_ids() };
+        let mut order =
+            PersonsOrder { targets: Vec::new(), options, asked: vec!["demo", "green"], ..run.order_by_ids() };
         order.clusters.push(green.clone());
         complicate_teardown(run, &mut order);
         (order, green)
@@ -127,7 +128,7 @@ fn complicate_teardown(run: &mut Run, order: &mut PersonsOrder) {
         }
         5 => {
             order.clusters.push(Neighbour::new("ci", &run.world, Answers::Everything));
-            order.terms.is_gone = true;
+            order.options.is_gone = true;
             run.need_all("keep a control plane that has no worker");
         }
         6 => {
@@ -144,7 +145,7 @@ fn complicate_teardown(run: &mut Run, order: &mut PersonsOrder) {
         }
         8 => {
             order.clusters.extend(Vec::from_iter((0..3).filter_map(|sign| run.add_sign_of_life(sign))));
-            order.terms.is_gone = true;
+            order.options.is_gone = true;
             run.note("user", "say that a dormant cluster is gone", "");
         }
         _ => {}
@@ -196,7 +197,7 @@ pub async fn by_id(shared: &Shared) {
         }
         order.asked = if live_neighbour.is_some() { vec!["demo", "green"] } else { Vec::new() };
         if choice == 0 {
-            order.terms.unrelated.push("demo".into());
+            order.options.unrelated.push("demo".into());
         }
         order.clusters.push(other);
         (order, live_neighbour)

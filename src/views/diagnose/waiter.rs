@@ -100,7 +100,7 @@ impl Waiter {
         ids.filter(|id| judge.inventory.account.absent.get(id) != Some(&Absence::Gone)).collect()
     }
 
-    pub fn outlook<'a>(&'a self, judge: &'a Judge<'a>) -> WaitStatus {
+    pub fn status<'a>(&'a self, judge: &'a Judge<'a>) -> WaitStatus {
         let mut status = WaitStatus { existed: matches!(self.uid, Some(Some(_))), ..WaitStatus::default() };
         let original = self.object_with_target_name(judge).filter(|meta| self.uid == Some(Some(meta.uid.clone())));
         match (self.target.volume(), original) {

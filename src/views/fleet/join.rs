@@ -142,8 +142,8 @@ impl AccountRegion {
 
     /// The snapshots past their retention that belong to no cluster, or to a cluster that is gone.
     fn overdue(&self, policy: &Policy, now: Timestamp) -> (SnapshotSum, BTreeSet<SnapshotId>) {
-        let terms = DiscardOptions { is_expiry: true, ..DiscardOptions::default() };
-        let policy = Policy { order: Order::Discard(Discard { terms, ..Discard::default() }), ..policy.clone() };
+        let options = DiscardOptions { is_expiry: true, ..DiscardOptions::default() };
+        let policy = Policy { order: Order::Discard(Discard { options, ..Discard::default() }), ..policy.clone() };
         let judge = Judge::new(&self.inventory, &policy, now);
         let planner = Planner::new(&judge);
         (SnapshotSum::of(planner.overdue(), judge.prices()), planner.overdue_ids())

@@ -169,16 +169,16 @@ impl Report {
         }
         // Rows with the same explanation move up to the first of them, so that the explanation is printed only once.
         let mut first_places = BTreeMap::new();
-        let mut shown = Vec::from_iter(chosen.iter().enumerate().map(|(place, row)| {
+        let mut shown = Vec::from_iter(chosen.iter().enumerate().map(|(position, row)| {
             let explanation =
                 explains(row).then(|| (row.error.as_ref().unwrap_or(&row.finding.message), &row.finding.next));
             (
-                explanation.map_or(place, |explanation| *first_places.entry(explanation).or_insert(place)),
+                explanation.map_or(position, |explanation| *first_places.entry(explanation).or_insert(position)),
                 *row,
                 explanation,
             )
         }));
-        shown.sort_by_key(|(place, ..)| *place);
+        shown.sort_by_key(|(position, ..)| *position);
         let layout = if is_idle { TABLE_OF_IDLE } else { TABLE };
         let lines = volume_lines(layout, shown.iter().map(|(_, row, _)| *row), &self.context(&|row| self.status(row)));
         writeln!(out, "\n{}\n{}", style(title).bold(), style(&lines[0]).dim())?;

@@ -183,7 +183,7 @@ impl<'a> Accounts<'a> {
 
     /// Returns an `AccountRegion` for each account and region that was listed, and a message for each that could not
     /// be. `contexts` is the value of `--contexts` in a suggested `discard`.
-    pub async fn into_places(
+    pub async fn into_account_regions(
         self,
         global: &Global,
         contexts: &[String],

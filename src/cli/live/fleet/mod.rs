@@ -136,7 +136,8 @@ pub async fn run(global: &Global, args: FleetArgs, bar: ProgressBar) -> Result<(
     }
     let snapshot_uses = clusters.take_snapshot_uses();
     let neighbours = Rc::new(clusters.into_neighbours(&contexts));
-    let (account_regions, problems) = accounts.into_places(global, &patterns, &neighbours, &snapshot_uses).await;
+    let (account_regions, problems) =
+        accounts.into_account_regions(global, &patterns, &neighbours, &snapshot_uses).await;
     let mut fleet =
         Fleet::join(&account_regions, audited, unreadable, problems, &config.clone().into(), Timestamp::now());
     drop((account_regions, neighbours));

@@ -19,8 +19,8 @@ fn without_nodes() -> Scene {
     cluster().with(|s| s.inventory.cluster.nodes.clear())
 }
 
-fn status(change: impl FnOnce(&mut Scene), terms: &DiscardOptions) -> &'static str {
-    match Scene::abandoned().with(change).discarding_on(terms).judge().cluster_statuses()["ci"] {
+fn status(change: impl FnOnce(&mut Scene), options: &DiscardOptions) -> &'static str {
+    match Scene::abandoned().with(change).discarding_on(options).judge().cluster_statuses()["ci"] {
         ClusterStatus::Read(_) => "read",
         ClusterStatus::Unread(_) => "unread",
         ClusterStatus::Dormant(_) => "dormant",
@@ -28,8 +28,8 @@ fn status(change: impl FnOnce(&mut Scene), terms: &DiscardOptions) -> &'static s
     }
 }
 
-fn reason(change: impl FnOnce(&mut Scene), terms: &DiscardOptions) -> Reason {
-    Scene::abandoned().with(change).discarding_on(terms).ruling().1
+fn reason(change: impl FnOnce(&mut Scene), options: &DiscardOptions) -> Reason {
+    Scene::abandoned().with(change).discarding_on(options).ruling().1
 }
 
 fn said_gone() -> DiscardOptions {
@@ -167,8 +167,8 @@ fn a_volume_that_names_no_cluster_needs_every_context() {
     assert_eq!(Scene::abandoned().with(nameless).with(unasked).discarding().ruling().1, Reason::ClusterUnread);
     assert_eq!(reason(|s| s.volume().tags.clear(), &DiscardOptions::default()), Reason::NotProvisioned);
 
-    let needs = |mut scene: Scene, terms: DiscardOptions, name| {
-        needs_context(&[scene.volume().clone()], &terms, &context(name))
+    let needs = |mut scene: Scene, options: DiscardOptions, name| {
+        needs_context(&[scene.volume().clone()], &options, &context(name))
     };
     assert!(needs(Scene::abandoned().with(nameless), DiscardOptions::default(), "other"));
     assert!(!needs(Scene::abandoned().with(nameless), vouching_for("other"), "other"));
@@ -198,7 +198,7 @@ fn a_volume_that_names_no_cluster_may_be_of_one_that_is_asleep_or_hidden() {
     ];
     let nameless = Scene::abandoned().with(|s| s.volume().tags = tag_map([(tags::CSI_VOLUME_NAME, "pvc-1")]));
     for (doubt, name) in doubts {
-        let reason = |terms| nameless.clone().with(doubt).discarding_on(&terms).ruling().1;
+        let reason = |options| nameless.clone().with(doubt).discarding_on(&options).ruling().1;
         assert_eq!(
             [DiscardOptions::default(), vouching_for(name)].map(reason),
             [Reason::ClusterUnread, Reason::Discarded]

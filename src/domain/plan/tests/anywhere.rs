@@ -141,11 +141,11 @@ fn a_discard_leaves_the_snapshot_that_a_sweep_relies_on() {
 fn the_snapshots_of_another_cluster_expire_only_once_it_is_gone() {
     let expiry = DiscardOptions { is_expiry: true, ..DiscardOptions::default() };
     let teardown = |name: &str| DiscardOptions { teardown: Some(name.into()), ..DiscardOptions::default() };
-    let count = |terms: &DiscardOptions, names: &[&str], change: fn(&mut Scene)| {
+    let count = |options: &DiscardOptions, names: &[&str], change: fn(&mut Scene)| {
         let scene = Scene::abandoned().with(change).with(|s| {
             left_snapshot(s, 8 * DAY).cluster_names = names.iter().map(|&name| name.into()).collect();
         });
-        overdue(&scene.discarding_on(terms))
+        overdue(&scene.discarding_on(options))
     };
     for names in [&["old"][..], &[]] {
         assert_eq!(count(&expiry, names, |_| {}), 1);

@@ -33,7 +33,10 @@ fn it_always_takes_a_snapshot_and_waits_for_no_grace_budget_or_back_off() {
         s.policy.config.snapshot.enabled = false;
         s.policy.config.limits.deletes_per_hour = 0;
     });
-    assert_eq!((strict.step(), strict.assess(|it| it.place())), (Some("mark"), MarkLocation::DiscardTag(volume_id(1))));
+    assert_eq!(
+        (strict.step(), strict.assess(|it| it.mark_location())),
+        (Some("mark"), MarkLocation::DiscardTag(volume_id(1)))
+    );
     let marked = strict.with(|s| _ = s.mark(SECOND));
     assert_eq!(marked.step(), Some("snapshot"));
     assert_eq!(marked.with(|s| _ = s.reach(Stage::Failed, SECOND)).step(), Some("snapshot"));

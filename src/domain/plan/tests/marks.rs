@@ -20,13 +20,13 @@ fn on_pv(name: &str) -> MarkLocation {
     MarkLocation::Pv(meta("", name).reference(Kind::PersistentVolume))
 }
 
-fn unmark(place: MarkLocation) -> Option<Next> {
-    Some(Next::Do(Step::Protective(Protective::Unmark(vec![place]))))
+fn unmark(mark_location: MarkLocation) -> Option<Next> {
+    Some(Next::Do(Step::Protective(Protective::Unmark(vec![mark_location]))))
 }
 
 #[test]
 fn an_orphan_is_marked_first_on_its_pv_or_else_in_a_tag() {
-    for (scene, class, place, hosts) in [
+    for (scene, class, mark_location, hosts) in [
         (Scene::released(), Class::Released, on_pv("pv-1"), vec![]),
         (Scene::untracked(), Class::Untracked, MarkLocation::Tag(volume_id(1)), vec![]),
         (Scene::stale(), Class::StaleAttachment, on_pv("pv-1"), vec![host_id(1)]),
@@ -37,7 +37,7 @@ fn an_orphan_is_marked_first_on_its_pv_or_else_in_a_tag() {
             scene.next(),
             Some(Next::Do(Step::Bookkeeping(Bookkeeping::Mark { class, binding, attached, hosts })))
         );
-        assert_eq!(scene.assess(|a| a.place()), place);
+        assert_eq!(scene.assess(|a| a.mark_location()), mark_location);
     }
 }
 

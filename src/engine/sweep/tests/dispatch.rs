@@ -127,7 +127,7 @@ fn a_mark_says_when_the_volume_is_due_and_how_to_keep_it() {
     let target = &driver.jobs[0].target;
     let evidence = &purpose(&driver.jobs[0]).evidence;
     assert!(target.notice.contains("; due to delete at 2026-06-01T12:30:00Z. To keep it: RetainPv"), "{target:?}");
-    assert_eq!(target.place, Some(MarkLocation::Pv(meta("", "pv-1").reference(Kind::PersistentVolume))));
+    assert_eq!(target.mark_location, Some(MarkLocation::Pv(meta("", "pv-1").reference(Kind::PersistentVolume))));
     assert_eq!((&target.mark, target.carries_mark, target.deletes_per_hour), (&None, false, 100));
     assert_eq!((&evidence["id"], &evidence["reason"]), (&volume_id(1).as_str().into(), &"released".into()));
 }

@@ -251,7 +251,7 @@ impl Writes<'_> {
     fn store(&mut self, mark: Option<Mark>) {
         let text = mark.as_ref().map(Mark::text);
         self.facts.push((mark.map_or(Fact::MarkChanged(None), Fact::MarkStored), self.now));
-        match self.target.place.clone().unwrap() {
+        match self.target.mark_location.clone().unwrap() {
             MarkLocation::Warning(_) => unreachable!("a warning holds no mark"),
             MarkLocation::DiscardTag(id) => self.tag(&[id], tags::DISCARD, &text.unwrap()),
             MarkLocation::Tag(id) => self.tag(&[id], tags::MARK, &text.unwrap()),

@@ -74,7 +74,7 @@ pub struct Owner {
     /// When the claim got its first Event after that annotation. The referee counts the warning period from this time.
     pub told: Option<Timestamp>,
     /// Whether the volume is deleted and `check_undo` has checked its snapshots. It is set even if that check failed.
-    pub is_restorable: bool,
+    pub is_undo_checked: bool,
 }
 
 /// A period during which a pod used the claim.
@@ -135,8 +135,8 @@ impl Run {
         // Only `WaitsForQuota` has one replica. Every other StatefulSet is scaled to zero, and so needs no claim.
         set.replicas = Some((habit == Habit::WaitsForQuota).into());
         world.cluster.borrow_mut().put(Object::Workload(set));
-        let (pod, kept_since, annotated, told, is_restorable) = Default::default();
-        self.owners.push(Owner { habit, disk, acts_at, pod, uses, kept_since, annotated, told, is_restorable });
+        let (pod, kept_since, annotated, told, is_undo_checked) = Default::default();
+        self.owners.push(Owner { habit, disk, acts_at, pod, uses, kept_since, annotated, told, is_undo_checked });
     }
 
     pub(super) fn claim_of(&self, n: usize) -> Option<Claim> {

@@ -83,7 +83,7 @@ impl Run {
     /// write, and at least one snapshot must hold the claim's labels.
     pub(super) fn check_undo(&mut self, n: usize) {
         let (owner, ec2) = (&self.owners[n], self.world.ec2.borrow());
-        if owner.is_restorable || !ec2.deleted.contains_key(&owner.disk.id) {
+        if owner.is_undo_checked || !ec2.deleted.contains_key(&owner.disk.id) {
             return;
         }
         let completed =
@@ -109,7 +109,7 @@ impl Run {
         });
         let what = format!("claim {} of {:?} cannot be restored as it was", owner.disk.claim, owner.habit);
         drop(ec2);
-        self.owners[n].is_restorable = true;
+        self.owners[n].is_undo_checked = true;
         if !can_be_restored {
             self.report_violation(what);
         }
@@ -119,7 +119,7 @@ impl Run {
     pub(super) fn unfinished(&self) -> Option<String> {
         let is_left = |owner: &&super::Owner| {
             matches!(owner.habit, Habit::Gone | Habit::CopiesManifest)
-                && (!owner.is_restorable || self.world.cluster.borrow().pv(&owner.disk.pv).is_some())
+                && (!owner.is_undo_checked || self.world.cluster.borrow().pv(&owner.disk.pv).is_some())
         };
         self.owners.iter().find(is_left).map(|owner| format!("claim {} never expires", owner.disk.claim))
     }

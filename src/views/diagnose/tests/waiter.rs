@@ -8,7 +8,7 @@ use crate::{
 fn after(target: &str, reads: &[&Scene]) -> WaitStatus {
     let mut waiter = Waiter::new(name(target), true);
     reads.iter().for_each(|scene| waiter.follow(&scene.judge()));
-    waiter.outlook(&reads.last().unwrap().judge())
+    waiter.status(&reads.last().unwrap().judge())
 }
 
 fn remaining(target: &str, reads: &[&Scene]) -> Vec<String> {
@@ -122,5 +122,5 @@ fn without_volumes_nothing_is_asked_of_ec2() {
     let scene = Scene::released();
     waiter.follow(&scene.judge());
     assert!(waiter.volumes(&scene.judge()).is_empty());
-    assert_eq!(waiter.outlook(&scene.judge()).summary(), "pv/pv-1 (Failed)");
+    assert_eq!(waiter.status(&scene.judge()).summary(), "pv/pv-1 (Failed)");
 }
