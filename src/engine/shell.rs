@@ -60,12 +60,13 @@ impl Shell {
         self.observer.pacer.clock
     }
 
-    /// Passes an event to the sweep while no term is running.
+    /// Passes an event to the sweep outside a term of the Lease. The listener gets the sweep's updates, but any read or
+    /// job that the sweep asks for is dropped, because only `run` drives those.
     pub fn tell(&mut self, event: Event) {
         self.feed(event, &mut InFlight::default());
     }
 
-    /// An audit: lists once, and takes no step.
+    /// Lists once, and takes no step. This serves an audit, and the report of a single run that cannot get the Lease.
     pub async fn look(&mut self) {
         let observer = &self.observer;
         let config = self.config();

@@ -34,8 +34,8 @@ impl Home {
 }
 
 impl Cluster {
-    /// The namespace of the Lease and the shared state. If the configuration names none, this is the namespace in which
-    /// a janitor last held the Lease.
+    /// The namespace of the Lease and the shared state. If the configuration names none, this is the default namespace
+    /// while a janitor leads there, and otherwise the namespace in which a janitor last held the Lease.
     pub async fn home(&self) -> Result<&str, Fault> {
         let Some(found) = &self.home.found else { return Ok(&self.home.named) };
         if let Some(namespace) = found.get() {

@@ -52,6 +52,7 @@ impl Case<'_> {
         if let Some(pv) = in_phase(&[Phase::Bound, Phase::Pending]) {
             return self.idle_claim(pv);
         }
+        // A claim that asks for the volume's PV still wants the volume, even if that PV is gone.
         if self.claims().chain(self.claims_for_its_first_pv()).next().is_some() {
             return None;
         }

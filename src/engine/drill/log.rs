@@ -33,7 +33,8 @@ impl<'a> StepLog<'a> {
         self.made.borrow().clone()
     }
 
-    /// Runs a step that gives a value to the later ones, along with what it observed. None if it failed or was skipped.
+    /// Runs a step whose `work` gives a value for the later steps, and a text for the report. Returns the value, or
+    /// None if the step failed or was skipped.
     pub async fn step<T>(&self, name: StepName, work: impl Future<Output = Result<(T, String), Stopped>>) -> Option<T> {
         if self.stop.is_cancelled() {
             return None;
@@ -41,7 +42,7 @@ impl<'a> StepLog<'a> {
         self.record(name, work).await
     }
 
-    /// Runs a step that only observes. Returns whether it passed.
+    /// Runs a step that gives no value to the later steps. It may still make changes. Returns whether it passed.
     pub async fn check(&self, name: StepName, work: impl Future<Output = Result<String, Stopped>>) -> bool {
         self.step(name, async { Ok(((), work.await?)) }).await.is_some()
     }

@@ -17,6 +17,7 @@ const AT_ONCE: usize = 4;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct EventRecorder {
+    /// None if the command writes only to EC2. Events then have no cluster to go to, and are dropped.
     cluster: Option<Rc<dyn ClusterWrite>>,
     /// An Event stays in the queue until the call that posts it has ended.
     queue: RefCell<VecDeque<KubeEvent>>,

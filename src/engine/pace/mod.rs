@@ -50,7 +50,8 @@ impl Pacer {
         Self { clock, reads, writes, other_services, rng: fastrand::Rng::with_seed(seed).into(), listener }
     }
 
-    /// The pacer to use after a reload of the configuration. A reload must not grant a new burst.
+    /// The pacer to use after a reload of the configuration. A reload must not grant a new burst of calls to EC2, so
+    /// the two lanes for EC2 start empty if the limits have changed. The lane for other services starts full.
     pub fn with_limits(self: Rc<Self>, limits: &Limits) -> Rc<Self> {
         if (self.reads.rate, self.writes.rate) == (limits.reads, limits.writes) {
             return self;

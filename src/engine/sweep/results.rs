@@ -32,12 +32,10 @@ pub enum JobEnd {
         /// The job's volumes and their snapshots, if the job wrote to EC2.
         written_in_ec2: Option<Box<Coverage>>,
     },
+    /// A probe was written. A probe is a change to a PV: when the watch delivers it, the watch is known to be current.
     WrittenProbe,
-    /// `cause` is present if the call was sent.
-    FailedProbe {
-        id: JobId,
-        cause: Option<Cause>,
-    },
+    /// A probe could not be written. `cause` is present if the call was sent.
+    FailedProbe { id: JobId, cause: Option<Cause> },
 }
 
 /// One subject's step that has ended, or the read before its step that has failed.

@@ -27,6 +27,7 @@ use crate::{
 /// A name for the tally, and what a user does to the volume with the given index.
 type UserAction = (&'static str, fn(&mut Run, usize) -> Option<()>);
 
+/// Users create no more claims once a run has this many volumes, counting deleted ones. A restore may add one more.
 const MOST_LIVES: usize = 10;
 /// The ordinary actions. The number is a weight: how often the action is drawn, relative to the others.
 const USER_ACTIONS: [(usize, UserAction); 17] = [

@@ -38,7 +38,8 @@ pub struct Explanation {
     /// The audit's rows for the volumes in the chain.
     volumes: Vec<Row>,
     leader: Option<String>,
-    /// A note for each pod in the chain that has not started, although no disk is the cause.
+    /// A note for each pod in the chain that has not started, although no disk is the cause. The JSON leaves this
+    /// field out, because `notes` has these notes too.
     #[serde(skip)]
     waiting: Vec<String>,
     notes: Vec<String>,

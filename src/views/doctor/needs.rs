@@ -52,6 +52,8 @@ impl Needs {
         }
     }
 
+    /// `writes` stays false, because it stands for the writes of a sweep, such as the Lease. `discards` stands for the
+    /// writes of a discard.
     pub fn of_discard(restores: bool) -> Self {
         Self {
             snapshots: true,

@@ -110,7 +110,7 @@ impl Fleet {
         }
     }
 
-    /// The page leaves out the volumes that are in use, of which a fleet has too many.
+    /// The page leaves out the healthy volumes, of which a fleet has too many. It does show the idle ones.
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { generated_at, clusters, waste, problems, notes, grouping, .. } = self;
         let report = context! {
