@@ -50,8 +50,8 @@ impl Pacer {
         Self { clock, reads, writes, other_services, rng: fastrand::Rng::with_seed(seed).into(), listener }
     }
 
-    /// The pacer to use after a reload of the configuration. A reload must not grant a new burst of calls to EC2, so
-    /// the two lanes for EC2 start empty if the limits have changed. The lane for other services starts full.
+    /// The pacer to use after a reload of the configuration. A reload must not grant a new burst of calls, so the
+    /// lanes start empty if the limits have changed.
     pub fn with_limits(self: Rc<Self>, limits: &Limits) -> Rc<Self> {
         if (self.reads.rate, self.writes.rate) == (limits.reads, limits.writes) {
             return self;
@@ -59,6 +59,7 @@ impl Pacer {
         let next = Self::new(limits, self.clock, self.rng.borrow_mut().u64(..), self.listener.clone());
         next.reads.drain();
         next.writes.drain();
+        next.other_services.drain();
         next.into()
     }
 

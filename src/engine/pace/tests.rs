@@ -103,6 +103,14 @@ async fn a_reload_refills_no_limit_whether_or_not_it_changes_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reload_grants_no_burst_of_calls_to_cloudwatch() {
+    let mut limits = Limits::default();
+    limits.reads.burst += 1;
+    let pacer = Rc::new(pacer()).with_limits(&limits);
+    assert!(call(&pacer, GetMetricData, None).await.0 > Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_read_is_not_repeated_before_the_server_has_said() {
     let pacer = pacer();
     let attempts = RefCell::new(Vec::new());
