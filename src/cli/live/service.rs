@@ -53,6 +53,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let cluster = Session::without_aws(global, &policy.config).await?;
 
     let health = Health::new();
+    // The metrics call `census` to count the stuck objects by kind and cause.
     let (metrics, registry) = Metrics::new(census);
     let metrics = Rc::new(metrics);
     let address = policy.config.listen;

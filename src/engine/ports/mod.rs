@@ -53,6 +53,7 @@ pub struct Contacts {
     /// The clusters that gave no answer at first. They are asked again each time, because a cluster that answers is not
     /// gone.
     pub silent: Vec<Contact>,
+    /// The contexts that were skipped, had no credentials or refused a read. They are not asked again.
     pub unread: Vec<UnreadContext>,
 }
 

@@ -89,10 +89,13 @@ impl Scenario {
             behaviour.concurrent_snapshots = 1;
         }
         let has_provisioner = one_in(2);
+        // Most runs freeze the janitors during long waits, because those hours are costly to simulate.
         let janitors_stay_awake = !has_small_budget && one_in(16);
         let count = rng.usize(1..=3);
         let masters = (0..count).map(|_| if rng.u8(..4) == 0 { Schedule::Timer } else { Schedule::Service }).collect();
-        // With one minute every snapshot gets pinned, and with 30 minutes few do. Seven days is the default.
+        // Each janitor process picks one of two retentions. A safety snapshot that could expire too soon is pinned
+        // (kept from expiring). With one minute that happens to every snapshot, and with 30 minutes to few. Seven days
+        // is the default.
         let retentions = [(); 2].map(|()| [MINUTE, MINUTE * 30, MINUTE * 30, DAY * 7][rng.usize(..4)]);
         let has_twin = rng.u8(..16) == 0;
         config.released.take_over = rng.u8(..4) > 0;
