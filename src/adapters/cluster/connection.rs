@@ -45,7 +45,8 @@ pub enum Login {
 pub struct Contexts {
     pub all: Vec<Context>,
     pub current: Option<String>,
-    /// For each context that has an exec plugin, a key for the login that the plugin needs. See `login_of`.
+    /// For each context that has an exec plugin, a key for the login that the plugin needs (see `login_of`). The
+    /// key limits how many plugins of one login run at once, so that a login that hangs leaves room for the others.
     pub plugins: BTreeMap<String, String>,
 }
 
