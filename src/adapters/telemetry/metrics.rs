@@ -48,10 +48,10 @@ struct Amounts {
 }
 
 /// Counts the stuck objects by kind and cause.
-type Census = fn(&Judge) -> Vec<(String, String, usize)>;
+type CountStuck = fn(&Judge) -> Vec<(String, String, usize)>;
 
 pub struct Metrics {
-    census: Census,
+    count_stuck: CountStuck,
     orphans: ByReason,
     holds: ByReason,
     idle: Gauges,
@@ -102,11 +102,11 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 }
 
 impl Metrics {
-    pub fn new(census: Census) -> (Self, Registry) {
+    pub fn new(count_stuck: CountStuck) -> (Self, Registry) {
         let mut registry = Registry::with_prefix("ebs_janitor");
         let r = &mut registry;
         let metrics = Self {
-            census,
+            count_stuck,
             orphans: ByReason {
                 count: add(r, "orphaned_volumes", "Number of orphans that have no hold, by class"),
                 oldest: add(
@@ -307,7 +307,7 @@ impl Metrics {
     }
 
     fn show_stuck(&self, judge: &Judge) {
-        for (kind, cause, count) in (self.census)(judge) {
+        for (kind, cause, count) in (self.count_stuck)(judge) {
             self.stuck.get_or_create(&[label("kind", kind), label("cause", cause)].concat()).set(count as f64);
         }
     }

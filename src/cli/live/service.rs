@@ -53,8 +53,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let cluster = Session::without_aws(global, &policy.config).await?;
 
     let health = Health::new();
-    // The metrics call `census` to count the stuck objects by kind and cause.
-    let (metrics, registry) = Metrics::new(census);
+    let (metrics, registry) = Metrics::new(count_stuck);
     let metrics = Rc::new(metrics);
     let address = policy.config.listen;
     let listener = TcpListener::bind(address).await;
@@ -168,8 +167,8 @@ fn load_policy(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<Po
 }
 
 /// How many objects of each kind are stuck for each cause.
-fn census(judge: &Judge) -> Vec<(String, String, usize)> {
-    Diagnoser::census(judge)
+fn count_stuck(judge: &Judge) -> Vec<(String, String, usize)> {
+    Diagnoser::count_stuck(judge)
         .into_iter()
         .map(|((kind, cause), count)| (kind.to_string(), cause.to_string(), count))
         .collect()

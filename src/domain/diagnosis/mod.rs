@@ -101,7 +101,7 @@ impl<'a> Diagnoser<'a> {
     }
 
     /// How many objects are stuck, for every kind and cause that there can be.
-    pub fn census(judge: &'a Judge<'a>) -> BTreeMap<(ObjectKind, Cause), usize> {
+    pub fn count_stuck(judge: &'a Judge<'a>) -> BTreeMap<(ObjectKind, Cause), usize> {
         let all =
             Cause::BY_KIND.into_iter().flat_map(|(kind, causes)| causes.iter().map(move |cause| ((kind, *cause), 0)));
         let mut census = BTreeMap::from_iter(all);

@@ -154,7 +154,8 @@ fn of_cause(cause: Cause) -> &'static str {
         AwaitingController => "kube-controller-manager must run and hold its Lease.",
         AttachError => "Fix the error that the CSI attacher reports. The attacher then tries again.",
         Attaching => {
-            "The instance's device name is probably stuck. Drain the node, and stop or replace its instance. That frees the volume."
+            "If that state lasts, the instance's device name is probably stuck. Drain the node, and stop or replace its \
+             instance. That frees the volume."
         }
         RecordElsewhere => {
             "Kubernetes must stop listing the volume on the old node. If that instance is down, taint its Node out-of-service, or delete the Node and set staleRecords.action to delete."
