@@ -7,7 +7,7 @@ use crate::{harness::*, model::DAY, notifications::Receiver};
 const EXPIRES: &str = "ebs-janitor/expires";
 
 /// A claim in the namespace `ci` whose volume was made, and last used, long ago.
-fn idle(world: &World, name: &str) -> Disk {
+pub fn idle(world: &World, name: &str) -> Disk {
     let disk = world.disk().claimed_as("ci", name).bound();
     world.edit_volume(&disk, |volume| volume.created -= DAY * 100);
     disk

@@ -22,7 +22,7 @@ fn it_takes_what_nothing_needs_names_the_rest_and_can_be_undone() {
 
     assert_mentions(&order().args(&["--dry-run"]).run().exits(1).stdout, &["Would discard 3 volumes, 30 GiB"]);
     assert_mentions(&world.janitor(&["discard", &by_name]).run().exits(2).stderr, &["--yes"]);
-    assert_mentions(&discard(&world, &[&leftover]).args(&["pvc/data"]).run().exits(2).stderr, &["pvc/data"]);
+    assert_mentions(&discard(&world, &[&leftover]).args(&["pvc/data"]).run().exits(2).stderr, &["pvc/NAME", "-n"]);
     world.assert_nothing_written(&retained);
 
     let run = order()
@@ -34,7 +34,7 @@ fn it_takes_what_nothing_needs_names_the_rest_and_can_be_undone() {
         world.assert_steps_kept_their_order(disk);
     }
     for (disk, why) in [(&bound, "its PV is bound"), (&attached, "it is attached"), (&kept, "it has the tag")] {
-        assert_mentions(&run.stderr, &[&format!("{} is not discarded: {why}", disk.id)]);
+        assert_mentions(&run.stderr, &[&format!("error: {}", disk.id), &format!("is not discarded: {why}")]);
         world.assert_untouched(disk);
     }
     assert_mentions(&run.stderr, &["vol-0123456789abcdef0 does not exist", "pv/none does not exist"]);

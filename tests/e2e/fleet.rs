@@ -46,7 +46,7 @@ fn two_clusters_share_one_listing_and_each_volume_has_one_row() {
     assert_mentions(&fleet(&[]).exits(0).stdout, &["Unused storage: 3 volumes", "counts once", contested.id.as_str()]);
     assert_mentions(
         &fleet(&["-o", "csv", "--contexts", "gr*"]).exits(0).stdout,
-        &[",account,region,cluster\n", "cluster-unread"],
+        &[",account,region,cluster,expires,owner\n", "cluster-unread"],
     );
     assert_mentions(&fleet(&["--contexts", "gren"]).exits(2).stderr, &["gren"]);
     let mut browser = Browser::start();

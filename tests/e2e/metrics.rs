@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::*;
+use crate::{claims::idle, harness::*};
 
 const PREFIX: &str = "ebs_janitor_";
 
@@ -14,8 +14,13 @@ fn metric_at(text: &str) -> &str {
 fn every_metric_in_the_dashboard_and_the_alerts_is_served() {
     let world = World::new();
     let orphan = world.orphan();
-    let service = world.service().spawn();
+    // Some metrics have one series for each claim that will expire, and none without such a claim.
+    idle(&world, "data");
+    let rights = Rights::chart(&["config.dryRun=false", "config.idle.action=delete"]);
+    let service =
+        world.service().rights(rights).config(json!({"idle": {"action": "delete", "namespaces": ["ci"]}})).spawn();
     world.await_cleared(&orphan);
+    until("the claim has a date", || service.metric("ebs_janitor_claim_expiry_timestamp_seconds", &[]).is_some());
 
     let metrics = service.metrics();
 

@@ -148,13 +148,15 @@ fn in_a_large_cluster_a_proven_watch_stands_in_for_listings_and_an_unproven_one_
     world.sweep().run().exits(0);
     world.assert_cleared(&orphan);
     assert!(world.kube.find(&record).is_none());
-    assert_eq!(listings(), 1);
+    // The first listing is the run's own. A second follows if the PV goes just before the probe that is written to it.
+    let with_watch = listings();
+    assert!((1..=2).contains(&with_watch), "there were {with_watch} listings");
 
     relay.refuse(403, |request| request.query.contains("watch="));
     let orphan = world.orphan();
     world.sweep().run().exits(0);
     world.assert_cleared(&orphan);
-    assert!(listings() >= 1 + 1 + 4, "each step needs a listing, and there were {}", listings());
+    assert!(listings() >= with_watch + 1 + 4, "each step needs a listing, and there were {}", listings());
 }
 
 /// Pods are asked for in protobuf, and so the refusal comes in protobuf.

@@ -34,7 +34,7 @@ fn the_first_releases_roles_and_policies_still_do_all_that_they_did() {
 }
 
 #[test]
-fn roles_that_cannot_read_the_charts_settings_write_nothing_once_the_chart_publishes_any() {
+fn roles_that_cannot_read_the_charts_settings_remove_nothing_once_the_chart_publishes_any() {
     let world = World::new();
     let (orphan, retained) = (world.orphan(), world.disk().retain().released());
     let chart = render("janitor", &["replicas=0".into(), "config.protect.namespaces={project-*}".into()]);
@@ -46,8 +46,13 @@ fn roles_that_cannot_read_the_charts_settings_write_nothing_once_the_chart_publi
     for janitor in [world.sweep().rights(Rights::FirstRelease), discard(&world, &retained)] {
         assert_mentions(&janitor.run().exits(1).stderr, &["get configmaps/ebs-janitor-settings"]);
     }
-    world.assert_nothing_written(&orphan);
-    world.assert_nothing_written(&retained);
+    for disk in [&orphan, &retained] {
+        world.assert_untouched(disk);
+        assert_eq!(world.mark(disk), None);
+    }
+    // The tag that remembers Retain only protects a volume, so it needs no settings.
+    let tags = Vec::from_iter(world.ec2.writes().iter().map(|call| call.params.get("Tag.1.Key").cloned()));
+    assert_eq!(tags, [Some("ebs-janitor/retained".to_owned())]);
 }
 
 #[test]

@@ -113,7 +113,7 @@ impl DiscardArgs {
     fn check(mut self) -> Result<Self, Failure> {
         let names_claim = self.targets.iter().any(|name| name.kind == ObjectKind::Claim);
         let problem = match &self.namespace {
-            None if names_claim => Some("give the namespace of the claims with -n"),
+            None if names_claim => Some("pvc/NAME needs the namespace of the claim; give it with -n"),
             Some(_) if !names_claim && self.idle_for.is_none() => Some("-n goes only with pvc/NAME or --idle-for"),
             _ if self.idle_for.is_some_and(|span| span.0.is_zero()) => Some("--idle-for must be longer than zero"),
             _ => None,

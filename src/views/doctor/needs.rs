@@ -84,6 +84,11 @@ impl Needs {
             "config/iam/audit.json"
         }
     }
+
+    /// A person who only restores needs no CloudWatch, and `restore.json` does not allow it.
+    pub fn asks_cloudwatch(&self) -> bool {
+        *self != Self { restores: true, ..Self::default() }
+    }
 }
 
 #[cfg(test)]

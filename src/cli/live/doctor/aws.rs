@@ -122,7 +122,10 @@ impl Account {
             ("pricing:GetProducts", result, "costs are estimates")
         };
         let asks_for_prices = cost::configured_multiple(&self.region, &config.prices).is_none();
-        let (metrics, prices) = join!(metrics, OptionFuture::from(asks_for_prices.then_some(prices)));
+        let (metrics, prices) = join!(
+            OptionFuture::from(needs.asks_cloudwatch().then_some(metrics)),
+            OptionFuture::from(asks_for_prices.then_some(prices))
+        );
         let loss = if needs.expires_claims {
             "an orphan that is being written to is not held, and only claims with the condition Unused can expire"
         } else {
@@ -138,7 +141,7 @@ impl Account {
                 "check that this host can reach that service (docs/waste.md)",
             ),
         };
-        [("cloudwatch:GetMetricData", metrics, loss)].into_iter().chain(prices).map(check).collect()
+        metrics.map(|result| ("cloudwatch:GetMetricData", result, loss)).into_iter().chain(prices).map(check).collect()
     }
 
     async fn try_once(&self, action: AwsAction, call: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
