@@ -75,6 +75,17 @@ impl<'a> Case<'a> {
             && self.was_released_by_deletion_at(asked)
     }
 
+    /// Whether the PV is already released after the janitor deleted its claim, while the last read of the claim is
+    /// from before that deletion. PVs and claims are read separately, so either can be ahead.
+    pub fn is_claim_read_outdated(&self) -> bool {
+        let [pv] = self.pvs else { return false };
+        if !matches!(pv.phase, Phase::Released | Phase::Failed) || self.is_claim_going() {
+            return false;
+        }
+        let marks = pv.mark.as_deref().and_then(Mark::parse).into_iter().chain(self.mark_of_claim_discard());
+        marks.filter_map(|mark| mark.claim_deleted).any(|asked| self.judge.now.after(asked) <= RELEASE_FOLLOWS_WITHIN)
+    }
+
     /// False for a Retain PV that was released long after the janitor asked to delete its claim. That request failed,
     /// and whoever deleted the claim later counted on Retain.
     pub(super) fn was_released_by_deletion_at(&self, asked: Timestamp) -> bool {

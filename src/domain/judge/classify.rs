@@ -60,6 +60,9 @@ impl<'a> Case<'a> {
 
     /// The volume's class. If the volume is not an orphan, the error says what it is instead.
     fn class(&self) -> Result<Class, Finding> {
+        if self.is_claim_read_outdated() {
+            return Err(Reason::Unconfirmed.because("its PV is released, and its claim must be read again"));
+        }
         if let Some(order) = self.judge.policy.order.discard() {
             return self.class_under_discard(order);
         }

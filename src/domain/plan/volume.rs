@@ -175,6 +175,8 @@ impl<'a> Planner<'a> {
         let is_held_up = self.is_paused() || memory.retries.rest_until.is_some_and(|until| self.judge.now < until);
         let next = if is_unidentified(&case, verdict, memory) {
             Some(Next::Identify)
+        } else if case.is_claim_read_outdated() {
+            Some(Next::Await(Awaited::Release))
         } else if is_decisive
             && let Some(mark) = &found
             && let Some(step) = leftover_records(&case, mark, memory)

@@ -76,10 +76,11 @@ fn every_seed_keeps_the_invariants() {
 /// A stale read is the first to show a discard's snapshot complete, or it hides that a host has started while its volume
 /// detaches, or that a volume was attached just before its hand-back. A volume is kept while its delete is under way.
 /// A discard's snapshot expires before a second run has cleared its PV. A PV and then its volume are deleted by hand.
-/// A volume is made and entered in the savings within the second in which a listing began.
+/// A volume is made and entered in the savings within the second in which a listing began. An expired claim's PV is
+/// read as released before the claim is read as gone.
 #[test]
 fn seeds_with_rare_races_keep_the_invariants() {
-    for seed in [2_790, 5_304, 17_625, 18_651, 30_252, 34_859, 38_075, 55_098] {
+    for seed in [2_790, 5_304, 10_471, 17_625, 18_651, 30_252, 34_859, 38_075, 55_098] {
         assert_eq!(play(seed, false).violation, None, "seed {seed}");
     }
 }

@@ -142,6 +142,23 @@ fn a_pod_that_keeps_the_claim_terminating_leaves_the_pv_taken_over() {
     assert!(unmarked.judge().refusal_of_hand_back(&pv, true).is_some());
 }
 
+#[test]
+fn a_pv_that_is_seen_released_before_its_claim_is_seen_gone_keeps_its_mark() {
+    let released_after = |asked_ago| {
+        idle().with(|s| {
+            let mut mark = warn(s, DAY * 8).reaching(Stage::SnapshotAsked, ago(DAY), None);
+            mark.claim_deleted = Some(ago(asked_ago));
+            s.store(&mark);
+            s.pv().phase = Phase::Released;
+        })
+    };
+    let scene = released_after(MINUTE);
+    assert_eq!(scene.verdict().finding.reason, Reason::Unconfirmed);
+    assert_eq!((scene.next(), scene.assess(|it| it.voids.clone())), (Some(Next::Await(Awaited::Release)), None));
+    // A claim that is still there long after its deletion was asked for holds the volume.
+    assert_eq!(released_after(HOUR * 2).verdict().finding.reason, Reason::ClaimExists);
+}
+
 /// The janitor has deleted the claim, and Kubernetes has released the PV, which is taken over.
 fn released_by_the_janitor() -> Scene {
     Scene::released().with(|s| {
