@@ -252,4 +252,37 @@ mod tests {
         assert_eq!(configured.monthly(&shape("gp2", 0, 0)), Some(20.0));
         assert_eq!(PriceTable::of([item("gp3", Charge::Storage)]), None);
     }
+
+    #[test]
+    fn prices_say_where_they_come_from() {
+        let item = |volume_type: &str, charge| PriceItem { volume_type: volume_type.into(), charge, dollars: 0.5 };
+        let listed = Ok(PriceTable::of([item("gp3", Charge::Storage), item("", Charge::Snapshot)]).unwrap().into());
+        let denied = Err("access was denied".into());
+        // The last two columns are why the prices are an estimate, and the cost of a snapshot of 100 GiB.
+        for (case, region, list, are_listed, why, snapshot) in [
+            ("the Price List", "eu-west-1", &listed, true, None, 50.0),
+            ("no Price List", "eu-west-1", &denied, false, Some("access was denied"), 5.0),
+            ("a multiple and the Price List", "sa-east-1", &listed, false, None, 10.0),
+            ("a multiple alone", "sa-east-1", &denied, false, None, 10.0),
+        ] {
+            let prices = Prices::in_region(region, &[("sa-east-1".into(), 2.0)].into(), list);
+            let found = (prices.are_listed(), prices.estimated_because(), prices.of_snapshot(100));
+            assert_eq!(found, (are_listed, why, snapshot), "{case}");
+        }
+    }
+
+    #[test]
+    fn the_price_list_serves_only_the_commercial_partition() {
+        let closed = Some("the Price List does not accept the credentials of this partition; set prices");
+        for (region, why) in [
+            ("us-east-1", None),
+            ("il-central-1", None),
+            ("cn-north-1", Some("the Price List has China's prices only in CNY; set prices")),
+            ("us-gov-west-1", closed),
+            ("us-iso-east-1", closed),
+            ("eu-isoe-west-1", closed),
+        ] {
+            assert_eq!(why_unlisted(region), why, "{region}");
+        }
+    }
 }

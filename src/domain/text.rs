@@ -40,3 +40,20 @@ pub fn some_of(items: impl IntoIterator<Item = impl std::fmt::Display>) -> Strin
         more => format!("{named} and {more} more"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Layer(&'static str, #[source] Option<Box<dyn std::error::Error>>);
+
+    #[test]
+    fn the_root_cause_is_the_innermost_error() {
+        let refused = Layer("connection refused", None);
+        assert_eq!(root_cause(&refused), "connection refused");
+        let connect = Layer("client error", Some(refused.into()));
+        assert_eq!(root_cause(&Layer("dispatch failure", Some(connect.into()))), "connection refused");
+    }
+}

@@ -79,4 +79,17 @@ mod tests {
             assert!(error.starts_with(cause), "{error}");
         }
     }
+
+    #[test]
+    fn too_many_open_brackets_are_refused_before_parsing() {
+        for (case, text, is_refused) in [
+            ("the most that may be open", "[".repeat(1024), false),
+            ("one more", "[".repeat(1025), true),
+            ("braces on many lines", "{\n".repeat(1025), true),
+            ("brackets that are closed again", "[{}]".repeat(2000), false),
+            ("a stray bracket in each entry of a list", "  - '['\n".repeat(2000), false),
+        ] {
+            assert_eq!(super::documents(&text).err().as_deref(), is_refused.then_some(super::TOO_DEEP), "{case}");
+        }
+    }
 }

@@ -169,4 +169,18 @@ mod tests {
         scene.add_volume(3).tags.clear();
         assert_eq!(trace(&mut tracer, &scene, true), ([1, 2, 3].map(volume_id).into(), 0, 1));
     }
+
+    #[test]
+    fn a_new_record_tries_the_volumes_that_were_tried_for_others() {
+        let mut tracer = Tracer::default();
+        let mut scene = scene();
+        scene.add_volume(4).tags.clear();
+        assert_eq!(trace(&mut tracer, &scene, true), ([1, 2].map(volume_id).into(), 1, 6));
+        // The new record shares its node, and so its search, with record 3, for which no volume was found.
+        let record = scene.add_record();
+        record.meta = meta("", &VolumeAttachment::name_for(&volume_id(4), CSI_DRIVERS[0], "node-3"));
+        record.node = "node-3".into();
+        record.pv = Some("pv-4".into());
+        assert_eq!(trace(&mut tracer, &scene, true), ([1, 2, 4].map(volume_id).into(), 1, 3));
+    }
 }

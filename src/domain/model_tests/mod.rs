@@ -1,3 +1,6 @@
+mod calls;
+mod faults;
+
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -139,4 +142,56 @@ fn equal_symbols_share_their_text() {
 fn an_object_is_named_by_its_key() {
     let meta = crate::domain::fixture::meta("shop", "data");
     assert_eq!((meta.namespace(), meta.name()), ("shop", "data"));
+}
+
+#[test]
+fn a_pvs_regions_are_those_of_its_handle_and_its_zones() {
+    for (label, regions) in [
+        ("eu-west-1", &["eu-west-1"][..]),
+        ("eu-west-1a", &["eu-west-1"]),
+        ("us-west-2-lax-1a", &["us-west-2"]),
+        ("us-gov-east-10a__eu-west-1b", &["us-gov-east-10", "eu-west-1"]),
+        // A label can hold any text, and a region becomes part of a host name.
+        ("example.com/eu-west-1a", &[]),
+        ("EU-west-1a", &[]),
+        ("rack1", &[]),
+        ("nova", &[]),
+    ] {
+        assert_eq!(Pv { location_labels: vec![label.into()], ..Pv::default() }.regions(), regions, "{label}");
+    }
+    assert_eq!(Pv { handle: "aws://sa-east-1c/vol-00000001".into(), ..Pv::default() }.regions(), ["sa-east-1"]);
+}
+
+#[test]
+fn a_provisioner_takes_a_pv_unless_it_was_taken_over_or_has_failed_for_good() {
+    use Phase::{Failed, Released};
+    let csi = CSI_DRIVERS[0];
+    let nobody = Deleter::default();
+    let provisioned = Deleter { provisioned_by: Some(IN_TREE_DRIVER.into()), ..Deleter::default() };
+    let migrated = Deleter { migrated_to: Some(csi.into()), ..provisioned.clone() };
+    let taken_over = Deleter { taken_over: Some("{}".into()), ..Deleter::default() };
+    for (phase, driver, deleter, why) in [
+        (Released, csi, &nobody, None),
+        (Released, IN_TREE_DRIVER, &migrated, None),
+        (Released, "", &nobody, None),
+        (Released, csi, &taken_over, Some("a janitor has taken the PV over from its provisioner")),
+        (Failed, IN_TREE_DRIVER, &migrated, Some("no controller retries a Failed PV that was migrated to CSI")),
+        (Failed, csi, &nobody, Some("a CSI provisioner takes only Released PVs, and this one is Failed")),
+        (Failed, "", &nobody, Some("the PV is Failed, and names no provisioner")),
+        (Failed, "", &provisioned, None),
+        (Failed, IN_TREE_DRIVER, &nobody, None),
+        (Failed, IN_TREE_DRIVER, &provisioned, None),
+    ] {
+        let spec = PvSpec { driver: driver.into(), ..PvSpec::default() };
+        let pv = Pv { phase, spec, deleter: deleter.clone(), ..Pv::default() };
+        assert_eq!(pv.why_no_provisioner_takes_it().as_deref(), why, "{phase} {driver:?} {deleter:?}");
+    }
+}
+
+#[test]
+fn a_snapshot_is_billed_for_at_most_what_was_written_or_else_its_volumes_size() {
+    let most = |volume_gib, written_bytes| SnapshotSize { volume_gib, written_bytes }.most_gib();
+    assert_eq!(most(Some(100), Some(2560 << 20)), Some(2.5));
+    assert_eq!(most(Some(100), None), Some(100.0));
+    assert_eq!(most(None, None), None);
 }

@@ -1,7 +1,9 @@
-use super::*;
+use std::collections::BTreeSet;
+
 use crate::domain::{
     fixture::*,
-    model::{CSI_DRIVERS, Claim, Namespace, Node, Object, Pod, Pv, VolumeAttachment, Workload},
+    inventory::{Absence, Clues, Coverage, Inventory, Source, Tracer},
+    model::*,
     policy::Protection,
 };
 
@@ -58,7 +60,7 @@ fn only_a_record_with_a_hashed_name_and_no_pv_is_traced_to_its_volume() {
         record.meta = meta("", name);
         record.pv = Some(pv.into());
         let listed = Vec::from_iter(scene.inventory.account.volumes.values().cloned());
-        scene.inventory.traced = super::Tracer::trace_all(&scene.inventory.cluster, &listed);
+        scene.inventory.traced = Tracer::trace_all(&scene.inventory.cluster, &listed);
         scene.inventory.take_in_all(listed, &BTreeSet::new());
         (scene.inventory.traced.remove(name), scene.inventory.account.volumes.len())
     };
@@ -100,8 +102,8 @@ fn a_volume_stays_gone_until_a_read_shows_it() {
 #[test]
 fn a_read_of_snapshots_replaces_those_of_its_volumes() {
     let mut scene = Scene::due();
-    scene.add_snapshot(crate::domain::model::SnapshotState::Pending);
-    let found = scene.add_snapshot(crate::domain::model::SnapshotState::Completed).clone();
+    scene.add_snapshot(SnapshotState::Pending);
+    let found = scene.add_snapshot(SnapshotState::Completed).clone();
     scene.inventory.account.replace_snapshots(&[volume_id(1)], vec![found.clone()]);
     assert_eq!(scene.inventory.account.snapshots[&volume_id(1)], [found]);
 }
@@ -136,4 +138,21 @@ fn a_read_covers_a_need_only_if_it_covers_every_part() {
         read.add(part.clone());
         assert!(read.includes(&part));
     }
+}
+
+#[test]
+fn a_question_about_last_use_covers_a_need_only_if_it_looks_back_as_far() {
+    let days =
+        |volume, days: u32| Coverage { last_use_of: [(volume_id(volume), days * DAY)].into(), ..Coverage::default() };
+    assert_eq!([29, 30, 31].map(|asked| days(1, asked).includes(&days(1, 30))), [false, true, true]);
+    assert!(!days(2, 30).includes(&days(1, 30)));
+}
+
+#[test]
+fn a_kind_of_clue_is_complete_only_if_its_read_succeeded() {
+    let reads = [(ClueKind::Event, Ok(())), (ClueKind::CsiNode, Err("forbidden".into()))];
+    let mut clues = Clues::default();
+    clues.reads.extend(reads);
+    let kinds = [ClueKind::Event, ClueKind::CsiNode, ClueKind::StorageClass];
+    assert_eq!(kinds.map(|kind| clues.has_all(kind)), [true, false, false]);
 }

@@ -1,0 +1,5 @@
+mod advisory;
+mod others;
+mod reads;
+mod saved;
+mod uses;
