@@ -1,9 +1,13 @@
 mod advice;
 mod classes;
 mod discard;
+mod gaps;
 mod hand_back;
 mod holds;
 mod identity;
 mod idle;
 mod owners;
 mod pods;
+mod reach;
+mod snapshot_kinds;
+mod writes;
