@@ -166,7 +166,11 @@ impl Saved {
                 "the AWS files have the cluster's volumes, but none of its nodes' instances; save the instances again \
                  without --filters, with --include-managed-resources, and for the same account and region",
             ),
-            (false, _) => Some(
+            (false, true) => Some(
+                "the AWS files have the cluster's instances, but none of its volumes; save the volumes again without \
+                 --filters, with --include-managed-resources, and for the same account and region",
+            ),
+            (false, false) => Some(
                 "none of the cluster's nodes is in the AWS files, so they are of another account or region, or leave out \
                  what AWS manages; check the AWS CLI's --profile, --region, --filters and --include-managed-resources, \
                  and kubectl's --context",

@@ -84,7 +84,7 @@ impl SnapshotTotal {
                 _ => snapshot.id.as_str(),
             };
             let largest = billed.entry(key).or_insert(snapshot);
-            if snapshot.size_gib > largest.size_gib {
+            if (snapshot.size_gib, snapshot.monthly_cost_at_most) > (largest.size_gib, largest.monthly_cost_at_most) {
                 *largest = snapshot;
             }
         }

@@ -111,12 +111,11 @@ fn files_of_aws_are_refused_unless_something_ties_them_to_the_cluster() {
         (&[], Some(9), Some(9), "no Node of the cluster is an EC2 instance"),
         (&[&node], Some(1), Some(9), "the AWS files have the cluster's volumes, but none of its nodes' instances"),
         (&[&node], Some(9), Some(9), "none of the cluster's nodes is in the AWS files"),
+        (&[&node], Some(9), Some(1), "the AWS files have the cluster's instances, but none of its volumes"),
     ] {
         let why = refusal(objects, attached_to, host).expect(start);
         assert!(why.starts_with(start), "{why}");
     }
-    // The right instances do not vouch for the wrong volumes.
-    assert!(refusal(&[&node], Some(9), Some(1)).is_some());
 }
 
 #[test]

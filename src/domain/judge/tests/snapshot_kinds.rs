@@ -108,6 +108,7 @@ fn total(snapshots: &[(SnapshotKind, u32, i64, f64)]) -> String {
 #[test]
 fn a_total_bills_only_the_largest_safety_snapshot_of_each_volume() {
     assert_eq!(total(&[]), "0 snapshots, 0 GiB, at most $0.00 a month");
+    assert_eq!(total(&[(Undo, 1, 10, 0.46), (Undo, 1, 10, 0.5)]), "2 snapshots, 10 GiB, at most $0.50 a month");
     assert_eq!(
         total(&[(Undo, 1, 10, 0.5), (Expired, 1, 30, 1.5), (Undo, 1, 20, 1.0), (Undo, 2, 5, 0.25)]),
         "4 snapshots, 35 GiB, at most $1.75 a month"
