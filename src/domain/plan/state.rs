@@ -90,7 +90,7 @@ impl<'a> Planner<'a> {
         let excess = (known.len() + newcomers).saturating_sub(MOST_TERMINATED);
         let is_old = |terminated: &Terminated| now.after(terminated.seen) > TERMINATED_KEPT;
         let mut idle: Vec<_> = (known.iter())
-            .filter(|(_, terminated)| excess > 0 || is_old(terminated))
+            .filter(|(_, terminated)| excess != 0 || is_old(terminated))
             .filter(|(id, _)| !self.has_node(id) && !inventory.account.instances.contains_key(id))
             .collect();
         if !idle.is_empty() {

@@ -3,7 +3,7 @@
 use crate::domain::{
     fixture::*,
     inventory::LastUseAnswer,
-    judge::Reason,
+    judge::{Judge, Reason},
     judgement::Judgement,
     model::*,
     plan::*,
@@ -15,7 +15,7 @@ use crate::domain::{
 };
 
 /// A claim in a namespace that the policy covers, on a free volume that is a year old.
-fn idle() -> Scene {
+pub(super) fn idle() -> Scene {
     Scene::healthy().with(|s| {
         s.detach();
         s.inventory.cluster.pods.clear();
@@ -33,11 +33,11 @@ fn warn(scene: &mut Scene, how_long_ago: std::time::Duration) -> Mark {
     mark
 }
 
-fn warned(how_long_ago: std::time::Duration) -> Scene {
+pub(super) fn warned(how_long_ago: std::time::Duration) -> Scene {
     idle().with(|s| _ = warn(s, how_long_ago))
 }
 
-fn edit_claim(scene: &mut Scene, edit: impl FnOnce(&mut Claim)) {
+pub(super) fn edit_claim(scene: &mut Scene, edit: impl FnOnce(&mut Claim)) {
     edit(std::rc::Rc::make_mut(scene.inventory.cluster.claims.values_mut().next().unwrap()));
 }
 
@@ -230,4 +230,44 @@ fn a_warning_with_a_later_date_is_still_a_repeat() {
         panic!("no warning")
     };
     assert!(later != first && later.repeats(&first));
+}
+
+#[test]
+fn the_announced_date_is_rounded_up_to_a_whole_second() {
+    let announced_at = |time| {
+        let (scene, id) = (idle(), volume_id(1));
+        let judge = Judge::new(&scene.inventory, &scene.policy, time);
+        match Planner::new(&judge).assess(judge.case(&id), &scene.memory).next {
+            Some(Next::Do(Step::Bookkeeping(Bookkeeping::WarnOwner { expires, .. }))) => expires,
+            other => panic!("{other:?} is no warning"),
+        }
+    };
+    assert_eq!(announced_at(now()), now() + 7 * DAY);
+    assert_eq!(announced_at(now() + SECOND / 10), now() + 7 * DAY + SECOND);
+}
+
+#[test]
+fn a_bad_annotation_is_reported_again_once_kubernetes_has_dropped_the_event() {
+    let reported = |age| {
+        idle().with(|s| {
+            s.add_claim().wishes.expire_after = Some("never".into());
+            s.memory.take_in(Fact::BadExpiryReported, ago(age));
+        })
+    };
+    assert_eq!(reported(HOUR - SECOND).next(), Some(Next::Wait(Wait::Grace(now() + SECOND))));
+    assert_eq!([HOUR, 2 * HOUR].map(|age| reported(age).step()), [Some("report-bad-expiry"); 2]);
+}
+
+#[test]
+fn a_warning_counts_only_while_the_claim_shows_it_and_has_not_been_used_since() {
+    // The claim may expire after a day, so it is an expiring one in every case.
+    let counts = |change: fn(&mut Claim)| {
+        let scene = warned(3 * DAY).with(|s| s.add_claim().wishes.expire_after = Some("1d".into()));
+        let scene = scene.with(|s| edit_claim(s, change));
+        assert_eq!(scene.verdict().class, Some(Class::ExpiredClaim));
+        scene.assess(|it| it.mark.is_some())
+    };
+    assert!(counts(|claim| claim.unused_since = Some(ago(3 * DAY))));
+    assert!(!counts(|claim| claim.unused_since = Some(ago(3 * DAY - SECOND))));
+    assert!(!counts(|claim| claim.expires = None));
 }

@@ -79,6 +79,9 @@ fn a_sweep_leaves_a_discards_mark_and_snapshot_alone_until_it_is_abandoned() {
         })
     };
     assert_eq!((swept(HOUR).next(), other_steps(&swept(DAY + HOUR))), (None, vec![]));
+    let abandoned_after = DAY + 2 * HOUR;
+    assert!(other_steps(&swept(abandoned_after - SECOND)).is_empty());
+    assert_eq!(other_steps(&swept(abandoned_after)), ["expire-snapshot"]);
     assert_eq!((swept(2 * DAY).next(), other_steps(&swept(2 * DAY))), (None, vec!["expire-snapshot"]));
 }
 

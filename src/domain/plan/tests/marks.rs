@@ -7,7 +7,7 @@ use crate::domain::{
     inventory::Source,
     model::*,
     plan::{AwaitedEnding, Bookkeeping, Fact, MarkLocation, Next, Protective, Step},
-    policy::{ReportDetachOrDelete, ReportOrDetach},
+    policy::{ReportDetachOrDelete, ReportOrDelete, ReportOrDetach},
     stored::mark::{Mark, Stage},
 };
 
@@ -171,4 +171,25 @@ fn a_volume_that_a_listing_left_out_is_looked_up() {
     for scene in [Scene::released, Scene::stale] {
         assert_eq!(scene().with(unlist).next(), Some(Next::Identify));
     }
+}
+
+#[test]
+fn a_warning_on_a_claim_that_is_not_expiring_is_removed_only_while_the_idle_policy_is_on() {
+    let warning = MarkLocation::Warning(meta("shop", "data").reference(Kind::PersistentVolumeClaim));
+    for (scene, otherwise) in [(Scene::healthy(), None), (Scene::stale(), Some("mark"))] {
+        let copied = scene.with(|s| s.add_claim().expires = Some(now().to_string().into()));
+        assert_eq!(copied.step(), otherwise);
+        let expiring = copied.with(|s| s.policy.config.idle.action = ReportOrDelete::Delete);
+        assert_eq!(expiring.next(), unmark(warning.clone()));
+    }
+}
+
+#[test]
+fn the_mark_of_a_volume_that_is_gone_is_removed_unless_the_cluster_cannot_be_read() {
+    let gone = Scene::due().with(|s| {
+        s.policy.config.released.action = ReportDetachOrDelete::Report;
+        s.inventory.account.take_in_lookup(volume_id(1), None);
+    });
+    assert_eq!(gone.next(), unmark(on_pv("pv-1")));
+    assert_eq!(gone.with(|s| s.cannot_read(Source::Objects(Kind::Pod))).next(), None);
 }

@@ -1,7 +1,11 @@
 use crate::domain::{
     fixture::*,
-    plan::{Milestone, Milestones},
-    stored::{mark::Stage, takeover},
+    model::{Class, HOUR, MINUTE},
+    plan::{Milestone, Milestones, Planner},
+    stored::{
+        mark::{Mark, Stage},
+        takeover,
+    },
 };
 
 /// The milestones that are reported after each of the changes to a volume that is due.
@@ -42,4 +46,34 @@ fn the_attachers_retries_end_only_with_the_detach() {
 fn a_volume_that_has_failed_or_is_held_is_called_neither_free_nor_quiet() {
     assert_eq!(told(&[|s| _ = s.reach(Stage::Failed, SECOND)]), [vec![]]);
     assert_eq!(told(&[|s| s.node().ready = false]), [vec![]]);
+}
+
+#[test]
+fn the_disks_are_free_once_only_those_that_are_put_off_are_left() {
+    // Two volumes are due. Volume 2 is then detached, and volume 1 is changed.
+    let told_after = |change: fn(&mut Scene)| {
+        let ids = [1, 2].map(volume_id);
+        let mut milestones = Milestones::default();
+        let mut look = |scene: &Scene| {
+            let judge = scene.judge();
+            milestones.take_in(&ids.each_ref().map(|id| Planner::new(&judge).assess(judge.case(id), &scene.memory)))
+        };
+        let mut scene = Scene::due();
+        let attached = scene.add_volume(2).last_attached();
+        scene.add_pv("pv-2", 2);
+        let binding = scene.judge().case(&ids[1]).binding(Class::Released);
+        scene.add_pv("pv-2", 2).mark = Some(Mark::new(Class::Released, binding, ago(HOUR), attached, vec![]).text());
+        assert_eq!(look(&scene), []);
+        scene.add_volume(2).attachments.clear();
+        look(&scene.with(change))
+    };
+    assert_eq!(told_after(|_| {}), []);
+    let delays: [fn(&mut Scene); 3] = [
+        |s| _ = s.reach(Stage::Failed, HOUR),
+        |s| s.memory.retries.rest_until = Some(now() + MINUTE),
+        |s| s.policy.config.limits.deletes_per_hour = 0,
+    ];
+    for (number, delay) in delays.into_iter().enumerate() {
+        assert_eq!(told_after(delay), [Milestone::DisksFree { volumes: 1, left: 1 }], "change {number}");
+    }
 }

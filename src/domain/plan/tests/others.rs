@@ -327,7 +327,31 @@ fn a_mark_is_cleared_in_another_steps_back_off_and_not_in_its_own() {
 fn the_mark_of_a_deleted_volume_does_not_wait_for_records_that_are_held_up() {
     let deleted = Scene::due().with(|s| s.inventory.account.take_in_lookup(volume_id(1), None));
     assert_eq!(deleted.step(), Some("clear-records"));
+    assert_eq!(deleted.clone().with(|s| s.memory.retries.rest_until = Some(now())).step(), Some("clear-records"));
     assert_eq!(deleted.clone().with(|s| s.memory.retries.rest_until = Some(now() + MINUTE)).step(), Some("unmark"));
     let pause = Pause { since: now(), until: None, by: "me".into(), reason: None };
     assert_eq!(deleted.with(|s| s.state().pause = Some(pause)).step(), Some("unmark"));
+}
+
+#[test]
+fn a_retained_volume_is_read_again_before_the_shared_state_forgets_it() {
+    let relented = Scene::healthy().with(|s| _ = s.state().retained.insert(volume_id(1)));
+    let forget = Next::Do(Step::Destructive(Destructive::ForgetRetainedInState([volume_id(1)].into())));
+    let needs = Coverage { volumes: [volume_id(1)].into(), ..Coverage::default() };
+    assert_eq!(only_task(&relented), Some((Subject::SharedState, forget, needs)));
+}
+
+#[test]
+fn an_update_of_the_shared_state_removes_only_what_it_names() {
+    let mut scene = Scene::released();
+    let state = scene.state();
+    for number in [1, 2] {
+        state.terminated.insert(host_id(number), Terminated { seen: now(), ours: true });
+        let order = Expedited { at: now(), binding: String::new(), mark: None, failures: 0 };
+        state.expedited.insert(volume_id(number), order);
+    }
+    StateChange { forgotten: [host_id(1)].into(), unexpedited: [volume_id(2)].into(), ..StateChange::default() }
+        .apply(state);
+    assert_eq!(Vec::from_iter(state.terminated.keys()), [&host_id(2)]);
+    assert_eq!(Vec::from_iter(state.expedited.keys()), [&volume_id(1)]);
 }

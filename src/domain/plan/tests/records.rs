@@ -91,6 +91,7 @@ fn a_record_that_ec2_contradicts_is_marked_and_goes_after_the_grace_period() {
     for (number, change) in changes.into_iter().enumerate() {
         let scene = stale().with(change);
         assert_eq!(next(scene.clone()), "delete-record", "change {number}");
+        assert_eq!(next(scene.clone().with(marked(30 * MINUTE))), "delete-record", "change {number}");
         assert_eq!(next(scene.clone().with(marked(30 * MINUTE - SECOND))), "wait", "change {number}");
         assert_eq!(next(scene.with(|s| record(s).mark = None)), "mark-record", "change {number}");
     }
@@ -204,4 +205,10 @@ fn a_record_that_only_others_finalizers_keep_is_not_promised_to_go() {
     let scene = stale().with(|s| record(s).meta.finalizers = vec!["example.com/hold".into()]);
     let verdict = scene.judge().verdict_on_record(&scene.inventory.cluster.attachments[&name()]);
     assert!(matches!(verdict, RecordVerdict::Spared { is_stale: true, .. }));
+}
+
+#[test]
+fn kubernetes_gets_a_minute_to_finish_the_deletion_of_a_record() {
+    let deleted = |age| next(stale().with(|s| record(s).meta.deleted = Some(ago(age))));
+    assert_eq!([MINUTE - SECOND, MINUTE].map(deleted), ["wait", "delete-record"]);
 }

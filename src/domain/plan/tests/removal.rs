@@ -248,6 +248,7 @@ fn detaches_get_permits_first_then_snapshots_then_deletes_and_all_need_fresh_evi
         other => panic!("{other:?} is no step"),
     });
     let expire = Step::Destructive(Destructive::ExpireSnapshot("snap-00000001".parse().unwrap()));
+    assert_eq!(Step::Protective(Protective::Unmark(Vec::new())).priority(), mark.priority());
     let steps = [detach, first_snapshot, last_snapshot, delete, mark, expire];
     assert!(steps.is_sorted_by(|a, b| a.priority() < b.priority()));
     // For each step: the call that needs a permit, and whether the step is destructive.

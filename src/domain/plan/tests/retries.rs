@@ -87,5 +87,6 @@ fn a_refused_batch_is_halved_and_one_that_met_an_outage_is_not() {
     assert_eq!((ending, retries.batch_limit), (Ending::Postponed, Some(3)));
     assert_eq!(after(1, Cause::Unavailable, &batch(5)).1.batch_limit, None);
     assert_eq!(after(6, Cause::Unavailable, &batch(5)).1.batch_limit, Some(3));
-    assert_eq!(after(1, Cause::Denied, &batch(1)).0, Ending::Failed("why".into()));
+    let (ending, retries) = after(1, Cause::Denied, &batch(1));
+    assert_eq!((ending, retries.batch_limit), (Ending::Failed("why".into()), None));
 }

@@ -3,6 +3,7 @@ use crate::domain::{
     inventory::Source,
     model::*,
     plan::{Next, Planner, Protective, Step, Subject},
+    policy::{Discard, Order},
     stored::savings::{Amount, MONTHS_KEPT, Savings, Totals},
 };
 
@@ -45,6 +46,8 @@ fn what_may_still_be_there_stays_pending_and_what_was_spared_is_dropped() {
     for scene in [
         Scene::due(),
         Scene::due().with(unlist),
+        Scene::due().with(|s| s.volume().state = VolumeState::Deleting),
+        Scene::untracked().with(|s| _ = s.mark(HOUR)),
         Scene::vanished().with(|s| s.cannot_read(Source::Volumes)),
         Scene::untracked().with(|s| {
             s.inventory.account.volumes = Default::default();
@@ -84,4 +87,27 @@ fn a_restored_volume_is_taken_off_once() {
     // Volume 1 is not subtracted a second time, so the total is two volumes at 80 cents.
     assert_eq!([1, 2, 1].map(|n| savings.take_off("2026-03", &volume_id(n), amount)), [true, true, false]);
     assert_eq!(savings.all_time().restored.cents, 160);
+}
+
+#[test]
+fn an_unmarked_volume_is_spared_after_ten_minutes_or_as_soon_as_its_discard_refuses_it() {
+    let kept = || Scene::retained().with(|s| s.tag(tags::KEEP, "true"));
+    let unrelated = Scene::untracked().with(|s| {
+        s.inventory.account.volumes.clear();
+        s.inventory.account.unrelated.insert(volume_id(1));
+    });
+    let of_others = kept().with(|s| s.policy.order = Order::Discard(Discard::default()));
+    // Each case gives the time from the start of the removal to the listing, and how many volumes stay pending.
+    let cases = [
+        ("a sweep, while a mark may yet show", kept(), 10 * MINUTE, 1),
+        ("a sweep, after that", kept(), 10 * MINUTE + SECOND, 0),
+        ("listed, with no tie to the cluster", unrelated, MINUTE, 1),
+        ("a discard that refuses it", kept().discarding(), MINUTE, 0),
+        ("a discard that will take it", Scene::retained().discarding(), MINUTE, 1),
+        ("a discard of other volumes", of_others, MINUTE, 1),
+    ];
+    for (case, scene, listed_after, pending) in cases {
+        let savings = settled(scene.with(|s| s.inventory.listed_at = ago(HOUR) + listed_after));
+        assert_eq!((savings.pending.len(), savings.months.len()), (pending, 0), "{case}");
+    }
 }

@@ -75,3 +75,16 @@ fn not_even_a_protective_write_is_planned_in_the_wrong_account() {
     assert!(is_planned(&scene));
     assert!(!is_planned(&scene.with(|s| s.cannot_read(Source::Account))));
 }
+
+#[test]
+fn a_sweep_that_skips_upkeep_has_a_task_only_for_its_volumes() {
+    let planned = |skips_upkeep| {
+        let scene = Scene::released().with(|s| {
+            s.inventory.cluster.retained.insert(volume_id(1));
+            s.scope().skips_upkeep = skips_upkeep;
+        });
+        let subjects = [Subject::Volume(volume_id(1)), Subject::RetainedTag(volume_id(1))];
+        subjects.map(|subject| Planner::new(&scene.judge()).plan(&subject, &|_| None).is_some())
+    };
+    assert_eq!([false, true].map(planned), [[true, true], [true, false]]);
+}

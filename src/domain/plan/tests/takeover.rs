@@ -2,10 +2,16 @@
 
 use crate::domain::{
     fixture::*,
+    judge::Reason,
     model::*,
     plan::{Bookkeeping, Destructive, MOST_TAKEOVERS, Next, Protective, Step},
     policy::ReportDetachOrDelete,
-    stored::{mark::Stage, state::Pause, takeover},
+    stored::{
+        mark::Stage,
+        plan::{Reviewed, ReviewedPlan},
+        state::Pause,
+        takeover,
+    },
 };
 
 fn migrated() -> Deleter {
@@ -158,4 +164,43 @@ fn a_takeover_that_breaks_after_the_detach_is_mended_until_there_is_a_last_snaps
     let broken = taken().with(|s| _ = s.reach(Stage::Detaching, MINUTE)).with(Scene::detach).with(taking_over);
     assert_eq!(broken.step(), Some("take-over"));
     assert_eq!(broken.with(|s| _ = s.add_last_snapshot()).step(), Some("delete"));
+}
+
+#[test]
+fn a_hand_back_is_awaited_only_for_a_pv_that_is_taken_over() {
+    assert_eq!([Scene::due(), taken()].map(|scene| scene.assess(|it| it.awaits_hand_back())), [false, true]);
+}
+
+#[test]
+fn a_discard_hands_back_only_the_pv_of_a_claim_that_it_was_given() {
+    let rescued = Scene::healthy().with(|s| s.pv().deleter = takeover::take_over(s.pv()).unwrap().deleter);
+    assert_eq!(rescued.clone().discarding().step(), None);
+    let of_claim = rescued.with(|s| {
+        let volumes = [volume_id(1)].into();
+        s.policy.order = s.judge().order_to_discard(&volumes, &volumes, "sre", &Default::default());
+    });
+    assert_eq!(of_claim.step(), Some("hand-back"));
+}
+
+#[test]
+fn writes_to_a_volume_do_not_stop_a_takeover_that_is_otherwise_due() {
+    let reviewed = |number| {
+        let row = Reviewed { class: Class::Released, action: Action::Delete, binding: None };
+        let plan = ReviewedPlan { cluster_uid: String::new(), audited: now(), rows: [(volume_id(number), row)].into() };
+        Scene::due().with(|s| s.scope().plan = Some(plan))
+    };
+    let marked = |scene: Scene, age| scene.with(|s| _ = s.mark(age));
+    let cases = [
+        ("due", marked(Scene::released(), 30 * MINUTE), Some("take-over")),
+        ("not yet due", marked(Scene::released(), 30 * MINUTE - SECOND), None),
+        ("only reported", Scene::due().with(|s| s.policy.config.released.action = ReportDetachOrDelete::Report), None),
+        ("not released", marked(Scene::stale(), HOUR), None),
+        ("in the plan", reviewed(1), Some("take-over")),
+        ("not in the plan", reviewed(2), None),
+    ];
+    for (case, scene, step) in cases {
+        let mut scene = scene.with(taking_over);
+        scene.inventory.account.writes.last.insert(volume_id(1), ago(MINUTE));
+        assert_eq!((scene.ruling(), scene.step()), ((Action::None, Reason::WrittenTo), step), "{case}");
+    }
 }

@@ -70,6 +70,7 @@ fn a_snapshot_from_before_the_detach_or_from_a_release_does_not_justify_a_delete
     let too_soon = detached.clone().with(|s| snapshots(s)[0].started = ago(10 * SECOND));
     // The next snapshot may start 16 seconds after the first, which began 10 seconds ago.
     assert_eq!(too_soon.next(), Some(Next::Wait(Wait::BetweenSnapshots(now() + 6 * SECOND))));
+    assert!(takes_last_snapshot(&too_soon.with(|s| snapshots(s)[0].started = ago(16 * SECOND))));
     assert_eq!(detached.clone().with(|s| snapshots(s)[0].state = SnapshotState::Pending).next(), AWAITS_SNAPSHOT);
     assert_eq!(detached.with(|s| snapshots(s)[0].state = SnapshotState::Error).step(), Some("give-up"));
 }
@@ -101,6 +102,7 @@ fn a_gap_or_an_attachment_outdates_the_last_snapshot() {
         })
     };
     assert_eq!(with_reads(&[(9, true), (6, true), (3, true), (0, true)]).step(), Some("delete"));
+    assert!(takes_last_snapshot(&with_reads(&[(9, true), (5, true), (2, true), (0, true)])));
     assert!(takes_last_snapshot(&with_reads(&[(9, true), (4, true), (2, true), (0, true)])));
     assert!(takes_last_snapshot(&with_reads(&[(9, true), (6, true), (5, true)])));
     assert!(takes_last_snapshot(&with_reads(&[(9, true), (6, true), (4, false), (3, true), (0, true)])));
@@ -116,8 +118,8 @@ fn a_sweep_goes_on_with_the_last_snapshot_of_another_run_only_if_that_has_just_b
             snapshot.free_since = Some(ago(HOUR));
         })
     };
-    assert_eq!(inherited(ago(13 * MINUTE)).step(), Some("delete"));
-    assert!([ago(15 * MINUTE), Timestamp::MAX].into_iter().all(|started| takes_last_snapshot(&inherited(started))));
+    assert_eq!(inherited(ago(14 * MINUTE - SECOND)).step(), Some("delete"));
+    assert!([ago(14 * MINUTE), Timestamp::MAX].into_iter().all(|started| takes_last_snapshot(&inherited(started))));
 }
 
 #[test]
