@@ -1,7 +1,6 @@
-//! The choice of a drill's class, node and device, and of what it may remove.
+//! The choice of a drill's class, node and device.
 
-use super::*;
-use crate::domain::{fixture::*, inventory::Clues, model::*};
+use crate::domain::{drill::*, fixture::*, inventory::Clues, model::*};
 
 fn class(name: &str) -> StorageClass {
     StorageClass { name: name.into(), provisioner: CSI_DRIVERS[0].into(), ..StorageClass::default() }
@@ -64,17 +63,6 @@ fn a_node_that_is_full_or_unfit_is_refused_with_the_reason() {
 }
 
 #[test]
-fn what_somebody_keeps_uses_or_made_themselves_is_never_removed() {
-    let writes = |scene: Scene| Remains::find(&scene.judge(), &[], &Key::new("shop", "data")).next_writes().len();
-    assert_eq!(writes(Scene::released()), 1);
-    assert_eq!(writes(Scene::released().with(|s| s.tag(tags::KEEP, "true"))), 0);
-    assert_eq!(writes(Scene::released().with(|s| s.pv().deletes = false)), 0);
-    assert_eq!(writes(Scene::released().with(|s| s.node().in_use = vec![volume_id(1)])), 0);
-    assert_eq!(writes(Scene::released().with(|s| _ = s.add_claim())), 0);
-    assert_eq!(writes(Scene::released().with(|s| s.add_claim().labels = vec![(LABEL.into(), "true".into())])), 1);
-}
-
-#[test]
 fn with_no_node_named_the_worker_with_the_most_free_slots_is_taken() {
     let (scene, mut clues) = (Scene::healthy(), Clues::default());
     clues.add(Clue::StorageClass(class("gp3")));
@@ -108,12 +96,79 @@ fn somebodys_unclaimed_pv_is_neither_bound_to_the_drills_claim_nor_removed_with_
 }
 
 #[test]
-fn a_provisioner_that_fails_for_another_reason_does_not_count() {
-    let pv = Scene::released().pv().clone();
-    let seen = |message: &str| {
-        let event =
-            ObjectEvent { reason: "VolumeFailedDelete".into(), message: message.into(), ..ObjectEvent::default() };
-        expectations::failure_of_provisioner(Some(&pv), &[event]).map(|observation| observation.is_ok())
+fn the_claim_has_the_reserved_name_in_the_namespace_that_was_asked_for() {
+    let plan = plan(&Scene::healthy(), one_class(), Request::default()).unwrap();
+    assert_eq!(plan.claim, Key::new("kube-system", "ebs-janitor-drill"));
+}
+
+#[test]
+fn a_class_is_refused_only_if_protect_names_it() {
+    let refusal = |protected: &str| {
+        let scene = Scene::healthy().with(|s| s.policy.config.protect.storage_classes = vec![protected.into()]);
+        plan(&scene, one_class(), Request::default()).err()
     };
-    assert_eq!((seen("api error VolumeInUse"), seen("api error UnauthorizedOperation")), (Some(true), None));
+    assert!(refusal("gp3").unwrap().starts_with("protect.storageClasses names gp3"));
+    assert_eq!(refusal("io2"), None);
+}
+
+#[test]
+fn a_pv_that_has_a_claim_or_another_class_does_not_stop_a_drill() {
+    for (what, scene) in [
+        ("claimed", Scene::healthy().with(|s| s.pv().spec.storage_class = "gp3".into())),
+        ("of another class", Scene::healthy().with(|s| s.pv().claim = None)),
+    ] {
+        assert_eq!(plan(&scene, one_class(), Request::default()).err(), None, "{what}");
+    }
+}
+
+#[test]
+fn a_node_must_run_the_driver_of_the_class_if_any_node_does() {
+    let [csi, auto_mode] = CSI_DRIVERS;
+    for (provisioner, node, driver, is_refused) in [
+        (csi, "node-1", csi, false),
+        (csi, "node-2", csi, true),
+        (IN_TREE_DRIVER, "node-1", csi, false),
+        (IN_TREE_DRIVER, "node-2", csi, true),
+        (auto_mode, "node-2", auto_mode, true),
+        (auto_mode, "node-2", csi, false),
+    ] {
+        let clues = vec![
+            Clue::StorageClass(StorageClass { provisioner: provisioner.into(), ..class("gp3") }),
+            Clue::CsiNode(CsiNode { name: node.into(), drivers: [(driver.into(), None)].into() }),
+        ];
+        assert_eq!(
+            plan(&Scene::healthy(), clues, Request::default()).err(),
+            is_refused.then(|| format!("node-1 does not run the driver {driver}")),
+            "a class of {provisioner}, with {driver} on {node}"
+        );
+    }
+}
+
+#[test]
+fn a_node_is_refused_only_in_a_zone_that_the_class_does_not_allow() {
+    for (allowed, zone, is_refused) in [
+        (vec![], Some("us-east-1a"), false),
+        (vec!["us-east-1a", "us-east-1b"], Some("us-east-1a"), false),
+        (vec!["us-east-1b"], Some("us-east-1a"), true),
+        (vec!["us-east-1b"], None, false),
+    ] {
+        let scene = Scene::healthy().with(|s| s.node().zone = zone.map(Into::into));
+        let class = StorageClass { zones: symbols(allowed.clone()), ..class("gp3") };
+        assert_eq!(
+            plan(&scene, vec![Clue::StorageClass(class)], Request::default()).err().as_deref(),
+            is_refused.then_some("node-1 is in a zone that the StorageClass gp3 does not allow"),
+            "{zone:?} among {allowed:?}"
+        );
+    }
+}
+
+#[test]
+fn the_volume_is_attached_in_the_zone_in_which_the_provisioner_made_it() {
+    let site = |zone: Option<&str>| {
+        let mut scene = Scene::healthy().with(|s| s.node().zone = zone.map(Into::into));
+        let plan = plan(&scene, one_class(), Request::default()).unwrap();
+        plan.site_for(scene.volume()).map(|site| site.node.clone())
+    };
+    assert_eq!([site(Some("us-east-1a")), site(None)], [Ok("node-1".into()), Ok("node-1".into())]);
+    assert!(site(Some("us-east-1b")).unwrap_err().contains("in us-east-1a, and the drill has no node there"));
 }

@@ -1,0 +1,4 @@
+mod expectations;
+mod plan;
+mod remains;
+mod sweep;
