@@ -297,3 +297,6 @@ fn wait_of(Assessment { case, mark, due, next, .. }: &Assessment) -> (Option<Wai
         _ => (None, None),
     }
 }
+
+#[cfg(test)]
+mod tests;

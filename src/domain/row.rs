@@ -113,3 +113,6 @@ impl Row {
         self.finding.reason.is_healthy() && self.outcome.is_none_or(|outcome| outcome == Outcome::Untouched)
     }
 }
+
+#[cfg(test)]
+mod tests;

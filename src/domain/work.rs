@@ -94,3 +94,6 @@ impl WorkDone {
         self
     }
 }
+
+#[cfg(test)]
+mod tests;
