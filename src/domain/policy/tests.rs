@@ -122,3 +122,35 @@ fn prices_are_for_a_region_or_for_all_and_within_reason() {
         assert!(Config::parse(&format!("prices: {text}")).unwrap_err().contains(named), "{text}");
     }
 }
+
+#[test]
+fn neither_the_region_nor_a_dry_run_in_the_file_changes_the_hash() {
+    let hash = |text| Policy::from(Config::parse(text).unwrap()).hash();
+    assert_eq!(hash("region: eu-west-1"), hash(""));
+    assert_eq!(hash("dryRun: true"), hash("dryRun: false"));
+}
+
+#[test]
+fn protect_may_take_64_kib_as_json_and_no_more() {
+    let validated = |bytes: usize| {
+        let protect = |name: String| Protect { namespaces: vec![name.into()], ..Protect::default() };
+        let frame = serde_json::to_string(&protect(String::new())).unwrap().len();
+        Config { protect: protect("a".repeat(bytes - frame)), ..Config::default() }.validate()
+    };
+    assert_eq!(validated(65_536), Ok(()));
+    assert!(validated(65_537).unwrap_err().starts_with("protect is over the limit of 64 KiB"));
+}
+
+#[test]
+fn a_sweep_needs_the_lease_and_a_discard_does_not() {
+    assert!(Order::Sweep(Scope::default()).needs_lease());
+    assert!(!Order::Discard(Discard::default()).needs_lease());
+}
+
+#[test]
+fn only_a_teardown_or_an_expiry_of_snapshots_is_about_the_whole_account() {
+    let by_name = DiscardOptions::default;
+    assert!(!by_name().covers_account());
+    assert!(DiscardOptions { teardown: Some("ci".into()), ..by_name() }.covers_account());
+    assert!(DiscardOptions { is_expiry: true, ..by_name() }.covers_account());
+}

@@ -4,6 +4,8 @@ pub mod backup;
 pub mod blueprint;
 pub mod layout;
 mod name;
+#[cfg(test)]
+mod tests;
 
 pub use backup::{Backup, NoChoice, Series, choose};
 pub use layout::{Layout, VolumeMode};

@@ -1,3 +1,6 @@
 mod golden;
+mod history;
 mod round_trips;
 mod rules;
+mod snapshots;
+mod state;
