@@ -84,7 +84,7 @@ impl Case<'_> {
             return Ok(Class::DiscardedClaim);
         }
         if let Owner::Neighbour(_, finding) | Owner::Contested(_, finding) = self.owner() {
-            return Err(Finding { next: None, ..finding });
+            return Err(finding);
         }
         let unused_for = self.judge.now.after(self.last_known_use());
         if self.idle_time_required(Class::DiscardedClaim).is_some_and(|required| unused_for < required) {
