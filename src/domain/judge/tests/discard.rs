@@ -1,3 +1,4 @@
+use super::claim_scenes::*;
 use crate::domain::{
     advice::{Advice, SweepOrder},
     fixture::*,
@@ -143,4 +144,53 @@ fn a_refusal_says_what_is_in_the_way_and_what_to_do() {
         s.pv().meta.finalizers = vec![PV_PROTECTION.into()];
     });
     assert_eq!(finding(cleared).reason, Reason::Cleared);
+}
+
+#[test]
+fn a_volume_needs_room_for_the_mark_unless_it_has_one() {
+    let with_tags = |count: usize| {
+        Scene::retained().with(|s| (s.volume().tags.len()..count).for_each(|number| s.tag(&number.to_string(), "")))
+    };
+    assert_eq!(with_tags(49).discarding().ruling(), GOES);
+    assert_eq!(with_tags(50).discarding().ruling(), (Action::None, Reason::TagsFull));
+    assert_eq!(with_tags(49).with(|s| s.tag(tags::DISCARD, "{}")).discarding().ruling(), GOES);
+}
+
+#[test]
+fn nothing_of_a_cluster_goes_unless_one_of_its_nodes_is_in_this_account() {
+    let move_nodes = |s: &mut Scene| {
+        s.policy.config.cluster_name = Some("prod".into());
+        s.inventory.cluster.nodes.remove("node-2");
+        s.node().instance = Some(host_id(7));
+    };
+    for scene in [Scene::retained().discarding(), discarding_claim(idle_claim(), &DiscardOptions::default())] {
+        assert_eq!(scene.ruling(), GOES);
+        assert_eq!(scene.with(move_nodes).ruling(), (Action::None, Reason::OwnerInDoubt));
+    }
+}
+
+#[test]
+fn a_claim_stays_if_another_cluster_needs_its_volume_unless_ec2_is_already_deleting_that() {
+    let contested = idle_claim().with(|s| _ = s.read_neighbour("green", &Scene::released()));
+    let contested = discarding_claim(contested, &DiscardOptions::default());
+    assert_eq!(contested.verdict(), Reason::Contested.because("PV pv-1 in green names it too").into());
+    assert_eq!(contested.with(|s| s.volume().state = VolumeState::Deleting).ruling(), GOES);
+}
+
+#[test]
+fn idle_for_spares_a_claim_that_was_used_since_unless_it_is_already_going() {
+    let unused_for = |span| {
+        discarding_claim(idle_claim().with(|s| s.add_claim().unused_since = Some(ago(span))), &idle_for_ten_days())
+    };
+    assert_eq!(unused_for(11 * DAY).ruling(), GOES);
+    assert_eq!(unused_for(10 * DAY).ruling(), GOES);
+    assert_eq!(unused_for(10 * DAY - SECOND).ruling(), (Action::None, Reason::Bound));
+    assert_eq!(unused_for(DAY).with(terminate_claim).ruling(), (Action::Delete, Reason::ClaimTerminating));
+}
+
+#[test]
+fn the_order_for_a_claim_is_for_the_reclaim_policy_that_the_person_saw() {
+    let ordered = || discarding_claim(idle_claim(), &DiscardOptions::default());
+    assert_eq!(ordered().with(|s| s.pv().version = "2".into()).ruling(), GOES);
+    assert_eq!(ordered().with(|s| s.pv().deletes = false).ruling(), (Action::None, Reason::NotInPlan));
 }

@@ -1,6 +1,7 @@
 //! Which PVs a person's `hand-back` returns.
 
 use crate::domain::{
+    advice::{Advice, SweepOrder},
     fixture::*,
     inventory::Source,
     judge::Reason,
@@ -82,4 +83,40 @@ fn a_last_snapshot_that_has_used_up_its_retention_does_not_let_kubernetes_delete
     assert!(is_saved(ago(HOUR)));
     assert!(!is_saved(ago(DAY)));
     assert!(is_saved(crate::domain::stored::snapshot::PINNED));
+}
+
+#[test]
+fn a_removal_that_names_no_instance_counts_as_a_detach_only_if_it_may_have_been_one() {
+    let reached = |stage| {
+        taken().with(|s| {
+            let mark = s.mark(HOUR).reaching(stage, ago(MINUTE), None);
+            s.store(&mark);
+        })
+    };
+    let waits = Some(Reason::AwaitingSnapshot);
+    for (what, scene, expected) in [
+        ("failed, and still attached", reached(Stage::Failed), None),
+        ("failed, and free", reached(Stage::Failed).with(Scene::detach), waits),
+        ("failed, and not seen", reached(Stage::Failed).with(without_ec2), waits),
+        ("only started, and not seen", reached(Stage::Started).with(without_ec2), None),
+    ] {
+        assert_eq!(refusal(&scene, true), expected, "{what}");
+    }
+}
+
+#[test]
+fn a_pv_that_waits_for_its_last_snapshot_is_to_be_swept_alone() {
+    let scene = taken().with(|s| _ = s.reach(Stage::Detaching, MINUTE));
+    let finding = scene.judge().refusal_of_hand_back(&scene.inventory.cluster.pvs["pv-1"], true).unwrap();
+    assert_eq!(finding.next, Some(Advice::Sweep(SweepOrder { only: Some(volume_id(1)), ..SweepOrder::default() })));
+}
+
+#[test]
+fn a_node_that_reports_the_volume_in_use_holds_it_unless_ec2_shows_it_elsewhere() {
+    let elsewhere = taken().with(|s| {
+        s.node().in_use.push(volume_id(1));
+        s.volume().attachments = vec![attachment(2)];
+    });
+    assert_eq!(refusal(&elsewhere, true), None);
+    assert_eq!(refusal(&elsewhere.with(without_ec2), true), Some(Reason::Mounted));
 }

@@ -256,3 +256,32 @@ fn a_stale_attachment_that_kubernetes_still_lists_is_held_on_a_live_host() {
     free(Scene::stale(), |s| s.add_record().node = "node-2".into());
     free(Scene::stale().with(Scene::stop_host), |s| _ = s.add_record());
 }
+
+#[test]
+fn a_write_holds_an_orphan_for_twenty_minutes() {
+    let ruling =
+        |age| Scene::due().with(|s| _ = s.inventory.account.writes.last.insert(volume_id(1), ago(age))).ruling();
+    assert_eq!(ruling(20 * MINUTE), (Action::None, WrittenTo));
+    assert_eq!(ruling(21 * MINUTE), (Action::Delete, Released));
+}
+
+#[test]
+fn a_claim_that_has_lost_its_pv_holds_the_disk_but_is_not_pending() {
+    let holds = |pv: Option<&str>| {
+        let scene = Scene::untracked().with(|s| s.add_claim().volume_name = pv.map(Into::into));
+        Vec::from_iter(scene.verdict().holds.iter().map(|hold| hold.reason))
+    };
+    assert_eq!(holds(Some("pvc-uid-data")), [ClaimExists]);
+    assert_eq!(holds(None), [ClaimPending]);
+}
+
+#[test]
+fn an_unread_instance_stops_the_volumes_that_it_has_attached_or_runs_a_pod_of() {
+    let ruling = |scene: Scene, host| {
+        scene.with(|s| _ = s.inventory.account.unread_instances.insert(host_id(host), "no answer".into())).ruling()
+    };
+    let with_pod = Scene::released().with(|s| _ = s.add_pod("web", Some("node-2")));
+    assert_eq!(ruling(Scene::released(), 1), (Action::None, Unreadable));
+    assert_eq!(ruling(with_pod, 2), (Action::None, Unreadable));
+    assert_eq!(ruling(Scene::released(), 2), (Action::Delete, Released));
+}

@@ -2,7 +2,10 @@
 
 use crate::domain::{
     fixture::*,
-    judge::{Reason, identity::contradiction},
+    judge::{
+        Reason,
+        identity::{contradiction, name_without_nodes},
+    },
     model::{Cause, Fault, *},
 };
 
@@ -109,4 +112,11 @@ fn a_volume_that_another_account_shares_is_neither_an_orphan_nor_waste() {
         assert_eq!((scene.verdict().class, scene.ruling()), (None, (Action::None, Reason::OtherAccount)));
         assert!(scene.judge().case(&volume_id(1)).idle().is_none());
     }
+}
+
+#[test]
+fn a_cluster_without_nodes_takes_the_name_that_its_volumes_and_its_context_share() {
+    let scene = Scene::released().with(|s| s.tag("KubernetesCluster", "earlier"));
+    let name = |of_context| name_without_nodes(scene.inventory.account.volumes.values(), &context(of_context));
+    assert_eq!(["admin@prod", "staging"].map(name), [Some("prod"), None]);
 }

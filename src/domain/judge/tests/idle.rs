@@ -135,3 +135,10 @@ fn a_statefulset_says_more_than_a_finished_job() {
     let idle = idle_beside(&[(Kind::StatefulSet, Some(1), false), (Kind::Job, None, true)]);
     assert!(idle.unwrap().message.starts_with("StatefulSet"));
 }
+
+#[test]
+fn a_claim_is_said_to_have_no_workload_only_if_the_workloads_were_listed() {
+    assert_eq!(idle(&unused_claim()).unwrap().message, "no pod and no workload names its claim");
+    let message = idle(&unused_claim().with(|s| s.cannot_read(Source::Objects(Kind::Job)))).unwrap().message;
+    assert!(message.starts_with("no running pod names its claim, but the workloads could not be listed;"), "{message}");
+}

@@ -1,13 +1,17 @@
 mod advice;
+mod claim_scenes;
 mod classes;
 mod discard;
+mod expiry;
 mod gaps;
 mod hand_back;
 mod holds;
 mod identity;
 mod idle;
+mod orders;
 mod owners;
 mod pods;
 mod reach;
+mod records;
 mod snapshot_kinds;
 mod writes;

@@ -3,7 +3,7 @@
 use crate::domain::{
     fixture::*,
     inventory::{Census, Context, Identity, NotRead},
-    judge::{ClusterStatus, Reason, needs_context},
+    judge::{ClusterStatus, FleetVerdict, Reason, needs_context},
     model::*,
     policy::DiscardOptions,
 };
@@ -282,4 +282,154 @@ fn a_clone_is_another_cluster_and_one_that_has_scaled_is_not() {
         s.inventory.cluster.nodes.remove("node-2");
         s.node().instance = Some(host_id(3));
     }));
+}
+
+#[test]
+fn vouching_for_a_live_cluster_does_not_give_up_its_own_volumes() {
+    assert_eq!(reason(|s| s.launch(7, &["ci"]), &vouching_for("*")), Reason::ClusterAlive);
+}
+
+#[test]
+fn a_context_without_tagged_nodes_is_the_eks_cluster_of_its_name_only_if_something_of_it_is_here() {
+    let with_a_pv = Scene::retained().with(|s| s.inventory.cluster.nodes.clear());
+    for (what, neighbour, expected) in
+        [("a node", cluster(), "read"), ("a PV", with_a_pv, "read"), ("nothing", without_nodes(), "unread")]
+    {
+        let read = |s: &mut Scene| {
+            s.census().in_eks.insert("ci".into());
+            s.launch(1, &[]);
+            s.read_neighbour("ci", &neighbour);
+        };
+        assert_eq!(status(read, &DiscardOptions::default()), expected, "{what}");
+    }
+}
+
+#[test]
+fn nodes_with_two_names_stand_for_a_name_only_if_nothing_else_has_it() {
+    let others: [(&str, Change, &str); 3] = [
+        ("nothing", |_| {}, "read"),
+        ("EKS", |s| _ = s.census().in_eks.insert("ci".into()), "unread"),
+        ("another instance", |s| s.launch(7, &["ci"]), "unread"),
+    ];
+    for (what, other, expected) in others {
+        let read = |s: &mut Scene| {
+            s.launch(1, &["ci", "green"]);
+            s.read_neighbour("green", &cluster());
+            other(s);
+        };
+        assert_eq!(status(read, &DiscardOptions::default()), expected, "{what}");
+    }
+}
+
+#[test]
+fn a_cluster_may_have_the_name_on_its_volumes_only_if_its_nodes_have_none() {
+    let cases: [(&str, &[&str], Scene, &str); 3] = [
+        ("untagged nodes, and a PV", &[], Scene::retained(), "read"),
+        ("untagged nodes, and no PV", &[], cluster(), "gone"),
+        ("nodes of another name, and a PV", &["green"], Scene::retained(), "gone"),
+    ];
+    for (what, on_nodes, neighbour, expected) in cases {
+        let read = |s: &mut Scene| {
+            s.launch(1, on_nodes);
+            s.read_neighbour("hosted", &neighbour);
+        };
+        assert_eq!(status(read, &DiscardOptions::default()), expected, "{what}");
+    }
+}
+
+/// Attaches a new disk, which was provisioned for the cluster `ci`, to this host.
+fn attach_disk(scene: &mut Scene, host: u32) {
+    let tags = scene.volume().tags.clone();
+    let volume = scene.add_volume(100 + host);
+    volume.tags = tags;
+    volume.attachments = vec![attachment(host)];
+}
+
+fn stop(scene: &mut Scene, host: u32) {
+    scene.census().hosts.get_mut(&host_id(host)).unwrap().state = InstanceState::Stopped;
+}
+
+#[test]
+fn only_running_instances_that_have_disks_and_are_not_nodes_show_a_namesake() {
+    let cases: [(&str, &[u32], Change, &str); 4] = [
+        ("strangers with disks", &[7, 8], |_| {}, "unread"),
+        ("strangers without disks", &[], |_| {}, "read"),
+        ("one of the strangers is stopped", &[7, 8], |s| stop(s, 8), "read"),
+        ("nodes with disks", &[1, 2], |_| {}, "read"),
+    ];
+    for (what, with_disks, change, expected) in cases {
+        let read = |s: &mut Scene| {
+            [1, 2, 7, 8].into_iter().for_each(|host| s.launch(host, &["ci"]));
+            with_disks.iter().for_each(|&host| attach_disk(s, host));
+            s.read_neighbour("ci", &cluster());
+            change(s);
+        };
+        assert_eq!(status(read, &DiscardOptions::default()), expected, "{what}");
+    }
+}
+
+#[test]
+fn a_disk_is_no_sign_of_life_on_an_instance_that_is_stopped_or_of_a_known_cluster() {
+    let hosts: [(&str, Change, &str); 4] = [
+        ("running and unknown", |_| {}, "dormant"),
+        ("stopped", |s| stop(s, 1), "gone"),
+        ("tagged for another cluster", |s| s.launch(1, &["green"]), "gone"),
+        ("a Node of a cluster that was read", |s| _ = s.read_neighbour("green", &cluster()), "gone"),
+    ];
+    for (what, change, expected) in hosts {
+        let in_use = |s: &mut Scene| {
+            s.launch(1, &[]);
+            attach_disk(s, 1);
+            s.fail_to_read("other", NotRead::NotAsked, &[]);
+            change(s);
+        };
+        assert_eq!(status(in_use, &DiscardOptions::default()), expected, "{what}");
+    }
+}
+
+#[test]
+fn a_dormant_cluster_says_whether_its_context_was_asked() {
+    for (why, sign) in [
+        (NotRead::Silent, "the context ci has its name, and does not answer"),
+        (NotRead::NotAsked, "the context ci has its name, and was not read"),
+    ] {
+        let scene = Scene::abandoned().with(|s| s.fail_to_read("ci", why, &[]));
+        assert_eq!(scene.judge().cluster_statuses()["ci"], ClusterStatus::Dormant(sign.into()));
+    }
+}
+
+#[test]
+fn a_volume_is_contested_if_its_tag_names_one_cluster_and_a_pod_of_another_names_it() {
+    let user = without_nodes().with(|s| s.add_pod("web", None).inline = vec![volume_id(1)]);
+    let reason_with = |ci: &Scene, green: &Scene| {
+        let read = |s: &mut Scene| {
+            s.read_neighbour("ci", ci);
+            s.read_neighbour("green", green);
+        };
+        reason(read, &DiscardOptions::default())
+    };
+    assert_eq!(reason_with(&user, &without_nodes()), Reason::ClusterAlive);
+    assert_eq!(reason_with(&without_nodes(), &user), Reason::Contested);
+}
+
+#[test]
+fn a_refused_discard_gives_no_command_that_is_for_another_context() {
+    let scene = Scene::abandoned().with(|s| {
+        s.read_neighbour("blue", &Scene::released());
+        s.read_neighbour("green", &Scene::healthy());
+    });
+    let finding = scene.discarding().verdict().finding;
+    assert_eq!((finding.reason, finding.next), (Reason::Contested, None));
+}
+
+#[test]
+fn a_report_on_an_account_leaves_out_what_another_account_shares() {
+    let is_left_out = |owner: &str| {
+        let scene = Scene::abandoned().with(|s| {
+            s.census().account = Some("111122223333".into());
+            s.volume().owner = Some(owner.into());
+        });
+        matches!(scene.judge().case(&volume_id(1)).fleet_verdict(), FleetVerdict::Unrelated)
+    };
+    assert_eq!(["111122223333", "444455556666"].map(is_left_out), [false, true]);
 }
