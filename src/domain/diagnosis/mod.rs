@@ -12,6 +12,8 @@ mod pvs;
 mod scheduling;
 mod slots;
 mod starting;
+#[cfg(test)]
+mod tests;
 
 use std::{cell::OnceCell, collections::BTreeMap};
 
