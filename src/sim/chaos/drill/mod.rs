@@ -34,6 +34,8 @@ const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_UNDISTURBED: u32 = 150;
 /// How long after a pause is set a write may still be sent.
 const PAUSE_TAKES: Duration = Duration::from_secs(5);
+/// A drill may miss a pod that is newer than its last read, which is at most this old.
+const POD_IS_SEEN_WITHIN: Duration = Duration::from_secs(10);
 
 /// What goes wrong during the first drill.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +61,8 @@ struct Run {
     dice: RefCell<fastrand::Rng>,
     loses_replies: Cell<bool>,
     paused_at: Cell<Option<Timestamp>>,
+    /// Since when somebody's pod has named the drill's claim.
+    pod_since: Cell<Option<Timestamp>>,
     /// The first drill's disk, if somebody has started to use it or has set it to Retain. No drill may then delete it.
     wanted: RefCell<Option<Disk>>,
     /// The first rule that a drill broke.
@@ -73,6 +77,7 @@ pub(super) fn play(seed: u64, mut outcome: Outcome) -> Outcome {
             dice: fastrand::Rng::with_seed(seed).into(),
             loses_replies: Cell::default(),
             paused_at: Cell::default(),
+            pod_since: Cell::default(),
             wanted: RefCell::default(),
             violation: RefCell::default(),
         });
@@ -174,6 +179,7 @@ impl Run {
             Mishap::PodUsesClaim => {
                 let disk = self.await_disk().await;
                 world.add_pod("curious", &disk, &self.stage.host);
+                self.pod_since.set(Some(world.now()));
                 self.wanted.replace(Some(disk));
             }
             Mishap::PersonSetsRetain => {
@@ -245,6 +251,12 @@ impl Network for Run {
         let is_write = matches!(call, Call::Cloud(_) | Call::Cluster(_));
         if matches!(call, Call::Cloud(CloudChange::DetachVolume { force: true, .. })) {
             self.report_violation("a drill forced a detach");
+        }
+        let is_claim_deletion = matches!(call, Call::Cluster(ClusterChange::Delete { object }) if object.kind == Kind::PersistentVolumeClaim);
+        if is_claim_deletion
+            && self.pod_since.get().is_some_and(|since| self.stage.world.now().after(since) > POD_IS_SEEN_WITHIN)
+        {
+            self.report_violation("a drill deleted a claim that a pod names");
         }
         // A pause does not stop a restore that has begun. The same is true of a restore that a person orders.
         let is_restoring = matches!(
