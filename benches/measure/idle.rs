@@ -3,7 +3,7 @@
 use std::{thread::sleep, time::Duration};
 
 use crate::{
-    harness::{World, json, model::DAY},
+    harness::{Rights, World, json, model::DAY},
     stage,
 };
 
@@ -13,8 +13,9 @@ pub fn run(claims: usize) {
     world.ec2.account().volumes.values_mut().for_each(|volume| volume.created -= DAY * 100);
     let relay = world.relay();
     let idle = json!({"action": "delete", "namespaces": ["*"]});
-    let service =
-        world.service().config(json!({"idle": idle, "interval": "1m", "limits": null, "detach": null})).spawn();
+    let config = json!({"idle": idle, "interval": "1m", "limits": null, "detach": null});
+    let rights = Rights::chart(&["config.dryRun=false", "config.idle.action=delete"]);
+    let service = world.service().rights(rights).config(config).spawn();
     let patches = || {
         let requests = relay.requests();
         requests
