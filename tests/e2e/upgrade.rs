@@ -71,7 +71,8 @@ fn a_sweep_and_a_discard_that_the_first_release_began_are_finished_on_new_snapsh
     let detaching = world.disk().on(&world.worker).on_detach(DetachResponse::Stuck).released();
     world.await_cleared(&cleared);
     world.await_step(&detaching, "DetachVolume");
-    let_snapshots_take(Duration::from_secs(3600));
+    // These snapshots outlast the old release, and must end, because a later snapshot completes only after them.
+    let_snapshots_take(Duration::from_secs(40));
     let (snapshotting, discarded) = (world.orphan(), world.disk().retain().released());
     let old_discard = discard(&world, &discarded).binary(&released).spawn();
     world.await_step(&snapshotting, "CreateSnapshot");
