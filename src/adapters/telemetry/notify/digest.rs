@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use crate::domain::{
     advice::{Advice, Wording},
-    judgement::Facts,
     model::to_the_second,
     row::Row,
     text::{count, printable},
@@ -74,11 +73,18 @@ impl Digest<'_> {
         });
         if self.topic == Topic::Expiring {
             let claim = |row: &&Row| {
-                let Facts { id, claim, expires, monthly_cost, .. } = &row.facts;
-                let name = claim.as_ref().map(|claim| &claim.name);
-                json!({"name": name, "volume": id, "expires": expires, "monthlyCost": monthly_cost, "keepCommand": row.keep_command})
+                json!({
+                    "name": row.facts.claim.as_ref().map(|claim| &claim.name),
+                    "volume": row.facts.id,
+                    "expires": row.facts.expires,
+                    "monthlyCost": row.facts.monthly_cost,
+                    "keepCommand": row.keep_command,
+                })
             };
-            let namespace = |(name, rows): (&str, Vec<&Row>)| json!({"name": name, "labels": rows[0].labels, "claims": Vec::from_iter(rows.iter().map(claim))});
+            let namespace = |(name, rows): (&str, Vec<&Row>)| {
+                let claims = Vec::from_iter(rows.iter().map(claim));
+                json!({"name": name, "labels": rows[0].labels, "claims": claims})
+            };
             digest["namespaces"] = self.by_namespace().into_iter().map(namespace).collect();
         }
         digest
