@@ -11,7 +11,8 @@ use crate::domain::{
 
 #[derive(Default)]
 pub struct Agenda {
-    entries: BTreeMap<Subject, AgendaEntry>,
+    /// The entries are boxed, because a `BTreeMap` leaves up to half of its slots empty.
+    entries: BTreeMap<Subject, Box<AgendaEntry>>,
     // `sum_up` sets the fields below, from the subjects that have no step in flight.
     has_work: bool,
     has_steps: bool,
@@ -84,16 +85,16 @@ impl AgendaEntry {
 
 impl Agenda {
     pub fn iter(&self) -> impl Iterator<Item = Item<'_>> {
-        self.entries.iter()
+        self.entries.iter().map(|(subject, entry)| (subject, entry.as_ref()))
     }
 
     pub fn get<'a>(&'a self, subject: &Subject) -> Option<Item<'a>> {
-        self.entries.get_key_value(subject)
+        self.entries.get_key_value(subject).map(|(subject, entry)| (subject, entry.as_ref()))
     }
 
     pub fn set(&mut self, subject: &Subject, entry: Option<AgendaEntry>) {
         match entry {
-            Some(entry) => self.entries.insert(subject.clone(), entry),
+            Some(entry) => self.entries.insert(subject.clone(), Box::new(entry)),
             None => self.entries.remove(subject),
         };
     }

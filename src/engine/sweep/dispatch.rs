@@ -103,7 +103,7 @@ impl Dispatcher {
         let subjects = affected_by(&changes, &planner, agenda, tracker);
 
         let mut commands = Vec::new();
-        let mut tasks = BTreeMap::new();
+        let mut justified = BTreeMap::new();
         let mut to_plan_again = Vec::new();
         for subject in &subjects {
             let task = planner.plan(subject, &|subject| tracker.memory(subject));
@@ -114,12 +114,15 @@ impl Dispatcher {
             commands.extend(commands_after(review, subject, &*settings.wording));
             let entry = task.as_ref().map(|task| AgendaEntry::new(task, &cache.inventory.account, settings.dry_run));
             agenda.set(subject, entry);
-            if let Some(task) = task {
-                tasks.insert(subject, task);
+            // A task is large, and a pass may plan thousands. Only the few whose step can start are kept.
+            if let Some(task) = task
+                && agenda.get(subject).is_some_and(|item| pass.justifies(item, tracker))
+            {
+                justified.insert(subject, task);
             }
         }
 
-        let drafts = pass.draft_justified_steps(&tasks, agenda, tracker);
+        let drafts = pass.draft_steps(&justified, agenda, tracker);
         commands.extend(start_jobs(drafts, pass.round_began(), tracker));
         cache.changes.subjects.extend(to_plan_again);
         self.replan_at = None;
@@ -145,16 +148,11 @@ impl<'a> Pass<'a> {
         self.read.filter(|read| matches!(read.extent, Extent::Round(_))).map(|read| read.began.instant)
     }
 
-    fn draft_justified_steps(
-        &self,
-        tasks: &BTreeMap<&Subject, Task>,
-        agenda: &Agenda,
-        tracker: &Tracker,
-    ) -> Vec<Draft> {
-        let planned = tasks.keys().filter_map(|subject| agenda.get(subject));
-        let justified = planned.filter(|item| self.justifies(*item, tracker));
+    /// Drafts the steps of the justified tasks that fit the write limit.
+    fn draft_steps(&self, tasks: &BTreeMap<&Subject, Task>, agenda: &Agenda, tracker: &Tracker) -> Vec<Draft> {
+        let items = tasks.keys().filter_map(|subject| agenda.get(subject));
         let (on_sight, mut after_read): (Vec<Item>, Vec<Item>) =
-            justified.partition(|(_, entry)| entry.step().is_some_and(Step::is_taken_on_sight));
+            items.partition(|(_, entry)| entry.step().is_some_and(Step::is_taken_on_sight));
         if let Some(began) = self.round_began() {
             after_read = self.chooser.choose(after_read.into_iter(), self.now.instant - began, tracker);
         }

@@ -39,6 +39,7 @@ pub struct Tracker {
     last_job: JobId,
 }
 
+/// What is tracked of one subject. The large fields that most subjects leave empty are boxed, to save memory.
 #[derive(Default)]
 struct Tracked {
     memory: Memory,
@@ -46,11 +47,11 @@ struct Tracked {
     ended: Option<Instant>,
     /// The last step that succeeded, and how many times in a row it did.
     last_done: Option<(Step, u32)>,
-    work: Option<WorkDone>,
+    work: Option<Box<WorkDone>>,
     /// The instances that the volume is to be detached from.
     hosts: Vec<InstanceId>,
     /// The volume as it was when its marking began.
-    marked: Option<Judgement>,
+    marked: Option<Box<Judgement>>,
 }
 
 /// One subject's step, and what it rests on.
@@ -146,7 +147,7 @@ impl Tracker {
     }
 
     pub fn work(&self, subject: &Subject) -> Option<&WorkDone> {
-        self.subjects.get(subject)?.work.as_ref()
+        self.subjects.get(subject)?.work.as_deref()
     }
 
     /// The volumes that EC2 agreed to delete. If a listing lacks such a volume, that is enough proof that it is gone.
@@ -205,13 +206,13 @@ impl Tracker {
             let tracked = self.subjects.entry(started.subject.clone()).or_default();
             tracked.job = Some(id);
             match (started.orphan.take(), &started.step) {
-                (Some((judgement, _)), step) if step.is_announcement() => tracked.marked = Some(judgement),
+                (Some((judgement, _)), step) if step.is_announcement() => tracked.marked = Some(Box::new(judgement)),
                 (None, _) => {}
                 (_, step) if !step.is_removal() => {}
                 (_, Step::Destructive(Destructive::ClearRecords { .. })) if tracked.work.is_some() => {}
                 _ if tracked.memory.ending == AwaitedEnding::OfOwnWork => {}
                 (Some((judgement, hosts)), _) => {
-                    tracked.work = Some(WorkDone::new(judgement));
+                    tracked.work = Some(Box::new(WorkDone::new(judgement)));
                     tracked.hosts = hosts;
                     tracked.memory.ending = AwaitedEnding::OfOwnWork;
                 }
@@ -295,7 +296,7 @@ impl Tracker {
                 tracked.work.as_mut()?.error = Some(why.clone());
                 Outcome::Failed
             }
-            Ending::Done if marked.is_some() => return marked.map(VolumeUpdate::Marked),
+            Ending::Done if marked.is_some() => return marked.map(|judgement| VolumeUpdate::Marked(*judgement)),
             Ending::Done
                 if tracked.work.as_ref()?.began_on.verdict.class == Some(Class::Vanished)
                     && memory.ending == AwaitedEnding::OfOwnWork =>
@@ -359,7 +360,7 @@ impl Tracked {
             self.memory.ending = AwaitedEnding::ByKubernetes;
         }
         work.outcome = Some(outcome);
-        self.work.clone()
+        self.work.as_deref().cloned()
     }
 
     /// How the work on the volume has ended, if this assessment shows that it has.
