@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{EVIDENCE_LIFE, agenda::Item, tracker::Tracker};
+use super::{
+    EVIDENCE_LIFE,
+    agenda::{AgendaEntry, Item},
+    tracker::Tracker,
+};
 use crate::{
     domain::{
-        model::{AwsAction, Instant},
+        model::{AwsAction, Instant, Symbol, Timestamp},
         plan::Step,
     },
     engine::pace::Capacity,
@@ -21,18 +25,14 @@ pub struct Chooser<'a> {
     now: Instant,
     /// How long it will be until the next round can start more steps.
     until_next_read: Duration,
-    /// A limit on destructive steps, which is set after a round that was too slow.
-    most_destructive_steps: Option<usize>,
+    /// A limit that is set after a round that was too slow. It applies to the destructive steps, and separately to the
+    /// announcements. Other steps have no limit, because they protect data or end a flood of calls.
+    most_steps: Option<usize>,
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(
-        writes: &'a Capacity,
-        now: Instant,
-        until_next_read: Duration,
-        most_destructive_steps: Option<usize>,
-    ) -> Self {
-        Self { writes, now, until_next_read, most_destructive_steps }
+    pub fn new(writes: &'a Capacity, now: Instant, until_next_read: Duration, most_steps: Option<usize>) -> Self {
+        Self { writes, now, until_next_read, most_steps }
     }
 
     /// How far ahead to hand out steps on evidence of this age: until the next read, or until the evidence expires.
@@ -41,11 +41,11 @@ impl<'a> Chooser<'a> {
     }
 
     /// Returns the items whose steps can get a permit while evidence of this age lasts. Steps that already wait for a
-    /// permit are counted too. The order is by priority, and then the volume that was marked first.
+    /// permit are counted too. The order is that of [`place_in_line`].
     pub fn choose<'i>(&self, items: impl Iterator<Item = Item<'i>>, age: Duration, tracker: &Tracker) -> Vec<Item<'i>> {
         let window = self.window(age);
         let mut ready: Vec<(Item, &Step)> = items.filter_map(|item| Some((item, item.1.step()?))).collect();
-        ready.sort_by_key(|((_, entry), step)| (step.priority(), entry.marked_since));
+        ready.sort_by_key(|((_, entry), step)| place_in_line(entry, step));
 
         let mut by_action: BTreeMap<AwsAction, usize> = BTreeMap::new();
         let mut by_priority: BTreeMap<u8, usize> = BTreeMap::new();
@@ -71,15 +71,24 @@ impl<'a> Chooser<'a> {
             }
             fits
         });
-        let most_destructive = self.most_destructive_steps.unwrap_or(usize::MAX);
         let mut destructive = 0;
+        let mut announcements = 0;
         ready.retain(|(_, step)| {
-            if !matches!(step, Step::Destructive(_)) {
-                return true;
-            }
-            destructive += 1;
-            destructive <= most_destructive
+            let count = match step {
+                Step::Destructive(_) => &mut destructive,
+                _ if step.is_announcement() => &mut announcements,
+                _ => return true,
+            };
+            *count += 1;
+            self.most_steps.is_none_or(|most| *count <= most)
         });
         ready.into_iter().map(|(item, _)| item).collect()
     }
+}
+
+/// Steps go by priority, and then the volume that was marked first goes first. The announcements of one namespace go
+/// together, so that a round reads few namespaces, and a team gets its warnings in few digests.
+fn place_in_line<'a>(entry: &'a AgendaEntry, step: &Step) -> (u8, Option<Timestamp>, Option<&'a Symbol>) {
+    let namespace = if step.is_announcement() { entry.needs.namespaces.first() } else { None };
+    (step.priority(), entry.marked_since, namespace)
 }

@@ -31,7 +31,7 @@ use crate::{
 const LEAST_USEFUL_LIFE: Duration = Duration::from_millis(250);
 /// This many slow rounds in a row are a fault.
 const MOST_SLOW_READS: u32 = 3;
-/// Each round that is quick enough multiplies the limit on destructive steps by this factor.
+/// Each round that is quick enough multiplies the limit on steps by this factor.
 const WIDENING: usize = 4;
 /// How long a subject waits if its namespace takes too long to read.
 const SLOW_NAMESPACE_WAITS: Duration = MINUTE;
@@ -48,7 +48,8 @@ pub struct Rounds {
     /// After a round has failed, no round begins before this time.
     retry_at: Instant,
     slow_reads_in_a_row: u32,
-    /// The most destructive steps that one round may serve. It is set after a confirmation that was too slow.
+    /// The most destructive steps, and the most announcements, that one round may serve. It is set after a confirmation
+    /// that was too slow.
     most_steps: Option<usize>,
     /// The job and the nonce of a probe that the watch has not delivered yet. No other probe is made meanwhile.
     awaited_probe: Option<(JobId, String)>,

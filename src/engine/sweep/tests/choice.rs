@@ -10,6 +10,7 @@ use crate::{
         plan::{Next, Wait},
     },
     engine::{
+        observe::Scope,
         pace::Capacity,
         sweep::{EVIDENCE_LIFE, Halt},
     },
@@ -76,6 +77,29 @@ fn after_a_confirmation_that_is_too_slow_rounds_serve_one_step_and_then_ever_mor
     });
     // The slow round serves nothing. The limit is then 1, and grows fourfold until all 20 volumes are served.
     assert_eq!(counts, [0, 1, 4, 16, 20, 20, 20]);
+}
+
+#[test]
+fn warnings_go_namespace_by_namespace() {
+    // Volumes with neighbouring ids are in different namespaces, and each of the 5 namespaces has 50 claims.
+    let mut driver = with_writes(permits(0), idle_claims(250, |number| number % 5));
+    driver.answer_poll();
+    let objects = &driver.request.as_ref().unwrap().objects;
+    let pod_reads = Vec::from_iter(objects.iter().filter(|(kind, _)| *kind == Kind::Pod).map(|(_, scope)| scope));
+    assert_eq!(pod_reads, [&Scope::Namespace("team-0".into()), &Scope::Namespace("team-1".into())]);
+    driver.confirm();
+    assert_eq!(driver.jobs.len(), 100);
+}
+
+#[test]
+fn after_a_confirmation_that_is_too_slow_rounds_serve_fewer_warnings_too() {
+    let mut driver = with_writes(permits(0), idle_claims(20, |number| number));
+    let counts = [EVIDENCE_LIFE, SECOND, SECOND, SECOND, SECOND].map(|span| {
+        driver.slow_round(span);
+        served(&mut driver)
+    });
+    // A warning needs no fresh evidence, so the slow round serves all 20. The limit is then 1, and grows fourfold.
+    assert_eq!(counts, [20, 1, 4, 16, 20]);
 }
 
 #[test]

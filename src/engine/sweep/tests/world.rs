@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use crate::{
     domain::{
-        fixture::{Scene, ago, volume_id},
+        fixture::{Scene, ago, meta, volume_id},
         inventory::{Coverage, Source, Tracer},
         model::*,
         plan::{Bookkeeping, Call, Destructive, Fact, MarkLocation, Protective},
+        policy::ReportOrDelete,
         stored::mark::{Mark, Stage},
     },
     engine::{
@@ -56,6 +57,35 @@ pub fn retained(count: u32) -> Scene {
     })
 }
 
+/// Claims from 1 up whose owners are due for a warning. Each is in the namespace `team-N`, for the N that `team_of`
+/// gives for its number.
+pub fn idle_claims(count: u32, team_of: fn(u32) -> u32) -> Scene {
+    Scene::released().with(|scene| {
+        scene.policy.config.idle.action = ReportOrDelete::Delete;
+        scene.policy.config.idle.namespaces = vec!["team-*".into()];
+        for number in 1..=count {
+            let namespace = format!("team-{}", team_of(number));
+            let pv_name = format!("pv-{number}");
+            let claim = Claim {
+                meta: meta(&namespace, &format!("data-{number}")),
+                volume_name: Some(pv_name.as_str().into()),
+                unused_since: Some(ago(100 * DAY)),
+                ..Claim::default()
+            };
+            free(scene, number);
+            let volume = scene.add_volume(number);
+            volume.created = ago(365 * DAY);
+            volume.tags.remove(tags::FOR_NAMESPACE);
+            let pv = scene.add_pv(&pv_name, number);
+            pv.phase = Phase::Bound;
+            pv.claim = Some(ClaimRef { key: claim.meta.key.clone(), uid: Some(claim.meta.uid.clone()) });
+            let cluster = &mut scene.inventory.cluster;
+            cluster.put(Object::Claim(claim));
+            cluster.put(Object::Namespace(Namespace { meta: meta("", &namespace), ..Namespace::default() }));
+        }
+    })
+}
+
 /// The pod `web` is past its deletion deadline on a stopped host.
 pub fn stuck_pod() -> Scene {
     Scene::healthy().with(|scene| {
@@ -83,6 +113,7 @@ fn objects(scene: &Scene) -> Vec<Object> {
         .chain(cluster.claims.values().map(|it| Object::Claim(Claim::clone(it))))
         .chain(cluster.pods.values().map(|it| Object::Pod(Pod::clone(it))))
         .chain(cluster.nodes.values().map(|it| Object::Node(Node::clone(it))))
+        .chain(cluster.namespaces.values().map(|it| Object::Namespace(Namespace::clone(it))))
         .collect()
 }
 
@@ -145,6 +176,7 @@ pub fn confirm(scene: &Scene, request: Request) -> Confirmation {
         found.push((kind, scope, objects));
     }
     coverage.writes_of = request.writes_of;
+    coverage.last_use_of = request.last_use_of;
     Confirmation {
         others: None,
         writes: None,
