@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::domain::{
     advice::{Advice, Wording},
-    model::to_the_second,
+    model::{Symbol, Tags, Timestamp, to_the_second},
     row::Row,
     text::{count, printable},
     work::Outcome,
@@ -35,6 +35,57 @@ pub struct Digest<'a> {
     pub wording: &'a dyn Wording,
 }
 
+/// A digest in the format `json`. It borrows its rows, because a `Value` of thousands of rows takes tens of megabytes.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JsonDigest<'a> {
+    schema_version: u32,
+    event: Topic,
+    cluster: Option<&'a str>,
+    summary: String,
+    volumes: Vec<JsonVolume<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespaces: Option<Vec<JsonNamespace<'a>>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JsonVolume<'a> {
+    #[serde(flatten)]
+    row: &'a Row,
+    restore_command: Option<String>,
+}
+
+#[derive(Serialize)]
+struct JsonNamespace<'a> {
+    name: &'a str,
+    labels: &'a Tags,
+    claims: Vec<JsonClaim<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JsonClaim<'a> {
+    name: Option<&'a Symbol>,
+    volume: &'a str,
+    expires: Option<Timestamp>,
+    monthly_cost: Option<f64>,
+    keep_command: Option<&'a str>,
+}
+
+impl<'a> JsonNamespace<'a> {
+    fn new(name: &'a str, rows: &[&'a Row]) -> Self {
+        let claim = |row: &&'a Row| JsonClaim {
+            name: row.facts.claim.as_ref().map(|claim| &claim.name),
+            volume: &row.facts.id,
+            expires: row.facts.expires,
+            monthly_cost: row.facts.monthly_cost,
+            keep_command: row.keep_command.as_deref(),
+        };
+        Self { name, labels: &rows[0].labels, claims: rows.iter().map(claim).collect() }
+    }
+}
+
 impl Digest<'_> {
     fn summary(&self) -> String {
         let failed = self.volumes.iter().filter(|row| row.outcome == Some(Outcome::Failed)).count();
@@ -58,36 +109,18 @@ impl Digest<'_> {
         groups
     }
 
-    pub fn json(&self) -> Value {
-        let volumes = self.volumes.iter().map(|row| {
-            let mut volume = json!(row);
-            volume["restoreCommand"] = json!(row.undo().map(|undo| self.wording.command(&undo)));
-            volume
-        });
-        let mut digest = json!({
-            "schemaVersion": 1,
-            "event": self.topic,
-            "cluster": self.cluster,
-            "summary": self.summary(),
-            "volumes": Vec::from_iter(volumes),
-        });
-        if self.topic == Topic::Expiring {
-            let claim = |row: &&Row| {
-                json!({
-                    "name": row.facts.claim.as_ref().map(|claim| &claim.name),
-                    "volume": row.facts.id,
-                    "expires": row.facts.expires,
-                    "monthlyCost": row.facts.monthly_cost,
-                    "keepCommand": row.keep_command,
-                })
-            };
-            let namespace = |(name, rows): (&str, Vec<&Row>)| {
-                let claims = Vec::from_iter(rows.iter().map(claim));
-                json!({"name": name, "labels": rows[0].labels, "claims": claims})
-            };
-            digest["namespaces"] = self.by_namespace().into_iter().map(namespace).collect();
+    pub fn json(&self) -> JsonDigest<'_> {
+        let volume = |row| JsonVolume { row, restore_command: Row::undo(row).map(|undo| self.wording.command(&undo)) };
+        let namespaces =
+            || self.by_namespace().into_iter().map(|(name, rows)| JsonNamespace::new(name, &rows)).collect();
+        JsonDigest {
+            schema_version: 1,
+            event: self.topic,
+            cluster: self.cluster,
+            summary: self.summary(),
+            volumes: self.volumes.iter().map(volume).collect(),
+            namespaces: (self.topic == Topic::Expiring).then(namespaces),
         }
-        digest
     }
 
     /// The digest as a Slack message. Markup is off, so that a name cannot format text, make a link or mention
