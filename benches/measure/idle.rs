@@ -3,7 +3,7 @@
 use std::{thread::sleep, time::Duration};
 
 use crate::{
-    harness::{Rights, World, json, model::DAY},
+    harness::{Receiver, Rights, World, json, model::DAY},
     stage,
 };
 
@@ -13,7 +13,9 @@ pub fn run(claims: usize) {
     world.ec2.account().volumes.values_mut().for_each(|volume| volume.created -= DAY * 100);
     let relay = world.relay();
     let idle = json!({"action": "delete", "namespaces": ["*"]});
-    let config = json!({"idle": idle, "interval": "1m", "limits": null, "detach": null});
+    let webhook = Receiver::start(true);
+    let notify = json!({"urlFile": world.file("url", webhook.url())});
+    let config = json!({"idle": idle, "notify": notify, "interval": "1m", "limits": null, "detach": null});
     let rights = Rights::chart(&["config.dryRun=false", "config.idle.action=delete"]);
     let service = world.service().rights(rights).config(config).spawn();
     let patches = || {
@@ -26,10 +28,15 @@ pub fn run(claims: usize) {
     let mut seconds = 0;
     while patches() < claims {
         sleep(Duration::from_secs(5));
+        service.metrics();
         seconds += 5;
         assert!(seconds < 1800, "only {} claims were warned", patches());
     }
     sleep(Duration::from_secs(150));
+    let series = service.metrics().lines().filter(|line| line.contains("claim_namespace=")).count();
+    let digests = webhook.take();
+    let announced: usize = digests.iter().map(|digest| digest["volumes"].as_array().unwrap().len()).sum();
+    println!("{announced} claims in {} digests; {series} series of claims in /metrics", digests.len());
     let status = std::fs::read_to_string(format!("/proc/{}/status", service.pid())).unwrap();
     let peak = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
     println!("{claims} claims warned in {seconds} s; two listings later, {} writes to claims; {peak}", patches());

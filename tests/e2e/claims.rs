@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{harness::*, model::DAY, notifications::Receiver};
+use crate::{harness::*, model::DAY};
 
 const EXPIRES: &str = "ebs-janitor/expires";
 

@@ -31,6 +31,7 @@ mod process;
 mod relay;
 mod rights;
 mod server;
+mod webhook;
 mod world;
 
 use std::{
@@ -52,6 +53,7 @@ pub use relay::*;
 pub use rights::*;
 pub use serde_json::{Value, json};
 pub use server::*;
+pub use webhook::*;
 pub use world::*;
 
 /// The longest that any wait may take. Only a failing test reaches this limit, so it is long enough for a busy machine.
