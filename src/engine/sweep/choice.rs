@@ -1,15 +1,14 @@
 //! Chooses which of the steps that are ready can start, within the write limit.
 
-use std::{collections::BTreeMap, time::Duration};
-
-use super::{
-    EVIDENCE_LIFE,
-    agenda::{AgendaEntry, Item},
-    tracker::Tracker,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
+
+use super::{EVIDENCE_LIFE, agenda::Item, tracker::Tracker};
 use crate::{
     domain::{
-        model::{AwsAction, Instant, Symbol, Timestamp},
+        model::{AwsAction, Instant},
         plan::Step,
     },
     engine::pace::Capacity,
@@ -25,14 +24,18 @@ pub struct Chooser<'a> {
     now: Instant,
     /// How long it will be until the next round can start more steps.
     until_next_read: Duration,
-    /// A limit that is set after a round that was too slow. It applies to the destructive steps, and separately to the
-    /// announcements. Other steps have no limit, because they protect data or end a flood of calls.
-    most_steps: Option<usize>,
+    /// A limit that is set after a round that was too slow. [`narrow`] applies it.
+    limit_after_slowness: Option<usize>,
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(writes: &'a Capacity, now: Instant, until_next_read: Duration, most_steps: Option<usize>) -> Self {
-        Self { writes, now, until_next_read, most_steps }
+    pub fn new(
+        writes: &'a Capacity,
+        now: Instant,
+        until_next_read: Duration,
+        limit_after_slowness: Option<usize>,
+    ) -> Self {
+        Self { writes, now, until_next_read, limit_after_slowness }
     }
 
     /// How far ahead to hand out steps on evidence of this age: until the next read, or until the evidence expires.
@@ -45,7 +48,7 @@ impl<'a> Chooser<'a> {
     pub fn choose<'i>(&self, items: impl Iterator<Item = Item<'i>>, age: Duration, tracker: &Tracker) -> Vec<Item<'i>> {
         let window = self.window(age);
         let mut ready: Vec<(Item, &Step)> = items.filter_map(|item| Some((item, item.1.step()?))).collect();
-        ready.sort_by_key(|((_, entry), step)| place_in_line(entry, step));
+        ready.sort_by_key(|(item, step)| place_in_line(*item, step, tracker));
 
         let mut by_action: BTreeMap<AwsAction, usize> = BTreeMap::new();
         let mut by_priority: BTreeMap<u8, usize> = BTreeMap::new();
@@ -71,24 +74,44 @@ impl<'a> Chooser<'a> {
             }
             fits
         });
-        let mut destructive = 0;
-        let mut announcements = 0;
-        ready.retain(|(_, step)| {
-            let count = match step {
-                Step::Destructive(_) => &mut destructive,
-                _ if step.is_announcement() => &mut announcements,
-                _ => return true,
-            };
-            *count += 1;
-            self.most_steps.is_none_or(|most| *count <= most)
-        });
+        if let Some(most) = self.limit_after_slowness {
+            narrow(&mut ready, most);
+        }
         ready.into_iter().map(|(item, _)| item).collect()
     }
 }
 
-/// Steps go by priority, and then the volume that was marked first goes first. The announcements of one namespace go
-/// together, so that a round reads few namespaces, and a team gets its warnings in few digests.
-fn place_in_line<'a>(entry: &'a AgendaEntry, step: &Step) -> (u8, Option<Timestamp>, Option<&'a Symbol>) {
-    let namespace = if step.is_announcement() { entry.needs.namespaces.first() } else { None };
-    (step.priority(), entry.marked_since, namespace)
+/// Steps go by priority, and then the volume that was marked first goes first.
+///
+/// Announcements are grouped by namespace, so that a round reads few namespaces, and a team gets its warnings in few
+/// digests. An announcement that has failed goes after the others, so that one namespace cannot fill every round.
+fn place_in_line<'a>((subject, entry): Item<'a>, step: &Step, tracker: &Tracker) -> impl Ord + use<'a> {
+    let mut failed_calls = 0;
+    let mut namespace = None;
+    if step.is_announcement() {
+        failed_calls = tracker.memory(subject).map_or(0, |memory| memory.retries.attempts + memory.retries.failures);
+        namespace = entry.needs.namespaces.first();
+    }
+    (step.priority(), failed_calls, namespace, entry.marked_since)
+}
+
+/// Keeps the first `most` destructive steps, and the announcements that do not make the round read more than `most`
+/// namespaces. More announcements in a namespace that the round reads anyway do not make the round slower.
+fn narrow(ready: &mut Vec<(Item, &Step)>, most: usize) {
+    let mut destructive_steps = 0;
+    let mut namespaces = BTreeSet::new();
+    ready.retain(|((_, entry), step)| {
+        let fits = if matches!(step, Step::Destructive(_)) {
+            destructive_steps += 1;
+            destructive_steps <= most
+        } else if step.is_announcement() {
+            namespaces.len() < most || entry.needs.namespaces.is_subset(&namespaces)
+        } else {
+            true
+        };
+        if fits {
+            namespaces.extend(entry.needs.namespaces.iter().cloned());
+        }
+        fits
+    });
 }

@@ -114,7 +114,7 @@ impl Dispatcher {
             commands.extend(commands_after(review, subject, &*settings.wording));
             let entry = task.as_ref().map(|task| AgendaEntry::new(task, &cache.inventory.account, settings.dry_run));
             agenda.set(subject, entry);
-            // A task is large, and a pass may plan thousands. Only the few whose step can start are kept.
+            // A task is large, and a pass may plan thousands. Only tasks whose step is justified are kept.
             if let Some(task) = task
                 && agenda.get(subject).is_some_and(|item| pass.justifies(item, tracker))
             {

@@ -84,15 +84,13 @@ fn warnings_go_namespace_by_namespace() {
     // Volumes with neighbouring ids are in different namespaces, and each of the 5 namespaces has 50 claims.
     let mut driver = with_writes(permits(0), idle_claims(250, |number| number % 5));
     driver.answer_poll();
-    let objects = &driver.request.as_ref().unwrap().objects;
-    let pod_reads = Vec::from_iter(objects.iter().filter(|(kind, _)| *kind == Kind::Pod).map(|(_, scope)| scope));
-    assert_eq!(pod_reads, [&Scope::Namespace("team-0".into()), &Scope::Namespace("team-1".into())]);
+    assert_eq!(driver.scopes(Kind::Pod), [Scope::Namespace("team-0".into()), Scope::Namespace("team-1".into())]);
     driver.confirm();
     assert_eq!(driver.jobs.len(), 100);
 }
 
 #[test]
-fn after_a_confirmation_that_is_too_slow_rounds_serve_fewer_warnings_too() {
+fn after_a_confirmation_that_is_too_slow_rounds_read_fewer_namespaces_for_warnings() {
     let mut driver = with_writes(permits(0), idle_claims(20, |number| number));
     let counts = [EVIDENCE_LIFE, SECOND, SECOND, SECOND, SECOND].map(|span| {
         driver.slow_round(span);
@@ -100,6 +98,29 @@ fn after_a_confirmation_that_is_too_slow_rounds_serve_fewer_warnings_too() {
     });
     // A warning needs no fresh evidence, so the slow round serves all 20. The limit is then 1, and grows fourfold.
     assert_eq!(counts, [20, 1, 4, 16, 20]);
+}
+
+#[test]
+fn a_slow_namespace_gets_all_its_warnings_from_one_read() {
+    let mut driver = with_writes(permits(0), idle_claims(20, |_| 0));
+    for _ in 0..2 {
+        driver.slow_round(EVIDENCE_LIFE);
+        assert_eq!(served(&mut driver), 20);
+    }
+}
+
+#[test]
+fn warnings_that_have_failed_go_after_the_others() {
+    // Claims 1 to 100 are in the namespace that comes first, and fill a round. Claim 101 is in the other namespace.
+    let mut driver = with_writes(permits(0), idle_claims(101, |number| number / 101));
+    driver.round();
+    assert!(!driver.subjects().contains(&volume(101)));
+    let outage = Fault::new(Cause::Unavailable, "an admission webhook is down");
+    (0..100).for_each(|_| driver.fail(outage.clone()));
+    driver.pass(MINUTE);
+    driver.round();
+    assert_eq!(driver.jobs.len(), 100);
+    assert!(driver.subjects().contains(&volume(101)));
 }
 
 #[test]
