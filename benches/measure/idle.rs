@@ -37,6 +37,7 @@ pub fn run(claims: usize) {
     let digests = webhook.take();
     let announced: usize = digests.iter().map(|digest| digest["volumes"].as_array().unwrap().len()).sum();
     println!("{announced} claims in {} digests; {series} series of claims in /metrics", digests.len());
+    assert_eq!(announced, claims, "the digests must name each claim once");
     let status = std::fs::read_to_string(format!("/proc/{}/status", service.pid())).unwrap();
     let peak = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
     println!("{claims} claims warned in {seconds} s; two listings later, {} writes to claims; {peak}", patches());

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use axum::{Router, routing::post};
+use axum::{Router, extract::DefaultBodyLimit, routing::post};
 
 use super::{Server, Value};
 
@@ -21,7 +21,7 @@ impl Receiver {
                 std::future::pending::<()>().await;
             }
         };
-        server.start(Router::new().route("/hook", post(receive)));
+        server.start(Router::new().route("/hook", post(receive)).layer(DefaultBodyLimit::disable()));
         Self { server, bodies }
     }
 

@@ -35,7 +35,8 @@ pub struct Digest<'a> {
     pub wording: &'a dyn Wording,
 }
 
-/// A digest in the format `json`. It borrows its rows, because a `Value` of thousands of rows takes tens of megabytes.
+/// A digest in the format `json`. It borrows its rows, because thousands of rows take tens of megabytes as a
+/// `serde_json::Value`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JsonDigest<'a> {
