@@ -33,7 +33,8 @@ const REST: Duration = MINUTE.saturating_mul(5);
 
 #[derive(Default)]
 pub struct Tracker {
-    subjects: BTreeMap<Subject, Tracked>,
+    /// The values are boxed because the map's nodes are often half empty, and an empty slot is as large as a value.
+    subjects: BTreeMap<Subject, Box<Tracked>>,
     /// The steps of each job in flight, and when the evidence for them expires if it came from a round.
     jobs: BTreeMap<JobId, (Vec<StartedStep>, Option<Instant>)>,
     last_job: JobId,
@@ -129,7 +130,7 @@ impl Tracker {
             ..Tracked::default()
         };
         Self {
-            subjects: self.subjects.into_iter().map(|(subject, it)| (subject, keep(it))).collect(),
+            subjects: self.subjects.into_iter().map(|(subject, it)| (subject, Box::new(keep(*it)))).collect(),
             ..Self::default()
         }
     }
