@@ -24,18 +24,13 @@ pub struct Chooser<'a> {
     now: Instant,
     /// How long it will be until the next round can start more steps.
     until_next_read: Duration,
-    /// A limit that is set after a round that was too slow. [`narrow`] applies it.
-    limit_after_slowness: Option<usize>,
+    /// How many destructive steps and namespaces a round may have, after a round that was too slow. See [`narrow`].
+    round_size_limit: Option<usize>,
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(
-        writes: &'a Capacity,
-        now: Instant,
-        until_next_read: Duration,
-        limit_after_slowness: Option<usize>,
-    ) -> Self {
-        Self { writes, now, until_next_read, limit_after_slowness }
+    pub fn new(writes: &'a Capacity, now: Instant, until_next_read: Duration, round_size_limit: Option<usize>) -> Self {
+        Self { writes, now, until_next_read, round_size_limit }
     }
 
     /// How far ahead to hand out steps on evidence of this age: until the next read, or until the evidence expires.
@@ -48,7 +43,7 @@ impl<'a> Chooser<'a> {
     pub fn choose<'i>(&self, items: impl Iterator<Item = Item<'i>>, age: Duration, tracker: &Tracker) -> Vec<Item<'i>> {
         let window = self.window(age);
         let mut ready: Vec<(Item, &Step)> = items.filter_map(|item| Some((item, item.1.step()?))).collect();
-        ready.sort_by_key(|(item, step)| place_in_line(*item, step, tracker));
+        ready.sort_by_cached_key(|(item, step)| place_in_line(*item, step, tracker));
 
         let mut by_action: BTreeMap<AwsAction, usize> = BTreeMap::new();
         let mut by_priority: BTreeMap<u8, usize> = BTreeMap::new();
@@ -74,7 +69,7 @@ impl<'a> Chooser<'a> {
             }
             fits
         });
-        if let Some(most) = self.limit_after_slowness {
+        if let Some(most) = self.round_size_limit {
             narrow(&mut ready, most);
         }
         ready.into_iter().map(|(item, _)| item).collect()

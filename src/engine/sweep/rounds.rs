@@ -31,7 +31,7 @@ use crate::{
 const LEAST_USEFUL_LIFE: Duration = Duration::from_millis(250);
 /// This many slow rounds in a row are a fault.
 const MOST_SLOW_READS: u32 = 3;
-/// Each round that is quick enough multiplies the limit after slowness by this factor.
+/// After a slow round has made rounds smaller, each quick round lets the next be this many times as large.
 const WIDENING: usize = 4;
 /// How long a subject waits if its namespace takes too long to read.
 const SLOW_NAMESPACE_WAITS: Duration = MINUTE;
@@ -50,7 +50,7 @@ pub struct Rounds {
     slow_reads_in_a_row: u32,
     /// How many destructive steps one round may serve, and how many namespaces it may read for announcements. It is set
     /// after a confirmation that was too slow.
-    limit_after_slowness: Option<usize>,
+    round_size_limit: Option<usize>,
     /// The job and the nonce of a probe that the watch has not delivered yet. No other probe is made meanwhile.
     awaited_probe: Option<(JobId, String)>,
 }
@@ -134,7 +134,7 @@ impl Rounds {
     /// A chooser that hands out as many steps as the present pace of rounds calls for.
     pub fn chooser<'a>(&self, settings: &Settings, context: &'a Context) -> Chooser<'a> {
         let until_next_read = horizon(settings) + self.last_took + Duration::from_secs(1);
-        Chooser::new(&context.writes, context.now.instant, until_next_read, self.limit_after_slowness)
+        Chooser::new(&context.writes, context.now.instant, until_next_read, self.round_size_limit)
     }
 
     /// When the next round should begin, or when the round in flight stops waiting for its probe.
@@ -345,13 +345,13 @@ impl Rounds {
         self.slow_reads_in_a_row = if is_too_slow { self.slow_reads_in_a_row + 1 } else { 0 };
         let is_confirmation_to_blame = is_too_slow && now - timing.poll_ended > EVIDENCE_LIFE / 2;
         if !is_confirmation_to_blame {
-            self.limit_after_slowness = self.limit_after_slowness.and_then(|most| most.checked_mul(WIDENING));
+            self.round_size_limit = self.round_size_limit.and_then(|most| most.checked_mul(WIDENING));
             return None;
         }
         // The same round again would be as slow, so the next round is as small as it can be. If even such a round was
         // too slow, its namespaces wait, so that steps in other namespaces can go first.
-        let was_smallest_round = self.limit_after_slowness == Some(1);
-        self.limit_after_slowness = Some(1);
+        let was_smallest_round = self.round_size_limit == Some(1);
+        self.round_size_limit = Some(1);
         let slow = Coverage { namespaces: timing.namespaces, ..Coverage::default() };
         let has_others = agenda.iter().any(|(_, entry)| entry.step().is_some() && !slow.overlaps(&entry.needs));
         if was_smallest_round && has_others {
