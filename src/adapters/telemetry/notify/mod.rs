@@ -177,13 +177,13 @@ impl WebhookPoster {
 
     async fn post(&self, topic: Topic, volumes: Vec<Row>) {
         let digest = Digest { wording: &*self.wording, topic, cluster: self.cluster.as_deref(), volumes: &volumes };
+        let request = self.client.post(self.url.clone());
+        let request = match self.format {
+            NotifyFormat::Json => request.json(&digest.json()),
+            NotifyFormat::Slack => request.json(&digest.slack()),
+        };
         for attempt in 1..=ATTEMPTS {
-            let request = self.client.post(self.url.clone());
-            let request = match self.format {
-                NotifyFormat::Json => request.json(&digest.json()),
-                NotifyFormat::Slack => request.json(&digest.slack()),
-            };
-            let reply = request.send().await;
+            let reply = request.try_clone().expect("the body is JSON in memory").send().await;
             let Err(error) = reply.and_then(reqwest::Response::error_for_status) else { return };
             // Log only the kind of failure, because even the cause of an error can quote the host of the secret URL.
             let why = match error.status() {
