@@ -1,6 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use axum::{
     Router,
@@ -9,14 +9,13 @@ use axum::{
 };
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::{
     net::TcpListener,
-    task::{JoinHandle, yield_now},
+    task::{JoinHandle, spawn_blocking, yield_now},
     time::{sleep, timeout},
 };
 
-use super::health::Health;
+use super::{health::Health, metrics::SharedRegistry};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MOST_CONNECTIONS: usize = 64;
@@ -49,12 +48,11 @@ fn answer(problem: Option<String>) -> (StatusCode, String) {
     problem.map_or((StatusCode::OK, "ok\n".into()), |why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"))
 }
 
-pub fn routes(health: Health, registry: Registry) -> Router {
+pub fn routes(health: Health, registry: SharedRegistry) -> Router {
     let liveness = health.clone();
-    let registry = Arc::new(registry);
     let metrics = async move || {
-        let mut text = String::new();
-        encode(&mut text, &registry).expect("writing to a string cannot fail");
+        // A scrape may wait for a survey, and must not hold up the health probes meanwhile.
+        let text = spawn_blocking(move || registry.scrape()).await.expect("a scrape does not panic");
         ([(CONTENT_TYPE, OPENMETRICS)], text)
     };
     Router::new()

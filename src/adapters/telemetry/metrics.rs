@@ -3,10 +3,12 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
-    sync::atomic::AtomicU64,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64},
 };
 
 use prometheus_client::{
+    encoding::{EncodeLabelSet, LabelSetEncoder, text::encode},
     metrics::{counter::Counter, family::Family, gauge},
     registry::{Metric, Registry},
 };
@@ -16,7 +18,7 @@ use tokio::runtime::Handle;
 use crate::{
     domain::{
         judge::{IdleKind, Judge, Reason, SnapshotKind, SnapshotTotal},
-        model::{AwsAction, Class, Moment, Timestamp, VolumeId},
+        model::{AwsAction, Class, Key, Moment, Timestamp, VolumeId},
         plan::{Assessment, Next, Planner},
         policy::Policy,
         stored::{savings::Amount, state::State, takeover},
@@ -32,6 +34,17 @@ type Gauge = gauge::Gauge<f64, AtomicU64>;
 type Gauges = Family<Labels, Gauge>;
 type Total = Counter<f64, AtomicU64>;
 type Counters = Family<Labels, Counter>;
+
+/// The labels of one claim's series. They share their text with the claim, because there can be thousands of series.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct ClaimLabels(Key);
+
+impl EncodeLabelSet for ClaimLabels {
+    fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
+        // `namespace` would collide with the label that Prometheus gives the janitor's own pod.
+        [("claim_namespace", self.0.namespace.as_str()), ("claim", self.0.name.as_str())].encode(encoder)
+    }
+}
 
 /// Three gauges for each reason: the number of volumes, the age of the oldest, and their monthly cost.
 struct ByReason {
@@ -50,15 +63,36 @@ struct Amounts {
 /// Counts the stuck objects by kind and cause.
 type CountStuck = fn(&Judge) -> Vec<(String, String, usize)>;
 
+/// The registry that `/metrics` reads, from another thread.
+///
+/// A survey resets many gauges and then counts them up again. It holds this lock meanwhile, so that no scrape sees a
+/// partial count or misses a series.
+#[derive(Clone)]
+pub struct SharedRegistry(Arc<Mutex<Registry>>);
+
+impl SharedRegistry {
+    /// All metrics in the OpenMetrics text format. Blocks while a survey is being taken in.
+    pub fn scrape(&self) -> String {
+        let mut text = String::new();
+        encode(&mut text, &self.lock()).expect("writing to a string cannot fail");
+        text
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Registry> {
+        self.0.lock().expect("nothing panics while it holds the registry")
+    }
+}
+
 pub struct Metrics {
+    registry: SharedRegistry,
     count_stuck: CountStuck,
     orphans: ByReason,
     holds: ByReason,
     idle: Gauges,
     idle_size: Gauges,
     idle_cost: Gauges,
-    claim_expiry: Gauges,
-    claim_expiry_cost: Gauges,
+    claim_expiry: Family<ClaimLabels, Gauge>,
+    claim_expiry_cost: Family<ClaimLabels, Gauge>,
     snapshots: Gauges,
     snapshots_cost: Gauges,
     prices_estimated: Gauge,
@@ -102,10 +136,11 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
 }
 
 impl Metrics {
-    pub fn new(count_stuck: CountStuck) -> (Self, Registry) {
-        let mut registry = Registry::with_prefix("ebs_janitor");
-        let r = &mut registry;
+    pub fn new(count_stuck: CountStuck) -> Self {
+        let registry = SharedRegistry(Arc::new(Mutex::new(Registry::with_prefix("ebs_janitor"))));
+        let r = &mut *registry.lock();
         let metrics = Self {
+            registry: registry.clone(),
             count_stuck,
             orphans: ByReason {
                 count: add(r, "orphaned_volumes", "Number of orphans that have no hold, by class"),
@@ -207,7 +242,11 @@ impl Metrics {
         for outcome in ["applied", "refused"] {
             drop(metrics.reloads.get_or_create(&label("outcome", outcome)));
         }
-        (metrics, registry)
+        metrics
+    }
+
+    pub fn registry(&self) -> SharedRegistry {
+        self.registry.clone()
     }
 
     pub fn show_policy(&self, policy: &Policy) {
@@ -298,8 +337,7 @@ impl Metrics {
 
     fn show_expiry(&self, Assessment { case, due, .. }: &Assessment) {
         let (Some(claim), Some(volume), Some(due)) = (case.own_claim(), case.volume, due) else { return };
-        // `namespace` would collide with the label that Prometheus gives the janitor's own pod.
-        let labels = [label("claim_namespace", claim.meta.namespace()), label("claim", claim.meta.name())].concat();
+        let labels = ClaimLabels(claim.meta.key.clone());
         self.claim_expiry.get_or_create(&labels).set(due.as_second() as f64);
         self.claim_expiry_cost
             .get_or_create(&labels)
@@ -319,18 +357,11 @@ impl Metrics {
         self.failed.set(0.0);
         self.due.set(0.0);
         self.taken_over.set(0.0);
-        [
-            &self.stuck,
-            &self.idle,
-            &self.idle_size,
-            &self.idle_cost,
-            &self.snapshots,
-            &self.snapshots_cost,
-            &self.claim_expiry,
-            &self.claim_expiry_cost,
-        ]
-        .into_iter()
-        .for_each(Family::clear);
+        [&self.stuck, &self.idle, &self.idle_size, &self.idle_cost, &self.snapshots, &self.snapshots_cost]
+            .into_iter()
+            .for_each(Family::clear);
+        self.claim_expiry.clear();
+        self.claim_expiry_cost.clear();
     }
 }
 
@@ -381,6 +412,7 @@ impl Listener for Metrics {
             Update::Observed => _ = self.observed.set(Timestamp::now().as_second() as f64),
             Update::State(state) => self.show_state(state, Timestamp::now()),
             Update::Survey { judge, volumes } => {
+                let _no_scrapes = self.registry.lock();
                 self.show_state(&judge.inventory.cluster.state, judge.now);
                 self.show_volumes(judge, volumes);
                 self.show_idle(judge);
@@ -404,5 +436,33 @@ impl Listener for Metrics {
             Update::Pulse => _ = self.tasks.set(Handle::current().metrics().num_alive_tasks() as f64),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{slice, thread};
+
+    use super::*;
+    use crate::domain::fixture::Scene;
+
+    #[test]
+    fn a_scrape_never_sees_half_of_a_survey() {
+        let metrics = Metrics::new(|_| Vec::new());
+        let registry = metrics.registry();
+        let scene = Scene::released();
+        scene.assess(|volume| {
+            let survey = Update::Survey { judge: volume.case.judge, volumes: slice::from_ref(volume) };
+            metrics.notify(&survey);
+            let scraper = thread::spawn(move || Vec::from_iter((0..200).map(|_| registry.scrape())));
+            while !scraper.is_finished() {
+                metrics.notify(&survey);
+                thread::yield_now();
+            }
+            let one_orphan = "ebs_janitor_orphaned_volumes{reason=\"released\"} 1.0";
+            for scrape in scraper.join().unwrap() {
+                assert!(scrape.lines().any(|line| line == one_orphan), "{scrape}");
+            }
+        });
     }
 }

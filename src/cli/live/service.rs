@@ -53,8 +53,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
     let cluster = Session::without_aws(global, &policy.config).await?;
 
     let health = Health::new();
-    let (metrics, registry) = Metrics::new(count_stuck);
-    let metrics = Rc::new(metrics);
+    let metrics = Rc::new(Metrics::new(count_stuck));
     let address = policy.config.listen;
     let listener = TcpListener::bind(address).await;
     let listener = listener.map_err(|error| {
@@ -63,7 +62,7 @@ pub async fn run(global: &Global, args: &SweepArgs, no_dry_run: bool) -> Result<
              in the configuration"
         ))
     })?;
-    tokio::spawn(http::serve(listener, http::routes(health.clone(), registry)));
+    tokio::spawn(http::serve(listener, http::routes(health.clone(), metrics.registry())));
     tokio::spawn(systemd::report_health(health.clone()));
     let mut listeners: Vec<Rc<dyn Listener>> = vec![
         Rc::new(health),
