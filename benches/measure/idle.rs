@@ -1,6 +1,6 @@
 //! Measures the service in a cluster where every claim is idle and is to expire.
 
-use std::{thread::sleep, time::Duration};
+use std::{collections::BTreeSet, thread::sleep, time::Duration};
 
 use crate::{
     harness::{Receiver, Rights, World, json, model::DAY},
@@ -28,6 +28,7 @@ pub fn run(claims: usize) {
     let mut seconds = 0;
     while patches() < claims {
         sleep(Duration::from_secs(5));
+        // This stands for Prometheus's scrape, whose reply takes memory too.
         service.metrics();
         seconds += 5;
         assert!(seconds < 1800, "only {} claims were warned", patches());
@@ -35,10 +36,13 @@ pub fn run(claims: usize) {
     sleep(Duration::from_secs(150));
     let series = service.metrics().lines().filter(|line| line.contains("claim_namespace=")).count();
     let digests = webhook.take();
-    let announced: usize = digests.iter().map(|digest| digest["volumes"].as_array().unwrap().len()).sum();
-    println!("{announced} claims in {} digests; {series} series of claims in /metrics", digests.len());
-    assert_eq!(announced, claims, "the digests must name each claim once");
+    let rows = Vec::from_iter(digests.iter().flat_map(|digest| digest["volumes"].as_array().unwrap()));
+    let named = BTreeSet::from_iter(rows.iter().map(|row| row["claim"].to_string()));
+    println!("{} claims in {} digests; {series} series of claims in /metrics", named.len(), digests.len());
+    assert_eq!((rows.len(), named.len()), (claims, claims), "the digests must name each claim once");
     let status = std::fs::read_to_string(format!("/proc/{}/status", service.pid())).unwrap();
-    let peak = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    println!("{claims} claims warned in {seconds} s; two listings later, {} writes to claims; {peak}", patches());
+    println!("{claims} claims warned in {seconds} s; two listings later, {} writes to claims", patches());
+    for line in status.lines().filter(|line| ["VmHWM", "RssAnon", "RssFile"].iter().any(|key| line.starts_with(key))) {
+        println!("{line}");
+    }
 }
