@@ -1,6 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -11,6 +11,7 @@ use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::{
     net::TcpListener,
+    sync::Semaphore,
     task::{JoinHandle, spawn_blocking, yield_now},
     time::{sleep, timeout},
 };
@@ -50,13 +51,27 @@ fn answer(problem: Option<String>) -> (StatusCode, String) {
 
 pub fn routes(health: Health, registry: SharedRegistry) -> Router {
     let liveness = health.clone();
-    let metrics = async move || {
-        // A scrape may wait for a survey, and must not hold up the health probes meanwhile.
-        let text = spawn_blocking(move || registry.scrape()).await.expect("a scrape does not panic");
-        ([(CONTENT_TYPE, OPENMETRICS)], text)
+    let turn = Arc::new(Semaphore::new(1));
+    let metrics = async move || match scrape(registry, turn).await {
+        Some(text) => Ok(([(CONTENT_TYPE, OPENMETRICS)], text)),
+        None => Err(answer(Some("the janitor is stopping".into()))),
     };
     Router::new()
         .route("/healthz", get(async move || answer((!liveness.is_alive()).then(|| "the loop has stopped".into()))))
         .route("/readyz", get(async move || answer(health.fault())))
         .route("/metrics", get(metrics))
+}
+
+/// Scrapes on a thread of its own, so that the health probes go on while it waits for a survey. Returns `None` if the
+/// runtime is shutting down.
+///
+/// Such a thread goes on after its connection has closed. So scrapes take turns, or a flood of them would pile up
+/// threads that keep the lock from the sweep.
+async fn scrape(registry: SharedRegistry, turn: Arc<Semaphore>) -> Option<String> {
+    let permit = turn.acquire_owned().await.ok()?;
+    let scrape = spawn_blocking(move || {
+        let _permit = permit;
+        registry.scrape()
+    });
+    scrape.await.ok()
 }

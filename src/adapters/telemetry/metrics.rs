@@ -71,7 +71,7 @@ type CountStuck = fn(&Judge) -> Vec<(String, String, usize)>;
 pub struct SharedRegistry(Arc<Mutex<Registry>>);
 
 impl SharedRegistry {
-    /// All metrics in the OpenMetrics text format. Blocks while a survey is being taken in.
+    /// All metrics in the OpenMetrics text format. Blocks until no survey or other scrape holds the lock.
     pub fn scrape(&self) -> String {
         let mut text = String::new();
         encode(&mut text, &self.lock()).expect("writing to a string cannot fail");
@@ -402,6 +402,8 @@ impl ByReason {
 
 impl Listener for Metrics {
     fn notify(&self, update: &Update) {
+        let changes_many_series = matches!(update, Update::Role(_) | Update::State(_) | Update::Survey { .. });
+        let _no_scrapes = changes_many_series.then(|| self.registry.lock());
         match update {
             Update::Role(role) => {
                 self.leader.set((**role == Role::Leader).into());
@@ -412,7 +414,6 @@ impl Listener for Metrics {
             Update::Observed => _ = self.observed.set(Timestamp::now().as_second() as f64),
             Update::State(state) => self.show_state(state, Timestamp::now()),
             Update::Survey { judge, volumes } => {
-                let _no_scrapes = self.registry.lock();
                 self.show_state(&judge.inventory.cluster.state, judge.now);
                 self.show_volumes(judge, volumes);
                 self.show_idle(judge);
@@ -441,28 +442,42 @@ impl Listener for Metrics {
 
 #[cfg(test)]
 mod tests {
-    use std::{slice, thread};
+    use std::thread;
 
     use super::*;
-    use crate::domain::fixture::Scene;
+    use crate::domain::{
+        fixture::{Scene, volume_id},
+        plan::Memory,
+    };
 
     #[test]
     fn a_scrape_never_sees_half_of_a_survey() {
-        let metrics = Metrics::new(|_| Vec::new());
-        let registry = metrics.registry();
         let scene = Scene::released();
-        scene.assess(|volume| {
-            let survey = Update::Survey { judge: volume.case.judge, volumes: slice::from_ref(volume) };
+        let (judge, id) = (scene.judge(), volume_id(1));
+        // With so many orphans, counting them is most of a survey's time.
+        let volumes =
+            Vec::from_iter((0..500).map(|_| Planner::new(&judge).assess(judge.case(&id), &Memory::default())));
+        let survey = Update::Survey { judge: &judge, volumes: &volumes };
+        let metrics = Metrics::new(|_| Vec::new());
+        metrics.notify(&survey);
+
+        let registry = metrics.registry();
+        let scraper = thread::spawn(move || Vec::from_iter((0..50).map(|_| registry.scrape())));
+        while !scraper.is_finished() {
             metrics.notify(&survey);
-            let scraper = thread::spawn(move || Vec::from_iter((0..200).map(|_| registry.scrape())));
-            while !scraper.is_finished() {
-                metrics.notify(&survey);
-                thread::yield_now();
-            }
-            let one_orphan = "ebs_janitor_orphaned_volumes{reason=\"released\"} 1.0";
-            for scrape in scraper.join().unwrap() {
-                assert!(scrape.lines().any(|line| line == one_orphan), "{scrape}");
-            }
-        });
+            // The lock is not fair, so the scraper needs a moment in which to take it.
+            thread::sleep(std::time::Duration::from_micros(100));
+        }
+        for scrape in scraper.join().unwrap() {
+            assert!(scrape.contains("\nebs_janitor_orphaned_volumes{reason=\"released\"} 500.0\n"), "{scrape}");
+        }
+    }
+
+    #[test]
+    fn the_series_of_a_claim_names_it_and_its_namespace() {
+        let metrics = Metrics::new(|_| Vec::new());
+        metrics.claim_expiry.get_or_create(&ClaimLabels(Key::new("shop", "data"))).set(7.0);
+        let series = r#"ebs_janitor_claim_expiry_timestamp_seconds{claim_namespace="shop",claim="data"} 7.0"#;
+        assert!(metrics.registry().scrape().lines().any(|line| line == series));
     }
 }
