@@ -24,7 +24,7 @@ pub struct Chooser<'a> {
     now: Instant,
     /// How long it will be until the next round can start more steps.
     until_next_read: Duration,
-    /// How many destructive steps and namespaces a round may have, after a round that was too slow. See [`narrow`].
+    /// The limit that [`narrow`] applies. It is set after a round that was too slow.
     round_size_limit: Option<usize>,
 }
 
