@@ -310,8 +310,13 @@ impl Step {
 
     /// Whether this step tells people that a volume is going to be removed.
     pub fn is_announcement(&self) -> bool {
+        matches!(self, Step::Bookkeeping(Bookkeeping::Mark { .. })) || self.warns_owner()
+    }
+
+    /// Whether this step is the warning or the reminder that an idle claim's owner gets.
+    pub fn warns_owner(&self) -> bool {
         use Bookkeeping::*;
-        matches!(self, Step::Bookkeeping(Mark { .. } | WarnOwner { .. } | RemindOwner { .. }))
+        matches!(self, Step::Bookkeeping(WarnOwner { .. } | RemindOwner { .. }))
     }
 
     /// Whether one call can take this step for many volumes.

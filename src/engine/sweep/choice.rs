@@ -17,6 +17,9 @@ use crate::{
 /// The most steps without an AWS call that one read serves. Such steps need no permit, but they add namespaces to the
 /// read, and the read must stay quick.
 const UNPACED_STEPS_PER_READ: usize = 100;
+/// The most warnings and reminders in flight. A slow API server would otherwise let thousands queue up, which would take
+/// much memory and delay every other write to Kubernetes.
+const WARNINGS_IN_FLIGHT: usize = 100;
 
 /// The limits on starting steps at one moment.
 pub struct Chooser<'a> {
@@ -52,7 +55,14 @@ impl<'a> Chooser<'a> {
             *by_priority.entry(step.priority()).or_default() += 1;
         }
         let mut unpaced = 0;
+        let mut warnings = tracker.steps_in_flight().filter(|step| step.warns_owner()).count();
         ready.retain(|((_, entry), step)| {
+            if step.warns_owner() {
+                warnings += 1;
+                if warnings > WARNINGS_IN_FLIGHT {
+                    return false;
+                }
+            }
             let Some(action) = step.call() else {
                 unpaced += 1;
                 return unpaced <= UNPACED_STEPS_PER_READ;

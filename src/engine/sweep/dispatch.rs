@@ -175,8 +175,8 @@ impl<'a> Pass<'a> {
         }
         let is_destructive = matches!(step, Step::Destructive(_));
         match &read.extent {
-            // A listing does not ask CloudWatch.
-            Extent::Listing => !is_destructive && entry.needs.last_use_of.is_empty(),
+            // A listing does not ask CloudWatch, as a warning must. It would also start thousands of reminders at once.
+            Extent::Listing => !is_destructive && !step.warns_owner(),
             Extent::Poll => false,
             Extent::Round(coverage) => {
                 let is_fresh = self.now.instant < read.began.instant + EVIDENCE_LIFE;

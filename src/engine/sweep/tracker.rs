@@ -170,6 +170,10 @@ impl Tracker {
         self.subjects.get(subject).is_none_or(|tracked| tracked.job.is_none() && tracked.ended <= Some(opened))
     }
 
+    pub fn steps_in_flight(&self) -> impl Iterator<Item = &Step> {
+        self.jobs.values().map(|(started_steps, _)| &started_steps[0].step)
+    }
+
     /// The steps in flight that may yet want a permit.
     pub fn waiting(&self, now: Instant) -> impl Iterator<Item = &Step> {
         self.jobs

@@ -110,6 +110,32 @@ fn a_slow_namespace_gets_all_its_warnings_from_one_read() {
 }
 
 #[test]
+fn warnings_do_not_pile_up_while_their_writes_are_slow() {
+    let mut driver = with_writes(permits(0), idle_claims(250, |_| 0));
+    driver.round();
+    (0..30).for_each(|_| driver.succeed("warn-owner"));
+    driver.round();
+    assert_eq!(driver.jobs.len(), 100);
+}
+
+#[test]
+fn reminders_that_are_all_due_at_a_listing_go_out_round_by_round() {
+    let mut driver = with_writes(permits(0), idle_claims(101, |_| 0));
+    for warnings in [100, 1] {
+        driver.round();
+        assert_eq!(driver.jobs.len(), warnings);
+        (0..warnings).for_each(|_| driver.succeed("warn-owner"));
+    }
+    // The janitor is down until an hour before the claims expire.
+    driver.now.wall = driver.now.wall.plus(driver.world.policy.config.idle.warning.0 - HOUR);
+    driver.begin_term();
+    driver.list();
+    assert_eq!(driver.steps(), [""; 0]);
+    driver.round();
+    assert_eq!(driver.steps(), ["remind-owner"; 100]);
+}
+
+#[test]
 fn warnings_that_have_failed_go_after_the_others() {
     // Claims 1 to 100 are in the namespace that comes first, and fill a round. Claim 101 is in the other namespace.
     let mut driver = with_writes(permits(0), idle_claims(101, |number| number / 101));

@@ -197,6 +197,10 @@ pub fn carry_out(scene: &mut Scene, job: Job, now: Timestamp) -> StepResult {
         Work::Bookkeeping(Bookkeeping::Mark { class, binding, attached, hosts }, _) => {
             writes.store(Some(Mark::new(class, binding, now, attached, hosts)))
         }
+        Work::Bookkeeping(Bookkeeping::WarnOwner { claim, binding, expires }, _) => {
+            writes.warn(claim, expires);
+            writes.store(Some(Mark::new(Class::ExpiredClaim, binding, now, None, Vec::new())))
+        }
         Work::Bookkeeping(Bookkeeping::GiveUp(_), _) => writes.reach(Stage::Failed, None),
         Work::Protective(Protective::Unmark(_), _) => writes.store(None),
         Work::Protective(Protective::UpdateState(change), _) => change.apply(writes.scene.state()),
@@ -259,6 +263,13 @@ impl Writes<'_> {
 
     fn in_kubernetes(&mut self, change: ClusterChange) {
         self.applied.push(Applied::Cluster { change, finalizers: Vec::new() });
+    }
+
+    fn warn(&mut self, claim: ObjectRef, expires: Timestamp) {
+        let stored = self.scene.inventory.cluster.claims.get_mut(&claim.key).unwrap();
+        Rc::make_mut(stored).expires = Some(expires.to_string().into());
+        let warning = Some(ClaimWarning { expires, note: String::new() });
+        self.in_kubernetes(ClusterChange::WarnClaim { claim, warning });
     }
 
     fn delete(&mut self, object: ObjectRef) {
